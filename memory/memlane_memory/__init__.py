@@ -1,0 +1,23 @@
+"""Memlane's engine: long-term memory of each user, after O-Mem (arXiv 2511.13593).
+
+    recall:   turn -> recall/request -> persona | working | episodic -> recall/ranking -> recall/packing -> block
+    remember: exchange -> encode/intake (one transaction) -> queue -> index -> embed -> distil -> merge
+
+SQL (`store`) is the one source of truth. Each scope's in-process index (`index`) is an immutable snapshot that
+catches up with it by revision. The embedder, the chat model and the clock are handed in (`ports`).
+
+The names below are the public interface. Everything else may change between releases.
+"""
+
+from memlane_memory.embedding.onnx import OnnxEmbedder
+from memlane_memory.engine import Memory
+from memlane_memory.errors import EmbedderError, ExtractionError, InvalidInput, MemlaneError, StoreError
+from memlane_memory.model import Conversation, Imported, Message, Recall, Scope, Status, Turn, Usage
+from memlane_memory.options import Options
+from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
+
+__all__ = [
+    "ChatModel", "Clock", "Completion", "Conversation", "Embedder", "EmbedderError", "ExtractionError", "Imported",
+    "InvalidInput", "MemlaneError", "Memory", "Message", "OnnxEmbedder", "Options", "Recall", "Scope", "Status",
+    "StoreError", "Turn", "Usage",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""The local embedder, and what the engine adds to any embedder."""

@@ -1,0 +1,91 @@
+"""Runs a sentence model on the CPU with ONNX Runtime."""
+
+import asyncio
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+from memlane_memory.embedding.files import locate
+from memlane_memory.errors import EmbedderError
+from memlane_memory.ports import Floats
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+Pooling: TypeAlias = Literal["mean", "cls", "last"]
+_MAX_TOKENS = 256
+_MAX_QUERY_TOKENS = 128
+
+
+class OnnxEmbedder:
+    """`model` is a folder or a repository on the Hugging Face hub, with tokenizer.json and an ONNX file."""
+
+    def __init__(
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        file: str | None = None,
+        pooling: Pooling | None = None,
+        query_prefix: str = "",
+        passage_prefix: str = "",
+    ) -> None:
+        weights, folder = locate(model, file)
+        self._pooling = pooling or _declared_pooling(folder)
+        self._prefixes = {True: query_prefix, False: passage_prefix}
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        onnxruntime.disable_telemetry_events()
+        try:
+            self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        except Exception as error:  # Both libraries raise bare exceptions.
+            raise EmbedderError(f"The embedder {model} cannot be loaded: {str(error).splitlines()[0]}") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(_MAX_TOKENS)
+        self._inputs = {node.name for node in self._session.get_inputs()}
+        outputs = [node.name for node in self._session.get_outputs()]
+        self._output = "sentence_embedding" if "sentence_embedding" in outputs and not pooling else outputs[0]
+        with weights.open("rb") as stream:
+            self.identity = f"{hashlib.file_digest(stream, 'sha256').hexdigest()} {self._pooling} {passage_prefix}"
+        # Queries have threads of their own, so they never queue behind an import.
+        self._threads = {
+            True: ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "memlane-query"),
+            False: ThreadPoolExecutor(1, "memlane-embed"),
+        }
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
+        loop = asyncio.get_running_loop()
+        # One text a run: padding is wasted work on a CPU, and a quantised model's result would depend on the batch.
+        return np.stack([await loop.run_in_executor(self._threads[query], self._one, text, query) for text in texts])
+
+    def _one(self, text: str, query: bool) -> Floats:
+        tokens = self._tokenizer.encode(self._prefixes[query] + text.encode(errors="replace").decode()).ids
+        if query and len(tokens) > _MAX_QUERY_TOKENS:
+            tokens = tokens[: _MAX_QUERY_TOKENS // 2] + tokens[-_MAX_QUERY_TOKENS // 2 :]
+        ids = np.array([tokens], dtype=np.int64)
+        feeds = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.arange(ids.size, dtype=np.int64)[None],
+        }
+        states: Floats = self._session.run([self._output], {name: feeds[name] for name in self._inputs})[0][0]
+        if states.ndim == 1:
+            return states
+        pooled: Floats = states.mean(axis=0) if self._pooling == "mean" else states[0 if self._pooling == "cls" else -1]
+        return pooled
+
+
+def _declared_pooling(folder: Path) -> Pooling:
+    path = folder / "1_Pooling" / "config.json"
+    declared = json.loads(path.read_bytes()) if path.is_file() else {}
+    if declared.get("pooling_mode_cls_token"):
+        return "cls"
+    return "last" if declared.get("pooling_mode_lasttoken") else "mean"

@@ -1,0 +1,57 @@
+"""What every job needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.encode.worker import Postponed
+from memlane_memory.index.cache import IndexCache
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.options import Options
+from memlane_memory.ports import Clock
+from memlane_memory.store import messages, scopes
+from memlane_memory.store.database import Database
+from memlane_memory.store.jobs import Claim
+from memlane_memory.store.messages import Said
+from memlane_memory.store.scopes import Shelf
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    database: Database
+    cache: IndexCache
+    vectorizer: Vectorizer | None
+    clock: Clock
+    options: Options
+
+    async def read(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
+        return await self.database.read(lambda connection: work(_shelf(connection, claim)))
+
+    async def write(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
+        return await self.database.write(lambda connection: work(_shelf(connection, claim)))
+
+    async def snapshot(self, claim: Claim) -> Snapshot:
+        return await self.cache.at_least(claim.scope_id, await self.read(claim, lambda shelf: shelf.revision))
+
+
+def messages_of(shelf: Shelf, claim: Claim) -> list[tuple[Said, Said | None]]:
+    """Each of the job's messages, with the one before it."""
+    found = {message.id: message for message in messages.by_ids(shelf, claim.message_ids)}
+    pairs = []
+    for message in found.values():
+        before = found.get(message.id - 1)
+        if not before or before.conversation_id != message.conversation_id:
+            before = messages.before(shelf, message)
+        pairs.append((message, before))
+    return pairs
+
+
+def _shelf(connection: Connection, claim: Claim) -> Shelf:
+    if shelf := scopes.by_id(connection, claim.scope_id):
+        return shelf
+    raise Postponed  # The scope was erased, and the job with it.

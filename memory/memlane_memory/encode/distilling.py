@@ -1,0 +1,113 @@
+"""The jobs that call the LLM: distilling a batch of turns, and merging the attributes that this has added."""
+
+import asyncio
+from typing import Any
+
+import numpy as np
+
+from memlane_memory.encode.context import Context, messages_of
+from memlane_memory.encode.models import Models
+from memlane_memory.encode.worker import Commit
+from memlane_memory.index.sheet import best
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.model import Usage
+from memlane_memory.persona import extraction, merging
+from memlane_memory.persona.answers import number_field, text_field
+from memlane_memory.persona.changes import Persona
+from memlane_memory.persona.extraction import Line
+from memlane_memory.persona.support import supported
+from memlane_memory.store import jobs, messages, passages, schema, usage
+from memlane_memory.store.items import Item
+from memlane_memory.store.jobs import Claim
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.clues import gist
+from memlane_memory.text.language import language_of
+
+_KNOWN_SHOWN = 10
+_KNOWN_COMPARED = 2000
+_MERGED_AT_ONCE = 24
+
+
+async def distil(context: Context, models: Models, claim: Claim) -> Commit:
+    def commit(shelf: Shelf) -> None:
+        now = context.clock.now()
+        usage.record(shelf, now, Usage(turns=len(claim.job_ids), rejected=findings.count(None)))
+        standing = messages.by_ids(shelf, claim.message_ids)
+        persona = Persona(shelf, snapshot)
+        for finding in sorted(filter(None, findings), key=lambda finding: finding.item.valid_from):
+            if any(message.id == finding.item.evidence[0].message_id for message in standing):
+                persona.learn(finding.item, repeats=finding.repeats, replaces=finding.replaces)
+        for turn_id in {
+            message.turn_id for message in standing if message.turn_id and gist(topic) & gist(message.content[:4000])
+        }:
+            passages.file_under(shelf, topic, [message.id for message in messages.of_turn(shelf, turn_id)])
+        if context.vectorizer:
+            jobs.add_once(shelf, "backfill", now)
+            # A merge is paid for by the calls that batching saved, so there is never more than one call a turn.
+            spent = usage.total(shelf)
+            if len(persona.temporary()) >= merging.WORTH_A_CALL and spent.turns > spent.calls:
+                jobs.add_once(shelf, "merge", now, models.key_holder)
+
+    # Index first: distilling refines the verbatim items and files the passages that indexing makes.
+    while await context.read(claim, lambda shelf: jobs.indexing_before(shelf, claim)):
+        await asyncio.sleep(0.02)
+    pairs = await context.read(claim, lambda shelf: messages_of(shelf, claim))
+    lines = [line for pair in pairs for line in extraction.lines_of(*pair)]
+    snapshot = await context.snapshot(claim)
+    findings, topic = [], ""
+    if lines:
+        known = await _nearest_known(context, snapshot, lines)
+        entries, answer = await models.ask(claim, extraction.prompt(lines, known), extraction.SCHEMA)
+        findings, topic = [supported(entry, lines, known) for entry in entries], text_field(answer, "topic", 80)
+    return commit
+
+
+async def merge(context: Context, models: Models, claim: Claim) -> Commit:
+    def commit(shelf: Shelf) -> None:
+        persona = Persona(shelf, snapshot)
+        for entry in entries:
+            number, text = number_field(entry, "group") or 0, text_field(entry, "fact")
+            members = [persona.get(item.id) for item in groups[number - 1]] if 0 < number <= len(groups) else [None]
+            standing = [item for item in members if item and merging.mergeable(item)]
+            if len(standing) == len(members) and merging.faithful(text, standing):
+                persona.merge(standing, text)
+        shelf.update(schema.items, [item.id for item in new], temporary=False)
+        jobs.add_once(shelf, "backfill", context.clock.now())
+
+    snapshot = await context.snapshot(claim)
+    new = [item for item in snapshot.all_items if item.temporary and merging.mergeable(item)][:_MERGED_AT_ONCE]
+    settled = [item for item in snapshot.all_items if not item.temporary and merging.mergeable(item)]
+    groups: list[list[Item]] = []
+    entries: list[dict[str, Any]] = []
+    if new and context.vectorizer:
+        vectors = await context.vectorizer.vectors([item.text for item in new], query=False)
+        rows = snapshot.items.rows_of([item.id for item in settled])
+        cosines = np.hstack([vectors @ vectors.T, [snapshot.items.cosines(vector, rows) for vector in vectors]])
+        scales = [await context.vectorizer.scale(language_of(item.text)) for item in new]
+        groups = merging.components(
+            new + settled, np.array([s.likeness(row) for s, row in zip(scales, cosines, strict=True)])
+        )
+    if groups:
+        entries, _ = await models.ask(claim, merging.prompt(groups), merging.SCHEMA)
+    return commit
+
+
+async def _nearest_known(context: Context, snapshot: Snapshot, lines: list[Line]) -> list[Item]:
+    """The items that these lines might repeat or update. The model can name no others."""
+    last = max(line.message.id for line in lines)
+    first = min(line.message.id for line in lines)
+    earlier = [
+        item
+        for item in snapshot.all_items
+        if item.status == "current" and not first <= item.evidence[0].message_id <= last
+    ]
+    earlier = [item for item in earlier if item.valid_from <= lines[-1].message.created_at][-_KNOWN_COMPARED:]
+    if len(earlier) <= _KNOWN_SHOWN:
+        return earlier
+    words = gist(" ".join(map(str, lines)))
+    scores = np.array([len(words & own) / (len(own) + 2) for own in (gist(item.text) for item in earlier)])
+    if context.vectorizer:
+        rows = snapshot.items.rows_of([item.id for item in earlier])
+        vectors = await context.vectorizer.vectors([str(line) for line in lines], query=False)
+        scores += np.max([snapshot.items.cosines(vector, rows) for vector in vectors], axis=0)
+    return [earlier[place] for place in sorted(best(scores, _KNOWN_SHOWN))]

@@ -1,0 +1,60 @@
+"""Stores past conversations, in pieces small enough that live turns get the database in between."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+
+from memlane_memory.encode.intake import storable, utc_offset
+from memlane_memory.model import Conversation, digest
+from memlane_memory.store import jobs, messages
+from memlane_memory.store.messages import Said
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.markup import without_reasoning
+
+_MESSAGES = 48
+_CHARACTERS = 24_000
+
+Piece = tuple[str, list[Said]]
+
+
+def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Piece]:
+    for conversation in conversations:
+        piece: list[Said] = []
+        for said in _said(conversation, now):
+            piece.append(said)
+            if len(piece) >= _MESSAGES or sum(len(each.content) for each in piece) >= _CHARACTERS:
+                yield conversation.id, piece
+                piece = []
+        if piece:
+            yield conversation.id, piece
+
+
+def store_piece(shelf: Shelf, piece: Piece, now: float) -> int:
+    """How many of its messages were new."""
+    name, said = piece
+    known = messages.known_fingerprints(shelf, [message.fingerprint for message in said])
+    new = [message for message in said if message.fingerprint not in known]
+    if new:
+        jobs.add(shelf, "import", now, messages.add(shelf, new, messages.conversation_named(shelf, name)))
+    return len(new)
+
+
+def _said(conversation: Conversation, now: float) -> Iterator[Said]:
+    """A message without a time takes that of the one before. A time without a zone is in UTC."""
+    repeats = Counter[str]()
+    moment = next((message.created_at for message in conversation.messages if message.created_at), None)
+    for message in conversation.messages:
+        moment = message.created_at or moment
+        created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
+        content = storable(message.content if message.role == "user" else without_reasoning(message.content))
+        if content.strip():
+            same = digest(conversation.id, message.role, content, str(created_at) if moment else "")
+            repeats[same] += 1
+            yield Said(
+                role=message.role,
+                content=content,
+                name=message.name or "",
+                created_at=created_at,
+                utc_offset=utc_offset(moment) if moment else 0,
+                fingerprint=digest(same, str(repeats[same])),
+            )

@@ -1,0 +1,119 @@
+"""Makes messages recallable: passages, clue words and verbatim statements. Needs neither an LLM nor the embedder."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+
+from memlane_memory.encode.context import Context, messages_of
+from memlane_memory.encode.worker import Commit
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.persona.changes import Persona
+from memlane_memory.persona.statements import answered_question, verbatim_items
+from memlane_memory.recall.block import noted, speaker_label
+from memlane_memory.store import jobs, messages, passages, turns
+from memlane_memory.store.items import Item
+from memlane_memory.store.jobs import Claim
+from memlane_memory.store.messages import Said
+from memlane_memory.store.passages import Passage, Trait
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.clues import clues_of, gist, hashed
+from memlane_memory.text.dates import date_note, mentions_of
+from memlane_memory.text.language import language_of
+from memlane_memory.text.sentences import is_question, passages_of, sentences_of
+from memlane_memory.text.tokens import count_tokens
+
+_DIGIT = re.compile(r"\d")
+_NAME = re.compile(r"(?<=[a-z] )[A-Z][a-z]{2}|[\"“《「]")
+
+Pairs = list[tuple[Said, Said | None]]
+
+
+async def index(context: Context, claim: Claim) -> Commit:
+    def read(shelf: Shelf) -> tuple[Pairs, dict[int, tuple[list[int], list[int]]], int]:
+        pairs = messages_of(shelf, claim)
+        turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
+        return pairs, {turn_id: turns.injected(shelf, turn_id) for turn_id in turn_ids}, shelf.revision
+
+    def analyse() -> tuple[list[Passage], list[Item]]:
+        shown = {turn_id: _gist_of(snapshot, *ids) for turn_id, ids in injected.items()}
+        users = [(message, before) for message, before in pairs if message.role == "user"]
+        return _without_echoes(pairs, shown), [item for pair in users for item in verbatim_items(*pair)]
+
+    def commit(shelf: Shelf) -> None:
+        # A reply may have been regenerated, or a message erased, since it was read.
+        standing = {message.id for message in messages.by_ids(shelf, claim.message_ids)}
+        passages.add(shelf, [passage for passage in found if passage.message_id in standing])
+        if said := [item for item in statements if item.evidence[0].message_id in standing]:
+            persona = Persona(shelf, snapshot)
+            for item in said:
+                persona.learn(item)
+        if context.vectorizer and standing and claim.kind == "index":
+            jobs.add(shelf, "embed", min(pairs[0][0].created_at, context.clock.now()), claim.message_ids)
+        elif context.vectorizer:
+            jobs.add_once(shelf, "backfill", context.clock.now())
+
+    pairs, injected, revision = await context.read(claim, read)
+    snapshot = await context.cache.at_least(claim.scope_id, revision)
+    found, statements = await asyncio.to_thread(analyse)
+    return commit
+
+
+def split(message: Said, before: Said | None) -> Iterator[Passage]:
+    language = language_of(message.content)
+    answers = before and before.role != message.role and answered_question(message.content, before.content)
+    for text in passages_of(message.content):
+        if language.has("pleasantry", text):
+            continue
+        asking = [is_question(sentence, language) for sentence in sentences_of(text)]
+        mentions = mentions_of(text, language, message.day)
+        noticed = {
+            Trait.ASKS: any(asking[-2:]),
+            Trait.ONLY_ASKS: all(asking),
+            Trait.FIRST_PERSON: language.has("first_person", text),
+            Trait.PREFERENCE: any(language.has(cue, text) for cue in ("preference", "health", "rule")),
+            Trait.DATED: mentions,
+            Trait.NUMBERS: _DIGIT.search(text),
+            Trait.NAMES: _NAME.search(text),
+            Trait.SHORT_ANSWER: answers,
+        }
+        clues, note = clues_of(text), date_note(mentions)
+        yield Passage(
+            message_id=message.id,
+            text=text,
+            date_note=note,
+            clues=hashed(clues.exact + clues.loose).tobytes(),
+            traits=sum(trait for trait, present in noticed.items() if present),
+            tokens=count_tokens(f"{speaker_label(message.name, message.role == 'user')}: {noted(text, note)}\n"),
+            first_day=min((mention.first for mention in mentions), default=message.day).toordinal(),
+            last_day=max((mention.last for mention in mentions), default=message.day).toordinal(),
+        )
+
+
+def _without_echoes(pairs: Pairs, shown: dict[int, set[str]]) -> list[Passage]:
+    """A reply that only repeats the block teaches nothing, and neither does the question that drew it out."""
+    found: dict[int, list[Passage]] = {}
+    for message, before in pairs:
+        found[message.id] = said = list(split(message, before))
+        block = shown.get(message.turn_id or 0)
+        if message.role == "user" or not block or not before:
+            continue
+        asked = gist(before.content[-2000:])
+        found[message.id] = [passage for passage in said if not _echoes(gist(passage.text) - asked, block)]
+        question = found.get(before.id, [])
+        if (
+            said
+            and not found[message.id]
+            and len(asked - block) <= 1
+            and all(p.traits & Trait.ONLY_ASKS for p in question)
+        ):
+            question.clear()
+    return [passage for some in found.values() for passage in some]
+
+
+def _echoes(words: set[str], block: set[str]) -> bool:
+    return bool(words & block) and 4 * len(words - block) <= len(words)
+
+
+def _gist_of(snapshot: Snapshot, passage_ids: list[int], item_ids: list[int]) -> set[str]:
+    texts = [snapshot.passages["text"][row] for row in snapshot.passages.rows_of(passage_ids)]
+    return gist(" ".join(texts + [item.text for item in map(snapshot.item, item_ids) if item]))

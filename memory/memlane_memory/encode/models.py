@@ -1,0 +1,75 @@
+"""Which chat model distils for a scope, and what its calls may cost."""
+
+import asyncio
+import secrets
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memlane_memory.encode.context import Context
+from memlane_memory.encode.worker import Postponed
+from memlane_memory.errors import ExtractionError
+from memlane_memory.model import Usage
+from memlane_memory.persona.answers import read_answer
+from memlane_memory.ports import ChatModel, Completion
+from memlane_memory.store import jobs, usage
+from memlane_memory.store.jobs import Claim
+from memlane_memory.text.dates import DAY
+from memlane_memory.text.tokens import count_tokens
+
+_MOST_LENT = 50_000
+
+
+class Models:
+    """One model for everyone, or else the one that each scope's last request lent. Those live in RAM only."""
+
+    def __init__(self, context: Context, shared: ChatModel | None) -> None:
+        self._context, self._shared = context, shared
+        self._lent: OrderedDict[int, ChatModel] = OrderedDict()
+        self._slots = asyncio.Semaphore(context.options.extraction_concurrency)
+        self.key_holder = None if shared else secrets.token_hex(8)
+
+    def lend(self, scope_id: int, model: ChatModel) -> None:
+        self._lent[scope_id] = model
+        self._lent.move_to_end(scope_id)
+        if len(self._lent) > _MOST_LENT:
+            self._lent.popitem(last=False)
+
+    def forget(self, scope_id: int) -> None:
+        self._lent.pop(scope_id, None)
+
+    async def ask(
+        self, claim: Claim, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
+    ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """The list that the schema begins with, and the whole answer. Every call is counted, failed or not."""
+        context = self._context
+        model, options, now = self._shared or self._lent.get(claim.scope_id), context.options, context.clock.now()
+        if model is None:
+            raise Postponed(key_holder=None, due_at=now)
+        own, overall = await context.read(claim, lambda shelf: usage.tokens_today(shelf, now))
+        if own >= options.extraction_daily_tokens_per_user or overall >= options.extraction_daily_tokens:
+            raise Postponed(error=jobs.OVER_CAP, due_at=(now // DAY + 1) * DAY)
+        tokens = 0
+        try:
+            completion = await self._complete(model, prompt, schema)
+            tokens = completion.tokens or count_tokens(
+                "\n".join([*(part["content"] for part in prompt), completion.text])
+            )
+            answer = read_answer(completion.text, next(iter(schema["properties"])))
+        except ExtractionError:
+            await context.write(
+                claim, lambda shelf: usage.record(shelf, now, Usage(calls=1, tokens=tokens, failures=1))
+            )
+            raise
+        await context.write(claim, lambda shelf: usage.record(shelf, now, Usage(calls=1, tokens=tokens)))
+        return answer
+
+    async def _complete(
+        self, model: ChatModel, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
+    ) -> Completion:
+        timeout = self._context.options.extraction_timeout
+        try:
+            async with self._slots, asyncio.timeout(timeout):
+                return await model.complete(prompt, schema)
+        except TimeoutError:
+            raise ExtractionError(f"The model did not answer within {timeout:g} seconds.") from None

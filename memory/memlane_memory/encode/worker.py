@@ -1,0 +1,147 @@
+"""Runs the queue. Each kind of job has a lane of its own, so that no kind waits for another."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from sqlalchemy import Connection
+
+from memlane_memory.errors import StoreError, describe
+from memlane_memory.ports import Clock
+from memlane_memory.store import jobs, scopes
+from memlane_memory.store.database import Database
+from memlane_memory.store.jobs import Claim, Kind
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.throttle import now_and_then
+
+log = logging.getLogger("memlane")
+
+Commit: TypeAlias = Callable[[Shelf], object]
+"""A job's results. They are written in the transaction that completes it."""
+
+_POLL = 0.5
+_LONGEST_BACKOFF = 600
+
+
+class Postponed(Exception):
+    """The job cannot run now, through no fault of its own. `values` are set on it."""
+
+    def __init__(self, **values: object) -> None:
+        self.values = values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lane:
+    run: Callable[[Claim], Awaitable[Commit]]
+    then: tuple[Kind, ...] = ()
+    """The kinds of job that this one may add."""
+    batch: int = 1
+    width: int = 1
+    timeout: float = 120
+    attempts: int = 4
+    key_holder: str | None = None
+    """Set if only the process that holds a scope's provider key can run its jobs."""
+
+
+class Worker:
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        lanes: Mapping[Kind, Lane],
+        retry_delay: float,
+        on_change: Callable[[Kind, int, int], Awaitable[None]],
+    ) -> None:
+        self._database, self._clock, self._retry_delay, self._on_change = database, clock, retry_delay, on_change
+        self.lanes = lanes
+        self._wakers = {kind: asyncio.Event() for kind in lanes}
+        self._progress = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        for kind, lane in self.lanes.items():
+            self._tasks += [asyncio.create_task(self._serve(kind, lane)) for _ in range(lane.width)]
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def wake(self, *kinds: Kind) -> None:
+        for kind in self._wakers.keys() & kinds:
+            self._wakers[kind].set()
+
+    async def progress(self, timeout: float) -> None:
+        """Return when any job has ended, or after the timeout."""
+        await _wait(self._progress, timeout)
+
+    async def _serve(self, kind: Kind, lane: Lane) -> None:
+        last_scope = 0
+        while True:
+            self._wakers[kind].clear()
+            try:
+                if claim := await self._claim(kind, lane, last_scope):
+                    last_scope = claim.scope_id
+                    await self._run(claim, lane)
+                    continue
+            except StoreError as error:
+                if now_and_then("queue"):
+                    log.warning("The queue is waiting for the store. %s", error)
+            await _wait(self._wakers[kind], _POLL)
+
+    async def _claim(self, kind: Kind, lane: Lane, after: int) -> Claim | None:
+        def due(connection: Connection) -> int | None:
+            return jobs.next_scope(connection, kind, self._clock.now(), after, lane.key_holder)
+
+        def claim(connection: Connection) -> Claim | None:
+            scope_id = due(connection)
+            lease_end = self._clock.now() + lane.timeout + 30
+            return jobs.claim(connection, kind, scope_id, lane.batch, lease_end) if scope_id else None
+
+        return await self._database.write(claim) if await self._database.read(due) else None
+
+    async def _run(self, claim: Claim, lane: Lane) -> None:
+        def complete(connection: Connection) -> int:
+            shelf = scopes.by_id(connection, claim.scope_id)
+            if not shelf or not jobs.finish(connection, claim):
+                return 0
+            commit(shelf)
+            return shelf.revision
+
+        try:
+            async with asyncio.timeout(lane.timeout):
+                commit = await lane.run(claim)
+            revision = await self._database.write(complete)
+        except Postponed as postponed:
+            await self._release(claim, postponed.values)
+        except Exception as error:  # noqa: BLE001 - A job's failure is recorded on it, and the lane goes on.
+            await self._release(claim, self._after_failure(claim, lane, error))
+        else:
+            self.wake(*lane.then)
+            await self._on_change(claim.kind, claim.scope_id, revision)
+        self._progress.set()
+        self._progress = asyncio.Event()
+
+    def _after_failure(self, claim: Claim, lane: Lane, error: Exception) -> dict[str, object]:
+        # A store that is locked or full is not the job's fault, and must not use up its attempts.
+        attempts = claim.attempts - isinstance(error, StoreError)
+        failed = attempts >= lane.attempts
+        outcome = "failed for good" if failed else "will be retried"
+        log.warning("A job to %s %s (attempt %d): %s", claim.kind, outcome, claim.attempts, describe(error))
+        delay = min(self._retry_delay * 4 ** (claim.attempts - 1), _LONGEST_BACKOFF)
+        return {"attempts": attempts, "failed": failed, "error": describe(error), "due_at": self._clock.now() + delay}
+
+    async def _release(self, claim: Claim, values: dict[str, object]) -> None:
+        while True:
+            with suppress(StoreError):
+                return await self._database.write(lambda connection: jobs.release(connection, claim, **values))
+            await asyncio.sleep(_POLL)
+
+
+async def _wait(event: asyncio.Event, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()

@@ -1,0 +1,229 @@
+"""`Memory`: the engine's one public class."""
+
+import asyncio
+import os
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Self
+
+import filelock
+from sqlalchemy import Connection
+
+from memlane_memory import export
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.encode import distilling, embedding, importing, indexing, intake
+from memlane_memory.encode.context import Context
+from memlane_memory.encode.models import Models
+from memlane_memory.encode.spool import Spool
+from memlane_memory.encode.worker import Lane, Worker
+from memlane_memory.errors import StoreError
+from memlane_memory.index.cache import IndexCache
+from memlane_memory.index.chroma import ChromaIndex
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
+from memlane_memory.options import Options
+from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
+from memlane_memory.recall.recaller import Recaller
+from memlane_memory.store import jobs, scopes, usage, vectors
+from memlane_memory.store.database import Database
+from memlane_memory.store.jobs import Kind
+from memlane_memory.text.language import language
+from memlane_memory.text.tokens import count_tokens
+
+_LONG_TEXT = 20_000
+_RECENT_BLOCKS = 2000
+
+
+class Memory:
+    """Use it as `async with Memory(folder, embedder=...) as memory`; the background worker runs inside that block.
+
+    Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        embedder: Embedder | None = None,
+        model: ChatModel | None = None,
+        clock: Clock | None = None,
+        options: Options | None = None,
+        database_url: str | None = None,
+    ) -> None:
+        self._options, self._clock = options or Options(), clock or SystemClock()
+        self._database = Database(Path(folder), database_url)
+        self._lock = filelock.FileLock(f"{self._database.path}.lock", thread_local=False)
+        self._vectorizer = Vectorizer(embedder) if embedder else None
+        self._embedder = self._vectorizer.identity if self._vectorizer else ""
+        self._cache = IndexCache(self._database, self._embedder, self._options.cache_bytes)
+        context = Context(self._database, self._cache, self._vectorizer, self._clock, self._options)
+        self._models = Models(context, model)
+        lanes = _lanes(context, self._models)
+        self._worker = Worker(self._database, self._clock, lanes, self._options.retry_delay, self._changed)
+        nearest = ChromaIndex(Path(folder) / "chroma", self._embedder, self._options.exact_search_limit)
+        self._indexes = Indexes(self._database, self._cache, nearest, self._worker)
+        self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
+        self._spool = Spool()
+        self._recent: OrderedDict[tuple[Scope, str], Recall] = OrderedDict()
+
+    @property
+    def stalled(self) -> bool:
+        """Whether exchanges wait in RAM because the store is not taking writes."""
+        return self._spool.stalled
+
+    async def __aenter__(self) -> Self:
+        try:
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            self._database.close()
+            raise StoreError(
+                f"Another Memlane is using {self._database.path}; stop it, or use another folder."
+            ) from None
+        await asyncio.gather(self._database.write(self._resume), asyncio.to_thread(count_tokens, ""), self._warm_up())
+        self._worker.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._spool.close(timeout=5)
+        await self._worker.stop()
+        for part in (self._recaller, self._vectorizer, self._indexes, self._database):
+            if part:
+                part.close()
+        self._lock.release()
+
+    async def recall(self, scope: Scope, turn: Turn, *, budget: int | None = None, again: bool = False) -> Recall:
+        """Never raises, and returns within the deadline. `again` asks for the block that this turn had before."""
+        if again and (before := self._recent.get((scope, turn.key))):
+            return before
+        load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2)
+        found = await self._recaller.recall(load, turn, self._options.budget if budget is None else budget)
+        self._recent[scope, turn.key] = found
+        if len(self._recent) > _RECENT_BLOCKS:
+            self._recent.popitem(last=False)
+        return found
+
+    async def remember(
+        self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None
+    ) -> None:
+        """Returns once the exchange is on disk. If the caller stops waiting, it is stored all the same.
+
+        `recalled` is what the reply was written from. `model` distils for this scope if the engine has none.
+        """
+
+        def accept(exchange: intake.Exchange, connection: Connection) -> None:
+            shelf = scopes.find_or_create(connection, scope)
+            intake.accept(shelf, exchange, self._options, self._models.key_holder if model else None)
+            if model:
+                loop.call_soon_threadsafe(self._models.lend, shelf.id, model)
+
+        async def attempt() -> None:
+            exchange = prepare() if size < _LONG_TEXT else await asyncio.to_thread(prepare)
+            await self._database.write(partial(accept, exchange), durable=True)
+            self._worker.wake("index")
+
+        prepare = cache(partial(intake.exchange_of, turn, reply, recalled or Recall(), self._clock.now()))
+        size, loop = len(turn.text) + len(reply), asyncio.get_running_loop()
+        await self._spool.write(scope, size, attempt)
+
+    async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
+        """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
+
+        def store(connection: Connection, piece: importing.Piece) -> int:
+            return importing.store_piece(scopes.find_or_create(connection, scope), piece, self._clock.now())
+
+        pieces = await asyncio.to_thread(lambda: list(importing.pieces_of(conversations, self._clock.now())))
+        added = 0
+        for piece in pieces:
+            added += await self._database.write(partial(store, piece=piece), durable=piece is pieces[-1])
+        self._worker.wake("import")
+        return Imported(len(conversations), added, sum(len(said) for _, said in pieces) - added)
+
+    async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:
+        """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""
+
+        def hurry(connection: Connection) -> None:
+            if shelf := scopes.find(connection, scope):
+                jobs.schedule_distils(shelf, self._clock.now())
+
+        end = time.monotonic() + timeout
+        await self._database.write(hurry)
+        self._worker.wake("distil")
+        while (status := await self._status(scope)).pending and time.monotonic() < end:
+            await asyncio.sleep(0.02)
+        if not status.pending and (snapshot := await self._indexes.fresh(scope, self._clock.now(), 0)):
+            while self._indexes.mirror(snapshot) and time.monotonic() < end:
+                await asyncio.sleep(0.02)
+        return status
+
+    async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[export.Record]:
+        async for record in export.records(self._database, await self._spaces(scope, all_spaces)):
+            yield record
+
+    async def erase(self, scope: Scope, *, all_spaces: bool = False) -> None:
+        """When this returns, the scope's text is in no table, cache or file."""
+
+        def covered(other: Scope) -> bool:
+            return other == scope or (all_spaces and (other.tenant, other.user) == (scope.tenant, scope.user))
+
+        self._spool.discard(covered)
+        scope_ids = await self._database.write(partial(scopes.erase, scope=scope, all_spaces=all_spaces), durable=True)
+        self._recent = OrderedDict((key, found) for key, found in self._recent.items() if not covered(key[0]))
+        for scope_id in scope_ids:
+            self._models.forget(scope_id)
+            await self._indexes.erase(scope_id)
+        await self._database.scrub()
+
+    async def _spaces(self, scope: Scope, all_spaces: bool) -> dict[str, int]:
+        return await self._database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces))
+
+    async def _status(self, scope: Scope) -> Status:
+        def count(connection: Connection) -> Status:
+            if not (shelf := scopes.find(connection, scope)):
+                return Status(pending=spooled)
+            pending = spooled + jobs.pending(shelf, list(self._worker.lanes), self._models.key_holder)
+            return Status(pending=pending, failed=jobs.failed(shelf), extraction=usage.total(shelf))
+
+        spooled = self._spool.waiting(scope)
+        return await self._database.read(count)
+
+    def _resume(self, connection: Connection) -> None:
+        now = self._clock.now()
+        jobs.take_back(connection, now)
+        jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
+        if vectors.switch_embedder(connection, self._embedder) and self._embedder:
+            jobs.add_for_every_scope(connection, "backfill", now)
+
+    async def _warm_up(self) -> None:
+        if self._vectorizer:
+            # A slow or broken embedder must not stop start-up. The first request that needs it will report it.
+            with suppress(Exception):
+                await asyncio.wait_for(self._vectorizer.scale(language("en")), self._options.recall_deadline)
+
+    async def _changed(self, kind: Kind, scope_id: int, revision: int) -> None:
+        """Catch up now, so that the next request need not. Bulk work changes the scope too often for that."""
+        if kind not in ("import", "backfill") and scope_id in self._cache:
+            await self._cache.at_least(scope_id, revision)
+
+
+def _lanes(context: Context, models: Models) -> dict[Kind, Lane]:
+    options = context.options
+    lanes: dict[Kind, Lane] = {
+        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8),
+        "import": Lane(run=partial(indexing.index, context), then=("backfill",)),
+    }
+    if context.vectorizer:
+        embed = partial(embedding.embed, context, context.vectorizer)
+        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, attempts=12)
+        lanes["backfill"] = Lane(run=embed, attempts=12)
+    if options.extraction:
+        llm = partial(
+            Lane, then=("backfill", "merge"), timeout=2 * options.extraction_timeout + 60, key_holder=models.key_holder
+        )
+        distil = partial(distilling.distil, context, models)
+        lanes["distil"] = llm(run=distil, batch=options.extraction_batch, width=options.extraction_concurrency)
+        lanes["merge"] = llm(run=partial(distilling.merge, context, models))
+    return lanes

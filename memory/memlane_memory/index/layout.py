@@ -1,0 +1,50 @@
+"""Where each passage stands in its conversation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memlane_memory.index.postings import ranges
+from memlane_memory.index.sheet import Sheet
+from memlane_memory.ports import Ints
+
+_PAUSE = 3600
+_SEGMENT = 6
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A sitting is a conversation up to a long pause. A segment is a few passages of one: a topic without a name."""
+
+    order: Ints
+    """The rows, in reading order."""
+    place: Ints
+    """Each row's place in that order. The arrays below go by row too."""
+    sitting: Ints
+    segment: Ints
+    depth: Ints
+    """How many passages of the sitting come before."""
+    segment_bounds: Ints
+
+    @classmethod
+    def of(cls, passages: Sheet) -> "Layout":
+        order = np.lexsort((passages["message_id"], passages["conversation_id"]))
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        opens = np.ones(len(order), bool)
+        opens[1:] = np.diff(passages["conversation_id"][order]) != 0
+        opens[1:] |= np.diff(passages["created_at"][order]) > _PAUSE
+        sitting = np.cumsum(opens) - 1
+        depth = np.arange(len(order)) - np.flatnonzero(opens)[sitting]
+        starts = depth % _SEGMENT == 0
+        bounds = np.append(np.flatnonzero(starts), len(order))
+        return cls(order, place, sitting[place], (np.cumsum(starts) - 1)[place], depth[place], bounds)
+
+    def neighbours(self, rows: Ints, step: int) -> Ints:
+        """The row so many passages on in the same sitting, or -1."""
+        places = self.place[rows] + step
+        found = self.order.take(places, mode="clip")
+        return np.where((self.place[found] == places) & (self.sitting[found] == self.sitting[rows]), found, -1)
+
+    def rows_in(self, segments: Ints) -> Ints:
+        return self.order[ranges(self.segment_bounds[segments], self.segment_bounds[segments + 1])]

@@ -1,0 +1,38 @@
+"""Finding the passages nearest a vector: the interface, and exact search."""
+
+from typing import Protocol
+
+from memlane_memory.index.sheet import best
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.ports import Floats, Ints
+
+
+class VectorIndex(Protocol):
+    def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
+        """Rows of the snapshot's passages, nearest first. Right even if `sync` has never run."""
+
+    def sync(self, snapshot: Snapshot) -> None:
+        """Bring whatever is kept outside the snapshot up to date with it."""
+
+    def erase(self, scope_id: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ExactIndex:
+    """Compares the query with every vector of the snapshot, and keeps nothing of its own."""
+
+    def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
+        cosines = snapshot.passages.all_cosines(vector)
+        cosines[snapshot.passages.scales == 0] = -2
+        rows = best(cosines, count)
+        return rows[cosines[rows] > -2]
+
+    def sync(self, snapshot: Snapshot) -> None:
+        pass
+
+    def erase(self, scope_id: int) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

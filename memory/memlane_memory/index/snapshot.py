@@ -1,0 +1,139 @@
+"""One scope's index at one revision, and how it catches up with SQL."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row
+
+from memlane_memory.index.layout import Layout
+from memlane_memory.index.postings import Postings
+from memlane_memory.index.sheet import Sheet, objects
+from memlane_memory.store import items, passages, vectors
+from memlane_memory.store.items import Item
+from memlane_memory.store.scopes import Shelf
+
+_NUMBERS = {
+    "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
+    "tokens": np.int32, "first_day": np.int32, "last_day": np.int32, "created_at": np.float64, "utc_offset": np.int32,
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    scope_id: int
+    revision: int = 0
+    passages: Sheet = field(default_factory=Sheet)
+    items: Sheet = field(default_factory=Sheet)
+    topics: Sheet = field(default_factory=Sheet)
+    postings: Postings = field(default_factory=Postings)
+    speakers: tuple[str, ...] = ("",)
+    """The names that messages carry. A passage's `speaker` is a place in this list."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.passages)
+
+    @cached_property
+    def mean_length(self) -> float:
+        return max(float(self.passages["length"].mean()), 1)
+
+    @cached_property
+    def perishable(self) -> dict[int, list[Item]]:
+        """By message, the items from it that were superseded or have an expiry."""
+        found = defaultdict(list)
+        for item in self.items["item"][self.items["perishable"]] if len(self.items) else ():
+            for source in item.evidence:
+                found[source.message_id].append(item)
+        return dict(found)
+
+    @cached_property
+    def nbytes(self) -> int:
+        texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
+        sheets = self.passages.nbytes + self.items.nbytes + self.topics.nbytes
+        return 10_000 + sheets + texts + self.postings.nbytes + 1200 * len(self.items)
+
+    @property
+    def all_items(self) -> list[Item]:
+        return list(self.items["item"]) if len(self.items) else []
+
+    def item(self, item_id: int | None) -> Item | None:
+        rows = self.items.rows_of([item_id or 0])
+        return self.items["item"][rows[0]] if len(rows) else None
+
+    def caught_up(self, shelf: Shelf, embedder: str) -> "Snapshot":
+        if shelf.revision <= self.revision:
+            return self
+        removed = vectors.removed(shelf, self.revision) if self.revision else {}
+        known, postings = self.passages, self.postings
+        if "passages" in removed:
+            kept = known.remaining(removed["passages"])
+            known, postings = known.taken(kept), postings.only(kept, len(known))
+        speakers = {name: place for place, name in enumerate(self.speakers)}
+        rows = sorted(passages.changed(shelf, self.revision), key=itemgetter(0))
+        changes, clues = _passage_sheet(shelf, rows, embedder, speakers)
+        updated = known.updated(changes)
+        added = len(updated) - len(known)
+
+        def others(sheet: Sheet, name: str, changed: Sheet) -> Sheet:
+            return (sheet.taken(sheet.remaining(removed[name])) if name in removed else sheet).updated(changed)
+
+        return Snapshot(
+            self.scope_id,
+            shelf.revision,
+            updated,
+            others(self.items, "items", _item_sheet(shelf, items.changed(shelf, self.revision), embedder)),
+            others(self.topics, "topics", _topic_sheet(shelf, vectors.changed_topics(shelf, self.revision), embedder)),
+            postings.with_rows(len(known), clues[len(clues) - added :]),
+            tuple(speakers),
+        )
+
+
+def _passage_sheet(
+    shelf: Shelf, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str, speakers: dict[str, int]
+) -> tuple[Sheet, list[bytes]]:
+    if not rows:
+        return Sheet(), []
+    stored = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
+    codec = shelf.codec
+    clues = [codec.open(some) for some in stored["clues"]]
+    columns = {name: np.array(stored[name], kind) for name, kind in _NUMBERS.items()} | {
+        "topic_id": np.array([topic or 0 for topic in stored["topic_id"]], np.int64),
+        "by_user": np.array([role == "user" for role in stored["role"]]),
+        "speaker": np.array([speakers.setdefault(codec.open_text(name), len(speakers)) for name in stored["name"]]),
+        "length": np.array([len(some) // 4 for some in clues], np.float32),
+        "text": objects([codec.open_text(text) for text in stored["text"]]),
+        "date_note": objects([codec.open_text(note) for note in stored["date_note"]]),
+    }
+    made = zip(stored["vector"], stored["embedder"], strict=True)
+    return Sheet.of(columns, [_vector(shelf, vector, by, embedder) for vector, by in made]), clues
+
+
+def _item_sheet(shelf: Shelf, changed: Sequence[tuple[Item, Row[*tuple[Any, ...]]]], embedder: str) -> Sheet:
+    if not changed:
+        return Sheet()
+    found = [item for item, _ in changed]
+    columns = {
+        "id": np.array([item.id for item in found], np.int64),
+        "item": objects(found),
+        "current": np.array([item.status == "current" for item in found]),
+        "rule": np.array([item.type == "rule" for item in found]),
+        "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
+        "importance": np.array([item.importance for item in found]),
+        "valid_from": np.array([item.valid_from for item in found]),
+        "expires_at": np.array([item.expires_at or np.inf for item in found]),
+    }
+    return Sheet.of(columns, [_vector(shelf, row.vector, row.embedder, embedder) for _, row in changed])
+
+
+def _topic_sheet(shelf: Shelf, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str) -> Sheet:
+    columns = {"id": np.array([row.id for row in rows], np.int64)}
+    return Sheet.of(columns, [_vector(shelf, row.vector, row.embedder, embedder) for row in rows]) if rows else Sheet()
+
+
+def _vector(shelf: Shelf, sealed: bytes | None, made_by: str, embedder: str) -> bytes:
+    return shelf.codec.open(sealed) if sealed and made_by == embedder else b""

@@ -1,0 +1,128 @@
+"""The values that callers hand to the engine and get back from it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from memlane_memory.errors import InvalidInput
+
+MAX_ID_LENGTH = 256
+Role: TypeAlias = Literal["user", "assistant"]
+
+
+def check_id(what: str, value: str, *, may_be_empty: bool = False) -> None:
+    if not value and not may_be_empty:
+        raise InvalidInput(f"The {what} is empty.")
+    if len(value) > MAX_ID_LENGTH:
+        raise InvalidInput(f"The {what} is longer than {MAX_ID_LENGTH} characters.")
+    if any(char < " " or char == "\x7f" or "\ud800" <= char <= "\udfff" for char in value):
+        raise InvalidInput(f"The {what} holds a control character or invalid Unicode.")
+
+
+def digest(*parts: str) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass")
+        hasher.update(len(data).to_bytes(8))
+        hasher.update(data)
+    return hasher.hexdigest()[:32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """Whose memory. All three parts match exactly, case included."""
+
+    user: str
+    tenant: str = "default"
+    space: str = ""
+
+    def __post_init__(self) -> None:
+        check_id("user id", self.user)
+        check_id("tenant", self.tenant)
+        check_id("space", self.space, may_be_empty=True)
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str
+    created_at: datetime | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: str
+    messages: Sequence[Message]
+
+    def __post_init__(self) -> None:
+        check_id("conversation id", self.id)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The user's newest message, with what the model can already see."""
+
+    text: str
+    history: Sequence[Message] = ()
+    conversation: str | None = field(default=None, kw_only=True)
+    timezone: tzinfo = field(default=UTC, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
+    context: str = field(default="", kw_only=True)
+    """Other text in the request, such as the system prompt. Never learnt, and not repeated in the block."""
+    attachments: str = field(default="", kw_only=True)
+    """Tells apart turns that have the same words but other images or files."""
+
+    def __post_init__(self) -> None:
+        if self.conversation is not None:
+            check_id("conversation id", self.conversation)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for a retry, a regeneration and every tool step of one turn."""
+        said = (part for message in self.history for part in (message.role, message.content.strip()))
+        return digest(self.conversation or "", *said, self.text.strip(), self.attachments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recall:
+    """What was recalled for one turn. `block` is empty if nothing was worth its tokens."""
+
+    block: str = ""
+    tokens: int = 0
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """Each part that did not contribute, with `timeout` or `error`."""
+    timings: Mapping[str, float] = field(default_factory=dict)
+    """Milliseconds from the start of recall until each part was done."""
+    passage_ids: tuple[int, ...] = ()
+    item_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Imported:
+    conversations: int
+    messages: int
+    already_stored: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What extraction has done and cost."""
+
+    turns: int = 0
+    calls: int = 0
+    tokens: int = 0
+    failures: int = 0
+    rejected: int = 0
+    """Findings that the user's words did not support."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    pending: int
+    """Jobs that will finish by themselves: not the failed ones, nor those that wait for a key or for tomorrow."""
+    failed: int = 0
+    extraction: Usage = Usage()

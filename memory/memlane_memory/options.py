@@ -1,0 +1,24 @@
+"""The engine's limits and switches."""
+
+from dataclasses import dataclass
+
+COMPONENTS = frozenset({"persona", "working", "episodic"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Times are in seconds. The proxy's settings of the same names are documented in docs/settings.md."""
+
+    budget: int = 1500
+    recall_deadline: float = 0.5
+    components: frozenset[str] = COMPONENTS
+    cache_bytes: int = 512 * 2**20
+    exact_search_limit: int = 20_000
+    extraction: bool = True
+    extraction_timeout: float = 180
+    extraction_concurrency: int = 2
+    extraction_batch: int = 4
+    extraction_idle: float = 90
+    extraction_daily_tokens: int = 5_000_000
+    extraction_daily_tokens_per_user: int = 200_000
+    retry_delay: float = 1

@@ -1,0 +1,76 @@
+"""The one LLM call that distils a batch of turns: what the model is shown, and what it must answer."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import get_args
+
+from memlane_memory.persona.answers import strict_object
+from memlane_memory.persona.statements import answered_question, own_statements
+from memlane_memory.store.items import Item, ItemType
+from memlane_memory.store.messages import Said
+from memlane_memory.text.language import language_of
+from memlane_memory.text.markup import inert
+
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
+_FINDING = strict_object(
+    line=_NUMBER,
+    subject=_TEXT,
+    predicate=_TEXT,
+    object=_TEXT,
+    fact=_TEXT,
+    type=_TEXT | {"enum": list(get_args(ItemType))},
+    importance=_NUMBER,
+    lasts=_TEXT | {"enum": ["always", "weeks", "days"]},
+    action=_TEXT | {"enum": ["add", "ignore", "update"]},
+    id=_NUMBER,
+)
+SCHEMA = strict_object(findings={"type": "array", "items": _FINDING}, topic=_TEXT)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A span of the user's own words. The model sees nothing else of a turn, so it can learn nothing else."""
+
+    message: Said
+    quote: str
+    question: str = ""
+    """What the assistant asked, if the quote is a short answer to it."""
+
+    def __str__(self) -> str:
+        return f"(Asked: {self.question}) {self.quote}" if self.question else self.quote
+
+
+def lines_of(message: Said, before: Said | None) -> list[Line]:
+    question = answered_question(message.content, before.content) if before and before.role == "assistant" else ""
+    if question:
+        return [] if language_of(question).has("offer", question) else [Line(message, message.content, question)]
+    return [Line(message, statement) for statement in own_statements(message.content)]
+
+
+def prompt(lines: Sequence[Line], known: Sequence[Item]) -> list[dict[str, str]]:
+    return [*_opening(), _question([item.text for item in known], [str(line) for line in lines])]
+
+
+def prompt_file(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def numbered(texts: Sequence[str]) -> str:
+    return "\n".join(f"{number}. {' '.join(inert(text).split())}" for number, text in enumerate(texts, 1)) or "(none)"
+
+
+@cache
+def _opening() -> list[dict[str, str]]:
+    """The same in every call, so that providers can cache it. Small models follow examples better than rules."""
+    messages = [{"role": "system", "content": prompt_file("extraction.txt")}]
+    for example in json.loads(prompt_file("extraction_examples.json")):
+        answer = json.dumps(example["answer"], ensure_ascii=False, separators=(",", ":"))
+        messages += [_question(example["known"], example["lines"]), {"role": "assistant", "content": answer}]
+    return messages
+
+
+def _question(known: Sequence[str], lines: Sequence[str]) -> dict[str, str]:
+    return {"role": "user", "content": f"KNOWN\n{numbered(known)}\nLINES\n{numbered(lines)}"}

@@ -1,0 +1,71 @@
+"""Recall from the persona: the items nearest the request, and a standing core."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memlane_memory.index.sheet import best
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.recall.request import Meaning, Request
+from memlane_memory.store.items import USER, Item
+from memlane_memory.text.dates import DAY
+
+_NEAREST = 30
+_NEAR_ENOUGH = 0.4
+_CORE = 8
+_CORE_IMPORTANCE = 0.7
+_CORE_HALF_LIFE = 365 * DAY
+
+
+@dataclass(frozen=True)
+class Profile:
+    core: list[Item]
+    """What matters whatever the words of the request, most important first."""
+    nearest: list[Item]
+    """Distilled items only. A verbatim one is better shown by the passage that it stands in."""
+    sources: dict[int, float]
+    """By message, the cosine between the request and the nearest item that came from it."""
+
+
+def core(snapshot: Snapshot, request: Request) -> Profile:
+    """All that can be recalled without a vector."""
+    items = snapshot.items
+    if not len(items):
+        return Profile([], [], {})
+    standing = items["current"] & (items["expires_at"] > request.now) & (items["importance"] >= _CORE_IMPORTANCE)
+    rows = np.flatnonzero(standing if request.personal else standing & items["rule"])
+    age = np.maximum(request.now - items["valid_from"][rows], 0)
+    worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE))
+    return Profile([item for item in items["item"][rows[best(worth, _CORE)]] if item.subject == USER], [], {})
+
+
+def recall(snapshot: Snapshot, request: Request, meaning: Meaning | None) -> Profile:
+    standing, items = core(snapshot, request), snapshot.items
+    if meaning is None or not len(items):
+        return standing
+    cosines = items.all_cosines(meaning.vector)
+    rows = best(np.where(items.scales > 0, cosines, -1), _NEAREST)
+    rows = rows[items.scales[rows] > 0]
+    nearest: dict[int, Item] = {}
+    sources: dict[int, float] = {}
+    for row, likeness in zip(rows, meaning.scale.likeness(cosines[rows]), strict=True):
+        item: Item = items["item"][row]
+        if item.status == "retired":
+            continue
+        for source in item.evidence[-3:]:
+            sources.setdefault(source.message_id, float(cosines[row]))
+        latest = successor(snapshot, item)
+        if (
+            likeness * meaning.scale.trust >= _NEAR_ENOUGH
+            and latest.holds_at(request.now)
+            and latest.origin != "verbatim"
+        ):
+            nearest.setdefault(latest.id, latest)
+    return Profile(standing.core, list(nearest.values()), sources)
+
+
+def successor(snapshot: Snapshot, item: Item) -> Item:
+    """The item that stands for this one today, after any updates and merges."""
+    while later := snapshot.item(item.successor_id):
+        item = later
+    return item

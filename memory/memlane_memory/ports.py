@@ -1,0 +1,43 @@
+"""What is handed to the engine: an embedder, a chat model and a clock."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+
+
+class Embedder(Protocol):
+    @property
+    def identity(self) -> str:
+        """Changes whenever stored vectors stop being comparable with new ones."""
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
+        """One row for each text. A request is waiting for a `query`; all else is background work."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    tokens: int | None = None
+    """Prompt and answer together, if the provider counted them."""
+
+
+class ChatModel(Protocol):
+    async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
+        """Answer the messages, in JSON of this schema if the model can be held to one."""
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since the Unix epoch."""
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.time()

@@ -1,0 +1,147 @@
+"""Fills the token budget: first the persona's share, then passages in the order of their worth."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.model import Recall, Turn
+from memlane_memory.persona.profile import Profile, successor
+from memlane_memory.recall import block
+from memlane_memory.recall.ranking import Ranking
+from memlane_memory.recall.request import Request
+from memlane_memory.store.items import Item
+from memlane_memory.store.passages import Trait
+from memlane_memory.text.dates import local_day
+from memlane_memory.text.tokens import count_tokens
+
+_FRAME = 34
+_HEADING = 9
+_PERSONA_HEADING = 4
+_CORE_SHARE = 0.07
+_PERSONA_SHARE = 0.18
+_SMALLEST_SHARE = 50
+_FROM_ONE_MESSAGE = 4
+_CLOSE = 0.45
+_MISSES_BEFORE_FULL = 12
+
+
+@dataclass
+class _Packing:
+    snapshot: Snapshot
+    request: Request
+    visible: str
+    left: int
+    items: dict[int, tuple[Item, int]] = field(default_factory=dict)
+    lines: dict[int, block.Line] = field(default_factory=dict)
+    texts: set[str] = field(default_factory=set)
+    headings: set[object] = field(default_factory=set)
+    by_message: Counter[int] = field(default_factory=Counter)
+
+    def add_items(self, items: list[Item], allowance: float) -> None:
+        for item in items:
+            if item.id in self.items or item.evidence[-1].quote in self.visible:
+                continue
+            if item.origin == "verbatim" and any(item.text in text for text in self.texts):
+                continue
+            cost = count_tokens(block.item_line(item)) + (0 if self.items else _PERSONA_HEADING)
+            if cost <= min(allowance, self.left):
+                self.items[item.id] = item, cost
+                self.left -= cost
+                allowance -= cost
+
+    def add_passage(self, row: int, close: float) -> bool:
+        """False if it does not fit. One that is left out for another reason counts as dealt with."""
+        passages, layout = self.snapshot.passages, self.snapshot.layout
+        following = int(layout.order[min(layout.place[row] + 1, len(passages) - 1)])
+        if passages["traits"][following] & Trait.SHORT_ANSWER and layout.depth[following]:
+            row = following
+        text, message_id = passages["text"][row], int(passages["message_id"][row])
+        if row in self.lines or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
+            return True
+        if passages["tokens"][row] > self.left:
+            return False
+        answers = passages["traits"][row] & Trait.SHORT_ANSWER
+        if not answers and (text in self.texts or text in self.visible):
+            return True
+        outdated, expired = self._what_became_of(message_id, text)
+        if expired and close < _CLOSE and 2 * sum(len(item.evidence[0].quote) for item in expired) > len(text):
+            return True
+        line = self._line(row, outdated)
+        cost = (
+            int(passages["tokens"][row])
+            + 8 * bool(outdated)
+            + _HEADING * ((line.day, line.sitting) not in self.headings)
+        )
+        question = int(layout.order[line.place - 1]) if answers and layout.depth[row] else None
+        if question is not None and question not in self.lines:
+            if passages["text"][question] in self.visible:
+                return True
+            cost += int(passages["tokens"][question])
+        shown = [item for item, _ in self.items.values() if item.origin == "verbatim" and item.text in text]
+        cost -= sum(self.items[item.id][1] for item in shown)
+        if cost > self.left:
+            return False
+        for item in shown:
+            del self.items[item.id]
+        if question is not None:
+            self.lines.setdefault(question, self._line(question, []))
+        self.lines[row] = line
+        self.left -= cost
+        self.texts.add(text)
+        self.headings.add((line.day, line.sitting))
+        self.by_message[message_id] += 1
+        latest = (successor(self.snapshot, item) for item in outdated)
+        self.add_items([item for item in latest if item.holds_at(self.request.now)], self.left)
+        return True
+
+    def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
+        """The items said in this passage that were superseded, and those that have expired."""
+        said = [
+            item
+            for item in self.snapshot.perishable.get(message_id, ())
+            if any(source.quote in text for source in item.evidence)
+        ]
+        expired = [item for item in said if item.status == "current" and not item.holds_at(self.request.now)]
+        return [item for item in said if item.status == "superseded"], expired
+
+    def _line(self, row: int, outdated: list[Item]) -> block.Line:
+        passages, layout = self.snapshot.passages, self.snapshot.layout
+        offset = int(passages["utc_offset"][row])
+        mark = f"superseded {local_day(outdated[0].valid_until or 0, offset)}" if outdated else ""
+        return block.Line(
+            local_day(float(passages["created_at"][row]), offset),
+            int(layout.sitting[row]),
+            int(layout.place[row]),
+            block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["by_user"][row]),
+            block.noted(passages["text"][row], passages["date_note"][row], mark),
+        )
+
+
+def pack(
+    snapshot: Snapshot, request: Request, turn: Turn, profile: Profile | None, ranking: Ranking, budget: int
+) -> Recall:
+    budget = int(min(budget, ranking.most_tokens))
+    visible = "\n".join([turn.context, *(message.content for message in turn.history), turn.text])
+    packing = _Packing(snapshot, request, visible, budget - _FRAME)
+    if profile:
+        packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
+        packing.add_items(profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget))
+    misses = 0
+    for row, close in zip(ranking.rows.tolist(), ranking.close.tolist(), strict=True):
+        misses += not packing.add_passage(row, close)
+        if misses > _MISSES_BEFORE_FULL:
+            break
+    if profile:
+        packing.add_items(profile.core + profile.nearest, packing.left)
+    items, lines = [item for item, _ in packing.items.values()], packing.lines
+    # The costs above are close estimates. The budget is a promise, so the finished block is counted.
+    while items or lines:
+        text = block.write(request.today, items, lines.values())
+        if (tokens := count_tokens(text)) <= budget:
+            passage_ids = tuple(snapshot.passages["id"][list(lines)].tolist())
+            return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))
+        if lines:
+            lines.popitem()
+        else:
+            items.pop()
+    return Recall()

@@ -1,0 +1,114 @@
+"""Runs the three memories side by side under one deadline. Each part fails open by itself."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar, TypeVarTuple
+
+import numpy as np
+
+from memlane_memory import episodic, working
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.errors import EmbedderError, describe
+from memlane_memory.index.nearest import VectorIndex
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.model import Recall, Turn
+from memlane_memory.options import Options
+from memlane_memory.persona import profile
+from memlane_memory.ports import Clock
+from memlane_memory.recall.packing import pack
+from memlane_memory.recall.ranking import rank
+from memlane_memory.recall.request import Meaning, Request, read_request
+from memlane_memory.recall.signals import Offers
+from memlane_memory.throttle import now_and_then
+
+log = logging.getLogger("memlane")
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Attempt:
+    """One request's deadline, and the one boundary at which a part's failure is caught."""
+
+    def __init__(self, deadline: float) -> None:
+        self._start, self._deadline = time.perf_counter(), deadline
+        self.failed: dict[str, str] = {}
+        self.timings: dict[str, float] = {}
+
+    async def part(self, name: str, share: float, work: Awaitable[T]) -> T | None:
+        """`share` is how much of the deadline may have passed when this part is done."""
+        try:
+            async with asyncio.timeout(self._start + share * self._deadline - time.perf_counter()):
+                return await work
+        except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
+            self.failed[name] = "timeout" if isinstance(error, TimeoutError) else "error"
+            if now_and_then(f"recall {name}"):
+                log.warning("Recall went on without its %s part: %s", name, describe(error))
+            return None
+        finally:
+            self.timings[name] = 1000 * (time.perf_counter() - self._start)
+
+
+class Recaller:
+    def __init__(self, vectorizer: Vectorizer | None, index: VectorIndex, clock: Clock, options: Options) -> None:
+        self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
+        self._threads = ThreadPoolExecutor(4, "memlane-recall")
+
+    async def recall(self, load: Awaitable[Snapshot | None], turn: Turn, budget: int) -> Recall:
+        attempt = Attempt(self._options.recall_deadline)
+        snapshot = await attempt.part("store", 0.8, load)
+        found = None
+        if snapshot and len(snapshot.passages):
+            found = await attempt.part("recall", 1, self._from(snapshot, turn, budget, attempt))
+        return replace(found or Recall(), failed=attempt.failed, timings=attempt.timings)
+
+    async def offers(self, snapshot: Snapshot, request: Request, attempt: Attempt) -> Offers:
+        wanted = self._options.components
+        embedded = asyncio.ensure_future(
+            attempt.part("embedder", 0.8, self.meaning(request)) if wanted - {"episodic"} else _nothing()
+        )
+
+        async def from_persona() -> profile.Profile:
+            return await self._run(profile.recall, snapshot, request, await embedded)
+
+        async def from_working() -> working.Topics | None:
+            meaning = await embedded
+            return await self._run(working.recall, snapshot, meaning, self._index) if meaning else None
+
+        async def from_episodic() -> episodic.Episodes:
+            return await self._run(episodic.recall, snapshot, request)
+
+        def part(name: str, work: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
+            return attempt.part(name, 0.9, work()) if name in wanted else _nothing()
+
+        parts = part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
+        return Offers(*await asyncio.gather(*parts))
+
+    async def meaning(self, request: Request) -> Meaning:
+        if self._vectorizer is None:
+            raise EmbedderError("there is no embedder")
+        vectors = await self._vectorizer.vectors(list(request.texts), query=True)
+        vector = np.fromiter(request.texts.values(), np.float32) @ vectors
+        return Meaning(
+            vector / max(float(np.linalg.norm(vector)), 1e-9), await self._vectorizer.scale(request.language)
+        )
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _from(self, snapshot: Snapshot, turn: Turn, budget: int, attempt: Attempt) -> Recall:
+        request = read_request(turn, snapshot.speakers, self._clock.now())
+        offers = await self.offers(snapshot, request, attempt)
+        return await self._run(
+            lambda: pack(snapshot, request, turn, offers.persona, rank(snapshot, request, offers), budget)
+        )
+
+    def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+async def _nothing() -> None:
+    return None

@@ -1,0 +1,110 @@
+"""Reads what a turn is asking for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from memlane_memory.embedding.vectorizer import Scale
+from memlane_memory.model import Turn
+from memlane_memory.ports import Floats
+from memlane_memory.text.clues import clues_of
+from memlane_memory.text.dates import Mention, mentions_of
+from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.markup import without_blocks
+from memlane_memory.text.sentences import is_question, sentences_of
+
+_LONGEST = 700
+_MOST_SPEAKERS = 200
+_CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "asks_many", "asks_assistant")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    vector: Floats
+    scale: Scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    texts: dict[str, float]
+    """What to embed, with weights: the turn and, for a follow-up, the one before."""
+    exact: dict[str, float]
+    loose: dict[str, float]
+    language: Language
+    cues: frozenset[Cue]
+    speakers: list[int]
+    """Those whom the request names."""
+    dates: list[Mention]
+    personal: bool
+    """Whether its wording shows that it is about the user. If not, only a close match earns tokens."""
+    now: float
+    today: date
+
+
+def read_request(turn: Turn, speakers: Sequence[str], now: float) -> Request:
+    text = _focus(turn.text)
+    language = language_of(text)
+    today = datetime.fromtimestamp(now, turn.timezone).date()
+    dates = mentions_of(text, language, today)
+    # A speaker is matched as such. Left in the text, the name would favour the passages that greet them.
+    named, text = _without_speakers(text, speakers)
+    texts = {text: 1.0}
+    earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
+    if earlier.strip() and (weight := _context_weight(text)):
+        named_earlier, earlier = _without_speakers(_focus(earlier), speakers)
+        named = named or named_earlier
+        texts.setdefault(earlier, weight)
+    exact: dict[str, float] = {}
+    loose: dict[str, float] = {}
+    for each, weight in reversed(texts.items()):
+        clues = clues_of(each)
+        exact |= dict.fromkeys(clues.exact, weight)
+        loose |= dict.fromkeys(clues.loose, weight)
+    cues = frozenset(cue for cue in _CUES if language.has(cue, text))
+    about_them = any(language.has(cue, each) for cue in ("first_person", "looks_back", "advice") for each in texts)
+    cannot_tell = "first_person" not in language.lists.get("cues", {})
+    return Request(
+        texts=texts,
+        exact=exact,
+        loose=loose,
+        language=language,
+        cues=cues,
+        speakers=named,
+        dates=dates,
+        personal=(about_them or cannot_tell or bool(named or dates)) and not language.has("pleasantry", text),
+        now=now,
+        today=today,
+    )
+
+
+def _focus(text: str) -> str:
+    """Of a long message, the questions near its two ends, or else its first and last sentences."""
+    text = without_blocks(text).strip()
+    if len(text) <= _LONGEST:
+        return text
+    head, tail = sentences_of(text[:_LONGEST]), sentences_of(text[-_LONGEST:])
+    language = language_of(f"{head[0]} {tail[-1]}")
+    questions = [sentence for sentence in dict.fromkeys(head + tail) if is_question(sentence, language)]
+    if len(text) <= 3 * _LONGEST:
+        return " ".join(dict.fromkeys([*head[:3], *questions, tail[-1]]))
+    return " ".join(questions or [head[0], tail[-1]])[-_LONGEST:]
+
+
+def _context_weight(text: str) -> float:
+    """The less a turn says, the more it leans on the one before."""
+    words = len(set(clues_of(text).loose))
+    return 0.8 if words <= 2 else 0.5 if words <= 4 else 0.25 if words <= 10 else 0
+
+
+def _without_speakers(text: str, speakers: Sequence[str]) -> tuple[list[int], str]:
+    named, rest = [], text
+    for place, name in enumerate(speakers[:_MOST_SPEAKERS]):
+        first = re.split(r"[\s_]", name.strip())[0]
+        if len(first) > 1 and first.casefold() in text.casefold():
+            whole = f"(?:{re.escape(name)}|{re.escape(first)})"
+            pattern = re.compile(rf"(?<![a-z]){whole}(?:['’]s)?(?![a-z])", re.IGNORECASE)
+            if match := pattern.search(text):
+                named.append((match.start(), place))
+                rest = pattern.sub("", rest)
+    return [place for _, place in sorted(named)], rest

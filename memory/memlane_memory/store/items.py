@@ -1,0 +1,113 @@
+"""Persona items and the evidence for each."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import orjson
+from sqlalchemy import Row, bindparam, select
+
+from memlane_memory.store.schema import evidence, items
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.clues import words_of
+
+ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
+Origin: TypeAlias = Literal["verbatim", "distilled", "merged"]
+Status: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
+"""An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
+
+USER = "user"
+_DETAILS = ("subject", "predicate", "object", "sentiment", "date_note")
+_COLUMNS = (
+    "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
+    "successor_id",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Evidence:
+    message_id: int
+    quote: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    text: str
+    type: ItemType
+    origin: Origin
+    importance: float
+    valid_from: float
+    utc_offset: int
+    evidence: tuple[Evidence, ...]
+    subject: str = USER
+    predicate: str = ""
+    object: str = ""
+    sentiment: str = "neutral"
+    date_note: str = ""
+    status: Status = "current"
+    temporary: bool = False
+    """In the list of new attributes that wait to be merged with their neighbours."""
+    valid_until: float | None = None
+    expires_at: float | None = None
+    successor_id: int | None = None
+    id: int = 0
+
+    @cached_property
+    def wording(self) -> str:
+        return words_of(self.text)
+
+    @cached_property
+    def handles(self) -> frozenset[Hashable]:
+        """Two items can repeat, refine or exclude each other only if they share one of these."""
+        quotes = (words_of(source.quote) for source in self.evidence[:3])
+        slot = [(self.subject, self.predicate)] if self.predicate else []
+        return frozenset([self.wording, *quotes, *self.evidence, *slot])
+
+    def holds_at(self, now: float) -> bool:
+        return self.status == "current" and (self.expires_at is None or now < self.expires_at)
+
+
+_IS_CHANGED = (items.c.scope_id == bindparam("scope"), items.c.revision > bindparam("since"))
+_CHANGED = select(items).where(*_IS_CHANGED)
+_EVIDENCE = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
+
+
+def add(shelf: Shelf, item: Item) -> int:
+    item_id = shelf.insert(
+        items,
+        text=shelf.codec.seal_text(item.text),
+        details=shelf.codec.seal(orjson.dumps({name: getattr(item, name) for name in _DETAILS})),
+        revision=shelf.change(),
+        embedder="",
+        **{name: getattr(item, name) for name in _COLUMNS},
+    )
+    add_evidence(shelf, item_id, item.evidence)
+    return item_id
+
+
+def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:
+    rows = ({"item_id": item_id, "message_id": e.message_id, "quote": shelf.codec.seal_text(e.quote)} for e in more)
+    shelf.insert_all(evidence, rows)
+
+
+def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
+    """Each item changed after a revision, with its row, in the order of their ids."""
+    values = {"scope": shelf.id, "since": since}
+    rows = sorted(shelf.connection.execute(_CHANGED, values), key=lambda row: row.id)
+    quotes = defaultdict(list)
+    for row in sorted(shelf.connection.execute(_EVIDENCE, values), key=lambda row: row.id) if rows else ():
+        quotes[row.item_id].append(Evidence(row.message_id, shelf.codec.open_text(row.quote)))
+    return [(_read(shelf, row, tuple(quotes[row.id])), row) for row in rows]
+
+
+def _read(shelf: Shelf, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:
+    values = row._mapping
+    return Item(
+        id=row.id,
+        text=shelf.codec.open_text(row.text),
+        evidence=quotes,
+        **orjson.loads(shelf.codec.open(row.details)),
+        **{name: values[name] for name in _COLUMNS},
+    )

@@ -1,0 +1,146 @@
+"""The durable queue.
+
+Jobs of one kind and scope run in order, one claim at a time. A claim moves `due_at` to the end of its lease, so a
+job whose worker died becomes due again by itself. A job holds ids, never text.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, literal, select, update
+
+from memlane_memory.store.schema import jobs, scopes
+from memlane_memory.store.scopes import Shelf
+
+Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "merge"]
+NEED_A_MODEL: tuple[Kind, ...] = ("distil", "merge")
+OVER_CAP = "the daily cap on extraction tokens is reached"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One or more consecutive jobs of a scope, held under one token."""
+
+    token: str
+    kind: Kind
+    scope_id: int
+    job_ids: list[int]
+    message_ids: list[int]
+    attempts: int
+
+
+_OPEN = jobs.c.failed.is_(False)
+_OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
+_OF_SCOPE = jobs.c.scope_id == bindparam("scope")
+_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id)
+_NEXT_SCOPE = (
+    select(jobs.c.scope_id)
+    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
+    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id)
+    .limit(1)
+)
+_NEXT_HELD_SCOPE = _NEXT_SCOPE.where(jobs.c.key_holder == bindparam("holder"))
+_FIRST_JOBS = select(jobs).where(_OF_SCOPE, *_OF_KIND).order_by(jobs.c.id).limit(bindparam("limit"))
+_THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
+_CLAIM = update(jobs).where(_THESE)
+_HELD = (_THESE, jobs.c.claim == bindparam("token"))
+_FINISH = delete(jobs).where(*_HELD)
+_RELEASE = update(jobs).where(*_HELD)
+_UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
+_OLDEST = (
+    select(jobs.c.kind, func.min(jobs.c.created_at)).where(_OF_SCOPE, jobs.c.error.is_(None)).group_by(jobs.c.kind)
+)
+
+
+def add(shelf: Shelf, kind: Kind, now: float, message_ids: Sequence[int] = (), key_holder: str | None = None) -> None:
+    values = {"created_at": now, "due_at": now, "attempts": 0, "failed": False, "key_holder": key_holder}
+    shelf.insert(jobs, kind=kind, message_ids=list(message_ids), **values)
+
+
+def add_once(shelf: Shelf, kind: Kind, now: float, key_holder: str | None = None) -> None:
+    """For jobs that find their own work: one that has not started yet will do."""
+    waiting = select(jobs.c.id).where(jobs.c.scope_id == shelf.id, jobs.c.kind == kind, _OPEN, jobs.c.claim.is_(None))
+    if shelf.connection.scalar(waiting.limit(1)) is None:
+        add(shelf, kind, now, key_holder=key_holder)
+
+
+def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
+    values = select(
+        scopes.c.id, literal(kind), literal([], jobs.c.message_ids.type), *map(literal, (now, now, 0, False))
+    )
+    columns = ["scope_id", "kind", "message_ids", "created_at", "due_at", "attempts", "failed"]
+    connection.execute(insert(jobs).from_select(columns, values))
+
+
+def next_scope(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> int | None:
+    """Scopes take turns, so that one's backlog does not hold up another. A `holder` gets only its own jobs."""
+    values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
+    scope_id: int | None = connection.scalar(_NEXT_HELD_SCOPE if holder else _NEXT_SCOPE, values)
+    return scope_id
+
+
+def claim(connection: Connection, kind: Kind, scope_id: int, limit: int, lease_end: float) -> Claim:
+    rows = connection.execute(_FIRST_JOBS, {"scope": scope_id, "of_kind": kind, "limit": limit}).all()
+    # Jobs that have failed before are not joined by new ones, which would go down with them.
+    rows = [row for row in rows if row.attempts == rows[0].attempts]
+    message_ids = [message_id for row in rows for message_id in row.message_ids]
+    held = Claim(secrets.token_hex(8), kind, scope_id, [row.id for row in rows], message_ids, rows[0].attempts + 1)
+    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": held.token, "due_at": lease_end})
+    return held
+
+
+def finish(connection: Connection, held: Claim) -> bool:
+    """False if the claim was lost, to another worker or to erasure. The results must then be dropped."""
+    return connection.execute(_FINISH, {"ids": held.job_ids, "token": held.token}).rowcount > 0
+
+
+def release(connection: Connection, held: Claim, **values: object) -> None:
+    connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, "claim": None, **values})
+
+
+def take_back(connection: Connection, now: float) -> None:
+    """Free every claim. Only for a process that knows itself to be the store's only worker."""
+    connection.execute(update(jobs).where(jobs.c.claim.is_not(None)).values(claim=None, due_at=now))
+
+
+def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
+    failed = update(jobs).where(jobs.c.kind.in_(kinds), jobs.c.failed.is_(True))
+    connection.execute(failed.values(failed=False, attempts=0, due_at=now))
+
+
+def untried_distils(shelf: Shelf) -> int:
+    return shelf.connection.scalar(select(func.count()).where(*_UNTRIED), {"scope": shelf.id}) or 0
+
+
+def schedule_distils(shelf: Shelf, due_at: float) -> None:
+    shelf.connection.execute(update(jobs).where(*_UNTRIED), {"scope": shelf.id, "due_at": due_at})
+
+
+def hand_to(shelf: Shelf, key_holder: str) -> None:
+    """This process now holds a provider key for the scope."""
+    waiting = update(jobs).where(jobs.c.scope_id == shelf.id, jobs.c.kind.in_(NEED_A_MODEL))
+    shelf.connection.execute(waiting.where(jobs.c.key_holder.is_distinct_from(key_holder)), {"key_holder": key_holder})
+
+
+def oldest(shelf: Shelf) -> dict[str, float]:
+    """By kind, when the oldest job that has not met an error was created."""
+    return {row[0]: row[1] for row in shelf.connection.execute(_OLDEST, {"scope": shelf.id})}
+
+
+def indexing_before(shelf: Shelf, held: Claim) -> bool:
+    earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == "index", jobs.c.id < held.job_ids[-1])
+    return shelf.connection.scalar(earlier.limit(1), {"scope": shelf.id}) is not None
+
+
+def pending(shelf: Shelf, runnable: Sequence[Kind], holder: str | None) -> int:
+    """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow."""
+    conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.error.is_distinct_from(OVER_CAP)]
+    if holder:
+        conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | (jobs.c.key_holder == holder))
+    return shelf.connection.scalar(select(func.count()).where(_OF_SCOPE, _OPEN, *conditions), {"scope": shelf.id}) or 0
+
+
+def failed(shelf: Shelf) -> int:
+    return shelf.connection.scalar(select(func.count()).where(jobs.c.scope_id == shelf.id, ~_OPEN)) or 0

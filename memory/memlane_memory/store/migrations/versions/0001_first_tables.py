@@ -1,0 +1,232 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "facts",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=True),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("hash"),
+    )
+    op.create_table(
+        "scopes",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("space", sa.Text(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("scopes_by_name", "scopes", ["tenant", "user", "space"], unique=True)
+    op.create_table(
+        "conversations",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("conversations_by_name", "conversations", ["scope_id", "name"], unique=True)
+    op.create_table(
+        "items",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=True),
+        sa.Column("embedder", sa.Text(), nullable=False),
+        sa.Column("details", sa.LargeBinary(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("temporary", sa.Boolean(), nullable=False),
+        sa.Column("importance", sa.Double(), nullable=False),
+        sa.Column("valid_from", sa.Double(), nullable=False),
+        sa.Column("utc_offset", sa.Integer(), nullable=False),
+        sa.Column("valid_until", sa.Double(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("successor_id", Id, nullable=True),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("items_by_embedder", "items", ["scope_id", "embedder", "id"])
+    op.create_index("items_by_revision", "items", ["scope_id", "revision"])
+    op.create_table(
+        "jobs",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("message_ids", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Boolean(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("claim", sa.Text(), nullable=True),
+        sa.Column("key_holder", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("jobs_by_kind", "jobs", ["kind", "failed", "scope_id", "id"])
+    op.create_index("jobs_by_scope", "jobs", ["scope_id", "kind"])
+    op.create_table(
+        "removals",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("row_id", Id, nullable=False),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("removals_by_revision", "removals", ["scope_id", "revision"])
+    op.create_table(
+        "topics",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=True),
+        sa.Column("embedder", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("topics_by_embedder", "topics", ["scope_id", "embedder", "id"])
+    op.create_index("topics_by_revision", "topics", ["scope_id", "revision"])
+    op.create_table(
+        "usage",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("turns", sa.Integer(), nullable=False),
+        sa.Column("calls", sa.Integer(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("rejected", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("usage_by_day", "usage", ["day"])
+    op.create_index("usage_by_scope", "usage", ["scope_id", "day"], unique=True)
+    op.create_table(
+        "turns",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("parent_id", Id, nullable=True),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("exchange", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_turns_conversation_id", "turns", ["conversation_id"])
+    op.create_index("turns_by_exchange", "turns", ["scope_id", "exchange"])
+    op.create_index("turns_by_key", "turns", ["scope_id", "key"])
+    op.create_table(
+        "injections",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("turn_id", Id, nullable=False),
+        sa.Column("passage_ids", sa.JSON(), nullable=False),
+        sa.Column("item_ids", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("injections_by_scope", "injections", ["scope_id"])
+    op.create_index("ix_injections_turn_id", "injections", ["turn_id"])
+    op.create_table(
+        "messages",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("conversation_id", Id, nullable=False),
+        sa.Column("turn_id", Id, nullable=True),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("name", sa.LargeBinary(), nullable=True),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("utc_offset", sa.Integer(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("retired_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_messages_conversation_id", "messages", ["conversation_id"])
+    op.create_index("ix_messages_turn_id", "messages", ["turn_id"])
+    op.create_index("messages_by_fingerprint", "messages", ["scope_id", "fingerprint"])
+    op.create_index("messages_by_scope", "messages", ["scope_id", "id"])
+    op.create_table(
+        "evidence",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("item_id", Id, nullable=False),
+        sa.Column("message_id", Id, nullable=False),
+        sa.Column("quote", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["item_id"], ["items.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["message_id"], ["messages.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("evidence_by_scope", "evidence", ["scope_id"])
+    op.create_index("ix_evidence_item_id", "evidence", ["item_id"])
+    op.create_index("ix_evidence_message_id", "evidence", ["message_id"])
+    op.create_table(
+        "passages",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=True),
+        sa.Column("embedder", sa.Text(), nullable=False),
+        sa.Column("message_id", Id, nullable=False),
+        sa.Column("topic_id", Id, nullable=True),
+        sa.Column("date_note", sa.LargeBinary(), nullable=True),
+        sa.Column("clues", sa.LargeBinary(), nullable=False),
+        sa.Column("traits", sa.Integer(), nullable=False),
+        sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("first_day", sa.Integer(), nullable=False),
+        sa.Column("last_day", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["message_id"], ["messages.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_passages_message_id", "passages", ["message_id"])
+    op.create_index("ix_passages_topic_id", "passages", ["topic_id"])
+    op.create_index("passages_by_embedder", "passages", ["scope_id", "embedder", "id"])
+    op.create_index("passages_by_revision", "passages", ["scope_id", "revision"])

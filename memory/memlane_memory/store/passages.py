@@ -1,0 +1,81 @@
+"""Passages: the pieces of messages that recall ranks and quotes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntFlag, auto
+from typing import Any
+
+from sqlalchemy import Row, bindparam, select
+
+from memlane_memory.store.schema import messages, passages, topics
+from memlane_memory.store.scopes import Shelf
+
+
+class Trait(IntFlag):
+    """What indexing noticed about a passage. The values are stored: add new ones at the end."""
+
+    ASKS = auto()
+    ONLY_ASKS = auto()
+    FIRST_PERSON = auto()
+    PREFERENCE = auto()
+    DATED = auto()
+    NUMBERS = auto()
+    NAMES = auto()
+    SHORT_ANSWER = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Passage:
+    message_id: int
+    text: str
+    date_note: str
+    clues: bytes
+    traits: int
+    tokens: int
+    first_day: int
+    last_day: int
+    """The days that the text refers to, as ordinals; the day on which it was said if it names none."""
+
+
+_CHANGED = (
+    select(
+        *passages.c["id", "revision", "message_id", "topic_id", "traits", "tokens", "first_day", "last_day"],
+        *messages.c["conversation_id", "created_at", "utc_offset", "role", "name"],
+        *passages.c["text", "date_note", "clues", "vector", "embedder"],
+    )
+    .join_from(passages, messages)
+    .where(passages.c.scope_id == bindparam("scope"), passages.c.revision > bindparam("since"))
+)
+
+
+def add(shelf: Shelf, new: Sequence[Passage]) -> None:
+    codec = shelf.codec
+    rows = (
+        vars(passage)
+        | {
+            "text": codec.seal_text(passage.text),
+            "date_note": codec.seal_text(passage.date_note) if passage.date_note else None,
+            "clues": codec.seal(passage.clues),
+            "revision": shelf.change(),
+            "embedder": "",
+        }
+        for passage in new
+    )
+    shelf.insert_all(passages, rows)
+
+
+def changed(shelf: Shelf, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Still sealed, for the index to read column by column."""
+    return shelf.connection.execute(_CHANGED, {"scope": shelf.id, "since": since}).all()
+
+
+def of_messages(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
+    return list(shelf.connection.scalars(select(passages.c.id).where(passages.c.message_id.in_(message_ids))))
+
+
+def file_under(shelf: Shelf, name: str, message_ids: Sequence[int]) -> None:
+    """Put the messages under the topic of this name, which is created if it is new."""
+    known = shelf.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == shelf.id))
+    topic_id = next((row.id for row in known if shelf.codec.open_text(row.text).casefold() == name.casefold()), None)
+    topic_id = topic_id or shelf.insert(topics, text=shelf.codec.seal_text(name), revision=shelf.change(), embedder="")
+    shelf.update(passages, of_messages(shelf, message_ids), topic_id=topic_id)

@@ -1,0 +1,194 @@
+"""The tables. A change here needs a migration in migrations/versions; a test compares the two.
+
+`Sealed` columns hold remembered text or what is derived from it, and pass through `Codec`.
+Times are seconds since the epoch, and `utc_offset` is in minutes.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+from sqlalchemy.schema import SchemaItem
+
+metadata = MetaData()
+Id = BigInteger().with_variant(Integer, "sqlite")
+Sealed = LargeBinary
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _owner(name: str, table: str, *, nullable: bool = False, index: bool = True) -> Column[int]:
+    return Column(name, Id, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=nullable, index=index)
+
+
+def _scoped(name: str, *parts: SchemaItem) -> Table:
+    # Ids are never used again, so that a cache or a running job cannot take a new row for an erased one.
+    identity = Column("id", Id, primary_key=True)
+    return Table(name, metadata, identity, _owner("scope_id", "scopes", index=False), *parts, sqlite_autoincrement=True)
+
+
+def _embedded(name: str, *parts: SchemaItem) -> Table:
+    """A table that the in-process index mirrors. `embedder` is empty until the row has a vector."""
+    return _scoped(
+        name,
+        _required("revision", BigInteger),
+        _required("text", Sealed),
+        Column("vector", Sealed),
+        _required("embedder", Text),
+        *parts,
+        Index(f"{name}_by_revision", "scope_id", "revision"),
+        Index(f"{name}_by_embedder", "scope_id", "embedder", "id"),
+    )
+
+
+facts = Table("facts", metadata, Column("name", Text, primary_key=True), _required("value", Text))
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    _required("tenant", Text),
+    Column("user", Text),
+    _required("role", Text),
+    _required("created_at", Double),
+    Column("revoked_at", Double),
+)
+
+scopes = Table(
+    "scopes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("tenant", Text),
+    _required("user", Text),
+    _required("space", Text),
+    _required("revision", BigInteger),
+    Index("scopes_by_name", "tenant", "user", "space", unique=True),
+    sqlite_autoincrement=True,
+)
+
+conversations = _scoped(
+    "conversations",
+    Column("name", Text),
+    Index("conversations_by_name", "scope_id", "name", unique=True),
+)
+
+turns = _scoped(
+    "turns",
+    _owner("conversation_id", "conversations"),
+    Column("parent_id", Id),
+    _required("key", Text),
+    _required("exchange", Text),
+    _required("seen_at", Double),
+    Index("turns_by_key", "scope_id", "key"),
+    Index("turns_by_exchange", "scope_id", "exchange"),
+)
+
+messages = _scoped(
+    "messages",
+    _owner("conversation_id", "conversations"),
+    _owner("turn_id", "turns", nullable=True),
+    _required("role", Text),
+    Column("name", Sealed),
+    _required("content", Sealed),
+    _required("created_at", Double),
+    _required("utc_offset", Integer),
+    _required("fingerprint", Text),
+    Column("retired_at", Double),
+    Index("messages_by_scope", "scope_id", "id"),
+    Index("messages_by_fingerprint", "scope_id", "fingerprint"),
+)
+
+topics = _embedded("topics")
+
+passages = _embedded(
+    "passages",
+    _owner("message_id", "messages"),
+    Column("topic_id", Id, index=True),
+    Column("date_note", Sealed),
+    _required("clues", Sealed),
+    _required("traits", Integer),
+    _required("tokens", Integer),
+    _required("first_day", Integer),
+    _required("last_day", Integer),
+)
+
+items = _embedded(
+    "items",
+    _required("details", Sealed),
+    _required("type", Text),
+    _required("origin", Text),
+    _required("status", Text),
+    _required("temporary", Boolean),
+    _required("importance", Double),
+    _required("valid_from", Double),
+    _required("utc_offset", Integer),
+    Column("valid_until", Double),
+    Column("expires_at", Double),
+    Column("successor_id", Id),
+)
+
+evidence = _scoped(
+    "evidence",
+    _owner("item_id", "items"),
+    _owner("message_id", "messages"),
+    _required("quote", Sealed),
+    Index("evidence_by_scope", "scope_id"),
+)
+
+injections = _scoped(
+    "injections",
+    _owner("turn_id", "turns"),
+    _required("passage_ids", JSON),
+    _required("item_ids", JSON),
+    Index("injections_by_scope", "scope_id"),
+)
+
+removals = _scoped(
+    "removals",
+    _required("revision", BigInteger),
+    _required("source", Text),
+    _required("row_id", Id),
+    Index("removals_by_revision", "scope_id", "revision"),
+)
+
+jobs = _scoped(
+    "jobs",
+    _required("kind", Text),
+    _required("message_ids", JSON),
+    _required("created_at", Double),
+    _required("due_at", Double),
+    _required("attempts", Integer),
+    _required("failed", Boolean),
+    Column("error", Text),
+    Column("claim", Text),
+    Column("key_holder", Text),
+    Index("jobs_by_kind", "kind", "failed", "scope_id", "id"),
+    Index("jobs_by_scope", "scope_id", "kind"),
+)
+
+usage = _scoped(
+    "usage",
+    _required("day", Integer),
+    _required("turns", Integer),
+    _required("calls", Integer),
+    _required("tokens", BigInteger),
+    _required("failures", Integer),
+    _required("rejected", Integer),
+    Index("usage_by_scope", "scope_id", "day", unique=True),
+    Index("usage_by_day", "day"),
+)

@@ -1,0 +1,97 @@
+"""Scopes, their revisions, and `Shelf`: one scope's view of a transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+
+from memlane_memory.model import Scope
+from memlane_memory.store.codec import Codec
+from memlane_memory.store.schema import removals, scopes
+
+T = TypeVar("T")
+
+_BY_NAME = select(scopes.c.id, scopes.c.revision).where(
+    scopes.c.tenant == bindparam("tenant"), scopes.c.user == bindparam("user"), scopes.c.space == bindparam("space")
+)
+_BY_ID = select(scopes.c.id, scopes.c.revision).where(scopes.c.id == bindparam("scope"))
+_RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
+
+
+@dataclass
+class Shelf:
+    """Every query of remembered data goes through a shelf, which confines it to one scope."""
+
+    connection: Connection
+    id: int
+    revision: int
+    codec: Codec = field(default_factory=Codec)
+    _raised: bool = False
+
+    def change(self) -> int:
+        """The revision to stamp on the rows that this transaction changes."""
+        if not self._raised:
+            self.connection.execute(_RAISE, {"scope": self.id})
+            self.revision, self._raised = self.revision + 1, True
+        return self.revision
+
+    def insert(self, table: Table, **values: Any) -> int:
+        result = self.connection.execute(insert(table), {"scope_id": self.id, **values})
+        assert result.inserted_primary_key is not None
+        return int(result.inserted_primary_key[0])
+
+    def insert_all(self, table: Table, rows: Iterable[dict[str, Any]]) -> None:
+        if scoped := [{"scope_id": self.id, **row} for row in rows]:
+            self.connection.execute(insert(table), scoped)
+
+    def update(self, table: Table, ids: Sequence[int], **values: Any) -> None:
+        if "revision" in table.c:
+            values["revision"] = self.change()
+        for some in batched(ids):
+            self.connection.execute(update(table).where(table.c.scope_id == self.id, table.c.id.in_(some)), values)
+
+    def remove(self, table: Table, ids: Sequence[int]) -> None:
+        """Delete rows, leaving word for the cached indexes if they mirror this table."""
+        for some in batched(ids):
+            self.connection.execute(delete(table).where(table.c.scope_id == self.id, table.c.id.in_(some)))
+        if "revision" in table.c:
+            self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
+
+
+def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def find(connection: Connection, scope: Scope) -> Shelf | None:
+    row = connection.execute(_BY_NAME, vars(scope)).first()
+    return Shelf(connection, *row) if row else None
+
+
+def by_id(connection: Connection, scope_id: int) -> Shelf | None:
+    row = connection.execute(_BY_ID, {"scope": scope_id}).first()
+    return Shelf(connection, *row) if row else None
+
+
+def find_or_create(connection: Connection, scope: Scope) -> Shelf:
+    if shelf := find(connection, scope):
+        return shelf
+    created = connection.execute(insert(scopes).returning(scopes.c.id), {**vars(scope), "revision": 0})
+    return Shelf(connection, created.scalar_one(), 0)
+
+
+def scope_of(shelf: Shelf) -> Scope:
+    row = shelf.connection.execute(select(scopes).where(scopes.c.id == shelf.id)).one()
+    return Scope(tenant=row.tenant, user=row.user, space=row.space)
+
+
+def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[str, int]:
+    """By space, the id of the scope or of each of its user's scopes."""
+    query = select(scopes.c.space, scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
+    return {space: scope_id for space, scope_id in connection.execute(query) if all_spaces or space == scope.space}
+
+
+def erase(connection: Connection, scope: Scope, all_spaces: bool) -> list[int]:
+    scope_ids = list(spaces_of(connection, scope, all_spaces).values())
+    connection.execute(delete(scopes).where(scopes.c.id.in_(scope_ids)))
+    return scope_ids

@@ -1,0 +1,85 @@
+"""Queries common to the tables whose rows have a text and a vector: passages, items and topics."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, Table, bindparam, delete, insert, select, update
+
+from memlane_memory.store.schema import facts, items, passages, removals, topics
+from memlane_memory.store.scopes import Shelf
+
+
+@dataclass(frozen=True)
+class Unembedded:
+    table: Table
+    id: int
+    text: str
+
+
+# A range on each side of the current embedder can use the index, where "not equal" cannot.
+_MISSING = [
+    (
+        table,
+        select(table.c.id, table.c.text)
+        .where(table.c.scope_id == bindparam("scope"), other)
+        .order_by(table.c.embedder.desc(), table.c.id.desc())
+        .limit(bindparam("limit")),
+    )
+    for table in (items, topics, passages)
+    for other in (table.c.embedder < bindparam("embedder"), table.c.embedder > bindparam("embedder"))
+]
+_OF_MESSAGES = select(passages.c.id, passages.c.text).where(
+    passages.c.message_id.in_(bindparam("ids", expanding=True)), passages.c.embedder == ""
+)
+_SET = {table: update(table).where(table.c.id == bindparam("row")) for table in (items, topics, passages)}
+_REMOVED = select(removals.c.source, removals.c.row_id).where(
+    removals.c.scope_id == bindparam("scope"), removals.c.revision > bindparam("since")
+)
+_TOPICS = select(topics).where(topics.c.scope_id == bindparam("scope"), topics.c.revision > bindparam("since"))
+
+
+def missing(shelf: Shelf, embedder: str, limit: int, message_ids: Sequence[int] = ()) -> list[Unembedded]:
+    """Rows without a vector from this embedder, newest first. If messages are given, only their passages count."""
+    found: list[Unembedded] = []
+    for table, query in _MISSING:
+        if len(found) < limit and not (message_ids and table is passages):
+            values = {"scope": shelf.id, "embedder": embedder, "limit": limit - len(found)}
+            found += _unembedded(shelf, table, shelf.connection.execute(query, values).all())
+    if message_ids:
+        found += _unembedded(shelf, passages, shelf.connection.execute(_OF_MESSAGES, {"ids": message_ids}).all())
+    return found
+
+
+def store(shelf: Shelf, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[bytes]) -> None:
+    values = defaultdict(list)
+    for row, vector in zip(rows, vectors, strict=True):
+        sealed = shelf.codec.seal(vector)
+        values[row.table].append({"row": row.id, "vector": sealed, "embedder": embedder, "revision": shelf.change()})
+    for table, some in values.items():
+        shelf.connection.execute(_SET[table], some)
+
+
+def removed(shelf: Shelf, since: int) -> dict[str, list[int]]:
+    ids = defaultdict(list)
+    for source, row_id in shelf.connection.execute(_REMOVED, {"scope": shelf.id, "since": since}):
+        ids[source].append(row_id)
+    return ids
+
+
+def changed_topics(shelf: Shelf, since: int) -> list[Row[*tuple[Any, ...]]]:
+    return sorted(shelf.connection.execute(_TOPICS, {"scope": shelf.id, "since": since}), key=lambda row: row.id)
+
+
+def switch_embedder(connection: Connection, embedder: str) -> bool:
+    """Record the embedder in use, and tell whether it differs from the last start's."""
+    if connection.scalar(select(facts.c.value).where(facts.c.name == "embedder")) == embedder:
+        return False
+    connection.execute(delete(facts).where(facts.c.name == "embedder"))
+    connection.execute(insert(facts).values(name="embedder", value=embedder))
+    return True
+
+
+def _unembedded(shelf: Shelf, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
+    return [Unembedded(table, row.id, shelf.codec.open_text(row.text)) for row in rows]

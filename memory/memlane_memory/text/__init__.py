@@ -1,0 +1,1 @@
+"""Pure functions over text: sentences, clue words, dates, secrets and tokens."""

@@ -1,0 +1,80 @@
+"""Clue words: the terms by which episodic memory finds a passage, in any script.
+
+A text gives exact clues (stems, or pairs of characters where words are not spaced) and loose ones (the first
+letters of a word, or single characters). Loose clues bridge inflections that no stemmer here knows.
+"""
+
+import unicodedata
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+import regex
+import Stemmer
+from numpy.typing import NDArray
+
+from memlane_memory.text.language import common_words
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_RUN = regex.compile(rf"([[{UNSPACED}]&&[\p{{L}}\p{{M}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+)", regex.V1)
+_CHARACTER = regex.compile(r"\X")
+_MARKS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
+_STEMMERS = {
+    "LATIN": "english",
+    "CYRILLIC": "russian",
+    "ARABIC": "arabic",
+    "GREEK": "greek",
+    "DEVANAGARI": "hindi",
+    "TAMIL": "tamil",
+}
+_LOOSE_LENGTH = 4
+_LONGEST_WORD = 40
+
+
+@dataclass(frozen=True)
+class Clues:
+    exact: list[str]
+    loose: list[str]
+
+
+def clues_of(text: str) -> Clues:
+    exact: list[str] = []
+    loose: list[str] = []
+    common = common_words()
+    for run, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if run:
+            characters = _CHARACTER.findall(run)
+            pairs = [first + second for first, second in pairwise(characters)] or characters
+            exact += (pair for pair in pairs if pair not in common)
+            loose += (f"{character}*" for character in characters if character not in common)
+        elif word not in common:
+            stem = _stem(word[:_LONGEST_WORD])
+            exact.append(stem)
+            loose.append(f"{stem[:_LOOSE_LENGTH]}*")
+    return Clues(exact, loose)
+
+
+def gist(text: str) -> set[str]:
+    """What a text mentions, for comparing it with another whatever the inflection."""
+    return set(clues_of(text).loose)
+
+
+def words_of(text: str) -> str:
+    """The text without case, spacing or punctuation: equal for two sayings of the same thing."""
+    return " ".join(run or word for run, word in _RUN.findall(text.casefold()))
+
+
+def hashed(clues: Iterable[str]) -> NDArray[np.uint32]:
+    return np.array([zlib.crc32(clue.encode()) for clue in clues], dtype="<u4")
+
+
+@lru_cache(maxsize=20_000)
+def _stem(word: str) -> str:
+    if not word.isascii():
+        word = unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFD", word))).replace("ё", "е")
+    algorithm = _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0])
+    # A stemmer has state, so threads cannot share one; making one takes a microsecond.
+    return str(Stemmer.Stemmer(algorithm, 0).stemWord(word)) if algorithm else word

@@ -1,0 +1,60 @@
+"""Removes credentials from text before it is stored, queued or shown to the extractor."""
+
+import re
+
+MARK = "[secret removed]"
+
+_KNOWN_SHAPES = re.compile(
+    r"""
+    -----BEGIN[ A-Z0-9]{0,40}PRIVATE\ KEY(?:\ BLOCK)?-----
+      (?: (?:(?!-----BEGIN).){0,16000}?-----END[ A-Z0-9]{0,60}----- | (?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})* )
+    | (?<![A-Za-z0-9_-])(?:
+        (?:sk|rk)[-_](?=[A-Za-z0-9_-]{0,200}[0-9A-Z])[A-Za-z0-9_-]{16,}     # OpenAI, Anthropic, Stripe
+      | sk-[a-z]{24,}
+      | (?:gh[pousr]|github_pat|hf|gsk|npm|whsec|mlk|r8|dop_v1|shpat)_[A-Za-z0-9_-]{20,}
+      | (?:glpat|xox[abeprs]|xapp|xai|pplx|pypi)-[A-Za-z0-9_-]{18,}
+      | (?:AKIA|ASIA)[A-Z0-9]{16}
+      | AIza[A-Za-z0-9_-]{30,}
+      | ya29\.[A-Za-z0-9_-]{20,}
+      | SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}
+      | eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}          # JSON Web Token
+    )
+    """,
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_IN_URL = re.compile(r"(://[^\s:/@]{0,100}:)([^\s/@]{1,200})(?=@)")
+_BEARER = re.compile(r"\b((?:Bearer|Basic) +)((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)", re.ASCII)
+_PASSWORD_WORDS = "password|passphrase|passwd|passcode|passwort|contraseña|mot de passe|senha|пароль|密码|パスワード"
+_KEY_WORDS = "(?:api|access|secret|private|account)[ _-]?key|secret|token|密钥"
+_LABELLED = re.compile(
+    rf"((?:(?P<password>{_PASSWORD_WORDS})|{_KEY_WORDS})[\"']?"
+    rf"(?: {{0,3}}[:=：是は]| (?:is|ist|es|est):?) {{0,3}}[\"'`]?)"
+    r"(?P<value>[!#-&*+\--:<-_a-z|~]{4,})",
+    re.IGNORECASE,
+)
+_CARD = re.compile(r"(?<![\d.-])[3-6]\d{3}(?:[ -]?\d){11,12}(?![\d-])")
+
+
+def redact(text: str) -> str:
+    text = _KNOWN_SHAPES.sub(MARK, text)
+    text = _IN_URL.sub(rf"\1{MARK}", text)
+    text = _BEARER.sub(rf"\1{MARK}", text)
+    text = _LABELLED.sub(_hide_value, text)
+    return _CARD.sub(lambda match: MARK if _passes_luhn(match[0]) else match[0], text)
+
+
+def _hide_value(match: re.Match[str]) -> str:
+    """Spares prose and code, as in "the secret is patience" and `token = request.token`."""
+    value = match["value"].rstrip(".")
+    quoted = match[1][-1] in "\"'`"
+    has_digit = any(char.isdigit() for char in value)
+    if match["password"]:
+        secret = quoted or has_digit or any(char in "!@#%&*" for char in value)
+    else:
+        secret = len(value) >= 12 and (quoted or has_digit)
+    return match[1] + MARK + match["value"][len(value) :] if secret and value[:1] not in "[$<" else match[0]
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(char) for char in reversed(number) if char.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0

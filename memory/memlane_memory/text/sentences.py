@@ -1,0 +1,91 @@
+"""Splits text into sentences, and sentences into passages, keeping every character as it was written."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import regex
+
+from memlane_memory.text.clues import UNSPACED
+from memlane_memory.text.language import Language
+
+PASSAGE_WORDS = 60
+MAX_PASSAGES = 120
+_MAX_CHARACTERS = 100_000
+_LONGEST_SENTENCE = 600
+_LINES_OF_ONE_SHAPE = 3
+
+_END = re.compile(
+    r"""(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
+    | [。！？]{1,9}[”」）]?
+    | \n""",
+    re.VERBOSE | re.MULTILINE,
+)
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_QUESTION_MARK = re.compile(r"[?？؟]\W{0,4}$")
+
+Span = tuple[int, int]
+
+
+def length_of(text: str) -> float:
+    """Roughly the number of words, also in scripts without spaces."""
+    unspaced = 0 if text.isascii() else len(_UNSPACED.findall(text))
+    return max(len(text.split()) + unspaced * 0.6, len(text) / 10)
+
+
+def sentences_of(text: str) -> list[str]:
+    return [text[start:end].strip() for start, end in _spans(text)]
+
+
+def is_question(sentence: str, language: Language) -> bool:
+    if _QUESTION_MARK.search(sentence):
+        return True
+    return not sentence.endswith((".", "!", "。", "！")) and language.has("question", sentence)
+
+
+def passages_of(text: str) -> list[str]:
+    """Runs of whole sentences of about equal length. Of a huge paste, the start and the end."""
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[: _MAX_CHARACTERS // 2]}\n{text[-_MAX_CHARACTERS // 2 :]}"
+    text = without_repeated_lines(text)
+    passages: list[str] = []
+    start, size = 0, 0.0
+    for begin, end in _spans(text):
+        length = length_of(text[begin:end])
+        if size and size + length > PASSAGE_WORDS:
+            passages.append(text[start:begin].strip())
+            start, size = begin, 0.0
+        size += length
+    if size:
+        passages.append(text[start:].strip())
+    if len(passages) > MAX_PASSAGES:
+        del passages[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
+    return passages
+
+
+def without_repeated_lines(text: str) -> str:
+    """Thins out a log: of many lines that differ only in their numbers, the first few stay."""
+    lines = text.split("\n")
+    if len(lines) < 40:
+        return text
+    shapes = [" ".join(word for word in line.split() if not any(map(str.isdigit, word))) for line in lines]
+    totals, seen = Counter(shapes), Counter[str]()
+    kept = []
+    for line, shape in zip(lines, shapes, strict=True):
+        seen[shape] += 1
+        if len(line) < 20 or totals[shape] < 10 or seen[shape] <= _LINES_OF_ONE_SHAPE:
+            kept.append(line)
+    return "\n".join(kept)
+
+
+def _spans(text: str) -> Iterator[Span]:
+    start = 0
+    for end in [*(match.end() for match in _END.finditer(text)), len(text)]:
+        while end - start > _LONGEST_SENTENCE:
+            limit = start + _LONGEST_SENTENCE
+            cut = max(text.rfind(mark, start + _LONGEST_SENTENCE // 2, limit) for mark in " ，") + 1 or limit
+            yield start, cut
+            start = cut
+        if text[start:end].strip():
+            yield start, end
+            start = end

@@ -1,0 +1,70 @@
+"""Working memory: from topics to their interactions.
+
+A topic is a segment of a conversation or, once the extractor has named it, all the turns given that name.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memlane_memory.index.nearest import VectorIndex
+from memlane_memory.index.sheet import best
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.ports import Floats, Ints
+from memlane_memory.recall.request import Meaning
+
+_NEAREST = 80
+_SEGMENTS = 6
+_NAMED = 3
+_FROM_NAMED = 40
+_SAMPLE = 256
+_PRIOR_WEIGHT = 10
+
+
+@dataclass(frozen=True)
+class Topics:
+    rows: Ints
+    named: dict[int, float]
+    """How like the request each of the nearest named topics is."""
+    meaning: Meaning
+    mean: float
+    spread: float
+    """Of the request's cosines with this user's passages."""
+
+    def standardised(self, cosines: Floats) -> Floats:
+        return (cosines - self.mean) / self.spread
+
+
+def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> Topics:
+    nearest = index.nearest(snapshot, meaning.vector, _NEAREST)
+    named = _named_topics(snapshot, meaning)
+    offered = [nearest, _nearest_segments(snapshot, meaning, nearest[: _NEAREST // 3])]
+    if named:
+        offered.append(np.flatnonzero(np.isin(snapshot.passages["topic_id"], list(named)))[-_FROM_NAMED:])
+    return Topics(np.concatenate(offered), named, meaning, *_background(snapshot, meaning))
+
+
+def _nearest_segments(snapshot: Snapshot, meaning: Meaning, seeds: Ints) -> Ints:
+    layout = snapshot.layout
+    segments = np.unique(layout.segment[seeds])
+    rows = layout.rows_in(segments)
+    which = np.searchsorted(segments, layout.segment[rows])
+    means = np.bincount(which, snapshot.passages.cosines(meaning.vector, rows)) / np.bincount(which)
+    return layout.rows_in(segments[best(means, _SEGMENTS)])
+
+
+def _named_topics(snapshot: Snapshot, meaning: Meaning) -> dict[int, float]:
+    likeness = meaning.scale.likeness(snapshot.topics.all_cosines(meaning.vector))
+    return {
+        int(snapshot.topics["id"][row]): float(likeness[row]) for row in best(likeness, _NAMED) if likeness[row] > 0.5
+    }
+
+
+def _background(snapshot: Snapshot, meaning: Meaning) -> tuple[float, float]:
+    """From a sample. A small memory says little, so it is blended with the model's usual scores."""
+    passages, scale = snapshot.passages, meaning.scale
+    sample = np.linspace(0, len(passages) - 1, min(len(passages), _SAMPLE)).astype(np.int64)
+    cosines = passages.cosines(meaning.vector, sample[passages.scales[sample] > 0])
+    weight = len(cosines) + _PRIOR_WEIGHT
+    mean = (float(cosines.sum()) + _PRIOR_WEIGHT * scale.unrelated) / weight
+    return mean, ((float(np.square(cosines - mean).sum()) + _PRIOR_WEIGHT * scale.spread**2) / weight) ** 0.5
