@@ -1,0 +1,102 @@
+"""Every setting, with its default and its meaning. docs/settings.md is generated from this file."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must be an http or https URL, such as https://api.openai.com/v1")
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("it must be a base URL, without credentials or a query")
+    return url.rstrip("/")
+
+
+def _header_safe(key: SecretStr) -> SecretStr:
+    value = key.get_secret_value().strip()
+    if not value or not value.isascii() or not value.isprintable():
+        raise ValueError("it must be printable ASCII on one line")
+    return SecretStr(value)
+
+
+def revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "memlane"
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Key = Annotated[SecretStr, AfterValidator(_header_safe)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MEMLANE_", env_ignore_empty=True, extra="forbid", frozen=True, use_attribute_docstrings=True
+    )
+
+    upstream_url: BaseUrl = "https://api.openai.com/v1"
+    """The OpenAI-compatible server that answers chats."""
+    upstream_key: Key | None = None
+    """A provider key that the proxy holds. Without it, each caller sends their own."""
+    upstream_timeout: Seconds = 600
+    """Seconds that the upstream may stay silent, before its reply or within it."""
+
+    bootstrap_key: Key | None = None
+    """A first admin key, for the tenant `default`. Setting it ends open mode."""
+    default_user: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """The user of requests that name none. For a server that one person uses."""
+    max_body_mb: Count = 64
+    """The largest JSON body, after decompression."""
+
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_default_data_dir)
+    """Where memory is kept; by default `~/.local/share/memlane`."""
+    database_url: SecretStr | None = None
+    """A SQLAlchemy URL of a SQLite file; by default `memlane.db` in the data folder."""
+    cache_mb: Count = 512
+    """RAM for the indexes of recently active users."""
+    exact_search_limit: Annotated[int, Field(ge=0)] = 20_000
+    """Memories with more passages than this are searched in Chroma. 0 puts everyone there."""
+
+    budget: Annotated[int, Field(ge=0)] = 1500
+    """The most tokens that a block may take, unless the request says otherwise."""
+    recall_deadline: Seconds = 0.5
+    """Seconds after which a request goes on with what has been recalled. Also bounds the wait for storing a reply."""
+
+    embedder: str = "Xenova/all-MiniLM-L6-v2"
+    """An ONNX sentence model on the Hugging Face hub or in a folder, or `none`."""
+
+    extraction: Literal["on", "off"] = "on"
+    """Whether an LLM distils the persona. It costs tokens."""
+    extraction_model: str | None = None
+    """The model that distils; by default the request's own."""
+    extraction_url: BaseUrl | None = None
+    """Its OpenAI-compatible server; by default the upstream. No key but `extraction_key` is ever sent here."""
+    extraction_key: Key | None = None
+    """Its key; by default the request's own, held in RAM."""
+    extraction_body: dict[str, Any] = {}
+    """Extra parameters for its requests, such as `{"reasoning_effort": "low"}`."""
+    extraction_timeout: Seconds = 180
+    """Seconds for one call."""
+    extraction_concurrency: Count = 2
+    """Calls at a time."""
+    extraction_batch: Count = 4
+    """Turns in one call."""
+    extraction_idle: Seconds = 90
+    """Seconds without a new turn after which a partial batch is distilled."""
+    extraction_daily_tokens: Annotated[int, Field(ge=0)] = 5_000_000
+    """The cap for one UTC day. Past it, turns are still indexed, and are distilled the next day."""
+    extraction_daily_tokens_per_user: Annotated[int, Field(ge=0)] = 200_000
+    """The same for each user."""
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """How much is logged. No level logs messages or keys."""

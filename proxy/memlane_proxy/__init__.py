@@ -1,0 +1,9 @@
+"""Memlane's HTTP side.
+
+    gateway -> access (who may call) -> chat        identity -> wire format -> recall -> upstream -> relay -> remember
+                                     -> api         the memory API and keys (FastAPI)
+                                     -> passthrough the rest of /v1, untouched
+
+`app.build_app` wires it to the engine. The chat path is plain ASGI, because it must be fast and must notice a client
+that leaves. This package has no public Python interface: its interface is the command and the routes.
+"""

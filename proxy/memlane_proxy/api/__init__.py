@@ -1,0 +1,1 @@
+"""Memlane's own routes, on FastAPI."""

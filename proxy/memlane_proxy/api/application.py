@@ -1,0 +1,51 @@
+"""Assembles the routes, and gives their errors OpenAI's shape."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from memlane_config import Settings
+from memlane_memory import InvalidInput, Memory, StoreError
+from memlane_memory.store.keys import any_issued
+from memlane_proxy.access import Access
+from memlane_proxy.api import keys
+from memlane_proxy.api.dependencies import Services, Using
+from memlane_proxy.api.memory import router as memory_router
+from memlane_proxy.errors import ApiError
+
+health = APIRouter(tags=["health"])
+
+
+@health.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@health.get("/readyz")
+async def ready(using: Using) -> dict[str, str]:
+    """503 while the store cannot be read. Chats go on all the same."""
+    await using.access.database.read(any_issued)
+    return {"status": "ok"}
+
+
+def build_api(settings: Settings, memory: Memory, access: Access) -> FastAPI:
+    api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
+    api.state.services = Services(settings, memory, access)
+    for router in (health, memory_router, keys.router):
+        api.include_router(router)
+    for kind in (ApiError, InvalidInput, StoreError, HTTPException):
+        api.add_exception_handler(kind, _answer)
+    return api
+
+
+async def _answer(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        hint = "" if request.url.path.startswith("/v1") else " The base URL should end in /v1."
+        error = ApiError(error.status_code, "unknown_route", f"Memlane has no such route for {request.method}.{hint}")
+    elif isinstance(error, StoreError):
+        error = ApiError(503, "store_unavailable", str(error))
+    elif not isinstance(error, ApiError):
+        error = ApiError(400, "invalid_value", str(error))
+    return JSONResponse(error.in_openai_shape(), error.status)

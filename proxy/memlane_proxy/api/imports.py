@@ -1,0 +1,101 @@
+"""The import format, as people really write it."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from dateutil import parser
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from memlane_memory import Conversation, InvalidInput, Message
+from memlane_memory.model import check_id
+from memlane_proxy.wire.base import text_of
+
+_YEARS = range(1971, 2200)
+_NUMBER = re.compile(r"\d{9,13}(\.\d+)?")
+_YEAR_FIRST = re.compile(r"\d{4}")
+_ZONES = {"UTC": 0, "GMT": 0, "Z": 0}
+
+
+def read_time(value: Any) -> datetime | None:
+    """ISO 8601, seconds or milliseconds since the epoch, or any other spelling that has only one reading."""
+    text = "" if value is None else str(value).strip()
+    if not text:
+        return None
+    try:
+        if _NUMBER.fullmatch(text):
+            moment = datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
+        else:
+            moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _read_other_spelling(text[:100])
+    if moment.year not in _YEARS:
+        raise ValueError(f"the year {moment.year} is out of range")
+    return moment
+
+
+def _read_other_spelling(text: str) -> datetime:
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if name and offset is None and name not in _ZONES:
+            raise ValueError(name)
+        return offset
+
+    # dateutil reads GMT+2 the POSIX way, as two hours west.
+    plain = re.sub(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$", "", text)
+    # A reading that depends on the order of day and month, or on a default, is a guess.
+    guesses = ((False, datetime(2000, 1, 1)), (not _YEAR_FIRST.match(text), datetime(2004, 3, 3)))  # noqa: DTZ001
+    try:
+        readings = {parser.parse(plain, dayfirst=first, default=default, tzinfos=zone) for first, default in guesses}
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a date; write it like 2024-03-01T14:30:00Z") from None
+    if len(readings) > 1:
+        raise ValueError(f"{text!r} can be read in more than one way; write it like 2024-03-01T14:30:00Z")
+    return readings.pop()
+
+
+def _content(value: Any) -> Any:
+    return "" if value is None else text_of(value) if isinstance(value, list) else value
+
+
+def _role(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _conversation_id(value: str) -> str:
+    try:
+        check_id("conversation id", value)
+    except InvalidInput as error:
+        raise ValueError(str(error)) from None
+    return value
+
+
+class ImportedMessage(BaseModel):
+    role: Annotated[Literal["user", "assistant", "system", "developer", "tool", "function"], BeforeValidator(_role)]
+    content: Annotated[str, BeforeValidator(_content)]
+    created_at: Annotated[datetime | None, BeforeValidator(read_time)] = None
+    name: str | None = None
+
+
+class ImportedConversation(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: Annotated[str, AfterValidator(_conversation_id)]
+    messages: list[ImportedMessage]
+
+
+class Import(BaseModel):
+    conversations: list[ImportedConversation]
+
+    def spoken(self) -> list[Conversation]:
+        """System text and tool output are never learnt."""
+        return [
+            Conversation(
+                conversation.id,
+                [
+                    Message(message.role, message.content, message.created_at, message.name)
+                    for message in conversation.messages
+                    if message.role == "user" or message.role == "assistant"
+                ],
+            )
+            for conversation in self.conversations
+        ]

@@ -1,0 +1,54 @@
+"""Wires everything together."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from memlane_config import Settings
+from memlane_config.settings import revealed
+from memlane_memory import Memory, Options
+from memlane_memory.store.database import Database
+from memlane_proxy.access import Access
+from memlane_proxy.api.application import build_api
+from memlane_proxy.chat import Chat
+from memlane_proxy.embedders import load_embedder
+from memlane_proxy.extractor import Extractors
+from memlane_proxy.gateway import Gateway
+from memlane_proxy.upstream import Upstream
+
+log = logging.getLogger("memlane")
+
+
+@asynccontextmanager
+async def build_app(settings: Settings) -> AsyncIterator[Gateway]:
+    upstream = Upstream(settings)
+    extractors = Extractors(settings, upstream)
+    # Keys have connections of their own, so that a slow recall cannot hold up authentication.
+    with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
+        access = Access(database, revealed(settings.bootstrap_key))
+        memory = Memory(
+            settings.data_dir,
+            embedder=load_embedder(settings),
+            model=extractors.shared(),
+            options=_options(settings),
+            database_url=revealed(settings.database_url),
+        )
+        async with extractors, upstream, memory:
+            log.info(extractors.notice())
+            yield Gateway(access, Chat(settings, memory, upstream, extractors), build_api(settings, memory, access))
+
+
+def _options(settings: Settings) -> Options:
+    return Options(
+        budget=settings.budget,
+        recall_deadline=settings.recall_deadline,
+        cache_bytes=settings.cache_mb * 2**20,
+        exact_search_limit=settings.exact_search_limit,
+        extraction=settings.extraction == "on",
+        extraction_timeout=settings.extraction_timeout,
+        extraction_concurrency=settings.extraction_concurrency,
+        extraction_batch=settings.extraction_batch,
+        extraction_idle=settings.extraction_idle,
+        extraction_daily_tokens=settings.extraction_daily_tokens,
+        extraction_daily_tokens_per_user=settings.extraction_daily_tokens_per_user,
+    )

@@ -1,0 +1,84 @@
+"""Reads a request's JSON within limits."""
+
+import gzip
+import io
+import json
+import zlib
+from typing import Any, NoReturn
+
+import orjson
+import zstandard
+
+from memlane_proxy.errors import ApiError
+
+MAX_DEPTH = 128
+MAX_CONTAINERS = 2_000_000
+
+
+def too_large(limit: int) -> ApiError:
+    return ApiError(413, "request_too_large", f"The request's body is larger than {limit // 2**20} MB.")
+
+
+def decompressed(data: bytes, encoding: str, limit: int) -> bytes:
+    try:
+        if encoding in ("gzip", "x-gzip"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        elif encoding == "deflate":
+            data = zlib.decompressobj().decompress(data, limit + 1)
+        elif encoding == "zstd":
+            data = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(limit + 1)
+        else:
+            raise ApiError(415, "unsupported_encoding", "Content-Encoding must be gzip, deflate or zstd.")
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise ApiError(400, "invalid_encoding", f"The request's body is not valid {encoding}.") from None
+    if len(data) > limit:
+        raise too_large(limit)
+    return data
+
+
+def parse_object(data: bytes) -> dict[str, Any]:
+    """The standard library's parser, because it keeps long integers and reads UTF-16 and byte order marks."""
+    too_deep = ApiError(400, "too_deeply_nested", f"The request's JSON is nested more than {MAX_DEPTH} levels deep.")
+    containers = data.count(b"{") + data.count(b"[")
+    if containers > MAX_CONTAINERS:
+        raise ApiError(413, "request_too_large", f"The request's JSON has more than {MAX_CONTAINERS:,} brackets.")
+    try:
+        value = json.loads(data, parse_constant=_refuse)
+    except RecursionError:
+        raise too_deep from None
+    except UnicodeDecodeError as error:
+        raise ApiError(400, "invalid_json", f"The request's body is not UTF-8, from byte {error.start}.") from None
+    except ValueError as error:
+        raise ApiError(400, "invalid_json", f"The request's body is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise ApiError(400, "invalid_json", "The request's body must be a JSON object.")
+    if containers > MAX_DEPTH and _deeper_than(value, MAX_DEPTH):
+        raise too_deep
+    return value
+
+
+def dump(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # A long integer, or half of a surrogate pair.
+        return json.dumps(value).encode()
+
+
+def loads_or_none(data: bytes | str) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number")
+
+
+def _deeper_than(value: object, depth: int) -> bool:
+    level: list[Any] = [value]
+    for _ in range(depth):
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return False
+    return True

@@ -1,0 +1,101 @@
+"""`memlane chat`: a terminal client that shows what was recalled."""
+
+import os
+import re
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+    from rich.console import Console
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def chat(
+    user: Annotated[str, typer.Option(help="Whose memory to use.")],
+    model: Annotated[
+        str | None, typer.Option(help="By default gpt-4.1-mini, or else the upstream's first model.")
+    ] = None,
+    url: Annotated[str, typer.Option(help="The running Memlane.")] = "http://127.0.0.1:8484/v1",
+    key: Annotated[str | None, typer.Option(help="A Memlane key, in keyed mode.")] = None,
+) -> None:
+    """Chat through a running Memlane, and see what it recalls. OPENAI_API_KEY is sent as the provider key."""
+    import openai
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    headers = {"X-Memory-User": quote(user), "X-Memory-Timezone": f"{datetime.now().astimezone():%z}"}
+    headers |= {"X-Memory-Key": key} if key else {}
+    api_key = os.environ.get("OPENAI_API_KEY") or key or "none"
+    client = openai.OpenAI(base_url=url, api_key=api_key, default_headers=headers, max_retries=0)
+    try:
+        model = model or _default_model(client)
+    except openai.APIError as error:
+        sys.exit(f"memlane: {_explained(error, url)}")
+    console.print(f"Chatting with {model} as {user}. /new starts a new conversation, and /quit ends.", style="dim")
+    history: list[Any] = []
+    while (text := _read(console)) != "/quit":
+        if text == "/new":
+            history.clear()
+            console.rule("new conversation", style="dim")
+        elif text:
+            try:
+                history += _exchange(client, console, model, history, text)
+            except openai.APIError as error:
+                console.print(_explained(error, url), style="red")
+
+
+def _exchange(client: "OpenAI", console: "Console", model: str, history: list[Any], text: str) -> list[Any]:
+    import openai
+    from rich.panel import Panel
+
+    said: Any = {"role": "user", "content": text}
+    try:
+        shown: Any = client.post("/memory/recall", body={"messages": [*history, said]}, cast_to=object)
+    except openai.PermissionDeniedError:
+        shown = {"block": "(A key with the role chat cannot look at memory.)", "tokens": "?"}
+    if shown["block"]:
+        title = f"recalled, {shown['tokens']} tokens"
+        console.print(
+            Panel(_CONTROL.sub("", shown["block"]), title=title, title_align="left", style="dim", expand=False)
+        )
+    else:
+        console.print("nothing recalled", style="dim")
+    parts = []
+    for chunk in client.chat.completions.create(model=model, messages=[*history, said], stream=True):
+        if chunk.choices and chunk.choices[0].delta and (part := chunk.choices[0].delta.content):
+            parts.append(part)
+            console.out(_CONTROL.sub("", part), end="")
+    console.print()
+    return [said, {"role": "assistant", "content": "".join(parts)}]
+
+
+def _read(console: "Console") -> str:
+    try:
+        return console.input("\nyou> ").strip()
+    except (EOFError, KeyboardInterrupt):
+        return "/quit"
+
+
+def _default_model(client: "OpenAI") -> str:
+    import openai
+
+    try:
+        names = [model.id for model in client.models.list().data or ()]
+    except (openai.NotFoundError, openai.BadRequestError):
+        names = []
+    return names[0] if names and "gpt-4.1-mini" not in names else "gpt-4.1-mini"
+
+
+def _explained(error: Exception, url: str) -> str:
+    import openai
+
+    if isinstance(error, openai.APIConnectionError):
+        return f"Nothing answers at {url}. Start `memlane serve` first, or pass --url."
+    body = getattr(error, "body", None)
+    return str(body.get("message", error) if isinstance(body, dict) else error)

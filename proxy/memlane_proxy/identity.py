@@ -1,0 +1,104 @@
+"""Whose memory a request means, and how it wants it used."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, timedelta, timezone, tzinfo
+from typing import Any, Literal, TypeAlias, cast, get_args
+from urllib.parse import unquote_to_bytes
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from memlane_memory import InvalidInput, Scope
+from memlane_memory.model import check_id
+from memlane_proxy.access import Caller
+from memlane_proxy.call import Call
+from memlane_proxy.errors import ApiError
+
+Mode: TypeAlias = Literal["on", "read", "write", "off", "shadow"]
+
+_USER_HEADERS = ("x-openwebui-user-id", "x-librechat-user-id")
+_CONVERSATION_HEADERS = ("x-memory-conversation", "x-openwebui-chat-id", "x-librechat-conversation-id")
+# What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
+_PLACEHOLDER = re.compile(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
+
+
+class Skip(Exception):
+    """The request goes on without memory. The message is the reason that the status header gives."""
+
+
+@dataclass(frozen=True)
+class Preferences:
+    mode: Mode
+    budget: int | None
+    conversation: str | None
+    timezone: tzinfo
+
+
+def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], default_user: str | None) -> Scope:
+    named = _named_user(call, body)
+    unfilled = bool(named and _PLACEHOLDER.fullmatch(named[:300]))
+    if caller.user and named and named != caller.user and not unfilled:
+        raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
+    space = _identifier(call.single("x-memory-space"), "X-Memory-Space")
+    if (unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
+        raise Skip("placeholder")
+    if not (user := caller.user or named or default_user):
+        raise Skip("no-user")
+    try:
+        return Scope(tenant=caller.tenant, user=user, space=space)
+    except InvalidInput:
+        # It came from the body, where the provider may well accept it.
+        raise Skip("invalid-user") from None
+
+
+def preferences_of(call: Call) -> Preferences:
+    mode = call.single("x-memory-mode").lower() or "on"
+    if mode not in get_args(Mode):
+        raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
+    budget = call.single("x-memory-budget")
+    if budget and not re.fullmatch("[0-9]{1,7}", budget):
+        raise _invalid("X-Memory-Budget", "must be a whole number of tokens, from 0 to 9999999")
+    named = (_identifier(call.single(name), name.title()) for name in _CONVERSATION_HEADERS)
+    conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
+    zone = call.single("x-memory-timezone")
+    return Preferences(
+        cast(Mode, mode), int(budget) if budget else None, conversation, _timezone(zone) if zone else UTC
+    )
+
+
+def _named_user(call: Call, body: Mapping[str, Any]) -> str:
+    sources = [(call.single("x-memory-user"), "X-Memory-User"), (call.path_user or "", "The user in the path")]
+    for value, source in sources + [(call.single(name), name.title()) for name in _USER_HEADERS]:
+        if value:
+            return _identifier(value, source)
+    in_body = (body.get("safety_identifier"), body.get("user"))
+    return next((value for value in in_body if isinstance(value, str) and value.strip()), "")
+
+
+def _identifier(value: str, source: str) -> str:
+    try:
+        decoded = unquote_to_bytes(value.encode("latin-1")).decode()
+        check_id("value", decoded, may_be_empty=True)
+    except UnicodeDecodeError:
+        raise _invalid(source, "must be UTF-8, best percent-encoded") from None
+    except InvalidInput as error:
+        raise _invalid(source, str(error).removeprefix("The value ").rstrip(".")) from None
+    return decoded
+
+
+def _timezone(name: str) -> tzinfo:
+    name = _identifier(name, "X-Memory-Timezone")
+    if match := _OFFSET.fullmatch(name):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    try:
+        return UTC if _PLACEHOLDER.fullmatch(name) else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise _invalid(
+            "X-Memory-Timezone", "must be a zone such as Europe/Lisbon, or an offset such as -08:00"
+        ) from None
+
+
+def _invalid(source: str, reason: str) -> ApiError:
+    return ApiError(400, "invalid_header", f"{source} {reason}.")

@@ -1,0 +1,76 @@
+"""Runs the application under uvicorn."""
+
+import contextlib
+import gc
+import logging
+import signal
+import socket
+import sys
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from memlane_config import Settings, SettingsError
+from memlane_proxy.access import is_loopback
+from memlane_proxy.app import build_app
+
+log = logging.getLogger("memlane")
+
+_GRACE_FOR_STREAMS = 60
+_SHORTEST_GOOD_KEY = 16
+
+
+async def serve(settings: Settings, host: str, port: int) -> None:
+    for name, url in (("UPSTREAM_URL", settings.upstream_url), ("EXTRACTION_URL", settings.extraction_url or "")):
+        if urlsplit(url).port == port and urlsplit(url).hostname in (host, "localhost", "127.0.0.1"):
+            raise SettingsError(f"MEMLANE_{name} points at Memlane itself; it must name the model's server.")
+    if settings.bootstrap_key and len(settings.bootstrap_key.get_secret_value()) < _SHORTEST_GOOD_KEY:
+        log.warning("MEMLANE_BOOTSTRAP_KEY is short enough to guess. `openssl rand -hex 24` makes a good one.")
+    async with build_app(settings) as app:
+        if not is_loopback(host) and not app.access.keyed:
+            raise SettingsError(
+                f"Listening on {host} needs a key: set MEMLANE_BOOTSTRAP_KEY, or run `memlane keys create` first."
+            )
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_GRACE_FOR_STREAMS,
+        )
+        with _listening(host, port) as listener:
+            _tune()
+            mode = "keyed mode" if app.access.keyed else "open mode, for this machine only"
+            address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
+            log.info(
+                "Serving %s in %s. Upstream: %s. Memory: %s.", address, mode, settings.upstream_url, settings.data_dir
+            )
+            # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: None)
+            await uvicorn.Server(config).serve([listener])
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise SettingsError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+
+
+def _tune() -> None:
+    # A background thread keeps the interpreter for this long while a request waits. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        # Each stream takes two sockets, and the usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 65536), hard))

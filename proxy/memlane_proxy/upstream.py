@@ -1,0 +1,124 @@
+"""Requests to the provider: which headers cross in each direction, and what its failures become."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.request import getproxies
+
+import aiohttp
+from yarl import URL
+
+from memlane_config import Settings
+from memlane_config.settings import revealed
+from memlane_proxy.access import Caller
+from memlane_proxy.call import Call, Headers
+from memlane_proxy.errors import ApiError
+
+VIA = f"1.1 memlane-{secrets.token_hex(6)}"
+"""Marks this process's requests, so that it knows one that comes back to it."""
+
+_HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
+_NOT_SENT = _HOP_BY_HOP | {
+    "host", "content-length", "content-encoding", "accept-encoding", "expect", "cookie", "origin", "referer",
+    "authorization", "proxy-authorization", "forwarded", "x-real-ip",
+}  # fmt: skip
+_NOT_SENT_PREFIXES = ("x-memory-", "x-openwebui-", "x-librechat-", "x-forwarded-")
+_ACCOUNT_HEADERS = ("openai-organization", "openai-project")
+_NOT_RELAYED = {name.encode() for name in _HOP_BY_HOP} | {
+    b"content-length", b"content-encoding", b"set-cookie", b"date", b"server", b"alt-svc", b"strict-transport-security",
+}  # fmt: skip
+_NOT_RELAYED_PREFIXES = (b"x-memory-", b"access-control-")
+_CONNECT_TIMEOUT = 15
+_YIELD = 3
+
+
+class Upstream:
+    def __init__(self, settings: Settings) -> None:
+        self.url = settings.upstream_url
+        self.key = revealed(settings.upstream_key)
+        self._timeout = settings.upstream_timeout
+        self._live = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    async def __aenter__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=min(_CONNECT_TIMEOUT, self._timeout), sock_read=self._timeout),
+            # Looking for a proxy costs every request a thread, so it is done only if one is set.
+            trust_env=bool(getproxies().keys() & {"http", "https"}),
+            max_field_size=65536,
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def key_for(self, caller: Caller) -> str | None:
+        """In open mode the proxy's key wins, because SDKs insist on sending some key of their own."""
+        return (caller.provider_key or self.key) if caller.key_id else (self.key or caller.provider_key)
+
+    @asynccontextmanager
+    async def request(
+        self, call: Call, key: str | None, data: bytes | AsyncIterable[bytes] | None, content: dict[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send the call on. `content` holds the headers that describe `data`."""
+        headers = {
+            name: value.encode("latin-1").decode(errors="replace")
+            for name, value in call.headers.items()
+            if name not in _NOT_SENT and not name.startswith(_NOT_SENT_PREFIXES)
+        }
+        if key and key == self.key:
+            headers = {name: value for name, value in headers.items() if name not in _ACCOUNT_HEADERS}
+        headers |= content | {"via": ", ".join(filter(None, [headers.get("via"), VIA]))}
+        if key:
+            headers["authorization"] = f"Bearer {key}"
+        query = call.scope["query_string"].decode("latin-1")
+        url = URL(self.url + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
+        with failures():
+            response = await self._session.request(
+                call.method, url, data=data, headers=headers, allow_redirects=False, skip_auto_headers=["content-type"]
+            )
+        try:
+            yield response
+        finally:
+            response.release()
+
+    @contextmanager
+    def live_chat(self) -> Iterator[None]:
+        self._live += 1
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._live -= 1
+            if not self._live:
+                self._idle.set()
+
+    async def quiet(self) -> None:
+        """Wait a little for live chats to end. A busy server is never quiet, and must still learn."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), _YIELD)
+
+
+@contextmanager
+def failures() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise ApiError(504, "upstream_timeout", "The upstream did not answer in time.") from None
+    except aiohttp.ClientConnectorError as error:
+        reason = error.os_error.strerror or type(error).__name__
+        raise ApiError(502, "upstream_unreachable", f"Memlane cannot reach its upstream: {reason}.") from None
+    except aiohttp.ClientError:
+        raise ApiError(502, "upstream_broke", "The upstream broke off before its reply was complete.") from None
+
+
+def reply_headers(response: aiohttp.ClientResponse) -> Headers:
+    lowered = ((name.lower(), value) for name, value in response.raw_headers)
+    return [
+        (name, value)
+        for name, value in lowered
+        if name not in _NOT_RELAYED and not name.startswith(_NOT_RELAYED_PREFIXES)
+    ]

@@ -1,0 +1,73 @@
+"""OpenAI's Chat Completions."""
+
+from typing import Any
+
+from memlane_proxy import sse
+from memlane_proxy.body import loads_or_none
+from memlane_proxy.errors import ApiError
+from memlane_proxy.wire.base import Entry, Json, Reply, Speaker, attachments_of, dicts, prefixed, replaced, text_of
+
+_ROLES: dict[str, Speaker] = {
+    "user": "user", "assistant": "assistant", "system": "system", "developer": "system",
+    "tool": "tool", "function": "tool",
+}  # fmt: skip
+
+
+class ChatCompletions:
+    def entries(self, body: Json) -> list[Entry] | None:
+        messages = body.get("messages")
+        if not isinstance(messages, list) or len(dicts(messages)) != len(messages):
+            return None
+        return [
+            Entry(
+                _ROLES.get(str(message.get("role")), "system"),
+                text_of(message.get("content")),
+                place,
+                name if isinstance(name := message.get("name"), str) else None,
+                attachments_of(message.get("content")),
+                _calls_tools(message),
+            )
+            for place, message in enumerate(messages)
+        ]
+
+    def with_block(self, body: Json, place: int, block: str) -> Json:
+        message = body["messages"][place]
+        message = message | {"content": prefixed(message["content"], block)}
+        return body | {"messages": replaced(body["messages"], place, message)}
+
+    def read_body(self, body: Any) -> Reply:
+        reply = Reply()
+        reply.complete = _gather(body, "message", reply)
+        return reply
+
+    def read_event(self, data: bytes, reply: Reply) -> bool:
+        if data.startswith(b"[DONE]"):
+            reply.complete = True
+            return True
+        _gather(loads_or_none(data), "delta", reply)
+        return False
+
+    def error_event(self, error: ApiError) -> bytes:
+        return sse.encode(error.in_openai_shape())
+
+
+def _calls_tools(message: Json) -> bool:
+    """Told by the calls themselves: Gemini ends a tool step with `stop`."""
+    return bool(message.get("tool_calls") or message.get("function_call"))
+
+
+def _gather(value: Any, part: str, reply: Reply) -> bool:
+    """Whether the first choice was there."""
+    if not isinstance(value, dict):
+        return False
+    reply.failed |= bool(value.get("error"))
+    found = False
+    for choice in dicts(value.get("choices")):
+        index = str(choice.get("index") or 0)
+        reply.finished[index] = reply.finished.get(index, False) or bool(choice.get("finish_reason"))
+        reply.complete = all(reply.finished.values())
+        if index == "0" and isinstance(message := choice.get(part), dict):
+            reply.parts.append(text_of(message.get("content")))
+            reply.calls_tools |= _calls_tools(message)
+            found = True
+    return found
