@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 from memlane_config import Settings
 from memlane_config.settings import revealed
-from memlane_memory import Memory, Options
+from memlane_memory import Clock, Embedder, Memory, Options
 from memlane_memory.store.database import Database
 from memlane_proxy.access import Access
 from memlane_proxy.api.application import build_api
@@ -20,7 +20,9 @@ log = logging.getLogger("memlane")
 
 
 @asynccontextmanager
-async def build_app(settings: Settings) -> AsyncIterator[Gateway]:
+async def build_app(
+    settings: Settings, embedder: Embedder | None = None, clock: Clock | None = None
+) -> AsyncIterator[Gateway]:
     upstream = Upstream(settings)
     extractors = Extractors(settings, upstream)
     # Keys have connections of their own, so that a slow recall cannot hold up authentication.
@@ -28,7 +30,8 @@ async def build_app(settings: Settings) -> AsyncIterator[Gateway]:
         access = Access(database, revealed(settings.bootstrap_key))
         memory = Memory(
             settings.data_dir,
-            embedder=load_embedder(settings),
+            embedder=embedder or load_embedder(settings),
+            clock=clock,
             model=extractors.shared(),
             options=_options(settings),
             database_url=revealed(settings.database_url),

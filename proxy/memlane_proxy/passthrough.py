@@ -34,7 +34,7 @@ async def pass_through(call: Call, caller: Caller, upstream: Upstream) -> None:
         message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."
         raise ApiError(403, "route_needs_own_key", message)
     sent = asyncio.Event()
-    content = {name: call.headers[name] for name in ("content-length", "content-encoding") if name in call.headers}
+    content = {name: value for name, value in call.headers.items() if name in ("content-length", "content-encoding")}
     if content.get("content-length", "0") == "0" and "transfer-encoding" not in call.headers:
         sent.set()
     async with (

@@ -53,7 +53,7 @@ async def _relay_events(
             if ended:
                 break
             raise
-        passing = []
+        passing: list[bytes] = []
         for event in reader.feed(chunk):
             # Clients hang up at the last event, so the exchange is stored before it goes out.
             if not ended and (ended := wire.read_event(event.data, reply)) and on_reply:

@@ -13,6 +13,7 @@ import uvicorn
 from memlane_config import Settings, SettingsError
 from memlane_proxy.access import is_loopback
 from memlane_proxy.app import build_app
+from memlane_proxy.gateway import Gateway
 
 log = logging.getLogger("memlane")
 
@@ -31,17 +32,6 @@ async def serve(settings: Settings, host: str, port: int) -> None:
             raise SettingsError(
                 f"Listening on {host} needs a key: set MEMLANE_BOOTSTRAP_KEY, or run `memlane keys create` first."
             )
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=_GRACE_FOR_STREAMS,
-        )
         with _listening(host, port) as listener:
             _tune()
             mode = "keyed mode" if app.access.keyed else "open mode, for this machine only"
@@ -52,7 +42,22 @@ async def serve(settings: Settings, host: str, port: int) -> None:
             # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
-            await uvicorn.Server(config).serve([listener])
+            await http_server(app).serve([listener])
+
+
+def http_server(app: Gateway) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_GRACE_FOR_STREAMS,
+    )
+    return uvicorn.Server(config)
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -1,0 +1,38 @@
+import pytest
+
+from memlane_memory import Memory, Options, Scope, StoreError, Turn, episodic, working
+from memlane_memory.persona import profile
+
+ANN = Scope(user="ann")
+PATIENT = Options(recall_deadline=20)
+
+
+async def test_the_engine_works_as_a_library_without_an_embedder(tmp_path):
+    async with Memory(tmp_path, options=PATIENT) as memory:
+        await memory.remember(ANN, Turn("My dog is called Miso."), "Lovely name.")
+    async with Memory(tmp_path, options=PATIENT) as memory:
+        assert "Miso" in (await memory.recall(ANN, Turn("What is my dog called?"))).block
+
+
+async def test_a_folder_takes_one_engine_at_a_time(tmp_path):
+    async with Memory(tmp_path):
+        with pytest.raises(StoreError, match="Another Memlane"):
+            await Memory(tmp_path).__aenter__()
+
+
+@pytest.mark.parametrize(("name", "module"), [("persona", profile), ("working", working), ("episodic", episodic)])
+async def test_each_memory_fails_open_by_itself(tmp_path, embedder, monkeypatch, name, module):
+    monkeypatch.setattr(module, "recall", lambda *_: 1 / 0)
+    async with Memory(tmp_path, embedder=embedder, options=PATIENT) as memory:
+        await memory.remember(ANN, Turn("My dog is called Miso."), "Lovely name.")
+        await memory.flush(ANN)
+        found = await memory.recall(ANN, Turn("What is my dog called?"))
+    assert found.failed == {name: "error"} and "Miso" in found.block
+
+
+async def test_the_cache_keeps_its_bound_and_evicted_users_are_still_recalled(tmp_path):
+    async with Memory(tmp_path, options=Options(recall_deadline=20, cache_bytes=30_000)) as memory:
+        for n in [*range(8), *range(8)]:
+            await memory.remember(Scope(user=f"u{n}"), Turn(f"My locker is number {n}00."), "Noted.")
+            assert f"{n}00" in (await memory.recall(Scope(user=f"u{n}"), Turn("Which is my locker?"))).block
+        assert 0 < memory._cache.nbytes <= 30_000

@@ -1,0 +1,137 @@
+"""The proxy on a loopback socket, in this process or as a command, and a client for it."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+import openai
+
+from memlane_proxy.app import build_app
+from memlane_proxy.server import http_server
+from tests.support.background import eventually, free_port, listener
+
+COMMAND = str(Path(sys.executable).parent / "memlane")
+PROVIDER_KEY = "sk-callers-own-provider-key"
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+class Client:
+    """Keyword arguments become headers: mode="read" sends X-Memory-Mode. The user is ann unless told otherwise."""
+
+    def __init__(self, url, upstream, folder):
+        self.url, self.upstream, self.folder = url, upstream, folder
+        self.http = httpx.Client(base_url=url, timeout=120, verify=False, trust_env=False)
+
+    def headers(self, headers=None, **named):
+        named = {f"X-Memory-{name}": quote(str(value)) for name, value in ({"user": "ann"} | named).items() if value}
+        return {"Authorization": f"Bearer {PROVIDER_KEY}"} | named | (headers or {})
+
+    def request(self, method, path, body=None, **named):
+        sent = {"content": body} if isinstance(body, bytes) else {"json": body}
+        return self.http.request(method, path, headers=self.headers(**named), **sent)
+
+    def chat(self, said, *, body=None, path="/v1/chat/completions", **named):
+        messages = [user(said)] if isinstance(said, str) else said
+        return self.request("POST", path, {"model": "m", "messages": messages} | (body or {}), **named)
+
+    def tell(self, *texts, **named):
+        for text in texts:
+            self.chat(text, **named).raise_for_status()
+
+    def block(self, said, **named):
+        """What a request is given. Nothing is learnt from it."""
+        self.chat(said, **{"mode": "read"} | named).raise_for_status()
+        return self.upstream.last.block
+
+    def sdk(self, **named):
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=PROVIDER_KEY, default_headers=self.headers(**named), max_retries=0
+        )
+
+    def load(self, *conversations, **named):
+        body = {"conversations": [{"id": f"c{n}", "messages": messages} for n, messages in enumerate(conversations)]}
+        return self.request("POST", "/v1/memory/conversations", body, **named)
+
+    def flush(self, **named):
+        while (status := self.request("POST", "/v1/memory/flush", **named).raise_for_status().json())["pending"]:
+            pass
+        return status
+
+    def export(self, **named):
+        lines = self.request("GET", "/v1/memory/export", **named).raise_for_status().text.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def messages(self, role=None, **named):
+        found = [each for each in self.export(**named) if each["record"] == "message" and not each["retired_at"]]
+        return [each["content"] for each in found if role in (None, each["role"])]
+
+    def items(self, status="current", **named):
+        self.flush(**named)
+        return [each for each in self.export(**named) if each["record"] == "item" and status in (None, each["status"])]
+
+    def stored_bytes(self):
+        return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+
+
+@asynccontextmanager
+async def serving(settings, embedder, clock):
+    async with build_app(settings, embedder, clock) as app:
+        server, socket = http_server(app), listener()
+        task = asyncio.create_task(server.serve([socket]))
+        try:
+            yield f"http://127.0.0.1:{socket.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await task
+
+
+def environment(folder, **settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MEMLANE_", "OPENAI_"))}
+    return inherited | {
+        f"MEMLANE_{name.upper()}": str(v) for name, v in ({"data_dir": folder / "data"} | settings).items()
+    }
+
+
+def memlane(folder, *arguments, typed="", **settings):
+    env = environment(folder, **settings)
+    return subprocess.run(
+        [COMMAND, *arguments], cwd=folder, env=env, input=typed, capture_output=True, text=True, timeout=120
+    )
+
+
+@contextmanager
+def process(folder, upstream, *, command=(COMMAND, "serve"), env=None, **settings):
+    """A real `memlane serve`. Its log is `folder / "log"`."""
+
+    def ready():
+        assert child.poll() is None, (folder / "log").read_text()
+        with suppress(httpx.TransportError):
+            return client.http.get("/readyz").is_success
+
+    port = free_port()
+    env = environment(folder, **({"upstream_url": upstream.url} if upstream else {}) | settings) | (env or {})
+    client = Client(f"http://127.0.0.1:{port}", upstream, folder / "data")
+    with (folder / "log").open("ab") as log:
+        client.process = child = subprocess.Popen(
+            [*command, "--port", str(port)], cwd=folder, env=env, stdout=log, stderr=log
+        )
+    try:
+        eventually(ready, 180)
+        yield client
+    finally:
+        client.http.close()
+        child.terminate()
+        child.wait()
