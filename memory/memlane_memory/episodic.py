@@ -12,34 +12,82 @@ from memlane_memory.index.sheet import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
-from memlane_memory.text.clues import hashed
+from memlane_memory.text.clues import clues_of, hashed
 
-_OFFERED = 60
+_OFFERED = 80
 _SATURATION = 0.9
 _LENGTH_PENALTY = 0.4
+_NEARBY = (-1, 0, 1, 2)
+_LINKING_CLUE = 12
+"""A word that more passages have says too little to link two of them."""
 
 
 @dataclass(frozen=True)
 class Episodes:
+    """Scores are shares of the request's clues, weighed by rarity, and go by row."""
+
     rows: Ints
     exact: Floats
-    """For every passage, the share of the request's clues that it has, weighed by rarity."""
     loose: Floats
+    nearby: Floats
+    """Of the passage and its neighbours together."""
+    first: Floats
+    """Of the clues that no earlier passage has."""
+    by_sitting: Floats
+
+
+@dataclass(frozen=True)
+class _Hits:
+    """Every occurrence of some clues: which clue, in which row, and how often."""
+
+    which: Ints
+    rows: Ints
+    counts: Ints
+    worth: Floats
+    """By clue. They sum to 1."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, weights: Mapping[str, float]) -> "_Hits":
+        which, rows, counts = snapshot.postings.find(hashed(weights))
+        frequency = np.bincount(which, minlength=len(weights))
+        rarity = np.log1p((len(snapshot.passages) - frequency + 0.5) / (frequency + 0.5))
+        worth = rarity * np.fromiter(weights.values(), float)
+        return cls(which, rows, counts, worth / max(worth.sum(), 1e-9))
+
+    def bm25(self, snapshot: Snapshot) -> Floats:
+        relative_length = snapshot.passages["length"][self.rows] / snapshot.mean_length
+        damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_length)
+        scores = self.worth[self.which] * self.counts * (1 + _SATURATION) / (self.counts + damping)
+        return np.bincount(self.rows, scores, minlength=len(snapshot.passages))
 
 
 def recall(snapshot: Snapshot, request: Request) -> Episodes:
-    exact, loose = match(snapshot, request.exact), match(snapshot, request.loose)
-    both = exact + loose
-    rows = np.flatnonzero(both > 0.2 * both.max())
-    return Episodes(rows[best(both[rows], _OFFERED)], exact, loose)
-
-
-def match(snapshot: Snapshot, weights: Mapping[str, float]) -> Floats:
+    hits, layout = _Hits.of(snapshot, request.exact), snapshot.layout
+    exact, loose = hits.bm25(snapshot), _Hits.of(snapshot, request.loose).bm25(snapshot)
     size = len(snapshot.passages)
-    which, rows, counts = snapshot.postings.find(hashed(weights))
-    frequency = np.bincount(which, minlength=len(weights))
-    worth = np.log1p((size - frequency + 0.5) / (frequency + 0.5)) * np.fromiter(weights.values(), float)
-    relative_length = snapshot.passages["length"][rows] / snapshot.mean_length
-    damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_length)
-    scores = worth[which] / max(worth.sum(), 1e-9) * counts * (1 + _SATURATION) / (counts + damping)
-    return np.bincount(rows, scores, minlength=size).astype(np.float32)
+    near = np.concatenate([layout.neighbours(hits.rows, step) for step in _NEARBY])
+    nearby = _covered(hits.worth, np.tile(hits.which, len(_NEARBY))[near >= 0], near[near >= 0], size)
+    by_sitting = _covered(hits.worth, hits.which, layout.sitting[hits.rows], int(layout.sitting.max()) + 1)
+    found, firsts = np.unique(hits.which, return_index=True)
+    first = np.bincount(hits.rows[firsts], hits.worth[found], minlength=size)
+    return Episodes(strongest(exact + loose + nearby / 2, _OFFERED), exact, loose, nearby, first, by_sitting)
+
+
+def linked(snapshot: Snapshot, request: Request, seeds: Ints) -> Floats:
+    """The second hop: how much each passage shares the seeds' rare words, such as names, that the request lacks."""
+    clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)
+    which, rows, _ = snapshot.postings.find(hashed(clue for clue in clues if clue not in request.exact), _LINKING_CLUE)
+    scores = np.bincount(rows, 1 / np.sqrt(np.bincount(which)[which]), minlength=len(snapshot.passages)).astype(float)
+    scores[seeds] = 0
+    return np.sqrt(scores)
+
+
+def strongest(scores: Floats, count: int) -> Ints:
+    rows = np.flatnonzero(scores > max(0.1 * float(scores.max()), 0))
+    return rows[best(scores[rows], count)]
+
+
+def _covered(worth: Floats, which: Ints, groups: Ints, size: int) -> Floats:
+    """By group, the worth of the clues that it has. Each counts once."""
+    pairs = np.unique(which * size + groups)
+    return np.bincount(pairs % size, worth[pairs // size], minlength=size)

@@ -1,5 +1,8 @@
 """The engine's errors. Other libraries' exceptions are converted to these at the boundary."""
 
+import traceback
+from pathlib import Path
+
 
 class MemlaneError(Exception):
     """The root of every error that Memlane raises on purpose."""
@@ -26,5 +29,9 @@ class ExtractionError(MemlaneError):
 
 
 def describe(error: BaseException) -> str:
-    """A line for logs. Foreign errors may quote their input, so only their type is given."""
-    return str(error) if isinstance(error, MemlaneError) else type(error).__name__
+    """A line for logs. Foreign errors may quote their input, so only their type and place are given."""
+    if isinstance(error, MemlaneError):
+        return str(error)
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if "memlane_" in frame.filename]
+    place = f" in {Path(own[-1].filename).name}:{own[-1].lineno}" if own and not isinstance(error, TimeoutError) else ""
+    return type(error).__name__ + place

@@ -17,7 +17,6 @@ _NEAREST = 80
 _SEGMENTS = 6
 _NAMED = 3
 _FROM_NAMED = 40
-_SAMPLE = 256
 _PRIOR_WEIGHT = 10
 
 
@@ -31,8 +30,10 @@ class Topics:
     spread: float
     """Of the request's cosines with this user's passages."""
 
-    def standardised(self, cosines: Floats) -> Floats:
-        return (cosines - self.mean) / self.spread
+    def standardised(self, snapshot: Snapshot, rows: Ints) -> Floats:
+        """A passage that has no vector yet is given the benefit of the doubt."""
+        scores = (snapshot.passages.cosines(self.meaning.vector, rows) - self.mean) / self.spread
+        return np.where(snapshot.passages.scales[rows] > 0, scores, 1)
 
 
 def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> Topics:
@@ -62,9 +63,8 @@ def _named_topics(snapshot: Snapshot, meaning: Meaning) -> dict[int, float]:
 
 def _background(snapshot: Snapshot, meaning: Meaning) -> tuple[float, float]:
     """From a sample. A small memory says little, so it is blended with the model's usual scores."""
-    passages, scale = snapshot.passages, meaning.scale
-    sample = np.linspace(0, len(passages) - 1, min(len(passages), _SAMPLE)).astype(np.int64)
-    cosines = passages.cosines(meaning.vector, sample[passages.scales[sample] > 0])
+    sample, scale = snapshot.passages.sample, meaning.scale
+    cosines = sample @ meaning.vector if sample.shape[1] == len(meaning.vector) else np.zeros(0)
     weight = len(cosines) + _PRIOR_WEIGHT
     mean = (float(cosines.sum()) + _PRIOR_WEIGHT * scale.unrelated) / weight
     return mean, ((float(np.square(cosines - mean).sum()) + _PRIOR_WEIGHT * scale.spread**2) / weight) ** 0.5

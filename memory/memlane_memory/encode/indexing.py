@@ -66,15 +66,18 @@ def split(message: Said, before: Said | None) -> Iterator[Passage]:
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]
         mentions = mentions_of(text, language, message.day)
+        first_person = len(language.pattern("first_person").findall(text))
         noticed = {
             Trait.ASKS: any(asking[-2:]),
             Trait.ONLY_ASKS: all(asking),
-            Trait.FIRST_PERSON: language.has("first_person", text),
+            Trait.FIRST_PERSON: first_person,
             Trait.PREFERENCE: any(language.has(cue, text) for cue in ("preference", "health", "rule")),
             Trait.DATED: mentions,
             Trait.NUMBERS: _DIGIT.search(text),
             Trait.NAMES: _NAME.search(text),
             Trait.SHORT_ANSWER: answers,
+            Trait.SECOND_PERSON: len(language.pattern("second_person").findall(text)) > first_person,
+            Trait.PAST: language.has("past", text),
         }
         clues, note = clues_of(text), date_note(mentions)
         yield Passage(

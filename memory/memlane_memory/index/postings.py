@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,11 @@ class _Run:
     def of(cls, clues: Ints, rows: Ints) -> "_Run":
         pairs, counts = np.unique(clues.astype(np.uint64) << 32 | rows.astype(np.uint64), return_counts=True)
         return cls((pairs >> 32).astype(np.uint32), pairs.astype(np.int32), np.minimum(counts, 255).astype(np.uint8))
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each clue's rows begin."""
+        return np.flatnonzero(np.diff(self.clues.astype(np.int64), prepend=-1))
 
     def joined(self, later: "_Run") -> "_Run":
         clues = np.concatenate([self.clues, later.clues])
@@ -36,15 +42,32 @@ class Postings:
     def nbytes(self) -> int:
         return sum(9 * len(run.clues) for run in self.runs)
 
-    def find(self, clues: Ints) -> tuple[Ints, Ints, Ints]:
-        """For each occurrence: which of the given clues it is, the passage's row, and how often it is there."""
+    def find(self, clues: Ints, most: float = np.inf) -> tuple[Ints, Ints, Ints]:
+        """For each occurrence: which of the given clues it is, the passage's row, and how often it is there.
+
+        A clue's occurrences come oldest first. One that is in more than `most` passages is skipped.
+        """
+        spans = [(run.clues.searchsorted(clues), run.clues.searchsorted(clues, "right")) for run in self.runs]
+        rare = sum(ends - starts for starts, ends in spans) <= most
         found: list[tuple[Ints, Ints, Ints]] = [(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8))]
-        for run in self.runs:
-            starts, ends = np.searchsorted(run.clues, clues), np.searchsorted(run.clues, clues, side="right")
+        for run, (starts, all_ends) in zip(self.runs, spans, strict=True):
+            ends = np.where(rare, all_ends, starts)
             places = ranges(starts, ends)
             found.append((np.repeat(np.arange(len(clues)), ends - starts), run.rows[places], run.counts[places]))
         which, rows, counts = map(np.concatenate, zip(*found, strict=True))
         return which, rows, counts
+
+    def firsts(self) -> Ints:
+        """For each clue, the first row that has it."""
+        found = [np.empty(0, np.int32)]
+        for place, run in enumerate(self.runs):
+            starts = run.starts
+            for earlier in self.runs[:place]:
+                if len(earlier.clues):
+                    clues = run.clues[starts]
+                    starts = starts[earlier.clues.take(earlier.clues.searchsorted(clues), mode="clip") != clues]
+            found.append(run.rows[starts])
+        return np.concatenate(found)
 
     def with_rows(self, first_row: int, clues: Sequence[bytes]) -> "Postings":
         if not clues:

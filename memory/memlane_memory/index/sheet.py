@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from memlane_memory.ports import Floats, Ints
 
 _SCAN = 2048
+_SAMPLE = 256
 _FLOAT_COPY_LIMIT = 30_000
 
 
@@ -39,7 +40,7 @@ class Sheet:
 
     @property
     def nbytes(self) -> int:
-        vectors = self.codes.nbytes * (5 if len(self) <= _FLOAT_COPY_LIMIT else 1)
+        vectors = self.codes.nbytes * (5 if len(self) <= _FLOAT_COPY_LIMIT else 1) + 4 * self.codes[:_SAMPLE].nbytes
         return vectors + sum(column.nbytes for column in self.columns.values())
 
     def rows_of(self, ids: Sequence[int] | Ints) -> Ints:
@@ -67,6 +68,17 @@ class Sheet:
         if len(self) <= _FLOAT_COPY_LIMIT:
             return self._floats @ vector
         return np.concatenate([self.vectors(slice(at, at + _SCAN)) @ vector for at in range(0, len(self), _SCAN)])
+
+    @cached_property
+    def sample(self) -> Floats:
+        """Vectors spread evenly over the rows that have one."""
+        rows = np.flatnonzero(self.scales)
+        return self.vectors(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(np.int64)])
+
+    @cached_property
+    def centre(self) -> Floats:
+        centre: Floats = self.sample.sum(axis=0) / max(len(self.sample), 1)
+        return centre
 
     @cached_property
     def _floats(self) -> Floats:

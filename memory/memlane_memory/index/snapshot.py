@@ -13,6 +13,7 @@ from sqlalchemy import Row
 from memlane_memory.index.layout import Layout
 from memlane_memory.index.postings import Postings
 from memlane_memory.index.sheet import Sheet, objects
+from memlane_memory.ports import Floats
 from memlane_memory.store import items, passages, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import Shelf
@@ -21,6 +22,7 @@ _NUMBERS = {
     "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
     "tokens": np.int32, "first_day": np.int32, "last_day": np.int32, "created_at": np.float64, "utc_offset": np.int32,
 }  # fmt: skip
+_NEWS_WINDOW = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,15 @@ class Snapshot:
     @cached_property
     def mean_length(self) -> float:
         return max(float(self.passages["length"].mean()), 1)
+
+    @cached_property
+    def news(self) -> Floats:
+        """By passage, how many of its clues were new, against what is usual at that point of the history."""
+        counts = np.bincount(self.postings.firsts(), minlength=len(self.passages))
+        totals, rows = np.concatenate([[0], np.cumsum(counts)]), np.arange(len(counts))
+        low, high = np.maximum(rows - _NEWS_WINDOW, 0), np.minimum(rows + _NEWS_WINDOW, len(counts))
+        relative: Floats = counts / ((totals[high] - totals[low]) / (high - low) + 0.5)
+        return relative
 
     @cached_property
     def perishable(self) -> dict[int, list[Item]]:

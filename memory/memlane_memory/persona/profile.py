@@ -24,7 +24,7 @@ class Profile:
     nearest: list[Item]
     """Distilled items only. A verbatim one is better shown by the passage that it stands in."""
     sources: dict[int, float]
-    """By message, the cosine between the request and the nearest item that came from it."""
+    """By message, how like the request the nearest item that came from it is."""
 
 
 def core(snapshot: Snapshot, request: Request) -> Profile:
@@ -53,7 +53,7 @@ def recall(snapshot: Snapshot, request: Request, meaning: Meaning | None) -> Pro
         if item.status == "retired":
             continue
         for source in item.evidence[-3:]:
-            sources.setdefault(source.message_id, float(cosines[row]))
+            sources.setdefault(source.message_id, float(np.clip(likeness, 0, 1)))
         latest = successor(snapshot, item)
         if (
             likeness * meaning.scale.trust >= _NEAR_ENOUGH

@@ -43,7 +43,7 @@ def write(today: date, items: Iterable[Item], lines: Iterable[Line]) -> str:
     if persona := [item_line(item) for item in items]:
         parts += [PERSONA_HEADING, *persona]
     for (day, _), group in groupby(sorted(lines), key=lambda line: (line.day, line.sitting)):
-        parts.append(f"# {day}")
+        parts.append(f"{day}:")
         last = None
         for line in group:
             if last and (last.speaker, last.place + 1) == (line.speaker, line.place):

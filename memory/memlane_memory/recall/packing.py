@@ -15,7 +15,7 @@ from memlane_memory.text.dates import local_day
 from memlane_memory.text.tokens import count_tokens
 
 _FRAME = 34
-_HEADING = 9
+_HEADING = 7
 _PERSONA_HEADING = 4
 _CORE_SHARE = 0.07
 _PERSONA_SHARE = 0.18

@@ -1,15 +1,22 @@
 """Orders the candidates by what they are worth per token, and decides how many tokens the request has earned."""
 
+import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import TypeAlias
 
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
-from memlane_memory.recall.signals import Offers, candidates, signals
+from memlane_memory.recall.signals import Offers, gather
 
-_WEIGHTS = {"words": 2.5, "meaning": 1.0, "only_asks": -1, "preference": 2, "speaker": 2, "by_user": 1.5, "length": 1}
+Weights: TypeAlias = Mapping[str, Mapping[str, float]]
+"""Two sets, by signal: `semantic` for an embedder that knows the request's language, and `lexical` for none."""
+
 _IMPERSONAL_TOKENS = 150
 
 
@@ -21,13 +28,24 @@ class Ranking:
     most_tokens: float = np.inf
 
 
-def rank(snapshot: Snapshot, request: Request, offers: Offers) -> Ranking:
-    rows = candidates(snapshot, offers)
+@cache
+def fitted_weights() -> Weights:
+    return tomllib.loads(files(__package__).joinpath("weights.toml").read_text(encoding="utf-8"))
+
+
+def trust_in_meaning(offers: Offers) -> float:
+    return offers.working.meaning.scale.trust if offers.working else 0
+
+
+def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights) -> Ranking:
+    rows, signals = gather(snapshot, request, offers)
     if not len(rows):
         return Ranking(rows, np.zeros(0))
-    found = signals(snapshot, request, offers, rows)
-    scores = sum(weight * found[name] for name, weight in _WEIGHTS.items())
-    rows = rows[np.argsort(np.log(snapshot.passages["tokens"][rows] + 4.0) - scores, kind="stable")]
+    trust, semantic, lexical = trust_in_meaning(offers), weights["semantic"], weights["lexical"]
+    blend = [trust * semantic.get(name, 0) + (1 - trust) * lexical.get(name, 0) for name in signals]
+    # The weights give the log-odds that a passage is needed, so this is the log of its worth per token.
+    worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"]
+    rows = rows[np.argsort(-worth, kind="stable")]
     close = _closeness(snapshot, offers, rows)
     if request.personal or close.max() > 0.7:
         return Ranking(rows, close)

@@ -20,7 +20,7 @@ from memlane_memory.options import Options
 from memlane_memory.persona import profile
 from memlane_memory.ports import Clock
 from memlane_memory.recall.packing import pack
-from memlane_memory.recall.ranking import rank
+from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.request import Meaning, Request, read_request
 from memlane_memory.recall.signals import Offers
 from memlane_memory.throttle import now_and_then
@@ -103,7 +103,7 @@ class Recaller:
         request = read_request(turn, snapshot.speakers, self._clock.now())
         offers = await self.offers(snapshot, request, attempt)
         return await self._run(
-            lambda: pack(snapshot, request, turn, offers.persona, rank(snapshot, request, offers), budget)
+            lambda: pack(snapshot, request, turn, offers.persona, rank(snapshot, request, offers, fitted_weights()), budget)
         )
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:

@@ -22,6 +22,8 @@ class Trait(IntFlag):
     NUMBERS = auto()
     NAMES = auto()
     SHORT_ANSWER = auto()
+    SECOND_PERSON = auto()
+    PAST = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

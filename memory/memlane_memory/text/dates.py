@@ -12,6 +12,7 @@ from dateutil.relativedelta import relativedelta
 from memlane_memory.text.language import Language
 
 DAY = 86_400
+EPOCH_DAY = date(1970, 1, 1).toordinal()
 _ISO = re.compile(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 

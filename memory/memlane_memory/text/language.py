@@ -11,7 +11,7 @@ import regex
 
 Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "asks_many", "asks_assistant", "question", "pleasantry",
-    "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
+    "answer", "quoting", "hypothetical", "clause", "offer", "together", "second_person", "third_person", "past",
     "additive", "change", "negation",
     "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
@@ -24,6 +24,7 @@ _SCRIPTS = {
     "other": regex.compile(r"[^\P{L}\p{Latin}\p{Common}]{2,}"),
 }
 _LATIN_LANGUAGES = ("en", "de", "es")
+_APOSTROPHE = re.compile("'(?!’)")
 _LATIN_WORD = regex.compile(r"\p{Latin}+")
 
 
@@ -45,7 +46,7 @@ class Language:
 
     def bounded(self, source: str) -> re.Pattern[str]:
         """The pattern as whole words, where the script has any."""
-        source = source.replace("'", "['’]?")
+        source = _APOSTROPHE.sub("['’]?", source)
         return re.compile(rf"(?<!\w)(?:{source})(?!\w)" if self.lists.get("spaces", True) else source, re.IGNORECASE)
 
 

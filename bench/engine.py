@@ -1,0 +1,61 @@
+"""The engine with recall sets loaded, for benchmarks that need no server."""
+
+import argparse
+import shelve
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bench.sets import User
+from memlane_memory import Embedder, Memory, OnnxEmbedder, Options, Scope
+from memlane_memory.embedding.onnx import DEFAULT_MODEL
+from memlane_memory.model import digest
+from memlane_memory.ports import Floats
+
+PATIENT = 60
+"""A recall deadline that a busy machine cannot miss."""
+
+
+class Remembering:
+    """Keeps an embedder's vectors in a file, since embedding is most of a run's time."""
+
+    def __init__(self, embedder: Embedder, shelf: shelve.Shelf[Floats]) -> None:
+        self._embedder, self._shelf, self.identity = embedder, shelf, embedder.identity
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
+        keys = [digest(self.identity, str(query), text) for text in texts]
+        for key, text in zip(keys, texts, strict=True):
+            if key not in self._shelf:
+                self._shelf[key] = (await self._embedder.embed([text], query=query))[0]
+        return np.stack([self._shelf[key] for key in keys])
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sets", nargs="+", type=Path, help="recall sets, as JSON or gzipped JSON")
+    parser.add_argument("--embedder", default=DEFAULT_MODEL, help="a hub name or a folder")
+    parser.add_argument("--vectors", type=Path, help="a file in which to keep vectors between runs")
+
+
+@asynccontextmanager
+async def embedder_of(arguments: argparse.Namespace) -> AsyncIterator[Embedder]:
+    with tempfile.TemporaryDirectory() as folder, shelve.open(str(arguments.vectors or f"{folder}/vectors")) as shelf:
+        yield Remembering(OnnxEmbedder(arguments.embedder), shelf)
+
+
+def scope_of(user: User) -> Scope:
+    return Scope(tenant=user.set_name, user=user.id)
+
+
+@asynccontextmanager
+async def imported(users: Sequence[User], embedder: Embedder) -> AsyncIterator[Path]:
+    """A data folder that holds these users' histories."""
+    with tempfile.TemporaryDirectory() as folder:
+        async with Memory(folder, embedder=embedder, options=Options(extraction=False)) as memory:
+            for user in users:
+                await memory.import_conversations(scope_of(user), user.conversations)
+                if (await memory.flush(scope_of(user), timeout=3600)).failed:
+                    raise SystemExit(f"The history of {user.id} could not be indexed.")
+        yield Path(folder)
