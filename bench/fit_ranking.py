@@ -6,6 +6,7 @@ embedder, and with clue words alone. Users are split into folds; each is scored 
 
 import argparse
 import asyncio
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ from memlane_memory.recall.signals import Offers, gather
 
 _FOLDS = 4
 _PENALTY = 0.4
+_WARY = {"by_person": 8, "length": 8}
+"""Stronger penalties, for signals that owe much to how these sets were written."""
 _BUDGETS = (1500, 750)
 _HEADER = "# Written by bench/fit_ranking.py. recall/signals.py says what each signal is.\n"
 
@@ -80,14 +83,15 @@ def without_embedder(case: Case) -> Case:
 def examples_of(cases: Sequence[Case]) -> tuple[list[str], list[Example]]:
     gathered = [gather(case.snapshot, case.request, case.offers) for case in cases]
     names = sorted({name for _, signals in gathered for name in signals})
+    by_words = np.array([not re.search("meaning|persona|commonplace", name) for name in names])
     sizes, examples = Counter(case.user.set_name for case in cases), []
     for case, (rows, signals) in zip(cases, gathered, strict=True):
         if (target := np.isin(rows, case.needed)).any():
             columns = np.array([signals.get(name, np.zeros(len(rows))) for name in names], np.float32).T
-            trust = ranking.trust_in_meaning(case.offers)
+            trust = case.offers.trust
             # A large set counts for more than a small one, but not in proportion.
             weight = (300 / sizes[case.user.set_name]) ** 0.5
-            both = np.hstack([trust * columns, (1 - trust) * columns])
+            both = np.hstack([trust * columns, (1 - trust) * columns * by_words])
             examples.append(Example(case.fold, weight, both, target / target.sum()))
     return names, examples
 
@@ -95,8 +99,9 @@ def examples_of(cases: Sequence[Case]) -> tuple[list[str], list[Example]]:
 def fit(names: Sequence[str], examples: Sequence[Example]) -> dict[str, dict[str, float]]:
     """Newton's method. The loss is convex, so there is nothing to seed."""
     weights = np.zeros(2 * len(names))
-    for step in range(10):
-        gradient, curvature = _PENALTY * weights, _PENALTY * np.eye(len(weights))
+    penalties = np.array([_WARY.get(name, _PENALTY) for name in [*names, *names]])
+    for step in range(7):
+        gradient, curvature = penalties * weights, np.diag(penalties)
         for example in examples:
             scores = example.signals @ weights
             odds = np.exp(scores - scores.max())
@@ -104,7 +109,7 @@ def fit(names: Sequence[str], examples: Sequence[Example]) -> dict[str, dict[str
             centred = example.signals - (odds @ example.signals).astype(np.float32)
             gradient -= example.weight * example.target @ centred
             curvature += example.weight * (centred.T * odds.astype(np.float32)) @ centred
-        weights -= np.linalg.solve(curvature, gradient) * min(1, 0.15 * (step + 1))
+        weights -= np.linalg.solve(curvature, gradient) * min(1, 0.25 * (step + 1))
     halves = zip(("semantic", "lexical"), weights.reshape(2, -1).round(2).tolist(), strict=True)
     return {half: {name: value for name, value in zip(names, values, strict=True) if value} for half, values in halves}
 
@@ -138,7 +143,9 @@ def main() -> None:
     weights = fit(names, examples)
     report("fitted on all", cases, [weights] * _FOLDS)
     if arguments.write:
-        tables = (f"\n[{half}]\n" + "".join(f'"{n}" = {v}\n' for n, v in each.items()) for half, each in weights.items())
+        tables = (
+            f"\n[{half}]\n" + "".join(f'"{n}" = {v}\n' for n, v in each.items()) for half, each in weights.items()
+        )
         Path(ranking.__file__).with_name("weights.toml").write_text(_HEADER + "".join(tables))
 
 

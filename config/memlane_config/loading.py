@@ -31,7 +31,8 @@ def load_settings() -> Settings:
     """The environment wins over ./.env, and that over the TOML file: MEMLANE_CONFIG, or ./memlane.toml."""
     dotenv = dotenv_values(stream=io.StringIO(_text_of(Path(".env")))) if Path(".env").is_file() else {}
     sources = (*dotenv.items(), *os.environ.items())
-    variables = {name.upper(): value.strip() for name, value in sources if name.upper().startswith(_PREFIX) and value}
+    given = {name.upper(): value for name, value in sources if name.upper().startswith(_PREFIX) and value}
+    variables = {name: value if name.endswith("_PREFIX") else value.strip() for name, value in given.items()}
     named = variables.pop(_FILE_SETTING, None)
     path = Path(named or "memlane.toml").expanduser()
     from_file = _toml(path) if named or path.is_file() else {}

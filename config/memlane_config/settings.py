@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
 def _base_url(url: str) -> str:
@@ -25,6 +25,10 @@ def _header_safe(key: SecretStr) -> SecretStr:
     return SecretStr(value)
 
 
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def revealed(secret: SecretStr | None) -> str | None:
     return secret.get_secret_value() if secret else None
 
@@ -37,6 +41,8 @@ BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Key = Annotated[SecretStr, AfterValidator(_header_safe)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
+Component = Literal["persona", "working", "episodic"]
+Components = Annotated[frozenset[Component], Field(min_length=1)]
 
 
 class Settings(BaseSettings):
@@ -69,11 +75,26 @@ class Settings(BaseSettings):
 
     budget: Annotated[int, Field(ge=0)] = 1500
     """The most tokens that a block may take, unless the request says otherwise."""
+    components: Annotated[Components, NoDecode, BeforeValidator(_listed)] = frozenset(get_args(Component))
+    """The memories that recall uses, separated by commas. For ablations."""
     recall_deadline: Seconds = 0.5
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for storing a reply."""
 
     embedder: str = "Xenova/all-MiniLM-L6-v2"
-    """An ONNX sentence model on the Hugging Face hub or in a folder, or `none`."""
+    """A sentence model on the Hugging Face hub or in a folder; `multilingual`; `none`; a model at `embedder_url`; or
+    `litellm:` and one of litellm's model names."""
+    embedder_url: BaseUrl | None = None
+    """An OpenAI-compatible server that makes the vectors, or the address for litellm. Remembered text goes there."""
+    embedder_key: Key | None = None
+    """That server's key."""
+    embedder_file: str | None = None
+    """The ONNX file within a local model; by default the 8-bit one, if there is one."""
+    embedder_pooling: Literal["mean", "cls", "last"] | None = None
+    """How a local model's token vectors become one; by default what the model declares, or else `mean`."""
+    embedder_query_prefix: str = ""
+    """Put before each request, for models such as E5 (`"query: "`)."""
+    embedder_passage_prefix: str = ""
+    """Put before each remembered text (`"passage: "`)."""
 
     extraction: Literal["on", "off"] = "on"
     """Whether an LLM distils the persona. It costs tokens."""

@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
@@ -155,8 +156,9 @@ class Memory:
         while (status := await self._status(scope)).pending and time.monotonic() < end:
             await asyncio.sleep(0.02)
         if not status.pending and (snapshot := await self._indexes.fresh(scope, self._clock.now(), 0)):
-            while self._indexes.mirror(snapshot) and time.monotonic() < end:
+            while (syncing := self._indexes.mirror(snapshot)) and time.monotonic() < end:
                 await asyncio.sleep(0.02)
+            return replace(status, pending=int(bool(syncing)))
         return status
 
     async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[export.Record]:

@@ -14,7 +14,8 @@ from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
 from memlane_memory.text.clues import clues_of, hashed
 
-_OFFERED = 80
+_OFFERED = 60
+_SCENES = 8
 _SATURATION = 0.9
 _LENGTH_PENALTY = 0.4
 _NEARBY = (-1, 0, 1, 2)
@@ -27,12 +28,12 @@ class Episodes:
     """Scores are shares of the request's clues, weighed by rarity, and go by row."""
 
     rows: Ints
+    scenes: Ints
+    """The rest of the segments in which the best rows stand."""
     exact: Floats
     loose: Floats
     nearby: Floats
     """Of the passage and its neighbours together."""
-    first: Floats
-    """Of the clues that no earlier passage has."""
     by_sitting: Floats
 
 
@@ -58,7 +59,7 @@ class _Hits:
         relative_length = snapshot.passages["length"][self.rows] / snapshot.mean_length
         damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_length)
         scores = self.worth[self.which] * self.counts * (1 + _SATURATION) / (self.counts + damping)
-        return np.bincount(self.rows, scores, minlength=len(snapshot.passages))
+        return _sums(self.rows, scores, len(snapshot.passages))
 
 
 def recall(snapshot: Snapshot, request: Request) -> Episodes:
@@ -68,18 +69,21 @@ def recall(snapshot: Snapshot, request: Request) -> Episodes:
     near = np.concatenate([layout.neighbours(hits.rows, step) for step in _NEARBY])
     nearby = _covered(hits.worth, np.tile(hits.which, len(_NEARBY))[near >= 0], near[near >= 0], size)
     by_sitting = _covered(hits.worth, hits.which, layout.sitting[hits.rows], int(layout.sitting.max()) + 1)
-    found, firsts = np.unique(hits.which, return_index=True)
-    first = np.bincount(hits.rows[firsts], hits.worth[found], minlength=size)
-    return Episodes(strongest(exact + loose + nearby / 2, _OFFERED), exact, loose, nearby, first, by_sitting)
+    scores = exact + loose + nearby / 2
+    rows = np.concatenate(
+        [strongest(scores, _OFFERED), strongest(scores * snapshot.passages["by_user"], _OFFERED // 2)]
+    )
+    scenes = layout.rows_in(np.unique(layout.segment[rows[:_SCENES]]))
+    return Episodes(rows, scenes, exact, loose, nearby, by_sitting)
 
 
 def linked(snapshot: Snapshot, request: Request, seeds: Ints) -> Floats:
     """The second hop: how much each passage shares the seeds' rare words, such as names, that the request lacks."""
     clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)
     which, rows, _ = snapshot.postings.find(hashed(clue for clue in clues if clue not in request.exact), _LINKING_CLUE)
-    scores = np.bincount(rows, 1 / np.sqrt(np.bincount(which)[which]), minlength=len(snapshot.passages)).astype(float)
+    scores = _sums(rows, 1 / np.sqrt(np.bincount(which)[which]), len(snapshot.passages))
     scores[seeds] = 0
-    return np.sqrt(scores)
+    return scores**0.5
 
 
 def strongest(scores: Floats, count: int) -> Ints:
@@ -90,4 +94,8 @@ def strongest(scores: Floats, count: int) -> Ints:
 def _covered(worth: Floats, which: Ints, groups: Ints, size: int) -> Floats:
     """By group, the worth of the clues that it has. Each counts once."""
     pairs = np.unique(which * size + groups)
-    return np.bincount(pairs % size, worth[pairs // size], minlength=size)
+    return _sums(pairs % size, worth[pairs // size], size)
+
+
+def _sums(places: Ints, values: Floats, size: int) -> Floats:
+    return np.bincount(places, values, minlength=size).astype(np.float32)

@@ -13,7 +13,8 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Meaning
 
-_NEAREST = 80
+_SEARCHED = 300
+_NEAREST = 60
 _SEGMENTS = 6
 _NAMED = 3
 _FROM_NAMED = 40
@@ -37,9 +38,11 @@ class Topics:
 
 
 def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> Topics:
-    nearest = index.nearest(snapshot, meaning.vector, _NEAREST)
+    nearest = index.nearest(snapshot, meaning.vector, _SEARCHED)
+    # An assistant writes far more than its user, and would crowd them out.
+    theirs = nearest[snapshot.passages["by_user"][nearest]]
     named = _named_topics(snapshot, meaning)
-    offered = [nearest, _nearest_segments(snapshot, meaning, nearest[: _NEAREST // 3])]
+    offered = [nearest[:_NEAREST], theirs[:_NEAREST], _nearest_segments(snapshot, meaning, nearest[: _NEAREST // 2])]
     if named:
         offered.append(np.flatnonzero(np.isin(snapshot.passages["topic_id"], list(named)))[-_FROM_NAMED:])
     return Topics(np.concatenate(offered), named, meaning, *_background(snapshot, meaning))

@@ -30,7 +30,7 @@ async def build_app(
         access = Access(database, revealed(settings.bootstrap_key))
         memory = Memory(
             settings.data_dir,
-            embedder=embedder or load_embedder(settings),
+            embedder=embedder or load_embedder(settings, upstream),
             clock=clock,
             model=extractors.shared(),
             options=_options(settings),
@@ -44,6 +44,7 @@ async def build_app(
 def _options(settings: Settings) -> Options:
     return Options(
         budget=settings.budget,
+        components=settings.components,
         recall_deadline=settings.recall_deadline,
         cache_bytes=settings.cache_mb * 2**20,
         exact_search_limit=settings.exact_search_limit,

@@ -43,7 +43,7 @@ class Upstream:
         self._idle.set()
 
     async def __aenter__(self) -> None:
-        self._session = aiohttp.ClientSession(
+        self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=min(_CONNECT_TIMEOUT, self._timeout), sock_read=self._timeout),
@@ -53,7 +53,7 @@ class Upstream:
         )
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self.session.close()
 
     def key_for(self, caller: Caller) -> str | None:
         """In open mode the proxy's key wins, because SDKs insist on sending some key of their own."""
@@ -77,7 +77,7 @@ class Upstream:
         query = call.scope["query_string"].decode("latin-1")
         url = URL(self.url + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
         with failures():
-            response = await self._session.request(
+            response = await self.session.request(
                 call.method, url, data=data, headers=headers, allow_redirects=False, skip_auto_headers=["content-type"]
             )
         try:

@@ -15,7 +15,7 @@ def test_an_import_is_recalled_exported_and_idempotent(proxy):
     assert proxy.load(TALK).json()["messages"] == 2
     assert proxy.load([*TALK, user("It rained.")]).json() == {"conversations": 1, "messages": 1, "already_stored": 2}
     proxy.flush()
-    assert "# 2024-03-01\nAnn: Zoë and I rented a cabin" in proxy.block("Where did we stay on holiday?")
+    assert "2024-03-01:\nAnn: Zoë and I rented a cabin" in proxy.block("Where did we stay on holiday?")
     assert proxy.messages() == [TALK[1]["content"], TALK[2]["content"], "It rained."]
 
 

@@ -21,7 +21,7 @@ def distil(proxy, said, *found):
 
 def known_id(proxy, text):
     """The extractor is shown the current items in the order in which they were learnt."""
-    return [item["text"] for item in proxy.items()].index(text) + 1
+    return "ABCDEF"[[item["text"] for item in proxy.items()].index(text)]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_updates_without_an_llm(proxy, said):
 
 def test_updates_with_an_llm(distilling):
     distil(distilling, "I live in Leeds", finding(1, "lives in", "Leeds", "Lives in Leeds."))
-    distil(distilling, "I moved to Graz", finding(1, "lives in", "Graz", "Moved to Graz.", action="update", id=1))
+    distil(distilling, "I moved to Graz", finding(1, "lives in", "Graz", "Moved to Graz.", action="update", id="A"))
     distil(distilling, "I like tea", finding(1, "likes", "tea", "Likes tea."))
     tea = known_id(distilling, "Likes tea.")
     distil(distilling, "I like coffee too", finding(1, "likes", "coffee", "Likes coffee.", action="update", id=tea))
@@ -55,7 +55,7 @@ def test_updates_with_an_llm(distilling):
 
 
 @pytest.mark.parametrize(
-    "wild", [{"action": "update", "id": 99}, {"action": "delete", "id": 1}, {"action": "update", "id": 1}]
+    "wild", [{"action": "update", "id": "Z"}, {"action": "delete", "id": "A"}, {"action": "update", "id": "A"}]
 )
 def test_the_llm_cannot_remove_what_the_user_did_not_take_back(distilling, wild):
     distil(distilling, "I'm allergic to sesame", finding(1, "is allergic to", "sesame", "Allergic to sesame."))

@@ -70,7 +70,7 @@ async def completion(request, message):
 
 
 def finding(line, predicate, thing, fact, **more):
-    usual = {"subject": "user", "type": "attribute", "importance": 3, "lasts": "always", "action": "add", "id": 0}
+    usual = {"subject": "user", "type": "attribute", "importance": 3, "lasts": "always", "action": "add", "id": ""}
     return usual | {"line": line, "predicate": predicate, "object": thing, "fact": fact} | more
 
 

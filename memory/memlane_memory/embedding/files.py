@@ -4,11 +4,15 @@ import logging
 from pathlib import Path
 
 from memlane_memory.errors import EmbedderError, EmbedderUnavailable
+from memlane_memory.model import digest
 
 log = logging.getLogger("memlane")
 
 # The 8-bit files come first: they are faster on a CPU and a quarter of the size.
-_USUAL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_USUAL_FILES = (
+    "onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model_quint8_avx2.onnx", "onnx/model.onnx", "model.onnx",
+    "model.safetensors",
+)  # fmt: skip
 
 
 def locate(model: str, file: str | None) -> tuple[Path, Path]:
@@ -20,13 +24,27 @@ def locate(model: str, file: str | None) -> tuple[Path, Path]:
             raise EmbedderError(f"The embedder's folder {model} does not exist.")
         folder = _from_hub(model, names)
     if weights := _weights_in(folder, names):
-        return weights, folder
+        return (_converted(weights) if weights.suffix == ".safetensors" else weights), folder
     raise EmbedderError(f"The embedder {model} needs tokenizer.json and one of {', '.join(names)}.")
 
 
 def _weights_in(folder: Path, names: tuple[str, ...]) -> Path | None:
     found = (folder / name for name in names if (folder / name).is_file() and (folder / "tokenizer.json").is_file())
     return next(found, None)
+
+
+def _converted(weights: Path) -> Path:
+    import huggingface_hub as hub
+
+    stat = weights.stat()
+    name = digest(str(weights.resolve()), str(stat.st_size), str(stat.st_mtime_ns))
+    target = hub.cached_assets_path("memlane") / f"{name}.onnx"
+    if not target.is_file():
+        from memlane_memory.embedding.bert import convert
+
+        log.info("Converting the embedder to 8-bit ONNX. This is done once.")
+        convert(weights, target)
+    return target
 
 
 def _from_hub(model: str, names: tuple[str, ...]) -> Path:
@@ -39,7 +57,7 @@ def _from_hub(model: str, names: tuple[str, ...]) -> Path:
         log.info("Downloading the embedder %s from %s.", model, hub.constants.ENDPOINT)
         offered = {entry.rfilename for entry in hub.model_info(model, timeout=20).siblings or ()}
         weights = next((name for name in names if name in offered), names[0])
-        for name in (weights, f"{weights}_data", "1_Pooling/config.json"):
+        for name in (weights, f"{weights}_data", "config.json", "1_Pooling/config.json"):
             if name in offered:
                 hub.hf_hub_download(model, name)
         # Last, so that a download cut short is not taken for a whole one.

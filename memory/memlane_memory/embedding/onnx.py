@@ -24,7 +24,10 @@ _MAX_QUERY_TOKENS = 128
 
 
 class OnnxEmbedder:
-    """`model` is a folder or a repository on the Hugging Face hub, with tokenizer.json and an ONNX file."""
+    """`model` is a folder or a repository on the Hugging Face hub, with tokenizer.json and an ONNX file.
+
+    A BERT model that has only safetensors is converted.
+    """
 
     def __init__(
         self,

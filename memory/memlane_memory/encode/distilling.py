@@ -15,7 +15,7 @@ from memlane_memory.persona import extraction, merging
 from memlane_memory.persona.answers import number_field, text_field
 from memlane_memory.persona.changes import Persona
 from memlane_memory.persona.extraction import Line
-from memlane_memory.persona.support import supported
+from memlane_memory.persona.support import Known, supported
 from memlane_memory.store import jobs, messages, passages, schema, usage
 from memlane_memory.store.items import Item
 from memlane_memory.store.jobs import Claim
@@ -23,9 +23,9 @@ from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.clues import gist
 from memlane_memory.text.language import language_of
 
-_KNOWN_SHOWN = 10
 _KNOWN_COMPARED = 2000
 _MERGED_AT_ONCE = 24
+_ONE_SUBJECT = 0.45
 
 
 async def distil(context: Context, models: Models, claim: Claim) -> Commit:
@@ -57,7 +57,7 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     findings, topic = [], ""
     if lines:
         known = await _nearest_known(context, snapshot, lines)
-        entries, answer = await models.ask(claim, extraction.prompt(lines, known), extraction.SCHEMA)
+        entries, answer = await models.ask(claim, extraction.prompt(lines, known.items), extraction.SCHEMA)
         findings, topic = [supported(entry, lines, known) for entry in entries], text_field(answer, "topic", 80)
     return commit
 
@@ -92,8 +92,8 @@ async def merge(context: Context, models: Models, claim: Claim) -> Commit:
     return commit
 
 
-async def _nearest_known(context: Context, snapshot: Snapshot, lines: list[Line]) -> list[Item]:
-    """The items that these lines might repeat or update. The model can name no others."""
+async def _nearest_known(context: Context, snapshot: Snapshot, lines: list[Line]) -> Known:
+    """The items that these lines might repeat or update."""
     last = max(line.message.id for line in lines)
     first = min(line.message.id for line in lines)
     earlier = [
@@ -102,12 +102,16 @@ async def _nearest_known(context: Context, snapshot: Snapshot, lines: list[Line]
         if item.status == "current" and not first <= item.evidence[0].message_id <= last
     ]
     earlier = [item for item in earlier if item.valid_from <= lines[-1].message.created_at][-_KNOWN_COMPARED:]
-    if len(earlier) <= _KNOWN_SHOWN:
-        return earlier
     words = gist(" ".join(map(str, lines)))
     scores = np.array([len(words & own) / (len(own) + 2) for own in (gist(item.text) for item in earlier)])
-    if context.vectorizer:
+    alike = set()
+    if context.vectorizer and earlier:
         rows = snapshot.items.rows_of([item.id for item in earlier])
         vectors = await context.vectorizer.vectors([str(line) for line in lines], query=False)
-        scores += np.max([snapshot.items.cosines(vector, rows) for vector in vectors], axis=0)
-    return [earlier[place] for place in sorted(best(scores, _KNOWN_SHOWN))]
+        cosines = np.array([snapshot.items.cosines(vector, rows) for vector in vectors])
+        scores += cosines.max(axis=0)
+        for line, row in zip(lines, cosines, strict=True):
+            scale = await context.vectorizer.scale(language_of(line.quote))
+            near = np.flatnonzero(scale.likeness(row) * scale.trust >= _ONE_SUBJECT)
+            alike |= {(line.quote, earlier[place].id) for place in near}
+    return Known([earlier[place] for place in sorted(best(scores, len(extraction.KNOWN_IDS)))], alike)

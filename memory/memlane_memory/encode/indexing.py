@@ -23,7 +23,6 @@ from memlane_memory.text.sentences import is_question, passages_of, sentences_of
 from memlane_memory.text.tokens import count_tokens
 
 _DIGIT = re.compile(r"\d")
-_NAME = re.compile(r"(?<=[a-z] )[A-Z][a-z]{2}|[\"“《「]")
 
 Pairs = list[tuple[Said, Said | None]]
 
@@ -66,17 +65,14 @@ def split(message: Said, before: Said | None) -> Iterator[Passage]:
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]
         mentions = mentions_of(text, language, message.day)
-        first_person = len(language.pattern("first_person").findall(text))
         noticed = {
             Trait.ASKS: any(asking[-2:]),
             Trait.ONLY_ASKS: all(asking),
-            Trait.FIRST_PERSON: first_person,
+            Trait.FIRST_PERSON: language.has("first_person", text),
             Trait.PREFERENCE: any(language.has(cue, text) for cue in ("preference", "health", "rule")),
             Trait.DATED: mentions,
             Trait.NUMBERS: _DIGIT.search(text),
-            Trait.NAMES: _NAME.search(text),
             Trait.SHORT_ANSWER: answers,
-            Trait.SECOND_PERSON: len(language.pattern("second_person").findall(text)) > first_person,
             Trait.PAST: language.has("past", text),
         }
         clues, note = clues_of(text), date_note(mentions)

@@ -46,5 +46,8 @@ class Layout:
         found = self.order.take(places, mode="clip")
         return np.where((self.place[found] == places) & (self.sitting[found] == self.sitting[rows]), found, -1)
 
+    def openings(self, rows: Ints) -> Ints:
+        return self.order.take(self.place[rows] - self.depth[rows])
+
     def rows_in(self, segments: Ints) -> Ints:
         return self.order[ranges(self.segment_bounds[segments], self.segment_bounds[segments + 1])]

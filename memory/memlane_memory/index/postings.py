@@ -59,7 +59,7 @@ class Postings:
 
     def firsts(self) -> Ints:
         """For each clue, the first row that has it."""
-        found = [np.empty(0, np.int32)]
+        found: list[Ints] = [np.empty(0, np.int32)]
         for place, run in enumerate(self.runs):
             starts = run.starts
             for earlier in self.runs[:place]:

@@ -14,6 +14,7 @@ from memlane_memory.store.messages import Said
 from memlane_memory.text.language import language_of
 from memlane_memory.text.markup import inert
 
+KNOWN_IDS = "ABCDEF"
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _FINDING = strict_object(
     line=_NUMBER,
@@ -25,7 +26,7 @@ _FINDING = strict_object(
     importance=_NUMBER,
     lasts=_TEXT | {"enum": ["always", "weeks", "days"]},
     action=_TEXT | {"enum": ["add", "ignore", "update"]},
-    id=_NUMBER,
+    id=_TEXT,
 )
 SCHEMA = strict_object(findings={"type": "array", "items": _FINDING}, topic=_TEXT)
 
@@ -47,7 +48,10 @@ def lines_of(message: Said, before: Said | None) -> list[Line]:
     question = answered_question(message.content, before.content) if before and before.role == "assistant" else ""
     if question:
         return [] if language_of(question).has("offer", question) else [Line(message, message.content, question)]
-    return [Line(message, statement) for statement in own_statements(message.content)]
+    language = language_of(message.content)
+    statements = own_statements(message.content)
+    orders = [each for each in statements if language.has("task", each) and not language.has("first_person", each)]
+    return [Line(message, statement) for statement in statements if statement not in orders]
 
 
 def prompt(lines: Sequence[Line], known: Sequence[Item]) -> list[dict[str, str]]:
@@ -59,7 +63,11 @@ def prompt_file(name: str) -> str:
 
 
 def numbered(texts: Sequence[str]) -> str:
-    return "\n".join(f"{number}. {' '.join(inert(text).split())}" for number, text in enumerate(texts, 1)) or "(none)"
+    return "\n".join(f"{number}. {_one_line(text)}" for number, text in enumerate(texts, 1))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(inert(text).split())
 
 
 @cache
@@ -73,4 +81,6 @@ def _opening() -> list[dict[str, str]]:
 
 
 def _question(known: Sequence[str], lines: Sequence[str]) -> dict[str, str]:
-    return {"role": "user", "content": f"KNOWN\n{numbered(known)}\nLINES\n{numbered(lines)}"}
+    # Known facts have letters and share a line. Listed like the new lines, small models extract them again.
+    lettered = " ".join(f"[{letter}] {_one_line(text)}" for letter, text in zip(KNOWN_IDS, known, strict=False))
+    return {"role": "user", "content": f"KNOWN: {lettered or 'nothing'}\n\nNEW LINES:\n{numbered(lines)}"}

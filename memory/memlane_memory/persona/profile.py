@@ -33,7 +33,7 @@ def core(snapshot: Snapshot, request: Request) -> Profile:
     if not len(items):
         return Profile([], [], {})
     standing = items["current"] & (items["expires_at"] > request.now) & (items["importance"] >= _CORE_IMPORTANCE)
-    rows = np.flatnonzero(standing if request.personal else standing & items["rule"])
+    rows = np.flatnonzero(standing if request.personal or request.unmarked else standing & items["rule"])
     age = np.maximum(request.now - items["valid_from"][rows], 0)
     worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE))
     return Profile([item for item in items["item"][rows[best(worth, _CORE)]] if item.subject == USER], [], {})

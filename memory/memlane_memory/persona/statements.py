@@ -77,7 +77,7 @@ def verbatim_items(message: Said, before: Said | None) -> Iterator[Item]:
         yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
         return
     for statement in own_statements(message.content):
-        if length_of(statement) <= _LONGEST_ITEM and (item := _classified(statement, message, language)):
+        if length_of(statement) <= _LONGEST_ITEM and (item := classified(statement, message, language)):
             yield item
 
 
@@ -98,7 +98,7 @@ def expiry(message: Said, mentions: list[Mention], days: int) -> float:
     return datetime.combine(max(ahead), time(), UTC).timestamp() + DAY - 60 * message.utc_offset
 
 
-def _classified(statement: str, message: Said, language: Language) -> Item | None:
+def classified(statement: str, message: Said, language: Language) -> Item | None:
     cue = next((cue for cue in _KINDS if language.has(cue, statement)), None)
     if (who := relative_in(statement, language)) and cue != "rule":
         return _item(message, statement, statement, "relationship", 0.4, subject=who)

@@ -1,12 +1,14 @@
 """Checks each of the model's findings against the user's words. What they do not support is not kept."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
 from memlane_memory.persona.answers import number_field, text_field
-from memlane_memory.persona.extraction import Line
-from memlane_memory.persona.statements import expiry, relative_in
+from memlane_memory.persona.changes import ONE_AT_A_TIME
+from memlane_memory.persona.extraction import KNOWN_IDS, Line
+from memlane_memory.persona.statements import HOME, classified, expiry, relative_in
 from memlane_memory.store.items import USER, Evidence, Item, ItemType
 from memlane_memory.text.clues import gist
 from memlane_memory.text.dates import date_note, mentions_of
@@ -14,6 +16,7 @@ from memlane_memory.text.language import language_of
 
 _DAYS = {"days": 7, "weeks": 30}
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}
+_HOME = re.compile("(?:is |has )?(?:home|(?:lives?|living|resides|based|settled|moved|relocated) (?:in|to))")
 _THE_USER = {USER, "the user", "i", "me", "我", "用户", ""}
 
 
@@ -24,25 +27,42 @@ class Finding:
     replaces: int | None = None
 
 
-def supported(entry: dict[str, Any], lines: Sequence[Line], known: Sequence[Item]) -> Finding | None:
+@dataclass(frozen=True)
+class Known:
+    """The items that the model is shown. It can name no others."""
+
+    items: Sequence[Item] = ()
+    alike: Collection[tuple[str, int]] = ()
+    """The pairs of a line's quote and an item's id that the embedder takes to be on one subject."""
+
+
+def supported(entry: dict[str, Any], lines: Sequence[Line], known: Known) -> Finding | None:
     fact, thing = text_field(entry, "fact"), text_field(entry, "object")
     line = _source(gist(thing), number_field(entry, "line"), lines)
     if line is None or not fact:
         return None
     language = language_of(line.quote)
-    subject = text_field(entry, "subject", 60).lower()
-    subject = relative_in(line.quote, language) or (USER if subject in _THE_USER else subject)
+    subject = relative_in(line.quote, language) or _subject(text_field(entry, "subject", 60).lower(), line)
     if not _says_the_same(fact, line, subject):
         fact = str(line)
     kind = text_field(entry, "type") if text_field(entry, "type") in get_args(ItemType) else "attribute"
-    mentions = mentions_of(line.quote, language, line.message.day)
-    days = _DAYS.get(text_field(entry, "lasts"))
     predicate = text_field(entry, "predicate", 60).lower().replace("_", " ")
+    predicate = HOME if _HOME.fullmatch(predicate) else predicate
+    importance = min(max(number_field(entry, "importance") or 2, 1), 5) * 0.18
+    mentions = mentions_of(line.quote, language, line.message.day)
+    # Small models let anything lapse, and a job or an allergy must not.
+    days = _DAYS.get(text_field(entry, "lasts")) if kind == "event" or mentions else None
+    expires_at = expiry(line.message, mentions, days) if days and predicate not in ONE_AT_A_TIME else None
+    if (plain := classified(line.quote, line.message, language)) and plain.subject == subject:
+        # Where the wording itself tells what kind of statement it is, the model cannot make it much more or less.
+        importance = min(max(importance, plain.importance), plain.importance + 0.15)
+        predicate, expires_at = plain.predicate or predicate, plain.expires_at or expires_at
+        kind = "rule" if plain.type == "rule" else kind
     item = Item(
         text=fact,
         type=cast(ItemType, kind),
         origin="distilled",
-        importance=min(max(number_field(entry, "importance") or 2, 1), 5) * 0.18,
+        importance=importance,
         valid_from=line.message.created_at,
         utc_offset=line.message.utc_offset,
         evidence=(Evidence(line.message.id, line.quote),),
@@ -52,16 +72,35 @@ def supported(entry: dict[str, Any], lines: Sequence[Line], known: Sequence[Item
         sentiment=_SENTIMENTS.get(predicate, "neutral"),
         date_note=date_note(mentions),
         temporary=kind != "event",
-        expires_at=expiry(line.message, mentions, days) if days else None,
+        expires_at=expires_at,
     )
-    number = number_field(entry, "id") or 0
-    target = known[number - 1] if 0 < number <= len(known) and known[number - 1].subject == subject else None
+    target = dict(zip(KNOWN_IDS, known.items, strict=False)).get(text_field(entry, "id").strip("[]").upper())
+    if not target or target.subject != subject:
+        return Finding(item)
     action = text_field(entry, "action").lower()
-    if target and action == "ignore" and gist(thing) <= gist(target.text):
+    if action == "ignore" and gist(thing) <= gist(target.text):
         return Finding(item, repeats=target.id)
-    if target and action == "update" and not language.has("additive", line.quote):
+    if action == "update" and _takes_back(line, item, target, (line.quote, target.id) in known.alike):
         return Finding(item, replaces=target.id)
     return Finding(item)
+
+
+def _subject(named: str, line: Line) -> str:
+    """Someone else only if the line speaks of them. The model may name them in English, whatever its language."""
+    in_english = language_of(line.quote).code == "en"
+    return USER if named in _THE_USER or (in_english and not gist(named) & gist(str(line))) else named
+
+
+def _takes_back(line: Line, new: Item, old: Item, alike: bool) -> bool:
+    """Whether the user's words can mean that `old` no longer holds. Small models call almost anything an update."""
+    language = language_of(line.quote)
+    changed = language.has("change", line.quote)
+    if language.has("additive", line.quote) and not changed:
+        return False
+    shared = (gist(line.quote) & gist(f"{old.text} {old.evidence[0].quote}")) - gist(f"{new.predicate} like love")
+    if changed or language.has("negation", line.quote) or not language.listed:
+        return bool(shared) or alike or new.predicate == old.predicate
+    return bool(shared - gist(new.object)) and gist(old.object) != gist(new.object)
 
 
 def _source(thing: set[str], number: int | None, lines: Sequence[Line]) -> Line | None:

@@ -20,7 +20,7 @@ _PERSONA_HEADING = 4
 _CORE_SHARE = 0.07
 _PERSONA_SHARE = 0.18
 _SMALLEST_SHARE = 50
-_FROM_ONE_MESSAGE = 4
+_FROM_ONE_MESSAGE = 6
 _CLOSE = 0.45
 _MISSES_BEFORE_FULL = 12
 
@@ -64,7 +64,8 @@ class _Packing:
         if not answers and (text in self.texts or text in self.visible):
             return True
         outdated, expired = self._what_became_of(message_id, text)
-        if expired and close < _CLOSE and 2 * sum(len(item.evidence[0].quote) for item in expired) > len(text):
+        asked_for = close >= _CLOSE or self.request.looks_back
+        if expired and not asked_for and 2 * sum(len(item.evidence[0].quote) for item in expired) > len(text):
             return True
         line = self._line(row, outdated)
         cost = (
@@ -120,7 +121,7 @@ class _Packing:
 def pack(
     snapshot: Snapshot, request: Request, turn: Turn, profile: Profile | None, ranking: Ranking, budget: int
 ) -> Recall:
-    budget = int(min(budget, ranking.most_tokens))
+    budget = ranking.allowance(budget)
     visible = "\n".join([turn.context, *(message.content for message in turn.history), turn.text])
     packing = _Packing(snapshot, request, visible, budget - _FRAME)
     if profile:

@@ -17,7 +17,10 @@ from memlane_memory.recall.signals import Offers, gather
 Weights: TypeAlias = Mapping[str, Mapping[str, float]]
 """Two sets, by signal: `semantic` for an embedder that knows the request's language, and `lexical` for none."""
 
-_IMPERSONAL_TOKENS = 150
+_MATCH = (0.47, 0.75)
+"""Between these, a request that is not worded as personal earns from none to all of its budget."""
+_MATCH_IF_UNMARKED = (0.25, 0.5)
+_LEAST_TOKENS = 120
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,11 @@ class Ranking:
     rows: Ints
     close: Floats
     """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
-    most_tokens: float = np.inf
+    earned: float = 1
+    """The share of the budget that passages may take."""
+
+    def allowance(self, budget: int) -> int:
+        return min(budget, max(_LEAST_TOKENS, int(self.earned * budget)))
 
 
 @cache
@@ -33,31 +40,32 @@ def fitted_weights() -> Weights:
     return tomllib.loads(files(__package__).joinpath("weights.toml").read_text(encoding="utf-8"))
 
 
-def trust_in_meaning(offers: Offers) -> float:
-    return offers.working.meaning.scale.trust if offers.working else 0
-
-
 def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights) -> Ranking:
     rows, signals = gather(snapshot, request, offers)
     if not len(rows):
         return Ranking(rows, np.zeros(0))
-    trust, semantic, lexical = trust_in_meaning(offers), weights["semantic"], weights["lexical"]
+    trust, semantic, lexical = offers.trust, weights["semantic"], weights["lexical"]
     blend = [trust * semantic.get(name, 0) + (1 - trust) * lexical.get(name, 0) for name in signals]
-    # The weights give the log-odds that a passage is needed, so this is the log of its worth per token.
-    worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"]
+    # The weights give the log-odds that a passage is needed. They already favour short ones, so half of the log of
+    # its cost is enough to make this its worth per token.
+    worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"] / 2
     rows = rows[np.argsort(-worth, kind="stable")]
-    close = _closeness(snapshot, offers, rows)
-    if request.personal or close.max() > 0.7:
+    words, meaning = _matches(snapshot, offers, rows)
+    close = np.maximum(words, trust * meaning)
+    if request.personal or (request.unmarked and trust < 0.5):
         return Ranking(rows, close)
-    return Ranking(rows[close > 0.35], close[close > 0.35], _IMPERSONAL_TOKENS)
+    # One shared word or one near vector happens by chance. Both together seldom do.
+    match = 0.7 * trust * meaning.max() + (1 - 0.7 * trust) * words.max() - 0.1 * ("task" in request.cues)
+    earned = float(np.interp(match, _MATCH_IF_UNMARKED if request.unmarked else _MATCH, (0, 1))) ** 2
+    return Ranking(rows, close, earned) if earned else Ranking(rows[:0], close[:0], 0)
 
 
-def _closeness(snapshot: Snapshot, offers: Offers, rows: Ints) -> Floats:
-    close: Floats = np.zeros(len(rows))
+def _matches(snapshot: Snapshot, offers: Offers, rows: Ints) -> tuple[Floats, Floats]:
+    words = meaning = np.zeros(len(rows))
     if offers.episodic:
-        close = np.maximum(offers.episodic.exact[rows], offers.episodic.loose[rows])
+        words = (offers.episodic.exact[rows] + offers.episodic.loose[rows]) / 2
     if offers.working:
-        meaning = offers.working.meaning
-        likeness = meaning.scale.likeness(snapshot.passages.cosines(meaning.vector, rows))
-        close = np.maximum(close, likeness * meaning.scale.trust)
-    return close
+        asked = offers.working.meaning
+        likeness = asked.scale.likeness(snapshot.passages.cosines(asked.vector, rows))
+        meaning = np.where(snapshot.passages.scales[rows] > 0, likeness, 2 * words)
+    return words, meaning

@@ -103,7 +103,9 @@ class Recaller:
         request = read_request(turn, snapshot.speakers, self._clock.now())
         offers = await self.offers(snapshot, request, attempt)
         return await self._run(
-            lambda: pack(snapshot, request, turn, offers.persona, rank(snapshot, request, offers, fitted_weights()), budget)
+            lambda: pack(
+                snapshot, request, turn, offers.persona, rank(snapshot, request, offers, fitted_weights()), budget
+            )
         )
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:

@@ -16,7 +16,8 @@ from memlane_memory.text.sentences import is_question, sentences_of
 
 _LONGEST = 700
 _MOST_SPEAKERS = 200
-_CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "asks_many", "asks_assistant")
+_SHORT_NAME = re.compile(r"(?<=\w )[A-Z][a-z]{2,}")
+_CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "task", "asks_assistant")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,17 @@ class Request:
     dates: list[Mention]
     personal: bool
     """Whether its wording shows that it is about the user. If not, only a close match earns tokens."""
+    unmarked: bool
+    """Whether it could be about the user although its wording does not show it."""
     now: float
     today: date
+
+    @property
+    def looks_back(self) -> bool:
+        """If so, states that have passed may be just what it wants."""
+        if "advice" in self.cues:
+            return False
+        return bool(self.cues & {"looks_back", "asks_when"}) or any(each.last < self.today for each in self.dates)
 
 
 def read_request(turn: Turn, speakers: Sequence[str], now: float) -> Request:
@@ -62,8 +72,10 @@ def read_request(turn: Turn, speakers: Sequence[str], now: float) -> Request:
         exact |= dict.fromkeys(clues.exact, weight)
         loose |= dict.fromkeys(clues.loose, weight)
     cues = frozenset(cue for cue in _CUES if language.has(cue, text))
-    about_them = any(language.has(cue, each) for cue in ("first_person", "looks_back", "advice") for each in texts)
-    cannot_tell = "first_person" not in language.lists.get("cues", {})
+    literal = [language.pattern("figurative").sub(" ", each) for each in texts]
+    about_them = any(language.has(cue, each) for cue in ("first_person", "looks_back", "advice") for each in literal)
+    may_be = language.lists.get("drops_subject") or "first_person" not in language.lists.get("cues", {})
+    small_talk = language.has("pleasantry", text)
     return Request(
         texts=texts,
         exact=exact,
@@ -72,7 +84,8 @@ def read_request(turn: Turn, speakers: Sequence[str], now: float) -> Request:
         cues=cues,
         speakers=named,
         dates=dates,
-        personal=(about_them or cannot_tell or bool(named or dates)) and not language.has("pleasantry", text),
+        personal=(about_them or bool(named or dates)) and not small_talk,
+        unmarked=bool(may_be) and not small_talk and "task" not in cues,
         now=now,
         today=today,
     )
@@ -101,8 +114,9 @@ def _without_speakers(text: str, speakers: Sequence[str]) -> tuple[list[int], st
     named, rest = [], text
     for place, name in enumerate(speakers[:_MOST_SPEAKERS]):
         first = re.split(r"[\s_]", name.strip())[0]
-        if len(first) > 1 and first.casefold() in text.casefold():
-            whole = f"(?:{re.escape(name)}|{re.escape(first)})"
+        if len(first) > 1 and first[:3].casefold() in text.casefold():
+            short = [f"(?-i:{word})" for word in _SHORT_NAME.findall(text) if first.startswith(word)]
+            whole = f"(?:{'|'.join([re.escape(name), re.escape(first), *short])})"
             pattern = re.compile(rf"(?<![a-z]){whole}(?:['’]s)?(?![a-z])", re.IGNORECASE)
             if match := pattern.search(text):
                 named.append((match.start(), place))

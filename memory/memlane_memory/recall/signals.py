@@ -22,6 +22,10 @@ _SEEDS = 3
 _FROM_PERSONA = 60
 _FROM_DATES = 60
 _FROM_SECOND_HOP = 15
+_TRAITS = {
+    "only_asks": Trait.ONLY_ASKS, "first_person": Trait.FIRST_PERSON, "preference": Trait.PREFERENCE,
+    "dated": Trait.DATED, "numbers": Trait.NUMBERS, "past": Trait.PAST,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Offers:
     persona: Profile | None = None
     working: Topics | None = None
     episodic: Episodes | None = None
+
+    @property
+    def trust(self) -> float:
+        """In the embedder, for this request's language."""
+        return self.working.meaning.scale.trust if self.working else 0
 
 
 def gather(snapshot: Snapshot, request: Request, offers: Offers) -> tuple[Ints, Signals]:
@@ -43,33 +52,38 @@ def gather(snapshot: Snapshot, request: Request, offers: Offers) -> tuple[Ints, 
     if linked is not None:
         offered.append(episodic.strongest(linked, _FROM_SECOND_HOP))
     around = [snapshot.layout.neighbours(np.concatenate(leading), step) for step in (-1, 1, 2)]
+    around.append(snapshot.layout.openings(np.concatenate(leading)))
     rows = np.unique(np.concatenate(offered + around))
     rows = rows[rows >= 0]
     found = _of_kind(snapshot, request, rows) | _of_time(snapshot, request, rows)
     if offers.episodic and linked is not None:
         found |= _of_words(offers.episodic, linked, rows, snapshot)
-    if offers.working:
-        found |= _of_meaning(snapshot, offers.working, seeds, rows)
-    if offers.persona and offers.persona.sources:
+    if offers.working and offers.trust:
+        found |= _of_meaning(snapshot, offers.working, rows)
+    if offers.persona and offers.persona.sources and offers.trust:
         sources = offers.persona.sources
         found["persona"] = np.array([sources.get(each, 0) for each in snapshot.passages["message_id"][rows].tolist()])
     found |= _of_surroundings(snapshot, rows, found)
     if "advice" in request.cues:
         # What bears on advice seldom shares its words, and the earlier requests that do share them tell nothing.
-        applying = ("words", "meaning", "preference", "only_asks", "asks", "clues_in_sitting", "meaning_in_sitting")
+        applying = ("words", "meaning", "preference", "first_person", "clues_in_sitting", "meaning_in_sitting")
         found |= {f"advice:{name}": found[name] for name in applying if name in found}
-    if "asks_many" in request.cues:
-        found |= {f"many:{name}": found[name] for name in ("words", "meaning", "meaning_in_sitting") if name in found}
     return rows, found
 
 
 def _offered(snapshot: Snapshot, request: Request, offers: Offers) -> list[Ints]:
     passages = snapshot.passages
     offered = [offer.rows for offer in (offers.working, offers.episodic) if offer]
+    if offers.episodic:
+        offered.append(offers.episodic.scenes)
     if offers.persona and offers.persona.sources:
         offered.append(np.flatnonzero(np.isin(passages["message_id"], list(offers.persona.sources)))[-_FROM_PERSONA:])
     if offers.persona and "advice" in request.cues:
         offered.append(np.flatnonzero(passages["traits"] & Trait.PREFERENCE.value)[-_FROM_PERSONA:])
+    if offers.persona and offers.trust < 1:
+        # Without vectors a paraphrase has no handle, and the best guess is what the user told that was new.
+        telling = passages["by_user"] & (passages["traits"] & Trait.ONLY_ASKS.value == 0)
+        offered.append(episodic.strongest(snapshot.news * telling, _FROM_PERSONA))
     if offers.episodic and request.dates:
         offered.append(episodic.strongest(_near_dates(snapshot, request, slice(None)) - 0.3, _FROM_DATES))
     return offered
@@ -81,7 +95,7 @@ def _seeds(snapshot: Snapshot, offers: Offers, rows: Ints) -> Ints:
     if offers.episodic:
         scores += 3 * offers.episodic.exact[rows] / max(float(offers.episodic.exact[rows].max()), 1e-9)
     if offers.working:
-        scores += offers.working.standardised(snapshot, rows) * offers.working.meaning.scale.trust
+        scores += offers.working.standardised(snapshot, rows) * offers.trust
     return rows[best(scores, _SEEDS)]
 
 
@@ -89,14 +103,16 @@ def _of_kind(snapshot: Snapshot, request: Request, rows: Ints) -> Signals:
     """Who said it, and what sort of thing it is."""
     passages = snapshot.passages
     traits, by_user = passages["traits"][rows], passages["by_user"][rows]
-    found = {name.lower(): (traits & trait.value > 0).astype(float) for name, trait in Trait.__members__.items()}
+    found = {name: (traits & trait.value > 0).astype(float) for name, trait in _TRAITS.items()}
     found["length"] = np.log(passages["tokens"][rows] + 4.0)
     found["opening"] = 1 / (1 + snapshot.layout.depth[rows] / 2)
     found["news"] = np.log1p(snapshot.news[rows])
     if request.speakers:
         found["speaker"] = np.isin(passages["speaker"][rows], request.speakers).astype(float)
+    elif "asks_assistant" in request.cues:
+        found["asked_assistant"] = (~by_user).astype(float)
     else:
-        found["asked_assistant" if "asks_assistant" in request.cues else "by_user"] = by_user.astype(float)
+        found["by_person"] = (by_user | (passages["speaker"][rows] > 0)).astype(float)
     if "asks_when" in request.cues:
         found["when:dated"] = found["dated"]
     return found
@@ -128,19 +144,15 @@ def _of_words(episodes: Episodes, linked: Floats, rows: Ints, snapshot: Snapshot
         "loose_words": _relative(episodes.loose[rows]),
         "clues_nearby": _relative(episodes.nearby[rows]),
         "clues_in_sitting": _relative(episodes.by_sitting[snapshot.layout.sitting[rows]]),
-        "first_mention": _relative(episodes.first[rows]),
         "linked_words": _relative(linked[rows]),
     }
 
 
-def _of_meaning(snapshot: Snapshot, topics: Topics, seeds: Ints, rows: Ints) -> Signals:
+def _of_meaning(snapshot: Snapshot, topics: Topics, rows: Ints) -> Signals:
     passages, scale = snapshot.passages, topics.meaning.scale
     found = {"meaning": topics.standardised(snapshot, rows)}
     if passages.codes.shape[1] == len(topics.meaning.vector):
-        vectors = passages.vectors(rows)
-        alike = scale.likeness(vectors @ passages.vectors(seeds).T)
-        found["linked_meaning"] = np.clip(alike, 0, 1).mean(axis=1)
-        found["commonplace"] = np.where(passages.scales[rows] > 0, scale.likeness(vectors @ passages.centre), 0)
+        found["commonplace"] = np.maximum(scale.likeness(passages.cosines(passages.centre, rows)), 0)
     if topics.named:
         found["topic"] = np.array([topics.named.get(each, 0) for each in passages["topic_id"][rows].tolist()])
     return found
@@ -154,6 +166,7 @@ def _of_surroundings(snapshot: Snapshot, rows: Ints, own: Signals) -> Signals:
     asked = (passages["traits"][before] & Trait.ASKS.value > 0) & (before >= 0)
     asked &= passages["message_id"][before] != passages["message_id"][rows]
     found = {"answers": asked.astype(float)}
+    _, message_of = np.unique(passages["message_id"][rows], return_inverse=True)
     sittings = layout.sitting[rows]
     for name in own.keys() & {"words", "meaning"}:
         # One more place than there are passages, for the row -1 that stands for no neighbour.
@@ -161,7 +174,10 @@ def _of_surroundings(snapshot: Snapshot, rows: Ints, own: Signals) -> Signals:
         by_row[rows] = np.maximum(own[name], 0)
         top = np.zeros(sittings.max() + 1, np.float32)
         np.maximum.at(top, sittings, by_row[rows])
+        in_message = np.zeros(message_of.max() + 1, np.float32)
+        np.maximum.at(in_message, message_of, by_row[rows])
         found |= {
+            f"{name}_in_message": in_message[message_of],
             f"{name}_before": by_row[before],
             f"{name}_asked": by_row[before] * asked,
             f"{name}_two_before": by_row[neighbours[-2]],

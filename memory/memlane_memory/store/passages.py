@@ -20,9 +20,7 @@ class Trait(IntFlag):
     PREFERENCE = auto()
     DATED = auto()
     NUMBERS = auto()
-    NAMES = auto()
     SHORT_ANSWER = auto()
-    SECOND_PERSON = auto()
     PAST = auto()
 
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeAlias
 import regex
 
 Cue: TypeAlias = Literal[
-    "first_person", "looks_back", "advice", "asks_when", "asks_many", "asks_assistant", "question", "pleasantry",
-    "answer", "quoting", "hypothetical", "clause", "offer", "together", "second_person", "third_person", "past",
-    "additive", "change", "negation",
+    "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
+    "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
+    "past", "additive", "change", "negation",
     "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
 

@@ -1,5 +1,6 @@
 """Splits text into sentences, and sentences into passages, keeping every character as it was written."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ import regex
 from memlane_memory.text.clues import UNSPACED
 from memlane_memory.text.language import Language
 
-PASSAGE_WORDS = 60
-MAX_PASSAGES = 120
+_WHOLE_WORDS = 75
+_PASSAGE_WORDS = 36
+MAX_PASSAGES = 200
 _MAX_CHARACTERS = 100_000
 _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
@@ -44,15 +46,19 @@ def is_question(sentence: str, language: Language) -> bool:
 
 
 def passages_of(text: str) -> list[str]:
-    """Runs of whole sentences of about equal length. Of a huge paste, the start and the end."""
+    """A short message stays whole. A long one says several things, and is cut into runs of whole sentences.
+
+    Of a huge paste, only the start and the end are kept.
+    """
     if len(text) > _MAX_CHARACTERS:
         text = f"{text[: _MAX_CHARACTERS // 2]}\n{text[-_MAX_CHARACTERS // 2 :]}"
     text = without_repeated_lines(text)
+    most = math.inf if length_of(text) <= _WHOLE_WORDS else _PASSAGE_WORDS
     passages: list[str] = []
     start, size = 0, 0.0
     for begin, end in _spans(text):
         length = length_of(text[begin:end])
-        if size and size + length > PASSAGE_WORDS:
+        if size and size + length > most:
             passages.append(text[start:begin].strip())
             start, size = begin, 0.0
         size += length

@@ -1,0 +1,23 @@
+"""Imports litellm, which takes seconds and 200 MB, and so is done only if the settings need it."""
+
+import importlib
+import logging
+import os
+from functools import cache
+from typing import Any
+
+
+@cache
+def litellm() -> Any:
+    # Otherwise it downloads tables and loads ./.env on import.
+    os.environ.update(
+        LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True", LITELLM_MODE="PRODUCTION"
+    )
+    # It falls back to these addresses, and on a machine that uses Memlane they point at Memlane.
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"):
+        os.environ.pop(name, None)
+    library: Any = importlib.import_module("litellm")
+    library.suppress_debug_info, library.telemetry, library.turn_off_message_logging = True, False, True
+    # Its log lines quote requests.
+    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+    return library
