@@ -14,8 +14,10 @@ from typing import Any
 from memlane_config import Settings
 from memlane_memory import ChatModel, Completion
 from memlane_memory.model import digest
+from memlane_proxy.access import Caller
 from memlane_proxy.extractor import Extractors
-from memlane_proxy.upstream import Upstream
+from memlane_proxy.providers.relayed import Upstream
+from memlane_proxy.providers.routing import Router
 
 
 class Resuming:
@@ -67,8 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @asynccontextmanager
 async def model_of(arguments: argparse.Namespace) -> AsyncIterator[ChatModel]:
     settings = Settings(upstream_url=arguments.url, extraction="on", extraction_model=arguments.model)
-    extractors = Extractors(settings, Upstream(settings))
-    model = extractors.for_request(None, os.environ.get("OPENAI_API_KEY"))
+    extractors = Extractors(settings, Router(settings), Upstream(settings))
+    model = extractors.for_request(None, Caller(provider_key=os.environ.get("OPENAI_API_KEY")))
     assert model is not None
     with tempfile.TemporaryDirectory() as folder, shelve.open(str(arguments.answers or f"{folder}/answers")) as shelf:
         async with extractors:

@@ -3,46 +3,17 @@
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
-
-def _base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it must be an http or https URL, such as https://api.openai.com/v1")
-    if parts.username or parts.query or parts.fragment:
-        raise ValueError("it must be a base URL, without credentials or a query")
-    return url.rstrip("/")
-
-
-def _header_safe(key: SecretStr) -> SecretStr:
-    value = key.get_secret_value().strip()
-    if not value or not value.isascii() or not value.isprintable():
-        raise ValueError("it must be printable ASCII on one line")
-    return SecretStr(value)
-
-
-def _listed(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-def revealed(secret: SecretStr | None) -> str | None:
-    return secret.get_secret_value() if secret else None
+from memlane_config.front_ends import FrontEnd
+from memlane_config.routes import Route
+from memlane_config.values import BaseUrl, Component, Components, Count, Key, Mode, Origins, Seconds
 
 
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "memlane"
-
-
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
-Key = Annotated[SecretStr, AfterValidator(_header_safe)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(ge=1)]
-Component = Literal["persona", "working", "episodic"]
-Components = Annotated[frozenset[Component], Field(min_length=1)]
 
 
 class Settings(BaseSettings):
@@ -56,11 +27,23 @@ class Settings(BaseSettings):
     """A provider key that the proxy holds. Without it, each caller sends their own."""
     upstream_timeout: Seconds = 600
     """Seconds that the upstream may stay silent, before its reply or within it."""
+    routes: list[Route] = []
+    """Models that other providers answer. See [Routes](#routes)."""
+    context_tokens: Count | None = None
+    """The models' context size. Blocks shrink to fit it. Set it for Ollama, which overflows silently."""
 
     bootstrap_key: Key | None = None
     """A first admin key, for the tenant `default`. Setting it ends open mode."""
     default_user: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """The user of requests that name none. For a server that one person uses."""
+    default_mode: Mode = "on"
+    """The mode of requests that name none. `shadow` tries Memlane on live traffic without changing a prompt."""
+    front_ends: list[FrontEnd] = []
+    """More rules for front ends. See [Front ends](#front-ends)."""
+    front_end_secret: Key | None = None
+    """Checks a front end's signed user token: Open WebUI's `FORWARD_USER_INFO_HEADER_JWT_SECRET`."""
+    cors_origins: Origins = []
+    """Sites whose pages may call the proxy, separated by commas, as in `https://chat.example.com`."""
     max_body_mb: Count = 64
     """The largest JSON body, after decompression."""
 
@@ -75,7 +58,9 @@ class Settings(BaseSettings):
 
     budget: Annotated[int, Field(ge=0)] = 1500
     """The most tokens that a block may take, unless the request says otherwise."""
-    components: Annotated[Components, NoDecode, BeforeValidator(_listed)] = frozenset(get_args(Component))
+    conversation_budget: Count = 6000
+    """The most tokens of blocks in one conversation; at most a third of `context_tokens`."""
+    components: Components = frozenset(get_args(Component))
     """The memories that recall uses, separated by commas. For ablations."""
     recall_deadline: Seconds = 0.5
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for storing a reply."""

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +15,7 @@ from sqlalchemy import Connection
 
 from memlane_memory import export
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.encode import distilling, embedding, importing, indexing, intake
+from memlane_memory.encode import branches, distilling, embedding, importing, indexing, intake
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.spool import Spool
@@ -27,16 +26,18 @@ from memlane_memory.index.chroma import ChromaIndex
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
 from memlane_memory.options import Options
+from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
+from memlane_memory.recall.packing import Order
 from memlane_memory.recall.recaller import Recaller
-from memlane_memory.store import jobs, scopes, usage, vectors
+from memlane_memory.replay import Replay
+from memlane_memory.store import blocks, jobs, scopes, usage, vectors
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.language import language
 from memlane_memory.text.tokens import count_tokens
 
 _LONG_TEXT = 20_000
-_RECENT_BLOCKS = 2000
 
 
 class Memory:
@@ -69,7 +70,7 @@ class Memory:
         self._indexes = Indexes(self._database, self._cache, nearest, self._worker)
         self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
         self._spool = Spool()
-        self._recent: OrderedDict[tuple[Scope, str], Recall] = OrderedDict()
+        self.parts = Parts(self._database, Replay(self._database, self._clock))
 
     @property
     def stalled(self) -> bool:
@@ -90,22 +91,29 @@ class Memory:
 
     async def __aexit__(self, *_: object) -> None:
         await self._spool.close(timeout=5)
+        await self.parts.replay.close()
         await self._worker.stop()
         for part in (self._recaller, self._vectorizer, self._indexes, self._database):
             if part:
                 part.close()
         self._lock.release()
 
-    async def recall(self, scope: Scope, turn: Turn, *, budget: int | None = None, again: bool = False) -> Recall:
-        """Never raises, and returns within the deadline. `again` asks for the block that this turn had before."""
-        if again and (before := self._recent.get((scope, turn.key))):
-            return before
-        load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2)
-        found = await self._recaller.recall(load, turn, self._options.budget if budget is None else budget)
-        self._recent[scope, turn.key] = found
-        if len(self._recent) > _RECENT_BLOCKS:
-            self._recent.popitem(last=False)
-        return found
+    async def recall(
+        self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
+    ) -> Recall:
+        """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
+
+        def hide(shelf: scopes.Shelf) -> None:
+            place = branches.place_of(shelf, branches.Lineage.of(turn), turn.text, now)
+            order.hidden.update(branches.hidden_messages(shelf, place))
+
+        now, order = (
+            self._clock.now(),
+            Order(turn, self._options.budget if budget is None else budget, shown or Recall()),
+        )
+        return await self._recaller.recall(
+            self._indexes.fresh(scope, now, self._options.recall_deadline / 2, hide), order
+        )
 
     async def remember(
         self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None
@@ -171,9 +179,14 @@ class Memory:
         def covered(other: Scope) -> bool:
             return other == scope or (all_spaces and (other.tenant, other.user) == (scope.tenant, scope.user))
 
+        def erase(connection: Connection) -> list[int]:
+            scope_ids = list(scopes.spaces_of(connection, scope, all_spaces).values())
+            blocks.withdraw_all(connection, scope_ids)
+            scopes.erase(connection, scope_ids)
+            return scope_ids
+
         self._spool.discard(covered)
-        scope_ids = await self._database.write(partial(scopes.erase, scope=scope, all_spaces=all_spaces), durable=True)
-        self._recent = OrderedDict((key, found) for key, found in self._recent.items() if not covered(key[0]))
+        scope_ids = await self._database.write(erase, durable=True)
         for scope_id in scope_ids:
             self._models.forget(scope_id)
             await self._indexes.erase(scope_id)

@@ -75,6 +75,9 @@ class Turn:
     """Other text in the request, such as the system prompt. Never learnt, and not repeated in the block."""
     attachments: str = field(default="", kw_only=True)
     """Tells apart turns that have the same words but other images or files."""
+    id: str | None = field(default=None, kw_only=True)
+    follows: str | None = field(default=None, kw_only=True)
+    """For callers that do not have the whole history: this turn's `key`, and that of the turn before."""
 
     def __post_init__(self) -> None:
         if self.conversation is not None:
@@ -84,7 +87,7 @@ class Turn:
     def key(self) -> str:
         """Equal for a retry, a regeneration and every tool step of one turn."""
         said = (part for message in self.history for part in (message.role, message.content.strip()))
-        return digest(self.conversation or "", *said, self.text.strip(), self.attachments)
+        return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +102,14 @@ class Recall:
     """Milliseconds from the start of recall until each part was done."""
     passage_ids: tuple[int, ...] = ()
     item_ids: tuple[int, ...] = ()
+
+    def __add__(self, other: "Recall") -> "Recall":
+        """All that two blocks show, without their text."""
+        return Recall(
+            tokens=self.tokens + other.tokens,
+            passage_ids=self.passage_ids + other.passage_ids,
+            item_ids=self.item_ids + other.item_ids,
+        )
 
 
 @dataclass(frozen=True)

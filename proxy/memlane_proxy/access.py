@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
@@ -53,8 +54,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, database: Database, bootstrap_key: str | None) -> None:
-        self.database = database
+    def __init__(self, database: Database, bootstrap_key: str | None, origins: Sequence[str] = ()) -> None:
+        self.database, self._origins = database, origins
         with database.transaction(write=bool(bootstrap_key)) as connection:
             if bootstrap_key and not keys.with_hash(connection, keys.hash_of(bootstrap_key)):
                 keys.add(connection, bootstrap_key, OPERATOR, None, "admin", time.time())
@@ -69,7 +70,7 @@ class Access:
     async def admit(self, call: Call) -> Caller:
         own = call.single("x-memory-key")
         scheme, _, token = call.single("authorization").partition(" ")
-        bearer = token.strip() if scheme.lower() == "bearer" else ""
+        bearer = (token.strip() if scheme.lower() == "bearer" else "") or call.single("x-api-key")
         secret = own or bearer
         reachable = await self._check_mode(offered=bool(own) or bearer.startswith(keys.PREFIX))
         if self.keyed or own or bearer.startswith(keys.PREFIX):
@@ -77,7 +78,7 @@ class Access:
             # Whichever header it came in, a Memlane key never goes to the provider.
             theirs = bearer if bearer and bearer != secret and not bearer.startswith(keys.PREFIX) else None
             return replace(caller, provider_key=theirs)
-        _require_local(call)
+        _require_local(call, self._origins)
         return Caller(provider_key=bearer or None, unverified=not reachable)
 
     async def _check_mode(self, offered: bool) -> bool:
@@ -116,7 +117,7 @@ class Access:
         return self._verified[hashed][1]
 
 
-def _require_local(call: Call) -> None:
+def _require_local(call: Call, origins: Sequence[str]) -> None:
     """Host and Origin are checked because a web page can make a browser call loopback."""
     host = call.headers.get("host", "")
     name = host if host.endswith("]") else host.rpartition(":")[0] or host
@@ -124,7 +125,7 @@ def _require_local(call: Call) -> None:
     faults = {
         "comes from another machine": not is_loopback((call.scope.get("client") or [""])[0]),
         "names another host": not is_loopback(name),
-        "comes from another site": origin is not None and origin.partition("://")[2] != host,
+        "comes from another site": origin is not None and origin.partition("://")[2] != host and origin not in origins,
         "was forwarded": any(header in call.headers for header in _FORWARDING),
     }
     if fault := next((fault for fault, found in faults.items() if found), None):

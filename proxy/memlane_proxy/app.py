@@ -5,16 +5,19 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
 from memlane_config import Settings
-from memlane_config.settings import revealed
+from memlane_config.values import revealed
 from memlane_memory import Clock, Embedder, Memory, Options
 from memlane_memory.store.database import Database
 from memlane_proxy.access import Access
 from memlane_proxy.api.application import build_api
-from memlane_proxy.chat import Chat
 from memlane_proxy.embedders import load_embedder
 from memlane_proxy.extractor import Extractors
+from memlane_proxy.front_ends import FrontEnds
 from memlane_proxy.gateway import Gateway
-from memlane_proxy.upstream import Upstream
+from memlane_proxy.ownership import Ownership
+from memlane_proxy.providers.relayed import Upstream
+from memlane_proxy.providers.routing import Router
+from memlane_proxy.services import Services
 
 log = logging.getLogger("memlane")
 
@@ -23,11 +26,12 @@ log = logging.getLogger("memlane")
 async def build_app(
     settings: Settings, embedder: Embedder | None = None, clock: Clock | None = None
 ) -> AsyncIterator[Gateway]:
-    upstream = Upstream(settings)
-    extractors = Extractors(settings, upstream)
+    front_ends, router = FrontEnds(settings), Router(settings)
+    upstream = Upstream(settings, front_ends.headers)
+    extractors = Extractors(settings, router, upstream)
     # Keys have connections of their own, so that a slow recall cannot hold up authentication.
     with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
-        access = Access(database, revealed(settings.bootstrap_key))
+        access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins)
         memory = Memory(
             settings.data_dir,
             embedder=embedder or load_embedder(settings, upstream),
@@ -38,7 +42,17 @@ async def build_app(
         )
         async with extractors, upstream, memory:
             log.info(extractors.notice())
-            yield Gateway(access, Chat(settings, memory, upstream, extractors), build_api(settings, memory, access))
+            services = Services(
+                settings=settings,
+                memory=memory,
+                access=access,
+                front_ends=front_ends,
+                router=router,
+                upstream=upstream,
+                extractors=extractors,
+                ownership=Ownership(database),
+            )
+            yield Gateway(services, build_api(services))
 
 
 def _options(settings: Settings) -> Options:

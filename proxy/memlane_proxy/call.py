@@ -100,6 +100,17 @@ class Call:
     async def respond_json(self, status: int, value: object) -> None:
         await self.respond(status, [(b"content-type", b"application/json")], dump(value))
 
+    async def respond_error(self, error: ApiError) -> None:
+        self.reply_headers |= error.headers
+        await self.respond_json(error.status, self.shaped(error))
+
+    def shaped(self, error: ApiError) -> object:
+        return error.in_anthropic_shape() if self.speaks_anthropic else error.in_openai_shape()
+
+    @property
+    def speaks_anthropic(self) -> bool:
+        return "/v1/messages" in self.path or "anthropic-version" in self.headers
+
     def single(self, name: str) -> str:
         """A header that decides whose memory is used. Two different values are refused, never chosen between."""
         if name in self.repeated:

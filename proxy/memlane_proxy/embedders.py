@@ -9,13 +9,13 @@ import aiohttp
 import numpy as np
 
 from memlane_config import Settings, SettingsError
-from memlane_config.settings import revealed
+from memlane_config.values import revealed
 from memlane_memory import Embedder, EmbedderError, OnnxEmbedder
 from memlane_memory.errors import EmbedderUnavailable
 from memlane_memory.ports import Floats
 from memlane_memory.store.scopes import batched
 from memlane_proxy.providers.library import litellm
-from memlane_proxy.upstream import VIA, Upstream
+from memlane_proxy.providers.relayed import VIA, Upstream
 
 log = logging.getLogger("memlane")
 

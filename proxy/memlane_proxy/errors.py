@@ -3,13 +3,25 @@
 from typing import Any
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = {404: "not_found_error", 413: "request_too_large", 504: "timeout_error", 529: "overloaded_error"}
 
 
 class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
+        self.headers: dict[str, str] = {}
 
     def in_openai_shape(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def in_anthropic_shape(self) -> dict[str, Any]:
+        kind = (_TYPES | _ANTHROPIC_TYPES).get(
+            self.status, "api_error" if self.status >= 500 else "invalid_request_error"
+        )
+        return {"type": "error", "error": {"type": kind, "message": str(self)}}
+
+
+class Skip(Exception):
+    """The request goes on without memory. The message is the reason that the status header gives."""

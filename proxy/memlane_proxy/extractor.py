@@ -1,15 +1,19 @@
-"""The chat model that distils, on any OpenAI-compatible server."""
+"""The chat model that distils, at any provider."""
 
 import asyncio
 import importlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from memlane_config import Settings
-from memlane_config.settings import revealed
+from memlane_config.values import revealed
 from memlane_memory import ChatModel, Completion, ExtractionError
-from memlane_proxy.upstream import VIA, Upstream
+from memlane_proxy.access import Caller
+from memlane_proxy.providers.library import litellm
+from memlane_proxy.providers.relayed import VIA, Upstream
+from memlane_proxy.providers.routing import Destination, Router
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -23,24 +27,31 @@ _MOST_MODELS = 1000
 class Extractors:
     """Makes the model for each request, and remembers what each model's server refuses."""
 
-    def __init__(self, settings: Settings, upstream: Upstream) -> None:
-        self._settings, self._upstream = settings, upstream
-        self._url = settings.extraction_url or upstream.url
+    def __init__(self, settings: Settings, router: Router, upstream: Upstream) -> None:
+        self._settings, self._router, self._upstream = settings, router, upstream
         self._key = revealed(settings.extraction_key)
-        self._client: AsyncOpenAI | None = None
+        self._clients: dict[str | None, AsyncOpenAI] = {}
         self._conceded: dict[str, frozenset[str]] = {}
 
     def shared(self) -> ChatModel | None:
         """A model that needs nothing from any request, if the settings give one."""
-        if self._key or self._upstream.key or self._settings.extraction_url:
-            return self.for_request(None, self._upstream.key)
-        return None
+        model = self.for_request(None, Caller())
+        return model if model and (model.to.shared or self._key or self._settings.extraction_url) else None
 
-    def for_request(self, model: object, key: str | None) -> ChatModel | None:
+    def for_request(self, model: object, caller: Caller) -> "_Extractor | None":
         name = self._settings.extraction_model or model
         if self._settings.extraction == "off" or not isinstance(name, str):
             return None
-        return _Extractor(self, name, self._key or (key if self._url == self._upstream.url else None))
+        to = self._router.for_model(name, caller)
+        if self._settings.extraction_url not in (None, to.url):
+            to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
+        return _Extractor(self, replace(to, key=self._key) if self._key and self._takes_own_key(to) else to)
+
+    def _takes_own_key(self, to: Destination) -> bool:
+        """A request's model may lead to any route, and the extraction key must not follow it there."""
+        return bool(self._settings.extraction_model) or to.url == (
+            self._settings.extraction_url or self._settings.upstream_url
+        )
 
     def notice(self) -> str:
         if self._settings.extraction == "off":
@@ -56,22 +67,22 @@ class Extractors:
         pass
 
     async def __aexit__(self, *_: object) -> None:
-        if self._client:
-            await self._client.close()
+        for client in self._clients.values():
+            await client.close()
 
     async def complete(
-        self, model: str, key: str | None, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
+        self, to: Destination, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> Completion:
         # The SDK takes a second to import, which start-up and the event loop are spared.
         await asyncio.to_thread(importlib.import_module, "openai.resources.chat")
         import openai
 
-        if self._url == self._upstream.url:
+        if self._settings.extraction_url in (None, self._settings.upstream_url):
             await self._upstream.quiet()
-        conceded = self._conceded.get(model, frozenset())
+        conceded = self._conceded.get(to.model, frozenset())
         while True:
             try:
-                completion = await self._call(model, key, messages, schema, conceded)
+                completion = await self._call(to, messages, schema, conceded)
             except openai.APIStatusError as error:
                 left = [each for each in _CONCESSIONS if each not in conceded]
                 if error.status_code not in (400, 422) or not left:
@@ -82,22 +93,16 @@ class Extractors:
                 raise ExtractionError(f"The extraction server failed: {type(error).__name__}.") from None
             else:
                 if len(self._conceded) < _MOST_MODELS:
-                    self._conceded[model] = conceded
+                    self._conceded[to.model] = conceded
                 return completion
 
     async def _call(
         self,
-        model: str,
-        key: str | None,
+        to: Destination,
         messages: Sequence[Mapping[str, str]],
         schema: Mapping[str, Any],
         conceded: frozenset[str],
     ) -> Completion:
-        import openai
-
-        self._client = self._client or openai.AsyncOpenAI(
-            base_url=self._url, api_key="unused", max_retries=0, timeout=None
-        )
         wanted: dict[str, Any] = {
             "response_format": {
                 "type": "json_schema",
@@ -107,27 +112,35 @@ class Extractors:
             "max_tokens": _LONGEST_ANSWER,
         }
         parameters: dict[str, Any] = {name: value for name, value in wanted.items() if name not in conceded}
-        parameters |= {
-            "model": model,
-            "messages": messages,
-            "extra_body": self._settings.extraction_body,
-            "extra_headers": {"Via": VIA, "Authorization": f"Bearer {key}" if key else openai.omit},
-        }
+        create = self._creator(to)
         if "stream" in conceded:
-            async with await self._client.chat.completions.create(stream=True, **parameters) as stream:
-                deltas = [choice.delta async for chunk in stream for choice in chunk.choices or ()]
+            stream = await create(messages=messages, stream=True, **parameters)
+            deltas = [choice.delta async for chunk in stream for choice in chunk.choices or ()]
             return Completion("".join(delta.content or "" for delta in deltas if delta))
-        reply = await self._client.chat.completions.create(**parameters)
+        reply = await create(messages=messages, **parameters)
         if not getattr(reply, "choices", None):
             raise ExtractionError("The extraction server's answer is not a chat completion.")
-        return Completion(reply.choices[0].message.content or "", reply.usage.total_tokens if reply.usage else None)
+        return Completion(
+            reply.choices[0].message.content or "", getattr(getattr(reply, "usage", None), "total_tokens", None)
+        )
+
+    def _creator(self, to: Destination) -> Callable[..., Awaitable[Any]]:
+        """litellm takes the same parameters as the SDK, and raises its errors."""
+        import openai
+
+        if to.provider != "openai":
+            return partial(litellm().acompletion, **self._settings.extraction_body | to.litellm_arguments)
+        if to.url not in self._clients:
+            self._clients[to.url] = openai.AsyncOpenAI(base_url=to.url, api_key="unused", max_retries=0, timeout=None)
+        headers: Any = {"Via": VIA, "Authorization": f"Bearer {to.key}" if to.key else openai.omit}
+        create: Any = self._clients[to.url].chat.completions.create
+        return partial(create, model=to.model, extra_body=self._settings.extraction_body, extra_headers=headers)
 
 
 @dataclass(frozen=True)
 class _Extractor:
     extractors: Extractors
-    model: str
-    key: str | None = field(repr=False)
+    to: Destination
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
-        return await self.extractors.complete(self.model, self.key, messages, schema)
+        return await self.extractors.complete(self.to, messages, schema)

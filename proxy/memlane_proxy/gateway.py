@@ -6,25 +6,26 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_proxy.access import Access
+from memlane_proxy import chat
 from memlane_proxy.call import Call, ClientLeft
-from memlane_proxy.chat import Chat
 from memlane_proxy.errors import ApiError
 from memlane_proxy.passthrough import pass_through
-from memlane_proxy.upstream import VIA
-from memlane_proxy.wire.base import WireFormat
+from memlane_proxy.providers.relayed import VIA
+from memlane_proxy.services import Services
 from memlane_proxy.wire.chat_completions import ChatCompletions
+from memlane_proxy.wire.messages import Messages
+from memlane_proxy.wire.responses import Responses
 
 log = logging.getLogger("memlane")
 
-_WIRE_FORMATS: dict[str, WireFormat] = {"/v1/chat/completions": ChatCompletions()}
+_CHATS = {"/v1/chat/completions": ChatCompletions(), "/v1/responses": Responses(), "/v1/messages": Messages()}
+_COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
 _PUBLIC = ("/healthz", "/readyz")
 
 
 @dataclass(frozen=True)
 class Gateway:
-    access: Access
-    chat: Chat
+    services: Services
     api: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +39,7 @@ class Gateway:
                 # Returning mid-body makes the server drop the connection, which is how the client learns of it.
                 log.warning("A relayed reply was cut short: %s", error)
             else:
-                await call.respond_json(error.status, error.in_openai_shape())
+                await call.respond_error(error)
 
     async def _route(self, call: Call, receive: Receive, send: Send) -> None:
         if VIA in call.headers.get("via", ""):
@@ -47,12 +48,12 @@ class Gateway:
                 508, "upstream_is_self", "Memlane's upstream is Memlane itself. Correct MEMLANE_UPSTREAM_URL."
             )
         path = unquote(call.path).rstrip("/")
-        caller = None if path in _PUBLIC else await self.access.admit(call)
-        if caller and call.method == "POST" and path in _WIRE_FORMATS:
+        caller = None if path in _PUBLIC else await self.services.access.admit(call)
+        if caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
             call.path = path
-            await self.chat.handle(call, caller, _WIRE_FORMATS[path])
+            await chat.handle(self.services, call, caller, wire, counts=path in _COUNTS)
         elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
-            await pass_through(call, caller, self.chat.upstream)
+            await pass_through(self.services, call, caller)
         else:
             await self.api(
                 {**call.scope, "path": path or "/", "state": {"call": call, "caller": caller}}, receive, send

@@ -4,27 +4,22 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, timedelta, timezone, tzinfo
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Any, cast, get_args
 from urllib.parse import unquote_to_bytes
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from memlane_config import Settings
+from memlane_config.values import Mode
 from memlane_memory import InvalidInput, Scope
 from memlane_memory.model import check_id
 from memlane_proxy.access import Caller
 from memlane_proxy.call import Call
-from memlane_proxy.errors import ApiError
+from memlane_proxy.errors import ApiError, Skip
+from memlane_proxy.front_ends import FrontEnds
 
-Mode: TypeAlias = Literal["on", "read", "write", "off", "shadow"]
-
-_USER_HEADERS = ("x-openwebui-user-id", "x-librechat-user-id")
-_CONVERSATION_HEADERS = ("x-memory-conversation", "x-openwebui-chat-id", "x-librechat-conversation-id")
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
 _PLACEHOLDER = re.compile(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
-
-
-class Skip(Exception):
-    """The request goes on without memory. The message is the reason that the status header gives."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +30,15 @@ class Preferences:
     timezone: tzinfo
 
 
-def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], default_user: str | None) -> Scope:
-    named = _named_user(call, body)
+def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
+    named = _named_user(call, body, front_ends)
     unfilled = bool(named and _PLACEHOLDER.fullmatch(named[:300]))
     if caller.user and named and named != caller.user and not unfilled:
         raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
     space = _identifier(call.single("x-memory-space"), "X-Memory-Space")
     if (unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
         raise Skip("placeholder")
-    if not (user := caller.user or named or default_user):
+    if not (user := caller.user or named or settings.default_user):
         raise Skip("no-user")
     try:
         return Scope(tenant=caller.tenant, user=user, space=space)
@@ -52,14 +47,15 @@ def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], default_user: 
         raise Skip("invalid-user") from None
 
 
-def preferences_of(call: Call) -> Preferences:
-    mode = call.single("x-memory-mode").lower() or "on"
+def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Preferences:
+    mode = call.single("x-memory-mode").lower() or settings.default_mode
     if mode not in get_args(Mode):
         raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
     budget = call.single("x-memory-budget")
     if budget and not re.fullmatch("[0-9]{1,7}", budget):
         raise _invalid("X-Memory-Budget", "must be a whole number of tokens, from 0 to 9999999")
-    named = (_identifier(call.single(name), name.title()) for name in _CONVERSATION_HEADERS)
+    headers = ("x-memory-conversation", *front_ends.conversation_headers)
+    named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
     zone = call.single("x-memory-timezone")
     return Preferences(
@@ -67,12 +63,18 @@ def preferences_of(call: Call) -> Preferences:
     )
 
 
-def _named_user(call: Call, body: Mapping[str, Any]) -> str:
-    sources = [(call.single("x-memory-user"), "X-Memory-User"), (call.path_user or "", "The user in the path")]
-    for value, source in sources + [(call.single(name), name.title()) for name in _USER_HEADERS]:
-        if value:
-            return _identifier(value, source)
-    in_body = (body.get("safety_identifier"), body.get("user"))
+def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> str:
+    if value := call.single("x-memory-user"):
+        return _identifier(value, "X-Memory-User")
+    if call.path_user:
+        return _identifier(call.path_user, "The user in the path")
+    if signed := front_ends.signed_user(call):
+        return signed
+    for name in front_ends.user_headers:
+        if value := call.single(name):
+            return _identifier(value, name.title())
+    metadata = body.get("metadata") if call.speaks_anthropic else None
+    in_body = (body.get("safety_identifier"), body.get("user"), isinstance(metadata, dict) and metadata.get("user_id"))
     return next((value for value in in_body if isinstance(value, str) and value.strip()), "")
 
 

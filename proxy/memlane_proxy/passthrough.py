@@ -3,12 +3,17 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from urllib.parse import unquote
 
 from memlane_proxy.access import Caller
 from memlane_proxy.call import Call
-from memlane_proxy.errors import ApiError
-from memlane_proxy.upstream import Upstream, failures, reply_headers
+from memlane_proxy.errors import ApiError, Skip
+from memlane_proxy.identity import scope_of
+from memlane_proxy.ownership import STORED_RESPONSE
+from memlane_proxy.providers.models import answer_from_routes
+from memlane_proxy.providers.routing import Destination
+from memlane_proxy.services import Services
 
 # Under the proxy's key all callers share one provider account, so nothing that it stores may be reached.
 _STATELESS = {
@@ -20,7 +25,7 @@ _STATELESS = {
 }
 
 
-async def pass_through(call: Call, caller: Caller, upstream: Upstream) -> None:
+async def pass_through(services: Services, call: Call, caller: Caller) -> None:
     async def body() -> AsyncIterator[bytes]:
         async for chunk in call.chunks():
             yield chunk
@@ -28,21 +33,39 @@ async def pass_through(call: Call, caller: Caller, upstream: Upstream) -> None:
 
     if {".", ".."} & set(re.split(r"[/\\]", unquote(call.path))):
         raise ApiError(400, "invalid_path", "A path may not have . or .. as a segment.")
-    key = upstream.key_for(caller)
-    stateless = call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path)
-    if key and key == upstream.key and not stateless and not (key := caller.provider_key):
-        message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."
-        raise ApiError(403, "route_needs_own_key", message)
+    if await answer_from_routes(call, caller, services.router, services.upstream):
+        return
+    to = await _destination(services, call, caller)
     sent = asyncio.Event()
     content = {name: value for name, value in call.headers.items() if name in ("content-length", "content-encoding")}
     if content.get("content-length", "0") == "0" and "transfer-encoding" not in call.headers:
         sent.set()
     async with (
         call.while_connected(sent),
-        upstream.request(call, key, None if sent.is_set() else body(), content) as response,
+        services.upstream.request(call, to, None if sent.is_set() else body(), content) as answer,
     ):
-        await call.start(response.status, reply_headers(response))
-        with failures():
-            async for chunk in response.content.iter_any():
-                await call.write(chunk)
+        await call.start(answer.status, answer.headers)
+        while not answer.exhausted:
+            await call.write(await answer.read_some())
         await call.write(b"", last=True)
+
+
+async def _destination(services: Services, call: Call, caller: Caller) -> Destination:
+    to = services.router.default(caller)
+    if stored := STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/")):
+        user, any_user = None, False
+        try:
+            user = scope_of(call, caller, {}, services.settings, services.front_ends).user
+        except Skip as skip:
+            any_user = str(skip) == "no-user"
+        # A key that is bound to no user could name any of its tenant's, so it need not name one.
+        if owned := (await services.ownership.own(caller, user, [stored[1]], any_user=any_user)).get(stored[1]):
+            return services.router.for_model(owned.model, caller)
+        if to.shared:
+            raise ApiError(404, "not_found", "There is no response with this id.")
+    if not to.shared or (call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path)):
+        return to
+    if not caller.provider_key:
+        message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."
+        raise ApiError(403, "route_needs_own_key", message)
+    return replace(to, key=caller.provider_key, shared=False)

@@ -3,52 +3,39 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-import aiohttp
-
 from memlane_proxy.body import loads_or_none
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError
+from memlane_proxy.providers.answer import Answer
 from memlane_proxy.sse import EventReader
-from memlane_proxy.upstream import failures, reply_headers
 from memlane_proxy.wire.base import Reply, WireFormat
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
-"""Called with a whole, successful reply, before the client has its last byte."""
+"""Called when a reply has ended, before the client has its last byte; and as soon as a stream has named its id."""
 
 _LARGEST_EVENT = 64 * 2**20
 
 
-async def relay(call: Call, response: aiohttp.ClientResponse, wire: WireFormat, on_reply: OnReply | None) -> None:
-    if response.status == 200 and response.content_type == "text/event-stream":
-        await call.start(200, reply_headers(response))
+async def relay(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply) -> None:
+    if answer.status == 200 and answer.streamed:
+        await call.start(200, answer.headers)
         try:
-            await _relay_events(call, response, wire, on_reply)
+            await _relay_events(call, answer, wire, on_reply)
         except ApiError as error:
             # A cut stream looks complete to the SDKs, so the break is reported, and no ending is invented.
             await call.write(wire.error_event(error), last=True)
         return
-    with failures():
-        data = await response.read()
-    if response.status == 200 and on_reply:
-        reply = wire.read_body(loads_or_none(data))
-        if reply.complete and not reply.failed:
-            await on_reply(reply)
-    await call.respond(response.status, reply_headers(response), data)
+    data = await answer.read()
+    if answer.status == 200:
+        await on_reply(wire.read_body(loads_or_none(data)))
+    await call.respond(answer.status, answer.headers, data)
 
 
-async def _relay_events(
-    call: Call, response: aiohttp.ClientResponse, wire: WireFormat, on_reply: OnReply | None
-) -> None:
-    reader, reply, ended = EventReader(), Reply(), False
-
-    async def deliver() -> None:
-        if on_reply and reply.complete and not reply.failed:
-            await on_reply(reply)
-
-    while not response.content.at_eof():
+async def _relay_events(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply) -> None:
+    reader, reply, ended, named = EventReader(), Reply(), False, False
+    while not answer.exhausted:
         try:
-            with failures():
-                chunk = await response.content.readany()
+            chunk = await answer.read_some()
         except ApiError:
             if ended:
                 break
@@ -56,19 +43,20 @@ async def _relay_events(
         passing: list[bytes] = []
         for event in reader.feed(chunk):
             # Clients hang up at the last event, so the exchange is stored before it goes out.
-            if not ended and (ended := wire.read_event(event.data, reply)) and on_reply:
+            last = not ended and (ended := wire.read_event(event.data, reply))
+            if last or (not named and (named := bool(reply.stored_ids))):
                 await call.write(b"".join(passing))
                 passing.clear()
-                await deliver()
+                await on_reply(reply)
             passing.append(event.raw)
         if len(reader) > _LARGEST_EVENT:
             raise ApiError(502, "upstream_broke", "The upstream sent an event of more than 64 MB.")
-        if ended and response.content.at_eof():
+        if ended and answer.exhausted:
             return await call.write(b"".join([*passing, reader.rest().raw]), last=True)
         await call.write(b"".join(passing))
     if not ended:
         wire.read_event(reader.rest().data, reply)
         if not reply.complete and not reply.failed:
             raise ApiError(502, "upstream_broke", "The upstream's stream ended before its reply was complete.")
-        await deliver()
+        await on_reply(reply)
     return await call.write(reader.rest().raw, last=True)

@@ -9,8 +9,10 @@ import sys
 from urllib.parse import urlsplit
 
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
 
 from memlane_config import Settings, SettingsError
+from memlane_proxy import status
 from memlane_proxy.access import is_loopback
 from memlane_proxy.app import build_app
 from memlane_proxy.gateway import Gateway
@@ -22,19 +24,20 @@ _SHORTEST_GOOD_KEY = 16
 
 
 async def serve(settings: Settings, host: str, port: int) -> None:
-    for name, url in (("UPSTREAM_URL", settings.upstream_url), ("EXTRACTION_URL", settings.extraction_url or "")):
+    urls = [("UPSTREAM_URL", settings.upstream_url), ("EXTRACTION_URL", settings.extraction_url or "")]
+    for name, url in urls + [("ROUTES", route.url or "") for route in settings.routes]:
         if urlsplit(url).port == port and urlsplit(url).hostname in (host, "localhost", "127.0.0.1"):
             raise SettingsError(f"MEMLANE_{name} points at Memlane itself; it must name the model's server.")
     if settings.bootstrap_key and len(settings.bootstrap_key.get_secret_value()) < _SHORTEST_GOOD_KEY:
         log.warning("MEMLANE_BOOTSTRAP_KEY is short enough to guess. `openssl rand -hex 24` makes a good one.")
     async with build_app(settings) as app:
-        if not is_loopback(host) and not app.access.keyed:
+        if not is_loopback(host) and not app.services.access.keyed:
             raise SettingsError(
                 f"Listening on {host} needs a key: set MEMLANE_BOOTSTRAP_KEY, or run `memlane keys create` first."
             )
         with _listening(host, port) as listener:
             _tune()
-            mode = "keyed mode" if app.access.keyed else "open mode, for this machine only"
+            mode = "keyed mode" if app.services.access.keyed else "open mode, for this machine only"
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
             log.info(
                 "Serving %s in %s. Upstream: %s. Memory: %s.", address, mode, settings.upstream_url, settings.data_dir
@@ -46,8 +49,9 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
 
 def http_server(app: Gateway) -> uvicorn.Server:
+    origins, exposed = app.services.settings.cors_origins, [status.STATUS, status.TOKENS, status.TIMING]
     config = uvicorn.Config(
-        app,
+        CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed) if origins else app,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -1,52 +1,55 @@
 """Finds the user's turn among a request's messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from memlane_memory import Message, Turn
-from memlane_proxy.identity import Preferences, Skip
+from memlane_proxy.call import Call
+from memlane_proxy.errors import Skip
+from memlane_proxy.front_ends import FrontEnds
+from memlane_proxy.identity import Preferences
 from memlane_proxy.wire.base import Entry
 
 _CONTEXT = 400_000
-# Calls that a front end makes for itself, such as asking for a title. Every mark of a row must be there.
-_BACKGROUND = (
-    ("### Task:", "<chat_history>"),
-    ("title for the conversation", "Conversation:"),
-    ("concise title for this conversation",),
-)
 
 
 @dataclass(frozen=True)
 class Position:
     turn: Turn
-    place: int
-    tool_step: bool
-    """Whether the model has already begun to answer, and the request brings it tool results."""
-    prefill: str
+    entries: Sequence[Entry]
+    """With the front end's own text taken out of the user's."""
+    at: int
+    """The turn's message among them."""
+    prefill: str = ""
 
 
-def locate(entries: Sequence[Entry] | None, preferences: Preferences) -> Position:
+def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences, front_ends: FrontEnds) -> Position:
     """The turn is the last user message. Tool steps, a prefill or a system nudge may follow it."""
     if entries is None:
         raise Skip("unreadable-request")
+    entries = [_unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in entries]
     at = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=None)
-    if at is None or not entries[at].text.strip():
+    if at is None:
         raise Skip("no-user-text")
-    current, after = entries[at], entries[at + 1 :]
-    if any(all(mark in current.text for mark in marks) for marks in _BACKGROUND):
+    current, last = entries[at], entries[-1]
+    system = "\n".join(entry.text for entry in entries if entry.role == "system").strip()[:_CONTEXT]
+    if front_ends.is_background(call, current.text, system):
         raise Skip("background-call")
     turn = Turn(
         current.text,
-        [
-            Message(e.role, e.text)
-            for e in entries[:at]
-            if (e.role == "user" or e.role == "assistant") and not e.calls_tools
-        ],
+        [Message(e.role, e.text) for e in entries[:at] if (e.role == "user" or e.role == "assistant") and not e.calls],
         conversation=preferences.conversation,
         timezone=preferences.timezone,
         name=current.name,
-        context="\n".join(entry.text for entry in entries if entry.role == "system")[:_CONTEXT],
+        context=system,
         attachments=current.attachments,
     )
-    prefill = after[-1].text if after and after[-1].role == "assistant" and not after[-1].calls_tools else ""
-    return Position(turn, current.place, any(entry.role == "tool" for entry in after), prefill)
+    return Position(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")
+
+
+def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:
+    """A message that holds only a front end's own text is no turn."""
+    text = front_ends.own_words(entry.text)
+    if text == entry.text:
+        return entry
+    return replace(entry, text=text) if text or entry.attachments else replace(entry, role="system")

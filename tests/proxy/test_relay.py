@@ -10,16 +10,9 @@ from aiohttp import web
 
 from tests.support.background import eventually, free_port
 from tests.support.proxy import PROVIDER_KEY, assistant, user
-from tests.support.upstream import DONE, chunk, event, stream
+from tests.support.upstream import DONE, answering, chunk, event, stream
 
 STREAM = {"stream": True}
-
-
-def answering(**response):
-    async def handler(_):
-        return web.Response(**response)
-
-    return handler
 
 
 def test_a_request_with_nothing_to_recall_goes_up_byte_for_byte(proxy, upstream):

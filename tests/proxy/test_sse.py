@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,7 @@ def test_a_stream_reads_the_same_wherever_it_is_split(texts, end, space, cuts):
     bounds = sorted({0, len(data), *(cut % len(data) for cut in cuts)})
     reader, reply = EventReader(), Reply()
 
-    events = [event for a, b in zip(bounds, bounds[1:], strict=False) for event in reader.feed(data[a:b])]
+    events = [event for a, b in pairwise(bounds) for event in reader.feed(data[a:b])]
     lasts = [ChatCompletions().read_event(event.data, reply) for event in events if event.data]
 
     assert b"".join(event.raw for event in [*events, reader.rest()]) == data

@@ -61,6 +61,12 @@ class Client:
             base_url=f"{self.url}/v1", api_key=PROVIDER_KEY, default_headers=self.headers(**named), max_retries=0
         )
 
+    def anthropic(self, **named):
+        import anthropic
+
+        headers = {name: value for name, value in self.headers(**named).items() if name != "Authorization"}
+        return anthropic.Anthropic(base_url=self.url, api_key=PROVIDER_KEY, default_headers=headers, max_retries=0)
+
     def load(self, *conversations, **named):
         body = {"conversations": [{"id": f"c{n}", "messages": messages} for n, messages in enumerate(conversations)]}
         return self.request("POST", "/v1/memory/conversations", body, **named)

@@ -1,6 +1,7 @@
 """A scripted provider."""
 
 import asyncio
+import itertools
 import json
 import re
 from contextlib import asynccontextmanager
@@ -50,6 +51,7 @@ def event(data, name=None):
 
 
 DONE = b"data: [DONE]\n\n"
+_ids = itertools.count(1)
 
 
 async def stream(request, *pieces):
@@ -62,11 +64,59 @@ async def stream(request, *pieces):
 
 
 async def completion(request, message):
+    if request.path.endswith(("/responses", "/messages")):
+        return await (response if request.path.endswith("/responses") else anthropic_message)(request, message)
     message = {"role": "assistant", "content": message} if isinstance(message, str) else message
     if (await request.json()).get("stream"):
         return await stream(request, chunk(message), chunk(finish="stop"), DONE)
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return web.json_response({"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]})
+
+
+async def response(request, output):
+    """A text, or a list of output items."""
+    number = next(_ids)
+    if isinstance(output, str):
+        content = [{"type": "output_text", "text": output, "annotations": []}]
+        output = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content}]
+    body = {"id": f"resp_{number}", "object": "response", "status": "completed", "output": output}
+    if not (await request.json()).get("stream"):
+        return web.json_response(body)
+    events = [
+        {"type": "response.created", "response": body | {"status": "in_progress", "output": []}},
+        *({"type": "response.output_item.done", "item": item} for item in output),
+        {"type": "response.completed", "response": body},
+    ]
+    return await stream(request, *(event(each, each["type"]) for each in events))
+
+
+async def anthropic_message(request, content, *, cut=False):
+    """A text, or a list of content blocks."""
+    content = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    ending = {"stop_reason": "tool_use" if content[-1]["type"] == "tool_use" else "end_turn", "stop_sequence": None}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    body = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": content, "usage": usage}
+    if not (await request.json()).get("stream"):
+        return web.json_response(body | ending)
+    events = [{"type": "message_start", "message": body | {"content": []}}]
+    for index, part in enumerate(content):
+        empty, delta = part, None
+        if part["type"] == "text":
+            empty, delta = part | {"text": ""}, part | {"type": "text_delta"}
+        elif part["type"] == "tool_use":
+            empty, delta = part | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(part["input"])}
+        events.append({"type": "content_block_start", "index": index, "content_block": empty})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta}] if delta else []
+        events.append({"type": "content_block_stop", "index": index})
+    events += [] if cut else [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
+    return await stream(request, *(event(each, each["type"]) for each in events))
+
+
+def answering(**response):
+    async def handler(_):
+        return web.Response(**response)
+
+    return handler
 
 
 def finding(line, predicate, thing, fact, **more):

@@ -57,7 +57,8 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     findings, topic = [], ""
     if lines:
         known = await _nearest_known(context, snapshot, lines)
-        entries, answer = await models.ask(claim, extraction.prompt(lines, known.items), extraction.SCHEMA)
+        entries, answer = await models.ask(claim, extraction.prompt(lines, known.items), extraction.schema(lines))
+        entries = [entry for entry in entries if entry.get("type") != extraction.NOTHING]
         findings, topic = [supported(entry, lines, known) for entry in entries], text_field(answer, "topic", 80)
     return commit
 

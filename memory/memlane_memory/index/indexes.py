@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from sqlalchemy import Connection
@@ -13,6 +14,7 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Scope
 from memlane_memory.store import jobs, scopes
 from memlane_memory.store.database import Database
+from memlane_memory.store.scopes import Shelf
 
 _WAIT_FOR_VECTORS = 0.02
 
@@ -23,12 +25,19 @@ class Indexes:
         self._thread = ThreadPoolExecutor(1, "memlane-chroma")
         self._syncs: dict[int, Future[None]] = {}
 
-    async def fresh(self, scope: Scope, now: float, patience: float) -> Snapshot | None:
-        """Waits for turns received by `now` to be indexed, and a moment for their vectors."""
+    async def fresh(
+        self, scope: Scope, now: float, patience: float, also: Callable[[Shelf], None] = lambda _: None
+    ) -> Snapshot | None:
+        """Waits for turns received by `now` to be indexed, and a moment for their vectors.
+
+        `also` runs in the same transaction, which spares its caller a second one.
+        """
 
         def look(connection: Connection) -> tuple[int, int, dict[str, float]] | None:
-            shelf = scopes.find(connection, scope)
-            return (shelf.id, shelf.revision, jobs.oldest(shelf)) if shelf else None
+            if not (shelf := scopes.find(connection, scope)):
+                return None
+            also(shelf)
+            return shelf.id, shelf.revision, jobs.oldest(shelf)
 
         start = time.perf_counter()
         while found := await self._database.read(look):

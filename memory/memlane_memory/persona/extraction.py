@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import get_args
+from typing import Any, get_args
 
 from memlane_memory.persona.answers import strict_object
 from memlane_memory.persona.statements import answered_question, own_statements
 from memlane_memory.store.items import Item, ItemType
 from memlane_memory.store.messages import Said
-from memlane_memory.text.language import language_of
+from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.markup import inert
 
 KNOWN_IDS = "ABCDEF"
+NOTHING = "none"
+_MOST_DEMANDED = 6
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _FINDING = strict_object(
     line=_NUMBER,
@@ -22,13 +24,12 @@ _FINDING = strict_object(
     predicate=_TEXT,
     object=_TEXT,
     fact=_TEXT,
-    type=_TEXT | {"enum": list(get_args(ItemType))},
+    type=_TEXT | {"enum": [*get_args(ItemType), NOTHING]},
     importance=_NUMBER,
     lasts=_TEXT | {"enum": ["always", "weeks", "days"]},
     action=_TEXT | {"enum": ["add", "ignore", "update"]},
     id=_TEXT,
 )
-SCHEMA = strict_object(findings={"type": "array", "items": _FINDING}, topic=_TEXT)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,15 @@ def lines_of(message: Said, before: Said | None) -> list[Line]:
     statements = own_statements(message.content)
     orders = [each for each in statements if language.has("task", each) and not language.has("first_person", each)]
     return [Line(message, statement) for statement in statements if statement not in orders]
+
+
+def schema(lines: Sequence[Line]) -> dict[str, Any]:
+    """Small models skip lines. So each line that speaks of the user must be answered, if only with `none`."""
+    cues: tuple[Cue, ...] = ("first_person", "change")
+    least = sum(any(language_of(line.quote).has(cue, line.quote) for cue in cues) for line in lines)
+    return strict_object(
+        findings={"type": "array", "items": _FINDING, "minItems": min(least, _MOST_DEMANDED)}, topic=_TEXT
+    )
 
 
 def prompt(lines: Sequence[Line], known: Sequence[Item]) -> list[dict[str, str]]:

@@ -12,11 +12,12 @@ from memlane_memory.persona.statements import HOME, classified, expiry, relative
 from memlane_memory.store.items import USER, Evidence, Item, ItemType
 from memlane_memory.text.clues import gist
 from memlane_memory.text.dates import date_note, mentions_of
-from memlane_memory.text.language import language_of
+from memlane_memory.text.language import Cue, language_of
 
 _DAYS = {"days": 7, "weeks": 30}
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}
 _HOME = re.compile("(?:is |has )?(?:home|(?:lives?|living|resides|based|settled|moved|relocated) (?:in|to))")
+_AVERSIONS: tuple[Cue, ...] = ("health", "negation", "ending")
 _THE_USER = {USER, "the user", "i", "me", "我", "用户", ""}
 
 
@@ -75,14 +76,24 @@ def supported(entry: dict[str, Any], lines: Sequence[Line], known: Known) -> Fin
         expires_at=expires_at,
     )
     target = dict(zip(KNOWN_IDS, known.items, strict=False)).get(text_field(entry, "id").strip("[]").upper())
-    if not target or target.subject != subject:
-        return Finding(item)
-    action = text_field(entry, "action").lower()
-    if action == "ignore" and gist(thing) <= gist(target.text):
+    action = text_field(entry, "action").lower() if target and target.subject == subject else ""
+    if target and action == "ignore" and gist(thing) <= gist(target.text) and not language.has("change", line.quote):
         return Finding(item, repeats=target.id)
-    if action == "update" and _takes_back(line, item, target, (line.quote, target.id) in known.alike):
+    if target and action == "update" and _takes_back(line, item, target, (line.quote, target.id) in known.alike):
         return Finding(item, replaces=target.id)
-    return Finding(item)
+    return Finding(item, replaces=_ended(line, [each for each in known.items if each.subject == subject]))
+
+
+def _ended(line: Line, known: Sequence[Item]) -> int | None:
+    """The item whose object the user says that they quit, sold or left, whether or not the model noticed."""
+    language = language_of(line.quote)
+    ending = language.pattern("ending").search(line.quote)
+    if not ending or language.has("negation", line.quote[: ending.start()]):
+        return None
+    named = gist(re.split(r"[,.;，。]| (?:and|to|for|because) ", line.quote[ending.end() :])[0])
+    # Giving up peanuts does not end an allergy to them, or a dislike.
+    ongoing = (item for item in known if not any(language.has(cue, item.evidence[0].quote) for cue in _AVERSIONS))
+    return next((item.id for item in ongoing if item.type != "event" and named & gist(item.object)), None)
 
 
 def _subject(named: str, line: Line) -> str:
@@ -113,6 +124,8 @@ def _source(thing: set[str], number: int | None, lines: Sequence[Line]) -> Line 
 
 def _says_the_same(fact: str, line: Line, subject: str) -> bool:
     words = gist(fact) - gist("user")
+    if language_of(line.quote).has("first_person", fact) and not line.question:
+        return False  # It is the line again, at best: the user's own words are the better copy.
     if 2 * len(words & gist(str(line))) < len(words) or (subject != USER and subject not in fact.lower()):
         return False
     return language_of(fact).has("negation", fact) == language_of(line.quote).has("negation", line.quote)

@@ -25,10 +25,23 @@ _CLOSE = 0.45
 _MISSES_BEFORE_FULL = 12
 
 
+@dataclass(frozen=True)
+class Order:
+    """What a block is wanted for."""
+
+    turn: Turn
+    budget: int
+    shown: Recall = field(default_factory=Recall)
+    """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
+    hidden: set[int] = field(default_factory=set)
+    """Messages that must not be recalled."""
+
+
 @dataclass
 class _Packing:
     snapshot: Snapshot
     request: Request
+    hidden: set[int]
     visible: str
     left: int
     items: dict[int, tuple[Item, int]] = field(default_factory=dict)
@@ -39,7 +52,8 @@ class _Packing:
 
     def add_items(self, items: list[Item], allowance: float) -> None:
         for item in items:
-            if item.id in self.items or item.evidence[-1].quote in self.visible:
+            hidden = all(source.message_id in self.hidden for source in item.evidence)
+            if hidden or item.id in self.items or item.evidence[-1].quote in self.visible:
                 continue
             if item.origin == "verbatim" and any(item.text in text for text in self.texts):
                 continue
@@ -56,7 +70,7 @@ class _Packing:
         if passages["traits"][following] & Trait.SHORT_ANSWER and layout.depth[following]:
             row = following
         text, message_id = passages["text"][row], int(passages["message_id"][row])
-        if row in self.lines or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
+        if row in self.lines or message_id in self.hidden or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
             return True
         if passages["tokens"][row] > self.left:
             return False
@@ -118,12 +132,10 @@ class _Packing:
         )
 
 
-def pack(
-    snapshot: Snapshot, request: Request, turn: Turn, profile: Profile | None, ranking: Ranking, budget: int
-) -> Recall:
-    budget = ranking.allowance(budget)
+def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | None, ranking: Ranking) -> Recall:
+    turn, budget = order.turn, ranking.allowance(order.budget)
     visible = "\n".join([turn.context, *(message.content for message in turn.history), turn.text])
-    packing = _Packing(snapshot, request, visible, budget - _FRAME)
+    packing = _Packing(snapshot, request, order.hidden, visible, budget - _FRAME)
     if profile:
         packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
         packing.add_items(profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget))
@@ -134,7 +146,9 @@ def pack(
             break
     if profile:
         packing.add_items(profile.core + profile.nearest, packing.left)
-    items, lines = [item for item, _ in packing.items.values()], packing.lines
+    shown = set(snapshot.passages.rows_of(order.shown.passage_ids).tolist())
+    lines = {row: line for row, line in packing.lines.items() if row not in shown}
+    items = [item for item, _ in packing.items.values() if item.id not in order.shown.item_ids]
     # The costs above are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
         text = block.write(request.today, items, lines.values())

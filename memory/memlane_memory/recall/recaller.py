@@ -15,11 +15,11 @@ from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderError, describe
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.model import Recall, Turn
+from memlane_memory.model import Recall
 from memlane_memory.options import Options
 from memlane_memory.persona import profile
 from memlane_memory.ports import Clock
-from memlane_memory.recall.packing import pack
+from memlane_memory.recall.packing import Order, pack
 from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.request import Meaning, Request, read_request
 from memlane_memory.recall.signals import Offers
@@ -57,12 +57,12 @@ class Recaller:
         self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
         self._threads = ThreadPoolExecutor(4, "memlane-recall")
 
-    async def recall(self, load: Awaitable[Snapshot | None], turn: Turn, budget: int) -> Recall:
+    async def recall(self, load: Awaitable[Snapshot | None], order: Order) -> Recall:
         attempt = Attempt(self._options.recall_deadline)
         snapshot = await attempt.part("store", 0.8, load)
         found = None
         if snapshot and len(snapshot.passages):
-            found = await attempt.part("recall", 1, self._from(snapshot, turn, budget, attempt))
+            found = await attempt.part("recall", 1, self._from(snapshot, order, attempt))
         return replace(found or Recall(), failed=attempt.failed, timings=attempt.timings)
 
     async def offers(self, snapshot: Snapshot, request: Request, attempt: Attempt) -> Offers:
@@ -99,13 +99,12 @@ class Recaller:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _from(self, snapshot: Snapshot, turn: Turn, budget: int, attempt: Attempt) -> Recall:
-        request = read_request(turn, snapshot.speakers, self._clock.now())
+    async def _from(self, snapshot: Snapshot, order: Order, attempt: Attempt) -> Recall:
+        request = read_request(order.turn, snapshot.speakers, self._clock.now())
         offers = await self.offers(snapshot, request, attempt)
+        weights = fitted_weights()
         return await self._run(
-            lambda: pack(
-                snapshot, request, turn, offers.persona, rank(snapshot, request, offers, fitted_weights()), budget
-            )
+            lambda: pack(snapshot, request, order, offers.persona, rank(snapshot, request, offers, weights))
         )
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:

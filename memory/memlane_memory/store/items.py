@@ -92,6 +92,38 @@ def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:
     shelf.insert_all(evidence, rows)
 
 
+def citing(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
+    return shelf.ids_where(evidence.c.message_id, message_ids, "item_id")
+
+
+def resting_on(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
+    """The items that cannot stand without these messages: those with no other source, and merged ones."""
+    cited, gone = set(citing(shelf, message_ids)), set(message_ids)
+    return [
+        item.id
+        for item, _ in (changed(shelf, 0) if cited else ())
+        if item.id in cited and (item.origin == "merged" or all(each.message_id in gone for each in item.evidence))
+    ]
+
+
+def reopen_predecessors(shelf: Shelf, ids: Sequence[int]) -> None:
+    """What these items superseded or absorbed holds again, or passes to what came after them."""
+    leaving, known = set(ids), {item.id: item for item, _ in changed(shelf, 0)} if ids else {}
+    for item in known.values():
+        if item.id not in leaving and item.successor_id in leaving:
+            last = item
+            while last.successor_id in leaving:
+                last = known[last.successor_id]
+            status = last.status if last.successor_id else "current"
+            shelf.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
+
+
+def retire(shelf: Shelf, ids: Sequence[int]) -> None:
+    reopen_predecessors(shelf, ids)
+    if ids:
+        shelf.update(items, ids, status="retired", successor_id=None, temporary=False)
+
+
 def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
     """Each item changed after a revision, with its row, in the order of their ids."""
     values = {"scope": shelf.id, "since": since}

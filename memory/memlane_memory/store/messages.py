@@ -46,10 +46,14 @@ _CONVERSATION = select(conversations.c.id).where(
 _ADD = insert(messages).returning(messages.c.id)
 
 
+def conversation_id(shelf: Shelf, name: str) -> int | None:
+    found: int | None = shelf.connection.scalar(_CONVERSATION, {"scope": shelf.id, "name": name})
+    return found
+
+
 def conversation_named(shelf: Shelf, name: str | None) -> int:
     """Finds or starts it. Without a name it is always new."""
-    found = shelf.connection.scalar(_CONVERSATION, {"scope": shelf.id, "name": name}) if name else None
-    return found or shelf.insert(conversations, name=name)
+    return (name and conversation_id(shelf, name)) or shelf.insert(conversations, name=name)
 
 
 def conversation_names(shelf: Shelf, ids: Collection[int]) -> dict[int, str | None]:
@@ -89,6 +93,10 @@ def before(shelf: Shelf, message: Said) -> Said | None:
 def of_turn(shelf: Shelf, turn_id: int) -> list[Said]:
     query = select(messages).where(messages.c.turn_id == turn_id).order_by(messages.c.id)
     return [_read(shelf, row) for row in shelf.connection.execute(query)]
+
+
+def ids_of_turns(shelf: Shelf, turn_ids: Sequence[int]) -> list[int]:
+    return shelf.ids_where(messages.c.turn_id, turn_ids)
 
 
 def page(shelf: Shelf, after: int, size: int) -> list[Said]:

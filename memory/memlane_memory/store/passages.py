@@ -70,7 +70,7 @@ def changed(shelf: Shelf, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
 
 
 def of_messages(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
-    return list(shelf.connection.scalars(select(passages.c.id).where(passages.c.message_id.in_(message_ids))))
+    return shelf.ids_where(passages.c.message_id, message_ids)
 
 
 def file_under(shelf: Shelf, name: str, message_ids: Sequence[int]) -> None:

@@ -94,6 +94,7 @@ turns = _scoped(
     _required("key", Text),
     _required("exchange", Text),
     _required("seen_at", Double),
+    _required("retired", Boolean),
     Index("turns_by_key", "scope_id", "key"),
     Index("turns_by_exchange", "scope_id", "exchange"),
 )
@@ -156,6 +157,35 @@ injections = _scoped(
     _required("passage_ids", JSON),
     _required("item_ids", JSON),
     Index("injections_by_scope", "scope_id"),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _owner("scope_id", "scopes", nullable=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("text", Sealed),
+    _required("tokens", Integer),
+    _required("passage_ids", JSON),
+    _required("item_ids", JSON),
+    _required("restarts", Boolean),
+    _required("bound", Boolean),
+    _required("created_at", Double),
+)
+
+provider_ids = Table(
+    "provider_ids",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("tenant", Text),
+    _required("owner", Text),
+    _required("model", Text),
+    Column("turn_key", Text),
+    _required("tokens", Integer),
+    _required("passage_ids", JSON),
+    _required("item_ids", JSON),
+    _required("created_at", Double),
 )
 
 removals = _scoped(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Column, Connection, Table, bindparam, delete, insert, select, update
 
 from memlane_memory.model import Scope
 from memlane_memory.store.codec import Codec
@@ -44,6 +44,14 @@ class Shelf:
     def insert_all(self, table: Table, rows: Iterable[dict[str, Any]]) -> None:
         if scoped := [{"scope_id": self.id, **row} for row in rows]:
             self.connection.execute(insert(table), scoped)
+
+    def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
+        """Of the scope's rows that have one of these values in the column."""
+        # Adding 0 keeps SQLite from walking the whole scope when the column has an index.
+        own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == self.id)
+        return sorted(
+            {found for some in batched(values) for found in self.connection.scalars(own.where(column.in_(some)))}
+        )
 
     def update(self, table: Table, ids: Sequence[int], **values: Any) -> None:
         if "revision" in table.c:
@@ -91,7 +99,6 @@ def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[st
     return {space: scope_id for space, scope_id in connection.execute(query) if all_spaces or space == scope.space}
 
 
-def erase(connection: Connection, scope: Scope, all_spaces: bool) -> list[int]:
-    scope_ids = list(spaces_of(connection, scope, all_spaces).values())
-    connection.execute(delete(scopes).where(scopes.c.id.in_(scope_ids)))
-    return scope_ids
+def erase(connection: Connection, scope_ids: Sequence[int]) -> None:
+    for some in batched(scope_ids):
+        connection.execute(delete(scopes).where(scopes.c.id.in_(some)))

@@ -13,14 +13,13 @@ class Seen:
     id: int
     conversation_id: int
     seen_at: float
+    parent_id: int | None
+    retired: bool
 
 
-_NEWEST = (
-    select(turns.c.id, turns.c.conversation_id, turns.c.seen_at)
-    .where(turns.c.scope_id == bindparam("scope"))
-    .order_by(turns.c.id.desc())
-    .limit(1)
-)
+_SEEN = select(*turns.c["id", "conversation_id", "seen_at", "parent_id", "retired"])
+_OF_CONVERSATION = _SEEN.where(turns.c.conversation_id == bindparam("conversation")).order_by(turns.c.id)
+_NEWEST = _SEEN.where(turns.c.scope_id == bindparam("scope")).order_by(turns.c.id.desc()).limit(1)
 _BY_KEY = _NEWEST.where(turns.c.key == bindparam("digest"))
 _BY_EXCHANGE = _NEWEST.where(turns.c.exchange == bindparam("digest"))
 _INJECTED = select(injections.c.passage_ids, injections.c.item_ids).where(injections.c.turn_id == bindparam("turn"))
@@ -34,6 +33,10 @@ def with_key(shelf: Shelf, key: str) -> Seen | None:
 def with_exchange(shelf: Shelf, exchange: str) -> Seen | None:
     row = shelf.connection.execute(_BY_EXCHANGE, {"scope": shelf.id, "digest": exchange}).first()
     return Seen(*row) if row else None
+
+
+def of_conversation(shelf: Shelf, conversation_id: int) -> dict[int, Seen]:
+    return {row.id: Seen(*row) for row in shelf.connection.execute(_OF_CONVERSATION, {"conversation": conversation_id})}
 
 
 def injected(shelf: Shelf, turn_id: int) -> tuple[list[int], list[int]]:

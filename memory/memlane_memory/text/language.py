@@ -12,7 +12,7 @@ import regex
 Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
-    "past", "additive", "change", "negation",
+    "past", "additive", "change", "ending", "negation",
     "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
 

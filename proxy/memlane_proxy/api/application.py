@@ -6,14 +6,13 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from memlane_config import Settings
-from memlane_memory import InvalidInput, Memory, StoreError
+from memlane_memory import InvalidInput, StoreError
 from memlane_memory.store.keys import any_issued
-from memlane_proxy.access import Access
 from memlane_proxy.api import keys
-from memlane_proxy.api.dependencies import Services, Using
+from memlane_proxy.api.dependencies import Using
 from memlane_proxy.api.memory import router as memory_router
 from memlane_proxy.errors import ApiError
+from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
 
@@ -30,9 +29,9 @@ async def ready(using: Using) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def build_api(settings: Settings, memory: Memory, access: Access) -> FastAPI:
+def build_api(services: Services) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
-    api.state.services = Services(settings, memory, access)
+    api.state.services = services
     for router in (health, memory_router, keys.router):
         api.include_router(router)
     for kind in (ApiError, InvalidInput, StoreError, HTTPException):
@@ -48,4 +47,4 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
         error = ApiError(503, "store_unavailable", str(error))
     elif not isinstance(error, ApiError):
         error = ApiError(400, "invalid_value", str(error))
-    return JSONResponse(error.in_openai_shape(), error.status)
+    return JSONResponse(request.state.call.shaped(error), error.status, error.headers)

@@ -1,27 +1,19 @@
 """What the routes ask of a request."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from pydantic import BaseModel, ValidationError
 
-from memlane_config import Settings
-from memlane_memory import Memory, Scope
-from memlane_proxy.access import Access, Caller
+from memlane_memory import Scope
+from memlane_proxy.access import Caller
 from memlane_proxy.body import parse_object
-from memlane_proxy.errors import ApiError
-from memlane_proxy.identity import Skip, scope_of
+from memlane_proxy.errors import ApiError, Skip
+from memlane_proxy.identity import scope_of
+from memlane_proxy.services import Services
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Services:
-    settings: Settings
-    memory: Memory
-    access: Access
 
 
 async def services(request: Request) -> Services:
@@ -31,8 +23,9 @@ async def services(request: Request) -> Services:
 
 async def managed_scope(request: Request) -> Scope:
     request.state.caller.require("manage")
+    using = await services(request)
     try:
-        return scope_of(request.state.call, request.state.caller, {}, (await services(request)).settings.default_user)
+        return scope_of(request.state.call, request.state.caller, {}, using.settings, using.front_ends)
     except Skip as skip:
         raise ApiError(400, "missing_user", f"Name the user in X-Memory-User ({skip}).") from None
 

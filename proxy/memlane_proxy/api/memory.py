@@ -12,7 +12,8 @@ from memlane_memory import Imported, Recall, Status
 from memlane_proxy.api.dependencies import ManagedScope, Using, read_body
 from memlane_proxy.api.imports import Import
 from memlane_proxy.body import dump
-from memlane_proxy.identity import Skip, preferences_of
+from memlane_proxy.errors import Skip
+from memlane_proxy.identity import preferences_of
 from memlane_proxy.turns import locate
 from memlane_proxy.wire.chat_completions import ChatCompletions
 
@@ -37,9 +38,14 @@ class Messages(BaseModel):
 @router.post("/recall")
 async def recall(request: Request, scope: ManagedScope, using: Using) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
-    body, preferences = await read_body(request, Messages), preferences_of(request.state.call)
+    body, preferences = (
+        await read_body(request, Messages),
+        preferences_of(request.state.call, using.settings, using.front_ends),
+    )
     try:
-        turn = locate(ChatCompletions().entries({"messages": body.messages}), preferences).turn
+        turn = locate(
+            request.state.call, ChatCompletions().entries(body.model_dump()), preferences, using.front_ends
+        ).turn
         found = await using.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
         found = Recall()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from memlane_config import load_settings
-from memlane_config.settings import revealed
+from memlane_config.values import revealed
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -1,8 +1,9 @@
 """What every wire format is read into."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from memlane_memory.model import digest
 from memlane_proxy.errors import ApiError
@@ -21,7 +22,12 @@ class Entry:
     """In the body's list of messages."""
     name: str | None = None
     attachments: str = ""
-    calls_tools: bool = False
+    calls: Sequence[str] = ()
+    """The ids of its tool calls."""
+    reference: str = ""
+    """The id of an item that the provider keeps, sent in place of its text."""
+    thinks: bool = False
+    """Whether it holds thinking that is bound to everything before it."""
 
 
 @dataclass
@@ -29,7 +35,10 @@ class Reply:
     """The first choice of a reply, gathered from a body or from events. Reasoning is left out."""
 
     parts: list[str] = field(default_factory=list)
-    calls_tools: bool = False
+    calls: list[str] = field(default_factory=list)
+    thinks: bool = False
+    stored_ids: list[str] = field(default_factory=list)
+    """What the provider keeps of it: the response, then its items."""
     complete: bool = False
     failed: bool = False
     finished: dict[str, bool] = field(default_factory=dict)
@@ -39,20 +48,45 @@ class Reply:
     def text(self) -> str:
         return "".join(self.parts)
 
+    @property
+    def whole(self) -> bool:
+        return self.complete and not self.failed
 
-class WireFormat(Protocol):
+
+class WireFormat(ABC):
+    name: ClassVar[Literal["chat", "responses", "messages"]]
+    _list: ClassVar[str] = "messages"
+
+    @abstractmethod
     def entries(self, body: Json) -> list[Entry] | None:
         """None if the body cannot be understood."""
 
-    def with_block(self, body: Json, place: int, block: str) -> Json:
-        """A copy with the block before the user's words in that message."""
-
+    @abstractmethod
     def read_body(self, body: Any) -> Reply: ...
 
+    @abstractmethod
     def read_event(self, data: bytes, reply: Reply) -> bool:
         """Add one event to the reply. True if clients take it for the last."""
 
+    @abstractmethod
     def error_event(self, error: ApiError) -> bytes: ...
+
+    def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
+        """A copy with each block before the user's words in that message, and without the thinking in a range."""
+        messages = [self._without_thinking(each) if at in unthink else each for at, each in enumerate(body[self._list])]
+        for place, block in blocks.items():
+            messages[place] = messages[place] | {"content": self._with_block(messages[place]["content"], block)}
+        return body | {self._list: messages}
+
+    def _with_block(self, content: Any, block: str) -> Any:
+        return prefixed(content, block)
+
+    def _without_thinking(self, message: Json) -> Json:
+        return message
+
+
+def all_dicts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
 
 
 def dicts(value: Any) -> list[Json]:
@@ -76,7 +110,3 @@ def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
 
 def prefixed(content: Any, block: str, kind: str = "text") -> Any:
     return f"{block}\n\n{content}" if isinstance(content, str) else [{"type": kind, "text": f"{block}\n\n"}, *content]
-
-
-def replaced(values: list[Any], place: int, value: Any) -> list[Any]:
-    return [*values[:place], value, *values[place + 1 :]]

@@ -5,7 +5,7 @@ from typing import Any
 from memlane_proxy import sse
 from memlane_proxy.body import loads_or_none
 from memlane_proxy.errors import ApiError
-from memlane_proxy.wire.base import Entry, Json, Reply, Speaker, attachments_of, dicts, prefixed, replaced, text_of
+from memlane_proxy.wire.base import Entry, Json, Reply, Speaker, WireFormat, all_dicts, attachments_of, dicts, text_of
 
 _ROLES: dict[str, Speaker] = {
     "user": "user", "assistant": "assistant", "system": "system", "developer": "system",
@@ -13,10 +13,11 @@ _ROLES: dict[str, Speaker] = {
 }  # fmt: skip
 
 
-class ChatCompletions:
+class ChatCompletions(WireFormat):
+    name = "chat"
+
     def entries(self, body: Json) -> list[Entry] | None:
-        messages = body.get("messages")
-        if not isinstance(messages, list) or len(dicts(messages)) != len(messages):
+        if not all_dicts(body.get("messages")):
             return None
         return [
             Entry(
@@ -25,15 +26,11 @@ class ChatCompletions:
                 place,
                 name if isinstance(name := message.get("name"), str) else None,
                 attachments_of(message.get("content")),
-                _calls_tools(message),
+                _calls(message),
+                thinks=bool(message.get("thinking_blocks")),
             )
-            for place, message in enumerate(messages)
+            for place, message in enumerate(body["messages"])
         ]
-
-    def with_block(self, body: Json, place: int, block: str) -> Json:
-        message = body["messages"][place]
-        message = message | {"content": prefixed(message["content"], block)}
-        return body | {"messages": replaced(body["messages"], place, message)}
 
     def read_body(self, body: Any) -> Reply:
         reply = Reply()
@@ -50,10 +47,18 @@ class ChatCompletions:
     def error_event(self, error: ApiError) -> bytes:
         return sse.encode(error.in_openai_shape())
 
+    def _without_thinking(self, message: Json) -> Json:
+        """litellm carries Claude's thinking in this field."""
+        return {name: value for name, value in message.items() if name != "thinking_blocks"}
 
-def _calls_tools(message: Json) -> bool:
-    """Told by the calls themselves: Gemini ends a tool step with `stop`."""
-    return bool(message.get("tool_calls") or message.get("function_call"))
+
+def _calls(message: Json) -> list[str]:
+    """A tool step is told by the calls themselves: Gemini ends one with `stop`."""
+    return [
+        str(call.get("id") or "")
+        for call in dicts(message.get("tool_calls")) + dicts([message.get("function_call")])
+        if call
+    ]
 
 
 def _gather(value: Any, part: str, reply: Reply) -> bool:
@@ -68,6 +73,7 @@ def _gather(value: Any, part: str, reply: Reply) -> bool:
         reply.complete = all(reply.finished.values())
         if index == "0" and isinstance(message := choice.get(part), dict):
             reply.parts.append(text_of(message.get("content")))
-            reply.calls_tools |= _calls_tools(message)
+            reply.calls += _calls(message)
+            reply.thinks |= bool(message.get("thinking_blocks"))
             found = True
     return found

@@ -29,6 +29,19 @@ def upgrade() -> None:
         sa.UniqueConstraint("hash"),
     )
     op.create_table(
+        "provider_ids",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("turn_key", sa.Text(), nullable=True),
+        sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("passage_ids", sa.JSON(), nullable=False),
+        sa.Column("item_ids", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "scopes",
         sa.Column("id", Id, nullable=False),
         sa.Column("tenant", sa.Text(), nullable=False),
@@ -39,6 +52,23 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("scopes_by_name", "scopes", ["tenant", "user", "space"], unique=True)
+    op.create_table(
+        "blocks",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("scope_id", Id, nullable=True),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=True),
+        sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("passage_ids", sa.JSON(), nullable=False),
+        sa.Column("item_ids", sa.JSON(), nullable=False),
+        sa.Column("restarts", sa.Boolean(), nullable=False),
+        sa.Column("bound", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("key"),
+    )
+    op.create_index(op.f("ix_blocks_scope_id"), "blocks", ["scope_id"], unique=False)
     op.create_table(
         "conversations",
         sa.Column("id", Id, nullable=False),
@@ -72,8 +102,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("items_by_embedder", "items", ["scope_id", "embedder", "id"])
-    op.create_index("items_by_revision", "items", ["scope_id", "revision"])
+    op.create_index("items_by_embedder", "items", ["scope_id", "embedder", "id"], unique=False)
+    op.create_index("items_by_revision", "items", ["scope_id", "revision"], unique=False)
     op.create_table(
         "jobs",
         sa.Column("id", Id, nullable=False),
@@ -91,8 +121,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("jobs_by_kind", "jobs", ["kind", "failed", "scope_id", "id"])
-    op.create_index("jobs_by_scope", "jobs", ["scope_id", "kind"])
+    op.create_index("jobs_by_kind", "jobs", ["kind", "failed", "scope_id", "id"], unique=False)
+    op.create_index("jobs_by_scope", "jobs", ["scope_id", "kind"], unique=False)
     op.create_table(
         "removals",
         sa.Column("id", Id, nullable=False),
@@ -104,7 +134,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("removals_by_revision", "removals", ["scope_id", "revision"])
+    op.create_index("removals_by_revision", "removals", ["scope_id", "revision"], unique=False)
     op.create_table(
         "topics",
         sa.Column("id", Id, nullable=False),
@@ -117,8 +147,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("topics_by_embedder", "topics", ["scope_id", "embedder", "id"])
-    op.create_index("topics_by_revision", "topics", ["scope_id", "revision"])
+    op.create_index("topics_by_embedder", "topics", ["scope_id", "embedder", "id"], unique=False)
+    op.create_index("topics_by_revision", "topics", ["scope_id", "revision"], unique=False)
     op.create_table(
         "usage",
         sa.Column("id", Id, nullable=False),
@@ -133,7 +163,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("usage_by_day", "usage", ["day"])
+    op.create_index("usage_by_day", "usage", ["day"], unique=False)
     op.create_index("usage_by_scope", "usage", ["scope_id", "day"], unique=True)
     op.create_table(
         "turns",
@@ -144,14 +174,15 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("exchange", sa.Text(), nullable=False),
         sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("retired", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_turns_conversation_id", "turns", ["conversation_id"])
-    op.create_index("turns_by_exchange", "turns", ["scope_id", "exchange"])
-    op.create_index("turns_by_key", "turns", ["scope_id", "key"])
+    op.create_index(op.f("ix_turns_conversation_id"), "turns", ["conversation_id"], unique=False)
+    op.create_index("turns_by_exchange", "turns", ["scope_id", "exchange"], unique=False)
+    op.create_index("turns_by_key", "turns", ["scope_id", "key"], unique=False)
     op.create_table(
         "injections",
         sa.Column("id", Id, nullable=False),
@@ -164,8 +195,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("injections_by_scope", "injections", ["scope_id"])
-    op.create_index("ix_injections_turn_id", "injections", ["turn_id"])
+    op.create_index("injections_by_scope", "injections", ["scope_id"], unique=False)
+    op.create_index(op.f("ix_injections_turn_id"), "injections", ["turn_id"], unique=False)
     op.create_table(
         "messages",
         sa.Column("id", Id, nullable=False),
@@ -185,10 +216,10 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_messages_conversation_id", "messages", ["conversation_id"])
-    op.create_index("ix_messages_turn_id", "messages", ["turn_id"])
-    op.create_index("messages_by_fingerprint", "messages", ["scope_id", "fingerprint"])
-    op.create_index("messages_by_scope", "messages", ["scope_id", "id"])
+    op.create_index(op.f("ix_messages_conversation_id"), "messages", ["conversation_id"], unique=False)
+    op.create_index(op.f("ix_messages_turn_id"), "messages", ["turn_id"], unique=False)
+    op.create_index("messages_by_fingerprint", "messages", ["scope_id", "fingerprint"], unique=False)
+    op.create_index("messages_by_scope", "messages", ["scope_id", "id"], unique=False)
     op.create_table(
         "evidence",
         sa.Column("id", Id, nullable=False),
@@ -202,9 +233,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("evidence_by_scope", "evidence", ["scope_id"])
-    op.create_index("ix_evidence_item_id", "evidence", ["item_id"])
-    op.create_index("ix_evidence_message_id", "evidence", ["message_id"])
+    op.create_index("evidence_by_scope", "evidence", ["scope_id"], unique=False)
+    op.create_index(op.f("ix_evidence_item_id"), "evidence", ["item_id"], unique=False)
+    op.create_index(op.f("ix_evidence_message_id"), "evidence", ["message_id"], unique=False)
     op.create_table(
         "passages",
         sa.Column("id", Id, nullable=False),
@@ -226,7 +257,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_passages_message_id", "passages", ["message_id"])
-    op.create_index("ix_passages_topic_id", "passages", ["topic_id"])
-    op.create_index("passages_by_embedder", "passages", ["scope_id", "embedder", "id"])
-    op.create_index("passages_by_revision", "passages", ["scope_id", "revision"])
+    op.create_index(op.f("ix_passages_message_id"), "passages", ["message_id"], unique=False)
+    op.create_index(op.f("ix_passages_topic_id"), "passages", ["topic_id"], unique=False)
+    op.create_index("passages_by_embedder", "passages", ["scope_id", "embedder", "id"], unique=False)
+    op.create_index("passages_by_revision", "passages", ["scope_id", "revision"], unique=False)

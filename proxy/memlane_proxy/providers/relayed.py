@@ -10,10 +10,9 @@ import aiohttp
 from yarl import URL
 
 from memlane_config import Settings
-from memlane_config.settings import revealed
-from memlane_proxy.access import Caller
 from memlane_proxy.call import Call, Headers
 from memlane_proxy.errors import ApiError
+from memlane_proxy.providers.routing import Destination
 
 VIA = f"1.1 memlane-{secrets.token_hex(6)}"
 """Marks this process's requests, so that it knows one that comes back to it."""
@@ -21,7 +20,7 @@ VIA = f"1.1 memlane-{secrets.token_hex(6)}"
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT = _HOP_BY_HOP | {
     "host", "content-length", "content-encoding", "accept-encoding", "expect", "cookie", "origin", "referer",
-    "authorization", "proxy-authorization", "forwarded", "x-real-ip",
+    "authorization", "x-api-key", "proxy-authorization", "forwarded", "x-real-ip",
 }  # fmt: skip
 _NOT_SENT_PREFIXES = ("x-memory-", "x-openwebui-", "x-librechat-", "x-forwarded-")
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
@@ -33,10 +32,33 @@ _CONNECT_TIMEOUT = 15
 _YIELD = 3
 
 
+class Relayed:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response, self.status = response, response.status
+        self.streamed = response.content_type == "text/event-stream"
+        lowered = ((name.lower(), value) for name, value in response.raw_headers)
+        self.headers: Headers = [
+            (name, value)
+            for name, value in lowered
+            if name not in _NOT_RELAYED and not name.startswith(_NOT_RELAYED_PREFIXES)
+        ]
+
+    @property
+    def exhausted(self) -> bool:
+        return self._response.content.at_eof()
+
+    async def read(self) -> bytes:
+        with failures():
+            return await self._response.read()
+
+    async def read_some(self) -> bytes:
+        with failures():
+            return await self._response.content.readany()
+
+
 class Upstream:
-    def __init__(self, settings: Settings) -> None:
-        self.url = settings.upstream_url
-        self.key = revealed(settings.upstream_key)
+    def __init__(self, settings: Settings, identity_headers: frozenset[str] = frozenset()) -> None:
+        self._identity_headers = identity_headers
         self._timeout = settings.upstream_timeout
         self._live = 0
         self._idle = asyncio.Event()
@@ -55,33 +77,29 @@ class Upstream:
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
 
-    def key_for(self, caller: Caller) -> str | None:
-        """In open mode the proxy's key wins, because SDKs insist on sending some key of their own."""
-        return (caller.provider_key or self.key) if caller.key_id else (self.key or caller.provider_key)
-
     @asynccontextmanager
     async def request(
-        self, call: Call, key: str | None, data: bytes | AsyncIterable[bytes] | None, content: dict[str, str]
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        self, call: Call, to: Destination, data: bytes | AsyncIterable[bytes] | None, content: dict[str, str]
+    ) -> AsyncIterator[Relayed]:
         """Send the call on. `content` holds the headers that describe `data`."""
         headers = {
             name: value.encode("latin-1").decode(errors="replace")
             for name, value in call.headers.items()
-            if name not in _NOT_SENT and not name.startswith(_NOT_SENT_PREFIXES)
+            if name not in _NOT_SENT and name not in self._identity_headers and not name.startswith(_NOT_SENT_PREFIXES)
         }
-        if key and key == self.key:
+        if to.shared:
             headers = {name: value for name, value in headers.items() if name not in _ACCOUNT_HEADERS}
         headers |= content | {"via": ", ".join(filter(None, [headers.get("via"), VIA]))}
-        if key:
-            headers["authorization"] = f"Bearer {key}"
+        headers |= _credentials(call, to)
+        base = f"{str(to.url).removesuffix('/v1')}/v1" if to.provider == "anthropic" else str(to.url)
         query = call.scope["query_string"].decode("latin-1")
-        url = URL(self.url + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
+        url = URL(base + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
         with failures():
             response = await self.session.request(
                 call.method, url, data=data, headers=headers, allow_redirects=False, skip_auto_headers=["content-type"]
             )
         try:
-            yield response
+            yield Relayed(response)
         finally:
             response.release()
 
@@ -115,10 +133,11 @@ def failures() -> Iterator[None]:
         raise ApiError(502, "upstream_broke", "The upstream broke off before its reply was complete.") from None
 
 
-def reply_headers(response: aiohttp.ClientResponse) -> Headers:
-    lowered = ((name.lower(), value) for name, value in response.raw_headers)
-    return [
-        (name, value)
-        for name, value in lowered
-        if name not in _NOT_RELAYED and not name.startswith(_NOT_RELAYED_PREFIXES)
-    ]
+def _credentials(call: Call, to: Destination) -> dict[str, str]:
+    """A caller's key goes in the header in which it came. Servers differ in where they want one for Messages."""
+    if not to.key:
+        return {}
+    bearer, anthropic = {"authorization": f"Bearer {to.key}"}, {"x-api-key": to.key}
+    if not to.shared:
+        return bearer if "authorization" in call.headers else anthropic
+    return anthropic if to.provider == "anthropic" else bearer | anthropic if call.speaks_anthropic else bearer

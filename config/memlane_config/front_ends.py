@@ -1,0 +1,48 @@
+"""How a front end names its users, and which of its text is not theirs. front_ends.toml holds the known ones."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+Header = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[\w-]+$")]
+Mark = Annotated[str, Field(min_length=2)]
+Marks = Annotated[list[Mark], Field(min_length=1)]
+
+
+class FrontEnd(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    name: str
+    """For the reader."""
+    user_header: Header | None = None
+    """Holds the user's id."""
+    token_header: Header | None = None
+    """Holds an HS256 JWT whose `sub` is the user's id. It is checked with `front_end_secret`."""
+    conversation_header: Header | None = None
+    """Holds the conversation's id."""
+    task_header: Header | None = None
+    """Has a value only on background calls."""
+    temporary_prefixes: list[Mark] = []
+    """Conversation ids that begin so get no recall and teach nothing."""
+    background: list[Marks] = []
+    """A message is a background call if it has every mark of one list. A mark that begins with `^` must open it."""
+    background_system: list[Marks] = []
+    """The same for the system prompt."""
+    wrappers: list[tuple[Mark, Mark]] = []
+    """If a message has the first mark, the user's words are what follows the last of the second."""
+    additions: list[tuple[Mark, Mark]] = []
+    """Text from the first mark to the second is the front end's own."""
+
+    @property
+    def headers(self) -> list[str]:
+        named = (self.user_header, self.token_header, self.conversation_header, self.task_header)
+        return [name for name in named if name]
+
+
+@cache
+def known_front_ends() -> list[FrontEnd]:
+    table = tomllib.loads(files(__package__).joinpath("front_ends.toml").read_text(encoding="utf-8"))
+    return [FrontEnd(**row) for row in table["front_ends"]]

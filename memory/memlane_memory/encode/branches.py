@@ -1,0 +1,118 @@
+"""Where a turn stands among those already stored: a resend, the next one, or the start of another branch."""
+
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+
+from memlane_memory.model import Turn, digest
+from memlane_memory.store import items, jobs, messages, passages, schema, turns
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.markup import without_reasoning
+
+RESEND_WINDOW = 600
+_AN_EDIT = 0.75
+_COMPARED = 1000
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A turn with its history reduced to hashes."""
+
+    key: str
+    conversation: str | None
+    parent_key: str | None
+    parent_digest: str | None
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Lineage":
+        history = list(turn.history)
+        place = max((place for place, message in enumerate(history) if message.role == "user"), default=None)
+        if place is None:
+            return cls(turn.key, turn.conversation, turn.follows, None)
+        parent = Turn(history[place].content, history[:place], conversation=turn.conversation)
+        reply = history[-1].content if history[-1].role == "assistant" else ""
+        return cls(turn.key, turn.conversation, turn.follows or parent.key, exchange_digest(parent.text, reply))
+
+
+@dataclass(frozen=True)
+class Place:
+    resent: turns.Seen | None = None
+    parent_id: int | None = None
+    conversation_id: int | None = None
+    abandoned: list[int] = field(default_factory=list)
+    """The turns on the branches that this one leaves."""
+    resumed: list[int] = field(default_factory=list)
+    """The retired turns that it goes on from."""
+
+
+def exchange_digest(said: str, reply: str) -> str:
+    return digest(said.strip(), without_reasoning(reply))
+
+
+def place_of(shelf: Shelf, lineage: Lineage, text: str, now: float) -> Place:
+    seen = turns.with_key(shelf, lineage.key)
+    # Within a named conversation, the same history is the same turn however late it comes again.
+    if seen and (now - seen.seen_at <= RESEND_WINDOW or (lineage.conversation and lineage.parent_key)):
+        return Place(
+            seen,
+            None,
+            seen.conversation_id,
+            *(_branches(shelf, seen.conversation_id, seen.id) if seen.retired else ([], [])),
+        )
+    parent = turns.with_key(shelf, lineage.parent_key) if lineage.parent_key else None
+    if not parent and lineage.parent_digest:
+        # The digest of the last exchange still matches when a client trims its history.
+        parent = turns.with_exchange(shelf, lineage.parent_digest)
+    if not lineage.conversation:
+        # Two unnamed chats can begin alike, so one is never taken for an edit of the other.
+        return Place(None, parent.id, parent.conversation_id) if parent else Place()
+    conversation_id = messages.conversation_id(shelf, lineage.conversation)
+    if conversation_id is None:
+        return Place()
+    if parent and parent.conversation_id == conversation_id:
+        return Place(None, parent.id, conversation_id, *_branches(shelf, conversation_id, parent.id))
+    return Place(
+        None, None, conversation_id, [] if lineage.parent_key else _edited_opening(shelf, conversation_id, text)
+    )
+
+
+def hidden_messages(shelf: Shelf, place: Place) -> set[int]:
+    """What recall must not bring back: this turn's earlier reply, and the branches that it leaves."""
+    return set(messages.ids_of_turns(shelf, [*place.abandoned, *([place.resent.id] if place.resent else [])]))
+
+
+def switch(shelf: Shelf, place: Place, now: float) -> None:
+    """Retired messages stay in the store and in exports, but nothing is recalled from them."""
+    if retired := messages.ids_of_turns(shelf, place.abandoned):
+        shelf.update(schema.turns, place.abandoned, retired=True)
+        shelf.update(schema.messages, retired, retired_at=now)
+        shelf.remove(schema.passages, passages.of_messages(shelf, retired))
+        items.retire(shelf, items.resting_on(shelf, retired))
+    if resumed := messages.ids_of_turns(shelf, place.resumed):
+        shelf.update(schema.turns, place.resumed, retired=False)
+        shelf.update(schema.messages, resumed, retired_at=None)
+        jobs.add(shelf, "index", now, resumed)
+
+
+def _branches(shelf: Shelf, conversation_id: int, tip: int) -> tuple[list[int], list[int]]:
+    tree = turns.of_conversation(shelf, conversation_id)
+    line = [tip]
+    while (parent := tree[line[-1]].parent_id) in tree:
+        line.append(parent)
+    on_line, related = set(line), {line[-1]}
+    for turn_id, turn in tree.items():
+        if turn.parent_id in related:
+            related.add(turn_id)
+    abandoned = [turn_id for turn_id in related - on_line if not tree[turn_id].retired]
+    return abandoned, [turn_id for turn_id in line if tree[turn_id].retired]
+
+
+def _edited_opening(shelf: Shelf, conversation_id: int, text: str) -> list[int]:
+    """Some apps send no history, so a new first message is an edit only if it is much like the one other."""
+    tree = turns.of_conversation(shelf, conversation_id)
+    roots = [turn_id for turn_id, turn in tree.items() if turn.parent_id is None]
+    said = (
+        [each.content for each in messages.of_turn(shelf, roots[0]) if each.role == "user"] if len(roots) == 1 else []
+    )
+    if said and _AN_EDIT <= SequenceMatcher(None, said[0][:_COMPARED], text[:_COMPARED], autojunk=False).ratio() < 1:
+        return [turn_id for turn_id, turn in tree.items() if not turn.retired]
+    return []

@@ -1,0 +1,107 @@
+"""The blocks that were injected, kept so that they can be put back on a conversation's later requests.
+
+A block that is withdrawn leaves a mark, with no text and no owner, if thinking was bound to it: that thinking has to
+be dropped from then on.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
+
+from memlane_memory.model import Recall
+from memlane_memory.store.schema import blocks, items, passages
+from memlane_memory.store.scopes import Shelf, batched, by_id
+
+_KEPT_FOR_A_SCOPE = 400
+_WITHDRAWN: dict[str, object] = {"scope_id": None, "text": None, "tokens": 0, "passage_ids": [], "item_ids": []}
+
+
+@dataclass(frozen=True)
+class Block:
+    recalled: Recall | None
+    """None once it is withdrawn."""
+    restarts: bool = False
+    """Whether the conversation's earlier blocks were dropped when this one went in."""
+    bound: bool = False
+
+
+_WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
+_REPLACED = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
+_STANDING = {
+    table: select(func.count()).where(
+        table.c.scope_id == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
+    )
+    for table in (passages, items)
+}
+
+
+def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
+    rows = [row for some in batched(keys) for row in connection.execute(_WITH_KEYS, {"keys": some})]
+    shelves = {scope_id: by_id(connection, scope_id) for scope_id in {row.scope_id for row in rows} if scope_id}
+    found = {}
+    for row in rows:
+        recalled = None
+        if shelf := shelves.get(row.scope_id):
+            text, passage_ids = shelf.codec.open_text(row.text), tuple(row.passage_ids)
+            recalled = Recall(block=text, tokens=row.tokens, passage_ids=passage_ids, item_ids=tuple(row.item_ids))
+        found[row.key] = Block(recalled, row.restarts, row.bound)
+    return found
+
+
+def stands(shelf: Shelf, recalled: Recall) -> bool:
+    """False if something in the block was erased while its request was under way."""
+    wanted = ((passages, set(recalled.passage_ids)), (items, set(recalled.item_ids)))
+    return all(
+        not ids or shelf.connection.scalar(_STANDING[table], {"scope": shelf.id, "ids": list(ids)}) == len(ids)
+        for table, ids in wanted
+    )
+
+
+def keep(connection: Connection, shelf: Shelf | None, new: dict[str, Block], now: float) -> None:
+    rows = []
+    for key, block in new.items():
+        row = {"key": key, "restarts": block.restarts, "bound": block.bound, "created_at": now, **_WITHDRAWN}
+        if shelf and (recalled := block.recalled) and stands(shelf, recalled):
+            row |= {"scope_id": shelf.id, "text": shelf.codec.seal_text(recalled.block), "tokens": recalled.tokens}
+            rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
+        elif block.bound:
+            rows.append(row)
+    connection.execute(_REPLACED, {"keys": list(new)})
+    if rows:
+        connection.execute(blocks.insert(), rows)
+
+
+def trim(shelf: Shelf) -> None:
+    own = blocks.c.scope_id == shelf.id
+    last = shelf.connection.scalar(
+        select(blocks.c.id).where(own).order_by(blocks.c.id.desc()).offset(_KEPT_FOR_A_SCOPE).limit(1)
+    )
+    if last:
+        _withdraw(shelf.connection, own & (blocks.c.id <= last))
+
+
+def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
+    for some in batched(scope_ids):
+        _withdraw(connection, blocks.c.scope_id.in_(some))
+
+
+def withdraw_showing(shelf: Shelf, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
+    own = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == shelf.id)
+    showing = [
+        row.id
+        for row in shelf.connection.execute(own)
+        if any(each in passage_ids for each in row.passage_ids) or any(each in item_ids for each in row.item_ids)
+    ]
+    _withdraw(shelf.connection, blocks.c.id.in_(showing))
+    return len(showing)
+
+
+def expire(connection: Connection, before: float, marks_before: float) -> None:
+    _withdraw(connection, blocks.c.scope_id.is_not(None) & (blocks.c.created_at < before))
+    connection.execute(delete(blocks).where(blocks.c.created_at < marks_before))
+
+
+def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:
+    connection.execute(delete(blocks).where(which, ~blocks.c.bound))
+    connection.execute(update(blocks).where(which).values(_WITHDRAWN))

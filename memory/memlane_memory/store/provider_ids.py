@@ -1,0 +1,44 @@
+"""Who owns the responses and items that a provider stores, and what each response has been shown."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+
+from sqlalchemy import Connection, delete, select
+
+from memlane_memory.store.schema import provider_ids
+from memlane_memory.store.scopes import batched
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owned:
+    tenant: str
+    owner: str
+    """A hash of the user's id, which must outlive their erasure."""
+    model: str
+    turn_key: str | None = None
+    tokens: int = 0
+    passage_ids: Sequence[int] = field(default_factory=tuple)
+    item_ids: Sequence[int] = field(default_factory=tuple)
+    """Of all the blocks in its chain."""
+
+
+def find(connection: Connection, ids: Sequence[str]) -> dict[str, Owned]:
+    rows = (
+        row
+        for some in batched(ids)
+        for row in connection.execute(select(provider_ids).where(provider_ids.c.id.in_(some)))
+    )
+    return {row.id: Owned(**{each.name: row._mapping[each.name] for each in fields(Owned)}) for row in rows}
+
+
+def record(connection: Connection, ids: Sequence[str], owned: Owned, now: float) -> None:
+    """An id keeps its first owner."""
+    known = find(connection, ids)
+    taken = {name for name, each in known.items() if (each.tenant, each.owner) != (owned.tenant, owned.owner)}
+    if own := list(set(ids) - taken):
+        connection.execute(delete(provider_ids).where(provider_ids.c.id.in_(own)))
+        connection.execute(provider_ids.insert(), [{"id": name, "created_at": now, **asdict(owned)} for name in own])
+
+
+def expire(connection: Connection, before: float) -> None:
+    connection.execute(delete(provider_ids).where(provider_ids.c.created_at < before))

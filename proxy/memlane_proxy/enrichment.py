@@ -1,0 +1,95 @@
+"""Decides what goes into a request: the earlier blocks, and a new one within the conversation's cap."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from memlane_config import Settings
+from memlane_memory import Memory, Recall, Scope, StoreError
+from memlane_memory.store.blocks import Block
+from memlane_memory.text.tokens import count_tokens
+from memlane_proxy.replay import Replayed, Thread
+from memlane_proxy.turns import Position
+from memlane_proxy.wire.base import Json, Reply, WireFormat
+
+_BLOCK_SHARE = 1 / 6
+_CONVERSATION_SHARE = 1 / 3
+_REPLY_SHARE = 1 / 8
+_PER_MESSAGE = 5
+
+
+@dataclass(frozen=True)
+class Room:
+    """In tokens."""
+
+    block: int
+    conversation: int
+
+    @classmethod
+    async def of(cls, settings: Settings, position: Position, budget: int | None, context: int | None) -> "Room":
+        block = settings.budget if budget is None else budget
+        if context is None:
+            return cls(block, max(settings.conversation_budget, block))
+        text = "\n".join(entry.text for entry in position.entries)
+        prompt = _PER_MESSAGE * len(position.entries)
+        # No token is shorter than a byte, so a prompt of few bytes need not be counted.
+        few = len(text.encode(errors="replace")) < context / 4
+        prompt += len(text) if few else await asyncio.to_thread(count_tokens, text)
+        cap = max(
+            0, min(settings.conversation_budget, context * _CONVERSATION_SHARE, context * (1 - _REPLY_SHARE) - prompt)
+        )
+        return cls(int(min(block, cap, context * _BLOCK_SHARE if budget is None else block)), int(cap))
+
+
+@dataclass(frozen=True)
+class Enrichment:
+    thread: Thread
+    place: int
+    recalled: Recall
+    """The current turn's block."""
+    earlier: Replayed
+
+    @property
+    def shown(self) -> Recall:
+        return self.earlier.shown + self.recalled
+
+    def applied_to(self, wire: WireFormat, body: Json) -> Json | None:
+        """None if nothing changes."""
+        recalls = {**self.earlier.blocks, self.place: self.recalled}
+        blocks = {place: each.block for place, each in recalls.items() if each.block}
+        return wire.edited(body, blocks, self.earlier.unthink) if blocks or self.earlier.unthink else None
+
+    def emptied(self) -> "Enrichment":
+        """For a second try without memory."""
+        return replace(self, recalled=Recall(), earlier=self.earlier.restarted(self.place))
+
+    def keep(self, memory: Memory, scope: Scope, reply: Reply) -> None:
+        if self.recalled.block or self.earlier.restarts:
+            memory.parts.replay.keep(
+                scope, self.thread.keys_for(reply), Block(self.recalled, self.earlier.restarts, reply.thinks)
+            )
+
+
+async def enrich(
+    memory: Memory, scope: Scope, position: Position, room: Room, *, deadline: float, recalls: bool, held: Recall
+) -> Enrichment:
+    """`held` is what the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
+    thread, place, stored = Thread(scope, position), position.entries[position.at].place, {}
+    with suppress(StoreError, TimeoutError):
+        async with asyncio.timeout(deadline / 2):
+            stored = await memory.parts.replay.find(thread.keys)
+    earlier = thread.replayed(stored)
+    if place in earlier.blocks:
+        before = {at: each for at, each in earlier.blocks.items() if at != place}
+        restarts = bool(earlier.unthink) and earlier.unthink.stop == place
+        return Enrichment(thread, place, earlier.blocks[place], Replayed(before, earlier.unthink, restarts))
+    # A block cannot go before thinking that was written without it.
+    bound = any(entry.thinks and entry.place not in earlier.unthink for entry in position.entries[position.at :])
+    if bound or not recalls or not position.turn.text.strip():
+        return Enrichment(thread, place, Recall(), earlier)
+    # The provider's chain only grows, so past the cap each block is kept small.
+    budget = room.block if held.tokens + room.block <= room.conversation else room.block // 4
+    recalled = await memory.recall(scope, position.turn, budget=budget, shown=earlier.shown + held)
+    if earlier.blocks and earlier.shown.tokens + recalled.tokens > room.conversation:
+        earlier, recalled = earlier.restarted(place), await memory.recall(scope, position.turn, budget=budget)
+    return Enrichment(thread, place, recalled, earlier)

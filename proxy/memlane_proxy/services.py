@@ -1,0 +1,24 @@
+"""The long-lived parts that every request uses."""
+
+from dataclasses import dataclass
+
+from memlane_config import Settings
+from memlane_memory import Memory
+from memlane_proxy.access import Access
+from memlane_proxy.extractor import Extractors
+from memlane_proxy.front_ends import FrontEnds
+from memlane_proxy.ownership import Ownership
+from memlane_proxy.providers.relayed import Upstream
+from memlane_proxy.providers.routing import Router
+
+
+@dataclass(frozen=True, kw_only=True)
+class Services:
+    settings: Settings
+    memory: Memory
+    access: Access
+    front_ends: FrontEnds
+    router: Router
+    upstream: Upstream
+    extractors: Extractors
+    ownership: Ownership

@@ -1,0 +1,79 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memlane_proxy import sse
+from memlane_proxy.body import loads_or_none
+from memlane_proxy.errors import ApiError
+from memlane_proxy.wire.base import Entry, Json, Reply, WireFormat, all_dicts, attachments_of, dicts, text_of
+
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class Messages(WireFormat):
+    name = "messages"
+
+    def entries(self, body: Json) -> list[Entry] | None:
+        if not all_dicts(body.get("messages")):
+            return None
+        said = (entry for place, message in enumerate(body["messages"]) for entry in _entries_of(message, place))
+        return [Entry("system", text_of(body.get("system")), -1), *said]
+
+    def read_body(self, body: Any) -> Reply:
+        reply = Reply()
+        if isinstance(body, dict) and isinstance(body.get("content"), list):
+            for part in dicts(body["content"]):
+                _gather(part, reply)
+            reply.complete = True
+        return reply
+
+    def read_event(self, data: bytes, reply: Reply) -> bool:
+        for event in dicts([loads_or_none(data)]):
+            for part in dicts([event.get("content_block"), event.get("delta")]):
+                _gather(part, reply)
+            reply.failed |= event.get("type") == "error"
+            reply.complete |= event.get("type") == "message_stop"
+        return reply.complete
+
+    def error_event(self, error: ApiError) -> bytes:
+        return sse.encode(error.in_anthropic_shape(), "error")
+
+    def _with_block(self, content: Any, block: str) -> Any:
+        """Always as a part of its own: clients turn a string into parts and back as they move their cache marker."""
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        at = max((at + 1 for at, part in enumerate(parts) if _is_result(part)), default=0)
+        return [*parts[:at], {"type": "text", "text": f"{block}\n\n"}, *parts[at:]]
+
+    def _without_thinking(self, message: Json) -> Json:
+        parts = dicts(message.get("content"))
+        kept = [part for part in parts if part.get("type") not in _THINKING]
+        return message if len(kept) == len(parts) else message | {"content": kept or [{"type": "text", "text": "…"}]}
+
+
+def _is_result(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "tool_result"
+
+
+def _entries_of(message: Json, place: int) -> Iterator[Entry]:
+    content = message.get("content")
+    parts, text = dicts(content), text_of(content)
+    if message.get("role") == "assistant":
+        calls = [str(part.get("id")) for part in parts if part.get("type") == "tool_use"]
+        yield Entry("assistant", text, place, calls=calls, thinks=any(part.get("type") in _THINKING for part in parts))
+    elif message.get("role") != "user":
+        yield Entry("system", text, place)
+    else:
+        # Tool results arrive in user messages, and the user's own words may follow them.
+        if results := any(map(_is_result, parts)):
+            yield Entry("tool", "", place)
+        if text.strip() or not results:
+            yield Entry("user", text, place, attachments=attachments_of(content, ("text", "tool_result")))
+
+
+def _gather(part: Json, reply: Reply) -> None:
+    if part.get("type") in ("text", "text_delta"):
+        reply.parts.append(text_of(part.get("text")))
+    elif part.get("type") == "tool_use":
+        reply.calls.append(str(part.get("id")))
+    reply.thinks |= part.get("type") in _THINKING

@@ -1,0 +1,91 @@
+"""OpenAI's Responses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from memlane_proxy import sse
+from memlane_proxy.body import loads_or_none
+from memlane_proxy.errors import ApiError
+from memlane_proxy.wire.base import Entry, Json, Reply, WireFormat, all_dicts, attachments_of, dicts, prefixed, text_of
+
+_TEXTS = ("input_text", "output_text", "text")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+# The client answers these. The provider's own tools, such as web search, run within one reply.
+_CLIENT_CALLS = (
+    "function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call",
+    "mcp_approval_request",
+)  # fmt: skip
+
+
+class Responses(WireFormat):
+    name = "responses"
+    _list = "input"
+
+    def entries(self, body: Json) -> list[Entry] | None:
+        items = body.get("input")
+        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        if items is None or not all_dicts(items):
+            return None
+        return [Entry("system", text_of(body.get("instructions")), -1), *(_entry(*each) for each in enumerate(items))]
+
+    def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
+        if isinstance(body["input"], str):
+            return body | {"input": prefixed(body["input"], blocks[0])}
+        return super().edited(body, blocks, unthink)
+
+    def read_body(self, body: Any) -> Reply:
+        reply = Reply()
+        for response in dicts([body]):
+            _gather(response, reply)
+            reply.complete = "output" in response and response.get("status") in ("completed", "incomplete", None)
+        return reply
+
+    def read_event(self, data: bytes, reply: Reply) -> bool:
+        for event in dicts([loads_or_none(data)]):
+            kind = event.get("type")
+            if kind == "response.output_text.delta":
+                reply.parts.append(text_of(event.get("delta")))
+            elif kind == "response.output_item.done":
+                _gather({"output": [event.get("item")]}, reply)
+            for response in dicts([event.get("response")]):
+                _gather(response, reply)
+            reply.failed |= kind in ("error", "response.failed")
+            reply.complete |= kind in _ENDINGS
+        return reply.complete
+
+    def error_event(self, error: ApiError) -> bytes:
+        # The schema has the details at the top, but the SDKs raise only for those under `error`.
+        details = {"type": "error", "code": error.code, "message": str(error), "param": error.param}
+        return sse.encode(details | {"sequence_number": 0} | error.in_openai_shape(), "error")
+
+    def _with_block(self, content: Any, block: str) -> Any:
+        return prefixed(content, block, "input_text")
+
+
+def _entry(place: int, item: Json) -> Entry:
+    kind, role, content = item.get("type"), item.get("role"), item.get("content")
+    if role == "user":
+        return Entry("user", text_of(content, _TEXTS), place, attachments=attachments_of(content, _TEXTS))
+    if role:
+        return Entry("assistant" if role == "assistant" else "system", text_of(content, _TEXTS), place)
+    if kind in _CLIENT_CALLS:
+        return Entry("assistant", "", place, calls=[_call_id(item)])
+    if kind in ("item_reference", None):
+        return Entry("assistant", "", place, reference=str(item.get("id")))
+    return Entry("tool" if str(kind).endswith(("_output", "_response")) else "system", "", place)
+
+
+def _call_id(item: Json) -> str:
+    return str(item.get("call_id") or item.get("id"))
+
+
+def _gather(response: Json, reply: Reply) -> None:
+    """An item comes twice in a stream, by itself and in the closing response, and counts once."""
+    output = dicts(response.get("output"))
+    ids = (each.get("id") for each in (response, *output))
+    reply.stored_ids = list(dict.fromkeys([*reply.stored_ids, *(each for each in ids if isinstance(each, str))]))
+    calls = (_call_id(item) for item in output if item.get("type") in _CLIENT_CALLS)
+    reply.calls = list(dict.fromkeys([*reply.calls, *calls]))
+    text = "\n".join(text_of(item.get("content"), _TEXTS) for item in output if item.get("type") == "message")
+    if text and ("id" in response or not reply.parts):
+        reply.parts = [text]
