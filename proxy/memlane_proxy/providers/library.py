@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import warnings
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,7 @@ def litellm() -> Any:
     # It falls back to these addresses, and on a machine that uses Memlane they point at Memlane.
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"):
         os.environ.pop(name, None)
+    warnings.filterwarnings("ignore", module="pydantic")
     library: Any = importlib.import_module("litellm")
     library.suppress_debug_info, library.telemetry, library.turn_off_message_logging = True, False, True
     # Its log lines quote requests.

@@ -33,13 +33,21 @@ class Translated:
     def __init__(self, result: Any, wire: WireFormat, to: Destination, timeout: float) -> None:
         self._result, self._wire, self._to, self._timeout = result, wire, to, timeout
         self.streamed, self.exhausted = hasattr(result, "__aiter__"), False
+        self._first = b""
         self.headers: Headers = [(b"content-type", b"text/event-stream" if self.streamed else b"application/json")]
         self._events = aiter(result) if self.streamed else result
 
     async def read(self) -> bytes:
         return dump(_plain(self._result))
 
+    async def begin(self) -> None:
+        """Some providers are called only when their stream is first read, and a refusal must keep its status."""
+        self._first = await self.read_some() if self.streamed else b""
+
     async def read_some(self) -> bytes:
+        if first := self._first:
+            self._first = b""
+            return first
         with failures(self._to):
             async with asyncio.timeout(self._timeout):
                 event = await anext(self._events, None)
@@ -77,6 +85,7 @@ async def request(wire: WireFormat, body: Json, to: Destination, timeout: float)
         result = await call[wire.name](**given | {"timeout": timeout} | to.litellm_arguments)
     answer = Translated(result, wire, to, timeout)
     try:
+        await answer.begin()
         yield answer
     finally:
         await answer.close()
