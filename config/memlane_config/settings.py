@@ -4,12 +4,24 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from memlane_config.front_ends import FrontEnd
 from memlane_config.routes import Route
-from memlane_config.values import BaseUrl, Component, Components, Count, Key, Mode, Origins, Seconds
+from memlane_config.values import (
+    BaseUrl,
+    Component,
+    Components,
+    Count,
+    Days,
+    Key,
+    MasterKey,
+    Mode,
+    Origins,
+    Retention,
+    Seconds,
+)
 
 
 def _default_data_dir() -> Path:
@@ -51,6 +63,18 @@ class Settings(BaseSettings):
     """Where memory is kept; by default `~/.local/share/memlane`."""
     database_url: SecretStr | None = None
     """A SQLAlchemy URL of a SQLite file; by default `memlane.db` in the data folder."""
+    master_key: MasterKey | None = None
+    """Encrypts the memory at rest. Without it, what was encrypted is lost."""
+    old_master_key: MasterKey | None = None
+    """The key before this one. Needed for one start after a change."""
+    max_import_mb: Count = 2048
+    """The largest imported file, unpacked."""
+    retention_days: Retention = {}
+    """Days after which things are erased, by type of item, `message` or `all`, as in `{"message": 365}`."""
+    compact_after_days: Days | None = None
+    """Days of silence after which the LLM summarises an unimportant conversation. It costs tokens."""
+    compact_originals: Literal["keep", "drop"] = "keep"
+    """Whether a summary takes the place of its messages."""
     cache_mb: Count = 512
     """RAM for the indexes of recently active users."""
     exact_search_limit: Annotated[int, Field(ge=0)] = 20_000
@@ -106,3 +130,10 @@ class Settings(BaseSettings):
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much is logged. No level logs messages or keys."""
+
+    @field_validator("old_master_key")
+    @classmethod
+    def _has_a_successor(cls, key: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if key and not info.data.get("master_key"):
+            raise ValueError("it needs MEMLANE_MASTER_KEY beside it")
+        return key

@@ -23,6 +23,12 @@ def _header_safe(key: SecretStr) -> SecretStr:
     return SecretStr(value)
 
 
+def _long_enough(key: SecretStr) -> SecretStr:
+    if len(key.get_secret_value()) < 32:
+        raise ValueError("it needs 32 characters or more; `openssl rand -hex 32` makes one")
+    return key
+
+
 def _listed(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
@@ -39,3 +45,6 @@ Component = Literal["persona", "working", "episodic"]
 Components = Annotated[frozenset[Component], Field(min_length=1), NoDecode, BeforeValidator(_listed)]
 Origins = Annotated[list[Annotated[str, Field(pattern=r"^\w[\w-]*://[^/*]+$")]], NoDecode, BeforeValidator(_listed)]
 Mode = Literal["on", "read", "write", "off", "shadow"]
+Days = Annotated[float, Field(gt=0, le=36_500)]
+Retention = dict[Literal["all", "message", "attribute", "preference", "event", "rule", "skill", "relationship"], Days]
+MasterKey = Annotated[Key, AfterValidator(_long_enough)]

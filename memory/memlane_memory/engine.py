@@ -1,6 +1,7 @@
 """`Memory`: the engine's one public class."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -8,22 +9,24 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import filelock
 from sqlalchemy import Connection
 
-from memlane_memory import export
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.encode import branches, distilling, embedding, importing, indexing, intake
+from memlane_memory.encode import branches, importing, intake
 from memlane_memory.encode.context import Context
+from memlane_memory.encode.lanes import daily_round, lanes_of, round_is_due
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.spool import Spool
-from memlane_memory.encode.worker import Lane, Worker
+from memlane_memory.encode.worker import Worker
 from memlane_memory.errors import StoreError
 from memlane_memory.index.cache import IndexCache
 from memlane_memory.index.chroma import ChromaIndex
 from memlane_memory.index.indexes import Indexes
+from memlane_memory.manage import moving
+from memlane_memory.manage.manager import Manager
 from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
 from memlane_memory.options import Options
 from memlane_memory.parts import Parts
@@ -31,19 +34,25 @@ from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.recall.packing import Order
 from memlane_memory.recall.recaller import Recaller
 from memlane_memory.replay import Replay
-from memlane_memory.store import blocks, jobs, scopes, usage, vectors
+from memlane_memory.store import encryption, jobs, policies, scopes, usage, vectors
+from memlane_memory.store.audit import Event
+from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.language import language
 from memlane_memory.text.tokens import count_tokens
 
+log = logging.getLogger("memlane")
+
 _LONG_TEXT = 20_000
+_HOUSEKEEPING = 1
 
 
 class Memory:
     """Use it as `async with Memory(folder, embedder=...) as memory`; the background worker runs inside that block.
 
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
+    With `master_keys`, all is encrypted under the first; the others are earlier ones that data may still be under.
     """
 
     def __init__(
@@ -55,22 +64,24 @@ class Memory:
         clock: Clock | None = None,
         options: Options | None = None,
         database_url: str | None = None,
+        master_keys: Sequence[str] = (),
     ) -> None:
         self._options, self._clock = options or Options(), clock or SystemClock()
-        self._database = Database(Path(folder), database_url)
+        self._database = Database(Path(folder), database_url, Keyring(master_keys))
         self._lock = filelock.FileLock(f"{self._database.path}.lock", thread_local=False)
         self._vectorizer = Vectorizer(embedder) if embedder else None
         self._embedder = self._vectorizer.identity if self._vectorizer else ""
         self._cache = IndexCache(self._database, self._embedder, self._options.cache_bytes)
-        context = Context(self._database, self._cache, self._vectorizer, self._clock, self._options)
+        self._context = context = Context(self._database, self._cache, self._vectorizer, self._clock, self._options)
         self._models = Models(context, model)
-        lanes = _lanes(context, self._models)
+        lanes = lanes_of(context, self._models)
         self._worker = Worker(self._database, self._clock, lanes, self._options.retry_delay, self._changed)
         nearest = ChromaIndex(Path(folder) / "chroma", self._embedder, self._options.exact_search_limit)
         self._indexes = Indexes(self._database, self._cache, nearest, self._worker)
         self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
         self._spool = Spool()
-        self.parts = Parts(self._database, Replay(self._database, self._clock))
+        self._manager = Manager(context, self._indexes, self._recaller, self._worker, self._models, self._spool)
+        self.parts = Parts(self._database, Replay(self._database, self._clock), self._manager)
 
     @property
     def stalled(self) -> bool:
@@ -85,18 +96,22 @@ class Memory:
             raise StoreError(
                 f"Another Memlane is using {self._database.path}; stop it, or use another folder."
             ) from None
-        await asyncio.gather(self._database.write(self._resume), asyncio.to_thread(count_tokens, ""), self._warm_up())
-        self._worker.start()
+        try:
+            await self._encrypt()
+            await asyncio.gather(
+                self._database.write(self._resume), asyncio.to_thread(count_tokens, ""), self._warm_up()
+            )
+        except BaseException:
+            self._close()
+            raise
+        self._worker.start(self._keep_house())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._spool.close(timeout=5)
         await self.parts.replay.close()
         await self._worker.stop()
-        for part in (self._recaller, self._vectorizer, self._indexes, self._database):
-            if part:
-                part.close()
-        self._lock.release()
+        self._close()
 
     async def recall(
         self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
@@ -105,7 +120,8 @@ class Memory:
 
         def hide(shelf: scopes.Shelf) -> None:
             place = branches.place_of(shelf, branches.Lineage.of(turn), turn.text, now)
-            order.hidden.update(branches.hidden_messages(shelf, place))
+            order.hidden = branches.hidden_messages(shelf, place)
+            order.policy = policies.find(shelf.connection, scope.tenant, scope.user)
 
         now, order = (
             self._clock.now(),
@@ -124,8 +140,15 @@ class Memory:
         """
 
         def accept(exchange: intake.Exchange, connection: Connection) -> None:
+            if (policy := policies.find(connection, scope.tenant, scope.user)).paused:
+                return
             shelf = scopes.find_or_create(connection, scope)
-            intake.accept(shelf, exchange, self._options, self._models.key_holder if model else None)
+            intake.accept(
+                shelf,
+                exchange if turn.timezone else exchange.in_zone(policy.zone),
+                self._options,
+                self._models.key_holder if model else None,
+            )
             if model:
                 loop.call_soon_threadsafe(self._models.lend, shelf.id, model)
 
@@ -169,31 +192,19 @@ class Memory:
             return replace(status, pending=int(bool(syncing)))
         return status
 
-    async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[export.Record]:
-        async for record in export.records(self._database, await self._spaces(scope, all_spaces)):
+    async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[dict[str, Any]]:
+        spaces = await self._database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces))
+        async for record in moving.records(self._database, scope, spaces):
             yield record
 
-    async def erase(self, scope: Scope, *, all_spaces: bool = False) -> None:
-        """When this returns, the scope's text is in no table, cache or file."""
-
-        def covered(other: Scope) -> bool:
-            return other == scope or (all_spaces and (other.tenant, other.user) == (scope.tenant, scope.user))
-
-        def erase(connection: Connection) -> list[int]:
-            scope_ids = list(scopes.spaces_of(connection, scope, all_spaces).values())
-            blocks.withdraw_all(connection, scope_ids)
-            scopes.erase(connection, scope_ids)
-            return scope_ids
-
-        self._spool.discard(covered)
-        scope_ids = await self._database.write(erase, durable=True)
-        for scope_id in scope_ids:
-            self._models.forget(scope_id)
-            await self._indexes.erase(scope_id)
-        await self._database.scrub()
-
-    async def _spaces(self, scope: Scope, all_spaces: bool) -> dict[str, int]:
-        return await self._database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces))
+    async def erase(self, scope: Scope, *, all_spaces: bool = False) -> dict[str, int]:
+        """When this returns, with counts of what went, the scope's text is in no table, cache or file."""
+        space = None if all_spaces else scope.space
+        return dict(
+            await self._manager.erase_whole(
+                Event(actor="library", action="erase", tenant=scope.tenant, user=scope.user, space=space)
+            )
+        )
 
     async def _status(self, scope: Scope) -> Status:
         def count(connection: Connection) -> Status:
@@ -204,6 +215,30 @@ class Memory:
 
         spooled = self._spool.waiting(scope)
         return await self._database.read(count)
+
+    def _close(self) -> None:
+        for part in (self._recaller, self._vectorizer, self._indexes, self._database):
+            if part:
+                part.close()
+        self._lock.release()
+
+    async def _encrypt(self) -> None:
+        await self._database.read(encryption.check)
+        if scope_ids := await self._database.write(encryption.outstanding, durable=True):
+            log.info(
+                "Bringing %d memories under the master key. If this is stopped, the next start goes on.", len(scope_ids)
+            )
+        for scope_id in scope_ids:
+            await self._database.write(partial(encryption.bring_under_key, scope_id=scope_id))
+        if scope_ids:
+            await self._database.scrub()
+
+    async def _keep_house(self) -> None:
+        while True:
+            with suppress(StoreError):
+                if await self._database.read(partial(round_is_due, now=self._clock.now())):
+                    await self._database.write(partial(daily_round, context=self._context))
+            await asyncio.sleep(_HOUSEKEEPING)
 
     def _resume(self, connection: Connection) -> None:
         now = self._clock.now()
@@ -218,27 +253,9 @@ class Memory:
             with suppress(Exception):
                 await asyncio.wait_for(self._vectorizer.scale(language("en")), self._options.recall_deadline)
 
-    async def _changed(self, kind: Kind, scope_id: int, revision: int) -> None:
+    async def _changed(self, kind: Kind, scope_id: int, revision: int, changed: bool) -> None:
         """Catch up now, so that the next request need not. Bulk work changes the scope too often for that."""
-        if kind not in ("import", "backfill") and scope_id in self._cache:
+        if kind == "tend" and changed:
+            await self._manager.sweep([scope_id], revision)
+        elif kind not in ("import", "backfill") and scope_id in self._cache:
             await self._cache.at_least(scope_id, revision)
-
-
-def _lanes(context: Context, models: Models) -> dict[Kind, Lane]:
-    options = context.options
-    lanes: dict[Kind, Lane] = {
-        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8),
-        "import": Lane(run=partial(indexing.index, context), then=("backfill",)),
-    }
-    if context.vectorizer:
-        embed = partial(embedding.embed, context, context.vectorizer)
-        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, attempts=12)
-        lanes["backfill"] = Lane(run=embed, attempts=12)
-    if options.extraction:
-        llm = partial(
-            Lane, then=("backfill", "merge"), timeout=2 * options.extraction_timeout + 60, key_holder=models.key_holder
-        )
-        distil = partial(distilling.distil, context, models)
-        lanes["distil"] = llm(run=distil, batch=options.extraction_batch, width=options.extraction_concurrency)
-        lanes["merge"] = llm(run=partial(distilling.merge, context, models))
-    return lanes

@@ -12,6 +12,10 @@ class InvalidInput(MemlaneError):
     """The caller's input cannot be used. Nothing was changed."""
 
 
+class NotFound(MemlaneError):
+    """There is no such thing in this scope. It may well exist in another."""
+
+
 class StoreError(MemlaneError):
     """The database cannot be opened, read or written."""
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -51,6 +51,8 @@ class Message:
     content: str
     created_at: datetime | None = None
     name: str | None = None
+    abandoned: bool = field(default=False, kw_only=True)
+    """On a branch that the user left. It is stored, and never recalled."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Turn:
     text: str
     history: Sequence[Message] = ()
     conversation: str | None = field(default=None, kw_only=True)
-    timezone: tzinfo = field(default=UTC, kw_only=True)
+    timezone: tzinfo | None = field(default=None, kw_only=True)
+    """By default the user's setting, or else UTC."""
     name: str | None = field(default=None, kw_only=True)
     context: str = field(default="", kw_only=True)
     """Other text in the request, such as the system prompt. Never learnt, and not repeated in the block."""
@@ -100,6 +103,8 @@ class Recall:
     """Each part that did not contribute, with `timeout` or `error`."""
     timings: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds from the start of recall until each part was done."""
+    paused: bool = False
+    """Whether the user has paused their memory."""
     passage_ids: tuple[int, ...] = ()
     item_ids: tuple[int, ...] = ()
 

@@ -1,6 +1,8 @@
 """The engine's limits and switches."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 COMPONENTS = frozenset({"persona", "working", "episodic"})
 
@@ -21,4 +23,7 @@ class Options:
     extraction_idle: float = 90
     extraction_daily_tokens: int = 5_000_000
     extraction_daily_tokens_per_user: int = 200_000
+    retention_days: Mapping[str, float] = field(default_factory=dict)
+    compact_after_days: float | None = None
+    compact_originals: Literal["keep", "drop"] = "keep"
     retry_delay: float = 1

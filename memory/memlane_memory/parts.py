@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from memlane_memory.manage.manager import Manager
 from memlane_memory.model import Message, Scope
 from memlane_memory.replay import Replay
 from memlane_memory.store import messages, scopes, turns
@@ -14,12 +15,17 @@ from memlane_memory.store.database import Database
 class Parts:
     database: Database
     replay: Replay
+    manager: Manager
 
     async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:
         def read(connection: Connection) -> list[Message]:
             shelf = scopes.find(connection, scope)
             if not shelf or not (seen := turns.with_key(shelf, turn_key)):
                 return []
-            return [Message(said.role, said.content) for said in messages.of_turn(shelf, seen.id)]
+            return [
+                Message(said.role, said.content)
+                for said in messages.of_turn(shelf, seen.id)
+                if said.role == "user" or said.role == "assistant"
+            ]
 
         return await self.database.read(read)

@@ -37,6 +37,18 @@ class Caller:
     unverified: bool = False
     """Let in on the strength of an earlier check, because the store cannot be reached."""
 
+    @property
+    def actor(self) -> str:
+        return self.key_id or "local"
+
+    @property
+    def confined_to(self) -> str | None:
+        """An admin of the tenant `default` runs the server. Any other manages their own tenant."""
+        return None if self.tenant == OPERATOR else self.tenant
+
+    def oversees(self, tenant: str) -> bool:
+        return self.confined_to in (None, tenant)
+
     def require(self, role: KeyRole) -> None:
         if self.unverified:
             raise _store_down()

@@ -31,7 +31,6 @@ async def build_app(
     extractors = Extractors(settings, router, upstream)
     # Keys have connections of their own, so that a slow recall cannot hold up authentication.
     with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
-        access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins)
         memory = Memory(
             settings.data_dir,
             embedder=embedder or load_embedder(settings, upstream),
@@ -39,8 +38,10 @@ async def build_app(
             model=extractors.shared(),
             options=_options(settings),
             database_url=revealed(settings.database_url),
+            master_keys=[key for key in map(revealed, (settings.master_key, settings.old_master_key)) if key],
         )
         async with extractors, upstream, memory:
+            access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins)
             log.info(extractors.notice())
             services = Services(
                 settings=settings,
@@ -62,6 +63,9 @@ def _options(settings: Settings) -> Options:
         recall_deadline=settings.recall_deadline,
         cache_bytes=settings.cache_mb * 2**20,
         exact_search_limit=settings.exact_search_limit,
+        retention_days=dict[str, float](settings.retention_days.items()),
+        compact_after_days=settings.compact_after_days,
+        compact_originals=settings.compact_originals,
         extraction=settings.extraction == "on",
         extraction_timeout=settings.extraction_timeout,
         extraction_concurrency=settings.extraction_concurrency,

@@ -120,7 +120,8 @@ class _Chat:
                 recalls=mode != "write",
                 held=shown_in(self._previous),
             )
-            recalled = enrichment.recalled
+            if (recalled := enrichment.recalled).paused:
+                raise Skip("paused")
             self._edited = None if mode == "shadow" else enrichment.applied_to(self._wire, self._body)
         status.report(self._call, mode, recalled, replayed=bool(self._shown.tokens))
         if not position.turn.text.strip() and not self._edited:

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = {404: "not_found_error", 413: "request_too_large", 504: "timeout_error", 529: "overloaded_error"}
 
@@ -25,3 +28,9 @@ class ApiError(Exception):
 
 class Skip(Exception):
     """The request goes on without memory. The message is the reason that the status header gives."""
+
+
+def place_and_reason(error: ValidationError | RequestValidationError) -> tuple[str, str]:
+    first = error.errors()[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+    return place, first["msg"].removeprefix("Value error, ").rstrip(".")

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, timedelta, timezone, tzinfo
+from datetime import tzinfo
 from typing import Any, cast, get_args
 from urllib.parse import unquote_to_bytes
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from memlane_config import Settings
 from memlane_config.values import Mode
 from memlane_memory import InvalidInput, Scope
 from memlane_memory.model import check_id
+from memlane_memory.text.dates import zone_named
 from memlane_proxy.access import Caller
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError, Skip
@@ -19,7 +19,6 @@ from memlane_proxy.front_ends import FrontEnds
 
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
 _PLACEHOLDER = re.compile(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
-_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Preferences:
     mode: Mode
     budget: int | None
     conversation: str | None
-    timezone: tzinfo
+    timezone: tzinfo | None
 
 
 def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
@@ -59,7 +58,7 @@ def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Pre
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
     zone = call.single("x-memory-timezone")
     return Preferences(
-        cast(Mode, mode), int(budget) if budget else None, conversation, _timezone(zone) if zone else UTC
+        cast(Mode, mode), int(budget) if budget else None, conversation, _timezone(zone) if zone else None
     )
 
 
@@ -89,17 +88,12 @@ def _identifier(value: str, source: str) -> str:
     return decoded
 
 
-def _timezone(name: str) -> tzinfo:
+def _timezone(name: str) -> tzinfo | None:
     name = _identifier(name, "X-Memory-Timezone")
-    if match := _OFFSET.fullmatch(name):
-        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
-        return timezone(-offset if match[1] == "-" else offset)
     try:
-        return UTC if _PLACEHOLDER.fullmatch(name) else ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise _invalid(
-            "X-Memory-Timezone", "must be a zone such as Europe/Lisbon, or an offset such as -08:00"
-        ) from None
+        return None if _PLACEHOLDER.fullmatch(name) else zone_named(name)
+    except ValueError as error:
+        raise _invalid("X-Memory-Timezone", str(error)) from None
 
 
 def _invalid(source: str, reason: str) -> ApiError:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from memlane_config import Settings
 from memlane_memory import Memory
+from memlane_memory.manage.manager import Manager
 from memlane_proxy.access import Access
 from memlane_proxy.extractor import Extractors
 from memlane_proxy.front_ends import FrontEnds
@@ -22,3 +23,7 @@ class Services:
     upstream: Upstream
     extractors: Extractors
     ownership: Ownership
+
+    @property
+    def manager(self) -> Manager:
+        return self.memory.parts.manager

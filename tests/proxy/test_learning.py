@@ -42,7 +42,7 @@ def test_recalled_facts_do_not_feed_back(distilling, upstream):
     (item,) = distilling.items()
     assert (item["text"], len(item["evidence"])) == ("Lives in Porto.", 1)
     assert distilling.block("Where do I live?") == first
-    assert b"<memlane>" not in distilling.stored_bytes()
+    assert "<memlane>" not in str(distilling.export())
 
 
 def test_each_distinct_turn_is_stored_once_and_distilled_at_most_once(distilling, upstream):

@@ -68,6 +68,7 @@ def test_the_first_token_arrives_while_the_upstream_is_still_writing(proxy, upst
     upstream.reply = slow
     with proxy.sdk().chat.completions.create(model="m", messages=[user("Go on.")], stream=True) as chunks:
         assert next(chunks).choices[0].delta.content == "first"
+        eventually(lambda: upstream.hanging)
     eventually(lambda: upstream.abandoned)
     assert proxy.messages() == []
 

@@ -134,13 +134,14 @@ class Upstream:
     def __init__(self):
         self.reply, self.extraction = "Noted.", findings()
         self.requests, self.extractions = [], []
-        self.abandoned = 0
+        self.hanging = self.abandoned = 0
 
     @property
     def last(self):
         return self.requests[-1]
 
     async def hang(self, _):
+        self.hanging += 1
         try:
             await asyncio.Event().wait()
         finally:

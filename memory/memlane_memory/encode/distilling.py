@@ -13,10 +13,11 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Usage
 from memlane_memory.persona import extraction, merging
 from memlane_memory.persona.answers import number_field, text_field
+from memlane_memory.persona.categories import touches
 from memlane_memory.persona.changes import Persona
 from memlane_memory.persona.extraction import Line
 from memlane_memory.persona.support import Known, supported
-from memlane_memory.store import jobs, messages, passages, schema, usage
+from memlane_memory.store import jobs, messages, passages, policies, schema, usage
 from memlane_memory.store.items import Item
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.scopes import Shelf
@@ -31,16 +32,16 @@ _ONE_SUBJECT = 0.45
 async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     def commit(shelf: Shelf) -> None:
         now = context.clock.now()
-        usage.record(shelf, now, Usage(turns=len(claim.job_ids), rejected=findings.count(None)))
+        usage.record(shelf, now, Usage(turns=len(claim.message_ids), rejected=findings.count(None)))
         standing = messages.by_ids(shelf, claim.message_ids)
         persona = Persona(shelf, snapshot)
         for finding in sorted(filter(None, findings), key=lambda finding: finding.item.valid_from):
             if any(message.id == finding.item.evidence[0].message_id for message in standing):
                 persona.learn(finding.item, repeats=finding.repeats, replaces=finding.replaces)
-        for turn_id in {
-            message.turn_id for message in standing if message.turn_id and gist(topic) & gist(message.content[:4000])
-        }:
-            passages.file_under(shelf, topic, [message.id for message in messages.of_turn(shelf, turn_id)])
+        on_topic = [message for message in standing if gist(topic) & gist(message.content[:4000])]
+        if on_topic and not touches(topic, unwanted):
+            whole_turns = messages.ids_of_turns(shelf, [message.turn_id for message in on_topic if message.turn_id])
+            passages.file_under(shelf, topic, [*whole_turns, *(message.id for message in on_topic)])
         if context.vectorizer:
             jobs.add_once(shelf, "backfill", now)
             # A merge is paid for by the calls that batching saved, so there is never more than one call a turn.
@@ -52,12 +53,15 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     while await context.read(claim, lambda shelf: jobs.indexing_before(shelf, claim)):
         await asyncio.sleep(0.02)
     pairs = await context.read(claim, lambda shelf: messages_of(shelf, claim))
-    lines = [line for pair in pairs for line in extraction.lines_of(*pair)]
+    unwanted = (await context.read(claim, policies.of)).undistilled
+    lines = [line for pair in pairs for line in extraction.lines_of(*pair) if not touches(str(line), unwanted)]
     snapshot = await context.snapshot(claim)
     findings, topic = [], ""
     if lines:
         known = await _nearest_known(context, snapshot, lines)
-        entries, answer = await models.ask(claim, extraction.prompt(lines, known.items), extraction.schema(lines))
+        entries, answer = await models.ask(
+            claim, extraction.prompt(lines, known.items, unwanted), extraction.schema(lines)
+        )
         entries = [entry for entry in entries if entry.get("type") != extraction.NOTHING]
         findings, topic = [supported(entry, lines, known) for entry in entries], text_field(answer, "topic", 80)
     return commit

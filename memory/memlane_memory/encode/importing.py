@@ -6,7 +6,7 @@ from datetime import UTC
 
 from memlane_memory.encode.intake import storable, utc_offset
 from memlane_memory.model import Conversation, digest
-from memlane_memory.store import jobs, messages
+from memlane_memory.store import items, jobs, messages
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.markup import without_reasoning
@@ -39,6 +39,17 @@ def store_piece(shelf: Shelf, piece: Piece, now: float) -> int:
     return len(new)
 
 
+def distil_piece(shelf: Shelf, piece: Piece, now: float, key_holder: str | None) -> None:
+    """Queues its user's messages, but for those that an item was already distilled from."""
+    wanted = [message.fingerprint for message in piece[1] if message.role == "user" and not message.retired_at]
+    ids = sorted(messages.known_fingerprints(shelf, wanted).values())
+    cited = [item for item_id in items.citing(shelf, ids) if (item := items.by_id(shelf, item_id)) and not item.quoted]
+    done = {source.message_id for item in cited for source in item.evidence}
+    for message_id in ids:
+        if message_id not in done:
+            jobs.add(shelf, "distil_import", now, [message_id], key_holder)
+
+
 def _said(conversation: Conversation, now: float) -> Iterator[Said]:
     """A message without a time takes that of the one before. A time without a zone is in UTC."""
     repeats = Counter[str]()
@@ -57,4 +68,5 @@ def _said(conversation: Conversation, now: float) -> Iterator[Said]:
                 created_at=created_at,
                 utc_offset=utc_offset(moment) if moment else 0,
                 fingerprint=digest(same, str(repeats[same])),
+                retired_at=created_at if message.abandoned else None,
             )

@@ -2,15 +2,16 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.worker import Commit
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.persona.categories import touches
 from memlane_memory.persona.changes import Persona
 from memlane_memory.persona.statements import answered_question, verbatim_items
 from memlane_memory.recall.block import noted, speaker_label
-from memlane_memory.store import jobs, messages, passages, turns
+from memlane_memory.store import jobs, messages, passages, policies, schema, turns
 from memlane_memory.store.items import Item
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.messages import Said
@@ -41,8 +42,12 @@ async def index(context: Context, claim: Claim) -> Commit:
     def commit(shelf: Shelf) -> None:
         # A reply may have been regenerated, or a message erased, since it was read.
         standing = {message.id for message in messages.by_ids(shelf, claim.message_ids)}
+        shelf.remove(schema.passages, passages.of_messages(shelf, list(standing)))
         passages.add(shelf, [passage for passage in found if passage.message_id in standing])
-        if said := [item for item in statements if item.evidence[0].message_id in standing]:
+        unwanted = policies.of(shelf).undistilled if statements else ()
+        if said := [
+            item for item in statements if item.evidence[0].message_id in standing and not touches(item.text, unwanted)
+        ]:
             persona = Persona(shelf, snapshot)
             for item in said:
                 persona.learn(item)
@@ -55,6 +60,15 @@ async def index(context: Context, claim: Claim) -> Commit:
     snapshot = await context.cache.at_least(claim.scope_id, revision)
     found, statements = await asyncio.to_thread(analyse)
     return commit
+
+
+def index_now(shelf: Shelf, said: Sequence[Said], now: float) -> None:
+    """Within the caller's transaction, for a few messages whose items are already there."""
+    if said:
+        passages.add(
+            shelf, [passage for message in said for passage in split(message, messages.before(shelf, message))]
+        )
+        jobs.add_once(shelf, "backfill", now)
 
 
 def split(message: Said, before: Said | None) -> Iterator[Passage]:
@@ -82,7 +96,7 @@ def split(message: Said, before: Said | None) -> Iterator[Passage]:
             date_note=note,
             clues=hashed(clues.exact + clues.loose).tobytes(),
             traits=sum(trait for trait, present in noticed.items() if present),
-            tokens=count_tokens(f"{speaker_label(message.name, message.role == 'user')}: {noted(text, note)}\n"),
+            tokens=count_tokens(f"{speaker_label(message.name, message.role)}: {noted(text, note)}\n"),
             first_day=min((mention.first for mention in mentions), default=message.day).toordinal(),
             last_day=max((mention.last for mention in mentions), default=message.day).toordinal(),
         )

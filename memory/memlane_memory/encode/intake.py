@@ -1,7 +1,7 @@
 """Stores a live exchange and its jobs in one transaction: only the new turn, and only once."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 
 from memlane_memory.encode import branches
 from memlane_memory.encode.branches import Lineage, Place
@@ -26,6 +26,13 @@ class Exchange:
     reply: Said | None
     recalled: Recall
 
+    def in_zone(self, zone: tzinfo) -> "Exchange":
+        def moved(said: Said) -> Said:
+            return replace(said, utc_offset=utc_offset(datetime.fromtimestamp(said.created_at, zone)))
+
+        question, reply = self.question and moved(self.question), self.reply and moved(self.reply)
+        return replace(self, question=question, said=moved(self.said), reply=reply)
+
 
 def storable(text: str) -> str:
     return redact(without_blocks(text.encode(errors="replace").decode()))
@@ -38,7 +45,7 @@ def utc_offset(moment: datetime) -> int:
 
 def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float) -> Exchange:
     def said(role: Role, text: str, name: str | None = None) -> Said:
-        offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone))
+        offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
         return Said(role=role, content=storable(text), name=name or "", created_at=received_at, utc_offset=offset)
 
     last = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""

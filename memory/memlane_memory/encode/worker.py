@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -53,7 +53,7 @@ class Worker:
         clock: Clock,
         lanes: Mapping[Kind, Lane],
         retry_delay: float,
-        on_change: Callable[[Kind, int, int], Awaitable[None]],
+        on_change: Callable[[Kind, int, int, bool], Awaitable[None]],
     ) -> None:
         self._database, self._clock, self._retry_delay, self._on_change = database, clock, retry_delay, on_change
         self.lanes = lanes
@@ -61,7 +61,8 @@ class Worker:
         self._progress = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
-    def start(self) -> None:
+    def start(self, alongside: Coroutine[None, None, None]) -> None:
+        self._tasks.append(asyncio.create_task(alongside))
         for kind, lane in self.lanes.items():
             self._tasks += [asyncio.create_task(self._serve(kind, lane)) for _ in range(lane.width)]
 
@@ -104,24 +105,25 @@ class Worker:
         return await self._database.write(claim) if await self._database.read(due) else None
 
     async def _run(self, claim: Claim, lane: Lane) -> None:
-        def complete(connection: Connection) -> int:
+        def complete(connection: Connection) -> tuple[int, bool]:
             shelf = scopes.by_id(connection, claim.scope_id)
             if not shelf or not jobs.finish(connection, claim):
-                return 0
+                return 0, False
+            before = shelf.revision
             commit(shelf)
-            return shelf.revision
+            return shelf.revision, shelf.revision > before
 
         try:
             async with asyncio.timeout(lane.timeout):
                 commit = await lane.run(claim)
-            revision = await self._database.write(complete)
+            revision, changed = await self._database.write(complete)
         except Postponed as postponed:
             await self._release(claim, postponed.values)
         except Exception as error:  # noqa: BLE001 - A job's failure is recorded on it, and the lane goes on.
             await self._release(claim, self._after_failure(claim, lane, error))
         else:
             self.wake(*lane.then)
-            await self._on_change(claim.kind, claim.scope_id, revision)
+            await self._on_change(claim.kind, claim.scope_id, revision, changed)
         self._progress.set()
         self._progress = asyncio.Event()
 

@@ -44,7 +44,7 @@ class ChromaIndex:
         self._folder, self._embedder, self._exact_limit = folder, embedder, exact_limit
         self._exact = ExactIndex()
         self._open: OrderedDict[int, _Mirror] = OrderedDict()
-        self._erased: set[int] = set()
+        self._erased_at: dict[int, float] = {}
         self._writing = threading.RLock()
         self._closed = False
 
@@ -70,12 +70,12 @@ class ChromaIndex:
         if not self.is_behind(snapshot):
             return
         with self._writing, self._rebuilt_on_failure(snapshot.scope_id):
-            if self._abandoned(snapshot.scope_id):
+            if self._abandoned(snapshot):
                 return
             mirror, sheet = self._opened(snapshot), snapshot.passages
             rows = np.flatnonzero((sheet["revision"] > mirror.revision) & (sheet.scales > 0))
             for some in np.array_split(rows, len(rows) // _BATCH + 1) if len(rows) else ():
-                if self._abandoned(snapshot.scope_id):
+                if self._abandoned(snapshot):
                     return
                 mirror.collection.upsert([str(each) for each in sheet["id"][some]], sheet.vectors(some))
             if mirror.collection.count() > len(sheet):
@@ -86,8 +86,8 @@ class ChromaIndex:
             mirror.revision = max(mirror.revision, snapshot.revision)
             mirror.collection.modify(metadata={"embedder": self._embedder, "revision": mirror.revision})
 
-    def erase(self, scope_id: int) -> None:
-        self._erased.add(scope_id)
+    def erase(self, scope_id: int, revision: int | None = None) -> None:
+        self._erased_at[scope_id] = np.inf if revision is None else revision
         if scope_id in self._open or (self._folder / str(scope_id)).exists():
             with self._writing:
                 self._discard(scope_id)
@@ -98,8 +98,8 @@ class ChromaIndex:
             while self._open:
                 self._open.popitem()[1].client.close()
 
-    def _abandoned(self, scope_id: int) -> bool:
-        return self._closed or scope_id in self._erased
+    def _abandoned(self, snapshot: Snapshot) -> bool:
+        return self._closed or snapshot.revision < self._erased_at.get(snapshot.scope_id, 0)
 
     def _opened(self, snapshot: Snapshot) -> _Mirror:
         scope_id = snapshot.scope_id
@@ -107,6 +107,7 @@ class ChromaIndex:
             import chromadb  # Takes a second and 60 MB, which most servers never need.
 
             settings = chromadb.config.Settings(anonymized_telemetry=False, _env_file=None)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
             client = chromadb.PersistentClient(self._folder / str(scope_id), settings)
             mirror = self._open[scope_id] = _Mirror(client, None, 0)
             mirror.collection = client.get_or_create_collection(

@@ -58,9 +58,9 @@ class Indexes:
             self._syncs[snapshot.scope_id] = self._thread.submit(self._vectors.sync, snapshot)
         return self._syncs.get(snapshot.scope_id)
 
-    async def erase(self, scope_id: int) -> None:
+    async def erase(self, scope_id: int, revision: int | None) -> None:
         await self._cache.forget(scope_id)
-        await asyncio.to_thread(self._vectors.erase, scope_id)
+        await asyncio.to_thread(self._vectors.erase, scope_id, revision)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

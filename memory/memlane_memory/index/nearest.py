@@ -14,7 +14,8 @@ class VectorIndex(Protocol):
     def sync(self, snapshot: Snapshot) -> None:
         """Bring whatever is kept outside the snapshot up to date with it."""
 
-    def erase(self, scope_id: int) -> None: ...
+    def erase(self, scope_id: int, revision: int | None = None) -> None:
+        """Drop all that is kept of the scope. With a revision, it may be rebuilt from that one on."""
 
     def close(self) -> None: ...
 
@@ -31,7 +32,7 @@ class ExactIndex:
     def sync(self, snapshot: Snapshot) -> None:
         pass
 
-    def erase(self, scope_id: int) -> None:
+    def erase(self, scope_id: int, revision: int | None = None) -> None:
         pass
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """One scope's index at one revision, and how it catches up with SQL."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -114,7 +115,8 @@ def _passage_sheet(
     clues = [codec.open(some) for some in stored["clues"]]
     columns = {name: np.array(stored[name], kind) for name, kind in _NUMBERS.items()} | {
         "topic_id": np.array([topic or 0 for topic in stored["topic_id"]], np.int64),
-        "by_user": np.array([role == "user" for role in stored["role"]]),
+        "role": objects([sys.intern(role) for role in stored["role"]]),
+        "by_user": np.array([role != "assistant" for role in stored["role"]]),
         "speaker": np.array([speakers.setdefault(codec.open_text(name), len(speakers)) for name in stored["name"]]),
         "length": np.array([len(some) // 4 for some in clues], np.float32),
         "text": objects([codec.open_text(text) for text in stored["text"]]),
@@ -132,11 +134,12 @@ def _item_sheet(shelf: Shelf, changed: Sequence[tuple[Item, Row[*tuple[Any, ...]
         "id": np.array([item.id for item in found], np.int64),
         "item": objects(found),
         "current": np.array([item.status == "current" for item in found]),
+        "pinned": np.array([item.pinned for item in found]),
         "rule": np.array([item.type == "rule" for item in found]),
         "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
         "importance": np.array([item.importance for item in found]),
         "valid_from": np.array([item.valid_from for item in found]),
-        "expires_at": np.array([item.expires_at or np.inf for item in found]),
+        "expires_at": np.array([np.inf if item.pinned else item.expires_at or np.inf for item in found]),
     }
     return Sheet.of(columns, [_vector(shelf, row.vector, row.embedder, embedder) for _, row in changed])
 

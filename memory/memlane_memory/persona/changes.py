@@ -109,7 +109,12 @@ class Persona:
 
 def _refines(new: Item, old: Item) -> bool:
     """Whether `new` was distilled from the very words that `old` keeps verbatim."""
-    if new.origin != "distilled" or old.origin != "verbatim" or old.status not in ("current", "superseded"):
+    if (
+        new.origin != "distilled"
+        or old.origin != "verbatim"
+        or old.pinned
+        or old.status not in ("current", "superseded")
+    ):
         return False
     return new.evidence[0] in old.evidence
 

@@ -1,6 +1,7 @@
 """The one LLM call that distils a batch of turns: what the model is shown, and what it must answer."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,10 +14,12 @@ from memlane_memory.store.items import Item, ItemType
 from memlane_memory.store.messages import Said
 from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.markup import inert
+from memlane_memory.text.tokens import count_tokens
 
 KNOWN_IDS = "ABCDEF"
 NOTHING = "none"
 _MOST_DEMANDED = 6
+_TOKENS_A_FINDING = 60
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _FINDING = strict_object(
     line=_NUMBER,
@@ -64,8 +67,17 @@ def schema(lines: Sequence[Line]) -> dict[str, Any]:
     )
 
 
-def prompt(lines: Sequence[Line], known: Sequence[Item]) -> list[dict[str, str]]:
-    return [*_opening(), _question([item.text for item in known], [str(line) for line in lines])]
+def prompt(lines: Sequence[Line], known: Sequence[Item], unwanted: Sequence[str] = ()) -> list[dict[str, str]]:
+    question = _question([item.text for item in known], [str(line) for line in lines])
+    if unwanted:
+        question["content"] += f"\n\nThis user wants no findings about: {', '.join(unwanted)}."
+    return [*_opening(), question]
+
+
+def estimated_tokens(messages: int, characters: int, batch: int) -> int:
+    """If every message tells something."""
+    opening = count_tokens("\n".join(part["content"] for part in _opening()))
+    return math.ceil(messages / batch) * (opening + _TOKENS_A_FINDING * (batch + 1)) + characters // 4
 
 
 def prompt_file(name: str) -> str:

@@ -20,7 +20,13 @@ _LARGEST = 6
 
 
 def mergeable(item: Item) -> bool:
-    return item.status == "current" and item.origin != "verbatim" and item.type != "event" and not item.expires_at
+    return (
+        item.status == "current"
+        and not item.quoted
+        and not item.pinned
+        and item.type != "event"
+        and not item.expires_at
+    )
 
 
 def components(items: Sequence[Item], likeness: Floats) -> list[list[Item]]:

@@ -14,6 +14,8 @@ _NEAREST = 30
 _NEAR_ENOUGH = 0.4
 _CORE = 8
 _CORE_IMPORTANCE = 0.7
+_PASSING = 0.2
+"""A state that will pass, such as an injury or a deadline, bears on today more than a lasting trait does."""
 _CORE_HALF_LIFE = 365 * DAY
 
 
@@ -24,7 +26,7 @@ class Profile:
     nearest: list[Item]
     """Distilled items only. A verbatim one is better shown by the passage that it stands in."""
     sources: dict[int, float]
-    """By message, how like the request the nearest item that came from it is."""
+    """By message, how like the request the nearest item that came from it is, weighed by its importance."""
 
 
 def core(snapshot: Snapshot, request: Request) -> Profile:
@@ -32,11 +34,14 @@ def core(snapshot: Snapshot, request: Request) -> Profile:
     items = snapshot.items
     if not len(items):
         return Profile([], [], {})
-    standing = items["current"] & (items["expires_at"] > request.now) & (items["importance"] >= _CORE_IMPORTANCE)
+    standing = items["current"] & (items["expires_at"] > request.now)
+    standing &= (items["importance"] >= _CORE_IMPORTANCE) | items["pinned"]
     rows = np.flatnonzero(standing if request.personal or request.unmarked else standing & items["rule"])
     age = np.maximum(request.now - items["valid_from"][rows], 0)
-    worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE))
-    return Profile([item for item in items["item"][rows[best(worth, _CORE)]] if item.subject == USER], [], {})
+    worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE)) + items["pinned"][rows]
+    worth += _PASSING * np.isfinite(items["expires_at"][rows])
+    chosen = items["item"][rows[best(worth, _CORE)]]
+    return Profile([item for item in chosen if item.subject == USER or item.pinned], [], {})
 
 
 def recall(snapshot: Snapshot, request: Request, meaning: Meaning | None) -> Profile:
@@ -53,13 +58,9 @@ def recall(snapshot: Snapshot, request: Request, meaning: Meaning | None) -> Pro
         if item.status == "retired":
             continue
         for source in item.evidence[-3:]:
-            sources.setdefault(source.message_id, float(np.clip(likeness, 0, 1)))
+            sources.setdefault(source.message_id, float(np.clip(likeness, 0, 1)) * (0.75 + item.importance / 2))
         latest = successor(snapshot, item)
-        if (
-            likeness * meaning.scale.trust >= _NEAR_ENOUGH
-            and latest.holds_at(request.now)
-            and latest.origin != "verbatim"
-        ):
+        if likeness * meaning.scale.trust >= _NEAR_ENOUGH and latest.holds_at(request.now) and not latest.quoted:
             nearest.setdefault(latest.id, latest)
     return Profile(standing.core, list(nearest.values()), sources)
 

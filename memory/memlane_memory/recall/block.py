@@ -25,8 +25,8 @@ class Line:
     """With its notes."""
 
 
-def speaker_label(name: str, by_user: bool) -> str:
-    return inert(" ".join(name.replace(":", " ").split())[:_LONGEST_NAME]) or ("User" if by_user else "Assistant")
+def speaker_label(name: str, role: str) -> str:
+    return inert(" ".join(name.replace(":", " ").split())[:_LONGEST_NAME]) or role.title()
 
 
 def noted(text: str, *notes: str) -> str:

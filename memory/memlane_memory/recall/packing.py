@@ -11,6 +11,7 @@ from memlane_memory.recall.ranking import Ranking
 from memlane_memory.recall.request import Request
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
+from memlane_memory.store.policies import Policy
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.tokens import count_tokens
 
@@ -25,7 +26,7 @@ _CLOSE = 0.45
 _MISSES_BEFORE_FULL = 12
 
 
-@dataclass(frozen=True)
+@dataclass
 class Order:
     """What a block is wanted for."""
 
@@ -35,6 +36,7 @@ class Order:
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
     hidden: set[int] = field(default_factory=set)
     """Messages that must not be recalled."""
+    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass
@@ -55,7 +57,7 @@ class _Packing:
             hidden = all(source.message_id in self.hidden for source in item.evidence)
             if hidden or item.id in self.items or item.evidence[-1].quote in self.visible:
                 continue
-            if item.origin == "verbatim" and any(item.text in text for text in self.texts):
+            if item.quoted and any(item.text in text for text in self.texts):
                 continue
             cost = count_tokens(block.item_line(item)) + (0 if self.items else _PERSONA_HEADING)
             if cost <= min(allowance, self.left):
@@ -92,7 +94,7 @@ class _Packing:
             if passages["text"][question] in self.visible:
                 return True
             cost += int(passages["tokens"][question])
-        shown = [item for item, _ in self.items.values() if item.origin == "verbatim" and item.text in text]
+        shown = [item for item, _ in self.items.values() if item.quoted and item.text in text]
         cost -= sum(self.items[item.id][1] for item in shown)
         if cost > self.left:
             return False
@@ -127,7 +129,7 @@ class _Packing:
             local_day(float(passages["created_at"][row]), offset),
             int(layout.sitting[row]),
             int(layout.place[row]),
-            block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["by_user"][row]),
+            block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
             block.noted(passages["text"][row], passages["date_note"][row], mark),
         )
 
@@ -138,7 +140,10 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
     packing = _Packing(snapshot, request, order.hidden, visible, budget - _FRAME)
     if profile:
         packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
-        packing.add_items(profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget))
+        # Advice is where something that shares no words with the request most often matters.
+        packing.add_items(
+            profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget) * (2 if "advice" in request.cues else 1)
+        )
     misses = 0
     for row, close in zip(ranking.rows.tolist(), ranking.close.tolist(), strict=True):
         misses += not packing.add_passage(row, close)

@@ -13,6 +13,7 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
 from memlane_memory.recall.signals import Offers, gather
+from memlane_memory.text.dates import DAY
 
 Weights: TypeAlias = Mapping[str, Mapping[str, float]]
 """Two sets, by signal: `semantic` for an embedder that knows the request's language, and `lexical` for none."""
@@ -21,6 +22,8 @@ _MATCH = (0.47, 0.75)
 """Between these, a request that is not worded as personal earns from none to all of its budget."""
 _MATCH_IF_UNMARKED = (0.25, 0.5)
 _LEAST_TOKENS = 120
+_RECENCY = 0.4
+_HALF_LIFE = 90 * DAY
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights)
     # The weights give the log-odds that a passage is needed. They already favour short ones, so half of the log of
     # its cost is enough to make this its worth per token.
     worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"] / 2
+    age = np.maximum(request.now - snapshot.passages["created_at"][rows], 0)
+    worth += _RECENCY * 0.5 ** (age / _HALF_LIFE)
     rows = rows[np.argsort(-worth, kind="stable")]
     words, meaning = _matches(snapshot, offers, rows)
     close = np.maximum(words, trust * meaning)

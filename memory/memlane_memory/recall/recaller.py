@@ -61,9 +61,9 @@ class Recaller:
         attempt = Attempt(self._options.recall_deadline)
         snapshot = await attempt.part("store", 0.8, load)
         found = None
-        if snapshot and len(snapshot.passages):
+        if snapshot and len(snapshot.passages) and not order.policy.paused:
             found = await attempt.part("recall", 1, self._from(snapshot, order, attempt))
-        return replace(found or Recall(), failed=attempt.failed, timings=attempt.timings)
+        return replace(found or Recall(), paused=order.policy.paused, failed=attempt.failed, timings=attempt.timings)
 
     async def offers(self, snapshot: Snapshot, request: Request, attempt: Attempt) -> Offers:
         wanted = self._options.components
@@ -100,7 +100,7 @@ class Recaller:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _from(self, snapshot: Snapshot, order: Order, attempt: Attempt) -> Recall:
-        request = read_request(order.turn, snapshot.speakers, self._clock.now())
+        request = read_request(order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
         offers = await self.offers(snapshot, request, attempt)
         weights = fitted_weights()
         return await self._run(

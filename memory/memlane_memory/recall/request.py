@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, tzinfo
 
 from memlane_memory.embedding.vectorizer import Scale
 from memlane_memory.model import Turn
@@ -52,10 +52,10 @@ class Request:
         return bool(self.cues & {"looks_back", "asks_when"}) or any(each.last < self.today for each in self.dates)
 
 
-def read_request(turn: Turn, speakers: Sequence[str], now: float) -> Request:
+def read_request(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC) -> Request:
     text = _focus(turn.text)
     language = language_of(text)
-    today = datetime.fromtimestamp(now, turn.timezone).date()
+    today = datetime.fromtimestamp(now, turn.timezone or zone).date()
     dates = mentions_of(text, language, today)
     # A speaker is matched as such. Left in the text, the name would favour the passages that greet them.
     named, text = _without_speakers(text, speakers)

@@ -1,10 +1,11 @@
 """Connections, transactions and migrations."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from sqlalchemy import Connection, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from memlane_memory.errors import StoreError
+from memlane_memory.store.codec import Keyring
 
 T = TypeVar("T")
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -22,12 +24,13 @@ _LOCK_WAIT = 2.0
 class Database:
     """Runs functions of a connection off the event loop: reads side by side, writes one at a time."""
 
-    def __init__(self, folder: Path, url: str | None = None) -> None:
+    def __init__(self, folder: Path, url: str | None = None, keyring: Keyring | None = None) -> None:
         self.path = _sqlite_path(url) if url else folder / "memlane.db"
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():
                 self.path.touch(mode=0o600)
+            _make_private(self.path)
         except OSError as error:
             raise StoreError(f"Cannot create {self.path}: {error.strerror}.") from error
         self._engine = create_engine(
@@ -35,6 +38,7 @@ class Database:
             connect_args={"timeout": _LOCK_WAIT, "isolation_level": None},
             pool_size=_READERS + 2,
             hide_parameters=True,
+            execution_options={"keyring": keyring or Keyring()},
         )
         event.listen(self._engine, "connect", _configure)
         self._readers = ThreadPoolExecutor(_READERS, "memlane-read")
@@ -53,10 +57,27 @@ class Database:
 
         def truncate() -> None:
             with _converted(), self._engine.connect() as connection:
-                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                if all(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0] for _ in range(5)):
                     raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
 
         await asyncio.get_running_loop().run_in_executor(self._writer, truncate)
+
+    def copy_to(self, target: Path) -> None:
+        """As of one moment, while others go on writing. Free pages are left out."""
+        partial = target.with_name(f"{target.name}.partial")
+        try:
+            partial.unlink(missing_ok=True)
+            partial.touch(mode=0o600)
+            with _converted(), self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(partial),))
+            with partial.open("rb+") as stream:
+                os.fsync(stream.fileno())
+            partial.replace(target)
+        except OSError as error:
+            raise StoreError(f"Cannot write {target}: {error.strerror}.") from error
+        finally:
+            with suppress(OSError):
+                partial.unlink()
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -94,6 +115,15 @@ class Database:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
+
+
+def _make_private(database: Path) -> None:
+    """The folder too, unless it holds other things: then it may be one that others need, such as /tmp."""
+    ours = all(each.name.startswith((database.name, "chroma", "server.json")) for each in database.parent.iterdir())
+    for path, mode in ((database, 0o600), *([(database.parent, 0o700)] if ours else [])):
+        if path.stat().st_mode & 0o077:
+            with suppress(PermissionError):
+                path.chmod(mode)
 
 
 def _sqlite_path(url: str) -> Path:

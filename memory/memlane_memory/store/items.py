@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import orjson
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import Row, bindparam, delete, select
 
 from memlane_memory.store.schema import evidence, items
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.clues import words_of
 
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
-Origin: TypeAlias = Literal["verbatim", "distilled", "merged"]
+Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
 Status: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
 """An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
 
@@ -22,7 +22,7 @@ USER = "user"
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note")
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
-    "successor_id",
+    "successor_id", "pinned",
 )  # fmt: skip
 
 
@@ -52,7 +52,13 @@ class Item:
     valid_until: float | None = None
     expires_at: float | None = None
     successor_id: int | None = None
+    pinned: bool = False
     id: int = 0
+
+    @property
+    def quoted(self) -> bool:
+        """Whether its text stands as it is in a passage."""
+        return self.origin in ("verbatim", "manual")
 
     @cached_property
     def wording(self) -> str:
@@ -66,7 +72,7 @@ class Item:
         return frozenset([self.wording, *quotes, *self.evidence, *slot])
 
     def holds_at(self, now: float) -> bool:
-        return self.status == "current" and (self.expires_at is None or now < self.expires_at)
+        return self.status == "current" and (self.pinned or self.expires_at is None or now < self.expires_at)
 
 
 _IS_CHANGED = (items.c.scope_id == bindparam("scope"), items.c.revision > bindparam("since"))
@@ -75,16 +81,36 @@ _EVIDENCE = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
 
 
 def add(shelf: Shelf, item: Item) -> int:
-    item_id = shelf.insert(
-        items,
-        text=shelf.codec.seal_text(item.text),
-        details=shelf.codec.seal(orjson.dumps({name: getattr(item, name) for name in _DETAILS})),
-        revision=shelf.change(),
-        embedder="",
-        **{name: getattr(item, name) for name in _COLUMNS},
-    )
+    item_id = shelf.insert(items, revision=shelf.change(), **_values(shelf, item))
     add_evidence(shelf, item_id, item.evidence)
     return item_id
+
+
+def rewrite(shelf: Shelf, item: Item) -> None:
+    shelf.update(items, [item.id], **_values(shelf, item))
+
+
+def remove_evidence(shelf: Shelf, pairs: Sequence[tuple[int, int]]) -> None:
+    """Each pair is an item and a message."""
+    for item_id, message_id in pairs:
+        shelf.connection.execute(
+            delete(evidence).where(evidence.c.item_id == item_id, evidence.c.message_id == message_id)
+        )
+    shelf.update(items, [item_id for item_id, _ in pairs])
+
+
+def every(shelf: Shelf) -> list[Item]:
+    return [item for item, _ in changed(shelf, 0)]
+
+
+def by_id(shelf: Shelf, item_id: int) -> Item | None:
+    row = shelf.connection.execute(select(items).where(items.c.scope_id == shelf.id, items.c.id == item_id)).first()
+    sources = shelf.connection.execute(select(evidence).where(evidence.c.item_id == item_id).order_by(evidence.c.id))
+    return (
+        _read(shelf, row, tuple(Evidence(each.message_id, shelf.codec.open_text(each.quote)) for each in sources))
+        if row
+        else None
+    )
 
 
 def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:
@@ -106,16 +132,24 @@ def resting_on(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
     ]
 
 
-def reopen_predecessors(shelf: Shelf, ids: Sequence[int]) -> None:
-    """What these items superseded or absorbed holds again, or passes to what came after them."""
-    leaving, known = set(ids), {item.id: item for item, _ in changed(shelf, 0)} if ids else {}
+def reopen_predecessors(shelf: Shelf, ids: Sequence[int], *, absorbed_only: bool = False) -> None:
+    """What these items superseded or absorbed holds again, or passes to what came after them.
+
+    Forgetting a move does not undo it, so with `absorbed_only` what was superseded stays so.
+    """
+    leaving, known = set(ids), {item.id: item for item in every(shelf)} if ids else {}
     for item in known.values():
         if item.id not in leaving and item.successor_id in leaving:
             last = item
             while last.successor_id in leaving:
                 last = known[last.successor_id]
-            status = last.status if last.successor_id else "current"
-            shelf.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
+            if absorbed_only and item.status == "superseded":
+                shelf.update(items, [item.id], successor_id=last.successor_id)
+            else:
+                status = last.status if last.successor_id else "current"
+                shelf.update(
+                    items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until
+                )
 
 
 def retire(shelf: Shelf, ids: Sequence[int]) -> None:
@@ -132,6 +166,12 @@ def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]
     for row in sorted(shelf.connection.execute(_EVIDENCE, values), key=lambda row: row.id) if rows else ():
         quotes[row.item_id].append(Evidence(row.message_id, shelf.codec.open_text(row.quote)))
     return [(_read(shelf, row, tuple(quotes[row.id])), row) for row in rows]
+
+
+def _values(shelf: Shelf, item: Item) -> dict[str, Any]:
+    details = shelf.codec.seal(orjson.dumps({name: getattr(item, name) for name in _DETAILS}))
+    sealed = {"text": shelf.codec.seal_text(item.text), "details": details, "vector": None, "embedder": ""}
+    return sealed | {name: getattr(item, name) for name in _COLUMNS}
 
 
 def _read(shelf: Shelf, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:

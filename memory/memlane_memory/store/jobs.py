@@ -14,8 +14,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import Shelf
 
-Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "merge"]
-NEED_A_MODEL: tuple[Kind, ...] = ("distil", "merge")
+Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
+NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
 OVER_CAP = "the daily cap on extraction tokens is reached"
 
 
@@ -100,9 +100,10 @@ def release(connection: Connection, held: Claim, **values: object) -> None:
     connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, "claim": None, **values})
 
 
-def take_back(connection: Connection, now: float) -> None:
-    """Free every claim. Only for a process that knows itself to be the store's only worker."""
-    connection.execute(update(jobs).where(jobs.c.claim.is_not(None)).values(claim=None, due_at=now))
+def take_back(connection: Connection, now: float, scope_id: int | None = None) -> None:
+    """Free a scope's claims, or every claim: that only for a process that knows itself to be the only worker."""
+    held = update(jobs).where(jobs.c.claim.is_not(None), *([jobs.c.scope_id == scope_id] if scope_id else []))
+    connection.execute(held.values(claim=None, due_at=now))
 
 
 def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
@@ -130,7 +131,8 @@ def oldest(shelf: Shelf) -> dict[str, float]:
 
 
 def indexing_before(shelf: Shelf, held: Claim) -> bool:
-    earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == "index", jobs.c.id < held.job_ids[-1])
+    kind = "index" if held.kind == "distil" else "import"
+    earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == kind, jobs.c.id < held.job_ids[-1])
     return shelf.connection.scalar(earlier.limit(1), {"scope": shelf.id}) is not None
 
 

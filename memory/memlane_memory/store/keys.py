@@ -9,6 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from memlane_memory.errors import InvalidInput
 from memlane_memory.model import check_id
+from memlane_memory.store import audit
 from memlane_memory.store.schema import keys
 
 KeyRole: TypeAlias = Literal["chat", "manage", "admin"]
@@ -36,7 +37,9 @@ def hash_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def add(connection: Connection, secret: str, tenant: str, user: str | None, role: KeyRole, now: float) -> Key:
+def add(
+    connection: Connection, secret: str, tenant: str, user: str | None, role: KeyRole, now: float, actor: str = "local"
+) -> Key:
     check_id("tenant", tenant)
     if user is not None:
         check_id("user id", user)
@@ -44,6 +47,7 @@ def add(connection: Connection, secret: str, tenant: str, user: str | None, role
             raise InvalidInput("An admin key can issue keys for anyone, so it cannot be bound to one user.")
     key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
+    _log(connection, key, "create", actor, now)
     return key
 
 
@@ -60,7 +64,16 @@ def any_issued(connection: Connection) -> bool:
     return connection.scalar(select(keys.c.id).limit(1)) is not None
 
 
-def revoke(connection: Connection, key_id: str, now: float) -> Key | None:
-    connection.execute(update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)).values(revoked_at=now))
+def revoke(connection: Connection, key_id: str, now: float, actor: str = "local") -> Key | None:
+    valid = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None))
+    changed = connection.execute(valid.values(revoked_at=now)).rowcount
     row = connection.execute(_ALL.where(keys.c.id == key_id)).first()
+    if row and changed:
+        _log(connection, Key(*row), "revoke", actor, now)
     return Key(*row) if row else None
+
+
+def _log(connection: Connection, key: Key, action: str, actor: str, now: float) -> None:
+    audit.record(
+        connection, audit.Event(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
+    )

@@ -1,21 +1,24 @@
 """Conversations and their messages, as they were said."""
 
-from collections.abc import Collection, Sequence
+import secrets
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Row, bindparam, insert, select
 
-from memlane_memory.model import Role
 from memlane_memory.store.schema import conversations, messages
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import Shelf, batched
 from memlane_memory.text.dates import local_day
+
+Voice: TypeAlias = Literal["user", "assistant", "note", "summary"]
+"""A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Said:
-    role: Role
+    role: Voice
     content: str
     name: str = ""
     created_at: float
@@ -52,11 +55,13 @@ def conversation_id(shelf: Shelf, name: str) -> int | None:
 
 
 def conversation_named(shelf: Shelf, name: str | None) -> int:
-    """Finds or starts it. Without a name it is always new."""
-    return (name and conversation_id(shelf, name)) or shelf.insert(conversations, name=name)
+    """Finds or starts it. Without a name it is always new, and is given one."""
+    return (name and conversation_id(shelf, name)) or shelf.insert(
+        conversations, name=name or f"chat-{secrets.token_hex(6)}", compacted_to=0
+    )
 
 
-def conversation_names(shelf: Shelf, ids: Collection[int]) -> dict[int, str | None]:
+def conversation_names(shelf: Shelf, ids: Collection[int]) -> dict[int, str]:
     query = select(conversations).where(conversations.c.scope_id == shelf.id, conversations.c.id.in_(ids))
     return {row.id: row.name for row in shelf.connection.execute(query)}
 
@@ -72,17 +77,30 @@ def add(shelf: Shelf, said: Sequence[Said], conversation_id: int, turn_id: int |
             "content": shelf.codec.seal_text(message.content),
             "created_at": message.created_at,
             "utc_offset": message.utc_offset,
-            "fingerprint": message.fingerprint,
+            "fingerprint": message.fingerprint or secrets.token_hex(16),
+            "retired_at": message.retired_at,
+            "summarised": False,
         }
         for message in said
     ]
     return sorted(shelf.connection.scalars(_ADD, rows)) if rows else []
 
 
-def by_ids(shelf: Shelf, ids: Sequence[int]) -> list[Said]:
+def by_ids(shelf: Shelf, ids: Sequence[int], *, retired_too: bool = False) -> list[Said]:
     """Those that still stand: not erased, and not on an abandoned branch."""
-    rows = shelf.connection.execute(_BY_IDS, {"scope": shelf.id, "ids": ids})
-    return [_read(shelf, row) for row in rows if row.retired_at is None]
+    rows = (
+        row
+        for some in batched(sorted(set(ids)))
+        for row in shelf.connection.execute(_BY_IDS, {"scope": shelf.id, "ids": some})
+    )
+    return [_read(shelf, row) for row in rows if retired_too or row.retired_at is None]
+
+
+def replies_from(shelf: Shelf, moment: float) -> Iterator[Said]:
+    query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary")), messages.c.created_at >= moment)
+    return (
+        _read(shelf, row) for row in shelf.connection.execute(query.order_by(messages.c.id), {"scope": shelf.id}).all()
+    )
 
 
 def before(shelf: Shelf, message: Said) -> Said | None:
@@ -104,13 +122,14 @@ def page(shelf: Shelf, after: int, size: int) -> list[Said]:
     return [_read(shelf, row) for row in shelf.connection.execute(query, {"scope": shelf.id})]
 
 
-def known_fingerprints(shelf: Shelf, among: Sequence[str]) -> set[str]:
-    query = select(messages.c.fingerprint).where(messages.c.scope_id == shelf.id, messages.c.fingerprint.in_(among))
-    return set(shelf.connection.scalars(query))
+def known_fingerprints(shelf: Shelf, among: Sequence[str]) -> dict[str, int]:
+    """With each one's message."""
+    query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == shelf.id)
+    return {row.fingerprint: row.id for row in shelf.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
 
 
 def _read(shelf: Shelf, row: Row[*tuple[Any, ...]]) -> Said:
     values = row._asdict()
-    del values["scope_id"]
+    del values["scope_id"], values["summarised"]
     values.update(content=shelf.codec.open_text(row.content), name=shelf.codec.open_text(row.name))
     return Said(**values)

@@ -1,10 +1,12 @@
 """Passages: the pieces of messages that recall ranks and quotes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Row, bindparam, select
 
 from memlane_memory.store.schema import messages, passages, topics
@@ -71,6 +73,14 @@ def changed(shelf: Shelf, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
 
 def of_messages(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
     return shelf.ids_where(passages.c.message_id, message_ids)
+
+
+def clues_by_user(shelf: Shelf, but: Collection[int]) -> NDArray[np.uint32]:
+    """Of all that the user has said outside these messages."""
+    query = select(passages.c.message_id, passages.c.clues).join_from(passages, messages)
+    rows = shelf.connection.execute(query.where(passages.c.scope_id == shelf.id, messages.c.role.in_(("user", "note"))))
+    left_out = set(but)
+    return np.frombuffer(b"".join(shelf.codec.open(row.clues) for row in rows if row.message_id not in left_out), "<u4")
 
 
 def file_under(shelf: Shelf, name: str, message_ids: Sequence[int]) -> None:

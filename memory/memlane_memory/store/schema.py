@@ -77,13 +77,38 @@ scopes = Table(
     _required("user", Text),
     _required("space", Text),
     _required("revision", BigInteger),
+    Column("data_key", LargeBinary),
     Index("scopes_by_name", "tenant", "user", "space", unique=True),
     sqlite_autoincrement=True,
 )
 
+policies = Table(
+    "policies",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("user", Text, primary_key=True),
+    _required("choices", JSON),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("at", Double),
+    _required("actor", Text),
+    _required("action", Text),
+    _required("tenant", Text),
+    Column("user", Text),
+    Column("space", Text),
+    Column("target", Text),
+    _required("counts", JSON),
+    Index("audit_by_user", "tenant", "user", "id"),
+)
+
 conversations = _scoped(
     "conversations",
-    Column("name", Text),
+    _required("name", Text),
+    _required("compacted_to", Id),
     Index("conversations_by_name", "scope_id", "name", unique=True),
 )
 
@@ -110,6 +135,7 @@ messages = _scoped(
     _required("utc_offset", Integer),
     _required("fingerprint", Text),
     Column("retired_at", Double),
+    _required("summarised", Boolean),
     Index("messages_by_scope", "scope_id", "id"),
     Index("messages_by_fingerprint", "scope_id", "fingerprint"),
 )
@@ -135,6 +161,7 @@ items = _embedded(
     _required("origin", Text),
     _required("status", Text),
     _required("temporary", Boolean),
+    _required("pinned", Boolean),
     _required("importance", Double),
     _required("valid_from", Double),
     _required("utc_offset", Integer),

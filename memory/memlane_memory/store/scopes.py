@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Column, Connection, Row, Table, bindparam, delete, insert, select, update
 
 from memlane_memory.model import Scope
-from memlane_memory.store.codec import Codec
+from memlane_memory.store.codec import Codec, Keyring
 from memlane_memory.store.schema import removals, scopes
 
 T = TypeVar("T")
 
-_BY_NAME = select(scopes.c.id, scopes.c.revision).where(
+_BY_NAME = select(scopes).where(
     scopes.c.tenant == bindparam("tenant"), scopes.c.user == bindparam("user"), scopes.c.space == bindparam("space")
 )
-_BY_ID = select(scopes.c.id, scopes.c.revision).where(scopes.c.id == bindparam("scope"))
+_BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"))
 _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
 
 
@@ -50,11 +50,16 @@ class Shelf:
         # Adding 0 keeps SQLite from walking the whole scope when the column has an index.
         own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == self.id)
         return sorted(
-            {found for some in batched(values) for found in self.connection.scalars(own.where(column.in_(some)))}
+            {
+                found
+                for some in batched(values)
+                for found in self.connection.scalars(own.where(column.in_(some)))
+                if found
+            }
         )
 
     def update(self, table: Table, ids: Sequence[int], **values: Any) -> None:
-        if "revision" in table.c:
+        if "revision" in table.c and ids:
             values["revision"] = self.change()
         for some in batched(ids):
             self.connection.execute(update(table).where(table.c.scope_id == self.id, table.c.id.in_(some)), values)
@@ -71,21 +76,40 @@ def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
+def keyring_of(connection: Connection) -> Keyring:
+    keyring: Keyring = connection.get_execution_options()["keyring"]
+    return keyring
+
+
+def owner(tenant: str, user: str, space: str) -> bytes:
+    """What a scope's ciphertext is bound to. No id can hold the separator."""
+    return f"{tenant}\n{user}\n{space}".encode()
+
+
 def find(connection: Connection, scope: Scope) -> Shelf | None:
     row = connection.execute(_BY_NAME, vars(scope)).first()
-    return Shelf(connection, *row) if row else None
+    return _shelf(connection, row) if row else None
 
 
 def by_id(connection: Connection, scope_id: int) -> Shelf | None:
     row = connection.execute(_BY_ID, {"scope": scope_id}).first()
-    return Shelf(connection, *row) if row else None
+    return _shelf(connection, row) if row else None
 
 
 def find_or_create(connection: Connection, scope: Scope) -> Shelf:
     if shelf := find(connection, scope):
         return shelf
-    created = connection.execute(insert(scopes).returning(scopes.c.id), {**vars(scope), "revision": 0})
-    return Shelf(connection, created.scalar_one(), 0)
+    values = {**vars(scope), "revision": 0, "data_key": keyring_of(connection).new_key(owner(**vars(scope)))}
+    return _shelf(connection, connection.execute(insert(scopes).returning(scopes), values).one())
+
+
+def within(connection: Connection, tenant: str, user: str | None, space: str | None) -> list[int]:
+    named = ((scopes.c.tenant, tenant), (scopes.c.user, user), (scopes.c.space, space))
+    return list(
+        connection.scalars(
+            select(scopes.c.id).where(*(column == value for column, value in named if value is not None))
+        )
+    )
 
 
 def scope_of(shelf: Shelf) -> Scope:
@@ -102,3 +126,10 @@ def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[st
 def erase(connection: Connection, scope_ids: Sequence[int]) -> None:
     for some in batched(scope_ids):
         connection.execute(delete(scopes).where(scopes.c.id.in_(some)))
+
+
+def _shelf(connection: Connection, row: Row[*tuple[Any, ...]]) -> Shelf:
+    codec = (
+        keyring_of(connection).codec(row.data_key, owner(row.tenant, row.user, row.space)) if row.data_key else Codec()
+    )
+    return Shelf(connection, row.id, row.revision, codec)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, select, update
 
-from memlane_memory.store.schema import facts, items, passages, removals, topics
+from memlane_memory.store import facts
+from memlane_memory.store.schema import items, passages, removals, topics
 from memlane_memory.store.scopes import Shelf
 
 
@@ -74,10 +75,9 @@ def changed_topics(shelf: Shelf, since: int) -> list[Row[*tuple[Any, ...]]]:
 
 def switch_embedder(connection: Connection, embedder: str) -> bool:
     """Record the embedder in use, and tell whether it differs from the last start's."""
-    if connection.scalar(select(facts.c.value).where(facts.c.name == "embedder")) == embedder:
+    if facts.get(connection, "embedder") == embedder:
         return False
-    connection.execute(delete(facts).where(facts.c.name == "embedder"))
-    connection.execute(insert(facts).values(name="embedder", value=embedder))
+    facts.put(connection, "embedder", embedder)
     return True
 
 

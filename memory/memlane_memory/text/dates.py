@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil.relativedelta import relativedelta
 
@@ -14,6 +15,7 @@ from memlane_memory.text.language import Language
 DAY = 86_400
 EPOCH_DAY = date(1970, 1, 1).toordinal()
 _ISO = re.compile(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 Period = tuple[date, date]
@@ -36,6 +38,16 @@ class Mention:
 def local_day(moment: float, utc_offset: int) -> date:
     """`utc_offset` is in minutes."""
     return datetime.fromtimestamp(moment + 60 * utc_offset, UTC).date()
+
+
+def zone_named(name: str) -> tzinfo:
+    if match := _OFFSET.fullmatch(name):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("must be a zone such as Europe/Lisbon, or an offset such as -08:00") from None
 
 
 def with_weekday(day: date) -> str:

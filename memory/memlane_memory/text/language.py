@@ -13,6 +13,7 @@ Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
     "past", "additive", "change", "ending", "negation",
+    "medical", "money", "religion", "politics", "sexuality",
     "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
 

@@ -3,15 +3,16 @@
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from memlane_memory import InvalidInput, StoreError
+from memlane_memory.errors import NotFound
 from memlane_memory.store.keys import any_issued
-from memlane_proxy.api import keys
+from memlane_proxy.api import history, items, keys, memory, operating, transfer
 from memlane_proxy.api.dependencies import Using
-from memlane_proxy.api.memory import router as memory_router
-from memlane_proxy.errors import ApiError
+from memlane_proxy.errors import ApiError, place_and_reason
 from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
@@ -32,9 +33,9 @@ async def ready(using: Using) -> dict[str, str]:
 def build_api(services: Services) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.state.services = services
-    for router in (health, memory_router, keys.router):
+    for router in (health, memory.router, items.router, history.router, transfer.router, operating.router, keys.router):
         api.include_router(router)
-    for kind in (ApiError, InvalidInput, StoreError, HTTPException):
+    for kind in (ApiError, InvalidInput, NotFound, StoreError, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _answer)
     return api
 
@@ -43,6 +44,16 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         hint = "" if request.url.path.startswith("/v1") else " The base URL should end in /v1."
         error = ApiError(error.status_code, "unknown_route", f"Memlane has no such route for {request.method}.{hint}")
+    elif isinstance(error, RequestValidationError):
+        place, reason = place_and_reason(error)
+        unknown = place.startswith("path")
+        error = (
+            ApiError(404, "not_found", "There is nothing with this id.")
+            if unknown
+            else ApiError(400, "invalid_value", f"{place}: {reason}.", place)
+        )
+    elif isinstance(error, NotFound):
+        error = ApiError(404, "not_found", str(error))
     elif isinstance(error, StoreError):
         error = ApiError(503, "store_unavailable", str(error))
     elif not isinstance(error, ApiError):

@@ -1,4 +1,4 @@
-"""Keys over HTTP. An admin of the tenant `default` runs the server; any other admin manages their own tenant."""
+"""Keys over HTTP."""
 
 import time
 from dataclasses import asdict
@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from memlane_memory.store import keys
 from memlane_memory.store.keys import Key, KeyRole
-from memlane_proxy.access import OPERATOR, Caller
-from memlane_proxy.api.dependencies import Admin, Using, read_body
+from memlane_proxy.api.dependencies import Admin, Using, body_of, read_body
 from memlane_proxy.errors import ApiError
 
 router = APIRouter(prefix="/v1/memory/keys", tags=["keys"])
@@ -24,15 +23,16 @@ class NewKey(BaseModel):
     role: KeyRole = "manage"
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, openapi_extra=body_of(NewKey))
 async def create_key(request: Request, caller: Admin, using: Using) -> dict[str, Any]:
     """The answer holds the key itself, which is never shown again."""
     wanted = await read_body(request, NewKey)
     tenant, secret = wanted.tenant or caller.tenant, keys.new_secret()
-    if not _oversees(caller, tenant):
+    if not caller.oversees(tenant):
         raise ApiError(403, "wrong_tenant", "This key can issue keys only for its own tenant.")
     key = await using.access.database.write(
-        lambda connection: keys.add(connection, secret, tenant, wanted.user, wanted.role, time.time()), durable=True
+        lambda connection: keys.add(connection, secret, tenant, wanted.user, wanted.role, time.time(), caller.actor),
+        durable=True,
     )
     using.access.keys_changed()
     return asdict(key) | {"key": secret}
@@ -40,7 +40,7 @@ async def create_key(request: Request, caller: Admin, using: Using) -> dict[str,
 
 @router.get("")
 async def list_keys(caller: Admin, using: Using) -> dict[str, list[Key]]:
-    return {"data": [key for key in await using.access.database.read(keys.listed) if _oversees(caller, key.tenant)]}
+    return {"data": [key for key in await using.access.database.read(keys.listed) if caller.oversees(key.tenant)]}
 
 
 @router.delete("/{key_id}")
@@ -48,11 +48,7 @@ async def revoke_key(key_id: str, caller: Admin, using: Using) -> Key | None:
     if not any(key.id == key_id for key in (await list_keys(caller, using))["data"]):
         raise ApiError(404, "not_found", "There is no key with this id.")
     key = await using.access.database.write(
-        lambda connection: keys.revoke(connection, key_id, time.time()), durable=True
+        lambda connection: keys.revoke(connection, key_id, time.time(), caller.actor), durable=True
     )
     using.access.keys_changed()
     return key
-
-
-def _oversees(caller: Caller, tenant: str) -> bool:
-    return caller.tenant in (OPERATOR, tenant)

@@ -1,17 +1,22 @@
-"""A user's memory as a whole: import, recall, flush, export and erase."""
+"""A user's memory as a whole: recall, flush, settings, tending and erasure."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from typing import Any
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
-from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, ConfigDict
+from sqlalchemy import Connection
 
-from memlane_memory import Imported, Recall, Status
-from memlane_proxy.api.dependencies import ManagedScope, Using, read_body
-from memlane_proxy.api.imports import Import
-from memlane_proxy.body import dump
+from memlane_config.values import Retention
+from memlane_memory import Recall, Status
+from memlane_memory.manage import lifecycle
+from memlane_memory.manage.lifecycle import Due
+from memlane_memory.store import audit, jobs, policies
+from memlane_memory.store.policies import Category, Policy
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.dates import zone_named
+from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using, body_of, read_body
 from memlane_proxy.errors import Skip
 from memlane_proxy.identity import preferences_of
 from memlane_proxy.turns import locate
@@ -20,32 +25,30 @@ from memlane_proxy.wire.chat_completions import ChatCompletions
 router = APIRouter(prefix="/v1/memory", tags=["memory"])
 
 _FLUSH_TIMEOUT = 20
-# Legal in JSON, but readers that split lines the Unicode way would cut a record there.
-_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
-
-
-@router.post("/conversations")
-async def import_conversations(request: Request, scope: ManagedScope, using: Using) -> Imported:
-    """Store past conversations. Sending the same ones again adds nothing."""
-    body = await read_body(request, Import)
-    return await using.memory.import_conversations(scope, await asyncio.to_thread(body.spoken))
 
 
 class Messages(BaseModel):
     messages: list[dict[str, Any]]
 
 
-@router.post("/recall")
+class Choices(BaseModel):
+    """What is left out stays."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    paused: bool = False
+    timezone: Annotated[str, AfterValidator(lambda name: zone_named(name) and name)] | None = None
+    retention_days: Retention = {}
+    undistilled: list[Category] = []
+
+
+@router.post("/recall", openapi_extra=body_of(Messages))
 async def recall(request: Request, scope: ManagedScope, using: Using) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
-    body, preferences = (
-        await read_body(request, Messages),
-        preferences_of(request.state.call, using.settings, using.front_ends),
-    )
+    body, call = await read_body(request, Messages), request.state.call
+    preferences = preferences_of(call, using.settings, using.front_ends)
     try:
-        turn = locate(
-            request.state.call, ChatCompletions().entries(body.model_dump()), preferences, using.front_ends
-        ).turn
+        turn = locate(call, ChatCompletions().entries(body.model_dump()), preferences, using.front_ends).turn
         found = await using.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
         found = Recall()
@@ -58,23 +61,45 @@ async def flush(scope: ManagedScope, using: Using) -> Status:
     return await using.memory.flush(scope, timeout=_FLUSH_TIMEOUT)
 
 
-@router.get("/export")
-async def export(scope: ManagedScope, using: Using) -> StreamingResponse:
-    """The user's messages and items as JSON Lines: of one space if it is named, or else of all."""
+@router.get("/settings")
+async def get_settings(scope: ManagedScope, using: Using) -> Policy:
+    return await using.memory.parts.database.read(partial(policies.find, tenant=scope.tenant, user=scope.user))
 
-    async def lines() -> AsyncIterator[bytes]:
-        async for record in using.memory.export(scope, all_spaces=not scope.space):
-            line = dump(record)
-            for raw, escaped in _LINE_BREAKS.items():
-                line = line.replace(raw, escaped)
-            yield line + b"\n"
 
-    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    return StreamingResponse(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)
+@router.patch("/settings", openapi_extra=body_of(Choices))
+async def change_settings(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Policy:
+    """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
+
+    def change(connection: Connection) -> Policy:
+        policy = replace(policies.find(connection, scope.tenant, scope.user), **changes)
+        policies.save(connection, scope.tenant, scope.user, policy)
+        audit.record(connection, acting("change", scope, "settings"), using.manager.now())
+        return policy
+
+    changes = (await read_body(request, Choices)).model_dump(exclude_unset=True)
+    return await using.memory.parts.database.write(change, durable=True)
+
+
+@router.post("/tend")
+async def tend(
+    request: Request, scope: ManagedScope, using: Using, dry_run: bool = False, model: str | None = None
+) -> Due:
+    """What retention and compaction find due. Unless it is a dry run, that is queued now, not at the daily round."""
+
+    def queue(shelf: Shelf) -> None:
+        jobs.add_once(shelf, "tend", manager.now())
+        if (lent := using.extractors.for_request(model, request.state.caller)) and manager.models.key_holder:
+            manager.models.lend(shelf.id, lent)
+            jobs.hand_to(shelf, manager.models.key_holder)
+
+    manager = using.manager
+    due = await manager.read(scope, partial(lifecycle.due, options=manager.context.options, now=manager.now()))
+    if any(asdict(due).values()) and not dry_run:
+        await manager.write(scope, queue)
+    return due
 
 
 @router.delete("")
-async def erase(scope: ManagedScope, using: Using) -> dict[str, bool]:
+async def erase(scope: ManagedScope, using: Using, acting: Acting) -> Erased:
     """Erase one space if it is named, or else the whole user. It is done when this answers."""
-    await using.memory.erase(scope, all_spaces=not scope.space)
-    return {"erased": True}
+    return Erased(erased=await using.manager.erase_whole(acting("erase", scope, "space" if scope.space else "user")))

@@ -11,6 +11,20 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", Id, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=True),
+        sa.Column("space", sa.Text(), nullable=True),
+        sa.Column("target", sa.Text(), nullable=True),
+        sa.Column("counts", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("audit_by_user", "audit", ["tenant", "user", "id"], unique=False)
+    op.create_table(
         "facts",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
@@ -27,6 +41,13 @@ def upgrade() -> None:
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("hash"),
+    )
+    op.create_table(
+        "policies",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("choices", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "user"),
     )
     op.create_table(
         "provider_ids",
@@ -48,6 +69,7 @@ def upgrade() -> None:
         sa.Column("user", sa.Text(), nullable=False),
         sa.Column("space", sa.Text(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("data_key", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
@@ -73,7 +95,8 @@ def upgrade() -> None:
         "conversations",
         sa.Column("id", Id, nullable=False),
         sa.Column("scope_id", Id, nullable=False),
-        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("compacted_to", Id, nullable=False),
         sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
@@ -92,6 +115,7 @@ def upgrade() -> None:
         sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("temporary", sa.Boolean(), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
         sa.Column("importance", sa.Double(), nullable=False),
         sa.Column("valid_from", sa.Double(), nullable=False),
         sa.Column("utc_offset", sa.Integer(), nullable=False),
@@ -210,6 +234,7 @@ def upgrade() -> None:
         sa.Column("utc_offset", sa.Integer(), nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
         sa.Column("retired_at", sa.Double(), nullable=True),
+        sa.Column("summarised", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["conversation_id"], ["conversations.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["scope_id"], ["scopes.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
@@ -261,3 +286,6 @@ def upgrade() -> None:
     op.create_index(op.f("ix_passages_topic_id"), "passages", ["topic_id"], unique=False)
     op.create_index("passages_by_embedder", "passages", ["scope_id", "embedder", "id"], unique=False)
     op.create_index("passages_by_revision", "passages", ["scope_id", "revision"], unique=False)
+    for action in ("UPDATE", "DELETE"):
+        refusal = "SELECT RAISE(ABORT, 'the audit log is append-only')"
+        op.execute(f"CREATE TRIGGER audit_no_{action.lower()} BEFORE {action} ON audit BEGIN {refusal}; END")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from dateutil import parser
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from memlane_memory import Conversation, InvalidInput, Message
 from memlane_memory.model import check_id
@@ -74,6 +74,12 @@ class ImportedMessage(BaseModel):
     content: Annotated[str, BeforeValidator(_content)]
     created_at: Annotated[datetime | None, BeforeValidator(read_time)] = None
     name: str | None = None
+    abandoned: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_tool_call_needs_no_content(cls, value: Any) -> Any:
+        return {"content": ""} | value if isinstance(value, dict) and value.get("tool_calls") else value
 
 
 class ImportedConversation(BaseModel):
@@ -82,20 +88,18 @@ class ImportedConversation(BaseModel):
     id: Annotated[str, AfterValidator(_conversation_id)]
     messages: list[ImportedMessage]
 
+    def spoken(self) -> Conversation:
+        """System text and tool output are never learnt."""
+        said = [
+            Message(each.role, each.content, each.created_at, each.name, abandoned=each.abandoned)
+            for each in self.messages
+            if each.role == "user" or each.role == "assistant"
+        ]
+        return Conversation(self.id, said)
+
 
 class Import(BaseModel):
     conversations: list[ImportedConversation]
 
     def spoken(self) -> list[Conversation]:
-        """System text and tool output are never learnt."""
-        return [
-            Conversation(
-                conversation.id,
-                [
-                    Message(message.role, message.content, message.created_at, message.name)
-                    for message in conversation.messages
-                    if message.role == "user" or message.role == "assistant"
-                ],
-            )
-            for conversation in self.conversations
-        ]
+        return [conversation.spoken() for conversation in self.conversations]

@@ -1,0 +1,53 @@
+"""Which function runs each kind of job, and what comes round by itself."""
+
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.encode import distilling, embedding, indexing
+from memlane_memory.encode.context import Context
+from memlane_memory.encode.models import Models
+from memlane_memory.encode.worker import Lane
+from memlane_memory.manage import lifecycle
+from memlane_memory.store import blocks, facts, jobs, policies, provider_ids
+from memlane_memory.store.jobs import Kind
+from memlane_memory.text.dates import DAY
+
+_LAST_ROUND = "last round"
+_BLOCKS_KEPT = 30 * DAY
+_MARKS_KEPT = 365 * DAY
+
+
+def lanes_of(context: Context, models: Models) -> dict[Kind, Lane]:
+    options = context.options
+    lanes: dict[Kind, Lane] = {
+        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8),
+        "import": Lane(run=partial(indexing.index, context), then=("backfill",)),
+        "tend": Lane(run=partial(lifecycle.tend, context, models), then=("compact", "backfill")),
+    }
+    if context.vectorizer:
+        embed = partial(embedding.embed, context, context.vectorizer)
+        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, attempts=12)
+        lanes["backfill"] = Lane(run=embed, attempts=12)
+    if options.extraction:
+        timeout = 2 * options.extraction_timeout + 60
+        llm = partial(Lane, then=("backfill", "merge", "tend"), timeout=timeout, key_holder=models.key_holder)
+        distil = partial(distilling.distil, context, models)
+        lanes["distil"] = llm(run=distil, batch=options.extraction_batch, width=options.extraction_concurrency)
+        lanes["distil_import"] = llm(run=distil, batch=options.extraction_batch)
+        lanes["merge"] = llm(run=partial(distilling.merge, context, models))
+        lanes["compact"] = llm(run=partial(lifecycle.compact, context, models))
+    return lanes
+
+
+def round_is_due(connection: Connection, now: float) -> bool:
+    return abs(now - float(facts.get(connection, _LAST_ROUND) or 0)) >= DAY
+
+
+def daily_round(connection: Connection, context: Context) -> None:
+    now, options = context.clock.now(), context.options
+    facts.put(connection, _LAST_ROUND, str(now))
+    blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
+    provider_ids.expire(connection, now - _MARKS_KEPT)
+    if options.retention_days or options.compact_after_days is not None or policies.any_retention(connection):
+        jobs.add_for_every_scope(connection, "tend", now)

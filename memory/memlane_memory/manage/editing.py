@@ -1,0 +1,73 @@
+"""Adding and correcting items by hand. The text is also stored as a note, so that every item has a source."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from memlane_memory.encode.indexing import index_now
+from memlane_memory.encode.intake import storable, utc_offset
+from memlane_memory.errors import InvalidInput
+from memlane_memory.manage import browsing
+from memlane_memory.store import blocks, items, messages, schema
+from memlane_memory.store.items import Evidence, Item
+from memlane_memory.store.messages import Said
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.dates import date_note, mentions_of
+from memlane_memory.text.language import language_of
+
+
+def add(shelf: Shelf, text: str, moment: datetime, now: float, **details: Any) -> Item:
+    """The same text at the same moment is added once."""
+    text = " ".join(storable(text).split())
+    if not text:
+        raise InvalidInput("The text is empty.")
+    for known in items.every(shelf):
+        if (known.text, known.status) == (text, "current") and (
+            known.type != "event" or known.valid_from == moment.timestamp()
+        ):
+            return known
+    note = _note(shelf, text, moment, now)
+    item = Item(
+        text=text,
+        origin="manual",
+        valid_from=note.created_at,
+        utc_offset=note.utc_offset,
+        evidence=(Evidence(note.id, text),),
+        date_note=date_note(mentions_of(text, language_of(text), note.day)),
+        **details,
+    )
+    return replace(item, id=items.add(shelf, item))
+
+
+def edit(shelf: Shelf, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
+    """An item keeps its id. If its text changes, the old one stays in its history, superseded."""
+    old = browsing.item(shelf, item_id)
+    if text is not None and (text := " ".join(storable(text).split())) != old.text:
+        if not text or old.status != "current":
+            raise InvalidInput("The text is empty." if not text else "Only a current item's text can be edited.")
+        now, rows = moment.timestamp(), schema.items.c
+        earlier = shelf.ids_where(rows.successor_id, [old.id])
+        closed = replace(old, status="superseded", valid_until=now, successor_id=old.id, pinned=False, temporary=False)
+        shelf.update(schema.items, earlier, successor_id=items.add(shelf, closed))
+        shelf.remove(schema.evidence, shelf.ids_where(schema.evidence.c.item_id, [old.id]))
+        note = _note(shelf, text, moment, now)
+        items.add_evidence(shelf, old.id, [Evidence(note.id, text)])
+        dated = date_note(mentions_of(text, language_of(text), note.day))
+        since = old.valid_from if old.type == "event" else now
+        items.rewrite(
+            shelf,
+            replace(old, text=text, origin="manual", object="", date_note=dated, valid_from=since, temporary=False),
+        )
+        blocks.withdraw_showing(
+            shelf, set(shelf.ids_where(schema.passages.c.message_id, [e.message_id for e in old.evidence])), {old.id}
+        )
+    if columns:
+        shelf.update(schema.items, [item_id], **columns)
+    return browsing.item(shelf, item_id)
+
+
+def _note(shelf: Shelf, text: str, moment: datetime, now: float) -> Said:
+    note = Said(role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment))
+    note = replace(note, id=messages.add(shelf, [note], messages.conversation_named(shelf, None))[0])
+    index_now(shelf, [note], now)
+    return note

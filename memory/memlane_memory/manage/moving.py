@@ -1,0 +1,141 @@
+"""A user's memory as plain records, one for each line of an export, and back again without loss."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeAlias
+
+from sqlalchemy import Connection
+
+from memlane_memory.encode.indexing import index_now
+from memlane_memory.encode.intake import storable, utc_offset
+from memlane_memory.manage import browsing
+from memlane_memory.manage.erasure import Counts
+from memlane_memory.manage.views import ItemView, MessageView
+from memlane_memory.model import Scope
+from memlane_memory.store import items, jobs, messages, passages, policies, schema, scopes
+from memlane_memory.store.database import Database
+from memlane_memory.store.items import Evidence, Item
+from memlane_memory.store.messages import Said
+from memlane_memory.store.scopes import Shelf
+
+Record: TypeAlias = dict[str, Any]
+VERSION = 1
+_PAGE = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageRecord(MessageView):
+    fingerprint: str
+    """The same wherever the message is stored, so that it is imported once."""
+    topic: str | None
+
+
+async def records(database: Database, scope: Scope, spaces: dict[str, int]) -> AsyncIterator[Record]:
+    """Each space's messages come before its items. Every record has the version, so a file can be split."""
+
+    def stamped(kind: str, space: str, value: Any) -> Record:
+        return {"record": kind, "version": VERSION, **asdict(value), "space": space}
+
+    for space, scope_id in spaces.items():
+        topics, after = await database.read(partial(_topics, scope_id=scope_id)), 0
+        while page := await database.read(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
+            after = page[-1].id
+            for message in page:
+                yield stamped("message", space, message)
+        for item in await database.read(partial(_items, scope_id=scope_id)):
+            yield stamped("item", space, item)
+    policy = await database.read(partial(policies.find, tenant=scope.tenant, user=scope.user))
+    if policy != policies.Policy():
+        yield stamped("settings", "", policy)
+
+
+@dataclass
+class Restoring:
+    """Puts one space's records into a scope."""
+
+    _stored_as: dict[int, int] = field(default_factory=dict)
+
+    def messages(self, shelf: Shelf, some: Sequence[MessageRecord], now: float) -> Counts:
+        known, new = messages.known_fingerprints(shelf, [record.fingerprint for record in some]), 0
+        for record in some:
+            if record.fingerprint not in known:
+                said = _said(record)
+                (known[record.fingerprint],) = messages.add(
+                    shelf, [said], messages.conversation_named(shelf, record.conversation)
+                )
+                if not said.retired_at:
+                    index_now(shelf, [replace(said, id=known[record.fingerprint])], now)
+                if record.topic:
+                    passages.file_under(shelf, record.topic, [known[record.fingerprint]])
+                new += 1
+            self._stored_as[record.id] = known[record.fingerprint]
+        return Counts(messages=new, already_stored=len(some) - new)
+
+    def items(self, shelf: Shelf, every: Sequence[ItemView], now: float) -> Counts:
+        known = {(item.text, item.origin, item.evidence[0]): item.id for item in items.every(shelf)}
+        ids, new = {}, []
+        for view in every:
+            item = self._item(view)
+            if not (found := known.get((item.text, item.origin, item.evidence[0]))):
+                found = items.add(shelf, item)
+                new.append(view)
+            ids[view.id] = found
+        for view in new:
+            if view.successor in ids:
+                shelf.update(schema.items, [ids[view.id]], successor_id=ids[view.successor])
+        jobs.add_once(shelf, "backfill", now)
+        return Counts(items=len(new), already_stored=len(every) - len(new))
+
+    def _item(self, view: ItemView) -> Item:
+        plain = "type origin status subject predicate object sentiment date_note importance pinned"
+        start = datetime.fromisoformat(view.valid_from)
+        return Item(
+            **{name: getattr(view, name) for name in plain.split()},
+            text=storable(view.text),
+            valid_from=start.timestamp(),
+            utc_offset=utc_offset(start),
+            valid_until=_moment(view.valid_until),
+            expires_at=_moment(view.expires_at),
+            evidence=tuple(
+                Evidence(self._stored_as[source.message], storable(source.quote)) for source in view.evidence
+            ),
+        )
+
+
+def _said(record: MessageRecord) -> Said:
+    moment = datetime.fromisoformat(record.created_at)
+    return Said(
+        role=record.role,
+        content=storable(record.content),
+        name=record.name or "",
+        created_at=moment.timestamp(),
+        utc_offset=utc_offset(moment),
+        fingerprint=record.fingerprint,
+        retired_at=_moment(record.retired_at),
+    )
+
+
+def _moment(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def _topics(connection: Connection, scope_id: int) -> dict[int, str]:
+    shelf = scopes.by_id(connection, scope_id)
+    return {each: topic.name for topic in (browsing.topics(shelf) if shelf else ()) for each in topic.messages}
+
+
+def _messages(connection: Connection, scope_id: int, after: int, topics: dict[int, str]) -> list[MessageRecord]:
+    if not (shelf := scopes.by_id(connection, scope_id)):
+        return []
+    page = messages.page(shelf, after, _PAGE)
+    return [
+        MessageRecord(**vars(view), fingerprint=said.fingerprint, topic=topics.get(said.id))
+        for said, view in zip(page, browsing.message_views(shelf, page), strict=True)
+    ]
+
+
+def _items(connection: Connection, scope_id: int) -> list[ItemView]:
+    shelf = scopes.by_id(connection, scope_id)
+    return list(map(ItemView.of, items.every(shelf))) if shelf else []

@@ -1,0 +1,39 @@
+"""Who did what, and when. It holds ids and counts, never remembered text, and the database refuses to change it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+from sqlalchemy import Connection, insert, select
+
+from memlane_memory.store.schema import audit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    actor: str
+    """A key's id, or `local`, `link`, `library` or `policy`."""
+    action: str
+    tenant: str
+    user: str | None = None
+    space: str | None = None
+    target: str | None = None
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logged(Event):
+    id: int
+    at: float
+
+
+def record(connection: Connection, event: Event, now: float) -> None:
+    connection.execute(insert(audit).values(at=now, **asdict(event) | {"counts": dict(event.counts)}))
+
+
+def page(connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int) -> list[Logged]:
+    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
+    for column, value in ((audit.c.tenant, tenant), (audit.c.user, user)):
+        query = query.where(column == value) if value else query
+    return [
+        Logged(**row._asdict()) for row in connection.execute(query.where(audit.c.id < before) if before else query)
+    ]

@@ -1,0 +1,54 @@
+"""What a user or a tenant has chosen. A tenant's row has an empty user."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, tzinfo
+from typing import Literal, TypeAlias
+
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from memlane_memory.store.schema import policies
+from memlane_memory.store.scopes import Shelf, scope_of
+from memlane_memory.text.dates import zone_named
+
+Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    paused: bool = False
+    timezone: str | None = None
+    retention_days: Mapping[str, float] = field(default_factory=dict)
+    """By type of item, `message`, or `all`."""
+    undistilled: Sequence[Category] = field(default_factory=list)
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.timezone) if self.timezone else UTC
+
+
+_THE_ROW = (policies.c.tenant == bindparam("of_tenant"), policies.c.user == bindparam("of_user"))
+_FIND = select(policies.c.choices).where(*_THE_ROW)
+
+
+def find(connection: Connection, tenant: str, user: str = "") -> Policy:
+    return Policy(**connection.scalar(_FIND, {"of_tenant": tenant, "of_user": user}) or {})
+
+
+def of(shelf: Shelf) -> Policy:
+    scope = scope_of(shelf)
+    return find(shelf.connection, scope.tenant, scope.user)
+
+
+def save(connection: Connection, tenant: str, user: str, policy: Policy) -> None:
+    connection.execute(delete(policies).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
+    if policy != Policy():
+        connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(policy)))
+
+
+def any_retention(connection: Connection) -> bool:
+    return any(choices["retention_days"] for choices in connection.scalars(select(policies.c.choices)))
+
+
+def erase_tenant(connection: Connection, tenant: str) -> None:
+    connection.execute(delete(policies).where(policies.c.tenant == tenant))

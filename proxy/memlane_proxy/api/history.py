@@ -1,0 +1,62 @@
+"""What was said: messages, conversations and topics, and search through it all."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from memlane_memory.manage import browsing, erasure
+from memlane_memory.manage.browsing import ConversationView, TopicView
+from memlane_memory.manage.searching import Hit
+from memlane_memory.manage.views import MessageView
+from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using
+from memlane_proxy.api.paging import Filtered, Id, Page, Paged, page_of
+
+router = APIRouter(prefix="/v1/memory", tags=["history"])
+
+
+@router.get("/search")
+async def search(
+    q: Annotated[str, Query(min_length=1, max_length=2000)],
+    scope: ManagedScope,
+    using: Using,
+    wanted: Filtered,
+    limit: Annotated[int, Query(ge=1, le=200)] = 20,
+) -> Page[Hit]:
+    """Items and messages, by their words and their meaning. The best come first."""
+    return Page(data=await using.manager.search(scope, q, wanted, limit))
+
+
+@router.get("/messages")
+async def list_messages(scope: ManagedScope, using: Using, wanted: Filtered, window: Paged) -> Page[MessageView]:
+    read = partial(browsing.message_page, wanted=wanted, before=window.cursor, limit=window.limit + 1)
+    return page_of(await using.manager.read(scope, read), window.limit, lambda message: message.id)
+
+
+@router.delete("/messages/{message_id}")
+async def erase_message(message_id: Id, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
+    """Erase a message, what was learnt from it, and the replies that repeated it."""
+    erase = partial(erasure.erase_message, message_id=message_id, now=using.manager.now())
+    return Erased(
+        erased=await using.manager.erase_within(scope, erase, acting("erase", scope, f"message {message_id}"))
+    )
+
+
+@router.get("/conversations")
+async def list_conversations(
+    scope: ManagedScope, using: Using, wanted: Filtered, window: Paged
+) -> Page[ConversationView]:
+    read = partial(browsing.conversation_page, wanted=wanted, before=window.cursor, limit=window.limit + 1)
+    return page_of(await using.manager.read(scope, read), window.limit, lambda conversation: conversation.cursor)
+
+
+@router.delete("/conversations/{name:path}")
+async def erase_conversation(name: str, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
+    # A conversation's id may be its title, so the audit log does not get it.
+    erase = partial(erasure.erase_conversation, name=name, now=using.manager.now())
+    return Erased(erased=await using.manager.erase_within(scope, erase, acting("erase", scope, "conversation")))
+
+
+@router.get("/topics")
+async def list_topics(scope: ManagedScope, using: Using) -> Page[TopicView]:
+    return Page(data=await using.manager.read(scope, browsing.topics))

@@ -1,0 +1,53 @@
+"""Filters and pages, as query parameters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Generic, Literal, TypeVar
+
+from fastapi import Depends, Path, Query
+from pydantic import AfterValidator, BaseModel, BeforeValidator
+
+from memlane_memory.manage.browsing import Filter
+from memlane_memory.store.items import ItemType
+from memlane_proxy.archives.conversations import read_time
+
+T = TypeVar("T")
+_LARGEST_ID = 2**63 - 1
+
+Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
+Moment = Annotated[
+    datetime, BeforeValidator(read_time), AfterValidator(lambda each: each.replace(tzinfo=each.tzinfo or UTC))
+]
+
+
+class Page(BaseModel, Generic[T]):
+    data: list[T]
+    next: int | str | None = None
+    """The `cursor` of the following page, if there is one."""
+
+
+@dataclass(frozen=True)
+class Window:
+    limit: Annotated[int, Query(ge=1, le=500)] = 50
+    cursor: Annotated[int | None, Query(ge=0, le=_LARGEST_ID)] = None
+
+
+def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> Page[T]:
+    """`rows` holds one more than the limit if there are more."""
+    return Page(data=list(rows[:limit]), next=cursor(rows[limit - 1]) if len(rows) > limit else None)
+
+
+async def _filter(
+    type: ItemType | Literal["message"] | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    conversation: str | None = None,
+) -> Filter:
+    usual = Filter()
+    first, last = since.timestamp() if since else usual.since, until.timestamp() if until else usual.until
+    return Filter(type=type, since=first, until=last, conversation=conversation)
+
+
+Paged = Annotated[Window, Depends()]
+Filtered = Annotated[Filter, Depends(_filter)]

@@ -1,0 +1,1 @@
+"""Files that users bring. `reading` finds the records, `formats` understands them, and `importer` stores them."""

@@ -1,0 +1,144 @@
+"""Finds the records in a file, one at a time, however it was packed and saved."""
+
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, cast
+
+import ijson
+
+from memlane_memory import InvalidInput
+
+LARGEST_RECORD = 256 * 2**20
+_LISTS = ("conversations", "results", "memories")
+_IN_ACCOUNT_EXPORT = re.compile(r"(?:.*/)?conversations[^/]*\.json")
+_ANY_JSON = re.compile(r"(?:.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
+_LONGEST_PROBE = 2**20
+_DEEPEST = 128
+
+
+@dataclass(frozen=True)
+class Found:
+    place: str
+    value: Any
+    fault: str = ""
+    """Why it cannot be read, if it cannot."""
+
+
+class _Utf8:
+    """A text stream as the UTF-8 that the parser wants. It counts what is read, since an archive can lie about it."""
+
+    def __init__(self, raw: IO[bytes], limit: int) -> None:
+        raw.seek(0)
+        encoding = json.detect_encoding(raw.read(4))
+        raw.seek(0)
+        self._text, self._left = io.TextIOWrapper(raw, encoding), limit
+        self.in_record = 0
+
+    def read(self, size: int) -> bytes:
+        return self._counted(self._text.read(size)).encode()
+
+    def readline(self, size: int = LARGEST_RECORD + 1) -> str:
+        return self._counted(self._text.readline(size))
+
+    def __enter__(self) -> "_Utf8":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._text.detach()
+
+    def _counted(self, text: str) -> str:
+        self._left, self.in_record = self._left - len(text), self.in_record + len(text)
+        if self._left < 0:
+            raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
+        if self.in_record > LARGEST_RECORD:
+            raise InvalidInput(f"One record is larger than {LARGEST_RECORD // 2**20} MB.")
+        return text
+
+
+def records_in(file: IO[bytes], limit: int) -> Iterator[Found]:
+    file.seek(0)
+    magic = file.read(2)
+    try:
+        if magic == b"PK":
+            with zipfile.ZipFile(file) as archive:
+                for name in _members(archive, limit):
+                    with archive.open(name) as member:
+                        yield from _records(member, f"{name}, ", limit)
+        else:
+            file.seek(0)
+            yield from _records(
+                cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if magic == b"\x1f\x8b" else file, "", limit
+            )
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
+    except UnicodeError:
+        raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.") from None
+
+
+def _members(archive: zipfile.ZipFile, limit: int) -> list[str]:
+    names = sorted(name for name in archive.namelist() if "__MACOSX" not in name)
+    wanted = [name for name in names if _IN_ACCOUNT_EXPORT.fullmatch(name)] or list(filter(_ANY_JSON.fullmatch, names))
+    if not wanted:
+        raise InvalidInput("The archive holds no conversations.json, nor any other JSON file.")
+    if sum(archive.getinfo(name).file_size for name in wanted) > limit:
+        raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
+    return wanted
+
+
+def _records(raw: IO[bytes], within: str, limit: int) -> Iterator[Found]:
+    with _Utf8(raw, limit) as text:
+        prefix = _list_in(text)
+    with _Utf8(raw, limit) as text:
+        first = next(filter(str.strip, iter(lambda: text.readline(_LONGEST_PROBE), "")), "").strip()
+    by_line = prefix is None and (first.endswith("}") or len(first) > _LONGEST_PROBE - 100)
+    with _Utf8(raw, limit) as text:
+        for found in _lines(text, within) if by_line else _values(text, prefix or "", within) if first else ():
+            text.in_record = 0
+            yield found
+
+
+def _list_in(text: _Utf8) -> str | None:
+    """Where the list of records is, if the file is one value that holds them."""
+    with suppress(ijson.JSONError):
+        for prefix, event, _ in ijson.parse(text):
+            if event == "start_array" and prefix in ("", *_LISTS):
+                return f"{prefix}.item".lstrip(".")
+            if prefix.count(".") > _DEEPEST or (prefix, event) == ("", "end_map"):
+                break
+    return None
+
+
+def _lines(text: _Utf8, within: str) -> Iterator[Found]:
+    read: Callable[[], str] = text.readline
+    for number, line in enumerate(iter(read, ""), 1):
+        if line := line.strip().lstrip("\ufeff"):
+            try:
+                yield Found(f"{within}line {number}", json.loads(line))
+            except (ValueError, RecursionError) as error:
+                yield Found(f"{within}line {number}", None, f"not valid JSON ({getattr(error, 'msg', 'too deep')})")
+
+
+def _values(text: _Utf8, prefix: str, within: str) -> Iterator[Found]:
+    number = 0
+    try:
+        for number, value in enumerate(ijson.items(_shallow(text), prefix), 1):
+            yield Found(f"{within}record {number}", value)
+    except ijson.JSONError as error:
+        reason = (
+            error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        ).splitlines()[0]
+        raise InvalidInput(f"The JSON is malformed or cut short in {within}record {number + 1} ({reason}).") from None
+
+
+def _shallow(text: _Utf8) -> Iterator[tuple[str, str, Any]]:
+    for event in ijson.parse(text, use_float=True, multiple_values=True, buf_size=16_384):
+        if len(event[0]) > 4 * _DEEPEST and event[0].count(".") > _DEEPEST:
+            raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
+        yield event
