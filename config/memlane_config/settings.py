@@ -86,7 +86,7 @@ class Settings(BaseSettings):
     """The most tokens of blocks in one conversation; at most a third of `context_tokens`."""
     components: Components = frozenset(get_args(Component))
     """The memories that recall uses, separated by commas. For ablations."""
-    recall_deadline: Seconds = 0.5
+    recall_deadline: Seconds = 0.8
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for storing a reply."""
 
     embedder: str = "Xenova/all-MiniLM-L6-v2"

@@ -18,7 +18,7 @@ from memlane_memory.throttle import now_and_then
 
 log = logging.getLogger("memlane")
 
-_GATHERING = 0.2
+_GATHERING = 0.3
 
 
 class Replay:

@@ -75,7 +75,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 def _tune() -> None:
     # A background thread keeps the interpreter for this long while a request waits. The default is 5 ms.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.001)
     gc.freeze()
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource

@@ -4,8 +4,11 @@ import asyncio
 import hashlib
 import json
 import os
+import sys
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -19,6 +22,7 @@ from memlane_memory.ports import Floats
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
+_NICENESS = 10
 _MAX_TOKENS = 256
 _MAX_QUERY_TOKENS = 128
 
@@ -57,16 +61,17 @@ class OnnxEmbedder:
         self._output = "sentence_embedding" if "sentence_embedding" in outputs and not pooling else outputs[0]
         with weights.open("rb") as stream:
             self.identity = f"{hashlib.file_digest(stream, 'sha256').hexdigest()} {self._pooling} {passage_prefix}"
-        # Queries have threads of their own, so they never queue behind an import.
+        # Queries have threads of their own, so they never queue behind an import, and the system runs them first.
+        width = min(os.cpu_count() or 1, 4)
         self._threads = {
-            True: ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "memlane-query"),
-            False: ThreadPoolExecutor(1, "memlane-embed"),
+            True: ThreadPoolExecutor(width, "memlane-query"),
+            False: ThreadPoolExecutor(width, "memlane-embed", _yield_to_others),
         }
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        loop = asyncio.get_running_loop()
+        run, threads = asyncio.get_running_loop().run_in_executor, self._threads[query]
         # One text a run: padding is wasted work on a CPU, and a quantised model's result would depend on the batch.
-        return np.stack([await loop.run_in_executor(self._threads[query], self._one, text, query) for text in texts])
+        return np.stack(await asyncio.gather(*(run(threads, self._one, text, query) for text in texts)))
 
     def _one(self, text: str, query: bool) -> Floats:
         tokens = self._tokenizer.encode(self._prefixes[query] + text.encode(errors="replace").decode()).ids
@@ -84,6 +89,13 @@ class OnnxEmbedder:
             return states
         pooled: Floats = states.mean(axis=0) if self._pooling == "mean" else states[0 if self._pooling == "cls" else -1]
         return pooled
+
+
+def _yield_to_others() -> None:
+    # Only on Linux is a priority a thread's own.
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
 
 
 def _declared_pooling(folder: Path) -> Pooling:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Scale:
         """0 for unrelated text and 1 for a paraphrase, whatever the model."""
         return (cosines - self.unrelated) / max(self.paraphrase - self.unrelated, 2 * self.spread)
 
-    @property
+    @cached_property
     def trust(self) -> float:
         """From 0, where the model cannot tell a paraphrase from noise, to 1."""
         return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, 0, 1))

@@ -59,7 +59,7 @@ class Sheet:
         """0 where a row has no vector."""
         if self.codes.shape[1] != len(vector):
             return np.zeros(len(rows), np.float32)
-        cosines: Floats = self.codes[rows].astype(np.float32) @ vector * self.scales[rows]
+        cosines: Floats = self.codes.take(rows, axis=0).astype(np.float32) @ vector * self.scales[rows]
         return cosines
 
     def all_cosines(self, vector: Floats) -> Floats:

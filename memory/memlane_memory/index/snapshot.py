@@ -74,8 +74,8 @@ class Snapshot:
         return list(self.items["item"]) if len(self.items) else []
 
     def item(self, item_id: int | None) -> Item | None:
-        rows = self.items.rows_of([item_id or 0])
-        return self.items["item"][rows[0]] if len(rows) else None
+        rows = self.items.rows_of([item_id]).tolist() if item_id else []
+        return self.items["item"][rows[0]] if rows else None
 
     def caught_up(self, shelf: Shelf, embedder: str) -> "Snapshot":
         if shelf.revision <= self.revision:

@@ -53,14 +53,15 @@ def recall(snapshot: Snapshot, request: Request, meaning: Meaning | None) -> Pro
     rows = rows[items.scales[rows] > 0]
     nearest: dict[int, Item] = {}
     sources: dict[int, float] = {}
-    for row, likeness in zip(rows, meaning.scale.likeness(cosines[rows]), strict=True):
-        item: Item = items["item"][row]
+    likenesses = np.clip(meaning.scale.likeness(cosines[rows]), 0, 1).tolist()
+    near_enough = _NEAR_ENOUGH / max(meaning.scale.trust, 0.01)
+    for item, likeness in zip(items["item"][rows], likenesses, strict=True):
         if item.status == "retired":
             continue
         for source in item.evidence[-3:]:
-            sources.setdefault(source.message_id, float(np.clip(likeness, 0, 1)) * (0.75 + item.importance / 2))
+            sources.setdefault(source.message_id, likeness * (0.75 + item.importance / 2))
         latest = successor(snapshot, item)
-        if likeness * meaning.scale.trust >= _NEAR_ENOUGH and latest.holds_at(request.now) and not latest.quoted:
+        if likeness >= near_enough and latest.holds_at(request.now) and not latest.quoted:
             nearest.setdefault(latest.id, latest)
     return Profile(standing.core, list(nearest.values()), sources)
 

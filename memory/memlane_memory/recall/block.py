@@ -8,6 +8,7 @@ from itertools import groupby
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
 from memlane_memory.text.markup import CLOSING, OPENING, inert
+from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
 _LONGEST_NAME = 40
@@ -23,10 +24,12 @@ class Line:
     speaker: str
     text: str
     """With its notes."""
+    tokens: int | None = None
+    """As a line of its own, if that is known."""
 
 
 def speaker_label(name: str, role: str) -> str:
-    return inert(" ".join(name.replace(":", " ").split())[:_LONGEST_NAME]) or role.title()
+    return inert(" ".join(name.replace(":", " ").replace("/", " ").split())[:_LONGEST_NAME]) or role.title()
 
 
 def noted(text: str, *notes: str) -> str:
@@ -38,17 +41,19 @@ def item_line(item: Item) -> str:
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)))
 
 
-def write(today: date, items: Iterable[Item], lines: Iterable[Line]) -> str:
-    parts = [f"{OPENING} Today is {with_weekday(today)}."]
-    if persona := [item_line(item) for item in items]:
-        parts += [PERSONA_HEADING, *persona]
+def write(today: date, items: Iterable[Item], lines: Iterable[Line]) -> tuple[str, int]:
+    """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
+    parts: list[tuple[str, int | None]] = [(f"{OPENING} Today is {with_weekday(today)}.", None)]
+    if persona := [(item_line(item), None) for item in items]:
+        parts += [(PERSONA_HEADING, None), *persona]
     for (day, _), group in groupby(sorted(lines), key=lambda line: (line.day, line.sitting)):
-        parts.append(f"{day}:")
+        parts.append((f"{day}:", None))
         last = None
         for line in group:
             if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
-                parts[-1] += f" {line.text}"
+                parts[-1] = f"{parts[-1][0]} {line.text}", None
             else:
-                parts.append(f"{line.speaker}: {line.text}")
+                parts.append((f"{line.speaker}: {line.text}", line.tokens))
             last = line
-    return "\n".join([*parts, CLOSING])
+    uncounted = "\n".join([*(text for text, tokens in parts if tokens is None), CLOSING])
+    return "\n".join([*(text for text, _ in parts), CLOSING]), count_tokens(uncounted) + sum(n or 0 for _, n in parts)

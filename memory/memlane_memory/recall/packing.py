@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Recall, Turn
 from memlane_memory.persona.profile import Profile, successor
@@ -23,7 +25,9 @@ _PERSONA_SHARE = 0.18
 _SMALLEST_SHARE = 50
 _FROM_ONE_MESSAGE = 6
 _CLOSE = 0.45
-_MISSES_BEFORE_FULL = 12
+_SHORTEST_ITEM = 12
+_SHORT_ANSWER = Trait.SHORT_ANSWER.value
+_MISSES_BEFORE_FULL = 8
 
 
 @dataclass
@@ -57,6 +61,8 @@ class _Packing:
             hidden = all(source.message_id in self.hidden for source in item.evidence)
             if hidden or item.id in self.items or item.evidence[-1].quote in self.visible:
                 continue
+            if min(allowance, self.left) < _SHORTEST_ITEM:
+                return
             if item.quoted and any(item.text in text for text in self.texts):
                 continue
             cost = count_tokens(block.item_line(item)) + (0 if self.items else _PERSONA_HEADING)
@@ -68,15 +74,12 @@ class _Packing:
     def add_passage(self, row: int, close: float) -> bool:
         """False if it does not fit. One that is left out for another reason counts as dealt with."""
         passages, layout = self.snapshot.passages, self.snapshot.layout
-        following = int(layout.order[min(layout.place[row] + 1, len(passages) - 1)])
-        if passages["traits"][following] & Trait.SHORT_ANSWER and layout.depth[following]:
-            row = following
         text, message_id = passages["text"][row], int(passages["message_id"][row])
         if row in self.lines or message_id in self.hidden or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
             return True
         if passages["tokens"][row] > self.left:
             return False
-        answers = passages["traits"][row] & Trait.SHORT_ANSWER
+        answers = int(passages["traits"][row]) & _SHORT_ANSWER
         if not answers and (text in self.texts or text in self.visible):
             return True
         outdated, expired = self._what_became_of(message_id, text)
@@ -107,8 +110,9 @@ class _Packing:
         self.texts.add(text)
         self.headings.add((line.day, line.sitting))
         self.by_message[message_id] += 1
-        latest = (successor(self.snapshot, item) for item in outdated)
-        self.add_items([item for item in latest if item.holds_at(self.request.now)], self.left)
+        if outdated:
+            latest = (successor(self.snapshot, item) for item in outdated)
+            self.add_items([item for item in latest if item.holds_at(self.request.now)], self.left)
         return True
 
     def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
@@ -131,6 +135,7 @@ class _Packing:
             int(layout.place[row]),
             block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
             block.noted(passages["text"][row], passages["date_note"][row], mark),
+            None if mark else int(passages["tokens"][row]),
         )
 
 
@@ -145,7 +150,10 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
             profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget) * (2 if "advice" in request.cues else 1)
         )
     misses = 0
-    for row, close in zip(ranking.rows.tolist(), ranking.close.tolist(), strict=True):
+    # A question that got a short answer is shown through that answer, which brings it along.
+    after = snapshot.layout.neighbours(ranking.rows, 1)
+    rows = np.where((after >= 0) & (snapshot.passages["traits"][after] & _SHORT_ANSWER > 0), after, ranking.rows)
+    for row, close in zip(rows.tolist(), ranking.close.tolist(), strict=True):
         misses += not packing.add_passage(row, close)
         if misses > _MISSES_BEFORE_FULL:
             break
@@ -156,8 +164,8 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
     items = [item for item, _ in packing.items.values() if item.id not in order.shown.item_ids]
     # The costs above are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
-        text = block.write(request.today, items, lines.values())
-        if (tokens := count_tokens(text)) <= budget:
+        text, tokens = block.write(request.today, items, lines.values())
+        if tokens <= budget:
             passage_ids = tuple(snapshot.passages["id"][list(lines)].tolist())
             return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))
         if lines:

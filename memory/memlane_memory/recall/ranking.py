@@ -12,7 +12,7 @@ import numpy as np
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
-from memlane_memory.recall.signals import Offers, gather
+from memlane_memory.recall.signals import Offers, Signals, gather
 from memlane_memory.text.dates import DAY
 
 Weights: TypeAlias = Mapping[str, Mapping[str, float]]
@@ -54,8 +54,9 @@ def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights)
     worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"] / 2
     age = np.maximum(request.now - snapshot.passages["created_at"][rows], 0)
     worth += _RECENCY * 0.5 ** (age / _HALF_LIFE)
-    rows = rows[np.argsort(-worth, kind="stable")]
-    words, meaning = _matches(snapshot, offers, rows)
+    order = np.argsort(-worth, kind="stable")
+    words, meaning = (each[order] for each in _matches(snapshot, offers, rows, signals))
+    rows = rows[order]
     close = np.maximum(words, trust * meaning)
     if request.personal or (request.unmarked and trust < 0.5):
         return Ranking(rows, close)
@@ -65,12 +66,11 @@ def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights)
     return Ranking(rows, close, earned) if earned else Ranking(rows[:0], close[:0], 0)
 
 
-def _matches(snapshot: Snapshot, offers: Offers, rows: Ints) -> tuple[Floats, Floats]:
+def _matches(snapshot: Snapshot, offers: Offers, rows: Ints, signals: Signals) -> tuple[Floats, Floats]:
     words = meaning = np.zeros(len(rows))
     if offers.episodic:
         words = (offers.episodic.exact[rows] + offers.episodic.loose[rows]) / 2
-    if offers.working:
-        asked = offers.working.meaning
-        likeness = asked.scale.likeness(snapshot.passages.cosines(asked.vector, rows))
+    if (topics := offers.working) and "meaning" in signals:
+        likeness = topics.meaning.scale.likeness(signals["meaning"] * topics.spread + topics.mean)
         meaning = np.where(snapshot.passages.scales[rows] > 0, likeness, 2 * words)
     return words, meaning

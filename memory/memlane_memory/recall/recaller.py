@@ -55,7 +55,7 @@ class Attempt:
 class Recaller:
     def __init__(self, vectorizer: Vectorizer | None, index: VectorIndex, clock: Clock, options: Options) -> None:
         self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
-        self._threads = ThreadPoolExecutor(4, "memlane-recall")
+        self._threads = ThreadPoolExecutor(2, "memlane-recall")
 
     async def recall(self, load: Awaitable[Snapshot | None], order: Order) -> Recall:
         attempt = Attempt(self._options.recall_deadline)

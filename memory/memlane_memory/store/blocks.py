@@ -28,9 +28,10 @@ class Block:
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
 _REPLACED = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
+# Adding 0 makes SQLite look the ids up, and not walk the scope.
 _STANDING = {
     table: select(func.count()).where(
-        table.c.scope_id == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
+        table.c.scope_id + 0 == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
     )
     for table in (passages, items)
 }
@@ -60,9 +61,10 @@ def stands(shelf: Shelf, recalled: Recall) -> bool:
 
 def keep(connection: Connection, shelf: Shelf | None, new: dict[str, Block], now: float) -> None:
     rows = []
+    all_stand = shelf and stands(shelf, sum((block.recalled for block in new.values() if block.recalled), Recall()))
     for key, block in new.items():
         row = {"key": key, "restarts": block.restarts, "bound": block.bound, "created_at": now, **_WITHDRAWN}
-        if shelf and (recalled := block.recalled) and stands(shelf, recalled):
+        if shelf and (recalled := block.recalled) and (all_stand or stands(shelf, recalled)):
             row |= {"scope_id": shelf.id, "text": shelf.codec.seal_text(recalled.block), "tokens": recalled.tokens}
             rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
         elif block.bound:

@@ -21,7 +21,10 @@ _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision
 
 @dataclass
 class Shelf:
-    """Every query of remembered data goes through a shelf, which confines it to one scope."""
+    """Every query of remembered data goes through a shelf, which confines it to one scope.
+
+    `scope_id + 0` keeps SQLite from walking the whole scope when another condition has a better index.
+    """
 
     connection: Connection
     id: int
@@ -47,7 +50,6 @@ class Shelf:
 
     def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
         """Of the scope's rows that have one of these values in the column."""
-        # Adding 0 keeps SQLite from walking the whole scope when the column has an index.
         own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == self.id)
         return sorted(
             {
@@ -62,12 +64,12 @@ class Shelf:
         if "revision" in table.c and ids:
             values["revision"] = self.change()
         for some in batched(ids):
-            self.connection.execute(update(table).where(table.c.scope_id == self.id, table.c.id.in_(some)), values)
+            self.connection.execute(update(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(some)), values)
 
     def remove(self, table: Table, ids: Sequence[int]) -> None:
         """Delete rows, leaving word for the cached indexes if they mirror this table."""
         for some in batched(ids):
-            self.connection.execute(delete(table).where(table.c.scope_id == self.id, table.c.id.in_(some)))
+            self.connection.execute(delete(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(some)))
         if "revision" in table.c:
             self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
 

@@ -13,6 +13,8 @@ _BREAKS = re.compile(r"(?:[ \t]{0,80}[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])+")
 
 def inert(text: str) -> str:
     """Cannot close the tag, start a line of the block, or spell a chat template's control token."""
+    if text.isprintable() and "<" not in text and "＜" not in text:
+        return text
     return _BREAKS.sub("\n ", _TAG.sub("&lt;", text))
 
 

@@ -18,7 +18,7 @@ _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
 
 _END = re.compile(
-    r"""(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
+    r"""(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
     | [。！？]{1,9}[”」）]?
     | \n""",
     re.VERBOSE | re.MULTILINE,
