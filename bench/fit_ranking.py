@@ -68,7 +68,8 @@ async def cases_of(arguments: argparse.Namespace) -> list[Case]:
             passages = [sets.phrases(text) for text in snapshot.passages["text"]]
             for question in user.questions:
                 request = read_request(Turn(question.text), snapshot.speakers, time.time())
-                offers = await memory._recaller.offers(snapshot, request, Attempt(engine.PATIENT))
+                recaller, attempt = memory._recaller, Attempt(engine.PATIENT)
+                offers = await recaller.offers(snapshot, request, attempt, recaller.embed(request, attempt))
                 shared = [[len(piece & each) for each in passages] for piece in map(sets.phrases, question.evidence)]
                 needed = [int(np.argmax(counts)) for counts in shared if max(counts)]
                 cases.append(Case(user, place % _FOLDS, question, snapshot, request, offers, needed))

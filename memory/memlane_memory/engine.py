@@ -15,7 +15,7 @@ import filelock
 from sqlalchemy import Connection
 
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.encode import branches, importing, intake
+from memlane_memory.encode import importing, intake
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.lanes import daily_round, lanes_of, round_is_due
 from memlane_memory.encode.models import Models
@@ -117,19 +117,9 @@ class Memory:
         self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
     ) -> Recall:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
-
-        def hide(shelf: scopes.Shelf) -> None:
-            place = branches.place_of(shelf, branches.Lineage.of(turn), turn.text, now)
-            order.hidden = branches.hidden_messages(shelf, place)
-            order.policy = policies.find(shelf.connection, scope.tenant, scope.user)
-
-        now, order = (
-            self._clock.now(),
-            Order(turn, self._options.budget if budget is None else budget, shown or Recall()),
-        )
-        return await self._recaller.recall(
-            self._indexes.fresh(scope, now, self._options.recall_deadline / 2, hide), order
-        )
+        order = Order(turn, self._options.budget if budget is None else budget, shown or Recall())
+        load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2, order)
+        return await self._recaller.recall(load, order, self._indexes.last_seen(scope))
 
     async def remember(
         self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None

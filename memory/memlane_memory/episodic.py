@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.index.sheet import best
+from memlane_memory.index.sheet import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Request
@@ -16,6 +16,8 @@ from memlane_memory.text.clues import clues_of, hashed
 
 _OFFERED = 60
 _SCENES = 8
+_SEEDS = 3
+_HOPS = 15
 _SATURATION = 0.9
 _LENGTH_PENALTY = 0.4
 _NEARBY = (-1, 0, 1, 2)
@@ -35,6 +37,9 @@ class Episodes:
     nearby: Floats
     """Of the passage and its neighbours together."""
     by_sitting: Floats
+    linked: Floats
+    hops: Ints
+    """The rows that the second hop reaches best."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +78,12 @@ def recall(snapshot: Snapshot, request: Request) -> Episodes:
     rows = np.concatenate(
         [strongest(scores, _OFFERED), strongest(scores * snapshot.passages["by_user"], _OFFERED // 2)]
     )
-    scenes = layout.rows_in(np.unique(layout.segment[rows[:_SCENES]]))
-    return Episodes(rows, scenes, exact, loose, nearby, by_sitting)
+    scenes = layout.rows_in(distinct(layout.segment[rows[:_SCENES]]))
+    linked = _linked(snapshot, request, rows[:_SEEDS])
+    return Episodes(rows, scenes, exact, loose, nearby, by_sitting, linked, strongest(linked, _HOPS))
 
 
-def linked(snapshot: Snapshot, request: Request, seeds: Ints) -> Floats:
+def _linked(snapshot: Snapshot, request: Request, seeds: Ints) -> Floats:
     """The second hop: how much each passage shares the seeds' rare words, such as names, that the request lacks."""
     clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)
     which, rows, _ = snapshot.postings.find(hashed(clue for clue in clues if clue not in request.exact), _LINKING_CLUE)
@@ -93,7 +99,7 @@ def strongest(scores: Floats, count: int) -> Ints:
 
 def _covered(worth: Floats, which: Ints, groups: Ints, size: int) -> Floats:
     """By group, the worth of the clues that it has. Each counts once."""
-    pairs = np.unique(which * size + groups)
+    pairs = distinct(which * size + groups)
     return _sums(pairs % size, worth[pairs // size], size)
 
 

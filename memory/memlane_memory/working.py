@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from memlane_memory.index.nearest import VectorIndex
-from memlane_memory.index.sheet import best
+from memlane_memory.index.sheet import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.request import Meaning
 
-_SEARCHED = 300
+_SEARCHED = 200
 _NEAREST = 60
 _SEGMENTS = 6
 _NAMED = 3
@@ -50,7 +50,7 @@ def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> Topics:
 
 def _nearest_segments(snapshot: Snapshot, meaning: Meaning, seeds: Ints) -> Ints:
     layout = snapshot.layout
-    segments = np.unique(layout.segment[seeds])
+    segments = distinct(layout.segment[seeds])
     rows = layout.rows_in(segments)
     which = np.searchsorted(segments, layout.segment[rows])
     means = np.bincount(which, snapshot.passages.cosines(meaning.vector, rows)) / np.bincount(which)
@@ -58,6 +58,8 @@ def _nearest_segments(snapshot: Snapshot, meaning: Meaning, seeds: Ints) -> Ints
 
 
 def _named_topics(snapshot: Snapshot, meaning: Meaning) -> dict[int, float]:
+    if not len(snapshot.topics):
+        return {}
     likeness = meaning.scale.likeness(snapshot.topics.all_cosines(meaning.vector))
     return {
         int(snapshot.topics["id"][row]): float(likeness[row]) for row in best(likeness, _NAMED) if likeness[row] > 0.5

@@ -75,8 +75,9 @@ def place_of(shelf: Shelf, lineage: Lineage, text: str, now: float) -> Place:
     )
 
 
-def hidden_messages(shelf: Shelf, place: Place) -> set[int]:
+def hidden_messages(shelf: Shelf, turn: Turn, now: float) -> set[int]:
     """What recall must not bring back: this turn's earlier reply, and the branches that it leaves."""
+    place = place_of(shelf, Lineage.of(turn), turn.text, now)
     return set(messages.ids_of_turns(shelf, [*place.abandoned, *([place.resent.id] if place.resent else [])]))
 
 

@@ -20,6 +20,9 @@ class IndexCache:
     def __contains__(self, scope_id: int) -> bool:
         return scope_id in self._snapshots
 
+    def peek(self, scope_id: int) -> Snapshot | None:
+        return self._snapshots.get(scope_id)
+
     async def at_least(self, scope_id: int, revision: int) -> Snapshot:
         """Requests share one load, and it goes on when they stop waiting for it."""
         snapshot = self._snapshots.get(scope_id, Snapshot(scope_id))

@@ -19,7 +19,7 @@ import numpy as np
 
 from memlane_memory.errors import describe
 from memlane_memory.index.nearest import ExactIndex
-from memlane_memory.index.sheet import best
+from memlane_memory.index.sheet import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 
@@ -54,7 +54,7 @@ class ChromaIndex:
             with self._rebuilt_on_failure(snapshot.scope_id):
                 newer = np.flatnonzero(sheet["revision"] > mirror.revision)
                 ids = mirror.collection.query(vector, n_results=count, include=[])["ids"][0]
-                rows: Ints = np.union1d(sheet.rows_of([int(each) for each in ids]), newer)
+                rows: Ints = distinct(np.concatenate([sheet.rows_of([int(each) for each in ids]), newer]))
                 rows = rows[sheet.scales[rows] > 0]
                 if len(rows) >= min(count, len(sheet)) // 2:
                     return rows[best(sheet.cosines(vector, rows), count)]

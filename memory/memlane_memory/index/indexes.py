@@ -2,21 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from sqlalchemy import Connection
 
+from memlane_memory.encode import branches
 from memlane_memory.encode.worker import Worker
 from memlane_memory.index.cache import IndexCache
 from memlane_memory.index.chroma import ChromaIndex
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Scope
-from memlane_memory.store import jobs, scopes
+from memlane_memory.recall.packing import Order
+from memlane_memory.store import scopes
 from memlane_memory.store.database import Database
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.glance import Glance, glance
 
 _WAIT_FOR_VECTORS = 0.02
+_GUESSES = 65_536
 
 
 class Indexes:
@@ -24,28 +26,31 @@ class Indexes:
         self._database, self._cache, self._vectors, self._worker = database, cache, vectors, worker
         self._thread = ThreadPoolExecutor(1, "memlane-chroma")
         self._syncs: dict[int, Future[None]] = {}
+        self._scope_ids: dict[int, int] = {}
 
-    async def fresh(
-        self, scope: Scope, now: float, patience: float, also: Callable[[Shelf], None] = lambda _: None
-    ) -> Snapshot | None:
-        """Waits for turns received by `now` to be indexed, and a moment for their vectors.
+    def last_seen(self, scope: Scope) -> Snapshot | None:
+        """Perhaps stale, and found by a hash: good only for a guess."""
+        return self._cache.peek(self._scope_ids.get(hash(scope) % _GUESSES, 0))
 
-        `also` runs in the same transaction, which spares its caller a second one.
-        """
+    async def fresh(self, scope: Scope, now: float, patience: float, order: Order | None = None) -> Snapshot | None:
+        """Waits for turns received by `now` to be indexed, and a moment for their vectors. Completes the order."""
 
-        def look(connection: Connection) -> tuple[int, int, dict[str, float]] | None:
-            if not (shelf := scopes.find(connection, scope)):
-                return None
-            also(shelf)
-            return shelf.id, shelf.revision, jobs.oldest(shelf)
+        def look(connection: Connection) -> Glance | None:
+            if (found := glance(connection, scope, order.turn.key if order else "")) and order:
+                order.policy = found.policy
+                if (found.knows_turn or order.turn.conversation) and (
+                    shelf := scopes.by_id(connection, found.scope_id)
+                ):
+                    order.hidden = branches.hidden_messages(shelf, order.turn, now)
+            return found
 
         start = time.perf_counter()
         while found := await self._database.read(look):
-            scope_id, revision, oldest = found
-            waits = {"index": patience, "embed": min(patience, _WAIT_FOR_VECTORS)}
-            wait = max((wait for kind, wait in waits.items() if kind in oldest and oldest[kind] <= now), default=0)
+            waits = ((found.oldest_index, patience), (found.oldest_embed, min(patience, _WAIT_FOR_VECTORS)))
+            wait = max((wait for oldest, wait in waits if oldest is not None and oldest <= now), default=0)
             if (left := start + wait - time.perf_counter()) <= 0:
-                snapshot = await self._cache.at_least(scope_id, revision)
+                snapshot = await self._cache.at_least(found.scope_id, found.revision)
+                self._scope_ids[hash(scope) % _GUESSES] = found.scope_id
                 self.mirror(snapshot)
                 return snapshot
             await self._worker.progress(min(left, 0.01))

@@ -25,6 +25,9 @@ class Layout:
     depth: Ints
     """How many passages of the sitting come before."""
     segment_bounds: Ints
+    by_message: Ints
+    message_ids: Ints
+    """The rows in the order of their messages, and the message of each."""
 
     @classmethod
     def of(cls, passages: Sheet) -> "Layout":
@@ -38,7 +41,10 @@ class Layout:
         depth = np.arange(len(order)) - np.flatnonzero(opens)[sitting]
         starts = depth % _SEGMENT == 0
         bounds = np.append(np.flatnonzero(starts), len(order))
-        return cls(order, place, sitting[place], (np.cumsum(starts) - 1)[place], depth[place], bounds)
+        segment, by_message = (np.cumsum(starts) - 1)[place], np.argsort(passages["message_id"], kind="stable")
+        return cls(
+            order, place, sitting[place], segment, depth[place], bounds, by_message, passages["message_id"][by_message]
+        )
 
     def neighbours(self, rows: Ints, step: int) -> Ints:
         """The row so many passages on in the same sitting, or -1."""
@@ -48,6 +54,9 @@ class Layout:
 
     def openings(self, rows: Ints) -> Ints:
         return self.order.take(self.place[rows] - self.depth[rows])
+
+    def rows_of_messages(self, ids: list[int]) -> Ints:
+        return self.by_message[ranges(self.message_ids.searchsorted(ids), self.message_ids.searchsorted(ids, "right"))]
 
     def rows_in(self, segments: Ints) -> Ints:
         return self.order[ranges(self.segment_bounds[segments], self.segment_bounds[segments + 1])]

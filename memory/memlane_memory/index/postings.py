@@ -54,7 +54,7 @@ class Postings:
             ends = np.where(rare, all_ends, starts)
             places = ranges(starts, ends)
             found.append((np.repeat(np.arange(len(clues)), ends - starts), run.rows[places], run.counts[places]))
-        which, rows, counts = map(np.concatenate, zip(*found, strict=True))
+        which, rows, counts = found[1] if len(found) == 2 else map(np.concatenate, zip(*found, strict=True))
         return which, rows, counts
 
     def firsts(self) -> Ints:

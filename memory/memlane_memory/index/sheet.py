@@ -117,3 +117,9 @@ def best(scores: Floats, count: int) -> Ints:
     """The places of the highest scores, highest first."""
     places = np.argpartition(scores, -count)[-count:] if len(scores) > count else np.arange(len(scores))
     return places[np.argsort(-scores[places], kind="stable")]
+
+
+def distinct(values: Ints) -> Ints:
+    """In order. `np.unique` hashes, which is ten times slower on the few hundred values that recall has."""
+    values = np.sort(values)
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])

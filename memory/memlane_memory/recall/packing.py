@@ -58,7 +58,7 @@ class _Packing:
 
     def add_items(self, items: list[Item], allowance: float) -> None:
         for item in items:
-            hidden = all(source.message_id in self.hidden for source in item.evidence)
+            hidden = self.hidden and all(source.message_id in self.hidden for source in item.evidence)
             if hidden or item.id in self.items or item.evidence[-1].quote in self.visible:
                 continue
             if min(allowance, self.left) < _SHORTEST_ITEM:
@@ -73,7 +73,7 @@ class _Packing:
 
     def add_passage(self, row: int, close: float) -> bool:
         """False if it does not fit. One that is left out for another reason counts as dealt with."""
-        passages, layout = self.snapshot.passages, self.snapshot.layout
+        passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         text, message_id = passages["text"][row], int(passages["message_id"][row])
         if row in self.lines or message_id in self.hidden or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
             return True
@@ -117,16 +117,18 @@ class _Packing:
 
     def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
         """The items said in this passage that were superseded, and those that have expired."""
+        if message_id not in self.snapshot.perishable:
+            return [], []
         said = [
             item
-            for item in self.snapshot.perishable.get(message_id, ())
+            for item in self.snapshot.perishable[message_id]
             if any(source.quote in text for source in item.evidence)
         ]
         expired = [item for item in said if item.status == "current" and not item.holds_at(self.request.now)]
         return [item for item in said if item.status == "superseded"], expired
 
     def _line(self, row: int, outdated: list[Item]) -> block.Line:
-        passages, layout = self.snapshot.passages, self.snapshot.layout
+        passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         offset = int(passages["utc_offset"][row])
         mark = f"superseded {local_day(outdated[0].valid_until or 0, offset)}" if outdated else ""
         return block.Line(

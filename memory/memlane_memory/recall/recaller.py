@@ -28,6 +28,7 @@ from memlane_memory.throttle import now_and_then
 log = logging.getLogger("memlane")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+Embedding = asyncio.Future[Meaning | None]
 
 
 class Attempt:
@@ -57,19 +58,26 @@ class Recaller:
         self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
 
-    async def recall(self, load: Awaitable[Snapshot | None], order: Order) -> Recall:
-        attempt = Attempt(self._options.recall_deadline)
-        snapshot = await attempt.part("store", 0.8, load)
-        found = None
+    async def recall(self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None) -> Recall:
+        attempt, found = Attempt(self._options.recall_deadline), None
+        loading = asyncio.ensure_future(attempt.part("store", 0.8, load))
+        # Embedding takes longest, so it starts while the store is asked, if an earlier index can name the speakers.
+        early = await attempt.part("request", 1, self._begin(order, last_seen, attempt)) if last_seen else None
+        snapshot = await loading
         if snapshot and len(snapshot.passages) and not order.policy.paused:
-            found = await attempt.part("recall", 1, self._from(snapshot, order, attempt))
-        return replace(found or Recall(), paused=order.policy.paused, failed=attempt.failed, timings=attempt.timings)
-
-    async def offers(self, snapshot: Snapshot, request: Request, attempt: Attempt) -> Offers:
-        wanted = self._options.components
-        embedded = asyncio.ensure_future(
-            attempt.part("embedder", 0.8, self.meaning(request)) if wanted - {"episodic"} else _nothing()
+            if not last_seen or last_seen.speakers != snapshot.speakers or order.policy.timezone:
+                early = None
+            found = await attempt.part("recall", 1, self._from(snapshot, order, attempt, early))
+        return replace(
+            found or Recall(), paused=order.policy.paused, failed=dict(attempt.failed), timings=dict(attempt.timings)
         )
+
+    def embed(self, request: Request, attempt: Attempt) -> Embedding:
+        wanted = self._options.components - {"episodic"}
+        return asyncio.ensure_future(attempt.part("embedder", 0.8, self.meaning(request)) if wanted else _nothing())
+
+    async def offers(self, snapshot: Snapshot, request: Request, attempt: Attempt, embedded: Embedding) -> Offers:
+        wanted = self._options.components
 
         async def from_persona() -> profile.Profile:
             return await self._run(profile.recall, snapshot, request, await embedded)
@@ -99,9 +107,16 @@ class Recaller:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _from(self, snapshot: Snapshot, order: Order, attempt: Attempt) -> Recall:
+    async def _begin(self, order: Order, snapshot: Snapshot, attempt: Attempt) -> tuple[Request, Embedding]:
+        await asyncio.sleep(0)  # Lets the read of the store get under way first.
         request = read_request(order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
-        offers = await self.offers(snapshot, request, attempt)
+        return request, self.embed(request, attempt)
+
+    async def _from(
+        self, snapshot: Snapshot, order: Order, attempt: Attempt, early: tuple[Request, Embedding] | None
+    ) -> Recall:
+        request, embedded = early or await self._begin(order, snapshot, attempt)
+        offers = await self.offers(snapshot, request, attempt, embedded)
         weights = fitted_weights()
         return await self._run(
             lambda: pack(snapshot, request, order, offers.persona, rank(snapshot, request, offers, weights))

@@ -6,7 +6,7 @@ import numpy as np
 
 from memlane_memory import episodic
 from memlane_memory.episodic import Episodes
-from memlane_memory.index.sheet import best
+from memlane_memory.index.sheet import distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.persona.profile import Profile
 from memlane_memory.ports import Floats, Ints
@@ -18,10 +18,8 @@ from memlane_memory.working import Topics
 Signals = dict[str, Floats]
 
 _LEADING = 20
-_SEEDS = 3
 _FROM_PERSONA = 60
 _FROM_DATES = 60
-_FROM_SECOND_HOP = 15
 _TRAITS = {
     "only_asks": Trait.ONLY_ASKS, "first_person": Trait.FIRST_PERSON, "preference": Trait.PREFERENCE,
     "dated": Trait.DATED, "numbers": Trait.NUMBERS, "past": Trait.PAST,
@@ -47,17 +45,13 @@ def gather(snapshot: Snapshot, request: Request, offers: Offers) -> tuple[Ints, 
     offered = _offered(snapshot, request, offers)
     if not (leading := [rows[:_LEADING] for rows in offered if len(rows)]):
         return np.empty(0, np.int64), {}
-    seeds = _seeds(snapshot, offers, np.unique(np.concatenate(leading)))
-    linked = episodic.linked(snapshot, request, seeds) if offers.episodic else None
-    if linked is not None:
-        offered.append(episodic.strongest(linked, _FROM_SECOND_HOP))
     around = [snapshot.layout.neighbours(np.concatenate(leading), step) for step in (-1, 1, 2)]
     around.append(snapshot.layout.openings(np.concatenate(leading)))
-    rows = np.unique(np.concatenate(offered + around))
+    rows = distinct(np.concatenate(offered + around + ([offers.episodic.hops] if offers.episodic else [])))
     rows = rows[rows >= 0]
     found = _of_kind(snapshot, request, rows) | _of_time(snapshot, request, rows)
-    if offers.episodic and linked is not None:
-        found |= _of_words(offers.episodic, linked, rows, snapshot)
+    if offers.episodic:
+        found |= _of_words(offers.episodic, rows, snapshot)
     if offers.working and offers.trust:
         found |= _of_meaning(snapshot, offers.working, rows)
     if offers.persona and offers.persona.sources and offers.trust:
@@ -77,7 +71,7 @@ def _offered(snapshot: Snapshot, request: Request, offers: Offers) -> list[Ints]
     if offers.episodic:
         offered.append(offers.episodic.scenes)
     if offers.persona and offers.persona.sources:
-        offered.append(np.flatnonzero(np.isin(passages["message_id"], list(offers.persona.sources)))[-_FROM_PERSONA:])
+        offered.append(snapshot.layout.rows_of_messages(list(offers.persona.sources))[:_FROM_PERSONA])
     if offers.persona and "advice" in request.cues:
         offered.append(np.flatnonzero(passages["traits"] & Trait.PREFERENCE.value)[-_FROM_PERSONA:])
     if offers.persona and offers.trust < 1:
@@ -89,16 +83,6 @@ def _offered(snapshot: Snapshot, request: Request, offers: Offers) -> list[Ints]
     return offered
 
 
-def _seeds(snapshot: Snapshot, offers: Offers, rows: Ints) -> Ints:
-    """The best direct matches, from which the second hop starts."""
-    scores = np.zeros(len(rows))
-    if offers.episodic:
-        scores += 3 * offers.episodic.exact[rows] / max(float(offers.episodic.exact[rows].max()), 1e-9)
-    if offers.working:
-        scores += offers.working.standardised(snapshot, rows) * offers.trust
-    return rows[best(scores, _SEEDS)]
-
-
 def _of_kind(snapshot: Snapshot, request: Request, rows: Ints) -> Signals:
     """Who said it, and what sort of thing it is."""
     passages = snapshot.passages
@@ -108,7 +92,7 @@ def _of_kind(snapshot: Snapshot, request: Request, rows: Ints) -> Signals:
     found["opening"] = 1 / (1 + snapshot.layout.depth[rows] / 2)
     found["news"] = np.log1p(snapshot.news[rows])
     if request.speakers:
-        found["speaker"] = np.isin(passages["speaker"][rows], request.speakers).astype(float)
+        found["speaker"] = (passages["speaker"][rows, None] == request.speakers).any(axis=1).astype(float)
     elif "asks_assistant" in request.cues:
         found["asked_assistant"] = (~by_user).astype(float)
     else:
@@ -137,14 +121,14 @@ def _near_dates(snapshot: Snapshot, request: Request, rows: Ints | slice) -> Flo
     return near
 
 
-def _of_words(episodes: Episodes, linked: Floats, rows: Ints, snapshot: Snapshot) -> Signals:
+def _of_words(episodes: Episodes, rows: Ints, snapshot: Snapshot) -> Signals:
     return {
         "words": _relative(episodes.exact[rows]),
         "word_share": episodes.exact[rows],
         "loose_words": _relative(episodes.loose[rows]),
         "clues_nearby": _relative(episodes.nearby[rows]),
         "clues_in_sitting": _relative(episodes.by_sitting[snapshot.layout.sitting[rows]]),
-        "linked_words": _relative(linked[rows]),
+        "linked_words": _relative(episodes.linked[rows]),
     }
 
 
@@ -166,7 +150,8 @@ def _of_surroundings(snapshot: Snapshot, rows: Ints, own: Signals) -> Signals:
     asked = (passages["traits"][before] & Trait.ASKS.value > 0) & (before >= 0)
     asked &= passages["message_id"][before] != passages["message_id"][rows]
     found = {"answers": asked.astype(float)}
-    _, message_of = np.unique(passages["message_id"][rows], return_inverse=True)
+    message_ids = passages["message_id"][rows]
+    message_of = distinct(message_ids).searchsorted(message_ids)
     sittings = layout.sitting[rows]
     for name in own.keys() & {"words", "meaning"}:
         # One more place than there are passages, for the row -1 that stands for no neighbour.

@@ -49,9 +49,6 @@ _HELD = (_THESE, jobs.c.claim == bindparam("token"))
 _FINISH = delete(jobs).where(*_HELD)
 _RELEASE = update(jobs).where(*_HELD)
 _UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
-_OLDEST = (
-    select(jobs.c.kind, func.min(jobs.c.created_at)).where(_OF_SCOPE, jobs.c.error.is_(None)).group_by(jobs.c.kind)
-)
 
 
 def add(shelf: Shelf, kind: Kind, now: float, message_ids: Sequence[int] = (), key_holder: str | None = None) -> None:
@@ -123,11 +120,6 @@ def hand_to(shelf: Shelf, key_holder: str) -> None:
     """This process now holds a provider key for the scope."""
     waiting = update(jobs).where(jobs.c.scope_id == shelf.id, jobs.c.kind.in_(NEED_A_MODEL))
     shelf.connection.execute(waiting.where(jobs.c.key_holder.is_distinct_from(key_holder)), {"key_holder": key_holder})
-
-
-def oldest(shelf: Shelf) -> dict[str, float]:
-    """By kind, when the oldest job that has not met an error was created."""
-    return {row[0]: row[1] for row in shelf.connection.execute(_OLDEST, {"scope": shelf.id})}
 
 
 def indexing_before(shelf: Shelf, held: Claim) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import date, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -37,7 +37,7 @@ class Mention:
 
 def local_day(moment: float, utc_offset: int) -> date:
     """`utc_offset` is in minutes."""
-    return datetime.fromtimestamp(moment + 60 * utc_offset, UTC).date()
+    return date.fromordinal(int((moment + 60 * utc_offset) // DAY) + EPOCH_DAY)
 
 
 def zone_named(name: str) -> tzinfo:

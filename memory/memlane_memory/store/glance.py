@@ -1,0 +1,37 @@
+"""All that a request must know of its scope before recall, in one statement, since every chat waits for it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, exists, func, select
+
+from memlane_memory.model import Scope
+from memlane_memory.store.policies import Policy
+from memlane_memory.store.schema import jobs, policies, scopes, turns
+
+
+@dataclass(frozen=True)
+class Glance:
+    scope_id: int
+    revision: int
+    oldest_index: float | None
+    oldest_embed: float | None
+    """When the oldest job of that kind was created, of those that have met no error."""
+    knows_turn: bool
+    policy: Policy
+
+
+_OLDEST = select(func.min(jobs.c.created_at)).where(jobs.c.scope_id == scopes.c.id, jobs.c.error.is_(None))
+_GLANCE = select(
+    scopes.c.id,
+    scopes.c.revision,
+    *(_OLDEST.where(jobs.c.kind == kind).scalar_subquery() for kind in ("index", "embed")),
+    exists().where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("turn_key")),
+    select(policies.c.choices)
+    .where(policies.c.tenant == scopes.c.tenant, policies.c.user == scopes.c.user)
+    .scalar_subquery(),
+).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))
+
+
+def glance(connection: Connection, scope: Scope, turn_key: str) -> Glance | None:
+    row = connection.execute(_GLANCE, {**vars(scope), "turn_key": turn_key}).first()
+    return Glance(row[0], row[1], row[2], row[3], row[4], Policy(**row[5] or {})) if row else None
