@@ -128,8 +128,22 @@ class Settings(BaseSettings):
     extraction_daily_tokens_per_user: Annotated[int, Field(ge=0)] = 200_000
     """The same for each user."""
 
+    receipt_days: Days = 7
+    """How long a receipt is kept."""
+    receipt_limit: Count = 100_000
+    """The most receipts that are kept. The oldest go first."""
+    holdout_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of conversations that get no block, so that their ratings can be compared with the others'."""
+    otlp_url: BaseUrl | None = None
+    """An OpenTelemetry collector that takes spans over gRPC, such as `http://127.0.0.1:4317`."""
+    log_format: Literal["text", "json"] = "text"
+    """`json` writes one object a line."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much is logged. No level logs messages or keys."""
+
+    @property
+    def master_keys(self) -> list[str]:
+        return [key.get_secret_value() for key in (self.master_key, self.old_master_key) if key]
 
     @field_validator("old_master_key")
     @classmethod

@@ -14,6 +14,7 @@ from typing import Any, Self
 import filelock
 from sqlalchemy import Connection
 
+from memlane_memory.deferred import Deferred
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.encode import importing, intake
 from memlane_memory.encode.context import Context
@@ -33,8 +34,7 @@ from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.recall.packing import Order
 from memlane_memory.recall.recaller import Recaller
-from memlane_memory.replay import Replay
-from memlane_memory.store import encryption, jobs, policies, scopes, usage, vectors
+from memlane_memory.store import encryption, facts, jobs, policies, scopes, usage, vectors
 from memlane_memory.store.audit import Event
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
@@ -68,7 +68,6 @@ class Memory:
     ) -> None:
         self._options, self._clock = options or Options(), clock or SystemClock()
         self._database = Database(Path(folder), database_url, Keyring(master_keys))
-        self._lock = filelock.FileLock(f"{self._database.path}.lock", thread_local=False)
         self._vectorizer = Vectorizer(embedder) if embedder else None
         self._embedder = self._vectorizer.identity if self._vectorizer else ""
         self._cache = IndexCache(self._database, self._embedder, self._options.cache_bytes)
@@ -80,8 +79,11 @@ class Memory:
         self._indexes = Indexes(self._database, self._cache, nearest, self._worker)
         self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
         self._spool = Spool()
-        self._manager = Manager(context, self._indexes, self._recaller, self._worker, self._models, self._spool)
-        self.parts = Parts(self._database, Replay(self._database, self._clock), self._manager)
+        self._deferred = Deferred(self._database, self._clock, self._options.receipt_limit)
+        self._manager = Manager(
+            context, self._deferred, self._indexes, self._recaller, self._worker, self._models, self._spool
+        )
+        self.parts = Parts(self._database, self._deferred, self._manager)
 
     @property
     def stalled(self) -> bool:
@@ -90,7 +92,7 @@ class Memory:
 
     async def __aenter__(self) -> Self:
         try:
-            self._lock.acquire(timeout=0)
+            self._database.lock.acquire(timeout=0)
         except filelock.Timeout:
             self._database.close()
             raise StoreError(
@@ -109,7 +111,7 @@ class Memory:
 
     async def __aexit__(self, *_: object) -> None:
         await self._spool.close(timeout=5)
-        await self.parts.replay.close()
+        await self._deferred.close()
         await self._worker.stop()
         self._close()
 
@@ -210,7 +212,7 @@ class Memory:
         for part in (self._recaller, self._vectorizer, self._indexes, self._database):
             if part:
                 part.close()
-        self._lock.release()
+        self._database.lock.release()
 
     async def _encrypt(self) -> None:
         await self._database.read(encryption.check)
@@ -232,6 +234,7 @@ class Memory:
 
     def _resume(self, connection: Connection) -> None:
         now = self._clock.now()
+        facts.put(connection, facts.ADDRESS, "")
         jobs.take_back(connection, now)
         jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
         if vectors.switch_embedder(connection, self._embedder) and self._embedder:

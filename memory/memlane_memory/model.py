@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from memlane_memory.errors import InvalidInput
 
@@ -93,6 +93,17 @@ class Turn:
         return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
 
 
+class Reason(NamedTuple):
+    """Why something is in a block, or how near it came."""
+
+    kind: Literal["item", "passage"]
+    id: int
+    score: float
+    components: str
+    """The memories that offered it, separated by spaces."""
+    shown: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recall:
     """What was recalled for one turn. `block` is empty if nothing was worth its tokens."""
@@ -107,6 +118,7 @@ class Recall:
     """Whether the user has paused their memory."""
     passage_ids: tuple[int, ...] = ()
     item_ids: tuple[int, ...] = ()
+    reasons: Sequence[Reason] = ()
 
     def __add__(self, other: "Recall") -> "Recall":
         """All that two blocks show, without their text."""

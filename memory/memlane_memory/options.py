@@ -26,4 +26,6 @@ class Options:
     retention_days: Mapping[str, float] = field(default_factory=dict)
     compact_after_days: float | None = None
     compact_originals: Literal["keep", "drop"] = "keep"
+    receipt_days: float = 7
+    receipt_limit: int = 100_000
     retry_delay: float = 1

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from memlane_memory.deferred import Deferred
 from memlane_memory.manage.manager import Manager
 from memlane_memory.model import Message, Scope
-from memlane_memory.replay import Replay
 from memlane_memory.store import messages, scopes, turns
 from memlane_memory.store.database import Database
 
@@ -14,7 +14,7 @@ from memlane_memory.store.database import Database
 @dataclass(frozen=True)
 class Parts:
     database: Database
-    replay: Replay
+    deferred: Deferred
     manager: Manager
 
     async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:

@@ -5,5 +5,5 @@
                                      -> passthrough the rest of /v1, untouched
 
 `app.build_app` wires it to the engine. The chat path is plain ASGI, because it must be fast and must notice a client
-that leaves. This package has no public Python interface: its interface is the command and the routes.
+that leaves. Of this package only `client` is public; the rest is reached by the command and the routes.
 """

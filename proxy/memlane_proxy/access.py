@@ -5,6 +5,7 @@ import ipaddress
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -12,6 +13,7 @@ from memlane_memory import StoreError
 from memlane_memory.store import keys
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import KeyRole
+from memlane_proxy import links
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError
 
@@ -34,12 +36,13 @@ class Caller:
     """None in open mode."""
     provider_key: str | None = None
     """The caller's own, as they sent it."""
+    link: bool = False
     unverified: bool = False
     """Let in on the strength of an earlier check, because the store cannot be reached."""
 
     @property
     def actor(self) -> str:
-        return self.key_id or "local"
+        return "link" if self.link else self.key_id or "local"
 
     @property
     def confined_to(self) -> str | None:
@@ -68,7 +71,8 @@ def is_loopback(host: str) -> bool:
 class Access:
     def __init__(self, database: Database, bootstrap_key: str | None, origins: Sequence[str] = ()) -> None:
         self.database, self._origins = database, origins
-        with database.transaction(write=bool(bootstrap_key)) as connection:
+        with database.transaction(write=True) as connection:
+            self.link_secret = links.secret_of(connection)
             if bootstrap_key and not keys.with_hash(connection, keys.hash_of(bootstrap_key)):
                 keys.add(connection, bootstrap_key, OPERATOR, None, "admin", time.time())
             self.keyed = keys.any_issued(connection)
@@ -86,7 +90,7 @@ class Access:
         secret = own or bearer
         reachable = await self._check_mode(offered=bool(own) or bearer.startswith(keys.PREFIX))
         if self.keyed or own or bearer.startswith(keys.PREFIX):
-            caller = await self._verify(secret)
+            caller = await (self._follow if secret.startswith(links.PREFIX) else self._verify)(secret)
             # Whichever header it came in, a Memlane key never goes to the provider.
             theirs = bearer if bearer and bearer != secret and not bearer.startswith(keys.PREFIX) else None
             return replace(caller, provider_key=theirs)
@@ -104,6 +108,22 @@ class Access:
             return False
         self._open_checked = time.monotonic()
         return True
+
+    async def _follow(self, token: str) -> Caller:
+        claims = links.claims_of(self.link_secret, token)
+        try:
+            revoked = (
+                claims and claims["key"] and await self.database.read(partial(keys.is_revoked, key_id=claims["key"]))
+            )
+        except StoreError:
+            raise _store_down() from None
+        if not claims or revoked:
+            raise ApiError(401, "invalid_link", "This link has expired. Ask for a new one.")
+        return (
+            Caller(claims["tenant"], claims["user"], "manage", link=True)
+            if claims["user"]
+            else Caller(claims["tenant"])
+        )
 
     async def _verify(self, secret: str) -> Caller:
         def look_up(connection: Connection) -> keys.Key | None:

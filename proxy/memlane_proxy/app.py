@@ -10,10 +10,12 @@ from memlane_memory import Clock, Embedder, Memory, Options
 from memlane_memory.store.database import Database
 from memlane_proxy.access import Access
 from memlane_proxy.api.application import build_api
+from memlane_proxy.api.mcp_endpoint import McpEndpoint
 from memlane_proxy.embedders import load_embedder
 from memlane_proxy.extractor import Extractors
 from memlane_proxy.front_ends import FrontEnds
 from memlane_proxy.gateway import Gateway
+from memlane_proxy.observing import Observer
 from memlane_proxy.ownership import Ownership
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
@@ -38,7 +40,7 @@ async def build_app(
             model=extractors.shared(),
             options=_options(settings),
             database_url=revealed(settings.database_url),
-            master_keys=[key for key in map(revealed, (settings.master_key, settings.old_master_key)) if key],
+            master_keys=settings.master_keys,
         )
         async with extractors, upstream, memory:
             access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins)
@@ -52,8 +54,14 @@ async def build_app(
                 upstream=upstream,
                 extractors=extractors,
                 ownership=Ownership(database),
+                observer=Observer(settings.otlp_url),
             )
-            yield Gateway(services, build_api(services))
+            mcp = McpEndpoint()
+            try:
+                yield Gateway(services, build_api(services, mcp))
+            finally:
+                await mcp.close()
+                services.observer.close()
 
 
 def _options(settings: Settings) -> Options:
@@ -66,6 +74,8 @@ def _options(settings: Settings) -> Options:
         retention_days=dict[str, float](settings.retention_days.items()),
         compact_after_days=settings.compact_after_days,
         compact_originals=settings.compact_originals,
+        receipt_days=settings.receipt_days,
+        receipt_limit=settings.receipt_limit,
         extraction=settings.extraction == "on",
         extraction_timeout=settings.extraction_timeout,
         extraction_concurrency=settings.extraction_concurrency,

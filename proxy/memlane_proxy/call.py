@@ -1,6 +1,7 @@
 """One HTTP request and its response, over plain ASGI."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TypeAlias
@@ -20,6 +21,8 @@ class ClientLeft(Exception):
 class Call:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self._receive, self._send = scope, receive, send
+        self.id = f"req_{os.urandom(10).hex()}"
+        """In the log, and of its receipt."""
         self.method: str = scope["method"]
         self.path: str = scope["raw_path"].decode("latin-1")
         """Still percent-encoded."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from memlane_memory import Message, Recall, Scope, Turn
 from memlane_memory.errors import describe
 from memlane_memory.model import digest
 from memlane_memory.store.provider_ids import Owned
+from memlane_memory.store.receipts import Receipt
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.throttle import now_and_then
 from memlane_proxy import status
@@ -24,7 +26,7 @@ from memlane_proxy.providers import translated
 from memlane_proxy.providers.answer import Answer
 from memlane_proxy.relay import relay
 from memlane_proxy.services import Services
-from memlane_proxy.turns import Position, locate
+from memlane_proxy.turns import Position, is_held_out, locate
 from memlane_proxy.wire.base import Json, Reply, WireFormat
 
 log = logging.getLogger("memlane")
@@ -40,9 +42,12 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
     original = await call.body(services.settings.max_body_mb * 2**20)
     chat = _Chat(services, call, caller, wire, original, counts)
     await chat.prepare()
-    async with call.while_connected():
-        with services.upstream.live_chat():
-            await chat.forward()
+    try:
+        async with call.while_connected():
+            with services.upstream.live_chat():
+                await chat.forward()
+    finally:
+        chat.observe()
 
 
 class _Chat:
@@ -53,6 +58,7 @@ class _Chat:
         self._original, self._body = original, parse_object(original)
         self._preferences = preferences_of(call, services.settings, services.front_ends)
         self._to = services.router.for_model(self._body.get("model"), caller)
+        self._started, self._held_out = time.time(), False
         self._scope: Scope | None = None
         self._previous: Owned | None = None
         self._position: Position | None = None
@@ -78,6 +84,12 @@ class _Chat:
             status.report_skip(call, str(error) if isinstance(error, Skip) else "error")
             if not isinstance(error, Skip) and now_and_then("enrich"):
                 log.warning("A chat went on without memory: %s", describe(error))
+        if not self._counts and not self._caller.unverified:
+            self._issue_receipt(self._scope)
+
+    def observe(self) -> None:
+        call = self._call
+        self._services.observer.chat(call.reply_headers[status.STATUS], self._recalled, self._started, call.headers)
 
     async def forward(self) -> None:
         """If the provider refuses a request because of what we did to it, it is sent once more."""
@@ -99,6 +111,10 @@ class _Chat:
         return self._scope.user if self._scope else None
 
     @property
+    def _recalled(self) -> Recall:
+        return self._enrichment.recalled if self._enrichment else Recall()
+
+    @property
     def _relayed(self) -> bool:
         return self._to.provider == "openai" or (self._to.provider, self._wire.name) == ("anthropic", "messages")
 
@@ -110,6 +126,7 @@ class _Chat:
             raise Skip("temporary-chat")
         self._position = position = await self._locate(scope)
         recalled = Recall()
+        self._held_out = mode in ("on", "read") and is_held_out(scope, position, services.settings.holdout_share)
         if position.entries:
             self._enrichment = enrichment = await enrich(
                 services.memory,
@@ -122,12 +139,33 @@ class _Chat:
             )
             if (recalled := enrichment.recalled).paused:
                 raise Skip("paused")
-            self._edited = None if mode == "shadow" else enrichment.applied_to(self._wire, self._body)
-        status.report(self._call, mode, recalled, replayed=bool(self._shown.tokens))
+            self._edited = None if self._only_watches else enrichment.applied_to(self._wire, self._body)
+        status.report(self._call, "held-out" if self._held_out else mode, recalled, replayed=bool(self._shown.tokens))
         if not position.turn.text.strip() and not self._edited:
             raise Skip("no-user-text")
         if services.memory.stalled and mode != "read":
             status.degrade(self._call, "learning", "delayed")
+
+    @property
+    def _only_watches(self) -> bool:
+        return self._held_out or self._preferences.mode == "shadow"
+
+    def _issue_receipt(self, scope: Scope) -> None:
+        call, recalled, parts = self._call, self._recalled, self._services.memory.parts
+        compared = self._position and self._preferences.mode in ("on", "read")
+        receipt = Receipt(
+            id=call.id,
+            at=parts.manager.now(),
+            status=call.reply_headers[status.STATUS],
+            arm="held-out" if self._held_out else "memory" if compared else "other",
+            tokens=recalled.tokens,
+            milliseconds=1000 * (time.time() - self._started),
+            timings={part: round(milliseconds, 1) for part, milliseconds in recalled.timings.items()},
+            reasons=recalled.reasons,
+            **vars(scope),
+        )
+        parts.deferred.keep_receipt(receipt)
+        call.reply_headers[status.RECEIPT] = call.id
 
     async def _locate(self, scope: Scope) -> Position:
         """With previous_response_id the provider holds the history, and the last turn is read from our store."""
@@ -181,7 +219,7 @@ class _Chat:
             model, key = str(self._body.get("model")), position.turn.key if position else None
             await services.ownership.record(self._caller, self._user, reply.stored_ids, model, key, self._shown)
         if self._scope and position and reply.whole:
-            if self._enrichment and self._preferences.mode != "shadow":
+            if self._enrichment and not self._only_watches:
                 self._enrichment.keep(services.memory, self._scope, reply)
             if self._preferences.mode != "read" and position.turn.text.strip():
                 await self._remember(self._scope, position, reply)
@@ -196,7 +234,7 @@ class _Chat:
             async with asyncio.timeout(services.settings.recall_deadline):
                 await services.memory.remember(scope, position.turn, text, recalled=shown, model=model)
                 if reply.thinks:
-                    await asyncio.shield(services.memory.parts.replay.flush())
+                    await asyncio.shield(services.memory.parts.deferred.flush())
         except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
             status.degrade(self._call, "learning", "delayed" if isinstance(error, TimeoutError) else "error")
             if now_and_then("remember"):

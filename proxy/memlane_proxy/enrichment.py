@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from memlane_config import Settings
 from memlane_memory import Memory, Recall, Scope, StoreError
+from memlane_memory.model import Reason
 from memlane_memory.store.blocks import Block
 from memlane_memory.text.tokens import count_tokens
 from memlane_proxy.replay import Replayed, Thread
@@ -65,7 +66,7 @@ class Enrichment:
 
     def keep(self, memory: Memory, scope: Scope, reply: Reply) -> None:
         if self.recalled.block or self.earlier.restarts:
-            memory.parts.replay.keep(
+            memory.parts.deferred.keep_block(
                 scope, self.thread.keys_for(reply), Block(self.recalled, self.earlier.restarts, reply.thinks)
             )
 
@@ -77,12 +78,12 @@ async def enrich(
     thread, place, stored = Thread(scope, position), position.entries[position.at].place, {}
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(deadline / 2):
-            stored = await memory.parts.replay.find(thread.keys)
+            stored = await memory.parts.deferred.blocks(thread.keys)
     earlier = thread.replayed(stored)
     if place in earlier.blocks:
         before = {at: each for at, each in earlier.blocks.items() if at != place}
         restarts = bool(earlier.unthink) and earlier.unthink.stop == place
-        return Enrichment(thread, place, earlier.blocks[place], Replayed(before, earlier.unthink, restarts))
+        return Enrichment(thread, place, _as_before(earlier.blocks[place]), Replayed(before, earlier.unthink, restarts))
     # A block cannot go before thinking that was written without it.
     bound = any(entry.thinks and entry.place not in earlier.unthink for entry in position.entries[position.at :])
     if bound or not recalls or not position.turn.text.strip():
@@ -93,3 +94,11 @@ async def enrich(
     if earlier.blocks and earlier.shown.tokens + recalled.tokens > room.conversation:
         earlier, recalled = earlier.restarted(place), await memory.recall(scope, position.turn, budget=budget)
     return Enrichment(thread, place, recalled, earlier)
+
+
+def _as_before(recalled: Recall) -> Recall:
+    """A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request."""
+    reasons = [Reason("item", each, 0, "replay", True) for each in recalled.item_ids]
+    return replace(
+        recalled, reasons=reasons + [Reason("passage", each, 0, "replay", True) for each in recalled.passage_ids]
+    )

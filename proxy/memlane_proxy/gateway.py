@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_proxy import chat
+from memlane_proxy import chat, logs
 from memlane_proxy.call import Call, ClientLeft
 from memlane_proxy.errors import ApiError
 from memlane_proxy.passthrough import pass_through
@@ -20,6 +20,7 @@ log = logging.getLogger("memlane")
 
 _CHATS = {"/v1/chat/completions": ChatCompletions(), "/v1/responses": Responses(), "/v1/messages": Messages()}
 _COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
+_NOT_BY_LINK = ("/v1/memory/links", "/v1/memory/import", "/v1/memory/tend")
 _PUBLIC = ("/healthz", "/readyz")
 
 
@@ -30,6 +31,7 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call(scope, receive, send)
+        logs.request_id.set(call.id)
         try:
             await self._route(call, receive, send)
         except ClientLeft:
@@ -48,7 +50,9 @@ class Gateway:
                 508, "upstream_is_self", "Memlane's upstream is Memlane itself. Correct MEMLANE_UPSTREAM_URL."
             )
         path = unquote(call.path).rstrip("/")
-        caller = None if path in _PUBLIC else await self.services.access.admit(call)
+        caller = None if path in _PUBLIC or f"{path}/".startswith("/ui/") else await self.services.access.admit(call)
+        if caller and caller.link and (not f"{path}/".startswith("/v1/memory/") or path in _NOT_BY_LINK):
+            raise ApiError(403, "link_only_manages", "A link opens its user's page, and nothing else.")
         if caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
             call.path = path
             await chat.handle(self.services, call, caller, wire, counts=path in _COUNTS)

@@ -6,12 +6,14 @@ import logging
 import signal
 import socket
 import sys
+from functools import partial
 from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 
 from memlane_config import Settings, SettingsError
+from memlane_memory.store import facts
 from memlane_proxy import status
 from memlane_proxy.access import is_loopback
 from memlane_proxy.app import build_app
@@ -42,6 +44,8 @@ async def serve(settings: Settings, host: str, port: int) -> None:
             log.info(
                 "Serving %s in %s. Upstream: %s. Memory: %s.", address, mode, settings.upstream_url, settings.data_dir
             )
+            reachable = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+            await app.services.access.database.write(partial(facts.put, name=facts.ADDRESS, value=reachable))
             # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)
@@ -49,7 +53,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
 
 def http_server(app: Gateway) -> uvicorn.Server:
-    origins, exposed = app.services.settings.cors_origins, [status.STATUS, status.TOKENS, status.TIMING]
+    origins, exposed = app.services.settings.cors_origins, [status.STATUS, status.TOKENS, status.RECEIPT, status.TIMING]
     config = uvicorn.Config(
         CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed) if origins else app,
         lifespan="off",

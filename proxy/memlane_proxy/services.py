@@ -8,6 +8,7 @@ from memlane_memory.manage.manager import Manager
 from memlane_proxy.access import Access
 from memlane_proxy.extractor import Extractors
 from memlane_proxy.front_ends import FrontEnds
+from memlane_proxy.observing import Observer
 from memlane_proxy.ownership import Ownership
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
@@ -23,6 +24,7 @@ class Services:
     upstream: Upstream
     extractors: Extractors
     ownership: Ownership
+    observer: Observer
 
     @property
     def manager(self) -> Manager:

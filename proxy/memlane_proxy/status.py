@@ -1,6 +1,7 @@
 """The reply headers that say what memory did, and why."""
 
 import logging
+from typing import Literal
 
 from memlane_config.values import Mode
 from memlane_memory import Recall
@@ -9,7 +10,7 @@ from memlane_proxy.call import Call
 
 log = logging.getLogger("memlane")
 
-STATUS, TOKENS, TIMING = "x-memory-status", "x-memory-tokens", "server-timing"
+STATUS, TOKENS, RECEIPT, TIMING = "x-memory-status", "x-memory-tokens", "x-memory-receipt", "server-timing"
 _ADVICE = {
     "no-user": "A chat named no user and got no memory. Send X-Memory-User, or set MEMLANE_DEFAULT_USER.",
     "placeholder": "A chat's user or space was an unfilled placeholder, so it got no memory. Check the client.",
@@ -19,7 +20,7 @@ _ADVICE = {
 }
 
 
-def report(call: Call, mode: Mode, recalled: Recall, *, replayed: bool = False) -> None:
+def report(call: Call, mode: Mode | Literal["held-out"], recalled: Recall, *, replayed: bool = False) -> None:
     outcome = "recalled" if recalled.block else "replayed" if replayed else "empty"
     call.reply_headers |= {STATUS: outcome if mode in ("on", "read") else mode, TOKENS: str(recalled.tokens)}
     if recalled.timings:

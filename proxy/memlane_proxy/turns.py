@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from memlane_memory import Message, Turn
+from memlane_memory import Message, Scope, Turn
+from memlane_memory.model import digest
 from memlane_proxy.call import Call
 from memlane_proxy.errors import Skip
 from memlane_proxy.front_ends import FrontEnds
@@ -45,6 +46,15 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         attachments=current.attachments,
     )
     return Position(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")
+
+
+def is_held_out(scope: Scope, position: Position, share: float) -> bool:
+    """The same for every turn of a conversation, which is known by its id or else by its opening."""
+    if not share:
+        return False
+    turn = position.turn
+    opening = next((message.content for message in turn.history if message.role == "user"), turn.text)
+    return int(digest(scope.tenant, scope.user, turn.conversation or opening.strip())[:8], 16) < share * 16**8
 
 
 def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:

@@ -71,6 +71,13 @@ class Client:
         body = {"conversations": [{"id": f"c{n}", "messages": messages} for n, messages in enumerate(conversations)]}
         return self.request("POST", "/v1/memory/conversations", body, **named)
 
+    def api(self, method, path, body=None, **named):
+        return self.request(method, f"/v1/memory{path}", body, **named).raise_for_status().json()
+
+    def upload(self, data, query="", **named):
+        response = self.request("POST", f"/v1/memory/import{query}", data, **named)
+        return json.loads(response.text.splitlines()[-1])
+
     def flush(self, **named):
         while (status := self.request("POST", "/v1/memory/flush", **named).raise_for_status().json())["pending"]:
             pass

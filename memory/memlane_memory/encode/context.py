@@ -1,7 +1,8 @@
 """What every job needs."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -10,9 +11,10 @@ from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.encode.worker import Postponed
 from memlane_memory.index.cache import IndexCache
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.model import Usage
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
-from memlane_memory.store import messages, scopes
+from memlane_memory.store import messages, scopes, usage
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.messages import Said
@@ -28,6 +30,12 @@ class Context:
     vectorizer: Vectorizer | None
     clock: Clock
     options: Options
+    spent: Counter[str] = field(default_factory=Counter)
+    """What extraction has done since this process started."""
+
+    def record(self, shelf: Shelf, more: Usage) -> None:
+        usage.record(shelf, self.clock.now(), more)
+        self.spent.update(asdict(more))
 
     async def read(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
         return await self.database.read(lambda connection: work(_shelf(connection, claim)))

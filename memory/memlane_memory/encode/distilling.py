@@ -32,7 +32,7 @@ _ONE_SUBJECT = 0.45
 async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     def commit(shelf: Shelf) -> None:
         now = context.clock.now()
-        usage.record(shelf, now, Usage(turns=len(claim.message_ids), rejected=findings.count(None)))
+        context.record(shelf, Usage(turns=len(claim.message_ids), rejected=findings.count(None)))
         standing = messages.by_ids(shelf, claim.message_ids)
         persona = Persona(shelf, snapshot)
         for finding in sorted(filter(None, findings), key=lambda finding: finding.item.valid_from):

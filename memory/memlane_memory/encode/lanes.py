@@ -9,7 +9,7 @@ from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Lane
 from memlane_memory.manage import lifecycle
-from memlane_memory.store import blocks, facts, jobs, policies, provider_ids
+from memlane_memory.store import blocks, facts, jobs, policies, provider_ids, receipts
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.dates import DAY
 
@@ -48,6 +48,7 @@ def daily_round(connection: Connection, context: Context) -> None:
     now, options = context.clock.now(), context.options
     facts.put(connection, _LAST_ROUND, str(now))
     blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
+    receipts.expire(connection, now - DAY * options.receipt_days)
     provider_ids.expire(connection, now - _MARKS_KEPT)
     if options.retention_days or options.compact_after_days is not None or policies.any_retention(connection):
         jobs.add_for_every_scope(connection, "tend", now)

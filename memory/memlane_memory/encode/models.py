@@ -57,11 +57,9 @@ class Models:
             )
             answer = read_answer(completion.text, next(iter(schema["properties"])))
         except ExtractionError:
-            await context.write(
-                claim, lambda shelf: usage.record(shelf, now, Usage(calls=1, tokens=tokens, failures=1))
-            )
+            await context.write(claim, lambda shelf: context.record(shelf, Usage(calls=1, tokens=tokens, failures=1)))
             raise
-        await context.write(claim, lambda shelf: usage.record(shelf, now, Usage(calls=1, tokens=tokens)))
+        await context.write(claim, lambda shelf: context.record(shelf, Usage(calls=1, tokens=tokens)))
         return answer
 
     async def _complete(

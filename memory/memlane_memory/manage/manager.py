@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from memlane_memory.deferred import Deferred
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.spool import Spool
@@ -18,7 +19,7 @@ from memlane_memory.manage.erasure import Counts
 from memlane_memory.model import Scope, Turn
 from memlane_memory.recall.recaller import Attempt, Recaller
 from memlane_memory.recall.request import read_request
-from memlane_memory.store import audit, policies, scopes
+from memlane_memory.store import audit, policies, receipts, scopes
 from memlane_memory.store.audit import Event
 from memlane_memory.store.policies import Policy
 from memlane_memory.store.scopes import Shelf
@@ -30,6 +31,7 @@ _PATIENCE = 5
 @dataclass(frozen=True)
 class Manager:
     context: Context
+    deferred: Deferred
     indexes: Indexes
     recaller: Recaller
     worker: Worker
@@ -86,6 +88,7 @@ class Manager:
         def erase(connection: Connection) -> tuple[Counts, list[int]]:
             scope_ids = scopes.within(connection, event.tenant, event.user, event.space)
             counts = erasure.erase_scopes(connection, scope_ids)
+            counts["receipts"] = receipts.erase(connection, event.tenant, event.user, event.space)
             if event.user is None:
                 policies.erase_tenant(connection, event.tenant)
             elif event.space is None:
@@ -96,6 +99,7 @@ class Manager:
             return counts, scope_ids
 
         self.spool.discard(covered)
+        await self.deferred.flush()
         counts, scope_ids = await self.context.database.write(erase, durable=True)
         for scope_id in scope_ids:
             self.models.forget(scope_id)

@@ -155,7 +155,7 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
     # A question that got a short answer is shown through that answer, which brings it along.
     after = snapshot.layout.neighbours(ranking.rows, 1)
     rows = np.where((after >= 0) & (snapshot.passages["traits"][after] & _SHORT_ANSWER > 0), after, ranking.rows)
-    for row, close in zip(rows.tolist(), ranking.close.tolist(), strict=True):
+    for row, close in zip(rows.tolist(), ranking.close.tolist(), strict=True) if ranking.earned else ():
         misses += not packing.add_passage(row, close)
         if misses > _MISSES_BEFORE_FULL:
             break

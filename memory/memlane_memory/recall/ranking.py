@@ -31,6 +31,8 @@ class Ranking:
     rows: Ints
     close: Floats
     """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
+    worth: Floats
+    """Per token, with the best at 1."""
     earned: float = 1
     """The share of the budget that passages may take."""
 
@@ -46,7 +48,7 @@ def fitted_weights() -> Weights:
 def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights) -> Ranking:
     rows, signals = gather(snapshot, request, offers)
     if not len(rows):
-        return Ranking(rows, np.zeros(0))
+        return Ranking(rows, np.zeros(0), np.zeros(0))
     trust, semantic, lexical = offers.trust, weights["semantic"], weights["lexical"]
     blend = [trust * semantic.get(name, 0) + (1 - trust) * lexical.get(name, 0) for name in signals]
     # The weights give the log-odds that a passage is needed. They already favour short ones, so half of the log of
@@ -56,14 +58,14 @@ def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights)
     worth += _RECENCY * 0.5 ** (age / _HALF_LIFE)
     order = np.argsort(-worth, kind="stable")
     words, meaning = (each[order] for each in _matches(snapshot, offers, rows, signals))
-    rows = rows[order]
+    rows, worth = rows[order], np.exp(worth[order] - worth.max())
     close = np.maximum(words, trust * meaning)
     if request.personal or (request.unmarked and trust < 0.5):
-        return Ranking(rows, close)
+        return Ranking(rows, close, worth)
     # One shared word or one near vector happens by chance. Both together seldom do.
     match = 0.7 * trust * meaning.max() + (1 - 0.7 * trust) * words.max() - 0.1 * ("task" in request.cues)
     earned = float(np.interp(match, _MATCH_IF_UNMARKED if request.unmarked else _MATCH, (0, 1))) ** 2
-    return Ranking(rows, close, earned) if earned else Ranking(rows[:0], close[:0], 0)
+    return Ranking(rows, close, worth, earned)
 
 
 def _matches(snapshot: Snapshot, offers: Offers, rows: Ints, signals: Signals) -> tuple[Floats, Floats]:

@@ -21,6 +21,7 @@ from memlane_memory.persona import profile
 from memlane_memory.ports import Clock
 from memlane_memory.recall.packing import Order, pack
 from memlane_memory.recall.ranking import fitted_weights, rank
+from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.request import Meaning, Request, read_request
 from memlane_memory.recall.signals import Offers
 from memlane_memory.throttle import now_and_then
@@ -117,13 +118,16 @@ class Recaller:
     ) -> Recall:
         request, embedded = early or await self._begin(order, snapshot, attempt)
         offers = await self.offers(snapshot, request, attempt, embedded)
-        weights = fitted_weights()
-        return await self._run(
-            lambda: pack(snapshot, request, order, offers.persona, rank(snapshot, request, offers, weights))
-        )
+        return await self._run(_finish, snapshot, request, order, offers)
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+def _finish(snapshot: Snapshot, request: Request, order: Order, offers: Offers) -> Recall:
+    ranking = rank(snapshot, request, offers, fitted_weights())
+    found = pack(snapshot, request, order, offers.persona, ranking)
+    return replace(found, reasons=reasons_for(found, snapshot, offers, ranking))
 
 
 async def _nothing() -> None:

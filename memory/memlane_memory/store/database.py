@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import filelock
 from sqlalchemy import Connection, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
@@ -24,8 +25,14 @@ _LOCK_WAIT = 2.0
 class Database:
     """Runs functions of a connection off the event loop: reads side by side, writes one at a time."""
 
-    def __init__(self, folder: Path, url: str | None = None, keyring: Keyring | None = None) -> None:
+    def __init__(
+        self, folder: Path, url: str | None = None, keyring: Keyring | None = None, *, create: bool = True
+    ) -> None:
         self.path = _sqlite_path(url) if url else folder / "memlane.db"
+        if not create and not self.path.is_file():
+            raise StoreError(f"There is no store at {self.path}. Check MEMLANE_DATA_DIR.")
+        self.lock = filelock.FileLock(f"{self.path}.lock", thread_local=False)
+        """Held by the one process that runs the queue and Chroma."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():
@@ -61,6 +68,13 @@ class Database:
                     raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
 
         await asyncio.get_running_loop().run_in_executor(self._writer, truncate)
+
+    def in_use(self) -> bool:
+        try:
+            with self.lock.acquire(timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
 
     def copy_to(self, target: Path) -> None:
         """As of one moment, while others go on writing. Free pages are left out."""
@@ -119,7 +133,7 @@ class Database:
 
 def _make_private(database: Path) -> None:
     """The folder too, unless it holds other things: then it may be one that others need, such as /tmp."""
-    ours = all(each.name.startswith((database.name, "chroma", "server.json")) for each in database.parent.iterdir())
+    ours = all(each.name.startswith((database.name, "chroma")) for each in database.parent.iterdir())
     for path, mode in ((database, 0o600), *([(database.parent, 0o700)] if ours else [])):
         if path.stat().st_mode & 0o077:
             with suppress(PermissionError):

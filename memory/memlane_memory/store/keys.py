@@ -64,6 +64,10 @@ def any_issued(connection: Connection) -> bool:
     return connection.scalar(select(keys.c.id).limit(1)) is not None
 
 
+def is_revoked(connection: Connection, key_id: str) -> bool:
+    return connection.scalar(select(keys.c.revoked_at).where(keys.c.id == key_id)) is not None
+
+
 def revoke(connection: Connection, key_id: str, now: float, actor: str = "local") -> Key | None:
     valid = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None))
     changed = connection.execute(valid.values(revoked_at=now)).rowcount

@@ -75,6 +75,13 @@ def of_messages(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
     return shelf.ids_where(passages.c.message_id, message_ids)
 
 
+def texts(shelf: Shelf, ids: Sequence[int]) -> dict[int, tuple[str, int]]:
+    """With each one's message."""
+    query = select(passages.c.id, passages.c.text, passages.c.message_id).where(passages.c.scope_id + 0 == shelf.id)
+    rows = shelf.connection.execute(query.where(passages.c.id.in_(ids)))
+    return {row.id: (shelf.codec.open_text(row.text), row.message_id) for row in rows}
+
+
 def clues_by_user(shelf: Shelf, but: Collection[int]) -> NDArray[np.uint32]:
     """Of all that the user has said outside these messages."""
     query = select(passages.c.message_id, passages.c.clues).join_from(passages, messages)

@@ -215,6 +215,25 @@ provider_ids = Table(
     _required("created_at", Double),
 )
 
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("number", Id, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    _required("tenant", Text),
+    _required("user", Text),
+    _required("space", Text),
+    _required("at", Double),
+    _required("status", Text),
+    _required("arm", Text),
+    _required("tokens", Integer),
+    _required("milliseconds", Double),
+    _required("timings", JSON),
+    _required("reasons", JSON),
+    Column("rating", Double),
+    Index("receipts_by_user", "tenant", "user"),
+)
+
 removals = _scoped(
     "removals",
     _required("revision", BigInteger),

@@ -1,17 +1,22 @@
 """Assembles the routes, and gives their errors OpenAI's shape."""
 
+from functools import partial
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from memlane_memory import InvalidInput, StoreError
 from memlane_memory.errors import NotFound
+from memlane_memory.store import queue
 from memlane_memory.store.keys import any_issued
-from memlane_proxy.api import history, items, keys, memory, operating, transfer
-from memlane_proxy.api.dependencies import Using
+from memlane_proxy.api import history, items, keys, memory, operating, page, receipts, transfer
+from memlane_proxy.api.dependencies import Admin, Using
 from memlane_proxy.errors import ApiError, place_and_reason
 from memlane_proxy.services import Services
 
@@ -30,11 +35,22 @@ async def ready(using: Using) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def build_api(services: Services) -> FastAPI:
+@health.get("/metrics")
+async def metrics(caller: Admin, using: Using) -> Response:
+    """For Prometheus. In keyed mode it needs an admin key of the tenant `default`."""
+    if caller.confined_to:
+        raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
+    lanes = await using.access.database.read(partial(queue.lanes, tenant=None, now=using.manager.now()))
+    return Response(using.observer.exposition(lanes, using.manager.context.spent), media_type=CONTENT_TYPE_LATEST)
+
+
+def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.state.services = services
-    for router in (health, memory.router, items.router, history.router, transfer.router, operating.router, keys.router):
-        api.include_router(router)
+    api.include_router(health)
+    for part in (memory, items, history, transfer, receipts, operating, keys, page):
+        api.include_router(part.router)
+    api.router.routes.append(Route("/mcp", mcp))
     for kind in (ApiError, InvalidInput, NotFound, StoreError, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _answer)
     return api

@@ -86,15 +86,19 @@ async def list_items(
 @router.post("/items", status_code=201, openapi_extra=body_of(NewItem))
 async def add_item(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> ItemView:
     """Add a fact, or with `type: event` and `happened_at` something that happened outside any chat."""
+    return await add(await read_body(request, NewItem), scope, using, acting)
 
-    def add(shelf: Shelf) -> Item:
+
+async def add(new: NewItem, scope: ManagedScope, using: Using, acting: Acting) -> ItemView:
+    def insert(shelf: Shelf) -> Item:
         moment = new.happened_at or _now(shelf, using)
         details = new.model_dump(exclude={"text", "happened_at", "expires_at"})
         expires_at = new.expires_at.timestamp() if new.expires_at else None
         return editing.add(shelf, new.text, moment, using.manager.now(), expires_at=expires_at, **details)
 
-    new = await read_body(request, NewItem)
-    return ItemView.of(await using.manager.write(scope, add, lambda item: acting("create", scope, f"item {item.id}")))
+    return ItemView.of(
+        await using.manager.write(scope, insert, lambda item: acting("create", scope, f"item {item.id}"))
+    )
 
 
 @router.get("/items/{item_id}")

@@ -1,6 +1,5 @@
 """The `memlane` command. Each subcommand imports what it needs when it runs, so that the others start fast."""
 
-import logging
 import os
 import sys
 from importlib.metadata import version
@@ -9,11 +8,15 @@ from typing import Annotated
 import typer
 
 from memlane_config import SettingsError, load_settings
-from memlane_proxy.cli import chat, keys
+from memlane_proxy import logs
+from memlane_proxy.cli import chat, keys, memory, transfer
+from memlane_proxy.cli.terminal import AsJson
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(keys.app, name="keys")
-app.command()(chat.chat)
+for command in (chat.chat, memory.profile, memory.search, memory.forget, transfer.export, transfer.backup):
+    app.command()(command)
+app.command("import")(transfer.import_file)
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,7 +41,7 @@ def serve(
 ) -> None:
     """Run the proxy."""
     settings = load_settings()
-    logging.getLogger("memlane").setLevel(settings.log_level.upper())
+    logs.configure(settings.log_level, settings.log_format)
     from memlane_proxy import server
 
     if sys.platform == "win32":
@@ -48,11 +51,22 @@ def serve(
     run(server.serve(settings, host, port))
 
 
+@app.command()
+def doctor(
+    model: Annotated[str | None, typer.Option(help="For the trial extraction, unless a setting names one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the settings, database, embedder, upstream and users, and try one extraction."""
+    from memlane_proxy.cli.doctor import examine
+
+    examine(model, as_json)
+
+
 def main() -> None:
     # The matrices here are small, and BLAS threads that spin while they wait take the cores from the embedder.
     for name in ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ.setdefault(name, "1")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logs.configure()
     try:
         app()
     except Exception as error:

@@ -1,7 +1,6 @@
 """`memlane chat`: a terminal client that shows what was recalled."""
 
 import os
-import re
 import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +8,11 @@ from urllib.parse import quote
 
 import typer
 
+from memlane_proxy.cli.terminal import harmless
+
 if TYPE_CHECKING:
     from openai import OpenAI
     from rich.console import Console
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def chat(
@@ -61,16 +60,14 @@ def _exchange(client: "OpenAI", console: "Console", model: str, history: list[An
         shown = {"block": "(A key with the role chat cannot look at memory.)", "tokens": "?"}
     if shown["block"]:
         title = f"recalled, {shown['tokens']} tokens"
-        console.print(
-            Panel(_CONTROL.sub("", shown["block"]), title=title, title_align="left", style="dim", expand=False)
-        )
+        console.print(Panel(harmless(shown["block"]), title=title, title_align="left", style="dim", expand=False))
     else:
         console.print("nothing recalled", style="dim")
     parts = []
     for chunk in client.chat.completions.create(model=model, messages=[*history, said], stream=True):
         if chunk.choices and chunk.choices[0].delta and (part := chunk.choices[0].delta.content):
             parts.append(part)
-            console.out(_CONTROL.sub("", part), end="")
+            console.out(harmless(part), end="")
     console.print()
     return [said, {"role": "assistant", "content": "".join(parts)}]
 

@@ -10,6 +10,7 @@ import typer
 
 from memlane_config import load_settings
 from memlane_config.values import revealed
+from memlane_proxy.cli.terminal import AsJson, print_json, print_table
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -36,20 +37,20 @@ def create(
 
 
 @app.command("list")
-def list_keys() -> None:
+def list_keys(as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
-    from rich.console import Console
-    from rich.table import Column, Table
-
     from memlane_memory.store import keys
 
-    table = Table(
-        *(Column(name, overflow="fold") for name in ("id", "tenant", "user", "role", "created", "revoked")), box=None
-    )
     with _transaction() as connection:
-        for key in keys.listed(connection):
-            table.add_row(key.id, key.tenant, key.user or "", key.role, _day(key.created_at), _day(key.revoked_at))
-    Console(markup=False, emoji=False).print(table)
+        listed = keys.listed(connection)
+    if as_json:
+        return print_json(list(map(vars, listed)))
+    rows = (
+        (key.id, key.tenant, key.user or "", key.role, _day(key.created_at), _day(key.revoked_at)) for key in listed
+    )
+    return print_table(
+        ("id", "tenant", "user", "role", "created", "revoked"), rows, "There are no keys: this is open mode."
+    )
 
 
 @app.command()

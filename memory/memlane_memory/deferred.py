@@ -1,4 +1,4 @@
-"""Keeps injected blocks for replay. Writes are gathered for a moment, so that a request need not wait for one."""
+"""Replay blocks and receipts. Their writes are gathered for a moment, so that no request waits for one."""
 
 import asyncio
 import logging
@@ -11,9 +11,10 @@ from sqlalchemy import Connection
 from memlane_memory.errors import StoreError
 from memlane_memory.model import Scope
 from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, scopes
+from memlane_memory.store import blocks, receipts, scopes
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
+from memlane_memory.store.receipts import Receipt
 from memlane_memory.throttle import now_and_then
 
 log = logging.getLogger("memlane")
@@ -21,25 +22,31 @@ log = logging.getLogger("memlane")
 _GATHERING = 0.3
 
 
-class Replay:
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self._database, self._clock = database, clock
-        self._waiting: dict[str, tuple[Scope, Block]] = {}
+class Deferred:
+    def __init__(self, database: Database, clock: Clock, most_receipts: int) -> None:
+        self._database, self._clock, self._most_receipts = database, clock, most_receipts
+        self._blocks: dict[str, tuple[Scope, Block]] = {}
+        self._receipts: list[Receipt] = []
         self._writing = asyncio.Lock()
         self._later: asyncio.Task[None] | None = None
 
-    async def find(self, keys: Sequence[str]) -> dict[str, Block]:
+    async def blocks(self, keys: Sequence[str]) -> dict[str, Block]:
         """Always from the store, which alone knows what has been erased."""
-        if any(key in self._waiting for key in keys):
-            await self.flush()
+        if any(key in self._blocks for key in keys):
+            await asyncio.shield(self.flush())
         return await self._database.read(partial(blocks.find, keys=keys)) if keys else {}
 
-    def keep(self, scope: Scope, keys: Sequence[str], block: Block) -> None:
-        self._waiting |= dict.fromkeys(keys, (scope, block))
+    def keep_block(self, scope: Scope, keys: Sequence[str], block: Block) -> None:
+        self._blocks |= dict.fromkeys(keys, (scope, block))
+        self._later = self._later or asyncio.create_task(self._flush_later())
+
+    def keep_receipt(self, receipt: Receipt) -> None:
+        self._receipts.append(receipt)
         self._later = self._later or asyncio.create_task(self._flush_later())
 
     async def flush(self) -> None:
         def write(connection: Connection) -> None:
+            receipts.add(connection, issued, self._most_receipts)
             by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
             for key, (scope, block) in batch.items():
                 by_scope[scope][key] = block
@@ -49,14 +56,14 @@ class Replay:
                     blocks.trim(shelf)
 
         async with self._writing:
-            batch = dict(self._waiting)
+            batch, issued, self._receipts = dict(self._blocks), self._receipts, []
             try:
-                if batch:
+                if batch or issued:
                     await self._database.write(write)
             except StoreError as error:
-                if now_and_then("replay"):
-                    log.warning("Some blocks were not kept for replay, so their chats will recall afresh. %s", error)
-            self._waiting = {key: each for key, each in self._waiting.items() if batch.get(key) is not each}
+                if now_and_then("deferred"):
+                    log.warning("Some receipts and replay blocks were not kept. %s", error)
+            self._blocks = {key: each for key, each in self._blocks.items() if batch.get(key) is not each}
 
     async def close(self) -> None:
         if self._later:

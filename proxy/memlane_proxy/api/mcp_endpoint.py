@@ -1,0 +1,39 @@
+"""Serves /mcp. The SDK takes a second to import, so it is started by the first request that needs it."""
+
+import asyncio
+import importlib
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from memlane_proxy.api.dependencies import managed_scope, services
+from memlane_proxy.errors import ApiError
+from memlane_proxy.services import Services
+
+
+class McpEndpoint:
+    def __init__(self) -> None:
+        self._app: asyncio.Future[ASGIApp] | None = None
+        self._running: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        request.state.memory_scope = await managed_scope(request)
+        if request.method != "POST":
+            raise ApiError(405, "post_only", "This MCP server keeps no sessions and opens no streams.")
+        if self._app is None:
+            self._app = asyncio.get_running_loop().create_future()
+            self._running = asyncio.create_task(_run(await services(request), self._app))
+        await (await asyncio.shield(self._app))(scope, receive, send)
+
+    async def close(self) -> None:
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
+
+
+async def _run(using: Services, ready: asyncio.Future[ASGIApp]) -> None:
+    app = (await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")).build_mcp(using)
+    async with app.router.lifespan_context(app):
+        ready.set_result(app)
+        await asyncio.Event().wait()

@@ -1,0 +1,70 @@
+"""The web page, and the ways into it."""
+
+import time
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from memlane_memory.errors import NotFound
+from memlane_memory.manage.views import iso
+from memlane_proxy import links
+from memlane_proxy.access import Caller
+from memlane_proxy.api.dependencies import Acting, ManagedScope, Using
+
+router = APIRouter(tags=["page"])
+
+_FILES = {each.name: each for each in files("memlane_proxy").joinpath("ui").iterdir()}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+@router.get("/ui", include_in_schema=False)
+@router.get("/ui/{name}", include_in_schema=False)
+def page(name: str = "index.html") -> Response:
+    if name not in _FILES:
+        raise NotFound("The page has no such file.")
+    return Response(_FILES[name].read_bytes(), media_type=_TYPES[name.rpartition(".")[2]], headers=_HEADERS)
+
+
+@router.get("/v1/memory/caller")
+async def caller(request: Request) -> dict[str, Any]:
+    """What this key or link stands for."""
+    who: Caller = request.state.caller
+    return {
+        "tenant": who.tenant,
+        "user": who.user,
+        "role": who.role,
+        "link": who.link,
+        "open": not (who.key_id or who.link),
+    }
+
+
+@router.post("/v1/memory/links", status_code=201)
+async def create_link(
+    request: Request,
+    scope: ManagedScope,
+    using: Using,
+    acting: Acting,
+    minutes: Annotated[int, Query(ge=1, le=1440)] = 30,
+) -> dict[str, str]:
+    """A link to the user's own page. It cannot chat, and it ends early if the key that made it is revoked."""
+    token = links.sign(
+        using.access.link_secret, 60 * minutes, tenant=scope.tenant, user=scope.user, key_id=request.state.caller.key_id
+    )
+    await using.manager.record(acting("create", scope, "link"))
+    # After the #, the token reaches no server's log.
+    path = f"/ui#link={token}"
+    return {
+        "url": str(request.base_url).rstrip("/") + path,
+        "path": path,
+        "expires_at": iso(time.time() + 60 * minutes),
+    }

@@ -1,0 +1,157 @@
+"""`memlane doctor`: tries each part that the settings name, and says what to do about each that fails."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+
+import httpx
+
+from memlane_config import Settings, SettingsError, load_settings
+from memlane_config.values import revealed
+from memlane_memory import MemlaneError
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.persona import extraction
+from memlane_memory.persona.answers import read_answer
+from memlane_memory.persona.support import Known, supported
+from memlane_memory.store import encryption, queue
+from memlane_memory.store.codec import Keyring
+from memlane_memory.store.database import Database
+from memlane_memory.store.messages import Said
+from memlane_proxy.access import OPERATOR, Caller
+from memlane_proxy.cli.connection import running_server
+from memlane_proxy.cli.terminal import print_json, print_table
+from memlane_proxy.embedders import load_embedder
+from memlane_proxy.extractor import Extractors
+from memlane_proxy.providers.relayed import Upstream
+from memlane_proxy.providers.routing import Router
+
+_UNNAMED = ("no-user", "placeholder", "invalid-user", "unchecked-token", "invalid-token")
+_TRIAL = "I live in Lyon and I'm allergic to walnuts."
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    found: str
+    remedy: str = ""
+
+
+class _Doctor:
+    """Each check returns what it found, or raises MemlaneError."""
+
+    def __init__(self, settings: Settings, model: str | None) -> None:
+        self._settings, self._model, self._router, self._upstream = (
+            settings,
+            model,
+            Router(settings),
+            Upstream(settings),
+        )
+        self._caller = Caller(provider_key=os.environ.get("OPENAI_API_KEY"))
+
+    async def checks(self) -> list[Check]:
+        steps: list[tuple[str, Callable[[], Awaitable[str]], str]] = [
+            (
+                "database",
+                self._database,
+                "Check MEMLANE_DATA_DIR, its free space and the master key. /ui retries failed jobs.",
+            ),
+            ("embedder", self._embedder, "Point HF_ENDPOINT at a mirror, or MEMLANE_EMBEDDER at a folder."),
+            (
+                "upstream",
+                self._provider,
+                "Check MEMLANE_UPSTREAM_URL, which ends in /v1, and MEMLANE_UPSTREAM_KEY or OPENAI_API_KEY.",
+            ),
+            ("users", self._users, "Have the app send X-Memory-User, or set MEMLANE_DEFAULT_USER."),
+            (
+                "extraction",
+                self._extraction,
+                "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
+            ),
+        ]
+        checks = []
+        async with self._upstream:
+            for name, check, remedy in steps:
+                try:
+                    checks.append(Check(name, True, await check()))
+                except (MemlaneError, SettingsError) as error:
+                    checks.append(Check(name, False, str(error), remedy))
+                except (httpx.HTTPError, TimeoutError) as error:
+                    checks.append(Check(name, False, f"No answer: {type(error).__name__}.", remedy))
+        return checks
+
+    async def _database(self) -> str:
+        settings = self._settings
+        with closing(
+            Database(settings.data_dir, revealed(settings.database_url), Keyring(settings.master_keys))
+        ) as database:
+            await database.read(encryption.check)
+            lanes = await database.read(lambda connection: queue.lanes(connection, None, time.time()))
+        if failed := sum(lane.failed for lane in lanes):
+            raise MemlaneError(f"{failed} jobs have failed.")
+        return f"{database.path}; {sum(lane.waiting for lane in lanes)} jobs wait."
+
+    async def _embedder(self) -> str:
+        if self._settings.embedder == "none":
+            return "Off: recall rests on clue words."
+        if not (embedder := load_embedder(self._settings, self._upstream)):
+            raise MemlaneError(f"{self._settings.embedder} cannot be downloaded.")
+        return (
+            f"{self._settings.embedder}, {(await Vectorizer(embedder).vectors([_TRIAL], query=True)).size} dimensions."
+        )
+
+    async def _provider(self) -> str:
+        to = self._router.default(self._caller)
+        async with httpx.AsyncClient(timeout=15) as http:
+            response = await http.get(
+                f"{to.url}/models", headers={"Authorization": f"Bearer {to.key}"} if to.key else {}
+            )
+        if response.status_code == 401 and not to.key:
+            return f"{to.url} answers, and wants a key. Callers must send their own."
+        if not response.is_success:
+            raise MemlaneError(f"{to.url}/models answered {response.status_code}.")
+        return f"{to.url} answers."
+
+    async def _users(self) -> str:
+        address, key = running_server(self._settings, OPERATOR)
+        if address is None:
+            return "Not checked: no server is running."
+        async with httpx.AsyncClient(timeout=15) as http:
+            response = await http.get(f"{address}/memory/statistics", headers={"X-Memory-Key": key})
+        skipped = response.raise_for_status().json()["skipped"]
+        if unnamed := ", ".join(f"{skipped[reason]} {reason}" for reason in _UNNAMED if reason in skipped):
+            raise MemlaneError(f"Chats got no memory for want of a user: {unnamed}.")
+        return "No chat has lacked a user since the server started."
+
+    async def _extraction(self) -> str:
+        extractors = Extractors(self._settings, self._router, self._upstream)
+        if not (model := extractors.for_request(self._model, self._caller)):
+            return "Off." if self._settings.extraction == "off" else "Not checked: name a model with --model."
+        lines = extraction.lines_of(Said(role="user", content=_TRIAL, created_at=time.time(), utc_offset=0), None)
+        async with extractors, asyncio.timeout(self._settings.extraction_timeout):
+            completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
+        kept = [
+            found.item.text
+            for entry in read_answer(completion.text, "findings")[0]
+            if (found := supported(entry, lines, Known()))
+        ]
+        if not kept:
+            raise MemlaneError(f'{model.to.model} found nothing in "{_TRIAL}"')
+        return f"{model.to.model} found: {' '.join(kept)}"
+
+
+def examine(model: str | None, as_json: bool) -> None:
+    try:
+        checks = [Check("settings", True, "Valid."), *asyncio.run(_Doctor(load_settings(), model).checks())]
+    except SettingsError as error:
+        checks = [Check("settings", False, str(error), "Correct it in the environment, .env or the TOML file.")]
+    if as_json:
+        print_json(list(map(asdict, checks)))
+    else:
+        rows = ((each.name, "ok" if each.ok else "FAILED", f"{each.found} {each.remedy}") for each in checks)
+        print_table(("check", "", ""), rows, "")
+    sys.exit(not all(each.ok for each in checks))

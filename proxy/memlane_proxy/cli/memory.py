@@ -1,0 +1,69 @@
+"""`memlane profile`, `search` and `forget`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, memory_of, print_json, print_table
+
+
+def profile(user: User, tenant: Tenant = "default", space: Space = "", as_json: AsJson = False) -> None:
+    """Show what is known of a user."""
+    with memory_of(tenant, user, space) as memory:
+        items = memory.profile()
+    if as_json:
+        return print_json(list(map(asdict, items)))
+    rows = ((item.id, item.type + " (pinned)" * item.pinned, item.valid_from[:10], item.text) for item in items)
+    return print_table(("id", "type", "since", "text"), rows, f"Nothing is known of {user} yet.")
+
+
+def search(
+    text: Annotated[str, typer.Argument(help="Words or a question.")],
+    user: User,
+    tenant: Tenant = "default",
+    space: Space = "",
+    limit: Annotated[int, typer.Option(min=1, max=200, help="The most results.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Search a user's items and messages."""
+    with memory_of(tenant, user, space) as memory:
+        hits = memory.search(text, limit=limit)
+    if as_json:
+        return print_json(list(map(asdict, hits)))
+    rows = ((hit.kind, hit.id, hit.at[:10], f"{hit.score:.2f}", hit.text) for hit in hits)
+    return print_table(("kind", "id", "date", "score", "text"), rows, "Nothing matches.")
+
+
+def forget(
+    user: User,
+    item: Annotated[int | None, typer.Option(help="An item's id, from `profile` or `search`.")] = None,
+    message: Annotated[int | None, typer.Option(help="A message's id, from `search`.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="A conversation's id.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--everything", help="The space if one is named, or else the user.")
+    ] = False,
+    tenant: Tenant = "default",
+    space: Space = "",
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase something for good, with all that was derived from it."""
+    if sum(each is not None for each in (item, message, conversation, everything or None)) != 1:
+        raise typer.BadParameter("Give one of --item, --message, --conversation and --everything.")
+    with memory_of(tenant, user, space) as memory:
+        if item is not None:
+            confirm(f'Forget "{memory.item(item).text}" for good?', yes)
+            counts = memory.forget(item)
+        elif message is not None:
+            confirm(f"Erase message {message} for good?", yes)
+            counts = memory.erase_message(message)
+        elif conversation is not None:
+            confirm(f"Erase the conversation {conversation} for good?", yes)
+            counts = memory.erase_conversation(conversation)
+        else:
+            confirm(f"Erase everything of {user}{f' in {space}' if space else ''} for good?", yes)
+            counts = memory.erase()
+    if as_json:
+        return print_json(counts)
+    return print_table(("erased", "count"), (each for each in counts.items() if each[1]), "There was nothing to erase.")

@@ -1,0 +1,53 @@
+"""Options and output that the commands share."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from memlane_proxy.client import Client
+
+User = Annotated[str, typer.Option(help="Whose memory.")]
+Tenant = Annotated[str, typer.Option(help="The user's tenant.")]
+Space = Annotated[str, typer.Option(help="One of the user's spaces.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def memory_of(tenant: str, user: str, space: str) -> AbstractContextManager["Client"]:
+    from memlane_proxy.cli.connection import connected
+
+    return connected(tenant, user, space)
+
+
+def harmless(text: str) -> str:
+    """Remembered text must not steer the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in columns), box=None)
+    for row in rows:
+        table.add_row(*(harmless(str(cell)) for cell in row))
+    Console(markup=False, emoji=False, highlight=False).print(table if table.row_count else if_empty)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        print(harmless(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            sys.exit("memlane: Nothing was changed. --yes answers for you.")

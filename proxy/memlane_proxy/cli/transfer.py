@@ -1,0 +1,110 @@
+"""`memlane import`, `export` and `backup`."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from memlane_config import load_settings
+from memlane_config.values import revealed
+from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, harmless, memory_of, print_json
+
+if TYPE_CHECKING:
+    from memlane_proxy.client import Client
+
+
+def import_file(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A zip, JSON or JSON Lines file.")],
+    user: User,
+    tenant: Tenant = "default",
+    space: Space = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Import the good records of a faulty file.")] = False,
+    distil: Annotated[bool, typer.Option("--distil", help="Have the LLM read it too. This costs tokens.")] = False,
+    model: Annotated[
+        str | None, typer.Option(help="For --distil, which sends OPENAI_API_KEY as the provider key.")
+    ] = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Import an export of ChatGPT, Claude, mem0 or Memlane, or OpenAI-style JSON Lines."""
+    with memory_of(tenant, user, space) as memory:
+        if distil and not dry_run:
+            estimate = _sent(memory, file, dry_run=True)["found"]["distilling_tokens"]
+            confirm(f"Distilling it takes up to about {estimate:,} tokens. Go on?", yes)
+        key = os.environ.get("OPENAI_API_KEY") if distil else None
+        result = _sent(memory, file, dry_run=dry_run, skip_bad=skip_bad, distil=distil, model=model, provider_key=key)
+    for fault in result["found"]["faults"]:
+        typer.echo(f"Bad record, {harmless(fault)}.", err=True)
+    if as_json:
+        return print_json(result)
+    shown = result.get("imported") or {name: count for name, count in result["found"].items() if name != "faults"}
+    return print(
+        f"{'Found' if dry_run else 'Imported'}: "
+        + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in shown.items())
+        + "."
+    )
+
+
+def export(
+    user: User,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="A new file; by default standard output.")] = None,
+    tenant: Tenant = "default",
+    space: Space = "",
+    _: Annotated[bool, typer.Option("--json", help="An export is always JSON Lines.")] = False,
+) -> None:
+    """Write all of a user's memory as JSON Lines, which `import` reads."""
+    with memory_of(tenant, user, space) as memory:
+        lines = (f"{line}\n".encode() for line in memory.export())
+        if out is None:
+            sys.stdout.buffer.writelines(lines)
+            return
+        try:
+            out.touch(0o600, exist_ok=False)
+            with out.open("wb") as stream:
+                stream.writelines(lines)
+        except OSError as error:
+            sys.exit(f"memlane: Cannot write {out}: {error.strerror}.")
+
+
+def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="A new file.")]) -> None:
+    """Copy the store as of this moment, also while it is served. To restore, name it `memlane.db` in a new folder."""
+    from memlane_memory.store.database import Database
+
+    if file.exists():
+        sys.exit(f"memlane: {file} exists; name a new file.")
+    settings = load_settings()
+    with closing(Database(settings.data_dir, revealed(settings.database_url), create=False)) as database:
+        database.copy_to(file)
+    print(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
+
+
+def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    def chunks() -> Iterator[bytes]:
+        with file.open("rb") as stream:
+            while chunk := stream.read(2**20):
+                progress.advance(task, len(chunk))
+                yield chunk
+        progress.reset(task, description="Checking", start=False)
+
+    result: dict[str, Any] = {}
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task("Reading", total=file.stat().st_size)
+        for event in memory.import_file(chunks(), **options):
+            if "done" in event:
+                progress.start_task(task)
+                progress.update(task, description="Storing", completed=event["done"], total=event["of"])
+            else:
+                result |= event
+        progress.reset(task, description="Indexing", start=False)
+        while "imported" in result and memory.flush().pending:
+            time.sleep(0.1)
+    return result

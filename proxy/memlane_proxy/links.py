@@ -1,0 +1,31 @@
+"""Short-lived signed tokens: a user's link to their own page, and the command's pass to a running server."""
+
+import secrets
+import time
+from typing import Any
+
+import jwt
+from sqlalchemy import Connection
+
+from memlane_memory.store import facts
+
+PREFIX = "mlk_link."
+_FACT = "link secret"
+
+
+def secret_of(connection: Connection) -> str:
+    if not (secret := facts.get(connection, _FACT)):
+        facts.put(connection, _FACT, secret := secrets.token_hex(32))
+    return secret
+
+
+def sign(secret: str, seconds: float, *, tenant: str, user: str | None, key_id: str | None) -> str:
+    """Without a user it is an admin's. Only someone who can read the database can make that kind."""
+    return PREFIX + jwt.encode({"tenant": tenant, "user": user, "key": key_id, "exp": time.time() + seconds}, secret)
+
+
+def claims_of(secret: str, token: str) -> dict[str, Any] | None:
+    try:
+        return jwt.decode(token.removeprefix(PREFIX), secret, ["HS256"], {"require": ["exp"]})
+    except (jwt.PyJWTError, UnicodeError):
+        return None

@@ -1,0 +1,31 @@
+"""The log's two formats. A line written while a request is served has that request's id."""
+
+import json
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment, request, message = datetime.fromtimestamp(record.created, UTC), request_id.get(), super().format(record)
+        if self._as_json:
+            return json.dumps(
+                {"time": moment.isoformat(), "level": record.levelname.lower(), "request": request, "message": message}
+            )
+        return (
+            f"{moment.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname} {f'[{request}] ' if request else ''}{message}"
+        )
+
+
+def configure(level: str = "warning", log_format: str = "text") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(log_format == "json"))
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("memlane").setLevel(level.upper())
