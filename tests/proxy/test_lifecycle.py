@@ -27,7 +27,7 @@ def test_the_strictest_retention_holds_and_spares_what_is_pinned(start, clock):
         eventually(lambda: gone not in proxy.stored_bytes())  # noqa: B023
         assert len(proxy.messages("user")) == left
     assert "figs" in proxy.block("What do I like?")
-    assert proxy.api("GET", "/audit")["data"][0]["actor"] == "policy"
+    assert [entry["actor"] for entry in proxy.api("GET", "/audit")["data"]].count("policy") == 3
 
 
 def compacting(start, **settings):

@@ -150,4 +150,4 @@ def tenants(connection: Connection) -> dict[str, int]:
     """With the number of users of each."""
     scopes = schema.scopes.c
     counted = connection.execute(select(scopes.tenant, func.count(scopes.user.distinct())).group_by(scopes.tenant))
-    return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | dict(counted.tuples().all())
+    return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | {row[0]: row[1] for row in counted}

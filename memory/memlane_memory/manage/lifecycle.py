@@ -53,17 +53,17 @@ def due(shelf: Shelf, options: Options, now: float) -> Due:
         days = (each.get(name, math.inf) for each in (options.retention_days, *chosen) for name in (kind, "all"))
         return now - DAY * min(days)
 
-    said_at = dict(
-        shelf.connection.execute(select(_ROWS.id, _ROWS.created_at).where(_ROWS.scope_id == shelf.id)).tuples().all()
-    )
-    pinned = {source.message_id for item in known if item.pinned for source in item.evidence}
+    times = shelf.connection.execute(select(_ROWS.id, _ROWS.created_at).where(_ROWS.scope_id == shelf.id))
+    said_at = {row.id: row.created_at for row in times}
+    pinned_words = {source for item in known if item.pinned for source in item.evidence}
+    pinned = {source.message_id for source in pinned_words}
     # An item's age counts from when it was last said.
     lapsed = [
         item.id
         for item in known
         if item.status != "absorbed"
         and all(said_at[source.message_id] < oldest(item.type) for source in item.evidence)
-        and not any(source in other.evidence for other in known if other.pinned for source in item.evidence)
+        and pinned_words.isdisjoint(item.evidence)
     ]
     limit = oldest("message")
     old = _reductions(shelf, [each for each, at in said_at.items() if at < limit])

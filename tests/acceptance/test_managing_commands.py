@@ -1,0 +1,57 @@
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from tests.support.background import free_port
+from tests.support.proxy import memlane, process, user
+from tests.support.upstream import answering, finding, findings
+
+ADMIN = "an-admin-key-of-some-length"
+
+
+@pytest.mark.parametrize("serving", [True, False])
+def test_the_commands_work_with_a_server_and_without(tmp_path, upstream, serving):
+    def run(*arguments, **more):
+        return memlane(tmp_path, *arguments, "--user", "ann", embedder="none", **more)
+
+    (tmp_path / "chats.jsonl").write_text(
+        json.dumps({"messages": [user("I love figs\x1b[2J"), user("I live in Graz")]})
+    )
+    with process(tmp_path, upstream, bootstrap_key=ADMIN, embedder="none") if serving else nullcontext():
+        assert "2 messages" in run("import", "chats.jsonl").stdout
+        assert "I love figs[2J" in run("profile").stdout
+        (hit,) = [each for each in json.loads(run("search", "Graz", "--json").stdout) if each["kind"] == "item"]
+        refused = run("forget", "--item", str(hit["id"]), typed="n\n")
+        assert refused.returncode and "I live in Graz" in refused.stderr
+        assert run("forget", "--item", str(hit["id"]), typed="y\n").returncode == 0
+        exported = run("export").stdout
+        assert "figs" in exported and "Graz" not in exported
+
+
+def test_a_backup_taken_while_serving_can_be_restored(tmp_path, upstream):
+    (restored := tmp_path / "restored" / "data").mkdir(parents=True)
+    settings = {"master_key": "k" * 32, "extraction": "off", "recall_deadline": 20}
+    with process(tmp_path, upstream, **settings) as proxy:
+        proxy.tell("My dog is called Miso.")
+        assert memlane(tmp_path, "backup", str(restored / "memlane.db")).returncode == 0
+        proxy.api("DELETE", "")
+    with process(restored.parent, upstream, **settings) as proxy:
+        assert "Miso" in proxy.block("What is my dog called?")
+
+
+def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream):
+    def failures(**settings):
+        checks = json.loads(memlane(tmp_path, "doctor", "--json", "--model", "m", **settings).stdout)
+        return {each["name"]: each["remedy"] for each in checks if not each["ok"]}
+
+    upstream.reply, upstream.extraction = (
+        answering(text="{}"),
+        findings(finding(1, "lives in", "Lyon", "Lives in Lyon.")),
+    )
+    assert failures(upstream_url=upstream.url) == {}
+    assert list(failures(budget="many")) == ["settings"]
+    with process(tmp_path, upstream) as proxy:
+        proxy.chat("hi", user=None)
+        found = failures(upstream_url=f"http://127.0.0.1:{free_port()}/v1")
+    assert list(found) == ["upstream", "users", "extraction"] and "X-Memory-User" in found["users"]

@@ -1,0 +1,41 @@
+import httpx2
+import mcp
+import pytest
+from mcp.client.streamable_http import streamable_http_client
+
+from memlane_proxy.client import Client, ClientError
+
+ADMIN = "an-admin-key-of-some-length"
+
+
+def test_the_client_manages_a_users_memory(proxy):
+    with Client("Zoë/1", url=f"{proxy.url}/v1") as memory:
+        item = memory.edit(memory.remember("Prefers window seats.").id, pinned=True)
+        assert memory.profile() == [item] and item.pinned
+        assert item.id in [hit.id for hit in memory.search("window") if hit.kind == "item"]
+        receipt = proxy.chat("Book my flight.", user="Zoë/1", conversation="a/b").headers["x-memory-receipt"]
+        memory.rate(receipt, 1)
+        assert memory.receipt(receipt).rating == 1
+        assert memory.erase_conversation("a/b")["messages"] == 2
+        assert memory.forget(item.id)["items"] == 1
+        with pytest.raises(ClientError, match="no item") as error:
+            memory.item(item.id)
+        assert error.value.status == 404
+
+
+async def test_the_mcp_client_searches_remembers_and_forgets_within_its_scope(start):
+    async def call(name, tool, **arguments):
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {ADMIN}"}) as http,
+            mcp.Client(streamable_http_client(f"{proxy.url}/u/{name}/mcp", http_client=http)) as client,
+        ):
+            return await client.call_tool(tool, arguments)
+
+    proxy = start(bootstrap_key=ADMIN)
+    item = (await call("ann", "remember", text="Keeps bees.")).structured_content
+    assert (await call("ann", "search", query="bees")).structured_content["result"][0]["text"] == "Keeps bees."
+    assert (await call("bob", "search", query="bees")).structured_content["result"] == []
+    assert (await call("bob", "forget", kind="item", id=item["id"])).is_error
+    assert not (await call("ann", "forget", kind="item", id=item["id"])).is_error
+    assert b"bees" not in proxy.stored_bytes()
+    assert proxy.request("POST", "/mcp", {}).status_code == 401
