@@ -23,5 +23,50 @@ services:
     stop_grace_period: 70s
     restart: unless-stopped
 
+  # `docker compose --profile open-webui up` adds a chat front end at http://127.0.0.1:3000, and a local model.
+  open-webui:
+    profiles: [open-webui]
+    image: ghcr.io/open-webui/open-webui:main
+    environment:
+      OPENAI_API_BASE_URL: http://memlane:8484/v1
+      OPENAI_API_KEY: ${MEMLANE_BOOTSTRAP_KEY}
+      ENABLE_FORWARD_USER_INFO_HEADERS: "true"
+      # Its own connection to Ollama would go round the memory.
+      ENABLE_OLLAMA_API: "false"
+    ports:
+      - "127.0.0.1:3000:8080"
+    volumes:
+      - open-webui:/app/backend/data
+    depends_on:
+      memlane:
+        condition: service_healthy
+      pull-model:
+        condition: service_completed_successfully
+    restart: unless-stopped
+
+  ollama:
+    profiles: [open-webui]
+    image: ollama/ollama
+    environment:
+      OLLAMA_CONTEXT_LENGTH: "8192"
+    volumes:
+      - ollama:/root/.ollama
+    healthcheck:
+      test: ["CMD", "ollama", "list"]
+      interval: 5s
+    restart: unless-stopped
+
+  pull-model:
+    profiles: [open-webui]
+    image: ollama/ollama
+    environment:
+      OLLAMA_HOST: ollama:11434
+    command: ["pull", "llama3.2"]
+    depends_on:
+      ollama:
+        condition: service_healthy
+
 volumes:
   memory:
+  ollama:
+  open-webui:

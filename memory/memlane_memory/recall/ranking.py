@@ -60,6 +60,8 @@ def rank(snapshot: Snapshot, request: Request, offers: Offers, weights: Weights)
     words, meaning = (each[order] for each in _matches(snapshot, offers, rows, signals))
     rows, worth = rows[order], np.exp(worth[order] - worth.max())
     close = np.maximum(words, trust * meaning)
+    if request.small_talk:
+        return Ranking(rows, close, worth, 0)
     if request.personal or (request.unmarked and trust < 0.5):
         return Ranking(rows, close, worth)
     # One shared word or one near vector happens by chance. Both together seldom do.

@@ -41,6 +41,7 @@ class Request:
     """Whether its wording shows that it is about the user. If not, only a close match earns tokens."""
     unmarked: bool
     """Whether it could be about the user although its wording does not show it."""
+    small_talk: bool
     now: float
     today: date
 
@@ -86,6 +87,7 @@ def read_request(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo =
         dates=dates,
         personal=(about_them or bool(named or dates)) and not small_talk,
         unmarked=bool(may_be) and not small_talk and "task" not in cues,
+        small_talk=small_talk,
         now=now,
         today=today,
     )

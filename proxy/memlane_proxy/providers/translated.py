@@ -11,6 +11,7 @@ from memlane_proxy.call import Headers
 from memlane_proxy.errors import ApiError
 from memlane_proxy.providers.library import litellm
 from memlane_proxy.providers.routing import Destination
+from memlane_proxy.providers.shapes import Shapes
 from memlane_proxy.wire.base import Json, WireFormat, dicts
 
 # Only these reach litellm. Any other field might be one of its own, such as `api_base`, which would be sent the key.
@@ -33,12 +34,12 @@ class Translated:
     def __init__(self, result: Any, wire: WireFormat, to: Destination, timeout: float) -> None:
         self._result, self._wire, self._to, self._timeout = result, wire, to, timeout
         self.streamed, self.exhausted = hasattr(result, "__aiter__"), False
-        self._first = b""
+        self._first, self._shapes = b"", Shapes()
         self.headers: Headers = [(b"content-type", b"text/event-stream" if self.streamed else b"application/json")]
         self._events = aiter(result) if self.streamed else result
 
     async def read(self) -> bytes:
-        return dump(_plain(self._result))
+        return dump(self._shapes.plain(self._result))
 
     async def begin(self) -> None:
         """Some providers are called only when their stream is first read, and a refusal must keep its status."""
@@ -62,7 +63,7 @@ class Translated:
             return b"data: [DONE]\n\n" if self._wire.name == "chat" else b""
         if isinstance(event, bytes):
             return event
-        data = _plain(event)
+        data = self._shapes.plain(event)
         return sse.encode(data, None if self._wire.name == "chat" else data.get("type"))
 
     async def close(self) -> None:
@@ -123,18 +124,3 @@ def _refuse_unsupported(body: Json) -> None:
         raise ApiError(400, "unsupported_parameter", message, name)
     if any(tool.get("type") == "mcp" for tool in dicts(body.get("tools"))):
         raise ApiError(400, "unsupported_parameter", "Hosted MCP tools cannot be used with this model.", "tools")
-
-
-def _plain(value: Any) -> Json:
-    plain: Json = (
-        value.model_dump(mode="json", exclude_none=True, warnings=False)
-        if hasattr(value, "model_dump")
-        else dict(value)
-    )
-    # These are required by OpenAI's schema even when they are null.
-    for choice in dicts(plain.get("choices")):
-        choice.setdefault("finish_reason", None)
-        choice.setdefault("logprobs", None)
-        if "message" in choice:
-            choice["message"] = {"content": None, "refusal": None} | choice["message"]
-    return {name: each for name, each in plain.items() if not name.startswith("_")}
