@@ -1,6 +1,6 @@
 # Copy .env.example to .env, fill in MEMLANE_BOOTSTRAP_KEY, and run `docker compose up`.
 services:
-  memlane:
+  memlane: &memlane
     build: .
     command: ["memlane", "serve", "--host", "0.0.0.0", "--port", "8484"]
     env_file:
@@ -23,12 +23,13 @@ services:
     stop_grace_period: 70s
     restart: unless-stopped
 
-  # `docker compose --profile open-webui up` adds a chat front end at http://127.0.0.1:3000, and a local model.
+  # `docker compose up open-webui` serves a chat front end at http://127.0.0.1:3000, with a local model and a
+  # Memlane of its own.
   open-webui:
     profiles: [open-webui]
     image: ghcr.io/open-webui/open-webui:main
     environment:
-      OPENAI_API_BASE_URL: http://memlane:8484/v1
+      OPENAI_API_BASE_URL: http://memlane-local:8484/v1
       OPENAI_API_KEY: ${MEMLANE_BOOTSTRAP_KEY}
       ENABLE_FORWARD_USER_INFO_HEADERS: "true"
       # Its own connection to Ollama would go round the memory.
@@ -38,11 +39,24 @@ services:
     volumes:
       - open-webui:/app/backend/data
     depends_on:
-      memlane:
+      memlane-local:
         condition: service_healthy
       pull-model:
         condition: service_completed_successfully
     restart: unless-stopped
+
+  memlane-local:
+    <<: *memlane
+    profiles: [open-webui]
+    env_file: []
+    environment:
+      MEMLANE_DATA_DIR: /data
+      MEMLANE_BOOTSTRAP_KEY: ${MEMLANE_BOOTSTRAP_KEY}
+      MEMLANE_UPSTREAM_URL: http://ollama:11434/v1
+      MEMLANE_CONTEXT_TOKENS: "8192"
+    ports: []
+    volumes:
+      - local-memory:/data
 
   ollama:
     profiles: [open-webui]
@@ -68,5 +82,6 @@ services:
 
 volumes:
   memory:
+  local-memory:
   ollama:
   open-webui:
