@@ -76,6 +76,8 @@ class Turn:
     name: str | None = field(default=None, kw_only=True)
     context: str = field(default="", kw_only=True)
     """Other text in the request, such as the system prompt. Never learnt, and not repeated in the block."""
+    steered: bool = field(default=False, kw_only=True)
+    """Whether the app says how to answer, by a system prompt, tools or a schema. The block then adds no advice."""
     attachments: str = field(default="", kw_only=True)
     """Tells apart turns that have the same words but other images or files."""
     id: str | None = field(default=None, kw_only=True)

@@ -32,6 +32,7 @@ from memlane_proxy.wire.base import Json, Reply, WireFormat
 log = logging.getLogger("memlane")
 
 _JSON = {"content-type": "application/json"}
+_STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
 _REFUSALS = (400, 413, 422)
 _TOO_LONG = re.compile(rb"context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum", re.I)
 _UNBOUND_THINKING = re.compile(rb"thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking", re.I)
@@ -178,6 +179,8 @@ class _Chat:
         if asked and entries and not any(entry.role == "user" for entry in entries):
             return Position(Turn(asked[0], id=key, follows=key, conversation=preferences.conversation), (), 0)
         position = locate(self._call, entries, preferences, self._services.front_ends)
+        if any(map(self._body.get, _STEERING)):
+            position = replace(position, turn=replace(position.turn, steered=True))
         if previous := self._body.get("previous_response_id"):
             turn = position.turn
             turn = replace(turn, history=[*said, *turn.history], id=digest(str(previous), turn.key), follows=key)

@@ -43,6 +43,7 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         timezone=preferences.timezone,
         name=current.name,
         context=system,
+        steered=bool(system),
         attachments=current.attachments,
     )
     return Position(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")

@@ -105,3 +105,11 @@ def test_a_large_memory_is_recalled_through_chroma_and_erased_from_it(start):
     assert "greyhound" in proxy.block("What breed is my dog?", budget=150)
     proxy.request("DELETE", "/v1/memory").raise_for_status()
     assert list((proxy.folder / "chroma").iterdir()) == []
+
+
+def test_the_block_gives_no_advice_on_answering_if_the_app_does(proxy, upstream):
+    proxy.tell("My dog is called Miso.")
+    asked, system = user("What is my dog called?"), {"role": "system", "content": "Answer in YAML."}
+    assert not proxy.block([asked]).endswith("</memlane>")
+    assert proxy.block([system, asked]).endswith("</memlane>")
+    assert proxy.block([asked], body={"response_format": {"type": "json_object"}}).endswith("</memlane>")

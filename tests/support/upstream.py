@@ -30,7 +30,11 @@ class Received:
 
     @property
     def blocks(self):
-        return [block for text in strings_in(self.body) for block in re.findall("(?s)<memlane>.*?</memlane>", text)]
+        return [
+            block
+            for text in strings_in(self.body)
+            for block in re.findall("(?s)<memlane>.*?</memlane>(?:\nAnswer in plain words.*?:)?", text)
+        ]
 
 
 def strings_in(value):

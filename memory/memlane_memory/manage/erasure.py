@@ -79,6 +79,10 @@ def rewrite(shelf: Shelf, contents: Mapping[Said, str], item_ids: Collection[int
     for message in left:
         shelf.update(schema.messages, [message.id], content=shelf.codec.seal_text(message.content))
     index_now(shelf, [message for message in left if not message.retired_at], now)
+    # Messages whose summary has gone must not be dropped on the strength of it.
+    unsummarised = [message.conversation_id for message in contents if message.role == "summary"]
+    shelf.update(schema.messages, shelf.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
+    shelf.update(schema.conversations, unsummarised, compacted_to=0)
     # A running job has read the old text. Without its claim it cannot commit, and it starts again.
     jobs.take_back(shelf.connection, now, shelf.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
