@@ -223,7 +223,7 @@ class _Chat:
             await services.ownership.record(self._caller, self._user, reply.stored_ids, model, key, self._shown)
         if self._scope and position and reply.whole:
             if self._enrichment and not self._only_watches:
-                self._enrichment.keep(services.memory, self._scope, reply)
+                self._enrichment.keep(services.memory, self._scope, reply, has_tools="tools" in self._body)
             if self._preferences.mode != "read" and position.turn.text.strip():
                 await self._remember(self._scope, position, reply)
 

@@ -64,10 +64,12 @@ class Enrichment:
         """For a second try without memory."""
         return replace(self, recalled=Recall(), earlier=self.earlier.restarted(self.place))
 
-    def keep(self, memory: Memory, scope: Scope, reply: Reply) -> None:
+    def keep(self, memory: Memory, scope: Scope, reply: Reply, *, has_tools: bool) -> None:
         if self.recalled.block or self.earlier.restarts:
             memory.parts.deferred.keep_block(
-                scope, self.thread.keys_for(reply), Block(self.recalled, self.earlier.restarts, reply.thinks)
+                scope,
+                self.thread.keys_for(reply, has_tools=has_tools),
+                Block(self.recalled, self.earlier.restarts, reply.thinks),
             )
 
 

@@ -40,7 +40,12 @@ class Ownership:
             for each in (previous, *(str(item["id"]) for item in references if "id" in item and "role" not in item))
             if each
         ]
-        own = await self.own(caller, user, ids) if ids else {}
+        try:
+            own = await self.own(caller, user, ids) if ids else {}
+        except ApiError:
+            if to.shared:
+                raise
+            return None  # Under the caller's own key the provider keeps accounts apart, and the chat goes on.
         if to.shared and (foreign := next((each for each in ids if each not in own), None)):
             param = "previous_response_id" if foreign == previous else "input"
             raise ApiError(404, "not_found", "There is no response or item with this id.", param)

@@ -15,6 +15,9 @@ from memlane_memory.text.markup import without_reasoning
 from memlane_proxy.turns import Position
 from memlane_proxy.wire.base import Entry, Reply
 
+_ANY_CALL = "a tool call"
+"""For clients that give tool calls ids of their own."""
+
 
 @dataclass(frozen=True)
 class Replayed:
@@ -54,9 +57,11 @@ class Thread:
     def keys(self) -> list[str]:
         return [key for keys in self._keys.values() for key in keys]
 
-    def keys_for(self, reply: Reply) -> list[str]:
+    def keys_for(self, reply: Reply, *, has_tools: bool) -> list[str]:
         """However a client may quote this reply later: by its tool call, its text, or a reference to it."""
         marks = [*reply.calls[:1], *reply.stored_ids[1:][-1:]]
+        if has_tools and not reply.thinks:
+            marks.append(_ANY_CALL)
         if not reply.calls:
             marks.append(_text_mark(self._position.prefill + reply.text))
         return [digest(self._prefix, mark) for mark in marks]
@@ -83,7 +88,7 @@ def _marks_after(entries: Sequence[Entry], at: int) -> Iterator[str]:
         if each.role == "assistant"
     ]
     calls = [call for entry in reply for call in entry.calls]
-    yield from calls[:1]
+    yield from [calls[0], _ANY_CALL] if calls and not any(entry.thinks for entry in reply) else calls[:1]
     yield from (entry.reference for entry in reply if entry.reference)
     if reply and not calls:
         yield _text_mark("".join(entry.text for entry in reply))

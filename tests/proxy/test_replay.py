@@ -133,3 +133,15 @@ def test_retiring_an_update_brings_back_what_it_replaced(proxy):
     proxy.flush()
     converse(proxy, opening, "Never mind.", conversation="c")
     assert [item["text"] for item in proxy.items()] == ["I live in Leeds"]
+
+
+def test_a_tool_step_keeps_its_block_when_the_client_renames_the_call(proxy, upstream):
+    def calling(name):
+        return assistant(None) | {"tool_calls": [{"id": name, "type": "function", "function": {"name": "look"}}]}
+
+    proxy.tell("My dog is called Miso.")
+    asked, tools = [user("Book a vet for my dog.")], {"tools": [{"type": "function", "function": {"name": "look"}}]}
+    upstream.reply = calling("theirs")
+    first = proxy.block(asked, body=tools)
+    proxy.tell("My other dog is called Pixel.", mode="write")
+    assert proxy.block([*asked, calling("ours"), {"role": "tool", "content": "ok"}], body=tools) == first
