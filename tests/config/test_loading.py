@@ -52,5 +52,6 @@ def test_a_wrong_setting_is_named_in_one_line_without_its_value(monkeypatch, nam
 @pytest.mark.parametrize("example", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.name)
 def test_the_examples_load(monkeypatch, example):
     usual = load_settings()
-    monkeypatch.setenv("MEMLANE_CONFIG", str(example))
+    for name, value in {"MEMLANE_CONFIG": str(example), "ANTHROPIC_API_KEY": "any", "GEMINI_API_KEY": "any"}.items():
+        monkeypatch.setenv(name, value)
     assert load_settings() != usual

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from memlane_config import load_settings
-
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -41,11 +39,3 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', ' ')}$", target.read_text()), anchor
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.stem)
-def test_an_example_of_configuration_loads(path, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name, value in {"MEMLANE_CONFIG": str(path), "ANTHROPIC_API_KEY": "any", "GEMINI_API_KEY": "any"}.items():
-        monkeypatch.setenv(name, value)
-    assert load_settings().model_fields_set

@@ -41,7 +41,7 @@ def item_line(item: Item) -> str:
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)))
 
 
-def write(today: date, items: Iterable[Item], lines: Iterable[Line], *, steered: bool) -> tuple[str, int]:
+def write(today: date, items: Iterable[Item], lines: Iterable[Line], *, bare: bool) -> tuple[str, int]:
     """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
     parts: list[tuple[str, int | None]] = [(f"{OPENING} Today is {with_weekday(today)}.", None)]
     if persona := [(item_line(item), None) for item in items]:
@@ -55,6 +55,6 @@ def write(today: date, items: Iterable[Item], lines: Iterable[Line], *, steered:
             else:
                 parts.append((f"{line.speaker}: {line.text}", line.tokens))
             last = line
-    closing = CLOSING if steered else CLOSING + HANDOVER
+    closing = CLOSING if bare else CLOSING + HANDOVER
     uncounted = "\n".join([*(text for text, tokens in parts if tokens is None), closing])
     return "\n".join([*(text for text, _ in parts), closing]), count_tokens(uncounted) + sum(n or 0 for _, n in parts)

@@ -145,7 +145,8 @@ class _Packing:
 def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | None, ranking: Ranking) -> Recall:
     turn, budget = order.turn, ranking.allowance(order.budget)
     visible = "\n".join([turn.context, *(message.content for message in turn.history), turn.text])
-    packing = _Packing(snapshot, request, order.hidden, visible, budget - _FRAME - _HANDOVER * (not turn.steered))
+    bare = turn.steered or budget < 10 * _HANDOVER
+    packing = _Packing(snapshot, request, order.hidden, visible, budget - _FRAME - _HANDOVER * (not bare))
     if profile:
         packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
         # Advice is where something that shares no words with the request most often matters.
@@ -167,7 +168,7 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
     items = [item for item, _ in packing.items.values() if item.id not in order.shown.item_ids]
     # The costs above are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
-        text, tokens = block.write(request.today, items, lines.values(), steered=turn.steered)
+        text, tokens = block.write(request.today, items, lines.values(), bare=bare)
         if tokens <= budget:
             passage_ids = tuple(snapshot.passages["id"][list(lines)].tolist())
             return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))

@@ -21,6 +21,7 @@ _IN_ACCOUNT_EXPORT = re.compile(r"(?:.*/)?conversations[^/]*\.json")
 _ANY_JSON = re.compile(r"(?:.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
 _LONGEST_PROBE = 2**20
 _DEEPEST = 128
+_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,10 @@ def _records(raw: IO[bytes], within: str, limit: int) -> Iterator[Found]:
 def _list_in(text: _Utf8) -> str | None:
     """Where the list of records is, if the file is one value that holds them."""
     with suppress(ijson.JSONError):
-        for prefix, event, _ in ijson.parse(text):
+        for prefix, event, _ in _events(text):
             if event == "start_array" and prefix in ("", *_LISTS):
                 return f"{prefix}.item".lstrip(".")
-            if prefix.count(".") > _DEEPEST or (prefix, event) == ("", "end_map"):
+            if (prefix, event) == ("", "end_map"):
                 break
     return None
 
@@ -128,7 +129,7 @@ def _lines(text: _Utf8, within: str) -> Iterator[Found]:
 def _values(text: _Utf8, prefix: str, within: str) -> Iterator[Found]:
     number = 0
     try:
-        for number, value in enumerate(ijson.items(_shallow(text), prefix), 1):
+        for number, value in enumerate(ijson.items(_events(text), prefix), 1):
             yield Found(f"{within}record {number}", value)
     except ijson.JSONError as error:
         reason = (
@@ -137,8 +138,16 @@ def _values(text: _Utf8, prefix: str, within: str) -> Iterator[Found]:
         raise InvalidInput(f"The JSON is malformed or cut short in {within}record {number + 1} ({reason}).") from None
 
 
-def _shallow(text: _Utf8) -> Iterator[tuple[str, str, Any]]:
-    for event in ijson.parse(text, use_float=True, multiple_values=True, buf_size=16_384):
-        if len(event[0]) > 4 * _DEEPEST and event[0].count(".") > _DEEPEST:
-            raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
-        yield event
+def _events(text: _Utf8) -> Iterator[tuple[str, str, Any]]:
+    """Depth is checked before the parser names each event's path, which takes time in its square."""
+
+    def shallow() -> Iterator[tuple[str, Any]]:
+        depth = 0
+        for event in ijson.basic_parse(text, use_float=True, multiple_values=True):
+            depth += _NESTING.get(event[0], 0)
+            if depth > _DEEPEST:
+                raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
+            yield event
+
+    events: Iterator[tuple[str, str, Any]] = ijson.parse(shallow())
+    return events
