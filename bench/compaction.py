@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from bench import engine, extractors, recall, sets
 from memlane_memory import Memory, Options
-from memlane_memory.store import jobs
+from memlane_memory.store import copying, jobs
 
 
 async def main() -> None:
@@ -29,7 +29,7 @@ async def main() -> None:
                 await memory.parts.manager.write(scope, lambda shelf: jobs.add_once(shelf, "tend", time.time()))
                 status = await memory.flush(scope, timeout=7200)
                 scores = await recall.measure(memory, [user], 1500, "Memlane")
-                memory.parts.database.copy_to(folder / name)
+                copying.back_up(memory.parts.database, folder / name)
                 roles = [record.get("role") async for record in memory.export(scope)]
             stored = {"kB": (folder / name).stat().st_size // 1000, "summaries": roles.count("summary")}
             print(json.dumps({"originals": name, **stored, "recall": scores, "failed jobs": status.failed}), flush=True)

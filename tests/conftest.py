@@ -1,11 +1,12 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
 from memlane_config import Settings
 from memlane_memory import OnnxEmbedder
+from tests.support import chroma, postgres
 from tests.support.background import in_background
 from tests.support.fakes import Clock
 from tests.support.proxy import Client, serving
@@ -37,26 +38,74 @@ def upstream():
         yield running
 
 
+def pytest_generate_tests(metafunc):
+    if "database_url" in metafunc.fixturenames and metafunc.definition.get_closest_marker("contract"):
+        metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres_installed():
+    if not postgres.programs():
+        assert not os.environ.get("TEST_POSTGRES"), "PostgreSQL is not installed"
+        pytest.skip("needs PostgreSQL's initdb, on PATH or where Debian puts it")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres_installed):
+    with postgres.running(fsync="off") as server:
+        yield server
+
+
 @pytest.fixture
-def start(tmp_path, upstream, embedder, clock):
+def postgres_url(postgres_server):
+    url = postgres_server.database()
+    yield url
+    postgres.execute(postgres_server.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@pytest.fixture
+def database_url(request):
+    """None stands for SQLite. A test that is marked `contract` runs on both."""
+    return request.getfixturevalue("postgres_url") if getattr(request, "param", None) == "postgres" else None
+
+
+@pytest.fixture
+def serve(tmp_path, upstream, embedder, clock):
+    @contextmanager
+    def serve(using=embedder, **given):
+        # The deadline is long so that a busy machine cannot fail a test. Tests of the deadline set their own.
+        usual = {"upstream_url": upstream.url, "data_dir": tmp_path / "data", "recall_deadline": 20}
+        with in_background(serving(Settings(**usual | {"extraction": "off"} | given), using, clock)) as url:
+            client = Client(url, upstream, tmp_path / "data", given.get("database_url"))
+            with client.http:
+                yield client
+
+    return serve
+
+
+@pytest.fixture
+def start(serve, database_url):
     """Starts the proxy with these settings. Called again, it restarts it on the same data."""
 
-    def restart(using=embedder, **settings):
+    def restart(*using, **settings):
         running.close()
-        # The deadline is long so that a busy machine cannot fail a test. Tests of the deadline set their own.
-        usual = {
-            "upstream_url": upstream.url,
-            "data_dir": tmp_path / "data",
-            "extraction": "off",
-            "recall_deadline": 20,
-        }
-        url = running.enter_context(in_background(serving(Settings(**usual | settings), using, clock)))
-        client = Client(url, upstream, tmp_path / "data")
-        running.callback(client.http.close)
-        return client
+        return running.enter_context(serve(*using, **{"database_url": database_url} | settings))
 
     with ExitStack() as running:
         yield restart
+
+
+@pytest.fixture
+def replica(serve, postgres_url):
+    """Starts one more proxy on the same PostgreSQL database."""
+    with ExitStack() as running:
+        yield lambda *using, **settings: running.enter_context(serve(*using, database_url=postgres_url, **settings))
+
+
+@pytest.fixture
+def chroma_server(tmp_path):
+    with chroma.running(tmp_path / "chroma-server") as server:
+        yield server
 
 
 @pytest.fixture

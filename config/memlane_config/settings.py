@@ -38,7 +38,7 @@ class Settings(BaseSettings):
     upstream_key: Key | None = None
     """A provider key that the proxy holds. Without it, each caller sends their own."""
     upstream_timeout: Seconds = 600
-    """Seconds that the upstream may stay silent, before its reply or within it."""
+    """Seconds that the upstream may stay silent, before its reply or within it. A client may stop reading as long."""
     routes: list[Route] = []
     """Models that other providers answer. See [Routes](#routes)."""
     context_tokens: Count | None = None
@@ -58,11 +58,20 @@ class Settings(BaseSettings):
     """Sites whose pages may call the proxy, separated by commas, as in `https://chat.example.com`."""
     max_body_mb: Count = 64
     """The largest JSON body, after decompression."""
+    rate_limit: Annotated[int, Field(ge=0)] = 60_000
+    """Requests a minute for each key, on each proxy. 0 is no limit."""
+    item_limit: Count = 50_000
+    """The most current items of one user."""
+    queue_limit: Count = 100_000
+    """The most waiting jobs of one kind in one user's space."""
 
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_default_data_dir)
     """Where memory is kept; by default `~/.local/share/memlane`."""
     database_url: SecretStr | None = None
-    """A SQLAlchemy URL of a SQLite file; by default `memlane.db` in the data folder."""
+    """`postgresql://user:password@host/database`, or `sqlite:///` and a path; by default `memlane.db` in the data
+    folder."""
+    chroma_url: BaseUrl | None = None
+    """A Chroma server for large memories. Without it SQLite embeds Chroma, and PostgreSQL searches exactly."""
     master_key: MasterKey | None = None
     """Encrypts the memory at rest. Without it, what was encrypted is lost."""
     old_master_key: MasterKey | None = None
@@ -87,7 +96,7 @@ class Settings(BaseSettings):
     components: Components = frozenset(get_args(Component))
     """The memories that recall uses, separated by commas. For ablations."""
     recall_deadline: Seconds = 0.8
-    """Seconds after which a request goes on with what has been recalled. Also bounds the wait for storing a reply."""
+    """Seconds after which a request goes on with what has been recalled. Also bounds the wait for a stalled store."""
 
     embedder: str = "Xenova/all-MiniLM-L6-v2"
     """A sentence model on the Hugging Face hub or in a folder; `multilingual`; `none`; a model at `embedder_url`; or

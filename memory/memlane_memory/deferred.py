@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import astuple
 from functools import partial
 
 from sqlalchemy import Connection
@@ -20,6 +21,7 @@ from memlane_memory.throttle import now_and_then
 log = logging.getLogger("memlane")
 
 _GATHERING = 0.3
+_MOST_WAITING = 10_000
 
 
 class Deferred:
@@ -41,29 +43,38 @@ class Deferred:
         self._later = self._later or asyncio.create_task(self._flush_later())
 
     def keep_receipt(self, receipt: Receipt) -> None:
-        self._receipts.append(receipt)
+        if len(self._receipts) < _MOST_WAITING:
+            self._receipts.append(receipt)
         self._later = self._later or asyncio.create_task(self._flush_later())
 
     async def flush(self) -> None:
+        async with self._writing:
+            await self._write(dict(self._blocks))
+
+    async def flush_of(self, scope: Scope) -> None:
+        """Its blocks and all receipts, without waiting for other scopes."""
+        await self._write({key: each for key, each in self._blocks.items() if each[0] == scope})
+
+    async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
         def write(connection: Connection) -> None:
-            receipts.add(connection, issued, self._most_receipts)
             by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
             for key, (scope, block) in batch.items():
                 by_scope[scope][key] = block
-            for scope, new in by_scope.items():
-                blocks.keep(connection, shelf := scopes.find(connection, scope), new, self._clock.now())
+            # Replicas lock scopes in the same order, so that they cannot deadlock.
+            for scope in sorted(by_scope, key=astuple):
+                blocks.keep(connection, shelf := scopes.find(connection, scope), by_scope[scope], self._clock.now())
                 if shelf:
                     blocks.trim(shelf)
+            receipts.add(connection, issued, self._most_receipts)
 
-        async with self._writing:
-            batch, issued, self._receipts = dict(self._blocks), self._receipts, []
-            try:
-                if batch or issued:
-                    await self._database.write(write)
-            except StoreError as error:
-                if now_and_then("deferred"):
-                    log.warning("Some receipts and replay blocks were not kept. %s", error)
-            self._blocks = {key: each for key, each in self._blocks.items() if batch.get(key) is not each}
+        issued, self._receipts = self._receipts, []
+        try:
+            if batch or issued:
+                await self._database.write(write)
+        except StoreError as error:
+            if now_and_then("deferred"):
+                log.warning("Some receipts and replay blocks were not kept. %s", error)
+        self._blocks = {key: each for key, each in self._blocks.items() if batch.get(key) is not each}
 
     async def close(self) -> None:
         if self._later:

@@ -1,7 +1,6 @@
 """`Memory`: the engine's one public class."""
 
 import asyncio
-import logging
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -11,20 +10,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 from sqlalchemy import Connection
 
 from memlane_memory.deferred import Deferred
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.encode import importing, intake
 from memlane_memory.encode.context import Context
-from memlane_memory.encode.lanes import daily_round, lanes_of, round_is_due
+from memlane_memory.encode.lanes import lanes_of
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.spool import Spool
 from memlane_memory.encode.worker import Worker
-from memlane_memory.errors import StoreError
 from memlane_memory.index.cache import IndexCache
-from memlane_memory.index.chroma import ChromaIndex
+from memlane_memory.index.choosing import vector_index
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.manage import moving
 from memlane_memory.manage.manager import Manager
@@ -34,24 +31,24 @@ from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.recall.packing import Order
 from memlane_memory.recall.recaller import Recaller
-from memlane_memory.store import encryption, facts, jobs, policies, scopes, usage, vectors
+from memlane_memory.store import audit, jobs, policies, scopes, usage
 from memlane_memory.store.audit import Event
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.language import language
 from memlane_memory.text.tokens import count_tokens
-
-log = logging.getLogger("memlane")
+from memlane_memory.upkeep import Upkeep
 
 _LONG_TEXT = 20_000
-_HOUSEKEEPING = 1
+_LATE = 0.1
 
 
 class Memory:
     """Use it as `async with Memory(folder, embedder=...) as memory`; the background worker runs inside that block.
 
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
+    `database_url` names a PostgreSQL database that several processes can share, or another SQLite file.
     With `master_keys`, all is encrypted under the first; the others are earlier ones that data may still be under.
     """
 
@@ -69,14 +66,17 @@ class Memory:
         self._options, self._clock = options or Options(), clock or SystemClock()
         self._database = Database(Path(folder), database_url, Keyring(master_keys))
         self._vectorizer = Vectorizer(embedder) if embedder else None
-        self._embedder = self._vectorizer.identity if self._vectorizer else ""
-        self._cache = IndexCache(self._database, self._embedder, self._options.cache_bytes)
-        self._context = context = Context(self._database, self._cache, self._vectorizer, self._clock, self._options)
+        identity, options = self._vectorizer.identity if self._vectorizer else "", self._options
+        for_jobs = options.cache_bytes // 8
+        self._cache = IndexCache(self._database, identity, options.cache_bytes - for_jobs)
+        personas = IndexCache(self._database, identity, for_jobs, items_only=True)
+        context = Context(self._database, self._cache, personas, self._vectorizer, self._clock, options)
         self._models = Models(context, model)
         lanes = lanes_of(context, self._models)
-        self._worker = Worker(self._database, self._clock, lanes, self._options.retry_delay, self._changed)
-        nearest = ChromaIndex(Path(folder) / "chroma", self._embedder, self._options.exact_search_limit)
-        self._indexes = Indexes(self._database, self._cache, nearest, self._worker)
+        self._worker = Worker(self._database, self._clock, lanes, options.retry_delay, self._changed, context.member_id)
+        nearest = vector_index(self._database, Path(folder), identity, options)
+        self._indexes = Indexes(context, nearest, self._worker)
+        self._upkeep = Upkeep(context, self._models, self._worker, self._indexes)
         self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
         self._spool = Spool()
         self._deferred = Deferred(self._database, self._clock, self._options.receipt_limit)
@@ -92,21 +92,12 @@ class Memory:
 
     async def __aenter__(self) -> Self:
         try:
-            self._database.lock.acquire(timeout=0)
-        except filelock.Timeout:
-            self._database.close()
-            raise StoreError(
-                f"Another Memlane is using {self._database.path}; stop it, or use another folder."
-            ) from None
-        try:
-            await self._encrypt()
-            await asyncio.gather(
-                self._database.write(self._resume), asyncio.to_thread(count_tokens, ""), self._warm_up()
-            )
+            await asyncio.gather(self._upkeep.start(), asyncio.to_thread(count_tokens, ""))
+            await self._warm_up()
         except BaseException:
             self._close()
             raise
-        self._worker.start(self._keep_house())
+        self._worker.start(self._upkeep.run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -134,7 +125,11 @@ class Memory:
         def accept(exchange: intake.Exchange, connection: Connection) -> None:
             if (policy := policies.find(connection, scope.tenant, scope.user)).paused:
                 return
-            shelf = scopes.find_or_create(connection, scope)
+            shelf = scopes.find(connection, scope)
+            # It may have waited in RAM here while its user was erased on another replica.
+            if self._clock.now() - received > _LATE and audit.erased_since(connection, scope, received):
+                return
+            shelf = shelf or scopes.find_or_create(connection, scope)
             intake.accept(
                 shelf,
                 exchange if turn.timezone else exchange.in_zone(policy.zone),
@@ -149,7 +144,8 @@ class Memory:
             await self._database.write(partial(accept, exchange), durable=True)
             self._worker.wake("index")
 
-        prepare = cache(partial(intake.exchange_of, turn, reply, recalled or Recall(), self._clock.now()))
+        received = self._clock.now()
+        prepare = cache(partial(intake.exchange_of, turn, reply, recalled or Recall(), received))
         size, loop = len(turn.text) + len(reply), asyncio.get_running_loop()
         await self._spool.write(scope, size, attempt)
 
@@ -160,6 +156,7 @@ class Memory:
             return importing.store_piece(scopes.find_or_create(connection, scope), piece, self._clock.now())
 
         pieces = await asyncio.to_thread(lambda: list(importing.pieces_of(conversations, self._clock.now())))
+        await self._manager.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self._options))
         added = 0
         for piece in pieces:
             added += await self._database.write(partial(store, piece=piece), durable=piece is pieces[-1])
@@ -202,43 +199,17 @@ class Memory:
         def count(connection: Connection) -> Status:
             if not (shelf := scopes.find(connection, scope)):
                 return Status(pending=spooled)
-            pending = spooled + jobs.pending(shelf, list(self._worker.lanes), self._models.key_holder)
+            pending = spooled + jobs.pending(shelf, list(self._worker.lanes), holders)
             return Status(pending=pending, failed=jobs.failed(shelf), extraction=usage.total(shelf))
 
-        spooled = self._spool.waiting(scope)
+        spooled, company = self._spool.waiting(scope), self._upkeep.company
+        holders = list(map(str, company.ids)) if self._models.key_holder and not company.has_distiller else None
         return await self._database.read(count)
 
     def _close(self) -> None:
-        for part in (self._recaller, self._vectorizer, self._indexes, self._database):
+        for part in (self._recaller, self._vectorizer, self._indexes, self._database, self._upkeep):
             if part:
                 part.close()
-        self._database.lock.release()
-
-    async def _encrypt(self) -> None:
-        await self._database.read(encryption.check)
-        if scope_ids := await self._database.write(encryption.outstanding, durable=True):
-            log.info(
-                "Bringing %d memories under the master key. If this is stopped, the next start goes on.", len(scope_ids)
-            )
-        for scope_id in scope_ids:
-            await self._database.write(partial(encryption.bring_under_key, scope_id=scope_id))
-        if scope_ids:
-            await self._database.scrub()
-
-    async def _keep_house(self) -> None:
-        while True:
-            with suppress(StoreError):
-                if await self._database.read(partial(round_is_due, now=self._clock.now())):
-                    await self._database.write(partial(daily_round, context=self._context))
-            await asyncio.sleep(_HOUSEKEEPING)
-
-    def _resume(self, connection: Connection) -> None:
-        now = self._clock.now()
-        facts.put(connection, facts.ADDRESS, "")
-        jobs.take_back(connection, now)
-        jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
-        if vectors.switch_embedder(connection, self._embedder) and self._embedder:
-            jobs.add_for_every_scope(connection, "backfill", now)
 
     async def _warm_up(self) -> None:
         if self._vectorizer:

@@ -12,6 +12,14 @@ class InvalidInput(MemlaneError):
     """The caller's input cannot be used. Nothing was changed."""
 
 
+class OverLimit(InvalidInput):
+    """The user has as many items as they may."""
+
+
+class Backlog(InvalidInput):
+    """The user's queue is full. The same call will succeed when it has drained."""
+
+
 class NotFound(MemlaneError):
     """There is no such thing in this scope. It may well exist in another."""
 

@@ -29,3 +29,8 @@ class Options:
     receipt_days: float = 7
     receipt_limit: int = 100_000
     retry_delay: float = 1
+    item_limit: int = 50_000
+    queue_limit: int = 100_000
+    chroma_url: str | None = None
+    worker: bool = False
+    """Whether the other processes on a PostgreSQL store should leave imports and distilling to this one."""

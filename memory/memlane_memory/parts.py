@@ -17,6 +17,11 @@ class Parts:
     deferred: Deferred
     manager: Manager
 
+    @property
+    def shared(self) -> bool:
+        """Whether a user's next request may go to another process."""
+        return self.database.backend.shared
+
     async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:
         def read(connection: Connection) -> list[Message]:
             shelf = scopes.find(connection, scope)

@@ -3,20 +3,25 @@
 import asyncio
 import ipaddress
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from memlane_memory import StoreError
 from memlane_memory.store import keys
+from memlane_memory.store.backend import hold
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import KeyRole
+from memlane_memory.store.migrating import START_UP
 from memlane_proxy import links
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError
+from memlane_proxy.rates import Rates
 
+T = TypeVar("T")
 OPERATOR = "default"
 GRACE = 300
 """Seconds for which a verified key may go on chatting, without memory, while the store is unreachable."""
@@ -69,9 +74,11 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, database: Database, bootstrap_key: str | None, origins: Sequence[str] = ()) -> None:
-        self.database, self._origins = database, origins
+    def __init__(self, database: Database, bootstrap_key: str | None, origins: Sequence[str], rate_limit: int) -> None:
+        self.database, self._origins, self._rates = database, origins, Rates(rate_limit)
+        self._lookups: dict[str, tuple[float, asyncio.Task[Any]]] = {}
         with database.transaction(write=True) as connection:
+            hold(connection, START_UP)
             self.link_secret = links.secret_of(connection)
             if bootstrap_key and not keys.with_hash(connection, keys.hash_of(bootstrap_key)):
                 keys.add(connection, bootstrap_key, OPERATOR, None, "admin", time.time())
@@ -81,9 +88,16 @@ class Access:
 
     def keys_changed(self) -> None:
         self.keyed = True
+        self._lookups.clear()
         self._verified = {hashed: (at - _FRESH, caller) for hashed, (at, caller) in self._verified.items()}
 
     async def admit(self, call: Call) -> Caller:
+        caller = await self.identify(call)
+        if caller.key_id or caller.link:
+            self._rates.spend(caller.key_id or (caller.tenant, caller.user))
+        return caller
+
+    async def identify(self, call: Call) -> Caller:
         own = call.single("x-memory-key")
         scheme, _, token = call.single("authorization").partition(" ")
         bearer = (token.strip() if scheme.lower() == "bearer" else "") or call.single("x-api-key")
@@ -102,12 +116,27 @@ class Access:
         if self.keyed or (not offered and time.monotonic() - self._open_checked < _FRESH):
             return True
         try:
-            async with asyncio.timeout(_LOOKUP_TIMEOUT):
-                self.keyed |= await self.database.read(keys.any_issued)
+            _, issued = await self._look_up("", keys.any_issued)
         except (StoreError, TimeoutError):
             return False
-        self._open_checked = time.monotonic()
+        self.keyed, self._open_checked = self.keyed or issued, time.monotonic()
         return True
+
+    async def _look_up(self, name: str, work: Callable[[Connection], T]) -> tuple[float, T]:
+        """With when it began. Requests share a lookup, so a store that hangs delays only those of its first moments."""
+
+        def done(task: asyncio.Task[T]) -> None:
+            if name in self._lookups and self._lookups[name][1] is task:
+                del self._lookups[name]
+            if not task.cancelled():
+                task.exception()
+
+        if name not in self._lookups:
+            self._lookups[name] = time.monotonic(), asyncio.create_task(self.database.read(work))
+            self._lookups[name][1].add_done_callback(done)
+        began, task = self._lookups[name]
+        async with asyncio.timeout(began + _LOOKUP_TIMEOUT - time.monotonic()):
+            return began, await asyncio.shield(task)
 
     async def _follow(self, token: str) -> Caller:
         claims = links.claims_of(self.link_secret, token)
@@ -126,9 +155,6 @@ class Access:
         )
 
     async def _verify(self, secret: str) -> Caller:
-        def look_up(connection: Connection) -> keys.Key | None:
-            return keys.with_hash(connection, hashed)
-
         if not secret:
             raise ApiError(401, "missing_key", "Send a Memlane key, in X-Memory-Key or as the bearer token.")
         hashed, now = keys.hash_of(secret), time.monotonic()
@@ -136,8 +162,7 @@ class Access:
         if known and now - at < _FRESH:
             return known
         try:
-            async with asyncio.timeout(_LOOKUP_TIMEOUT):
-                key = await self.database.read(look_up)
+            now, key = await self._look_up(hashed, partial(keys.with_hash, hashed=hashed))
         except (StoreError, TimeoutError):
             if known and now - at < GRACE:
                 return replace(known, unverified=True)

@@ -32,18 +32,10 @@ async def build_app(
     upstream = Upstream(settings, front_ends.headers)
     extractors = Extractors(settings, router, upstream)
     # Keys have connections of their own, so that a slow recall cannot hold up authentication.
-    with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
-        memory = Memory(
-            settings.data_dir,
-            embedder=embedder or load_embedder(settings, upstream),
-            clock=clock,
-            model=extractors.shared(),
-            options=_options(settings),
-            database_url=revealed(settings.database_url),
-            master_keys=settings.master_keys,
-        )
+    with closing(Database(settings.data_dir, revealed(settings.database_url), width=2)) as database:
+        memory = _engine(settings, embedder or load_embedder(settings, upstream), extractors, clock, worker=False)
         async with extractors, upstream, memory:
-            access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins)
+            access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins, settings.rate_limit)
             log.info(extractors.notice())
             services = Services(
                 settings=settings,
@@ -64,8 +56,34 @@ async def build_app(
                 services.observer.close()
 
 
-def _options(settings: Settings) -> Options:
+@asynccontextmanager
+async def build_worker(settings: Settings) -> AsyncIterator[Extractors]:
+    upstream = Upstream(settings)
+    extractors = Extractors(settings, Router(settings), upstream)
+    async with extractors, upstream, _engine(settings, load_embedder(settings, upstream), extractors, worker=True):
+        yield extractors
+
+
+def _engine(
+    settings: Settings, embedder: Embedder | None, extractors: Extractors, clock: Clock | None = None, *, worker: bool
+) -> Memory:
+    return Memory(
+        settings.data_dir,
+        embedder=embedder,
+        clock=clock,
+        model=extractors.shared(),
+        options=_options(settings, worker),
+        database_url=revealed(settings.database_url),
+        master_keys=settings.master_keys,
+    )
+
+
+def _options(settings: Settings, worker: bool) -> Options:
     return Options(
+        worker=worker,
+        chroma_url=settings.chroma_url,
+        item_limit=settings.item_limit,
+        queue_limit=settings.queue_limit,
         budget=settings.budget,
         components=settings.components,
         recall_deadline=settings.recall_deadline,

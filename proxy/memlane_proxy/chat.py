@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from memlane_memory import Message, Recall, Scope, Turn
@@ -121,11 +121,11 @@ class _Chat:
 
     async def _recall(self, scope: Scope) -> None:
         services, preferences, mode = self._services, self._preferences, self._preferences.mode
-        if self._caller.unverified:
-            raise Skip("store-unavailable")
         if services.front_ends.is_temporary(preferences.conversation):
             raise Skip("temporary-chat")
         self._position = position = await self._locate(scope)
+        if self._caller.unverified:
+            return status.report_skip(self._call, "store-unavailable")
         recalled = Recall()
         self._held_out = mode in ("on", "read") and is_held_out(scope, position, services.settings.holdout_share)
         if position.entries:
@@ -146,6 +146,7 @@ class _Chat:
             raise Skip("no-user-text")
         if services.memory.stalled and mode != "read":
             status.degrade(self._call, "learning", "delayed")
+        return None
 
     @property
     def _only_watches(self) -> bool:
@@ -224,8 +225,20 @@ class _Chat:
         if self._scope and position and reply.whole:
             if self._enrichment and not self._only_watches:
                 self._enrichment.keep(services.memory, self._scope, reply, has_tools="tools" in self._body)
-            if self._preferences.mode != "read" and position.turn.text.strip():
+            if self._preferences.mode != "read" and position.turn.text.strip() and await self._is_verified():
                 await self._remember(self._scope, position, reply)
+        if self._scope and (services.memory.parts.shared or reply.thinks) and not services.memory.stalled:
+            # Thinking is bound to its block, and the next request may reach another replica at once.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(services.settings.recall_deadline):
+                    await asyncio.shield(services.memory.parts.deferred.flush_of(self._scope))
+
+    async def _is_verified(self) -> bool:
+        """The store may have come back while the reply was written."""
+        try:
+            return not self._caller.unverified or not (await self._services.access.identify(self._call)).unverified
+        except ApiError:
+            return False
 
     async def _remember(self, scope: Scope, position: Position, reply: Reply) -> None:
         services = self._services
@@ -234,10 +247,8 @@ class _Chat:
         model = services.extractors.for_request(self._body.get("model"), self._caller)
         shown = self._enrichment.shown if self._enrichment and self._edited else None
         try:
-            async with asyncio.timeout(services.settings.recall_deadline):
-                await services.memory.remember(scope, position.turn, text, recalled=shown, model=model)
-                if reply.thinks:
-                    await asyncio.shield(services.memory.parts.deferred.flush())
+            storing = services.memory.remember(scope, position.turn, text, recalled=shown, model=model)
+            await services.manager.spool.wait_for(storing, services.settings.recall_deadline)
         except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
             status.degrade(self._call, "learning", "delayed" if isinstance(error, TimeoutError) else "error")
             if now_and_then("remember"):

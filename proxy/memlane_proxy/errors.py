@@ -1,5 +1,6 @@
 """The errors that Memlane itself answers with."""
 
+import math
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -24,6 +25,12 @@ class ApiError(Exception):
             self.status, "api_error" if self.status >= 500 else "invalid_request_error"
         )
         return {"type": "error", "error": {"type": kind, "message": str(self)}}
+
+
+def too_often(code: str, message: str, seconds: float) -> ApiError:
+    error = ApiError(429, code, message)
+    error.headers["retry-after"] = str(math.ceil(seconds))
+    return error
 
 
 class Skip(Exception):

@@ -1,6 +1,5 @@
 """Short-lived signed tokens: a user's link to their own page, and the command's pass to a running server."""
 
-import secrets
 import time
 from typing import Any
 
@@ -14,9 +13,7 @@ _FACT = "link secret"
 
 
 def secret_of(connection: Connection) -> str:
-    if not (secret := facts.get(connection, _FACT)):
-        facts.put(connection, _FACT, secret := secrets.token_hex(32))
-    return secret
+    return facts.random_once(connection, _FACT, 32)
 
 
 def sign(secret: str, seconds: float, *, tenant: str, user: str | None, key_id: str | None) -> str:

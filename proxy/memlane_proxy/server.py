@@ -39,13 +39,23 @@ async def serve(settings: Settings, host: str, port: int) -> None:
             )
         with _listening(host, port) as listener:
             _tune()
+            if hasattr(socket, "TCP_USER_TIMEOUT"):
+                # A client that has stopped reading, or vanished, would otherwise hold its upstream for ever.
+                patience = min(int(1000 * settings.upstream_timeout), 2**31 - 1)
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
             mode = "keyed mode" if app.services.access.keyed else "open mode, for this machine only"
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
+            database = app.services.access.database
             log.info(
-                "Serving %s in %s. Upstream: %s. Memory: %s.", address, mode, settings.upstream_url, settings.data_dir
+                "Serving %s in %s. Upstream: %s. Memory: %s.",
+                address,
+                mode,
+                settings.upstream_url,
+                database.backend.name,
             )
             reachable = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-            await app.services.access.database.write(partial(facts.put, name=facts.ADDRESS, value=reachable))
+            if not database.backend.shared:
+                await database.write(partial(facts.put, name=facts.ADDRESS, value=reachable))
             # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)

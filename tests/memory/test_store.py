@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import closing
 
 import pytest
@@ -5,41 +6,87 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from memlane_memory import Scope, StoreError
-from memlane_memory.store import jobs, schema, scopes
+from memlane_memory.store import facts, jobs, schema, scopes
 from memlane_memory.store.database import Database
+
+pytestmark = pytest.mark.contract
 
 
 @pytest.fixture
-def connection(tmp_path):
-    with closing(Database(tmp_path)) as database, database.transaction(write=True) as opened:
+def database(tmp_path, database_url):
+    with closing(Database(tmp_path, database_url)) as opened:
         yield opened
 
 
-def test_the_migrations_give_the_declared_schema(connection):
+@pytest.fixture
+def connection(database):
+    with database.transaction(write=True) as opened:
+        yield opened
+
+
+def claim(connection, scope_id, now=0, by=1):
+    return jobs.claim(connection, "index", scope_id, by=by, limit=1, now=now, lease=100)
+
+
+def test_the_migrations_give_the_declared_schema(connection, database_url):
     assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
-    assert connection.exec_driver_sql("PRAGMA secure_delete").scalar() == 1
+    assert database_url or connection.exec_driver_sql("PRAGMA secure_delete").scalar() == 1
 
 
-def test_a_store_from_a_newer_release_is_refused(tmp_path):
-    with closing(Database(tmp_path)) as database, database.transaction(write=True) as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(StoreError, match="newer Memlane"):
-        Database(tmp_path)
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [("UPDATE alembic_version SET version_num = '9999'", "newer Memlane"), ("DROP TABLE passages", "another program")],
+)
+def test_a_store_that_is_not_of_this_release_is_refused(database, tmp_path, database_url, change, error):
+    database.run(lambda connection: connection.exec_driver_sql(change), write=True)
+    with pytest.raises(StoreError, match=error):
+        Database(tmp_path, database_url)
 
 
 def test_a_claim_holds_up_its_own_scope_and_kind_only(connection):
     ann, bob = (scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob"))
     for shelf, kind in ((ann, "index"), (ann, "index"), (ann, "distil"), (bob, "index")):
         jobs.add(shelf, kind, now=0)
-    jobs.claim(connection, "index", ann.id, 1, lease_end=100)
-    assert jobs.next_scope(connection, "index", 1, 0, None) == bob.id
-    assert jobs.next_scope(connection, "distil", 1, 0, None) == ann.id
+    assert claim(connection, ann.id) and not claim(connection, ann.id)
+    assert jobs.due_scopes(connection, "index", 1, 0, None) == [bob.id]
+    assert jobs.due_scopes(connection, "distil", 1, 0, None) == [ann.id]
 
 
 def test_a_lapsed_lease_is_taken_over_and_its_first_owner_cannot_finish(connection):
     ann = scopes.find_or_create(connection, Scope(user="ann"))
     jobs.add(ann, "index", now=0)
-    first = jobs.claim(connection, "index", ann.id, 1, lease_end=100)
-    assert jobs.next_scope(connection, "index", 101, 0, None) == ann.id
-    second = jobs.claim(connection, "index", ann.id, 1, lease_end=200)
+    first = claim(connection, ann.id)
+    assert jobs.due_scopes(connection, "index", 101, 0, None) == [ann.id]
+    second = claim(connection, ann.id, now=101)
     assert (jobs.finish(connection, first), jobs.finish(connection, second)) == (False, True)
+
+
+def test_only_a_dead_members_claims_are_abandoned(connection):
+    shelves = [scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob")]
+    for member, shelf in enumerate(shelves):
+        jobs.add(shelf, "index", now=0)
+        claim(connection, shelf.id, by=member)
+    jobs.free(connection, jobs.abandoned(jobs.claims(connection), alive={0}), now=1)
+    assert jobs.due_scopes(connection, "index", 1, 0, None) == [shelves[1].id]
+
+
+async def test_writes_to_one_scope_take_turns_even_as_it_is_created(database):
+    def change(connection):
+        return scopes.find_or_create(connection, Scope(user="ann")).change()
+
+    assert sorted(await asyncio.gather(*(database.write(change) for _ in range(40)))) == list(range(1, 41))
+
+
+async def test_a_read_sees_one_moment(database):
+    def change(connection):
+        return scopes.find_or_create(connection, Scope(user="ann")).change()
+
+    await database.write(change)
+    with database.transaction(write=False) as connection:
+        assert scopes.find(connection, Scope(user="ann")).revision == 1
+        await database.write(change)
+        assert scopes.find(connection, Scope(user="ann")).revision == 1
+
+
+def test_any_string_can_be_looked_up(connection):
+    assert facts.get(connection, "a\0b\ud800") is None

@@ -1,24 +1,48 @@
-"""One contract for both vector indexes."""
+"""One contract for exact search, embedded Chroma and a Chroma server."""
 
 import shutil
+import signal
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from memlane_memory.embedding.vectorizer import quantized
 from memlane_memory.index.chroma import ChromaIndex
+from memlane_memory.index.chroma_folder import ChromaFolder
+from memlane_memory.index.chroma_server import ChromaServer
 from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.sheet import Sheet
 from memlane_memory.index.snapshot import Snapshot
+from tests.support.background import eventually
 
 VECTORS = np.random.default_rng(1).normal(size=(300, 32)).astype(np.float32)
 
 
-@pytest.fixture(params=["exact", "chroma"])
-def index(request, tmp_path):
-    made = ExactIndex() if request.param == "exact" else ChromaIndex(tmp_path, "embedder", 0)
-    yield made
-    made.close()
+class Ledger:
+    def __init__(self):
+        self.revision, self.removed, self.erased = 2, [], set()
+
+    def __call__(self, scope_id, since):
+        return None if scope_id in self.erased else (self.revision, self.removed)
+
+
+@pytest.fixture
+def ledger():
+    return Ledger()
+
+
+@pytest.fixture
+def on_server(chroma_server, ledger):
+    """Each call is another replica."""
+    return lambda: ChromaIndex(ChromaServer(chroma_server.url, lambda: "store"), ledger, "embedder", 0)
+
+
+@pytest.fixture(params=["exact", "embedded", "server"])
+def index(request, tmp_path, ledger):
+    made = ExactIndex() if request.param == "exact" else ChromaIndex(ChromaFolder(tmp_path), ledger, "embedder", 0)
+    with closing(request.getfixturevalue("on_server")() if request.param == "server" else made) as opened:
+        yield opened
 
 
 def snapshot(ids, scope_id=1, revision=1, unembedded=()):
@@ -71,3 +95,60 @@ def test_losing_its_files_changes_no_result(index, tmp_path):
     later = snapshot(range(300), revision=2)
     index.sync(later)
     assert [nearest(index, later, n)[0] for n in (7, 250)] == [7, 250]
+
+
+def test_a_server_that_is_down_hung_or_back_from_an_old_copy_changes_no_result(on_server, chroma_server, tmp_path):
+    def in_step(known):
+        index.tidy()
+        index.sync(known)
+        return chroma_server.sizes() == [len(known.passages)] and not index.is_behind(known)
+
+    index, later = on_server(), snapshot(range(300), revision=2)
+    index.sync(snapshot(range(200)))
+    chroma_server.stop()
+    assert nearest(index, later, 250)[0] == 250
+    shutil.copytree(chroma_server.folder, tmp_path / "old")
+    chroma_server.start()
+    eventually(lambda: in_step(later))
+
+    chroma_server.stop()
+    chroma_server.folder = tmp_path / "old"
+    chroma_server.start()
+    assert chroma_server.sizes() == [200] and nearest(index, later, 250)[0] == 250
+    eventually(lambda: in_step(later))
+
+    chroma_server.process.send_signal(signal.SIGSTOP)
+    assert nearest(index, later, 250)[0] == 250
+
+
+def test_a_replica_that_lags_neither_removes_anothers_rows_nor_restores_erased_ones(on_server, chroma_server, ledger):
+    on_server().sync(snapshot(range(300), revision=2))
+    on_server().sync(snapshot(range(200)))
+    assert chroma_server.sizes() == [300]
+    on_server().erase(1, revision=3)
+    ledger.revision, ledger.removed = 3, [5]
+    on_server().sync(snapshot(range(200)))
+    assert chroma_server.sizes() == [199]
+    ledger.erased.add(1)
+    on_server().sync(snapshot(range(200)))
+    assert chroma_server.sizes() == []
+
+
+def test_what_was_erased_while_the_server_was_down_goes_when_it_is_back(on_server, chroma_server, ledger):
+    index = on_server()
+    index.tidy()
+    index.sync(snapshot(range(200)))
+    index.sync(snapshot(range(100), scope_id=2))
+    chroma_server.stop()
+    ledger.erased, ledger.removed = {1}, [5]
+    index.erase(1)
+    index.erase(2, revision=2)
+    chroma_server.start()
+    eventually(lambda: index.tidy() or chroma_server.sizes() == [99])
+
+
+def test_an_index_that_is_ahead_of_a_restored_database_is_dropped(on_server, chroma_server, ledger):
+    on_server().sync(snapshot(range(300), revision=2))
+    ledger.revision = 1
+    on_server().sync(snapshot(range(100)))
+    assert chroma_server.sizes() == [100]

@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.proxy import PROVIDER_KEY
 
+pytestmark = pytest.mark.contract
+
 ADMIN = "the-first-admin-key"
 
 

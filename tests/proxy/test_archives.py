@@ -10,6 +10,8 @@ import pytest
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
+pytestmark = pytest.mark.contract
+
 SAID = ["Zoë and I keep 蜜蜂.", "How many hives?"]
 
 

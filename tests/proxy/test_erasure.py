@@ -9,6 +9,8 @@ from tests.support.background import eventually
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion, finding, findings
 
+pytestmark = pytest.mark.contract
+
 SECRET = "I'm allergic to quinces"
 
 

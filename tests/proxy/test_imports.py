@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.proxy import assistant, user
 
+pytestmark = pytest.mark.contract
+
 TALK = [
     {"role": "system", "content": "You are Pip."},
     user("Zoë and I rented a cabin by Lake Bled.") | {"created_at": "2024-03-01T14:30:00Z", "name": "Ann"},

@@ -1,12 +1,13 @@
 """What is learnt from a chat, and what is not."""
 
-import sqlite3
-from contextlib import closing
+import pytest
 
 from tests.support.background import eventually
 from tests.support.fakes import DAY, Stallable
 from tests.support.proxy import PROVIDER_KEY, assistant, user
 from tests.support.upstream import finding, findings
+
+pytestmark = pytest.mark.contract
 
 TITLE = "### Task:\nGenerate a title.\n<chat_history>\nUSER: I live in Oslo\n</chat_history>"
 
@@ -118,8 +119,8 @@ def test_a_locked_database_breaks_no_chat_and_loses_no_turn(start, upstream):
     proxy = start(recall_deadline=2)
     proxy.tell("My dog is Miso")
     proxy.flush()
-    with closing(sqlite3.connect(proxy.folder / "memlane.db", isolation_level=None)) as other:
-        other.execute("BEGIN EXCLUSIVE")
+    with proxy.transaction() as other:
+        other.exec_driver_sql("UPDATE scopes SET revision = revision")
         response = proxy.chat("My dog loves carrots.")
     assert response.headers["x-memory-status"] == "recalled; learning=delayed"
     assert "Miso" in upstream.last.block

@@ -7,6 +7,8 @@ from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import answering
 
+pytestmark = pytest.mark.contract
+
 OLD = [
     each | {"created_at": "2020-01-01"}
     for n in range(4)

@@ -1,13 +1,13 @@
 """The memory API: looking, correcting, and choosing."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
+from memlane_memory import StoreError
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import answering, finding, findings
+
+pytestmark = pytest.mark.contract
 
 ADMIN = "an-admin-key-of-some-length"
 
@@ -138,8 +138,8 @@ def test_the_audit_log_has_who_and_what_but_no_text_and_cannot_be_changed(start)
     assert log[0]["counts"]["messages"] == 4 and log[0]["actor"].startswith("key_") and "bees" not in str(log).lower()
     assert {entry["tenant"] for entry in proxy.api("GET", "/audit", key=other["key"])["data"]} == {"other"}
     assert proxy.request("DELETE", "/v1/memory/tenants/default", key=other["key"]).status_code == 404
-    with closing(sqlite3.connect(proxy.folder / "memlane.db")) as database, pytest.raises(sqlite3.IntegrityError):
-        database.execute("DELETE FROM audit")
+    with pytest.raises(StoreError, match="append-only"), proxy.transaction() as connection:
+        connection.exec_driver_sql("DELETE FROM audit")
 
 
 def test_the_api_describes_its_bodies(proxy):

@@ -8,6 +8,8 @@ from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion, finding, findings
 
+pytestmark = pytest.mark.contract
+
 
 def texts(proxy, status="current"):
     return sorted(item["text"] for item in proxy.items(status))

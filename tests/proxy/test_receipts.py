@@ -4,12 +4,15 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from memlane_memory.text.tokens import count_tokens
 from memlane_proxy import links
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, process, user
+
+pytestmark = pytest.mark.contract
 
 ADMIN = "an-admin-key-of-some-length"
 

@@ -3,11 +3,14 @@
 import json
 from itertools import pairwise
 
+import pytest
 from aiohttp import web
 
 from memlane_memory.text.tokens import count_tokens
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion
+
+pytestmark = pytest.mark.contract
 
 THOUGHT = [{"type": "thinking", "thinking": "hm", "signature": "s"}, {"type": "text", "text": "Miso."}]
 HOBBIES = ["violin", "rowing", "pottery", "chess", "baking", "astronomy", "fencing", "birdwatching", "tango", "judo"]

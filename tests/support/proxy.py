@@ -5,15 +5,17 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 import openai
 
+from memlane_memory.store.database import Database
 from memlane_proxy.app import build_app
 from memlane_proxy.server import http_server
+from tests.support import postgres
 from tests.support.background import eventually, free_port, listener
 
 COMMAND = str(Path(sys.executable).parent / "memlane")
@@ -31,8 +33,8 @@ def assistant(content):
 class Client:
     """Keyword arguments become headers: mode="read" sends X-Memory-Mode. The user is ann unless told otherwise."""
 
-    def __init__(self, url, upstream, folder):
-        self.url, self.upstream, self.folder = url, upstream, folder
+    def __init__(self, url, upstream, folder, database_url=None):
+        self.url, self.upstream, self.folder, self.database_url = url, upstream, folder, database_url
         self.http = httpx.Client(base_url=url, timeout=120, verify=False, trust_env=False)
 
     def headers(self, headers=None, **named):
@@ -96,7 +98,14 @@ class Client:
         return [each for each in self.export(**named) if each["record"] == "item" and status in (None, each["status"])]
 
     def stored_bytes(self):
-        return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+        files = b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+        return files + (postgres.contents(self.database_url) if self.database_url else b"")
+
+    @contextmanager
+    def transaction(self):
+        """On the store itself, as another program would open it."""
+        with closing(Database(self.folder, self.database_url)) as database, database.transaction(write=True) as opened:
+            yield opened
 
 
 @asynccontextmanager
@@ -113,9 +122,8 @@ async def serving(settings, embedder, clock):
 
 def environment(folder, **settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MEMLANE_", "OPENAI_"))}
-    return inherited | {
-        f"MEMLANE_{name.upper()}": str(v) for name, v in ({"data_dir": folder / "data"} | settings).items()
-    }
+    given = {"data_dir": folder / "data"} | settings
+    return inherited | {f"MEMLANE_{name.upper()}": str(value) for name, value in given.items() if value is not None}
 
 
 def memlane(folder, *arguments, typed="", **settings):
@@ -126,25 +134,44 @@ def memlane(folder, *arguments, typed="", **settings):
 
 
 @contextmanager
-def process(folder, upstream, *, command=(COMMAND, "serve"), env=None, **settings):
-    """A real `memlane serve`. Its log is `folder / "log"`."""
+def child(folder, command, env):
+    """Its log is `folder / "log"`."""
+    with (folder / "log").open("ab") as log:
+        started = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+    try:
+        yield started
+    finally:
+        started.terminate()
+        started.wait()
+
+
+@contextmanager
+def worker(folder, upstream, **settings):
+    """A real `memlane worker`."""
 
     def ready():
-        assert child.poll() is None, (folder / "log").read_text()
+        assert started.poll() is None, (folder / "log").read_text()
+        return b"Working on the queue" in (folder / "log").read_bytes()[before:]
+
+    (folder / "log").touch()
+    before = (folder / "log").stat().st_size
+    with child(folder, [COMMAND, "worker"], environment(folder, upstream_url=upstream.url, **settings)) as started:
+        eventually(ready, 180)
+        yield started
+
+
+@contextmanager
+def process(folder, upstream, *, command=(COMMAND, "serve"), env=None, port=None, **settings):
+    """A real `memlane serve`."""
+
+    def ready():
+        assert client.process.poll() is None, (folder / "log").read_text()
         with suppress(httpx.TransportError):
             return client.http.get("/readyz").is_success
 
-    port = free_port()
+    port = port or free_port()
     env = environment(folder, **({"upstream_url": upstream.url} if upstream else {}) | settings) | (env or {})
-    client = Client(f"http://127.0.0.1:{port}", upstream, folder / "data")
-    with (folder / "log").open("ab") as log:
-        client.process = child = subprocess.Popen(
-            [*command, "--port", str(port)], cwd=folder, env=env, stdout=log, stderr=log
-        )
-    try:
+    client = Client(f"http://127.0.0.1:{port}", upstream, folder / "data", settings.get("database_url"))
+    with child(folder, [*command, "--port", str(port)], env) as client.process, client.http:
         eventually(ready, 180)
         yield client
-    finally:
-        client.http.close()
-        child.terminate()
-        child.wait()

@@ -22,6 +22,7 @@ from memlane_memory.ports import Floats
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
+_WIDTH = min(os.cpu_count() or 1, 4)
 _NICENESS = 10
 _MAX_TOKENS = 256
 _MAX_QUERY_TOKENS = 128
@@ -62,16 +63,20 @@ class OnnxEmbedder:
         with weights.open("rb") as stream:
             self.identity = f"{hashlib.file_digest(stream, 'sha256').hexdigest()} {self._pooling} {passage_prefix}"
         # Queries have threads of their own, so they never queue behind an import, and the system runs them first.
-        width = min(os.cpu_count() or 1, 4)
         self._threads = {
-            True: ThreadPoolExecutor(width, "memlane-query"),
-            False: ThreadPoolExecutor(width, "memlane-embed", _yield_to_others),
+            True: ThreadPoolExecutor(_WIDTH, "memlane-query"),
+            False: ThreadPoolExecutor(_WIDTH, "memlane-embed", _yield_to_others),
         }
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        run, threads = asyncio.get_running_loop().run_in_executor, self._threads[query]
+        async def one(text: str) -> Floats:
+            async with share:
+                return await asyncio.get_running_loop().run_in_executor(self._threads[query], self._one, text, query)
+
+        # A call queues only a few texts at a time, so that a live turn's go in between an import's.
+        share = asyncio.Semaphore(2 * _WIDTH)
         # One text a run: padding is wasted work on a CPU, and a quantised model's result would depend on the batch.
-        return np.stack(await asyncio.gather(*(run(threads, self._one, text, query) for text in texts)))
+        return np.stack(await asyncio.gather(*map(one, texts)) if len(texts) > 1 else [await one(texts[0])])
 
     def _one(self, text: str, query: bool) -> Floats:
         tokens = self._tokenizer.encode(self._prefixes[query] + text.encode(errors="replace").decode()).ids

@@ -15,6 +15,7 @@ from memlane_memory.model import Usage
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.store import messages, scopes, usage
+from memlane_memory.store.company import Member
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.messages import Said
@@ -27,11 +28,14 @@ T = TypeVar("T")
 class Context:
     database: Database
     cache: IndexCache
+    personas: IndexCache
+    """Snapshots without passages, for jobs."""
     vectorizer: Vectorizer | None
     clock: Clock
     options: Options
     spent: Counter[str] = field(default_factory=Counter)
     """What extraction has done since this process started."""
+    member_id: int = field(default_factory=lambda: Member().id)
 
     def record(self, shelf: Shelf, more: Usage) -> None:
         usage.record(shelf, self.clock.now(), more)
@@ -43,8 +47,12 @@ class Context:
     async def write(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
         return await self.database.write(lambda connection: work(_shelf(connection, claim)))
 
-    async def snapshot(self, claim: Claim) -> Snapshot:
-        return await self.cache.at_least(claim.scope_id, await self.read(claim, lambda shelf: shelf.revision))
+    async def persona(self, claim: Claim, revision: int | None = None) -> Snapshot:
+        """Only its items may be used. An import thus holds no passages in RAM, and drives no one out of the cache."""
+        if revision is None:
+            revision = await self.read(claim, lambda shelf: shelf.revision)
+        live = claim.kind not in ("import", "distil_import") and claim.scope_id in self.cache
+        return await (self.cache if live else self.personas).at_least(claim.scope_id, revision)
 
 
 def messages_of(shelf: Shelf, claim: Claim) -> list[tuple[Said, Said | None]]:

@@ -34,7 +34,7 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
         now = context.clock.now()
         context.record(shelf, Usage(turns=len(claim.message_ids), rejected=findings.count(None)))
         standing = messages.by_ids(shelf, claim.message_ids)
-        persona = Persona(shelf, snapshot)
+        persona = Persona(shelf, snapshot, context.options.item_limit)
         for finding in sorted(filter(None, findings), key=lambda finding: finding.item.valid_from):
             if any(message.id == finding.item.evidence[0].message_id for message in standing):
                 persona.learn(finding.item, repeats=finding.repeats, replaces=finding.replaces)
@@ -55,7 +55,7 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     pairs = await context.read(claim, lambda shelf: messages_of(shelf, claim))
     unwanted = (await context.read(claim, policies.of)).undistilled
     lines = [line for pair in pairs for line in extraction.lines_of(*pair) if not touches(str(line), unwanted)]
-    snapshot = await context.snapshot(claim)
+    snapshot = await context.persona(claim)
     findings, topic = [], ""
     if lines:
         known = await _nearest_known(context, snapshot, lines)
@@ -69,7 +69,7 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
 
 async def merge(context: Context, models: Models, claim: Claim) -> Commit:
     def commit(shelf: Shelf) -> None:
-        persona = Persona(shelf, snapshot)
+        persona = Persona(shelf, snapshot, context.options.item_limit)
         for entry in entries:
             number, text = number_field(entry, "group") or 0, text_field(entry, "fact")
             members = [persona.get(item.id) for item in groups[number - 1]] if 0 < number <= len(groups) else [None]
@@ -79,7 +79,7 @@ async def merge(context: Context, models: Models, claim: Claim) -> Commit:
         shelf.update(schema.items, [item.id for item in new], temporary=False)
         jobs.add_once(shelf, "backfill", context.clock.now())
 
-    snapshot = await context.snapshot(claim)
+    snapshot = await context.persona(claim)
     new = [item for item in snapshot.all_items if item.temporary and merging.mergeable(item)][:_MERGED_AT_ONCE]
     settled = [item for item in snapshot.all_items if not item.temporary and merging.mergeable(item)]
     groups: list[list[Item]] = []

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from memlane_memory.encode.intake import storable, utc_offset
+from memlane_memory.errors import Backlog, InvalidInput
 from memlane_memory.model import Conversation, digest
+from memlane_memory.options import Options
 from memlane_memory.store import items, jobs, messages
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
@@ -29,6 +31,13 @@ def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Pie
             yield conversation.id, piece
 
 
+def require_room(shelf: Shelf, jobs_more: int, options: Options) -> None:
+    if jobs_more > options.queue_limit:
+        raise InvalidInput(f"The import would add more than {options.queue_limit:,} jobs. Send it in parts.")
+    if jobs.waiting(shelf, "import") + jobs_more > options.queue_limit:
+        raise Backlog("Too much of this user's earlier imports still waits to be indexed. Send this one again later.")
+
+
 def store_piece(shelf: Shelf, piece: Piece, now: float) -> int:
     """How many of its messages were new."""
     name, said = piece
@@ -39,15 +48,16 @@ def store_piece(shelf: Shelf, piece: Piece, now: float) -> int:
     return len(new)
 
 
-def distil_piece(shelf: Shelf, piece: Piece, now: float, key_holder: str | None) -> None:
-    """Queues its user's messages, but for those that an item was already distilled from."""
+def distil_piece(shelf: Shelf, piece: Piece, now: float, key_holder: str | None, limit: int) -> int:
+    """Queues those of its user's messages that no item was distilled from. Returns how many found no room."""
     wanted = [message.fingerprint for message in piece[1] if message.role == "user" and not message.retired_at]
     ids = sorted(messages.known_fingerprints(shelf, wanted).values())
     cited = [item for item_id in items.citing(shelf, ids) if (item := items.by_id(shelf, item_id)) and not item.quoted]
     done = {source.message_id for item in cited for source in item.evidence}
-    for message_id in ids:
-        if message_id not in done:
-            jobs.add(shelf, "distil_import", now, [message_id], key_holder)
+    new, room = [each for each in ids if each not in done], max(limit - jobs.waiting(shelf, "distil_import"), 0)
+    for message_id in new[:room]:
+        jobs.add(shelf, "distil_import", now, [message_id], key_holder)
+    return len(new[room:])
 
 
 def _said(conversation: Conversation, now: float) -> Iterator[Said]:

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.worker import Commit
-from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.persona.categories import touches
-from memlane_memory.persona.changes import Persona
+from memlane_memory.persona.changes import Persona, unrelated
 from memlane_memory.persona.statements import answered_question, verbatim_items
 from memlane_memory.recall.block import noted, speaker_label
-from memlane_memory.store import jobs, messages, passages, policies, schema, turns
+from memlane_memory.store import jobs, messages, passages, policies, schema, turns, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.messages import Said
@@ -29,13 +28,13 @@ Pairs = list[tuple[Said, Said | None]]
 
 
 async def index(context: Context, claim: Claim) -> Commit:
-    def read(shelf: Shelf) -> tuple[Pairs, dict[int, tuple[list[int], list[int]]], int]:
+    def read(shelf: Shelf) -> tuple[Pairs, dict[int, str], int]:
         pairs = messages_of(shelf, claim)
         turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
-        return pairs, {turn_id: turns.injected(shelf, turn_id) for turn_id in turn_ids}, shelf.revision
+        return pairs, {turn_id: _shown_in(shelf, turn_id) for turn_id in turn_ids}, shelf.revision
 
     def analyse() -> tuple[list[Passage], list[Item]]:
-        shown = {turn_id: _gist_of(snapshot, *ids) for turn_id, ids in injected.items()}
+        shown = {turn_id: gist(text) for turn_id, text in injected.items()}
         users = [(message, before) for message, before in pairs if message.role == "user"]
         return _without_echoes(pairs, shown), [item for pair in users for item in verbatim_items(*pair)]
 
@@ -48,7 +47,7 @@ async def index(context: Context, claim: Claim) -> Commit:
         if said := [
             item for item in statements if item.evidence[0].message_id in standing and not touches(item.text, unwanted)
         ]:
-            persona = Persona(shelf, snapshot)
+            persona = Persona(shelf, snapshot, context.options.item_limit, strangers)
             for item in said:
                 persona.learn(item)
         if context.vectorizer and standing and claim.kind == "index":
@@ -57,8 +56,10 @@ async def index(context: Context, claim: Claim) -> Commit:
             jobs.add_once(shelf, "backfill", context.clock.now())
 
     pairs, injected, revision = await context.read(claim, read)
-    snapshot = await context.cache.at_least(claim.scope_id, revision)
     found, statements = await asyncio.to_thread(analyse)
+    if statements:
+        snapshot = await context.persona(claim, revision)
+        strangers = await asyncio.to_thread(unrelated, snapshot, statements)
     return commit
 
 
@@ -127,6 +128,6 @@ def _echoes(words: set[str], block: set[str]) -> bool:
     return bool(words & block) and 4 * len(words - block) <= len(words)
 
 
-def _gist_of(snapshot: Snapshot, passage_ids: list[int], item_ids: list[int]) -> set[str]:
-    texts = [snapshot.passages["text"][row] for row in snapshot.passages.rows_of(passage_ids)]
-    return gist(" ".join(texts + [item.text for item in map(snapshot.item, item_ids) if item]))
+def _shown_in(shelf: Shelf, turn_id: int) -> str:
+    passage_ids, item_ids = turns.injected(shelf, turn_id)
+    return " ".join(vectors.texts(shelf, schema.passages, passage_ids) + vectors.texts(shelf, schema.items, item_ids))

@@ -98,10 +98,10 @@ def _add_turn(shelf: Shelf, exchange: Exchange, place: Place, options: Options, 
     said = [*question, exchange.said, *([exchange.reply] if exchange.reply else [])]
     ids = messages.add(shelf, said, conversation_id, turn_id)
     jobs.add(shelf, "index", now, ids)
-    if options.extraction:
+    # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
+    if options.extraction and jobs.waiting(shelf, "distil") < options.queue_limit:
         jobs.add(shelf, "distil", now, [ids[len(question)]], key_holder)
-        full = jobs.untried_distils(shelf) >= options.extraction_batch
-        jobs.schedule_distils(shelf, now if full else now + options.extraction_idle)
+        jobs.schedule_distils(shelf, now, options.extraction_batch, options.extraction_idle)
     return turn_id
 
 

@@ -10,9 +10,14 @@ from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Lane
 from memlane_memory.manage import lifecycle
 from memlane_memory.store import blocks, facts, jobs, policies, provider_ids, receipts
+from memlane_memory.store.backend import hold
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.dates import DAY
 
+BULK: tuple[Kind, ...] = ("import", "backfill", "tend")
+"""What needs no model, and no request waits for."""
+
+_LIVE_WIDTH = 3
 _LAST_ROUND = "last round"
 _BLOCKS_KEPT = 30 * DAY
 _MARKS_KEPT = 365 * DAY
@@ -21,13 +26,13 @@ _MARKS_KEPT = 365 * DAY
 def lanes_of(context: Context, models: Models) -> dict[Kind, Lane]:
     options = context.options
     lanes: dict[Kind, Lane] = {
-        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8),
+        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8, width=_LIVE_WIDTH),
         "import": Lane(run=partial(indexing.index, context), then=("backfill",)),
         "tend": Lane(run=partial(lifecycle.tend, context, models), then=("compact", "backfill")),
     }
     if context.vectorizer:
         embed = partial(embedding.embed, context, context.vectorizer)
-        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, attempts=12)
+        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, width=_LIVE_WIDTH, attempts=12)
         lanes["backfill"] = Lane(run=embed, attempts=12)
     if options.extraction:
         timeout = 2 * options.extraction_timeout + 60
@@ -46,6 +51,9 @@ def round_is_due(connection: Connection, now: float) -> bool:
 
 def daily_round(connection: Connection, context: Context) -> None:
     now, options = context.clock.now(), context.options
+    hold(connection, _LAST_ROUND)
+    if not round_is_due(connection, now):
+        return
     facts.put(connection, _LAST_ROUND, str(now))
     blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
     receipts.expire(connection, now - DAY * options.receipt_days)

@@ -1,7 +1,6 @@
 """Which chat model distils for a scope, and what its calls may cost."""
 
 import asyncio
-import secrets
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,7 +26,7 @@ class Models:
         self._context, self._shared = context, shared
         self._lent: OrderedDict[int, ChatModel] = OrderedDict()
         self._slots = asyncio.Semaphore(context.options.extraction_concurrency)
-        self.key_holder = None if shared else secrets.token_hex(8)
+        self.key_holder = None if shared else str(context.member_id)
 
     def lend(self, scope_id: int, model: ChatModel) -> None:
         self._lent[scope_id] = model

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from sqlalchemy import Connection
@@ -23,6 +24,7 @@ Commit: TypeAlias = Callable[[Shelf], object]
 """A job's results. They are written in the transaction that completes it."""
 
 _POLL = 0.5
+_CONTESTED_POLL = 0.02
 _LONGEST_BACKOFF = 600
 
 
@@ -54,17 +56,18 @@ class Worker:
         lanes: Mapping[Kind, Lane],
         retry_delay: float,
         on_change: Callable[[Kind, int, int, bool], Awaitable[None]],
+        member_id: int,
     ) -> None:
         self._database, self._clock, self._retry_delay, self._on_change = database, clock, retry_delay, on_change
-        self.lanes = lanes
+        self.lanes, self._member_id = lanes, member_id
+        self.left_to_others: set[Kind] = set()
         self._wakers = {kind: asyncio.Event() for kind in lanes}
         self._progress = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self, alongside: Coroutine[None, None, None]) -> None:
         self._tasks.append(asyncio.create_task(alongside))
-        for kind, lane in self.lanes.items():
-            self._tasks += [asyncio.create_task(self._serve(kind, lane)) for _ in range(lane.width)]
+        self._tasks += [asyncio.create_task(self._serve(kind, lane)) for kind, lane in self.lanes.items()]
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -80,29 +83,60 @@ class Worker:
         await _wait(self._progress, timeout)
 
     async def _serve(self, kind: Kind, lane: Lane) -> None:
-        last_scope = 0
+        async def run(claim: Claim) -> None:
+            try:
+                await self._run(claim, lane)
+            except Exception as error:  # noqa: BLE001 - What follows a job must not end its lane.
+                self._complain(error)
+            slots.release()
+            self.wake(kind)
+
+        last_scope, slots = 0, asyncio.Semaphore(lane.width)
+        async with asyncio.TaskGroup() as running:
+            while True:
+                await slots.acquire()
+                last_scope = (claim := await self._next(kind, lane, last_scope)).scope_id
+                running.create_task(run(claim))
+
+    async def _next(self, kind: Kind, lane: Lane, after: int) -> Claim:
         while True:
             self._wakers[kind].clear()
+            due = []
             try:
-                if claim := await self._claim(kind, lane, last_scope):
-                    last_scope = claim.scope_id
-                    await self._run(claim, lane)
-                    continue
+                if kind not in self.left_to_others:
+                    find = partial(
+                        jobs.due_scopes, kind=kind, now=self._clock.now(), after=after, holder=lane.key_holder
+                    )
+                    due = await self._database.read(find)
+                if due and (claim := await self._claim(kind, lane, due)):
+                    return claim
             except StoreError as error:
-                if now_and_then("queue"):
-                    log.warning("The queue is waiting for the store. %s", error)
-            await _wait(self._wakers[kind], _POLL)
+                due = []
+                self._complain(error)
+            await _wait(self._wakers[kind], _CONTESTED_POLL if due else _POLL)
 
-    async def _claim(self, kind: Kind, lane: Lane, after: int) -> Claim | None:
-        def due(connection: Connection) -> int | None:
-            return jobs.next_scope(connection, kind, self._clock.now(), after, lane.key_holder)
-
+    async def _claim(self, kind: Kind, lane: Lane, scope_ids: list[int]) -> Claim | None:
         def claim(connection: Connection) -> Claim | None:
-            scope_id = due(connection)
-            lease_end = self._clock.now() + lane.timeout + 30
-            return jobs.claim(connection, kind, scope_id, lane.batch, lease_end) if scope_id else None
+            now, lease = self._clock.now(), lane.timeout + 30
+            for each in scope_ids:
+                if held := jobs.claim(
+                    connection, kind, each, by=self._member_id, limit=lane.batch, now=now, lease=lease
+                ):
+                    made.append(held)
+                    return held
+            return None
 
-        return await self._database.write(claim) if await self._database.read(due) else None
+        made: list[Claim] = []
+        try:
+            return await self._database.write(claim)
+        except StoreError:
+            if made:  # The commit may have gone through before the connection broke.
+                await self._release(made[-1], {"due_at": self._clock.now()})
+            raise
+
+    def _complain(self, error: Exception) -> None:
+        if now_and_then("queue"):
+            log.warning("The queue is held up: %s", describe(error))
 
     async def _run(self, claim: Claim, lane: Lane) -> None:
         def complete(connection: Connection) -> tuple[int, bool]:

@@ -11,7 +11,8 @@ from memlane_memory.store.database import Database
 
 
 class IndexCache:
-    def __init__(self, database: Database, embedder: str, max_bytes: int) -> None:
+    def __init__(self, database: Database, embedder: str, max_bytes: int, *, items_only: bool = False) -> None:
+        self._items_only, self._epoch = items_only, database.backend.epoch
         self._database, self._embedder, self._max_bytes = database, embedder, max_bytes
         self._snapshots: OrderedDict[int, Snapshot] = OrderedDict()
         self._loads: dict[int, asyncio.Task[Snapshot]] = {}
@@ -25,12 +26,14 @@ class IndexCache:
 
     async def at_least(self, scope_id: int, revision: int) -> Snapshot:
         """Requests share one load, and it goes on when they stop waiting for it."""
+        self._drop_other_epochs()
         snapshot = self._snapshots.get(scope_id, Snapshot(scope_id))
         if scope_id in self._snapshots:
             self._snapshots.move_to_end(scope_id)
         while snapshot.revision < revision:
             if scope_id not in self._loads:
-                self._loads[scope_id] = asyncio.create_task(self._load(self._snapshots.get(scope_id, snapshot)))
+                known = self._snapshots.get(scope_id, Snapshot(scope_id))
+                self._loads[scope_id] = asyncio.create_task(self._load(known, self._epoch))
                 self._loads[scope_id].add_done_callback(lambda task: task.cancelled() or task.exception())
             snapshot = await asyncio.shield(self._loads[scope_id])
             if not snapshot.revision:
@@ -42,22 +45,31 @@ class IndexCache:
             await asyncio.wait([load])
         self._drop(scope_id)
 
-    async def _load(self, known: Snapshot) -> Snapshot:
-        def catch_up(connection: Connection) -> Snapshot:
-            shelf = scopes.by_id(connection, known.scope_id)
-            return known.caught_up(shelf, self._embedder) if shelf else Snapshot(known.scope_id)
+    async def _load(self, known: Snapshot, epoch: object) -> Snapshot:
+        def catch_up(connection: Connection) -> tuple[Snapshot, object]:
+            shelf, now, empty = scopes.by_id(connection, known.scope_id), backend.epoch, Snapshot(known.scope_id)
+            base = known if now == epoch else empty
+            return base.caught_up(shelf, self._embedder, items_only=self._items_only) if shelf else empty, now
 
+        backend = self._database.backend
         try:
-            snapshot = await self._database.read(catch_up)
+            snapshot, epoch = await self._database.read(catch_up)
         finally:
             del self._loads[known.scope_id]
+        self._drop_other_epochs()
         self._drop(snapshot.scope_id)
-        if snapshot.revision:
+        if snapshot.revision and epoch == self._epoch:
             self._snapshots[snapshot.scope_id] = snapshot
             self.nbytes += snapshot.nbytes
         while self.nbytes > self._max_bytes and len(self._snapshots) > 1:
             self._drop(next(iter(self._snapshots)))
         return snapshot
+
+    def _drop_other_epochs(self) -> None:
+        """After a failover, a revision or even a scope's id may stand for something else."""
+        if self._epoch != (epoch := self._database.backend.epoch):
+            self._epoch, self.nbytes = epoch, 0
+            self._snapshots.clear()
 
     def _drop(self, scope_id: int) -> None:
         if snapshot := self._snapshots.pop(scope_id, None):

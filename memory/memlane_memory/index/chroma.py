@@ -1,143 +1,207 @@
-"""Approximate search of large memories in embedded Chroma.
+"""Approximate search of large memories in Chroma, embedded or on a server.
 
 Chroma holds ids and vectors, never text, and only ever proposes: its answers are checked against the snapshot, and
-rows newer than its last sync are compared exactly. So it may lag, or be deleted, without a wrong result. Each scope
-has a folder of its own, because Chroma keeps deleted vectors in its files and a folder can be removed whole.
+rows newer than its last sync are compared exactly. So it may lag, or be deleted, without a wrong result.
 """
 
 import logging
-import shutil
 import threading
-from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from memlane_memory.errors import describe
+from memlane_memory.errors import MemlaneError, StoreError, describe
 from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.sheet import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
+from memlane_memory.store.scopes import batched
+from memlane_memory.throttle import now_and_then
 
 log = logging.getLogger("memlane")
 
-_OPEN_AT_ONCE = 16
+CONFIGURATION = {"hnsw": {"space": "cosine", "num_threads": 1}}
 _BATCH = 250
 _LAG_WORTH_A_SYNC = 0.01
+_PAUSE = 2
+
+Ledger: TypeAlias = Callable[[int, int], tuple[int, Sequence[int]] | None]
+"""From SQL: a scope's revision now, and its passages removed after a revision. None if the scope is erased."""
 
 
-@dataclass
-class _Mirror:
-    client: Any
-    collection: Any
-    revision: int
+class Unreachable(MemlaneError):
+    pass
+
+
+class Vanished(MemlaneError):
+    """The collection was dropped, perhaps by another replica."""
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a collection was last brought up to."""
+
+    embedder: str = ""
+    revision: int = 0
+
+
+class Collection(Protocol):
+    stamp: Stamp
+
+    def nearest(self, vector: Floats, count: int) -> list[str]: ...
+
+    def upsert(self, ids: list[str], vectors: Floats) -> None: ...
+
+    def delete(self, ids: list[str]) -> None: ...
+
+    def mark(self, stamp: Stamp) -> None: ...
+
+
+class Collections(Protocol):
+    """One for each scope."""
+
+    def open(self, scope_id: int) -> Collection:
+        """Creates it if need be."""
+
+    def peek(self, scope_id: int) -> Collection | None:
+        """For a request: quick, or not at all."""
+
+    def may_hold(self, scope_id: int) -> bool: ...
+
+    def drop(self, scope_id: int) -> None: ...
+
+    def stamps(self) -> dict[int, Stamp | None]:
+        """Of all that exist. None where it is not known without opening the collection."""
+
+    def close(self) -> None: ...
 
 
 class ChromaIndex:
     """Memories of at most `exact_limit` passages are searched exactly, which is faster at that size."""
 
-    def __init__(self, folder: Path, embedder: str, exact_limit: int) -> None:
-        self._folder, self._embedder, self._exact_limit = folder, embedder, exact_limit
+    def __init__(self, collections: Collections, ledger: Ledger, embedder: str, exact_limit: int) -> None:
+        self._collections, self._ledger, self._embedder, self._exact_limit = collections, ledger, embedder, exact_limit
         self._exact = ExactIndex()
-        self._open: OrderedDict[int, _Mirror] = OrderedDict()
+        self._synced: dict[int, int] = {}
         self._erased_at: dict[int, float] = {}
         self._writing = threading.RLock()
-        self._closed = False
+        self._closed, self._resting_until = False, 0.0
+        self._untidy = self._reachable = True
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
-        mirror, sheet = self._open.get(snapshot.scope_id), snapshot.passages
-        if mirror and mirror.revision and len(sheet) > self._exact_limit:
-            with self._rebuilt_on_failure(snapshot.scope_id):
-                newer = np.flatnonzero(sheet["revision"] > mirror.revision)
-                ids = mirror.collection.query(vector, n_results=count, include=[])["ids"][0]
-                rows: Ints = distinct(np.concatenate([sheet.rows_of([int(each) for each in ids]), newer]))
+        scope_id, sheet = snapshot.scope_id, snapshot.passages
+        if scope_id in self._synced and len(sheet) > self._exact_limit:
+            with self._rebuilt_on_failure(scope_id):
+                collection = self._collections.peek(scope_id)
+                if not collection or collection.stamp.embedder != self._embedder:
+                    self._synced.pop(scope_id, None)
+                    return self._exact.nearest(snapshot, vector, count)
+                self._synced[scope_id] = revision = collection.stamp.revision
+                proposed = sheet.rows_of([int(each) for each in collection.nearest(vector, count)])
+                rows: Ints = distinct(np.concatenate([proposed, np.flatnonzero(sheet["revision"] > revision)]))
                 rows = rows[sheet.scales[rows] > 0]
-                if len(rows) >= min(count, len(sheet)) // 2:
+                if len(proposed) >= min(count, len(sheet)) // 2:
                     return rows[best(sheet.cosines(vector, rows), count)]
         return self._exact.nearest(snapshot, vector, count)
 
     def is_behind(self, snapshot: Snapshot) -> bool:
-        mirror, sheet = self._open.get(snapshot.scope_id), snapshot.passages
-        if len(sheet) <= self._exact_limit:
+        revision, sheet = self._synced.get(snapshot.scope_id), snapshot.passages
+        if len(sheet) <= self._exact_limit or not self._reachable or time.monotonic() < self._resting_until:
             return False
-        return not mirror or int((sheet["revision"] > mirror.revision).sum()) > _LAG_WORTH_A_SYNC * len(sheet)
+        return revision is None or int((sheet["revision"] > revision).sum()) > _LAG_WORTH_A_SYNC * len(sheet)
 
     def sync(self, snapshot: Snapshot) -> None:
+        scope_id, sheet = snapshot.scope_id, snapshot.passages
         if not self.is_behind(snapshot):
             return
-        with self._writing, self._rebuilt_on_failure(snapshot.scope_id):
+        with self._writing, self._rebuilt_on_failure(scope_id):
             if self._abandoned(snapshot):
                 return
-            mirror, sheet = self._opened(snapshot), snapshot.passages
-            rows = np.flatnonzero((sheet["revision"] > mirror.revision) & (sheet.scales > 0))
+            collection = self._collections.open(scope_id)
+            if collection.stamp.revision and not self._is_sound(scope_id, collection.stamp):
+                self._collections.drop(scope_id)
+                collection = self._collections.open(scope_id)
+            since = collection.stamp.revision
+            rows = np.flatnonzero((sheet["revision"] > since) & (sheet.scales > 0))
             for some in np.array_split(rows, len(rows) // _BATCH + 1) if len(rows) else ():
                 if self._abandoned(snapshot):
                     return
-                mirror.collection.upsert([str(each) for each in sheet["id"][some]], sheet.vectors(some))
-            if mirror.collection.count() > len(sheet):
-                stored = np.array(mirror.collection.get(include=[])["ids"], np.int64)
-                for gone in np.array_split(stored[~np.isin(stored, sheet["id"])], len(stored) // _BATCH + 1):
-                    if len(gone):
-                        mirror.collection.delete([str(each) for each in gone])
-            mirror.revision = max(mirror.revision, snapshot.revision)
-            mirror.collection.modify(metadata={"embedder": self._embedder, "revision": mirror.revision})
+                collection.upsert([str(each) for each in sheet["id"][some]], sheet.vectors(some))
+            # This comes last, so that it also undoes what was written while another replica erased it.
+            if self._purge(scope_id, collection, since or snapshot.revision):
+                collection.mark(Stamp(self._embedder, revision := max(since, snapshot.revision)))
+                self._synced[scope_id] = revision
 
     def erase(self, scope_id: int, revision: int | None = None) -> None:
+        """If Chroma cannot be reached, `tidy` does it later."""
         self._erased_at[scope_id] = np.inf if revision is None else revision
-        if scope_id in self._open or (self._folder / str(scope_id)).exists():
-            with self._writing:
-                self._discard(scope_id)
+        self._synced.pop(scope_id, None)
+        if not self._reachable:
+            self._untidy = True
+        elif self._collections.may_hold(scope_id):
+            with self._writing, self._rebuilt_on_failure(scope_id):
+                self._collections.drop(scope_id)
+
+    def tidy(self) -> None:
+        """Removes what was erased while Chroma was out of reach, or just before a crash."""
+        if not self._untidy or time.monotonic() < self._resting_until:
+            return
+        with self._writing, self._rebuilt_on_failure(None):
+            self._untidy = False
+            stamps, self._reachable = self._collections.stamps(), True
+            for scope_id, stamp in stamps.items():
+                if self._closed:
+                    return
+                if not self._is_sound(scope_id, stamp):
+                    self._collections.drop(scope_id)
+                elif stamp:
+                    self._purge(scope_id, self._collections.open(scope_id), stamp.revision)
 
     def close(self) -> None:
         self._closed = True
         with self._writing:
-            while self._open:
-                self._open.popitem()[1].client.close()
+            self._collections.close()
 
     def _abandoned(self, snapshot: Snapshot) -> bool:
         return self._closed or snapshot.revision < self._erased_at.get(snapshot.scope_id, 0)
 
-    def _opened(self, snapshot: Snapshot) -> _Mirror:
-        scope_id = snapshot.scope_id
-        if scope_id not in self._open:
-            import chromadb  # Takes a second and 60 MB, which most servers never need.
+    def _is_sound(self, scope_id: int, stamp: Stamp | None) -> bool:
+        """A revision from the future means that the database was restored from a backup."""
+        if not (now := self._ledger(scope_id, 2**62)):
+            return False
+        return not stamp or not stamp.revision or (stamp.embedder == self._embedder and stamp.revision <= now[0])
 
-            settings = chromadb.config.Settings(anonymized_telemetry=False, _env_file=None)
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            client = chromadb.PersistentClient(self._folder / str(scope_id), settings)
-            mirror = self._open[scope_id] = _Mirror(client, None, 0)
-            mirror.collection = client.get_or_create_collection(
-                "passages", configuration={"hnsw": {"space": "cosine", "num_threads": 1}}, embedding_function=None
-            )
-            synced = mirror.collection.metadata or {"embedder": self._embedder, "revision": 0}
-            # A revision from the future means that the database was restored from a backup.
-            if synced["embedder"] != self._embedder or synced["revision"] > snapshot.revision:
-                self._discard(scope_id)
-                return self._opened(snapshot)
-            mirror.revision = synced["revision"]
-        self._open.move_to_end(scope_id)
-        while len(self._open) > _OPEN_AT_ONCE:
-            self._open.popitem(last=False)[1].client.close()
-        return self._open[scope_id]
-
-    def _discard(self, scope_id: int) -> None:
-        if mirror := self._open.pop(scope_id, None):
-            mirror.client.close()
-        if (self._folder / str(scope_id)).exists():
-            shutil.rmtree(self._folder / str(scope_id))
+    def _purge(self, scope_id: int, collection: Collection, since: int) -> bool:
+        """False if the whole scope has gone."""
+        if not (now := self._ledger(scope_id, since)):
+            self._collections.drop(scope_id)
+            return False
+        for some in batched(now[1], _BATCH):
+            collection.delete(list(map(str, some)))
+        return True
 
     @contextmanager
-    def _rebuilt_on_failure(self, scope_id: int) -> Iterator[None]:
+    def _rebuilt_on_failure(self, scope_id: int | None) -> Iterator[None]:
         try:
             yield
+        except Vanished:
+            self._untidy |= scope_id is None
+            self._synced.pop(scope_id or 0, None)
         except Exception as error:  # noqa: BLE001 - Chroma has no common error, and SQL can rebuild all that it holds.
-            log.warning("A vector index failed and will be rebuilt; search is exact meanwhile: %s", describe(error))
-            if self._writing.acquire(blocking=False):
+            if now_and_then("chroma"):
+                log.warning("The vector index failed; search is exact until it is back: %s", describe(error))
+            self._resting_until, self._untidy = time.monotonic() + _PAUSE, True
+            self._synced.pop(scope_id or 0, None)
+            if isinstance(error, Unreachable):
+                self._reachable = False
+                self._synced.clear()
+            elif scope_id and not isinstance(error, StoreError) and self._writing.acquire(blocking=False):
                 try:
-                    self._discard(scope_id)
+                    with suppress(MemlaneError, OSError):
+                        self._collections.drop(scope_id)
                 finally:
                     self._writing.release()

@@ -7,14 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from sqlalchemy import Connection
 
 from memlane_memory.encode import branches
+from memlane_memory.encode.context import Context
 from memlane_memory.encode.worker import Worker
-from memlane_memory.index.cache import IndexCache
-from memlane_memory.index.chroma import ChromaIndex
+from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Scope
 from memlane_memory.recall.packing import Order
 from memlane_memory.store import scopes
-from memlane_memory.store.database import Database
 from memlane_memory.store.glance import Glance, glance
 
 _WAIT_FOR_VECTORS = 0.02
@@ -22,8 +21,10 @@ _GUESSES = 65_536
 
 
 class Indexes:
-    def __init__(self, database: Database, cache: IndexCache, vectors: ChromaIndex, worker: Worker) -> None:
-        self._database, self._cache, self._vectors, self._worker = database, cache, vectors, worker
+    def __init__(self, context: Context, vectors: VectorIndex, worker: Worker) -> None:
+        self._database, self._cache, self._personas = context.database, context.cache, context.personas
+        self._vectors, self._worker = vectors, worker
+        self._tidying: Future[None] | None = None
         self._thread = ThreadPoolExecutor(1, "memlane-chroma")
         self._syncs: dict[int, Future[None]] = {}
         self._scope_ids: dict[int, int] = {}
@@ -63,8 +64,16 @@ class Indexes:
             self._syncs[snapshot.scope_id] = self._thread.submit(self._vectors.sync, snapshot)
         return self._syncs.get(snapshot.scope_id)
 
-    async def erase(self, scope_id: int, revision: int | None) -> None:
+    def tidy(self) -> None:
+        if not self._tidying or self._tidying.done():
+            self._tidying = self._thread.submit(self._vectors.tidy)
+
+    async def forget(self, scope_id: int) -> None:
         await self._cache.forget(scope_id)
+        await self._personas.forget(scope_id)
+
+    async def erase(self, scope_id: int, revision: int | None) -> None:
+        await self.forget(scope_id)
         await asyncio.to_thread(self._vectors.erase, scope_id, revision)
 
     def close(self) -> None:

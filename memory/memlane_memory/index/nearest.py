@@ -11,11 +11,16 @@ class VectorIndex(Protocol):
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
         """Rows of the snapshot's passages, nearest first. Right even if `sync` has never run."""
 
+    def is_behind(self, snapshot: Snapshot) -> bool: ...
+
     def sync(self, snapshot: Snapshot) -> None:
         """Bring whatever is kept outside the snapshot up to date with it."""
 
     def erase(self, scope_id: int, revision: int | None = None) -> None:
         """Drop all that is kept of the scope. With a revision, it may be rebuilt from that one on."""
+
+    def tidy(self) -> None:
+        """Finish any erasure that was left undone."""
 
     def close(self) -> None: ...
 
@@ -29,7 +34,13 @@ class ExactIndex:
         rows = best(cosines, count)
         return rows[cosines[rows] > -2]
 
+    def is_behind(self, snapshot: Snapshot) -> bool:
+        return False
+
     def sync(self, snapshot: Snapshot) -> None:
+        pass
+
+    def tidy(self) -> None:
         pass
 
     def erase(self, scope_id: int, revision: int | None = None) -> None:

@@ -45,7 +45,7 @@ class Postings:
     def find(self, clues: Ints, most: float = np.inf) -> tuple[Ints, Ints, Ints]:
         """For each occurrence: which of the given clues it is, the passage's row, and how often it is there.
 
-        A clue's occurrences come oldest first. One that is in more than `most` passages is skipped.
+        A clue that is in more than `most` passages is skipped.
         """
         spans = [(run.clues.searchsorted(clues), run.clues.searchsorted(clues, "right")) for run in self.runs]
         rare = sum(ends - starts for starts, ends in spans) <= most

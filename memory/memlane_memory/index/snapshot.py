@@ -77,16 +77,16 @@ class Snapshot:
         rows = self.items.rows_of([item_id]).tolist() if item_id else []
         return self.items["item"][rows[0]] if rows else None
 
-    def caught_up(self, shelf: Shelf, embedder: str) -> "Snapshot":
+    def caught_up(self, shelf: Shelf, embedder: str, *, items_only: bool = False) -> "Snapshot":
         if shelf.revision <= self.revision:
             return self
         removed = vectors.removed(shelf, self.revision) if self.revision else {}
         known, postings = self.passages, self.postings
-        if "passages" in removed:
+        if "passages" in removed and not items_only:
             kept = known.remaining(removed["passages"])
             known, postings = known.taken(kept), postings.only(kept, len(known))
         speakers = {name: place for place, name in enumerate(self.speakers)}
-        rows = sorted(passages.changed(shelf, self.revision), key=itemgetter(0))
+        rows = [] if items_only else sorted(passages.changed(shelf, self.revision), key=itemgetter(0))
         changes, clues = _passage_sheet(shelf, rows, embedder, speakers)
         updated = known.updated(changes)
         added = len(updated) - len(known)

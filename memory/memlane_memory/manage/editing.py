@@ -16,7 +16,7 @@ from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import language_of
 
 
-def add(shelf: Shelf, text: str, moment: datetime, now: float, **details: Any) -> Item:
+def add(shelf: Shelf, text: str, moment: datetime, now: float, limit: int, **details: Any) -> Item:
     """The same text at the same moment is added once."""
     text = " ".join(storable(text).split())
     if not text:
@@ -26,6 +26,8 @@ def add(shelf: Shelf, text: str, moment: datetime, now: float, **details: Any) -
             known.type != "event" or known.valid_from == moment.timestamp()
         ):
             return known
+    if items.room(shelf, limit, 1) < 1:
+        raise items.over_limit(limit)
     note = _note(shelf, text, moment, now)
     item = Item(
         text=text,

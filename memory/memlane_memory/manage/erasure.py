@@ -11,6 +11,7 @@ from memlane_memory.encode.indexing import index_now
 from memlane_memory.errors import NotFound
 from memlane_memory.manage import browsing
 from memlane_memory.store import blocks, items, jobs, messages, passages, schema, scopes
+from memlane_memory.store.company import announce_erasure
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
@@ -37,6 +38,8 @@ def erase_scopes(connection: Connection, scope_ids: Sequence[int]) -> Counts:
             counts[table.name] += connection.scalar(select(func.count()).where(table.c.scope_id.in_(some))) or 0
     blocks.withdraw_all(connection, scope_ids)
     scopes.erase(connection, scope_ids)
+    for scope_id in scope_ids:
+        announce_erasure(connection, scope_id)
     return counts
 
 
@@ -84,7 +87,8 @@ def rewrite(shelf: Shelf, contents: Mapping[Said, str], item_ids: Collection[int
     shelf.update(schema.messages, shelf.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
     shelf.update(schema.conversations, unsummarised, compacted_to=0)
     # A running job has read the old text. Without its claim it cannot commit, and it starts again.
-    jobs.take_back(shelf.connection, now, shelf.id)
+    jobs.take_back(shelf, now)
+    announce_erasure(shelf.connection, shelf.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
     return Counts(gone | {"items": len(item_ids), "topics": len(topic_ids), "blocks": withdrawn})
 

@@ -141,6 +141,7 @@ def _compactable(shelf: Shelf, options: Options, important: set[int], now: float
         .join_from(schema.messages, schema.conversations)
         .where(_ROWS.scope_id == shelf.id)
         .group_by(_ROWS.conversation_id)
+        .order_by(_ROWS.conversation_id)
         .having(func.max(_ROWS.created_at) < now - DAY * options.compact_after_days)
     )
     old = [row for row in shelf.connection.execute(query) if row[0] not in spared]

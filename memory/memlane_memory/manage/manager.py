@@ -21,7 +21,6 @@ from memlane_memory.recall.recaller import Attempt, Recaller
 from memlane_memory.recall.request import read_request
 from memlane_memory.store import audit, policies, receipts, scopes
 from memlane_memory.store.audit import Event
-from memlane_memory.store.policies import Policy
 from memlane_memory.store.scopes import Shelf
 
 T = TypeVar("T")
@@ -86,15 +85,14 @@ class Manager:
             )
 
         def erase(connection: Connection) -> tuple[Counts, list[int]]:
-            scope_ids = scopes.within(connection, event.tenant, event.user, event.space)
+            scope_ids = scopes.lock_within(connection, event.tenant, event.user, event.space)
             counts = erasure.erase_scopes(connection, scope_ids)
             counts["receipts"] = receipts.erase(connection, event.tenant, event.user, event.space)
             if event.user is None:
                 policies.erase_tenant(connection, event.tenant)
             elif event.space is None:
                 # What they have refused stays refused.
-                chosen = policies.find(connection, event.tenant, event.user)
-                policies.save(connection, event.tenant, event.user, replace(chosen, timezone=Policy().timezone))
+                policies.change(connection, event.tenant, event.user, timezone=None)
             audit.record(connection, replace(event, counts=counts), self.now())
             return counts, scope_ids
 

@@ -73,7 +73,7 @@ class Restoring:
             self._stored_as[record.id] = known[record.fingerprint]
         return Counts(messages=new, already_stored=len(some) - new)
 
-    def items(self, shelf: Shelf, every: Sequence[ItemView], now: float) -> Counts:
+    def items(self, shelf: Shelf, every: Sequence[ItemView], now: float, limit: int) -> Counts:
         known = {(item.text, item.origin, item.evidence[0]): item.id for item in items.every(shelf)}
         ids, new = {}, []
         for view in every:
@@ -82,6 +82,8 @@ class Restoring:
                 found = items.add(shelf, item)
                 new.append(view)
             ids[view.id] = found
+        if new and items.room(shelf, limit, 0) < 0:
+            raise items.over_limit(limit)
         for view in new:
             if view.successor in ids:
                 shelf.update(schema.items, [ids[view.id]], successor_id=ids[view.successor])

@@ -1,7 +1,8 @@
 """Add, Ignore and Update: how a new item enters the persona. Nothing here deletes."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Set
 from dataclasses import replace
+from functools import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.persona.statements import HOME
@@ -18,13 +19,19 @@ _REINFORCEMENT = 0.05
 class Persona:
     """A scope's items inside one transaction."""
 
-    def __init__(self, shelf: Shelf, snapshot: Snapshot) -> None:
-        """The snapshot may be older than the transaction."""
-        self._shelf = shelf
+    def __init__(self, shelf: Shelf, snapshot: Snapshot, limit: int, strangers: Set[int] = frozenset()) -> None:
+        """The snapshot may be older than the transaction. `strangers` are its items that no new one touches."""
+        self._shelf, self._limit = shelf, limit
         self._items = {item.id: item for item in snapshot.all_items}
-        self._items |= {item.id: item for item, _ in items.changed(shelf, snapshot.revision)}
+        changed = {item.id: item for item, _ in items.changed(shelf, snapshot.revision)}
+        self._items |= changed
         for item_id in vectors.removed(shelf, snapshot.revision).get("items", ()):
             self._items.pop(item_id, None)
+        self._near = [each for each in self._items if each not in strangers or each in changed]
+
+    @cached_property
+    def _room(self) -> int:
+        return items.room(self._shelf, self._limit)
 
     def temporary(self) -> list[Item]:
         return [item for item in self._items.values() if item.temporary and item.status == "current"]
@@ -34,9 +41,8 @@ class Persona:
 
     def learn(self, new: Item, *, repeats: int | None = None, replaces: int | None = None) -> None:
         """`repeats` and `replaces` are the extractor's Ignore and Update. Plain cases are noticed without them."""
-        related = [
-            item for item in self._items.values() if item.id in (repeats, replaces) or item.handles & new.handles
-        ]
+        near = map(self._items.__getitem__, self._near)
+        related = [item for item in near if item.id in (repeats, replaces) or item.handles & new.handles]
         current = [item for item in related if item.status == "current"]
         refined = [item for item in related if _refines(new, item)]
         outdated = [item for item in refined if item.status == "superseded"]
@@ -51,6 +57,10 @@ class Persona:
         # Imports and late jobs arrive out of order: what was said later wins, whichever is learnt first.
         later = next((item for item in rivals if item.valid_from > new.valid_from), None)
         later = later or (self.get(outdated[0].successor_id) if outdated else None)
+        if not refined and not rivals:
+            if self._room <= 0:
+                return  # The message stays, and is recalled by the other two memories.
+            self._room -= 1
         if later:
             new = replace(
                 new, status="superseded", valid_until=later.valid_from, successor_id=later.id, temporary=False
@@ -83,6 +93,7 @@ class Persona:
     def add(self, item: Item) -> Item:
         item = replace(item, id=items.add(self._shelf, item))
         self._items[item.id] = item
+        self._near.append(item.id)
         return item
 
     def _close(self, closed: Iterable[Item], status: Status, successor: Item) -> None:
@@ -105,6 +116,12 @@ class Persona:
     def _set(self, item: Item, **values: object) -> None:
         self._shelf.update(schema.items, [item.id], **values)
         self._items[item.id] = replace(self._items[item.id], **values)  # type: ignore[arg-type]
+
+
+def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
+    """The slow part of learning into a large persona, which can be done before the transaction."""
+    handles = frozenset[Hashable]().union(*(item.handles for item in new))
+    return {item.id for item in snapshot.all_items if handles.isdisjoint(item.handles)}
 
 
 def _refines(new: Item, old: Item) -> bool:

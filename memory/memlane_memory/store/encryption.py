@@ -37,7 +37,9 @@ def outstanding(connection: Connection) -> list[int]:
 
 def bring_under_key(connection: Connection, scope_id: int) -> None:
     keyring = scopes.keyring_of(connection)
-    row = connection.execute(select(scope_rows).where(scope_rows.c.id == scope_id)).one()
+    row = connection.execute(select(scope_rows).where(scope_rows.c.id == scope_id).with_for_update()).first()
+    if row is None:
+        return
     owner = scopes.owner(row.tenant, row.user, row.space)
     wrapped = keyring.rewrapped(row.data_key, owner) if row.data_key else keyring.new_key(owner)
     connection.execute(update(scope_rows).where(scope_rows.c.id == scope_id).values(data_key=wrapped))

@@ -1,7 +1,10 @@
 """A few named values about the store itself."""
 
+import secrets
+
 from sqlalchemy import Connection, delete, insert, select
 
+from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import facts
 
 ADDRESS = "address"
@@ -16,3 +19,11 @@ def get(connection: Connection, name: str) -> str | None:
 def put(connection: Connection, name: str, value: str) -> None:
     connection.execute(delete(facts).where(facts.c.name == name))
     connection.execute(insert(facts).values(name=name, value=value))
+
+
+def random_once(connection: Connection, name: str, size: int) -> str:
+    """A value that the first process to ask makes up, and that all then share."""
+    hold(connection, "fact", name)
+    if not (value := get(connection, name)):
+        put(connection, name, value := secrets.token_hex(size))
+    return value

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import orjson
-from sqlalchemy import Row, bindparam, delete, select
+from sqlalchemy import Row, bindparam, delete, func, select
 
-from memlane_memory.store.schema import evidence, items
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.errors import OverLimit
+from memlane_memory.store.schema import evidence, items, scopes
+from memlane_memory.store.scopes import Shelf, scope_of
 from memlane_memory.text.clues import words_of
 
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
@@ -105,12 +106,25 @@ def every(shelf: Shelf) -> list[Item]:
 
 def by_id(shelf: Shelf, item_id: int) -> Item | None:
     row = shelf.connection.execute(select(items).where(items.c.scope_id == shelf.id, items.c.id == item_id)).first()
+    if row is None:
+        return None
     sources = shelf.connection.execute(select(evidence).where(evidence.c.item_id == item_id).order_by(evidence.c.id))
-    return (
-        _read(shelf, row, tuple(Evidence(each.message_id, shelf.codec.open_text(each.quote)) for each in sources))
-        if row
-        else None
-    )
+    return _read(shelf, row, tuple(Evidence(each.message_id, shelf.codec.open_text(each.quote)) for each in sources))
+
+
+def room(shelf: Shelf, limit: int, enough: int = 1000) -> int:
+    """How many more current items the user may have, in all their spaces. Above `enough` it may be too low."""
+    scope = scope_of(shelf)
+    own = select(scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
+    count = select(func.count()).where(items.c.scope_id.in_(own))
+    # The first count needs only an index, and is nearly always enough.
+    if (left := limit - (shelf.connection.scalar(count) or 0)) >= enough:
+        return left
+    return limit - (shelf.connection.scalar(count.where(items.c.status == "current")) or 0)
+
+
+def over_limit(limit: int) -> OverLimit:
+    return OverLimit(f"A user may have {limit:,} items. Forget some, or raise MEMLANE_ITEM_LIMIT.")
 
 
 def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:
@@ -127,7 +141,7 @@ def resting_on(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
     cited, gone = set(citing(shelf, message_ids)), set(message_ids)
     return [
         item.id
-        for item, _ in (changed(shelf, 0) if cited else ())
+        for item in (every(shelf) if cited else ())
         if item.id in cited and (item.origin == "merged" or all(each.message_id in gone for each in item.evidence))
     ]
 

@@ -1,18 +1,19 @@
 """The durable queue.
 
 Jobs of one kind and scope run in order, one claim at a time. A claim moves `due_at` to the end of its lease, so a
-job whose worker died becomes due again by itself. A job holds ids, never text.
+job whose worker hangs becomes due again by itself. Its token begins with the id of the process that holds it, so the
+jobs of one that has died are taken back sooner. A job holds ids, never text.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, literal, select, update
 
 from memlane_memory.store.schema import jobs, scopes
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import Shelf, lock_if_free
 
 Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
 NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
@@ -31,18 +32,20 @@ class Claim:
     attempts: int
 
 
+_CANDIDATES = 16
 _OPEN = jobs.c.failed.is_(False)
 _OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
 _OF_SCOPE = jobs.c.scope_id == bindparam("scope")
 _HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id)
-_NEXT_SCOPE = (
+_DUE_SCOPES = (
     select(jobs.c.scope_id)
     .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
     .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id)
-    .limit(1)
+    .limit(_CANDIDATES)
 )
-_NEXT_HELD_SCOPE = _NEXT_SCOPE.where(jobs.c.key_holder == bindparam("holder"))
+_DUE_HELD_SCOPES = _DUE_SCOPES.where(jobs.c.key_holder == bindparam("holder"))
 _FIRST_JOBS = select(jobs).where(_OF_SCOPE, *_OF_KIND).order_by(jobs.c.id).limit(bindparam("limit"))
+_WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
 _THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
 _CLAIM = update(jobs).where(_THESE)
 _HELD = (_THESE, jobs.c.claim == bindparam("token"))
@@ -71,20 +74,27 @@ def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
     connection.execute(insert(jobs).from_select(columns, values))
 
 
-def next_scope(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> int | None:
+def due_scopes(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[int]:
     """Scopes take turns, so that one's backlog does not hold up another. A `holder` gets only its own jobs."""
     values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
-    scope_id: int | None = connection.scalar(_NEXT_HELD_SCOPE if holder else _NEXT_SCOPE, values)
-    return scope_id
+    return list(connection.scalars(_DUE_HELD_SCOPES if holder else _DUE_SCOPES, values))
 
 
-def claim(connection: Connection, kind: Kind, scope_id: int, limit: int, lease_end: float) -> Claim:
+def claim(
+    connection: Connection, kind: Kind, scope_id: int, *, by: int, limit: int, now: float, lease: float
+) -> Claim | None:
+    """None if another transaction has the scope, or has claimed its jobs meanwhile."""
+    if not lock_if_free(connection, scope_id):
+        return None
     rows = connection.execute(_FIRST_JOBS, {"scope": scope_id, "of_kind": kind, "limit": limit}).all()
+    if not rows or rows[0].due_at > now:
+        return None
     # Jobs that have failed before are not joined by new ones, which would go down with them.
     rows = [row for row in rows if row.attempts == rows[0].attempts]
     message_ids = [message_id for row in rows for message_id in row.message_ids]
-    held = Claim(secrets.token_hex(8), kind, scope_id, [row.id for row in rows], message_ids, rows[0].attempts + 1)
-    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": held.token, "due_at": lease_end})
+    token = f"{by}.{secrets.token_hex(8)}"
+    held = Claim(token, kind, scope_id, [row.id for row in rows], message_ids, rows[0].attempts + 1)
+    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": held.token, "due_at": now + lease})
     return held
 
 
@@ -97,10 +107,21 @@ def release(connection: Connection, held: Claim, **values: object) -> None:
     connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, "claim": None, **values})
 
 
-def take_back(connection: Connection, now: float, scope_id: int | None = None) -> None:
-    """Free a scope's claims, or every claim: that only for a process that knows itself to be the only worker."""
-    held = update(jobs).where(jobs.c.claim.is_not(None), *([jobs.c.scope_id == scope_id] if scope_id else []))
-    connection.execute(held.values(claim=None, due_at=now))
+def take_back(shelf: Shelf, now: float) -> None:
+    held = update(jobs).where(jobs.c.claim.is_not(None), jobs.c.scope_id == shelf.id)
+    shelf.connection.execute(held.values(claim=None, due_at=now))
+
+
+def claims(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(jobs.c.claim).distinct().where(jobs.c.claim.is_not(None))))
+
+
+def abandoned(tokens: Sequence[str], alive: Collection[int]) -> list[str]:
+    return [token for token in tokens if token.partition(".")[0] not in map(str, alive)]
+
+
+def free(connection: Connection, tokens: Sequence[str], now: float) -> None:
+    connection.execute(update(jobs).where(jobs.c.claim.in_(tokens)).values(claim=None, due_at=now))
 
 
 def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
@@ -108,12 +129,17 @@ def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> N
     connection.execute(failed.values(failed=False, attempts=0, due_at=now))
 
 
-def untried_distils(shelf: Shelf) -> int:
-    return shelf.connection.scalar(select(func.count()).where(*_UNTRIED), {"scope": shelf.id}) or 0
+def waiting(shelf: Shelf, kind: Kind) -> int:
+    return shelf.connection.scalar(_WAITING, {"scope": shelf.id, "of_kind": kind}) or 0
 
 
-def schedule_distils(shelf: Shelf, due_at: float) -> None:
-    shelf.connection.execute(update(jobs).where(*_UNTRIED), {"scope": shelf.id, "due_at": due_at})
+def schedule_distils(shelf: Shelf, now: float, batch: int = 0, idle: float = 0) -> None:
+    """They are due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
+    first = shelf.connection.scalars(select(jobs.c.id).where(*_UNTRIED).limit(batch), {"scope": shelf.id}).all()
+    if len(first) < batch:
+        shelf.connection.execute(update(jobs).where(_THESE), {"ids": first, "due_at": now + idle})
+    else:
+        shelf.connection.execute(update(jobs).where(*_UNTRIED, jobs.c.due_at > now), {"scope": shelf.id, "due_at": now})
 
 
 def hand_to(shelf: Shelf, key_holder: str) -> None:
@@ -128,11 +154,14 @@ def indexing_before(shelf: Shelf, held: Claim) -> bool:
     return shelf.connection.scalar(earlier.limit(1), {"scope": shelf.id}) is not None
 
 
-def pending(shelf: Shelf, runnable: Sequence[Kind], holder: str | None) -> int:
-    """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow."""
+def pending(shelf: Shelf, runnable: Sequence[Kind], holders: Sequence[str] | None) -> int:
+    """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow.
+
+    `holders` are the processes that may hold a caller's key, or None if no job needs one.
+    """
     conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.error.is_distinct_from(OVER_CAP)]
-    if holder:
-        conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | (jobs.c.key_holder == holder))
+    if holders is not None:
+        conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | jobs.c.key_holder.in_(holders))
     return shelf.connection.scalar(select(func.count()).where(_OF_SCOPE, _OPEN, *conditions), {"scope": shelf.id}) or 0
 
 

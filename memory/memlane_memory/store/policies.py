@@ -1,12 +1,13 @@
 """What a user or a tenant has chosen. A tenant's row has an empty user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, tzinfo
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import policies
 from memlane_memory.store.scopes import Shelf, scope_of
 from memlane_memory.text.dates import zone_named
@@ -40,7 +41,14 @@ def of(shelf: Shelf) -> Policy:
     return find(shelf.connection, scope.tenant, scope.user)
 
 
+def change(connection: Connection, tenant: str, user: str, **choices: Any) -> Policy:
+    hold(connection, "policy", tenant, user)
+    save(connection, tenant, user, policy := replace(find(connection, tenant, user), **choices))
+    return policy
+
+
 def save(connection: Connection, tenant: str, user: str, policy: Policy) -> None:
+    hold(connection, "policy", tenant, user)
     connection.execute(delete(policies).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
     if policy != Policy():
         connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(policy)))

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 
 from sqlalchemy import Connection, delete, select
 
+from memlane_memory.model import digest
+from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import provider_ids
 from memlane_memory.store.scopes import batched
 
@@ -33,6 +35,8 @@ def find(connection: Connection, ids: Sequence[str]) -> dict[str, Owned]:
 
 def record(connection: Connection, ids: Sequence[str], owned: Owned, now: float) -> None:
     """An id keeps its first owner."""
+    for name in sorted(ids):
+        hold(connection, "provider id", digest(name))
     known = find(connection, ids)
     taken = {name for name, each in known.items() if (each.tenant, each.owner) != (owned.tenant, owned.owner)}
     if own := list(set(ids) - taken):

@@ -4,6 +4,7 @@
 Times are seconds since the epoch, and `utc_offset` is in minutes.
 """
 
+import re
 from typing import Any
 
 from sqlalchemy import (
@@ -11,6 +12,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     ForeignKey,
     Index,
@@ -18,10 +20,23 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
+    TypeDecorator,
+    types,
 )
 from sqlalchemy.schema import SchemaItem
 
+
+class Text(TypeDecorator[str]):
+    """Takes any string. PostgreSQL would refuse a NUL, and both drivers half of a surrogate pair."""
+
+    impl = types.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return _UNSTORABLE.sub("\x1a", value) if value else value
+
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 metadata = MetaData()
 Id = BigInteger().with_variant(Integer, "sqlite")
 Sealed = LargeBinary

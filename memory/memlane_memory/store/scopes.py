@@ -16,12 +16,16 @@ _BY_NAME = select(scopes).where(
     scopes.c.tenant == bindparam("tenant"), scopes.c.user == bindparam("user"), scopes.c.space == bindparam("space")
 )
 _BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"))
+_LOCKED = {query: query.with_for_update(key_share=True) for query in (_BY_NAME, _BY_ID)}
+_IF_FREE = _BY_ID.with_for_update(key_share=True, skip_locked=True)
 _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
 
 
 @dataclass
 class Shelf:
     """Every query of remembered data goes through a shelf, which confines it to one scope.
+
+    In a write, a shelf holds its scope's lock until the transaction ends.
 
     `scope_id + 0` keeps SQLite from walking the whole scope when another condition has a better index.
     """
@@ -89,13 +93,17 @@ def owner(tenant: str, user: str, space: str) -> bytes:
 
 
 def find(connection: Connection, scope: Scope) -> Shelf | None:
-    row = connection.execute(_BY_NAME, vars(scope)).first()
+    row = connection.execute(_LOCKED[_BY_NAME] if connection.info["writing"] else _BY_NAME, vars(scope)).first()
     return _shelf(connection, row) if row else None
 
 
 def by_id(connection: Connection, scope_id: int) -> Shelf | None:
-    row = connection.execute(_BY_ID, {"scope": scope_id}).first()
+    row = connection.execute(_LOCKED[_BY_ID] if connection.info["writing"] else _BY_ID, {"scope": scope_id}).first()
     return _shelf(connection, row) if row else None
+
+
+def lock_if_free(connection: Connection, scope_id: int) -> bool:
+    return connection.execute(_IF_FREE, {"scope": scope_id}).first() is not None
 
 
 def find_or_create(connection: Connection, scope: Scope) -> Shelf:
@@ -105,13 +113,10 @@ def find_or_create(connection: Connection, scope: Scope) -> Shelf:
     return _shelf(connection, connection.execute(insert(scopes).returning(scopes), values).one())
 
 
-def within(connection: Connection, tenant: str, user: str | None, space: str | None) -> list[int]:
+def lock_within(connection: Connection, tenant: str, user: str | None, space: str | None) -> list[int]:
     named = ((scopes.c.tenant, tenant), (scopes.c.user, user), (scopes.c.space, space))
-    return list(
-        connection.scalars(
-            select(scopes.c.id).where(*(column == value for column, value in named if value is not None))
-        )
-    )
+    query = select(scopes.c.id).where(*(column == value for column, value in named if value is not None))
+    return list(connection.scalars(query.order_by(scopes.c.id).with_for_update()))
 
 
 def scope_of(shelf: Shelf) -> Scope:
@@ -122,7 +127,7 @@ def scope_of(shelf: Shelf) -> Scope:
 def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[str, int]:
     """By space, the id of the scope or of each of its user's scopes."""
     query = select(scopes.c.space, scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
-    return {space: scope_id for space, scope_id in connection.execute(query) if all_spaces or space == scope.space}
+    return {space: found for space, found in sorted(connection.execute(query)) if all_spaces or space == scope.space}
 
 
 def erase(connection: Connection, scope_ids: Sequence[int]) -> None:

@@ -22,7 +22,7 @@ _OF_CONVERSATION = _SEEN.where(turns.c.conversation_id == bindparam("conversatio
 _NEWEST = _SEEN.where(turns.c.scope_id == bindparam("scope")).order_by(turns.c.id.desc()).limit(1)
 _BY_KEY = _NEWEST.where(turns.c.key == bindparam("digest"))
 _BY_EXCHANGE = _NEWEST.where(turns.c.exchange == bindparam("digest"))
-_INJECTED = select(injections.c.passage_ids, injections.c.item_ids).where(injections.c.turn_id == bindparam("turn"))
+_INJECTED = select(injections).where(injections.c.turn_id == bindparam("turn")).order_by(injections.c.id)
 
 
 def with_key(shelf: Shelf, key: str) -> Seen | None:

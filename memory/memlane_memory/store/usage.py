@@ -19,7 +19,8 @@ def record(shelf: Shelf, now: float, more: Usage) -> None:
 
 def total(shelf: Shelf) -> Usage:
     sums = select(*(func.coalesce(func.sum(usage.c[field.name]), 0).label(field.name) for field in fields(Usage)))
-    return Usage(**shelf.connection.execute(sums.where(usage.c.scope_id == shelf.id)).one()._asdict())
+    row = shelf.connection.execute(sums.where(usage.c.scope_id == shelf.id)).one()
+    return Usage(**{name: int(value) for name, value in row._asdict().items()})
 
 
 def tokens_today(shelf: Shelf, now: float) -> tuple[int, int]:
@@ -27,4 +28,4 @@ def tokens_today(shelf: Shelf, now: float) -> tuple[int, int]:
     scope = scope_of(shelf)
     everyone = select(func.coalesce(func.sum(usage.c.tokens), 0)).where(usage.c.day == int(now // DAY))
     user = everyone.join_from(usage, scopes).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
-    return shelf.connection.scalar(user) or 0, shelf.connection.scalar(everyone) or 0
+    return int(shelf.connection.scalar(user) or 0), int(shelf.connection.scalar(everyone) or 0)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, Table, bindparam, select, update
 
 from memlane_memory.store import facts
 from memlane_memory.store.schema import items, passages, removals, topics
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import Shelf, batched
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ _OF_MESSAGES = select(passages.c.id, passages.c.text).where(
     passages.c.message_id.in_(bindparam("ids", expanding=True)), passages.c.embedder == ""
 )
 _SET = {table: update(table).where(table.c.id == bindparam("row")) for table in (items, topics, passages)}
+_TEXTS = {
+    table: select(table.c.text).where(
+        table.c.scope_id + 0 == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
+    )
+    for table in (items, passages)
+}
 _REMOVED = select(removals.c.source, removals.c.row_id).where(
     removals.c.scope_id == bindparam("scope"), removals.c.revision > bindparam("since")
 )
@@ -60,6 +66,11 @@ def store(shelf: Shelf, embedder: str, rows: Sequence[Unembedded], vectors: Sequ
         values[row.table].append({"row": row.id, "vector": sealed, "embedder": embedder, "revision": shelf.change()})
     for table, some in values.items():
         shelf.connection.execute(_SET[table], some)
+
+
+def texts(shelf: Shelf, table: Table, ids: Sequence[int]) -> list[str]:
+    found = (shelf.connection.scalars(_TEXTS[table], {"scope": shelf.id, "ids": some}) for some in batched(ids))
+    return [shelf.codec.open_text(text) for some in found for text in some]
 
 
 def removed(shelf: Shelf, since: int) -> dict[str, list[int]]:

@@ -12,15 +12,17 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from memlane_memory import InvalidInput, StoreError
-from memlane_memory.errors import NotFound
+from memlane_memory.errors import Backlog, NotFound, OverLimit
 from memlane_memory.store import queue
 from memlane_memory.store.keys import any_issued
 from memlane_proxy.api import history, items, keys, memory, operating, page, receipts, transfer
 from memlane_proxy.api.dependencies import Admin, Using
-from memlane_proxy.errors import ApiError, place_and_reason
+from memlane_proxy.errors import ApiError, place_and_reason, too_often
 from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
+
+_TIME_TO_DRAIN = 30
 
 
 @health.get("/healthz")
@@ -70,6 +72,10 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
         )
     elif isinstance(error, NotFound):
         error = ApiError(404, "not_found", str(error))
+    elif isinstance(error, Backlog):
+        error = too_often("queue_full", str(error), _TIME_TO_DRAIN)
+    elif isinstance(error, OverLimit):
+        error = ApiError(409, "too_many_items", str(error))
     elif isinstance(error, StoreError):
         error = ApiError(503, "store_unavailable", str(error))
     elif not isinstance(error, ApiError):

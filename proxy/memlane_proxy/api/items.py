@@ -94,7 +94,9 @@ async def add(new: NewItem, scope: ManagedScope, using: Using, acting: Acting) -
         moment = new.happened_at or _now(shelf, using)
         details = new.model_dump(exclude={"text", "happened_at", "expires_at"})
         expires_at = new.expires_at.timestamp() if new.expires_at else None
-        return editing.add(shelf, new.text, moment, using.manager.now(), expires_at=expires_at, **details)
+        return editing.add(
+            shelf, new.text, moment, using.manager.now(), using.settings.item_limit, expires_at=expires_at, **details
+        )
 
     return ItemView.of(
         await using.manager.write(scope, insert, lambda item: acting("create", scope, f"item {item.id}"))

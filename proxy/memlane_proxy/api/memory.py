@@ -1,6 +1,6 @@
 """A user's memory as a whole: recall, flush, settings, tending and erasure."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
 
@@ -71,8 +71,7 @@ async def change_settings(request: Request, scope: ManagedScope, using: Using, a
     """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
 
     def change(connection: Connection) -> Policy:
-        policy = replace(policies.find(connection, scope.tenant, scope.user), **changes)
-        policies.save(connection, scope.tenant, scope.user, policy)
+        policy = policies.change(connection, scope.tenant, scope.user, **changes)
         audit.record(connection, acting("change", scope, "settings"), using.manager.now())
         return policy
 

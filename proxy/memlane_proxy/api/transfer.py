@@ -6,12 +6,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 from typing import IO, Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from memlane_memory import ChatModel, Imported, MemlaneError
+from memlane_memory.store.sqlite import SqliteFile
 from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_body
 from memlane_proxy.archives.conversations import Import
 from memlane_proxy.archives.importer import Importer, survey
@@ -75,8 +77,7 @@ async def import_file(
     limit = using.settings.max_import_mb * 2**20
     distiller = _distiller(request, using, model) if distil else None
     with ExitStack() as stack:
-        file = stack.enter_context(tempfile.TemporaryFile(dir=using.memory.parts.database.path.parent))
-        await _receive(request, file, limit)
+        file = await _receive(request, stack, _spare_folder(using), limit)
         found = await asyncio.to_thread(survey, file, limit)
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
@@ -104,16 +105,24 @@ def _distiller(request: Request, using: Using, name: str | None) -> ChatModel:
     )
 
 
-async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
+def _spare_folder(using: Using) -> Path:
+    backend = using.memory.parts.database.backend
+    return backend.path.parent if isinstance(backend, SqliteFile) else using.settings.data_dir
+
+
+async def _receive(request: Request, stack: ExitStack, folder: Path, limit: int) -> IO[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large(limit)
     try:
+        await asyncio.to_thread(folder.mkdir, 0o700, parents=True, exist_ok=True)
+        file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115 - The stack closes it.
         async for chunk in request.state.call.chunks():
             if file.tell() + len(chunk) > limit:
                 raise too_large(limit)
             await asyncio.to_thread(file.write, chunk)
     except OSError as error:
         raise ApiError(507, "no_room", f"The file cannot be held in the data folder: {error.strerror}.") from None
+    return file
 
 
 def _json_lines(records: AsyncIterator[dict[str, Any]]) -> StreamingResponse:

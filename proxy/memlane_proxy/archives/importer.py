@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from memlane_memory import ChatModel, Conversation, InvalidInput, Memory, Scope
 from memlane_memory.encode import importing
+from memlane_memory.errors import Backlog
 from memlane_memory.manage import editing
 from memlane_memory.manage.moving import MessageRecord, Restoring
 from memlane_memory.manage.views import ItemView
@@ -68,6 +69,7 @@ class Importer:
             surveyed,
             model,
         )
+        self._options = self._manager.context.options
         self._restoring: dict[Scope, Restoring] = defaultdict(Restoring)
         self._waiting: dict[Scope, list[MessageRecord]] = defaultdict(list)
         self._items: dict[Scope, list[ItemView]] = defaultdict(list)
@@ -86,26 +88,31 @@ class Importer:
             yield (done := done + 1)
         for scope in list(self._waiting):
             await self._restore(scope)
+        limit = self._options.item_limit
         for scope, views in self._items.items():
-            self.counts.update(
-                await self._manager.write(
-                    scope, partial(self._restoring[scope].items, every=views, now=self._manager.now())
-                )
-            )
+            restore = partial(self._restoring[scope].items, every=views, now=self._manager.now(), limit=limit)
+            self.counts.update(await self._manager.write(scope, restore))
 
     async def _conversation(self, conversation: Conversation) -> None:
-        done = await self._memory.import_conversations(self._scope, [conversation])
+        while True:
+            try:
+                done = await self._memory.import_conversations(self._scope, [conversation])
+                break
+            except Backlog:
+                await self._manager.worker.progress(1)
         self.counts.update(messages=done.messages, already_stored=done.already_stored)
         manager = self._manager
         for piece in (
             await asyncio.to_thread(list, importing.pieces_of([conversation], manager.now())) if self._model else ()
         ):
-            await manager.write(self._scope, partial(self._distil, piece=piece))
+            if left_out := await manager.write(self._scope, partial(self._distil, piece=piece)):
+                self.counts["not_distilled"] += left_out
 
-    def _distil(self, shelf: Shelf, piece: importing.Piece) -> None:
+    def _distil(self, shelf: Shelf, piece: importing.Piece) -> int:
         assert self._model
-        self._manager.models.lend(shelf.id, self._model)
-        importing.distil_piece(shelf, piece, self._manager.now(), self._manager.models.key_holder)
+        models = self._manager.models
+        models.lend(shelf.id, self._model)
+        return importing.distil_piece(shelf, piece, self._manager.now(), models.key_holder, self._options.queue_limit)
 
     async def _fact(self, fact: Fact) -> None:
         """A list that holds several people's memories gives each only their own."""
@@ -113,9 +120,8 @@ class Importer:
         def add(shelf: Shelf) -> bool:
             now, before = self._manager.now(), shelf.revision
             moment = fact.moment or datetime.fromtimestamp(now, UTC)
-            editing.add(
-                shelf, fact.text, moment.replace(tzinfo=moment.tzinfo or UTC), now, type="attribute", importance=0.5
-            )
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+            editing.add(shelf, fact.text, moment, now, self._options.item_limit, type="attribute", importance=0.5)
             return shelf.revision > before
 
         if len(self._surveyed.owners) > 1 and fact.user != self._scope.user:

@@ -2,19 +2,20 @@
 
 import os
 import sys
+from collections.abc import Coroutine
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from memlane_config import SettingsError, load_settings
+from memlane_config import Settings, SettingsError, load_settings
 from memlane_proxy import logs
-from memlane_proxy.cli import chat, keys, memory, transfer
+from memlane_proxy.cli import chat, keys, memory, store, transfer
 from memlane_proxy.cli.terminal import AsJson
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(keys.app, name="keys")
-for command in (chat.chat, memory.profile, memory.search, memory.forget, transfer.export, transfer.backup):
+for command in (chat.chat, memory.profile, memory.search, memory.forget, transfer.export, store.backup, store.move):
     app.command()(command)
 app.command("import")(transfer.import_file)
 
@@ -40,15 +41,19 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8484,
 ) -> None:
     """Run the proxy."""
-    settings = load_settings()
-    logs.configure(settings.log_level, settings.log_format)
+    settings = _configured()
     from memlane_proxy import server
 
-    if sys.platform == "win32":
-        from asyncio import run
-    else:
-        from uvloop import run
-    run(server.serve(settings, host, port))
+    _run(server.serve(settings, host, port))
+
+
+@app.command()
+def worker() -> None:
+    """Run imports, embedding, retention and distilling for the proxies that share a PostgreSQL database."""
+    settings = _configured()
+    from memlane_proxy.worker import work
+
+    _run(work(settings))
 
 
 @app.command()
@@ -60,6 +65,20 @@ def doctor(
     from memlane_proxy.cli.doctor import examine
 
     examine(model, as_json)
+
+
+def _configured() -> Settings:
+    settings = load_settings()
+    logs.configure(settings.log_level, settings.log_format)
+    return settings
+
+
+def _run(program: Coroutine[None, None, None]) -> None:
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+    run(program)
 
 
 def main() -> None:

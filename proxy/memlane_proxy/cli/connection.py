@@ -14,6 +14,7 @@ from memlane_config.values import revealed
 from memlane_memory import StoreError
 from memlane_memory.store import facts
 from memlane_memory.store.database import Database
+from memlane_memory.store.sqlite import Alone, SqliteFile
 from memlane_proxy import links
 from memlane_proxy.client import Client
 
@@ -36,7 +37,8 @@ def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
     with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
         with database.transaction(write=True) as connection:
             secret, address = links.secret_of(connection), facts.get(connection, facts.ADDRESS)
-        in_use = database.in_use()
+        # On PostgreSQL a command can always be one more replica, and the others may be out of its reach.
+        in_use = isinstance(database.backend, SqliteFile) and Alone(database.backend.path).is_taken()
     if in_use and not address:
         raise StoreError("The store is in use by a program that is not serving it, or not yet. Try again.")
     return address if in_use else None, links.sign(secret, _PASS_SECONDS, tenant=tenant, user=None, key_id=None)

@@ -58,7 +58,7 @@ class _Doctor:
             (
                 "database",
                 self._database,
-                "Check MEMLANE_DATA_DIR, its free space and the master key. /ui retries failed jobs.",
+                "Check MEMLANE_DATA_DIR or _DATABASE_URL, free space and the master key. /ui retries failed jobs.",
             ),
             ("embedder", self._embedder, "Point HF_ENDPOINT at a mirror, or MEMLANE_EMBEDDER at a folder."),
             (
@@ -93,7 +93,7 @@ class _Doctor:
             lanes = await database.read(lambda connection: queue.lanes(connection, None, time.time()))
         if failed := sum(lane.failed for lane in lanes):
             raise MemlaneError(f"{failed} jobs have failed.")
-        return f"{database.path}; {sum(lane.waiting for lane in lanes)} jobs wait."
+        return f"{database.backend.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
 
     async def _embedder(self) -> str:
         if self._settings.embedder == "none":
@@ -119,7 +119,7 @@ class _Doctor:
     async def _users(self) -> str:
         address, key = running_server(self._settings, OPERATOR)
         if address is None:
-            return "Not checked: no server is running."
+            return "Not checked: no server is running on a SQLite store here."
         async with httpx.AsyncClient(timeout=15) as http:
             response = await http.get(f"{address}/memory/statistics", headers={"X-Memory-Key": key})
         skipped = response.raise_for_status().json()["skipped"]

@@ -1,17 +1,14 @@
-"""`memlane import`, `export` and `backup`."""
+"""`memlane import` and `export`."""
 
 import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memlane_config import load_settings
-from memlane_config.values import revealed
 from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, harmless, memory_of, print_json
 
 if TYPE_CHECKING:
@@ -70,18 +67,6 @@ def export(
                 stream.writelines(lines)
         except OSError as error:
             sys.exit(f"memlane: Cannot write {out}: {error.strerror}.")
-
-
-def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="A new file.")]) -> None:
-    """Copy the store as of this moment, also while it is served. To restore, name it `memlane.db` in a new folder."""
-    from memlane_memory.store.database import Database
-
-    if file.exists():
-        sys.exit(f"memlane: {file} exists; name a new file.")
-    settings = load_settings()
-    with closing(Database(settings.data_dir, revealed(settings.database_url), create=False)) as database:
-        database.copy_to(file)
-    print(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
 
 
 def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:

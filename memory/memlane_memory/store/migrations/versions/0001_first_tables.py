@@ -305,6 +305,12 @@ def upgrade() -> None:
     op.create_index(op.f("ix_passages_topic_id"), "passages", ["topic_id"], unique=False)
     op.create_index("passages_by_embedder", "passages", ["scope_id", "embedder", "id"], unique=False)
     op.create_index("passages_by_revision", "passages", ["scope_id", "revision"], unique=False)
+    if op.get_context().dialect.name == "postgresql":
+        refusal = "RAISE 'the audit log is append-only' USING ERRCODE = 'integrity_constraint_violation'"
+        op.execute(f"CREATE FUNCTION audit_refusal() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {refusal}; END$$")
+        actions = "UPDATE OR DELETE OR TRUNCATE"
+        op.execute(f"CREATE TRIGGER audit_append_only BEFORE {actions} ON audit EXECUTE FUNCTION audit_refusal()")
+        return
     for action in ("UPDATE", "DELETE"):
         refusal = "SELECT RAISE(ABORT, 'the audit log is append-only')"
         op.execute(f"CREATE TRIGGER audit_no_{action.lower()} BEFORE {action} ON audit BEGIN {refusal}; END")

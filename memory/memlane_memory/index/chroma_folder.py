@@ -1,0 +1,74 @@
+"""Embedded Chroma. Each scope has a folder, because Chroma keeps deleted vectors and a folder can be removed whole."""
+
+import shutil
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from memlane_memory.index.chroma import CONFIGURATION, Stamp
+from memlane_memory.ports import Floats
+
+_OPEN_AT_ONCE = 16
+
+
+class _Opened:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        try:
+            self._collection = client.get_or_create_collection(
+                "passages", configuration=CONFIGURATION, embedding_function=None
+            )
+        except BaseException:
+            client.close()
+            raise
+        self.stamp = Stamp(**self._collection.metadata or {})
+
+    def nearest(self, vector: Floats, count: int) -> list[str]:
+        return list(self._collection.query(vector, n_results=count, include=[])["ids"][0])
+
+    def upsert(self, ids: list[str], vectors: Floats) -> None:
+        self._collection.upsert(ids, vectors)
+
+    def delete(self, ids: list[str]) -> None:
+        self._collection.delete(ids)
+
+    def mark(self, stamp: Stamp) -> None:
+        self._collection.modify(metadata=vars(stamp))
+        self.stamp = stamp
+
+
+class ChromaFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._open: OrderedDict[int, _Opened] = OrderedDict()
+
+    def open(self, scope_id: int) -> _Opened:
+        if scope_id not in self._open:
+            import chromadb  # Takes a second and 60 MB, which most servers never need.
+
+            settings = chromadb.config.Settings(anonymized_telemetry=False, _env_file=None)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._open[scope_id] = _Opened(chromadb.PersistentClient(self._folder / str(scope_id), settings))
+        self._open.move_to_end(scope_id)
+        while len(self._open) > _OPEN_AT_ONCE:
+            self._open.popitem(last=False)[1].client.close()
+        return self._open[scope_id]
+
+    def peek(self, scope_id: int) -> _Opened | None:
+        return self._open.get(scope_id)
+
+    def may_hold(self, scope_id: int) -> bool:
+        return scope_id in self._open or (self._folder / str(scope_id)).exists()
+
+    def drop(self, scope_id: int) -> None:
+        if opened := self._open.pop(scope_id, None):
+            opened.client.close()
+        if (self._folder / str(scope_id)).exists():
+            shutil.rmtree(self._folder / str(scope_id))
+
+    def stamps(self) -> dict[int, Stamp | None]:
+        return {int(each.name): None for each in self._folder.glob("*") if each.name.isdecimal()}
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].client.close()

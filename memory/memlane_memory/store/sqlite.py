@@ -1,0 +1,108 @@
+"""A store in one file, served by one process."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+from sqlalchemy import URL, Connection, create_engine, event
+
+from memlane_memory.errors import StoreError
+from memlane_memory.store.company import Company, Member
+
+_LOCK_WAIT = 2.0
+
+
+class SqliteFile:
+    shared = False
+    epoch: object = None
+
+    def __init__(self, path: Path, connections: int, *, create: bool) -> None:
+        self.path, self.name = path, str(path)
+        if not create and not path.is_file():
+            raise StoreError(f"There is no store at {path}. Check MEMLANE_DATA_DIR.")
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch(mode=0o600)
+            _make_private(path)
+        except OSError as error:
+            raise StoreError(f"Cannot create {path}: {error.strerror}.") from error
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": _LOCK_WAIT, "isolation_level": None},
+            pool_size=connections,
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", _configure)
+
+    def begin(self, connection: Connection, *, write: bool, durable: bool) -> None:
+        # Python's driver would begin too late, so it is told not to and the transaction begins here.
+        driver: Any = connection.connection.driver_connection
+        if write:
+            driver.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        driver.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def worth_repeating(self, error: BaseException) -> bool:
+        return False
+
+    def scrub(self) -> None:
+        """Empties the write-ahead log, which still holds the pages of deleted rows."""
+        with self.engine.connect() as connection:
+            if all(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0] for _ in range(5)):
+                raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
+
+    def presence(self, on_erasure: Callable[[int], None]) -> "Alone":
+        return Alone(self.path)
+
+    def vacuum_into(self, target: Path) -> None:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
+
+
+class Alone:
+    """A lock on the file, held by the one process that runs the queue and embedded Chroma."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._company = path, Company()
+        self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
+
+    def join(self, member: Member) -> Company:
+        try:
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise StoreError(
+                f"Another Memlane is using {self._path}; stop it, or use another folder. "
+                "Several processes need PostgreSQL."
+            ) from None
+        self._company = Company(frozenset([member.id]))
+        return self._company
+
+    def look(self) -> Company:
+        return self._company
+
+    def leave(self) -> None:
+        self._lock.release()
+
+    def is_taken(self) -> bool:
+        try:
+            with self._lock.acquire(timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
+
+def _make_private(database: Path) -> None:
+    """The folder too, unless it holds other things: then it may be one that others need, such as /tmp."""
+    ours = all(each.name.startswith((database.name, "chroma")) for each in database.parent.iterdir())
+    for path, mode in ((database, 0o600), *([(database.parent, 0o700)] if ours else [])):
+        if path.stat().st_mode & 0o077:
+            with suppress(PermissionError):
+                path.chmod(mode)
+
+
+def _configure(driver: sqlite3.Connection, _: object) -> None:
+    for pragma in ("journal_mode = WAL", "secure_delete = ON", "foreign_keys = ON"):
+        driver.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,120 @@
+"""What a process does for the store at start-up, and then once a second."""
+
+import asyncio
+import json
+import logging
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.encode.context import Context
+from memlane_memory.encode.lanes import BULK, daily_round, round_is_due
+from memlane_memory.encode.models import Models
+from memlane_memory.encode.worker import Worker
+from memlane_memory.errors import StoreError
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.store import encryption, facts, jobs, scopes, vectors
+from memlane_memory.store.backend import hold
+from memlane_memory.store.company import Company, Member
+from memlane_memory.store.database import converted
+from memlane_memory.store.migrating import START_UP
+from memlane_memory.throttle import now_and_then
+
+log = logging.getLogger("memlane")
+
+_TICK = 1
+_TICKS_BETWEEN_SEARCHES = 10
+
+
+class Upkeep:
+    def __init__(self, context: Context, models: Models, worker: Worker, indexes: Indexes) -> None:
+        self._context, self._models, self._worker, self._indexes = context, models, worker, indexes
+        self._database = context.database
+        self._embedder = context.vectorizer.identity if context.vectorizer else ""
+        self._erased: list[int] = []
+        self._presence = self._database.backend.presence(self._erased.append)
+        self.company = Company()
+
+    async def start(self) -> None:
+        database, options = self._database, self._context.options
+        key = await database.read(lambda connection: scopes.keyring_of(connection).current)
+        lifecycle = [options.compact_after_days, options.compact_originals, sorted(options.retention_days.items())]
+        member = Member(
+            id=self._context.member_id,
+            worker=options.worker,
+            distils=options.worker and options.extraction and not self._models.key_holder,
+            terms={"embedders": self._embedder, "master keys": repr(key), "retention": json.dumps(lifecycle)},
+        )
+        if options.worker and not database.backend.shared:
+            raise StoreError("A worker needs PostgreSQL: set MEMLANE_DATABASE_URL. On SQLite the proxy runs the queue.")
+        self._keep(await asyncio.to_thread(converted()(self._presence.join), member))
+        await self._encrypt()
+        await database.write(self._resume)
+        await self._free_abandoned_jobs()
+
+    async def run(self) -> None:
+        ticks = 0
+        while True:
+            try:
+                await self._tick(search=not (ticks := ticks + 1) % _TICKS_BETWEEN_SEARCHES)
+            except StoreError as error:
+                if now_and_then("upkeep"):
+                    log.warning("The store is out of reach. %s", error)
+            await asyncio.sleep(_TICK)
+
+    def close(self) -> None:
+        self._presence.leave()
+
+    async def _tick(self, search: bool) -> None:
+        before = self.company
+        self._keep(await self._look())
+        while self._erased:
+            await self._indexes.forget(self._erased.pop())
+        # The regular search is for a process that came and went between two looks.
+        if self._database.backend.shared and (search or before.ids - self.company.ids):
+            await self._free_abandoned_jobs()
+        self._indexes.tidy()
+        if await self._database.read(partial(round_is_due, now=self._context.clock.now())):
+            await self._database.write(partial(daily_round, context=self._context))
+
+    async def _look(self) -> Company:
+        return await asyncio.to_thread(converted()(self._presence.look))
+
+    def _keep(self, company: Company) -> None:
+        """A proxy leaves to workers what no request waits for, for as long as there are any."""
+        self.company = company
+        if not self._context.options.worker:
+            self._worker.left_to_others = {
+                *(BULK if company.has_worker else ()),
+                *(jobs.NEED_A_MODEL if company.has_distiller else ()),
+            }
+
+    async def _free_abandoned_jobs(self) -> None:
+        # Claims are read first: one that is made later may belong to a member that has only just joined.
+        tokens = await self._database.read(jobs.claims)
+        if tokens and (abandoned := jobs.abandoned(tokens, (await self._look()).ids)):
+            await self._database.write(partial(jobs.free, tokens=abandoned, now=self._context.clock.now()))
+            self._worker.wake(*self._worker.lanes)
+
+    async def _encrypt(self) -> None:
+        def outstanding(connection: Connection) -> list[int]:
+            hold(connection, START_UP)
+            encryption.check(connection)
+            return encryption.outstanding(connection)
+
+        if scope_ids := await self._database.write(outstanding, durable=True):
+            log.info(
+                "Bringing %d memories under the master key. If this is stopped, the next start goes on.", len(scope_ids)
+            )
+        for scope_id in scope_ids:
+            await self._database.write(partial(encryption.bring_under_key, scope_id=scope_id))
+        if scope_ids:
+            await self._database.scrub()
+
+    def _resume(self, connection: Connection) -> None:
+        now = self._context.clock.now()
+        hold(connection, START_UP)
+        facts.put(connection, facts.ADDRESS, "")
+        jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
+        if vectors.switch_embedder(connection, self._embedder) and self._embedder:
+            jobs.add_for_every_scope(connection, "backfill", now)
