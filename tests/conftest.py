@@ -75,7 +75,8 @@ def serve(tmp_path, upstream, embedder, clock):
     def serve(using=embedder, **given):
         # The deadline is long so that a busy machine cannot fail a test. Tests of the deadline set their own.
         usual = {"upstream_url": upstream.url, "data_dir": tmp_path / "data", "recall_deadline": 20}
-        with in_background(serving(Settings(**usual | {"extraction": "off"} | given), using, clock)) as url:
+        usual |= {"extraction": "off"} | ({} if using else {"embedder": "none"})
+        with in_background(serving(Settings(**usual | given), using, clock)) as url:
             client = Client(url, upstream, tmp_path / "data", given.get("database_url"))
             with client.http:
                 yield client

@@ -28,6 +28,10 @@ class StoreError(MemlaneError):
     """The database cannot be opened, read or written."""
 
 
+class BadData(StoreError):
+    """The fault is in these rows, so trying again will not help."""
+
+
 class EmbedderError(MemlaneError):
     """The embedder cannot be loaded, or gave no usable vectors."""
 

@@ -22,6 +22,7 @@ _LONGEST_ANSWER = 4000
 # What servers refuse, in the order in which it is given up when the refusal names nothing.
 _CONCESSIONS = ("response_format", "stream", "temperature", "max_tokens")
 _MOST_MODELS = 1000
+_MOST_TOKENS = 10**7
 
 
 class Extractors:
@@ -91,6 +92,8 @@ class Extractors:
                 conceded |= {next((each for each in left if each in error.message.lower()), left[0])}
             except openai.OpenAIError as error:
                 raise ExtractionError(f"The extraction server failed: {type(error).__name__}.") from None
+            except (ValueError, TypeError, AttributeError, LookupError):  # The SDK does not check what it is sent.
+                raise ExtractionError("The extraction server's answer is not a chat completion.") from None
             else:
                 if len(self._conceded) < _MOST_MODELS:
                     self._conceded[to.model] = conceded
@@ -118,11 +121,9 @@ class Extractors:
             deltas = [choice.delta async for chunk in stream for choice in chunk.choices or ()]
             return Completion("".join(delta.content or "" for delta in deltas if delta))
         reply = await create(messages=messages, **parameters)
-        if not getattr(reply, "choices", None):
-            raise ExtractionError("The extraction server's answer is not a chat completion.")
-        return Completion(
-            reply.choices[0].message.content or "", getattr(getattr(reply, "usage", None), "total_tokens", None)
-        )
+        tokens = getattr(getattr(reply, "usage", None), "total_tokens", None)
+        plausible = isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS
+        return Completion(str(reply.choices[0].message.content or ""), tokens if plausible else None)
 
     def _creator(self, to: Destination) -> Callable[..., Awaitable[Any]]:
         """litellm takes the same parameters as the SDK, and raises its errors."""

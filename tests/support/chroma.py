@@ -33,7 +33,9 @@ class Server:
 
     def sizes(self):
         """Of each collection."""
-        return sorted(self._get(f"/{each['id']}/count") for each in self._get(""))
+        while True:
+            with suppress(httpx.HTTPStatusError):  # One was dropped meanwhile.
+                return sorted(self._get(f"/{each['id']}/count") for each in self._get(""))
 
     def _get(self, path):
         url = f"{self.url}/api/v2/tenants/default_tenant/databases/default_database/collections{path}"

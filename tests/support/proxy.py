@@ -126,10 +126,10 @@ def environment(folder, **settings):
     return inherited | {f"MEMLANE_{name.upper()}": str(value) for name, value in given.items() if value is not None}
 
 
-def memlane(folder, *arguments, typed="", **settings):
+def memlane(folder, *arguments, typed="", patience=120, **settings):
     env = environment(folder, **settings)
     return subprocess.run(
-        [COMMAND, *arguments], cwd=folder, env=env, input=typed, capture_output=True, text=True, timeout=120
+        [COMMAND, *arguments], cwd=folder, env=env, input=typed, capture_output=True, text=True, timeout=patience
     )
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
-from memlane_memory.errors import StoreError, describe
+from memlane_memory.errors import BadData, StoreError, describe
 from memlane_memory.model import Scope
 from memlane_memory.throttle import now_and_then
 
@@ -78,6 +78,8 @@ class Spool:
             while True:
                 try:
                     await attempt()
+                except BadData:
+                    raise
                 except StoreError as error:
                     self.stalled = True
                     if now_and_then("spool"):

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import StoreError, describe
+from memlane_memory.errors import BadData, StoreError, describe
 from memlane_memory.ports import Clock
 from memlane_memory.store import jobs, scopes
 from memlane_memory.store.database import Database
@@ -163,7 +163,7 @@ class Worker:
 
     def _after_failure(self, claim: Claim, lane: Lane, error: Exception) -> dict[str, object]:
         # A store that is locked or full is not the job's fault, and must not use up its attempts.
-        attempts = claim.attempts - isinstance(error, StoreError)
+        attempts = claim.attempts - (isinstance(error, StoreError) and not isinstance(error, BadData))
         failed = attempts >= lane.attempts
         outcome = "failed for good" if failed else "will be retried"
         log.warning("A job to %s %s (attempt %d): %s", claim.kind, outcome, claim.attempts, describe(error))

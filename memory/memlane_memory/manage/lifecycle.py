@@ -46,6 +46,8 @@ class Due:
 
 
 def due(shelf: Shelf, options: Options, now: float) -> Due:
+    if not shelf.id:
+        return Due([], [], [], [])
     scope, known = scopes.scope_of(shelf), items.every(shelf)
     chosen = [policies.find(shelf.connection, scope.tenant, user).retention_days for user in ("", scope.user)]
 

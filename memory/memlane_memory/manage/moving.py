@@ -84,9 +84,15 @@ class Restoring:
             ids[view.id] = found
         if new and items.room(shelf, limit, 0) < 0:
             raise items.over_limit(limit)
+        linked: dict[int, int] = {}
         for view in new:
             if view.successor in ids:
-                shelf.update(schema.items, [ids[view.id]], successor_id=ids[view.successor])
+                last = ids[view.successor]
+                while last in linked:
+                    last = linked[last]
+                if last != ids[view.id]:  # A file may link items in a circle, and then history would have no end.
+                    linked[ids[view.id]] = last
+                    shelf.update(schema.items, [ids[view.id]], successor_id=ids[view.successor])
         jobs.add_once(shelf, "backfill", now)
         return Counts(items=len(new), already_stored=len(every) - len(new))
 

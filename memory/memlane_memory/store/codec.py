@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from memlane_memory.errors import InvalidInput, StoreError
+from memlane_memory.errors import BadData, InvalidInput, StoreError
 
 _NONCE = 12
 _ID = 8
@@ -34,7 +34,7 @@ class Codec:
         try:
             return self._cipher.decrypt(data[:_NONCE], data[_NONCE:], self._owner)
         except (InvalidTag, ValueError):
-            raise StoreError("An encrypted row is damaged, or belongs to another user.") from None
+            raise BadData("An encrypted row is damaged, or belongs to another user.") from None
 
     def seal_text(self, text: str) -> bytes:
         return self.seal(text.encode(errors="replace"))

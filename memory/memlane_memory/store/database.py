@@ -12,7 +12,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from memlane_memory.errors import StoreError
+from memlane_memory.errors import BadData, StoreError
 from memlane_memory.store import migrating
 from memlane_memory.store.backend import Backend
 from memlane_memory.store.codec import Keyring
@@ -20,6 +20,8 @@ from memlane_memory.store.sqlite import SqliteFile
 
 T = TypeVar("T")
 _TRIES = 4
+_BAD_DATA = ("22", "54")
+"""The SQL standard's classes of error for a value that is invalid, or too large."""
 _EXAMPLES = "sqlite:///memlane.db or postgresql://user:password@host/database"
 
 
@@ -104,8 +106,9 @@ def converted() -> Iterator[None]:
         ):
             raise
         cause = error.orig if isinstance(error, DBAPIError) else error
+        kind = BadData if str(getattr(cause, "sqlstate", "")).startswith(_BAD_DATA) else StoreError
         # PostgreSQL's further lines may quote a row.
-        raise StoreError(f"The database failed: {str(cause).partition(chr(10))[0].rstrip('.')}.") from error
+        raise kind(f"The database failed: {str(cause).partition(chr(10))[0].rstrip('.')}.") from error
 
 
 def _backend(folder: Path, url: str | None, connections: int, create: bool) -> Backend:

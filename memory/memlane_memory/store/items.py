@@ -183,7 +183,9 @@ def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]
 
 
 def _values(shelf: Shelf, item: Item) -> dict[str, Any]:
-    details = shelf.codec.seal(orjson.dumps({name: getattr(item, name) for name in _DETAILS}))
+    details = shelf.codec.seal(
+        orjson.dumps({name: getattr(item, name).encode(errors="replace").decode() for name in _DETAILS})
+    )
     sealed = {"text": shelf.codec.seal_text(item.text), "details": details, "vector": None, "embedder": ""}
     return sealed | {name: getattr(item, name) for name in _COLUMNS}
 

@@ -1,7 +1,7 @@
 """The import format, as people really write it."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from dateutil import parser
@@ -29,6 +29,8 @@ def read_time(value: Any) -> datetime | None:
             moment = datetime.fromisoformat(text)
     except ValueError:
         moment = _read_other_spelling(text[:100])
+    if moment.year in _YEARS and (moment.utcoffset() or timedelta()) % timedelta(minutes=1):
+        moment = moment.astimezone(UTC)  # Offsets are stored in whole minutes.
     if moment.year not in _YEARS:
         raise ValueError(f"the year {moment.year} is out of range")
     return moment

@@ -1,16 +1,17 @@
 """Tells what a record is by its fields: ChatGPT's, Claude's, OpenAI-style, mem0's or our own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
+from memlane_config.values import Retention
 from memlane_memory import Conversation, Scope
 from memlane_memory.manage.moving import VERSION, MessageRecord
 from memlane_memory.manage.views import ItemView
-from memlane_memory.model import check_id, digest
+from memlane_memory.model import MAX_ID_LENGTH, check_id, digest
 from memlane_memory.store.policies import Policy
 from memlane_proxy.archives.conversations import ImportedConversation, read_time
 from memlane_proxy.wire.base import Json, dicts, text_of
@@ -44,6 +45,7 @@ Parsed: TypeAlias = Conversation | Fact | Own | Loose
 _OWN: dict[str, TypeAdapter[Any]] = {
     "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemView), "settings": TypeAdapter(Policy),
 }  # fmt: skip
+_RETENTION = TypeAdapter(Retention)
 
 
 def parse(value: Any) -> Parsed:
@@ -150,6 +152,11 @@ def _own(value: Json) -> Own:
     read = _OWN[value["record"]].validate_python(value | moments)
     if isinstance(read, MessageRecord):
         check_id("conversation id", read.conversation)
+        if len(read.fingerprint) > MAX_ID_LENGTH or not read.fingerprint.isprintable():
+            read = replace(read, fingerprint=digest(read.fingerprint))
+    elif isinstance(read, ItemView) and not 0 <= read.importance <= 1:
+        raise ValueError("importance: not a number from 0 to 1")
     elif isinstance(read, Policy):
         _ = read.zone
+        _RETENTION.validate_python(read.retention_days)
     return Own(Scope(user="any", space=str(value.get("space") or "")).space, read)

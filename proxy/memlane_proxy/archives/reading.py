@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 import re
 import zipfile
 import zlib
@@ -19,6 +20,8 @@ LARGEST_RECORD = 256 * 2**20
 _LISTS = ("conversations", "results", "memories")
 _IN_ACCOUNT_EXPORT = re.compile(r"(?:.*/)?conversations[^/]*\.json")
 _ANY_JSON = re.compile(r"(?:.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
+# A damaged zip can make its reader seek anywhere, and can name any of three compressors.
+_DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _LONGEST_PROBE = 2**20
 _DEEPEST = 128
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
@@ -77,10 +80,10 @@ def records_in(file: IO[bytes], limit: int) -> Iterator[Found]:
             yield from _records(
                 cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if magic == b"\x1f\x8b" else file, "", limit
             )
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
-        raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
     except UnicodeError:
         raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.") from None
+    except _DAMAGED as error:
+        raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
 
 
 def _members(archive: zipfile.ZipFile, limit: int) -> list[str]:
