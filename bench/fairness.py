@@ -20,7 +20,7 @@ from tests.support.proxy import Client, worker
 def measure(name: str, proxy: Client, questions: list[str]) -> None:
     recall, learning = speed.delays(proxy, questions, 300, mode="read"), []
     for text in questions[:40]:
-        proxy.tell(f"{text} ({name})")
+        proxy.tell(f"{text} ({time.time()})")
         start = time.perf_counter()
         proxy.flush()
         learning.append(1000 * (time.perf_counter() - start))

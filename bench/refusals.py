@@ -56,6 +56,7 @@ def cases(proxy: Client) -> Iterator[tuple[str, Callable[[], httpx.Response]]]:
     )
     yield "a zip that unpacks to 2.2 GB", post(_FILE, zip_bomb())
     yield "a record of 300 MB", post(_FILE, gzip.compress(b'[{"role": "' + b"x" * 300 * _MB, 1))
+    yield "a record of 50 million values", post(_FILE, gzip.compress(b'[{"role": [' + b"0," * 50 * 10**6, 1))
     yield "a file of a million levels", post(_FILE, b"[" * 10**6)
     yield "600,000 conversations in one request", post(_IMPORT, conversations(600_000))
     yield (
@@ -76,7 +77,7 @@ def main() -> None:
     settings = {"bootstrap_key": _KEY, "item_limit": 1, "rate_limit": 30}
     with tempfile.TemporaryDirectory() as name, speed.serving(Path(name), **settings) as proxy:
         resource.prlimit(proxy.process.pid, resource.RLIMIT_DATA, (_CAP, _CAP))
-        proxy.http.timeout = 60
+        proxy.http.timeout = 25
         for case, send in cases(proxy):
             Path(f"/proc/{proxy.process.pid}/clear_refs").write_text("5")  # Resets the peak.
             start, response = time.perf_counter(), send()

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection
 
+from memlane_memory.courtesy import courteously, right_of_way, wait_turn
 from memlane_memory.deferred import Deferred
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.encode import importing, intake
@@ -111,8 +112,11 @@ class Memory:
     ) -> Recall:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
         order = Order(turn, self._options.budget if budget is None else budget, shown or Recall())
+        if self._recaller.overloaded:
+            return Recall(failed={"recall": "overloaded"})
         load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2, order)
-        return await self._recaller.recall(load, order, self._indexes.last_seen(scope))
+        with right_of_way():
+            return await self._recaller.recall(load, order, self._indexes.last_seen(scope))
 
     async def remember(
         self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None
@@ -147,7 +151,8 @@ class Memory:
         received = self._clock.now()
         prepare = cache(partial(intake.exchange_of, turn, reply, recalled or Recall(), received))
         size, loop = len(turn.text) + len(reply), asyncio.get_running_loop()
-        await self._spool.write(scope, size, attempt)
+        with right_of_way():
+            await self._spool.write(scope, size, attempt)
 
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
         """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
@@ -155,10 +160,13 @@ class Memory:
         def store(connection: Connection, piece: importing.Piece) -> int:
             return importing.store_piece(scopes.find_or_create(connection, scope), piece, self._clock.now())
 
-        pieces = await asyncio.to_thread(lambda: list(importing.pieces_of(conversations, self._clock.now())))
+        pieces = await asyncio.to_thread(
+            lambda: list(courteously(importing.pieces_of(conversations, self._clock.now())))
+        )
         await self._manager.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self._options))
         added = 0
         for piece in pieces:
+            await wait_turn()
             added += await self._database.write(partial(store, piece=piece), durable=piece is pieces[-1])
         self._worker.wake("import")
         return Imported(len(conversations), added, sum(len(said) for _, said in pieces) - added)

@@ -113,7 +113,7 @@ class Recall:
     block: str = ""
     tokens: int = 0
     failed: Mapping[str, str] = field(default_factory=dict)
-    """Each part that did not contribute, with `timeout` or `error`."""
+    """Each part that did not contribute, with `timeout`, `error` or `overloaded`."""
     timings: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds from the start of recall until each part was done."""
     paused: bool = False

@@ -8,7 +8,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from memlane_memory.encode.context import Context
-from memlane_memory.encode.lanes import BULK, daily_round, round_is_due
+from memlane_memory.encode.lanes import daily_round, round_is_due
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Worker
 from memlane_memory.errors import StoreError
@@ -85,7 +85,7 @@ class Upkeep:
         self.company = company
         if not self._context.options.worker:
             self._worker.left_to_others = {
-                *(BULK if company.has_worker else ()),
+                *(kind for kind, lane in self._worker.lanes.items() if lane.bulk and company.has_worker),
                 *(jobs.NEED_A_MODEL if company.has_distiller else ()),
             }
 

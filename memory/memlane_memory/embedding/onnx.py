@@ -16,6 +16,7 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
+from memlane_memory.courtesy import give_way, is_bulk
 from memlane_memory.embedding.files import locate
 from memlane_memory.errors import EmbedderError
 from memlane_memory.ports import Floats
@@ -62,21 +63,23 @@ class OnnxEmbedder:
         self._output = "sentence_embedding" if "sentence_embedding" in outputs and not pooling else outputs[0]
         with weights.open("rb") as stream:
             self.identity = f"{hashlib.file_digest(stream, 'sha256').hexdigest()} {self._pooling} {passage_prefix}"
-        # Queries have threads of their own, so they never queue behind an import, and the system runs them first.
+        # Queries and live turns never queue behind an import, and the system runs queries first.
         self._threads = {
             True: ThreadPoolExecutor(_WIDTH, "memlane-query"),
             False: ThreadPoolExecutor(_WIDTH, "memlane-embed", _yield_to_others),
         }
+        self._bulk_threads = ThreadPoolExecutor(_WIDTH, "memlane-bulk", _yield_to_others)
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        async def one(text: str) -> Floats:
-            async with share:
-                return await asyncio.get_running_loop().run_in_executor(self._threads[query], self._one, text, query)
-
-        # A call queues only a few texts at a time, so that a live turn's go in between an import's.
-        share = asyncio.Semaphore(2 * _WIDTH)
+        run, work, threads = asyncio.get_running_loop().run_in_executor, self._one, self._threads[query]
+        if is_bulk.get() and not query:
+            work, threads = self._one_of_many, self._bulk_threads
         # One text a run: padding is wasted work on a CPU, and a quantised model's result would depend on the batch.
-        return np.stack(await asyncio.gather(*map(one, texts)) if len(texts) > 1 else [await one(texts[0])])
+        return np.stack(await asyncio.gather(*(run(threads, work, text, query) for text in texts)))
+
+    def _one_of_many(self, text: str, query: bool) -> Floats:
+        give_way()
+        return self._one(text, query)
 
     def _one(self, text: str, query: bool) -> Floats:
         tokens = self._tokenizer.encode(self._prefixes[query] + text.encode(errors="replace").decode()).ids

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.worker import Commit
 from memlane_memory.persona.categories import touches
@@ -33,10 +34,12 @@ async def index(context: Context, claim: Claim) -> Commit:
         turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
         return pairs, {turn_id: _shown_in(shelf, turn_id) for turn_id in turn_ids}, shelf.revision
 
+    politely = courteously if claim.kind == "import" else iter
+
     def analyse() -> tuple[list[Passage], list[Item]]:
         shown = {turn_id: gist(text) for turn_id, text in injected.items()}
-        users = [(message, before) for message, before in pairs if message.role == "user"]
-        return _without_echoes(pairs, shown), [item for pair in users for item in verbatim_items(*pair)]
+        users = ((message, before) for message, before in politely(pairs) if message.role == "user")
+        return _without_echoes(politely(pairs), shown), [item for pair in users for item in verbatim_items(*pair)]
 
     def commit(shelf: Shelf) -> None:
         # A reply may have been regenerated, or a message erased, since it was read.
@@ -103,7 +106,7 @@ def split(message: Said, before: Said | None) -> Iterator[Passage]:
         )
 
 
-def _without_echoes(pairs: Pairs, shown: dict[int, set[str]]) -> list[Passage]:
+def _without_echoes(pairs: Iterable[tuple[Said, Said | None]], shown: dict[int, set[str]]) -> list[Passage]:
     """A reply that only repeats the block teaches nothing, and neither does the question that drew it out."""
     found: dict[int, list[Passage]] = {}
     for message, before in pairs:

@@ -14,9 +14,6 @@ from memlane_memory.store.backend import hold
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.dates import DAY
 
-BULK: tuple[Kind, ...] = ("import", "backfill", "tend")
-"""What needs no model, and no request waits for."""
-
 _LIVE_WIDTH = 3
 _LAST_ROUND = "last round"
 _BLOCKS_KEPT = 30 * DAY
@@ -26,14 +23,16 @@ _MARKS_KEPT = 365 * DAY
 def lanes_of(context: Context, models: Models) -> dict[Kind, Lane]:
     options = context.options
     lanes: dict[Kind, Lane] = {
-        "index": Lane(run=partial(indexing.index, context), then=("embed", "distil"), batch=8, width=_LIVE_WIDTH),
-        "import": Lane(run=partial(indexing.index, context), then=("backfill",)),
-        "tend": Lane(run=partial(lifecycle.tend, context, models), then=("compact", "backfill")),
+        "index": Lane(
+            run=partial(indexing.index, context), then=("embed", "distil"), batch=8, width=_LIVE_WIDTH, urgent=True
+        ),
+        "import": Lane(run=partial(indexing.index, context), then=("backfill",), bulk=True),
+        "tend": Lane(run=partial(lifecycle.tend, context, models), then=("compact", "backfill"), bulk=True),
     }
     if context.vectorizer:
         embed = partial(embedding.embed, context, context.vectorizer)
-        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, width=_LIVE_WIDTH, attempts=12)
-        lanes["backfill"] = Lane(run=embed, attempts=12)
+        lanes["embed"] = Lane(run=embed, then=("backfill",), batch=8, width=_LIVE_WIDTH, urgent=True, attempts=12)
+        lanes["backfill"] = Lane(run=embed, attempts=12, bulk=True)
     if options.extraction:
         timeout = 2 * options.extraction_timeout + 60
         llm = partial(Lane, then=("backfill", "merge", "tend"), timeout=timeout, key_holder=models.key_holder)

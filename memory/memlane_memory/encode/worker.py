@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 from sqlalchemy import Connection
 
+from memlane_memory.courtesy import is_bulk, right_of_way, wait_turn
 from memlane_memory.errors import BadData, StoreError, describe
 from memlane_memory.ports import Clock
 from memlane_memory.store import jobs, scopes
@@ -44,6 +45,10 @@ class Lane:
     width: int = 1
     timeout: float = 120
     attempts: int = 4
+    urgent: bool = False
+    """The user's next request waits for it."""
+    bulk: bool = False
+    """No request waits for it, so it gives way to them, and is left to a worker if there is one."""
     key_holder: str | None = None
     """Set if only the process that holds a scope's provider key can run its jobs."""
 
@@ -85,12 +90,14 @@ class Worker:
     async def _serve(self, kind: Kind, lane: Lane) -> None:
         async def run(claim: Claim) -> None:
             try:
-                await self._run(claim, lane)
+                with right_of_way() if lane.urgent else nullcontext():
+                    await self._run(claim, lane)
             except Exception as error:  # noqa: BLE001 - What follows a job must not end its lane.
                 self._complain(error)
             slots.release()
             self.wake(kind)
 
+        is_bulk.set(lane.bulk)
         last_scope, slots = 0, asyncio.Semaphore(lane.width)
         async with asyncio.TaskGroup() as running:
             while True:
@@ -150,6 +157,8 @@ class Worker:
         try:
             async with asyncio.timeout(lane.timeout):
                 commit = await lane.run(claim)
+            if lane.bulk:
+                await wait_turn()
             revision, changed = await self._database.write(complete)
         except Postponed as postponed:
             await self._release(claim, postponed.values)

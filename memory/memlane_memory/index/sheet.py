@@ -40,7 +40,8 @@ class Sheet:
 
     @property
     def nbytes(self) -> int:
-        vectors = self.codes.nbytes * (5 if len(self) <= _FLOAT_COPY_LIMIT else 1) + 4 * self.codes[:_SAMPLE].nbytes
+        vectors = self.codes.nbytes * (5 if len(self) <= _FLOAT_COPY_LIMIT else 1)
+        vectors += 0 if self._is_its_own_sample else 4 * self.codes[:_SAMPLE].nbytes
         return vectors + sum(column.nbytes for column in self.columns.values())
 
     def rows_of(self, ids: Sequence[int] | Ints) -> Ints:
@@ -72,6 +73,8 @@ class Sheet:
     @cached_property
     def sample(self) -> Floats:
         """Vectors spread evenly over the rows that have one."""
+        if self._is_its_own_sample:
+            return self._floats
         rows = np.flatnonzero(self.scales)
         return self.vectors(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(np.int64)])
 
@@ -79,6 +82,10 @@ class Sheet:
     def centre(self) -> Floats:
         centre: Floats = self.sample.sum(axis=0) / max(len(self.sample), 1)
         return centre
+
+    @property
+    def _is_its_own_sample(self) -> bool:
+        return len(self) <= _SAMPLE and bool(self.scales.all())
 
     @cached_property
     def _floats(self) -> Floats:

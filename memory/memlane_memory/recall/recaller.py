@@ -29,6 +29,8 @@ from memlane_memory.throttle import now_and_then
 log = logging.getLogger("memlane")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+_A_SECOND = 30
+_WARY_FOR = 30
 Embedding = asyncio.Future[Meaning | None]
 
 
@@ -58,8 +60,24 @@ class Recaller:
     def __init__(self, vectorizer: Vectorizer | None, index: VectorIndex, clock: Clock, options: Options) -> None:
         self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
+        self._running, self._wary_until = 0, 0.0
+
+    @property
+    def overloaded(self) -> bool:
+        """Once requests run out of time, some are turned away at once, so that the others are done in time."""
+        return self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until
 
     async def recall(self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None) -> Recall:
+        self._running += 1
+        try:
+            found = await self._recall(load, order, last_seen)
+        finally:
+            self._running -= 1
+        if "timeout" in found.failed.values():
+            self._wary_until = time.monotonic() + _WARY_FOR
+        return found
+
+    async def _recall(self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None) -> Recall:
         attempt, found = Attempt(self._options.recall_deadline), None
         loading = asyncio.ensure_future(attempt.part("store", 0.8, load))
         # Embedding takes longest, so it starts while the store is asked, if an earlier index can name the speakers.

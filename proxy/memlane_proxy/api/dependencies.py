@@ -82,10 +82,18 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 async def read_body(request: Request, model: type[Model]) -> Model:
+    return await validated(await read_json(request), model)
+
+
+async def read_json(request: Request) -> dict[str, Any]:
     """Within the same limits as a chat's, and off the event loop, since an import can be large."""
     data = await request.state.call.body((await services(request)).settings.max_body_mb * 2**20)
+    return await asyncio.to_thread(parse_object, data)
+
+
+async def validated(value: dict[str, Any], model: type[Model]) -> Model:
     try:
-        return await asyncio.to_thread(lambda: model.model_validate(parse_object(data)))
+        return await asyncio.to_thread(model.model_validate, value)
     except ValidationError as error:
         place, reason = place_and_reason(error)
         raise ApiError(400, "invalid_value", f"{place}: {reason}. Nothing was changed.", place) from None

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,12 +14,14 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from memlane_memory import ChatModel, Imported, MemlaneError
+from memlane_memory.encode.importing import require_room
 from memlane_memory.store.sqlite import SqliteFile
-from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_body
+from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_json, validated
 from memlane_proxy.archives.conversations import Import
 from memlane_proxy.archives.importer import Importer, survey
 from memlane_proxy.body import dump, too_large
 from memlane_proxy.errors import ApiError
+from memlane_proxy.wire.base import dicts
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
@@ -31,7 +34,12 @@ _PROGRESS_EVERY = 0.25
 @router.post("/conversations", openapi_extra=body_of(Import))
 async def import_conversations(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Imported:
     """Store past conversations. Sending the same ones again adds nothing."""
-    body = await read_body(request, Import)
+    sent, options = await read_json(request), using.manager.context.options
+    # Each conversation is at least one job, which is known long before they are all checked.
+    await using.manager.read(
+        scope, partial(require_room, jobs_more=len(dicts(sent.get("conversations"))), options=options)
+    )
+    body = await validated(sent, Import)
     done = await using.memory.import_conversations(scope, await asyncio.to_thread(body.spoken))
     await using.manager.record(acting("import", scope, counts=asdict(done)))
     return done

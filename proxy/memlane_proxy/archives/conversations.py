@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from dateutil import parser
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FailFast, model_validator
 
 from memlane_memory import Conversation, InvalidInput, Message
 from memlane_memory.model import check_id
@@ -88,7 +88,7 @@ class ImportedConversation(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: Annotated[str, AfterValidator(_conversation_id)]
-    messages: list[ImportedMessage]
+    messages: Annotated[list[ImportedMessage], FailFast()]
 
     def spoken(self) -> Conversation:
         """System text and tool output are never learnt."""
@@ -101,7 +101,7 @@ class ImportedConversation(BaseModel):
 
 
 class Import(BaseModel):
-    conversations: list[ImportedConversation]
+    conversations: Annotated[list[ImportedConversation], FailFast()]
 
     def spoken(self) -> list[Conversation]:
         return [conversation.spoken() for conversation in self.conversations]

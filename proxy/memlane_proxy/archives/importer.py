@@ -11,6 +11,7 @@ from typing import IO
 from pydantic import ValidationError
 
 from memlane_memory import ChatModel, Conversation, InvalidInput, Memory, Scope
+from memlane_memory.courtesy import courteously, wait_turn
 from memlane_memory.encode import importing
 from memlane_memory.errors import Backlog
 from memlane_memory.manage import editing
@@ -47,7 +48,7 @@ class Survey:
 
 def survey(file: IO[bytes], limit: int) -> Survey:
     found = Survey()
-    for record in _understood(file, limit, found):
+    for record in courteously(_understood(file, limit, found)):
         found.records += 1
         if isinstance(record, Conversation):
             own = [each.content for each in record.messages if each.role == "user" and not each.abandoned]
@@ -79,6 +80,7 @@ class Importer:
         """Yields how many records are done."""
         records, done = _understood(file, limit, Survey()), 0
         while record := await asyncio.to_thread(next, records, None):
+            await wait_turn()
             if isinstance(record, Conversation):
                 await self._conversation(record)
             elif isinstance(record, Fact):

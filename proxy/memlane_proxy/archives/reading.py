@@ -24,6 +24,8 @@ _ANY_JSON = re.compile(r"(?:.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
 _DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _LONGEST_PROBE = 2**20
 _DEEPEST = 128
+_MOST_VALUES = 5_000_000
+_TOO_MANY_VALUES = f"One record has more than {_MOST_VALUES:,} values."
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
@@ -43,10 +45,11 @@ class _Utf8:
         encoding = json.detect_encoding(raw.read(4))
         raw.seek(0)
         self._text, self._left = io.TextIOWrapper(raw, encoding), limit
-        self.in_record = 0
+        self.in_record = self.values = self.since_value = 0
 
     def read(self, size: int) -> bytes:
-        return self._counted(self._text.read(size)).encode()
+        # The parser reads an unfinished string again with each piece, so pieces grow with it.
+        return self._counted(self._text.read(size and max(size, self.since_value // 2))).encode()
 
     def readline(self, size: int = LARGEST_RECORD + 1) -> str:
         return self._counted(self._text.readline(size))
@@ -59,6 +62,7 @@ class _Utf8:
 
     def _counted(self, text: str) -> str:
         self._left, self.in_record = self._left - len(text), self.in_record + len(text)
+        self.since_value += len(text)
         if self._left < 0:
             raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
         if self.in_record > LARGEST_RECORD:
@@ -104,7 +108,7 @@ def _records(raw: IO[bytes], within: str, limit: int) -> Iterator[Found]:
     by_line = prefix is None and (first.endswith("}") or len(first) > _LONGEST_PROBE - 100)
     with _Utf8(raw, limit) as text:
         for found in _lines(text, within) if by_line else _values(text, prefix or "", within) if first else ():
-            text.in_record = 0
+            text.in_record = text.values = 0
             yield found
 
 
@@ -123,6 +127,8 @@ def _lines(text: _Utf8, within: str) -> Iterator[Found]:
     read: Callable[[], str] = text.readline
     for number, line in enumerate(iter(read, ""), 1):
         if line := line.strip().lstrip("\ufeff"):
+            if len(line) > _MOST_VALUES and line.count("{") + line.count("[") + line.count(",") > _MOST_VALUES:
+                raise InvalidInput(_TOO_MANY_VALUES)
             try:
                 yield Found(f"{within}line {number}", json.loads(line))
             except (ValueError, RecursionError) as error:
@@ -148,6 +154,9 @@ def _events(text: _Utf8) -> Iterator[tuple[str, str, Any]]:
         depth = 0
         for event in ijson.basic_parse(text, use_float=True, multiple_values=True):
             depth += _NESTING.get(event[0], 0)
+            text.values, text.since_value = text.values + 1, 0
+            if text.values > _MOST_VALUES:
+                raise InvalidInput(_TOO_MANY_VALUES)
             if depth > _DEEPEST:
                 raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
             yield event

@@ -1,0 +1,57 @@
+"""Lets requests and live turns go before bulk work. It is process-wide, like the interpreter's lock."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+_A_MOMENT = 0.003
+_AFTERMATH = 0.005
+"""A request still has to be sent on when its recall is done."""
+_LONGEST_WAIT = 0.06
+"""So that bulk work goes on, slowly, on a server that is never quiet."""
+
+is_bulk = ContextVar("is_bulk", default=False)
+_urgent: set[object] = set()
+_quiet_from = 0.0
+
+
+@contextmanager
+def right_of_way() -> Iterator[None]:
+    global _quiet_from
+    _urgent.add(token := object())
+    try:
+        yield
+    finally:
+        _quiet_from = time.monotonic() + _AFTERMATH
+        _urgent.discard(token)
+
+
+def give_way() -> None:
+    """For a thread, between small steps. Never within a transaction."""
+    for pause in _pauses():
+        time.sleep(pause)
+
+
+def courteously(steps: Iterable[T]) -> Iterator[T]:
+    """Gives way whenever the caller's thread has worked for a moment."""
+    since = 0.0
+    for step in steps:
+        if time.monotonic() - since > _A_MOMENT:
+            give_way()
+            since = time.monotonic()
+        yield step
+
+
+async def wait_turn() -> None:
+    for pause in _pauses():
+        await asyncio.sleep(pause)
+
+
+def _pauses() -> Iterator[float]:
+    end = time.monotonic() + _LONGEST_WAIT
+    while (now := time.monotonic()) < end and (_urgent or now < _quiet_from):
+        yield 2 * _AFTERMATH
