@@ -80,8 +80,65 @@ services:
       ollama:
         condition: service_healthy
 
+  # `docker compose up proxy-1 proxy-2` serves two replicas on ports 8485 and 8486, with a worker, PostgreSQL and
+  # Chroma. Fill in POSTGRES_PASSWORD first. Neither database may be published: Chroma has no authentication.
+  proxy-1: &replica
+    <<: *memlane
+    profiles: [replicas]
+    environment:
+      MEMLANE_BOOTSTRAP_KEY: ${MEMLANE_BOOTSTRAP_KEY}
+      MEMLANE_DATABASE_URL: postgresql://memlane@postgres/memlane
+      MEMLANE_CHROMA_URL: http://chroma:8000
+      PGPASSWORD: ${POSTGRES_PASSWORD:-}
+    ports:
+      - "127.0.0.1:8485:8484"
+    volumes: []
+    depends_on:
+      worker:
+        condition: service_started
+
+  proxy-2:
+    <<: *replica
+    ports:
+      - "127.0.0.1:8486:8484"
+
+  worker:
+    <<: *replica
+    command: ["memlane", "worker"]
+    ports: []
+    healthcheck:
+      disable: true
+    depends_on:
+      postgres:
+        condition: service_healthy
+      chroma:
+        condition: service_started
+
+  postgres:
+    profiles: [replicas]
+    image: postgres:17
+    environment:
+      POSTGRES_USER: memlane
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "memlane"]
+      interval: 3s
+      start_period: 30s
+    restart: unless-stopped
+
+  chroma:
+    profiles: [replicas]
+    image: chromadb/chroma:1.5.9
+    volumes:
+      - chroma:/data
+    restart: unless-stopped
+
 volumes:
   memory:
+  postgres:
+  chroma:
   local-memory:
   ollama:
   open-webui:

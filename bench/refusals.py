@@ -63,8 +63,8 @@ def cases(proxy: Client) -> Iterator[tuple[str, Callable[[], httpx.Response]]]:
         "a million faulty messages",
         post(_IMPORT, b'{"conversations": [{"id": "a", "messages": [' + b"{}," * 10**6 + b"{}]}]}"),
     )
-    post(_IMPORT, conversations(5000))().raise_for_status()
-    yield "an import beyond the queue's room", post(_IMPORT, conversations(99_000, 5000))
+    post(_IMPORT, conversations(1000))().raise_for_status()
+    yield "an import beyond the queue's room", post(_IMPORT, conversations(99_999, 1000))
     post("/v1/memory/items", b'{"text": "Keeps bees."}')().raise_for_status()
     yield "an item too many", post("/v1/memory/items", b'{"text": "Keeps goats."}')
     while proxy.request("GET", "/v1/memory/settings", key=_KEY).is_success:

@@ -62,15 +62,15 @@ def main() -> None:
         tempfile.TemporaryDirectory() as name,
         postgres.running(shared_preload_libraries="pg_stat_statements") as server,
     ):
+        postgres.execute(server.url(), "CREATE EXTENSION pg_stat_statements")
         load.populate(store := Path(name, "store"), source, 1000)
         for label, count in (("SQLite", 1), ("one replica", 1), ("two replicas", 2)):
             folder, url = load.copy_of(store, Path(name, label)), None if label == "SQLite" else server.database()
             if url:
                 memlane(folder, "move", url).check_returncode()
-                postgres.execute(url, "CREATE EXTENSION pg_stat_statements")
             with ExitStack() as stack:
                 proxies = [stack.enter_context(speed.serving(folder, database_url=url)) for _ in range(count)]
-                asyncio.run(measure(label, proxies, said, url))
+                asyncio.run(measure(label, proxies, said, url and server.url()))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "model_url" in item.fixturenames:
+            item.add_marker("real_model")
+
+
 @pytest.fixture(scope="session")
 def postgres_installed():
     if not postgres.programs():

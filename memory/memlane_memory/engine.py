@@ -141,6 +141,7 @@ class Memory:
                 self._models.key_holder if model else None,
             )
             if model:
+                self._models.take_over(shelf)
                 loop.call_soon_threadsafe(self._models.lend, shelf.id, model)
 
         async def attempt() -> None:
@@ -182,7 +183,7 @@ class Memory:
         await self._database.write(hurry)
         self._worker.wake("distil")
         while (status := await self._status(scope)).pending and time.monotonic() < end:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(min(0.02 + status.pending / 10_000, 0.5))  # Counting a long queue is itself work.
         if not status.pending and (snapshot := await self._indexes.fresh(scope, self._clock.now(), 0)):
             while (syncing := self._indexes.mirror(snapshot)) and time.monotonic() < end:
                 await asyncio.sleep(0.02)
@@ -210,8 +211,8 @@ class Memory:
             pending = spooled + jobs.pending(shelf, list(self._worker.lanes), holders)
             return Status(pending=pending, failed=jobs.failed(shelf), extraction=usage.total(shelf))
 
-        spooled, company = self._spool.waiting(scope), self._upkeep.company
-        holders = list(map(str, company.ids)) if self._models.key_holder and not company.has_distiller else None
+        spooled, needs_keys = self._spool.waiting(scope), not self._upkeep.company.has_distiller
+        holders = self._models.holders if self._models.key_holder and needs_keys else None
         return await self._database.read(count)
 
     def _close(self) -> None:

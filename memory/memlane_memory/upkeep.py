@@ -59,7 +59,7 @@ class Upkeep:
                 await self._tick(search=not (ticks := ticks + 1) % _TICKS_BETWEEN_SEARCHES)
             except StoreError as error:
                 if now_and_then("upkeep"):
-                    log.warning("The store is out of reach. %s", error)
+                    log.warning("The store cannot be looked after. %s", error)
             await asyncio.sleep(_TICK)
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Upkeep:
 
     def _keep(self, company: Company) -> None:
         """A proxy leaves to workers what no request waits for, for as long as there are any."""
-        self.company = company
+        self.company, self._models.holders = company, frozenset(map(str, company.ids))
         if not self._context.options.worker:
             self._worker.left_to_others = {
                 *(kind for kind, lane in self._worker.lanes.items() if lane.bulk and company.has_worker),

@@ -227,7 +227,8 @@ class _Chat:
                 self._enrichment.keep(services.memory, self._scope, reply, has_tools="tools" in self._body)
             if self._preferences.mode != "read" and position.turn.text.strip() and await self._is_verified():
                 await self._remember(self._scope, position, reply)
-        if self._scope and (services.memory.parts.shared or reply.thinks) and not services.memory.stalled:
+        reachable = not services.memory.stalled and not self._caller.unverified
+        if self._scope and reachable and (services.memory.parts.shared or reply.thinks):
             # Thinking is bound to its block, and the next request may reach another replica at once.
             with suppress(TimeoutError):
                 async with asyncio.timeout(services.settings.recall_deadline):

@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 
 from memlane_memory import Memory, Options, Scope, StoreError, Turn, episodic, working
 from memlane_memory.persona import profile
+from tests.support.fakes import Stallable
 
 ANN = Scope(user="ann")
 PATIENT = Options(recall_deadline=20)
@@ -36,3 +39,16 @@ async def test_the_cache_keeps_its_bound_and_evicted_users_are_still_recalled(tm
             await memory.remember(Scope(user=f"u{n}"), Turn(f"My locker is number {n}00."), "Noted.")
             assert f"{n}00" in (await memory.recall(Scope(user=f"u{n}"), Turn("Which is my locker?"))).block
         assert 0 < memory._cache.nbytes <= 30_000
+
+
+async def test_under_overload_some_requests_go_without_memory_at_once(tmp_path, embedder):
+    async def recalls(count):
+        found = await asyncio.gather(*(memory.recall(ann, Turn("What is my dog called?")) for _ in range(count)))
+        return [each.failed.get("recall") for each in found].count("overloaded")
+
+    ann, slow = Scope(user="ann"), Stallable(embedder)
+    async with Memory(tmp_path, embedder=slow, options=Options(extraction=False)) as memory:
+        await memory.remember(ann, Turn("My dog is called Miso."), "")
+        await memory.flush(ann)
+        slow.stalled = True
+        assert (await recalls(100), await recalls(100), await recalls(10)) == (0, 75, 0)

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from memlane_proxy.archives import reading
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
@@ -159,3 +160,9 @@ def test_an_export_imports_again_without_loss(distilling, upstream):
     for name in ("ann", "bob"):
         imported = distilling.upload(data, user=name)["imported"]
         assert (imported["messages"], imported["items"]) == (0, 0)
+
+
+def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
+    monkeypatch.setattr(reading, "_MOST_VALUES", 100)
+    for data in (b'[{"role": [%s0]}]', b'{"role": "user", "content": "Hi"}\n{"role": [%s0]}'):
+        assert "values" in proxy.upload(data % (b"0," * 100))["error"]["message"]

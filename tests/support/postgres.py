@@ -30,17 +30,17 @@ class Server:
         if os.geteuid() == 0:  # It refuses to run as root.
             shutil.chown(folder, "nobody")
             self._as |= {"user": "nobody"}
-        create = [programs() / "initdb", "--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", "-U", "memlane"]
+        create = [programs() / "initdb", "--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", "-U", "admin"]
         subprocess.run([*create, folder / "data"], check=True, capture_output=True, **self._as)
 
-    def url(self, name="postgres"):
-        return f"postgresql://memlane@127.0.0.1:{self.port}/{name}"
+    def url(self, name="postgres", role="admin"):
+        return f"postgresql://{role}@127.0.0.1:{self.port}/{name}"
 
     def database(self, options=""):
-        """The URL of a new, empty one."""
+        """The URL of a new, empty one, for an owner who has no other privileges."""
         name = f"store_{next(_numbers)}"
-        execute(self.url(), f"CREATE DATABASE {name} {options}")
-        return self.url(name)
+        execute(self.url(), f"CREATE DATABASE {name} OWNER app {options}")
+        return self.url(name, "app")
 
     def start(self):
         def ready():
@@ -66,6 +66,7 @@ def running(**settings):
         server = Server(Path(folder), settings)
         server.start()
         try:
+            execute(server.url(), "CREATE ROLE app LOGIN")
             yield server
         finally:
             server.stop()

@@ -73,8 +73,6 @@ def accept(shelf: Shelf, exchange: Exchange, options: Options, key_holder: str |
         _answer_again(shelf, place.resent, exchange)
     else:
         turn_id = _add_turn(shelf, exchange, place, options, key_holder)
-    if key_holder:
-        jobs.hand_to(shelf, key_holder)
     recalled = exchange.recalled
     ids = list(recalled.passage_ids), list(recalled.item_ids)
     if any(ids) and ids != turns.injected(shelf, turn_id):

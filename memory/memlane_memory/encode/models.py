@@ -13,6 +13,7 @@ from memlane_memory.persona.answers import read_answer
 from memlane_memory.ports import ChatModel, Completion
 from memlane_memory.store import jobs, usage
 from memlane_memory.store.jobs import Claim
+from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.tokens import count_tokens
 
@@ -27,6 +28,12 @@ class Models:
         self._lent: OrderedDict[int, ChatModel] = OrderedDict()
         self._slots = asyncio.Semaphore(context.options.extraction_concurrency)
         self.key_holder = None if shared else str(context.member_id)
+        self.holders = frozenset[str]()
+        """The processes that are alive, and so may hold a key."""
+
+    def take_over(self, shelf: Shelf) -> None:
+        if self.key_holder:
+            jobs.hand_to(shelf, self.key_holder, self.holders)
 
     def lend(self, scope_id: int, model: ChatModel) -> None:
         self._lent[scope_id] = model

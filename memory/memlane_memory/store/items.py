@@ -124,7 +124,7 @@ def room(shelf: Shelf, limit: int, enough: int = 1000) -> int:
 
 
 def over_limit(limit: int) -> OverLimit:
-    return OverLimit(f"A user may have {limit:,} items. Forget some, or raise MEMLANE_ITEM_LIMIT.")
+    return OverLimit(f"This user has reached the limit on items, {limit:,}. Forget some, or raise MEMLANE_ITEM_LIMIT.")
 
 
 def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:

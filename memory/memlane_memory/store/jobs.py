@@ -142,9 +142,11 @@ def schedule_distils(shelf: Shelf, now: float, batch: int = 0, idle: float = 0) 
         shelf.connection.execute(update(jobs).where(*_UNTRIED, jobs.c.due_at > now), {"scope": shelf.id, "due_at": now})
 
 
-def hand_to(shelf: Shelf, key_holder: str) -> None:
-    """This process now holds a provider key for the scope."""
-    waiting = update(jobs).where(jobs.c.scope_id == shelf.id, jobs.c.kind.in_(NEED_A_MODEL))
+def hand_to(shelf: Shelf, key_holder: str, alive: Collection[str]) -> None:
+    """This process now holds a provider key for the scope. An import's many jobs stay with a holder that is alive."""
+    first = shelf.connection.execute(_FIRST_JOBS, {"scope": shelf.id, "of_kind": "distil_import", "limit": 1}).first()
+    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not first or first.key_holder not in alive]
+    waiting = update(jobs).where(jobs.c.scope_id == shelf.id, jobs.c.kind.in_(kinds))
     shelf.connection.execute(waiting.where(jobs.c.key_holder.is_distinct_from(key_holder)), {"key_holder": key_holder})
 
 
@@ -154,7 +156,7 @@ def indexing_before(shelf: Shelf, held: Claim) -> bool:
     return shelf.connection.scalar(earlier.limit(1), {"scope": shelf.id}) is not None
 
 
-def pending(shelf: Shelf, runnable: Sequence[Kind], holders: Sequence[str] | None) -> int:
+def pending(shelf: Shelf, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:
     """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow.
 
     `holders` are the processes that may hold a caller's key, or None if no job needs one.

@@ -18,7 +18,7 @@ from memlane_memory.store.presence import AdvisoryPresence
 _CLIENT = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 25_000}
 _SERVER = {
     "tcp_keepalives_idle": "10s", "tcp_keepalives_interval": "5s", "tcp_keepalives_count": "3", "lock_timeout": "10s",
-    "idle_in_transaction_session_timeout": "5min", "jit": "off", "log_parameter_max_length": "0",
+    "idle_in_transaction_session_timeout": "5min", "jit": "off",
 }  # fmt: skip
 # A unique or foreign key that another transaction changed meanwhile, a failure to serialise, and a deadlock.
 _RACES = ("23505", "23503", "40001", "40P01")

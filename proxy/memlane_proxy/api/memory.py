@@ -89,7 +89,7 @@ async def tend(
         jobs.add_once(shelf, "tend", manager.now())
         if (lent := using.extractors.for_request(model, request.state.caller)) and manager.models.key_holder:
             manager.models.lend(shelf.id, lent)
-            jobs.hand_to(shelf, manager.models.key_holder)
+            manager.models.take_over(shelf)
 
     manager = using.manager
     due = await manager.read(scope, partial(lifecycle.due, options=manager.context.options, now=manager.now()))
