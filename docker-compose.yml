@@ -130,7 +130,8 @@ services:
 
   chroma:
     profiles: [replicas]
-    image: chromadb/chroma:1.5.9
+    build: .
+    command: ["chroma", "run", "--path", "/data", "--host", "0.0.0.0", "--port", "8000"]
     volumes:
       - chroma:/data
     restart: unless-stopped

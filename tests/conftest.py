@@ -8,7 +8,7 @@ from memlane_config import Settings
 from memlane_memory import OnnxEmbedder
 from tests.support import chroma, postgres
 from tests.support.background import in_background
-from tests.support.fakes import Clock
+from tests.support.fakes import Clock, Remembering
 from tests.support.proxy import Client, serving
 from tests.support.upstream import Upstream
 
@@ -24,7 +24,7 @@ def _no_ambient_settings(monkeypatch):
 
 @pytest.fixture(scope="session")
 def embedder():
-    return OnnxEmbedder()
+    return Remembering(OnnxEmbedder())
 
 
 @pytest.fixture

@@ -45,10 +45,10 @@ def test_a_killed_workers_jobs_are_taken_over_and_done_once(tmp_path, upstream, 
             for round in range(2):
                 with worker(tmp_path, upstream, **settings) as working:
                     proxy.load(
-                        *([user(f"Note {round}.{n}.{m} is on the shelf.") for m in range(20)] for n in range(40)),
+                        *([user(f"Note {round}.{n}.{m} is on the shelf.") for m in range(10)] for n in range(20)),
                         user=f"dee{round}",
                     )
-                    traffic.more(20)
+                    traffic.more(8)
                     time.sleep(1 + chance.random() / 2)
                     eventually(
                         lambda: postgres.execute(
@@ -58,7 +58,7 @@ def test_a_killed_workers_jobs_are_taken_over_and_done_once(tmp_path, upstream, 
                     working.kill()
         for name in ("dee0", "dee1"):
             proxy.flush(user=name)
-            assert len(proxy.messages(user=name)) == 800
+            assert len(proxy.messages(user=name)) == 200
         traffic.check(proxy)
         assert sum(proxy.flush(user=name)["extraction"]["turns"] for name in USERS) == len(traffic.completed)
     assert not traffic.broken

@@ -4,6 +4,8 @@ import asyncio
 import time
 from datetime import datetime
 
+import numpy as np
+
 DAY = 86_400
 
 
@@ -32,3 +34,16 @@ class Stallable:
             await asyncio.sleep(0.01)
         self.embedded += texts
         return (await self._embedder.embed(texts, query=query))[:, : self._dimensions]
+
+
+class Remembering:
+    """The real embedder, run once for each text."""
+
+    def __init__(self, embedder):
+        self._embedder, self.identity, self._known = embedder, embedder.identity, {}
+
+    async def embed(self, texts, *, query):
+        if new := [text for text in texts if (text, query) not in self._known]:
+            vectors = await self._embedder.embed(new, query=query)
+            self._known |= {(text, query): vector for text, vector in zip(new, vectors, strict=True)}
+        return np.stack([self._known[text, query] for text in texts])

@@ -76,5 +76,5 @@ class Traffic:
                 self.completed.append((name, text, response.headers["x-memory-status"]))
             else:
                 self.refused.append(response.text)
-            time.sleep(0.02)
+            time.sleep(0.08)
         client.http.close()
