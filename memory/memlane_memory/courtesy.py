@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -17,6 +18,7 @@ _LONGEST_WAIT = 0.06
 is_bulk = ContextVar("is_bulk", default=False)
 _urgent: set[object] = set()
 _quiet_from = 0.0
+_threads = ThreadPoolExecutor(8, "memlane-import")
 
 
 @contextmanager
@@ -44,6 +46,11 @@ def courteously(steps: Iterable[T]) -> Iterator[T]:
             give_way()
             since = time.monotonic()
         yield step
+
+
+async def apart(work: Callable[[], T]) -> T:
+    """On threads of its own, so that long imports cannot take all those that live turns need."""
+    return await asyncio.get_running_loop().run_in_executor(_threads, work)
 
 
 async def wait_turn() -> None:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import courteously, right_of_way, wait_turn
+from memlane_memory.courtesy import apart, courteously, right_of_way, wait_turn
 from memlane_memory.deferred import Deferred
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.encode import importing, intake
@@ -131,7 +131,8 @@ class Memory:
                 return
             shelf = scopes.find(connection, scope)
             # It may have waited in RAM here while its user was erased on another replica.
-            if self._clock.now() - received > _LATE and audit.erased_since(connection, scope, received):
+            late = self.parts.shared and self._clock.now() - received > _LATE
+            if late and audit.erased_since(connection, scope, received):
                 return
             shelf = shelf or scopes.find_or_create(connection, scope)
             intake.accept(
@@ -161,9 +162,7 @@ class Memory:
         def store(connection: Connection, piece: importing.Piece) -> int:
             return importing.store_piece(scopes.find_or_create(connection, scope), piece, self._clock.now())
 
-        pieces = await asyncio.to_thread(
-            lambda: list(courteously(importing.pieces_of(conversations, self._clock.now())))
-        )
+        pieces = await apart(lambda: list(courteously(importing.pieces_of(conversations, self._clock.now()))))
         await self._manager.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self._options))
         added = 0
         for piece in pieces:

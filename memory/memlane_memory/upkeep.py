@@ -38,16 +38,23 @@ class Upkeep:
     async def start(self) -> None:
         database, options = self._database, self._context.options
         key = await database.read(lambda connection: scopes.keyring_of(connection).current)
-        lifecycle = [options.compact_after_days, options.compact_originals, sorted(options.retention_days.items())]
+        days = {"compact": options.compact_after_days, **options.retention_days}
+        lifecycle = [options.compact_originals, sorted((name, each and float(each)) for name, each in days.items())]
         member = Member(
             id=self._context.member_id,
             worker=options.worker,
             distils=options.worker and options.extraction and not self._models.key_holder,
-            terms={"embedders": self._embedder, "master keys": repr(key), "retention": json.dumps(lifecycle)},
+            terms={
+                "embedders": self._embedder,
+                "master keys": repr(key),
+                "retention or compaction": json.dumps(lifecycle),
+                "use of Chroma": str(bool(options.chroma_url)),
+            },
         )
         if options.worker and not database.backend.shared:
             raise StoreError("A worker needs PostgreSQL: set MEMLANE_DATABASE_URL. On SQLite the proxy runs the queue.")
         self._keep(await asyncio.to_thread(converted()(self._presence.join), member))
+        self._indexes.reserve()
         await self._encrypt()
         await database.write(self._resume)
         await self._free_abandoned_jobs()

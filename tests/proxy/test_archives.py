@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from memlane_memory.manage import moving
 from memlane_proxy.archives import reading
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
@@ -166,3 +167,16 @@ def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
     monkeypatch.setattr(reading, "_MOST_VALUES", 100)
     for data in (b'[{"role": [%s0]}]', b'{"role": "user", "content": "Hi"}\n{"role": [%s0]}'):
         assert "values" in proxy.upload(data % (b"0," * 100))["error"]["message"]
+
+
+def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, monkeypatch):
+    monkeypatch.setattr(moving, "_ITEMS_AT_ONCE", 1)
+    proxy = start(None)
+    proxy.tell("I live in Leeds.", "I am allergic to quinces.", "I live in Graz.")
+    proxy.flush()
+    exported = proxy.request("GET", "/v1/memory/export").content
+    assert "error" in start(None, item_limit=1).upload(exported, user="bob")
+    proxy = start(None)
+    assert proxy.upload(exported, user="bob")["imported"]["items"] == 1
+    old, _, new = proxy.items(None, user="bob")
+    assert (old["status"], old["successor"]) == ("superseded", new["id"])

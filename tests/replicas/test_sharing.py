@@ -154,6 +154,7 @@ def test_a_replica_that_disagrees_with_those_running_is_refused(replica, embedde
         (Stallable(embedder, "another"), {}, "different embedders"),
         (embedder, {"master_key": "1" * 32}, "different master keys"),
         (embedder, {"retention_days": {"all": 1}}, "different retention"),
+        (embedder, {"chroma_url": f"http://127.0.0.1:{free_port()}"}, "different use of Chroma"),
     ):
         with pytest.raises(StoreError, match=named):
             replica(using, **settings)
@@ -163,6 +164,15 @@ def test_a_replica_that_disagrees_with_those_running_is_refused(replica, embedde
 def test_a_database_that_cannot_hold_every_id_is_refused(tmp_path, postgres_server):
     with pytest.raises(StoreError, match="encoding LATIN1"):
         Database(tmp_path, postgres_server.database("ENCODING 'LATIN1' TEMPLATE template0"))
+
+
+def test_two_sqlite_stores_cannot_share_a_chroma_folder(serve, tmp_path):
+    with (
+        serve(None),
+        pytest.raises(StoreError, match="data folder of its own"),
+        serve(None, database_url=f"sqlite:///{tmp_path}/other.db"),
+    ):
+        pass
 
 
 def test_a_worker_is_refused_on_sqlite(tmp_path):

@@ -64,6 +64,8 @@ class Collection(Protocol):
 class Collections(Protocol):
     """One for each scope."""
 
+    def reserve(self) -> None: ...
+
     def open(self, scope_id: int) -> Collection:
         """Creates it if need be."""
 
@@ -91,6 +93,9 @@ class ChromaIndex:
         self._writing = threading.RLock()
         self._closed, self._resting_until = False, 0.0
         self._untidy = self._reachable = True
+
+    def reserve(self) -> None:
+        self._collections.reserve()
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
         scope_id, sheet = snapshot.scope_id, snapshot.passages

@@ -5,6 +5,9 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+import filelock
+
+from memlane_memory.errors import StoreError
 from memlane_memory.index.chroma import CONFIGURATION, Stamp
 from memlane_memory.ports import Floats
 
@@ -41,6 +44,18 @@ class ChromaFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._open: OrderedDict[int, _Opened] = OrderedDict()
+        self._lock = filelock.FileLock(f"{folder}.lock", thread_local=False)
+
+    def reserve(self) -> None:
+        try:
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise StoreError(
+                f"Another Memlane is using {self._folder}. Give each store a data folder of its own."
+            ) from None
+        except OSError:
+            pass  # Where nothing can be written, nothing can be damaged.
 
     def open(self, scope_id: int) -> _Opened:
         if scope_id not in self._open:
@@ -72,3 +87,4 @@ class ChromaFolder:
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].client.close()
+        self._lock.release()

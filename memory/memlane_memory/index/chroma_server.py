@@ -44,6 +44,9 @@ class ChromaServer:
         self._url = f"{url}/api/v2/tenants/default_tenant/databases/default_database/collections"
         self._http, self._store_id = urllib3.PoolManager(maxsize=4, retries=False), store_id
 
+    def reserve(self) -> None:
+        pass
+
     def open(self, scope_id: int) -> _Remote:
         body = {"name": f"{self._prefix}{scope_id}", "get_or_create": True, "configuration": CONFIGURATION}
         return _Remote(self, self.call("POST", "", body))

@@ -64,6 +64,9 @@ class Indexes:
             self._syncs[snapshot.scope_id] = self._thread.submit(self._vectors.sync, snapshot)
         return self._syncs.get(snapshot.scope_id)
 
+    def reserve(self) -> None:
+        self._vectors.reserve()
+
     def tidy(self) -> None:
         if not self._tidying or self._tidying.done():
             self._tidying = self._thread.submit(self._vectors.tidy)

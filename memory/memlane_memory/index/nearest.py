@@ -8,6 +8,9 @@ from memlane_memory.ports import Floats, Ints
 
 
 class VectorIndex(Protocol):
+    def reserve(self) -> None:
+        """At start-up. Raises StoreError if another process has what cannot be shared."""
+
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
         """Rows of the snapshot's passages, nearest first. Right even if `sync` has never run."""
 
@@ -38,6 +41,9 @@ class ExactIndex:
         return False
 
     def sync(self, snapshot: Snapshot) -> None:
+        pass
+
+    def reserve(self) -> None:
         pass
 
     def tidy(self) -> None:

@@ -1,5 +1,6 @@
 """Adding and correcting items by hand. The text is also stored as a note, so that every item has a source."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -16,12 +17,23 @@ from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import language_of
 
 
-def add(shelf: Shelf, text: str, moment: datetime, now: float, limit: int, **details: Any) -> Item:
-    """The same text at the same moment is added once."""
-    text = " ".join(storable(text).split())
-    if not text:
+def cleaned(text: str) -> str:
+    return " ".join(storable(text).split())
+
+
+def add(
+    shelf: Shelf,
+    text: str,
+    moment: datetime,
+    now: float,
+    limit: int,
+    among: Sequence[Item] | None = None,
+    **details: Any,
+) -> Item:
+    """The same text at the same moment is added once. `among` are the items that have the text, if that is known."""
+    if not (text := cleaned(text)):
         raise InvalidInput("The text is empty.")
-    for known in items.every(shelf):
+    for known in items.every(shelf) if among is None else among:
         if (known.text, known.status) == (text, "current") and (
             known.type != "event" or known.valid_from == moment.timestamp()
         ):
@@ -44,7 +56,7 @@ def add(shelf: Shelf, text: str, moment: datetime, now: float, limit: int, **det
 def edit(shelf: Shelf, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
     """An item keeps its id. If its text changes, the old one stays in its history, superseded."""
     old = browsing.item(shelf, item_id)
-    if text is not None and (text := " ".join(storable(text).split())) != old.text:
+    if text is not None and (text := cleaned(text)) != old.text:
         if not text or old.status != "current":
             raise InvalidInput("The text is empty." if not text else "Only a current item's text can be edited.")
         now, rows = moment.timestamp(), schema.items.c

@@ -1,6 +1,6 @@
 """A user's memory as plain records, one for each line of an export, and back again without loss."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -21,8 +21,10 @@ from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
 
 Record: TypeAlias = dict[str, Any]
+Write: TypeAlias = Callable[[Callable[[Shelf], Any]], Awaitable[Any]]
 VERSION = 1
 _PAGE = 500
+_ITEMS_AT_ONCE = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,28 +75,33 @@ class Restoring:
             self._stored_as[record.id] = known[record.fingerprint]
         return Counts(messages=new, already_stored=len(some) - new)
 
-    def items(self, shelf: Shelf, every: Sequence[ItemView], now: float, limit: int) -> Counts:
-        known = {(item.text, item.origin, item.evidence[0]): item.id for item in items.every(shelf)}
-        ids, new = {}, []
-        for view in every:
-            item = self._item(view)
-            if not (found := known.get((item.text, item.origin, item.evidence[0]))):
-                found = items.add(shelf, item)
-                new.append(view)
-            ids[view.id] = found
-        if new and items.room(shelf, limit, 0) < 0:
-            raise items.over_limit(limit)
-        linked: dict[int, int] = {}
-        for view in new:
-            if view.successor in ids:
-                last = ids[view.successor]
-                while last in linked:
-                    last = linked[last]
-                if last != ids[view.id]:  # A file may link items in a circle, and then history would have no end.
-                    linked[ids[view.id]] = last
-                    shelf.update(schema.items, [ids[view.id]], successor_id=ids[view.successor])
-        jobs.add_once(shelf, "backfill", now)
-        return Counts(items=len(new), already_stored=len(every) - len(new))
+    async def items(
+        self, every: Sequence[ItemView], known: Sequence[Item], write: Write, now: float, limit: int
+    ) -> Counts:
+        """In short transactions, so that other users' turns get the database in between."""
+
+        def add(shelf: Shelf, some: Sequence[Item]) -> list[int]:
+            added = [items.add(shelf, item) for item in some]
+            if items.room(shelf, limit, 0) < 0:
+                raise items.over_limit(limit)
+            jobs.add_once(shelf, "backfill", now)
+            return added
+
+        def link(shelf: Shelf, pairs: Sequence[tuple[int, int]]) -> None:
+            for item_id, successor_id in pairs:
+                shelf.update(schema.items, [item_id], successor_id=successor_id)
+
+        stored, count = {_identity(item): item.id for item in known}, 0
+        ids: dict[int, int] = {}
+        for views in scopes.batched(every, _ITEMS_AT_ONCE):
+            read = {view.id: self._item(view) for view in views}
+            if new := {_identity(item): item for item in read.values() if _identity(item) not in stored}:
+                stored.update(zip(new, await write(partial(add, some=list(new.values()))), strict=True))
+            ids |= {view_id: stored[_identity(item)] for view_id, item in read.items()}
+            count += len(new)
+        for pairs in scopes.batched(_missing_links(every, ids, known), _ITEMS_AT_ONCE):
+            await write(partial(link, pairs=pairs))
+        return Counts(items=count, already_stored=len(every) - count)
 
     def _item(self, view: ItemView) -> Item:
         plain = "type origin status subject predicate object sentiment date_note importance pinned"
@@ -110,6 +117,25 @@ class Restoring:
                 Evidence(self._stored_as[source.message], storable(source.quote)) for source in view.evidence
             ),
         )
+
+
+def _identity(item: Item) -> tuple[str, str, Evidence]:
+    return item.text, item.origin, item.evidence[0]
+
+
+def _missing_links(every: Sequence[ItemView], ids: dict[int, int], known: Sequence[Item]) -> list[tuple[int, int]]:
+    """Each item and its successor. A file may link them in a circle, and then history would have no end."""
+    leads_to = {item.id: item.successor_id for item in known if item.successor_id}
+    settled, links = {item.id for item in known if item.status == "current"}, []
+    for view in every:
+        if view.successor in ids and ids[view.id] not in leads_to and ids[view.id] not in settled:
+            last = ids[view.successor]
+            while last in leads_to:
+                last = leads_to[last]
+            if last != ids[view.id]:
+                leads_to[ids[view.id]] = last
+                links.append((ids[view.id], ids[view.successor]))
+    return links
 
 
 def _said(record: MessageRecord) -> Said:

@@ -35,13 +35,12 @@ def erased_since(connection: Connection, scope: Scope, moment: float) -> bool:
     """Whether the scope was erased as a whole: by itself, or with its user or tenant."""
     found = select(audit.c.id).where(
         audit.c.tenant == scope.tenant,
-        (audit.c.user == scope.user) | audit.c.user.is_(None),
         (audit.c.space == scope.space) | audit.c.space.is_(None),
         audit.c.action == "erase",
         audit.c.target.in_(("space", "user", "tenant")) | audit.c.target.is_(None),
         audit.c.at >= moment,
     )
-    return connection.scalar(found.limit(1)) is not None
+    return any(connection.scalar(found.where(audit.c.user == user).limit(1)) for user in (scope.user, None))
 
 
 def page(connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int) -> list[Logged]:

@@ -4,8 +4,9 @@ Rows are copied as they are, so no master key is needed, and ids, receipts and q
 """
 
 import os
+import shutil
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection, Table, delete, func, insert, select, text
@@ -23,28 +24,26 @@ _ROWS_AT_ONCE = 500
 
 def back_up(source: Database, target: Path) -> None:
     """While others go on writing. The backup of either database is a SQLite file."""
-    partial = target.with_name(f"{target.name}.partial")
-    leftovers = [partial.with_name(partial.name + suffix) for suffix in ("", "-wal", "-shm")]
+    folder = target.with_name(f"{target.name}.unfinished")
+    copied = folder / "memlane.db"
     try:
-        for path in leftovers:
-            path.unlink(missing_ok=True)
-        partial.touch(mode=0o600)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(mode=0o700)
+        copied.touch(mode=0o600)
         if isinstance(source.backend, SqliteFile):
             with converted():
-                source.backend.vacuum_into(partial)
+                source.backend.vacuum_into(copied)
         else:
-            with closing(Database(target.parent, f"sqlite:///{partial}")) as copy:
+            with closing(Database(folder)) as copy:
                 _copy(source, copy)
                 copy.backend.scrub()
-        with partial.open("rb+") as stream:
+        with copied.open("rb+") as stream:
             os.fsync(stream.fileno())
-        partial.replace(target)
+        copied.replace(target)
     except OSError as error:
         raise StoreError(f"Cannot write {target}: {error.strerror}.") from error
     finally:
-        for path in leftovers:
-            with suppress(OSError):
-                path.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def move(source: Database, target: Database) -> Counter[str]:

@@ -64,7 +64,7 @@ class AdvisoryPresence:
             if disputed := [name for name in member.terms if len(said[self._topic(name)]) > 1]:
                 raise StoreError(
                     f"Another Memlane is running on this database with different {' and '.join(disputed)}. "
-                    "Give all the same; to change it, stop them all first."
+                    "Give all the same settings; to change these, stop them all first."
                 )
             roles = {"member": True, "worker": member.worker, "distiller": member.distils}
             self._say(driver, {name: member.id for name, has in roles.items() if has})

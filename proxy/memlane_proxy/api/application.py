@@ -1,5 +1,6 @@
 """Assembles the routes, and gives their errors OpenAI's shape."""
 
+import asyncio
 from functools import partial
 from importlib.metadata import version
 
@@ -23,6 +24,7 @@ from memlane_proxy.services import Services
 health = APIRouter(tags=["health"])
 
 _TIME_TO_DRAIN = 30
+_READY_WITHIN = 3
 
 
 @health.get("/healthz")
@@ -33,7 +35,10 @@ async def alive() -> dict[str, str]:
 @health.get("/readyz")
 async def ready(using: Using) -> dict[str, str]:
     """503 while the store cannot be read. Chats go on all the same."""
-    await using.access.database.read(any_issued)
+    try:
+        await asyncio.wait_for(using.access.database.read(any_issued), _READY_WITHIN)
+    except TimeoutError:
+        raise StoreError("The database does not answer.") from None
     return {"status": "ok"}
 
 

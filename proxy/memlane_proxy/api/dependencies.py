@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel, ValidationError
 
 from memlane_memory import Scope
+from memlane_memory.courtesy import apart
 from memlane_memory.store.audit import Event
 from memlane_proxy.access import Caller
 from memlane_proxy.body import parse_object
@@ -93,7 +95,7 @@ async def read_json(request: Request) -> dict[str, Any]:
 
 async def validated(value: dict[str, Any], model: type[Model]) -> Model:
     try:
-        return await asyncio.to_thread(model.model_validate, value)
+        return await apart(partial(model.model_validate, value))
     except ValidationError as error:
         place, reason = place_and_reason(error)
         raise ApiError(400, "invalid_value", f"{place}: {reason}. Nothing was changed.", place) from None

@@ -14,6 +14,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
 from memlane_memory import ChatModel, Imported, MemlaneError
+from memlane_memory.courtesy import apart
 from memlane_memory.encode.importing import require_room
 from memlane_memory.store.sqlite import SqliteFile
 from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_json, validated
@@ -40,7 +41,7 @@ async def import_conversations(request: Request, scope: ManagedScope, using: Usi
         scope, partial(require_room, jobs_more=len(dicts(sent.get("conversations"))), options=options)
     )
     body = await validated(sent, Import)
-    done = await using.memory.import_conversations(scope, await asyncio.to_thread(body.spoken))
+    done = await using.memory.import_conversations(scope, await apart(body.spoken))
     await using.manager.record(acting("import", scope, counts=asdict(done)))
     return done
 
@@ -86,7 +87,7 @@ async def import_file(
     distiller = _distiller(request, using, model) if distil else None
     with ExitStack() as stack:
         file = await _receive(request, stack, _spare_folder(using), limit)
-        found = await asyncio.to_thread(survey, file, limit)
+        found = await apart(partial(survey, file, limit))
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
             raise ApiError(

@@ -1,30 +1,31 @@
 """Imports a file in two passes. The first checks every record, so a bad one stops it before anything is stored."""
 
-import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import IO
+from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
 from memlane_memory import ChatModel, Conversation, InvalidInput, Memory, Scope
-from memlane_memory.courtesy import courteously, wait_turn
+from memlane_memory.courtesy import apart, courteously, wait_turn
 from memlane_memory.encode import importing
 from memlane_memory.errors import Backlog
 from memlane_memory.manage import editing
 from memlane_memory.manage.moving import MessageRecord, Restoring
 from memlane_memory.manage.views import ItemView
 from memlane_memory.persona import extraction
-from memlane_memory.store import policies
+from memlane_memory.store import items, policies
+from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import Shelf
 from memlane_proxy.archives import formats
 from memlane_proxy.archives.formats import Fact, Loose, Own
 from memlane_proxy.archives.reading import records_in
 from memlane_proxy.errors import place_and_reason
 
+T = TypeVar("T")
 _MOST_REPORTED = 20
 _RESTORED_AT_ONCE = 40
 _LOOSE_AT_ONCE = 5000
@@ -74,13 +75,13 @@ class Importer:
         self._restoring: dict[Scope, Restoring] = defaultdict(Restoring)
         self._waiting: dict[Scope, list[MessageRecord]] = defaultdict(list)
         self._items: dict[Scope, list[ItemView]] = defaultdict(list)
+        self._by_text: dict[str, list[Item]] | None = None
         self.counts = Counter(messages=0, items=0, already_stored=0)
 
     async def run(self, file: IO[bytes], limit: int) -> AsyncIterator[int]:
         """Yields how many records are done."""
         records, done = _understood(file, limit, Survey()), 0
-        while record := await asyncio.to_thread(next, records, None):
-            await wait_turn()
+        while record := await apart(lambda: next(records, None)):
             if isinstance(record, Conversation):
                 await self._conversation(record)
             elif isinstance(record, Fact):
@@ -90,10 +91,14 @@ class Importer:
             yield (done := done + 1)
         for scope in list(self._waiting):
             await self._restore(scope)
-        limit = self._options.item_limit
         for scope, views in self._items.items():
-            restore = partial(self._restoring[scope].items, every=views, now=self._manager.now(), limit=limit)
-            self.counts.update(await self._manager.write(scope, restore))
+            known, write = await self._manager.read(scope, items.every), partial(self._write, scope)
+            restored = self._restoring[scope].items(views, known, write, self._manager.now(), self._options.item_limit)
+            self.counts.update(await restored)
+
+    async def _write(self, scope: Scope, work: Callable[[Shelf], T]) -> T:
+        await wait_turn()
+        return await self._manager.write(scope, work)
 
     async def _conversation(self, conversation: Conversation) -> None:
         while True:
@@ -105,9 +110,9 @@ class Importer:
         self.counts.update(messages=done.messages, already_stored=done.already_stored)
         manager = self._manager
         for piece in (
-            await asyncio.to_thread(list, importing.pieces_of([conversation], manager.now())) if self._model else ()
+            await apart(lambda: list(importing.pieces_of([conversation], manager.now()))) if self._model else ()
         ):
-            if left_out := await manager.write(self._scope, partial(self._distil, piece=piece)):
+            if left_out := await self._write(self._scope, partial(self._distil, piece=piece)):
                 self.counts["not_distilled"] += left_out
 
     def _distil(self, shelf: Shelf, piece: importing.Piece) -> int:
@@ -119,17 +124,20 @@ class Importer:
     async def _fact(self, fact: Fact) -> None:
         """A list that holds several people's memories gives each only their own."""
 
-        def add(shelf: Shelf) -> bool:
-            now, before = self._manager.now(), shelf.revision
-            moment = fact.moment or datetime.fromtimestamp(now, UTC)
-            moment = moment.replace(tzinfo=moment.tzinfo or UTC)
-            editing.add(shelf, fact.text, moment, now, self._options.item_limit, type="attribute", importance=0.5)
-            return shelf.revision > before
-
         if len(self._surveyed.owners) > 1 and fact.user != self._scope.user:
             self.counts["of_other_users"] += 1
-        else:
-            self.counts["items" if await self._manager.write(self._scope, add) else "already_stored"] += 1
+            return
+        if self._by_text is None:
+            self._by_text = defaultdict(list)
+            for item in await self._manager.read(self._scope, items.every):
+                self._by_text[item.text].append(item)
+        now, alike = self._manager.now(), self._by_text[editing.cleaned(fact.text)]
+        moment = fact.moment or datetime.fromtimestamp(now, UTC)
+        moment, limit = moment.replace(tzinfo=moment.tzinfo or UTC), self._options.item_limit
+        add = partial(editing.add, text=fact.text, moment=moment, now=now, limit=limit, among=alike)
+        item = await self._write(self._scope, partial(add, type="attribute", importance=0.5))
+        self.counts["already_stored" if item in alike else "items"] += 1
+        alike.append(item)
 
     async def _own(self, record: Own) -> None:
         scope, value = replace(self._scope, space=self._scope.space or record.space), record.value
@@ -146,7 +154,7 @@ class Importer:
 
     async def _restore(self, scope: Scope) -> None:
         restore = partial(self._restoring[scope].messages, some=self._waiting.pop(scope), now=self._manager.now())
-        self.counts.update(await self._manager.write(scope, restore))
+        self.counts.update(await self._write(scope, restore))
 
 
 def _understood(file: IO[bytes], limit: int, found: Survey) -> Iterator[Conversation | Fact | Own]:
