@@ -167,7 +167,7 @@ def test_a_request_that_comes_back_to_the_proxy_is_refused(proxy, upstream):
         (b'{"a":' + b"[" * 200 + b"]" * 200 + b"}", None, 400, "too_deeply_nested"),
         (b'{"a":' + b"[" * 500_000, None, 400, "too_deeply_nested"),
         (b" " * (2**20 + 1), None, 413, "request_too_large"),
-        (gzip.compress(b" " * 2**24), "gzip", 413, "request_too_large"),
+        (gzip.compress(b" " * 2**24, mtime=0), "gzip", 413, "request_too_large"),
         (zstandard.compress(b" " * 2**24), "zstd", 413, "request_too_large"),
         (b"not gzip", "gzip", 400, "invalid_encoding"),
     ],
