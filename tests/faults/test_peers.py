@@ -54,11 +54,12 @@ def test_cut_streams_and_clients_that_vanish_or_stop_reading_leave_nothing_behin
         said = (await request.json())["messages"][-1]["content"].splitlines()[-1]
         if "locker" in said:
             return await completion(request, "Noted.")
-        response = await stream(request, chunk({"content": "Half a"}))
         if said == "I die":
+            response = await stream(request, chunk({"content": "Half a"}))
             request.transport.abort()
             return response
         try:
+            response = await stream(request)
             while True:
                 await response.write(piece := chunk({"content": "word " * 5000}))
                 sent[said] = sent.get(said, 0) + len(piece)
