@@ -1,6 +1,7 @@
 """Steady chats with learning and a scripted extractor: resident memory, open files and the queue, minute by minute.
 
-The cache is filled first, so that memory has no reason left to grow. Users come in shifts, and say four things each.
+The cache for recall is filled first; the jobs' share of it fills as they run. Users come in shifts, and say four
+things each.
 """
 
 import argparse
@@ -31,7 +32,10 @@ async def extract(request: web.Request) -> web.StreamResponse:
 def state(proxy: Client) -> dict[str, int]:
     lanes = proxy.api("GET", "/queue")["lanes"]
     jobs = {name: sum(lane[name] for lane in lanes) for name in ("waiting", "failed")}
-    return {"MB": load.resident_mb(proxy), "files": psutil.Process(proxy.process.pid).num_fds()} | jobs
+    with proxy.transaction() as connection:
+        size = connection.exec_driver_sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        sizes = {"MB": load.resident_mb(proxy), "store MB": round(size.scalar_one() / 10**6)}
+    return sizes | {"files": psutil.Process(proxy.process.pid).num_fds()} | jobs
 
 
 async def soak(proxy: Client, said: list[str], minutes: int, rate: int) -> None:
@@ -61,11 +65,12 @@ def main() -> None:
     parser.add_argument("set", type=Path, help="a recall set")
     parser.add_argument("--minutes", type=int, default=10)
     parser.add_argument("--rate", type=int, default=10, help="turns a second")
+    parser.add_argument("--cache-mb", type=int, help="a small one is full at once, so any growth is a leak")
     arguments = parser.parse_args()
     said = [message["content"] for each in speed.merged(arguments.set)[0] for message in each["messages"]]
     with tempfile.TemporaryDirectory() as name:
         load.populate(Path(name), arguments.set, _USERS)
-        with speed.serving(Path(name), extraction="on") as proxy:
+        with speed.serving(Path(name), extraction="on", cache_mb=arguments.cache_mb) as proxy:
             asyncio.run(soak(proxy, said, arguments.minutes, arguments.rate))
 
 
