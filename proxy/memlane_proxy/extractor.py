@@ -58,7 +58,7 @@ class Extractors:
         if self._settings.extraction == "off":
             return "Extraction is off: the persona holds users' own statements, and no LLM is called."
         model = self._settings.extraction_model or "each request's own model"
-        key = "" if self._key or self._settings.extraction_url else ", with the request's provider key"
+        key = "" if self._key or self._settings.extraction_url or self.shared() else ", with the request's provider key"
         return (
             f"Extraction is on and costs tokens: it calls {model}{key}, at most once a turn. "
             "MEMLANE_EXTRACTION_MODEL picks a cheaper model, and MEMLANE_EXTRACTION=off stops it."

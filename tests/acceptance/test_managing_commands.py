@@ -40,7 +40,7 @@ def test_a_backup_taken_while_serving_can_be_restored(tmp_path, upstream):
         assert "Miso" in proxy.block("What is my dog called?")
 
 
-def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream):
+def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream, chroma_server):
     def failures(**settings):
         checks = json.loads(memlane(tmp_path, "doctor", "--json", "--model", "m", **settings).stdout)
         return {each["name"]: each["remedy"] for each in checks if not each["ok"]}
@@ -49,9 +49,10 @@ def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream):
         answering(text="{}"),
         findings(finding(1, "lives in", "Lyon", "Lives in Lyon.")),
     )
-    assert failures(upstream_url=upstream.url) == {}
+    assert failures(upstream_url=upstream.url, chroma_url=chroma_server.url) == {}
     assert list(failures(budget="many")) == ["settings"]
     with process(tmp_path, upstream) as proxy:
         proxy.chat("hi", user=None)
-        found = failures(upstream_url=f"http://127.0.0.1:{free_port()}/v1")
-    assert list(found) == ["upstream", "users", "extraction"] and "X-Memory-User" in found["users"]
+        chroma_server.stop()
+        found = failures(upstream_url=f"http://127.0.0.1:{free_port()}/v1", chroma_url=chroma_server.url)
+    assert list(found) == ["upstream", "users", "extraction", "chroma"] and "X-Memory-User" in found["users"]

@@ -60,7 +60,8 @@ def test_chats_go_on_in_keyed_mode_while_postgres_crashes_or_hangs(tmp_path, ups
                 with fault(server):
                     traffic.more(6, "store-unavailable")
                     assert one.chat("hi", key="mlk_never-seen").status_code == 503
-                    assert (one.http.get("/healthz").status_code, one.http.get("/readyz").status_code) == (200, 503)
+                    alive, ready = one.http.get("/healthz"), one.http.get("/readyz")
+                    assert (alive.status_code, ready.status_code) == (200, 503) and "127.0.0.1" not in ready.text
             traffic.more(20, "recalled")
         traffic.check(one, [turn for turn in traffic.completed if "store-unavailable" not in turn[2]])
     assert not traffic.broken and "Traceback" not in (tmp_path / "log").read_text()

@@ -68,7 +68,7 @@ def _copy(source: Database, target: Database) -> Counter[str]:
         tables = schema.metadata.sorted_tables
         for table in tables:
             if table is not schema.facts and writing.execute(select(table).limit(1)).first():
-                raise StoreError(f"{target.backend.name} already holds {table.name}. Name an empty database.")
+                raise StoreError(f"{target.backend.name} already holds a store. Name an empty database.")
         writing.execute(delete(schema.facts))
         for table in tables:
             query = select(table).order_by(*table.primary_key).execution_options(yield_per=_ROWS_AT_ONCE)

@@ -37,8 +37,9 @@ async def ready(using: Using) -> dict[str, str]:
     """503 while the store cannot be read. Chats go on all the same."""
     try:
         await asyncio.wait_for(using.access.database.read(any_issued), _READY_WITHIN)
-    except TimeoutError:
-        raise StoreError("The database does not answer.") from None
+    except (StoreError, TimeoutError):
+        # It needs no key, and the cause may name the database's host and role.
+        raise StoreError("The store cannot be read.") from None
     return {"status": "ok"}
 
 

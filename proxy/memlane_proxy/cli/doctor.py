@@ -14,6 +14,7 @@ from memlane_config import Settings, SettingsError, load_settings
 from memlane_config.values import revealed
 from memlane_memory import MemlaneError
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.index.chroma_server import ChromaServer
 from memlane_memory.persona import extraction
 from memlane_memory.persona.answers import read_answer
 from memlane_memory.persona.support import Known, supported
@@ -73,6 +74,8 @@ class _Doctor:
                 "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
             ),
         ]
+        if self._settings.chroma_url:
+            steps.append(("chroma", self._chroma, "Check MEMLANE_CHROMA_URL. Search is exact meanwhile."))
         checks = []
         async with self._upstream:
             for name, check, remedy in steps:
@@ -94,6 +97,11 @@ class _Doctor:
         if failed := sum(lane.failed for lane in lanes):
             raise MemlaneError(f"{failed} jobs have failed.")
         return f"{database.backend.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
+
+    async def _chroma(self) -> str:
+        with closing(ChromaServer(str(self._settings.chroma_url), str)) as server:
+            await asyncio.to_thread(server.call, "GET", "?limit=1")
+        return "The server answers."
 
     async def _embedder(self) -> str:
         if self._settings.embedder == "none":
