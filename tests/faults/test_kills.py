@@ -73,7 +73,7 @@ def test_sigterm_lets_a_stream_finish_and_stores_it(tmp_path, upstream):
         return response
 
     def refuses_new_ones():
-        with suppress(httpx.ConnectError):
+        with suppress(httpx.NetworkError, httpx.RemoteProtocolError):
             return not httpx.get(f"{proxy.url}/healthz", verify=False, trust_env=False)
         return True
 
