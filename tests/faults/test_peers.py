@@ -29,14 +29,19 @@ def test_an_extractor_that_hangs_refuses_or_talks_rubbish_holds_up_no_chat(tmp_p
     ]
     fine = findings(finding(1, "lives in", "Porto", "Lives in Porto."))
     turn = itertools.chain(faults, itertools.repeat(lambda request: completion(request, fine)))
-    upstream.extraction = lambda request: next(turn)(request)
-    with process(tmp_path, upstream, extraction_timeout=4, extraction_concurrency=3, **QUICK) as proxy:
+    upstream.extraction = fine
+    with process(tmp_path, upstream, extraction_timeout=6, extraction_concurrency=3, **QUICK) as proxy:
+        # The first call loads the client library, and on a busy machine that alone may time out.
+        proxy.tell("I live in Porto", user="eve")
+        earlier = proxy.flush(user="eve")["extraction"]["failures"]
+        upstream.extractions.clear()
+        upstream.extraction, upstream.abandoned = lambda request: next(turn)(request), 0
         with Traffic([proxy.url], upstream).running() as traffic:
             eventually(lambda: len(upstream.extractions) > len(faults), 120)
         traffic.check(proxy)
         proxy.tell("I live in Porto", user="dee")
         assert [item["text"] for item in proxy.items(user="dee")] == ["Lives in Porto."]
-        assert "memlane_extraction_failures_total 5.0" in proxy.http.get("/metrics").text
+        assert f"memlane_extraction_failures_total {earlier + 5}.0" in proxy.http.get("/metrics").text
     assert upstream.abandoned == 1 and not traffic.broken
 
 

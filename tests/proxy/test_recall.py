@@ -39,6 +39,7 @@ def test_memory_works_in_every_script(proxy, said, other, asked):
 
 def test_a_paraphrase_is_found(busy):
     busy.tell("We adopted a greyhound from the shelter.")
+    busy.flush()
     assert "greyhound" in busy.block("What breed is my dog?", budget=150)
 
 
