@@ -58,7 +58,6 @@ class Upkeep:
         await self._encrypt()
         await database.write(self._resume)
         await self._free_abandoned_jobs()
-        await self._do_round()
 
     async def run(self) -> None:
         ticks = 0
@@ -82,9 +81,6 @@ class Upkeep:
         if self._database.backend.shared and (search or before.ids - self.company.ids):
             await self._free_abandoned_jobs()
         self._indexes.tidy()
-        await self._do_round()
-
-    async def _do_round(self) -> None:
         if await self._database.read(partial(round_is_due, now=self._context.clock.now())):
             await self._database.write(partial(daily_round, context=self._context))
 

@@ -1,7 +1,9 @@
 import json
+import time
 
 import pytest
 
+from memlane_memory.encode.lanes import round_is_due
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
@@ -33,7 +35,12 @@ def test_the_strictest_retention_holds_and_spares_what_is_pinned(start, clock):
 
 
 def compacting(start, **settings):
+    def first_round_is_over():
+        with proxy.transaction() as connection:
+            return not round_is_due(connection, time.time())
+
     proxy = start(extraction="on", extraction_model="m", upstream_key="k", compact_after_days=90, **settings)
+    eventually(first_round_is_over)  # Or it might compact what is loaded before the test asks.
     proxy.load(OLD, [*OLD[1:], user("I'm allergic to sesame.")])
     proxy.flush()
     return proxy

@@ -40,6 +40,7 @@ def erased_since(connection: Connection, scope: Scope, moment: float) -> bool:
         audit.c.target.in_(("space", "user", "tenant")) | audit.c.target.is_(None),
         audit.c.at >= moment,
     )
+    # One query for the user and one for the tenant, so that each can use the index on both columns.
     return any(connection.scalar(found.where(audit.c.user == user).limit(1)) for user in (scope.user, None))
 
 
