@@ -1,6 +1,8 @@
 """Lets requests and live turns go before bulk work. It is process-wide, like the interpreter's lock."""
 
 import asyncio
+import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,10 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
+SMALL = 30_000
+"""Characters or bytes that take no more than a few milliseconds, whatever they hold."""
+HEAD_START = 0.05
+"""Seconds for which work that a request waits for runs freely. After that it counts as bulk work."""
 _A_MOMENT = 0.003
 _AFTERMATH = 0.005
 """A request still has to be sent on when its recall is done."""
@@ -18,7 +24,14 @@ _LONGEST_WAIT = 0.06
 is_bulk = ContextVar("is_bulk", default=False)
 _urgent: set[object] = set()
 _quiet_from = 0.0
-_threads = ThreadPoolExecutor(8, "memlane-import")
+_threads = ThreadPoolExecutor(32, "memlane-bulk")
+
+
+class _Thread(threading.local):
+    next_pause = math.inf
+
+
+_thread = _Thread()
 
 
 @contextmanager
@@ -33,24 +46,37 @@ def right_of_way() -> Iterator[None]:
 
 
 def give_way() -> None:
-    """For a thread, between small steps. Never within a transaction."""
+    """For a thread, between small steps. Never within a write."""
     for pause in _pauses():
         time.sleep(pause)
 
 
+def give_way_if_due() -> None:
+    """Within `apart`, whenever the thread has worked for a moment. Anywhere else it does nothing."""
+    if time.thread_time() > _thread.next_pause:
+        give_way()
+        _thread.next_pause = time.thread_time() + _A_MOMENT
+
+
 def courteously(steps: Iterable[T]) -> Iterator[T]:
-    """Gives way whenever the caller's thread has worked for a moment."""
-    since = 0.0
     for step in steps:
-        if time.monotonic() - since > _A_MOMENT:
-            give_way()
-            since = time.monotonic()
+        give_way_if_due()
         yield step
 
 
-async def apart(work: Callable[[], T]) -> T:
-    """On threads of its own, so that long imports cannot take all those that live turns need."""
-    return await asyncio.get_running_loop().run_in_executor(_threads, work)
+async def apart(work: Callable[[], T], head_start: float = 0) -> T:
+    """On threads of its own, so that long work cannot take those that recall and the store need."""
+
+    def run() -> T:
+        _thread.next_pause = time.thread_time() + head_start
+        return work()
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, run)
+
+
+async def by_size(size: int, work: Callable[[], T]) -> T:
+    """Work whose cost grows with the size of its input stays on the event loop only if that is small."""
+    return work() if size <= SMALL else await apart(work, HEAD_START)
 
 
 async def wait_turn() -> None:

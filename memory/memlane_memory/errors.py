@@ -24,6 +24,14 @@ class NotFound(MemlaneError):
     """There is no such thing in this scope. It may well exist in another."""
 
 
+class PatternTimeout(MemlaneError):
+    """A regular expression took too long on some text."""
+
+
+class ErasedMeanwhile(MemlaneError):
+    """The memory was erased after this work began, so the work stops."""
+
+
 class StoreError(MemlaneError):
     """The database cannot be opened, read or written."""
 

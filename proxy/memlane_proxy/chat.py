@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-import re
 import time
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from memlane_memory import Message, Recall, Scope, Turn
+from memlane_memory.courtesy import SMALL
 from memlane_memory.errors import describe
 from memlane_memory.model import digest
 from memlane_memory.store.provider_ids import Owned
 from memlane_memory.store.receipts import Receipt
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.throttle import now_and_then
 from memlane_proxy import status
@@ -34,8 +35,8 @@ log = logging.getLogger("memlane")
 _JSON = {"content-type": "application/json"}
 _STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
 _REFUSALS = (400, 413, 422)
-_TOO_LONG = re.compile(rb"context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum", re.I)
-_UNBOUND_THINKING = re.compile(rb"thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking", re.I)
+_TOO_LONG = Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
+_UNBOUND_THINKING = Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
 
 
 async def handle(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool = False) -> None:
@@ -203,7 +204,8 @@ class _Chat:
             self._call, to, self._original if body is self._body else dump(body), _JSON
         )
 
-    def _amend(self, refusal: bytes) -> bool:
+    def _amend(self, answer: bytes) -> bool:
+        refusal = answer[:SMALL].decode(errors="replace")
         if self._enrichment and self._edited and self._enrichment.shown.tokens and _TOO_LONG.search(refusal):
             self._enrichment = self._enrichment.emptied()
             self._edited = self._enrichment.applied_to(self._wire, self._body)

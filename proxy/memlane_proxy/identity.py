@@ -1,6 +1,5 @@
 """Whose memory a request means, and how it wants it used."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -12,13 +11,15 @@ from memlane_config.values import Mode
 from memlane_memory import InvalidInput, Scope
 from memlane_memory.model import check_id
 from memlane_memory.text.dates import zone_named
+from memlane_memory.text.patterns import Pattern
 from memlane_proxy.access import Caller
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError, Skip
 from memlane_proxy.front_ends import FrontEnds
 
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
-_PLACEHOLDER = re.compile(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_PLACEHOLDER = Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_BUDGET = Pattern("[0-9]{1,7}")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Pre
     if mode not in get_args(Mode):
         raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
     budget = call.single("x-memory-budget")
-    if budget and not re.fullmatch("[0-9]{1,7}", budget):
+    if budget and not _BUDGET.fullmatch(budget):
         raise _invalid("X-Memory-Budget", "must be a whole number of tokens, from 0 to 9999999")
     headers = ("x-memory-conversation", *front_ends.conversation_headers)
     named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))

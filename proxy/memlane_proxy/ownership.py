@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from memlane_memory.model import digest
 from memlane_memory.store import provider_ids
 from memlane_memory.store.database import Database
 from memlane_memory.store.provider_ids import Owned
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.throttle import now_and_then
 from memlane_proxy.access import Caller
 from memlane_proxy.errors import ApiError
@@ -20,7 +20,7 @@ from memlane_proxy.wire.base import Json, dicts
 
 log = logging.getLogger("memlane")
 
-STORED_RESPONSE = re.compile(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
+STORED_RESPONSE = Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
 _PATIENCE = 3
 
 

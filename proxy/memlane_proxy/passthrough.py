@@ -1,11 +1,11 @@
 """Relays the rest of /v1 in both directions as it arrives, so that no other SDK call breaks."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from urllib.parse import unquote
 
+from memlane_memory.text.patterns import Pattern
 from memlane_proxy.access import Caller
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError, Skip
@@ -17,8 +17,8 @@ from memlane_proxy.services import Services
 
 # Under the proxy's key all callers share one provider account, so nothing that it stores may be reached.
 _STATELESS = {
-    "GET": re.compile(r"/v1/models(/.+)?"),
-    "POST": re.compile(
+    "GET": Pattern(r"/v1/models(/.+)?"),
+    "POST": Pattern(
         r"/v1/(embeddings|moderations|completions|audio/(speech|transcriptions|translations)"
         r"|images/(generations|edits|variations))"
     ),
@@ -31,7 +31,7 @@ async def pass_through(services: Services, call: Call, caller: Caller) -> None:
             yield chunk
         sent.set()
 
-    if {".", ".."} & set(re.split(r"[/\\]", unquote(call.path))):
+    if {".", ".."} & set(unquote(call.path).replace("\\", "/").split("/")):
         raise ApiError(400, "invalid_path", "A path may not have . or .. as a segment.")
     if await answer_from_routes(call, caller, services.router, services.upstream):
         return

@@ -1,6 +1,6 @@
 """Frames server-sent events. Works on bytes: a chunk can end inside a character, and only CR and LF end lines."""
 
-import re
+import re  # noqa: TID251 - For one pattern on bytes, which repeats nothing.
 from dataclasses import dataclass
 
 from memlane_proxy.body import dump

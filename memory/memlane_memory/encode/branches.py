@@ -1,7 +1,8 @@
 """Where a turn stands among those already stored: a resend, the next one, or the start of another branch."""
 
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+
+from rapidfuzz.distance import Indel
 
 from memlane_memory.model import Turn, digest
 from memlane_memory.store import items, jobs, messages, passages, schema, turns
@@ -114,6 +115,6 @@ def _edited_opening(shelf: Shelf, conversation_id: int, text: str) -> list[int]:
     said = (
         [each.content for each in messages.of_turn(shelf, roots[0]) if each.role == "user"] if len(roots) == 1 else []
     )
-    if said and _AN_EDIT <= SequenceMatcher(None, said[0][:_COMPARED], text[:_COMPARED], autojunk=False).ratio() < 1:
+    if said and _AN_EDIT <= Indel.normalized_similarity(said[0][:_COMPARED], text[:_COMPARED]) < 1:
         return [turn_id for turn_id, turn in tree.items() if not turn.retired]
     return []

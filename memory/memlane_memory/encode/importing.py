@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.encode.intake import storable, utc_offset
 from memlane_memory.errors import Backlog, InvalidInput
-from memlane_memory.model import Conversation, digest
+from memlane_memory.model import MAX_ID_LENGTH, Conversation, digest
 from memlane_memory.options import Options
 from memlane_memory.store import items, jobs, messages
 from memlane_memory.store.messages import Said
@@ -64,7 +65,7 @@ def _said(conversation: Conversation, now: float) -> Iterator[Said]:
     """A message without a time takes that of the one before. A time without a zone is in UTC."""
     repeats = Counter[str]()
     moment = next((message.created_at for message in conversation.messages if message.created_at), None)
-    for message in conversation.messages:
+    for message in courteously(conversation.messages):
         moment = message.created_at or moment
         created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
         content = storable(message.content if message.role == "user" else without_reasoning(message.content))
@@ -74,7 +75,7 @@ def _said(conversation: Conversation, now: float) -> Iterator[Said]:
             yield Said(
                 role=message.role,
                 content=content,
-                name=message.name or "",
+                name=(message.name or "")[:MAX_ID_LENGTH],
                 created_at=created_at,
                 utc_offset=utc_offset(moment) if moment else 0,
                 fingerprint=digest(same, str(repeats[same])),

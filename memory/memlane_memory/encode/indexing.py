@@ -1,10 +1,9 @@
 """Makes messages recallable: passages, clue words and verbatim statements. Needs neither an LLM nor the embedder."""
 
-import asyncio
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
-from memlane_memory.courtesy import courteously
+from memlane_memory.courtesy import HEAD_START, apart, courteously
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.worker import Commit
 from memlane_memory.persona.categories import touches
@@ -20,10 +19,11 @@ from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.clues import clues_of, gist, hashed
 from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import language_of
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import is_question, passages_of, sentences_of
 from memlane_memory.text.tokens import count_tokens
 
-_DIGIT = re.compile(r"\d")
+_DIGIT = Pattern(r"\d")
 
 Pairs = list[tuple[Said, Said | None]]
 
@@ -34,12 +34,10 @@ async def index(context: Context, claim: Claim) -> Commit:
         turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
         return pairs, {turn_id: _shown_in(shelf, turn_id) for turn_id in turn_ids}, shelf.revision
 
-    politely = courteously if claim.kind == "import" else iter
-
     def analyse() -> tuple[list[Passage], list[Item]]:
         shown = {turn_id: gist(text) for turn_id, text in injected.items()}
-        users = ((message, before) for message, before in politely(pairs) if message.role == "user")
-        return _without_echoes(politely(pairs), shown), [item for pair in users for item in verbatim_items(*pair)]
+        users = ((message, before) for message, before in courteously(pairs) if message.role == "user")
+        return _without_echoes(courteously(pairs), shown), [item for pair in users for item in verbatim_items(*pair)]
 
     def commit(shelf: Shelf) -> None:
         # A reply may have been regenerated, or a message erased, since it was read.
@@ -59,10 +57,11 @@ async def index(context: Context, claim: Claim) -> Commit:
             jobs.add_once(shelf, "backfill", context.clock.now())
 
     pairs, injected, revision = await context.read(claim, read)
-    found, statements = await asyncio.to_thread(analyse)
+    head_start = HEAD_START if claim.kind == "index" else 0
+    found, statements = await apart(analyse, head_start)
     if statements:
         snapshot = await context.persona(claim, revision)
-        strangers = await asyncio.to_thread(unrelated, snapshot, statements)
+        strangers = await apart(partial(unrelated, snapshot, statements), head_start)
     return commit
 
 
@@ -78,7 +77,7 @@ def index_now(shelf: Shelf, said: Sequence[Said], now: float) -> None:
 def split(message: Said, before: Said | None) -> Iterator[Passage]:
     language = language_of(message.content)
     answers = before and before.role != message.role and answered_question(message.content, before.content)
-    for text in passages_of(message.content):
+    for text in courteously(passages_of(message.content)):
         if language.has("pleasantry", text):
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]

@@ -5,12 +5,13 @@ from datetime import UTC, datetime, tzinfo
 
 from memlane_memory.encode import branches
 from memlane_memory.encode.branches import Lineage, Place
-from memlane_memory.model import Recall, Role, Turn
+from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Turn
 from memlane_memory.options import Options
 from memlane_memory.persona.statements import answered_question
 from memlane_memory.store import blocks, jobs, messages, passages, schema, turns
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped
 from memlane_memory.text.markup import without_blocks, without_reasoning
 from memlane_memory.text.secrets import redact
 
@@ -35,6 +36,10 @@ class Exchange:
 
 
 def storable(text: str) -> str:
+    return clipped(without_secrets(clipped(text, LONGEST_READ)), LONGEST_MESSAGE)
+
+
+def without_secrets(text: str) -> str:
     return redact(without_blocks(text.encode(errors="replace").decode()))
 
 
@@ -44,9 +49,9 @@ def utc_offset(moment: datetime) -> int:
 
 
 def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float) -> Exchange:
-    def said(role: Role, text: str, name: str | None = None) -> Said:
+    def said(role: Role, text: str, name: str = "") -> Said:
         offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
-        return Said(role=role, content=storable(text), name=name or "", created_at=received_at, utc_offset=offset)
+        return Said(role=role, content=storable(text), name=name, created_at=received_at, utc_offset=offset)
 
     last = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""
     question = answered_question(turn.text, without_reasoning(last))
@@ -55,7 +60,7 @@ def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float) ->
         lineage=Lineage.of(turn),
         digest=branches.exchange_digest(turn.text, reply),
         question=said("assistant", question) if question else None,
-        said=said("user", turn.text, turn.name),
+        said=said("user", turn.text, (turn.name or "")[:MAX_ID_LENGTH]),
         reply=answer if answer.content else None,
         recalled=recalled,
     )

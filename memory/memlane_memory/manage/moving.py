@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from sqlalchemy import Connection
 
 from memlane_memory.encode.indexing import index_now
-from memlane_memory.encode.intake import storable, utc_offset
+from memlane_memory.encode.intake import utc_offset, without_secrets
 from memlane_memory.manage import browsing
 from memlane_memory.manage.erasure import Counts
 from memlane_memory.manage.views import ItemView, MessageView
@@ -108,13 +108,13 @@ class Restoring:
         start = datetime.fromisoformat(view.valid_from)
         return Item(
             **{name: getattr(view, name) for name in plain.split()},
-            text=storable(view.text),
+            text=without_secrets(view.text),
             valid_from=start.timestamp(),
             utc_offset=utc_offset(start),
             valid_until=_moment(view.valid_until),
             expires_at=_moment(view.expires_at),
             evidence=tuple(
-                Evidence(self._stored_as[source.message], storable(source.quote)) for source in view.evidence
+                Evidence(self._stored_as[source.message], without_secrets(source.quote)) for source in view.evidence
             ),
         )
 
@@ -142,7 +142,7 @@ def _said(record: MessageRecord) -> Said:
     moment = datetime.fromisoformat(record.created_at)
     return Said(
         role=record.role,
-        content=storable(record.content),
+        content=without_secrets(record.content),
         name=record.name or "",
         created_at=moment.timestamp(),
         utc_offset=utc_offset(moment),

@@ -1,13 +1,14 @@
 """Reads JSON out of what a chat model answered, however it was wrapped."""
 
 import json
-import re
 from typing import Any
 
 from memlane_memory.errors import ExtractionError
 from memlane_memory.text.markup import without_reasoning
+from memlane_memory.text.patterns import Pattern
 
-_START = re.compile(r"\{(?=\s*[\"}])|\[(?=\s*[{\]])")
+_START = Pattern(r"\{(?=\s*[\"}])|\[(?=\s*[{\]])")
+_DIGITS = Pattern(r"\d{1,6}")
 _LONGEST = 200_000
 
 
@@ -37,7 +38,7 @@ def text_field(entry: dict[str, Any], name: str, longest: int = 300) -> str:
 
 
 def number_field(entry: dict[str, Any], name: str) -> int | None:
-    digits = re.search(r"\d{1,6}", text_field(entry, name))
+    digits = _DIGITS.search(text_field(entry, name))
     return int(digits[0]) if digits else None
 
 

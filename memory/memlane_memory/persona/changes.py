@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Set
 from dataclasses import replace
 from functools import cached_property
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.persona.statements import HOME
 from memlane_memory.store import items, schema, vectors
@@ -121,7 +122,7 @@ class Persona:
 def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
     """The slow part of learning into a large persona, which can be done before the transaction."""
     handles = frozenset[Hashable]().union(*(item.handles for item in new))
-    return {item.id for item in snapshot.all_items if handles.isdisjoint(item.handles)}
+    return {item.id for item in courteously(snapshot.all_items) if handles.isdisjoint(item.handles)}
 
 
 def _refines(new: Item, old: Item) -> bool:

@@ -1,6 +1,5 @@
 """What users assert in their own voice, and the persona items that need no LLM."""
 
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, time
 
@@ -8,6 +7,7 @@ from memlane_memory.store.items import USER, Evidence, Item, ItemType
 from memlane_memory.store.messages import Said
 from memlane_memory.text.dates import DAY, Mention, date_note, mentions_of
 from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import MARK
 from memlane_memory.text.sentences import is_question, length_of, sentences_of, without_repeated_lines
 
@@ -26,15 +26,14 @@ _KINDS: dict[Cue, tuple[ItemType, float, str, int | None]] = {
     "skill": ("skill", 0.4, "", None),
     "trait": ("attribute", 0.4, "", None),
 }
-_NOT_THEIRS = re.compile(
-    r"""```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.* | ^(?:Dear\ \w+|(?:Hi|Hello)\ \w+,[ \t]*$).*""",
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
+_NOT_THEIRS = Pattern(
+    r"""(?xsm)```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.* | ^(?:Dear\ \w+|(?:Hi|Hello)\ \w+,[ \t]*$).*"""
 )
-_QUOTED = re.compile(
-    r"""["“„«「『][^"“”«»「」『』]{1,2000}["”“»」』] | (?<!\w)['‘](?:[^'’\n]|['’]\w){1,300}['’](?!\w)""", re.VERBOSE
+_QUOTED = Pattern(
+    r"""(?x)["“„«「『][^"“”«»「」『』]{1,2000}["”“»」』] | (?<!\w)['‘](?:[^'’\n]|['’]\w){1,300}['’](?!\w)"""
 )
-_COLON = re.compile(r":\s|：|:$")
-_COMMA = re.compile("[,;，；、—]")
+_COLON = Pattern(r":\s|：|:$")
+_COMMA = Pattern("[,;，；、—]")
 _LEFT_OUT = "\ufffc"
 _READ_AT_EACH_END = 4000
 _MOST_STATEMENTS = 24
@@ -62,9 +61,9 @@ def own_statements(text: str) -> list[str]:
 
 def answered_question(text: str, before: str) -> str:
     """The question that `before` ends with, if `text` is too short to make sense without it."""
-    if length_of(text) > _SHORT_ANSWER or not before.strip():
+    if length_of(text) > _SHORT_ANSWER or not (ending := before[-600:].strip()):
         return ""
-    question, language = sentences_of(before[-600:].strip())[-1], language_of(text)
+    question, language = sentences_of(ending)[-1], language_of(text)
     if is_question(text, language) or language.has("pleasantry", text):
         return ""
     return question if is_question(question, language_of(question)) else ""
@@ -142,7 +141,7 @@ def _item(
 def _assertions(sentence: str, language: Language) -> list[str]:
     """Its clauses, so that "I'm vegan, what can I cook?" gives "I'm vegan"."""
     if is_question(sentence, language):
-        commas = [comma.start() for comma in _COMMA.finditer(sentence)]
+        commas = [comma.start() for comma in _COMMA.matches(sentence)]
         ends = [at for at in commas if language.has("question", sentence[at + 1 :].lstrip())]
         ends = [at for at in ends if not language.has("question", sentence[:at])]
         sentence = sentence[: max(ends, default=0)]

@@ -1,6 +1,5 @@
 """Checks each of the model's findings against the user's words. What they do not support is not kept."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast, get_args
@@ -13,10 +12,12 @@ from memlane_memory.store.items import USER, Evidence, Item, ItemType
 from memlane_memory.text.clues import gist
 from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import Cue, language_of
+from memlane_memory.text.patterns import Pattern
 
 _DAYS = {"days": 7, "weeks": 30}
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}
-_HOME = re.compile("(?:is |has )?(?:home|(?:lives?|living|resides|based|settled|moved|relocated) (?:in|to))")
+_HOME = Pattern("(?:is |has )?(?:home|(?:lives?|living|resides|based|settled|moved|relocated) (?:in|to))")
+_PHRASE_END = Pattern(r"[,.;，。]| (?:and|to|for|because) ")
 _AVERSIONS: tuple[Cue, ...] = ("health", "negation", "ending")
 _THE_USER = {USER, "the user", "i", "me", "我", "用户", ""}
 
@@ -90,7 +91,7 @@ def _ended(line: Line, known: Sequence[Item]) -> int | None:
     ending = language.pattern("ending").search(line.quote)
     if not ending or language.has("negation", line.quote[: ending.start()]):
         return None
-    named = gist(re.split(r"[,.;，。]| (?:and|to|for|because) ", line.quote[ending.end() :])[0])
+    named = gist(_PHRASE_END.split(line.quote[ending.end() :])[0])
     # Giving up peanuts does not end an allergy to them, or a dislike.
     ongoing = (item for item in known if not any(language.has(cue, item.evidence[0].quote) for cue in _AVERSIONS))
     return next((item.id for item in ongoing if item.type != "event" and named & gist(item.object)), None)

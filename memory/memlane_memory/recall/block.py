@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
+from memlane_memory.model import MAX_ID_LENGTH
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
-from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, inert
+from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, inert, without_tag
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
@@ -29,7 +30,8 @@ class Line:
 
 
 def speaker_label(name: str, role: str) -> str:
-    return inert(" ".join(name.replace(":", " ").replace("/", " ").split())[:_LONGEST_NAME]) or role.title()
+    words = name[:MAX_ID_LENGTH].replace(":", " ").replace("/", " ").split()
+    return inert(" ".join(words)[:_LONGEST_NAME]) or role.title()
 
 
 def noted(text: str, *notes: str) -> str:
@@ -56,5 +58,10 @@ def write(today: date, items: Iterable[Item], lines: Iterable[Line], *, bare: bo
                 parts.append((f"{line.speaker}: {line.text}", line.tokens))
             last = line
     closing = CLOSING if bare else CLOSING + HANDOVER
+    body = "\n".join(text for text, _ in parts[1:])
+    # Each text is inert by itself, but two that stand side by side could spell the tag between them.
+    whole = "\n".join([parts[0][0], escaped := without_tag(body), closing])
+    if escaped != body:
+        return whole, count_tokens(whole)
     uncounted = "\n".join([*(text for text, tokens in parts if tokens is None), closing])
-    return "\n".join([*(text for text, _ in parts), closing]), count_tokens(uncounted) + sum(n or 0 for _, n in parts)
+    return whole, count_tokens(uncounted) + sum(n or 0 for _, n in parts)

@@ -1,22 +1,26 @@
 """Reads what a turn is asking for."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, tzinfo
+from operator import itemgetter
+from string import ascii_letters
 
 from memlane_memory.embedding.vectorizer import Scale
-from memlane_memory.model import Turn
+from memlane_memory.model import MAX_ID_LENGTH, Turn
 from memlane_memory.ports import Floats
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.dates import Mention, mentions_of
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.markup import without_blocks
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import is_question, sentences_of
 
 _LONGEST = 700
 _MOST_SPEAKERS = 200
-_SHORT_NAME = re.compile(r"(?<=\w )[A-Z][a-z]{2,}")
+_SHORT_NAME = Pattern(r"(?<=\w )[A-Z][a-z]{2,}")
+_FIRST_NAME = Pattern(r"^[^\s_]*")
+_LETTERS = frozenset(ascii_letters)
 _CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "task", "asks_assistant")
 
 
@@ -113,14 +117,31 @@ def _context_weight(text: str) -> float:
 
 
 def _without_speakers(text: str, speakers: Sequence[str]) -> tuple[list[int], str]:
-    named, rest = [], text
+    """A speaker is named in full, by their first name, or by the start of that, as in "Mel"."""
+    lowered, short_names = _lowered(text), _SHORT_NAME.findall(text)
+    found: list[tuple[int, int, int]] = []
     for place, name in enumerate(speakers[:_MOST_SPEAKERS]):
-        first = re.split(r"[\s_]", name.strip())[0]
-        if len(first) > 1 and first[:3].casefold() in text.casefold():
-            short = [f"(?-i:{word})" for word in _SHORT_NAME.findall(text) if first.startswith(word)]
-            whole = f"(?:{'|'.join([re.escape(name), re.escape(first), *short])})"
-            pattern = re.compile(rf"(?<![a-z]){whole}(?:['’]s)?(?![a-z])", re.IGNORECASE)
-            if match := pattern.search(text):
-                named.append((match.start(), place))
-                rest = pattern.sub("", rest)
-    return [place for _, place in sorted(named)], rest
+        first = _FIRST_NAME.findall(name[:MAX_ID_LENGTH].strip())[0]
+        if len(first) > 1 and _lowered(first[:3]) in lowered:
+            forms = [(lowered, _lowered(name[:MAX_ID_LENGTH])), (lowered, _lowered(first))]
+            forms += [(text, short) for short in dict.fromkeys(short_names) if first.startswith(short)]
+            found += [(*span, place) for within, form in forms for span in _as_a_word(form, within)]
+    rest = list(text)
+    for start, end, _ in found:
+        rest[start:end] = [""] * (end - start)
+    return list(dict.fromkeys(place for _, _, place in sorted(found, key=itemgetter(0, 2)))), "".join(rest)
+
+
+def _lowered(text: str) -> str:
+    """With every character in its place."""
+    return text.replace("İ", "i").lower()
+
+
+def _as_a_word(name: str, text: str) -> Iterator[tuple[int, int]]:
+    """With its possessive. Only a Latin letter continues a word, since other scripts put no space after a name."""
+    end = 0
+    while (start := text.find(name, end)) >= 0:
+        end = start + len(name)
+        if text[start - 1 : start] not in _LETTERS and text[end : end + 1] not in _LETTERS:
+            possessive = text[end : end + 2] in ("'s", "’s") and text[end + 2 : end + 3] not in _LETTERS
+            yield start, end + 2 * possessive

@@ -4,7 +4,6 @@
 Times are seconds since the epoch, and `utc_offset` is in minutes.
 """
 
-import re
 from typing import Any
 
 from sqlalchemy import (
@@ -25,6 +24,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import SchemaItem
 
+from memlane_memory.text.patterns import Pattern
+
 
 class Text(TypeDecorator[str]):
     """Takes any string. PostgreSQL would refuse a NUL, and both drivers half of a surrogate pair."""
@@ -36,7 +37,7 @@ class Text(TypeDecorator[str]):
         return _UNSTORABLE.sub("\x1a", value) if value else value
 
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_UNSTORABLE = Pattern("[\0\ud800-\udfff]")
 metadata = MetaData()
 Id = BigInteger().with_variant(Integer, "sqlite")
 Sealed = LargeBinary

@@ -12,16 +12,17 @@ from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-import regex
 import Stemmer
 from numpy.typing import NDArray
 
 from memlane_memory.text.language import common_words
+from memlane_memory.text.lengths import slices
+from memlane_memory.text.patterns import Pattern
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_RUN = regex.compile(rf"([[{UNSPACED}]&&[\p{{L}}\p{{M}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+)", regex.V1)
-_CHARACTER = regex.compile(r"\X")
-_MARKS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
+_RUN = Pattern(rf"(?V1)([[{UNSPACED}]&&[\p{{L}}\p{{M}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+)")
+_CHARACTER = Pattern(r"\X")
+_MARKS = Pattern(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
 _STEMMERS = {
     "LATIN": "english",
     "CYRILLIC": "russian",
@@ -44,7 +45,9 @@ def clues_of(text: str) -> Clues:
     exact: list[str] = []
     loose: list[str] = []
     common = common_words()
-    for run, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
+    # Normalising is quadratic in a run of accents.
+    folded = (unicodedata.normalize("NFKC", part).casefold() for part in slices(text))
+    for run, word in (found for part in folded for found in _RUN.findall(part)):
         if run:
             characters = _CHARACTER.findall(run)
             pairs = [first + second for first, second in pairwise(characters)] or characters

@@ -1,6 +1,5 @@
 """Finds the days that a text refers to, such as "last Saturday" or "May 2023"."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta, timezone, tzinfo
@@ -11,14 +10,16 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from dateutil.relativedelta import relativedelta
 
 from memlane_memory.text.language import Language
+from memlane_memory.text.patterns import Match, Pattern
 
 DAY = 86_400
 EPOCH_DAY = date(1970, 1, 1).toordinal()
-_ISO = re.compile(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
-_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
+_ISO = Pattern(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
+_OFFSET = Pattern(r"(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?")
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 Period = tuple[date, date]
+_compiled = cache(Pattern)
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,19 @@ def with_weekday(day: date) -> str:
 
 
 def mentions_of(text: str, language: Language, today: date) -> list[Mention]:
-    found: list[tuple[int, int, Mention]] = []
+    found: dict[int, Mention] = {}
+    taken = bytearray(len(text))
     for form, pattern in _patterns(language):
-        for match in pattern.finditer(text):
-            if any(start < match.end() and match.start() < end for start, end, _ in found):
+        for match in pattern.matches(text):
+            if any(taken[match.start() : match.end()]):
                 continue
             try:
                 first, last = _resolve(form, match, language.lists.get("dates", {}), today)
             except (ValueError, OverflowError, KeyError):  # 31 February, or a case that lower() does not undo
                 continue
-            found.append((*match.span(), Mention(match[0], first, last, form != "absolute")))
-    return [mention for *_, mention in sorted(found, key=lambda entry: entry[0])]
+            found[match.start()] = Mention(match[0], first, last, form != "absolute")
+            taken[match.start() : match.end()] = b"x" * len(match[0])
+    return [found[start] for start in sorted(found)]
 
 
 def date_note(mentions: Iterable[Mention]) -> str:
@@ -74,7 +77,7 @@ def date_note(mentions: Iterable[Mention]) -> str:
 
 
 @cache
-def _patterns(language: Language) -> list[tuple[str, re.Pattern[str]]]:
+def _patterns(language: Language) -> list[tuple[str, Pattern]]:
     table = language.lists.get("dates", {})
 
     def group(name: str, choices: Iterable[str]) -> str:
@@ -95,7 +98,7 @@ def _patterns(language: Language) -> list[tuple[str, re.Pattern[str]]]:
     return [("absolute", _ISO), *((form, language.bounded(source)) for form, source in sources)]
 
 
-def _resolve(form: str, match: re.Match[str], table: dict[str, Any], today: date) -> Period:
+def _resolve(form: str, match: Match, table: dict[str, Any], today: date) -> Period:
     said = {name: value.lower() for name, value in match.groupdict().items() if value}
     if form == "days":
         return _period("day", today, table["days"][said["name"]])
@@ -125,7 +128,7 @@ def _absolute(said: dict[str, str], table: dict[str, Any], today: date) -> Perio
 
 
 def _position(patterns: Iterable[str], word: str) -> int:
-    return [re.fullmatch(pattern, word) is not None for pattern in patterns].index(True)
+    return [_compiled(pattern).fullmatch(word) is not None for pattern in patterns].index(True)
 
 
 def _period(unit: str, today: date, shift: int) -> Period:

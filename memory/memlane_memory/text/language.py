@@ -1,13 +1,12 @@
 """Word lists by language, and a guess at which list applies. The lists are the TOML files in languages/."""
 
-import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal, TypeAlias
 
-import regex
+from memlane_memory.text.patterns import Pattern
 
 Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
@@ -19,14 +18,14 @@ Cue: TypeAlias = Literal[
 
 _SAMPLE = 600
 _SCRIPTS = {
-    "ja": regex.compile(r"[\p{Hiragana}\p{Katakana}]"),
-    "zh": regex.compile(r"\p{Han}"),
-    "ru": regex.compile(r"\p{Cyrillic}{2,}"),
-    "other": regex.compile(r"[^\P{L}\p{Latin}\p{Common}]{2,}"),
+    "ja": Pattern(r"[\p{Hiragana}\p{Katakana}]"),
+    "zh": Pattern(r"\p{Han}"),
+    "ru": Pattern(r"\p{Cyrillic}{2,}"),
+    "other": Pattern(r"[^\P{L}\p{Latin}\p{Common}]{2,}"),
 }
 _LATIN_LANGUAGES = ("en", "de", "es")
-_APOSTROPHE = re.compile("'(?!’)")
-_LATIN_WORD = regex.compile(r"\p{Latin}+")
+_APOSTROPHE = Pattern("'(?!’)")
+_LATIN_WORD = Pattern(r"\p{Latin}+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +38,22 @@ class Language:
     def listed(self) -> bool:
         return "cues" in self.lists
 
-    def pattern(self, cue: Cue) -> re.Pattern[str]:
+    def pattern(self, cue: Cue) -> Pattern:
         return _compiled(self, cue)
 
     def has(self, cue: Cue, text: str) -> bool:
         return self.pattern(cue).search(text) is not None
 
-    def bounded(self, source: str) -> re.Pattern[str]:
+    def bounded(self, source: str) -> Pattern:
         """The pattern as whole words, where the script has any."""
         source = _APOSTROPHE.sub("['’]?", source)
-        return re.compile(rf"(?<!\w)(?:{source})(?!\w)" if self.lists.get("spaces", True) else source, re.IGNORECASE)
+        return Pattern(rf"(?i)(?<!\w)(?:{source})(?!\w)" if self.lists.get("spaces", True) else f"(?i){source}")
 
 
 @cache
-def _compiled(language: Language, cue: Cue) -> re.Pattern[str]:
+def _compiled(language: Language, cue: Cue) -> Pattern:
     source = "|".join(language.lists.get("cues", {}).get(cue, ["(?!)"]))
-    return re.compile(source, re.IGNORECASE) if cue == "clause" else language.bounded(source)
+    return Pattern(f"(?i){source}") if cue == "clause" else language.bounded(source)
 
 
 @cache

@@ -1,11 +1,11 @@
 """Removes credentials from text before it is stored, queued or shown to the extractor."""
 
-import re
+from memlane_memory.text.patterns import Match, Pattern
 
 MARK = "[secret removed]"
 
-_KNOWN_SHAPES = re.compile(
-    r"""
+_KNOWN_SHAPES = Pattern(
+    r"""(?xsa)
     -----BEGIN[ A-Z0-9]{0,40}PRIVATE\ KEY(?:\ BLOCK)?-----
       (?: (?:(?!-----BEGIN).){0,16000}?-----END[ A-Z0-9]{0,60}----- | (?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})* )
     | (?<![A-Za-z0-9_-])(?:
@@ -19,20 +19,18 @@ _KNOWN_SHAPES = re.compile(
       | SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}
       | eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}          # JSON Web Token
     )
-    """,
-    re.VERBOSE | re.DOTALL | re.ASCII,
+    """
 )
-_IN_URL = re.compile(r"(://[^\s:/@]{0,100}:)([^\s/@]{1,200})(?=@)")
-_BEARER = re.compile(r"\b((?:Bearer|Basic) +)((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)", re.ASCII)
+_IN_URL = Pattern(r"(://[^\s:/@]{0,100}:)([^\s/@]{1,200})(?=@)")
+_BEARER = Pattern(r"(?a)\b((?:Bearer|Basic) +)((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*)")
 _PASSWORD_WORDS = "password|passphrase|passwd|passcode|passwort|contraseña|mot de passe|senha|пароль|密码|パスワード"
 _KEY_WORDS = "(?:api|access|secret|private|account)[ _-]?key|secret|token|密钥"
-_LABELLED = re.compile(
-    rf"((?:(?P<password>{_PASSWORD_WORDS})|{_KEY_WORDS})[\"']?"
+_LABELLED = Pattern(
+    rf"(?i)((?:(?P<password>{_PASSWORD_WORDS})|{_KEY_WORDS})[\"']?"
     rf"(?: {{0,3}}[:=：是は]| (?:is|ist|es|est):?) {{0,3}}[\"'`]?)"
-    r"(?P<value>[!#-&*+\--:<-_a-z|~]{4,})",
-    re.IGNORECASE,
+    r"(?P<value>[!#-&*+\--:<-_a-z|~]{4,})"
 )
-_CARD = re.compile(r"(?<![\d.-])[3-6]\d{3}(?:[ -]?\d){11,12}(?![\d-])")
+_CARD = Pattern(r"(?<![\d.-])[3-6]\d{3}(?:[ -]?\d){11,12}(?![\d-])")
 
 
 def redact(text: str) -> str:
@@ -43,7 +41,7 @@ def redact(text: str) -> str:
     return _CARD.sub(lambda match: MARK if _passes_luhn(match[0]) else match[0], text)
 
 
-def _hide_value(match: re.Match[str]) -> str:
+def _hide_value(match: Match) -> str:
     """Spares prose and code, as in "the secret is patience" and `token = request.token`."""
     value = match["value"].rstrip(".")
     quoted = match[1][-1] in "\"'`"

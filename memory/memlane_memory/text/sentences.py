@@ -1,14 +1,12 @@
 """Splits text into sentences, and sentences into passages, keeping every character as it was written."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 
-import regex
-
 from memlane_memory.text.clues import UNSPACED
 from memlane_memory.text.language import Language
+from memlane_memory.text.patterns import Pattern
 
 _WHOLE_WORDS = 75
 _PASSAGE_WORDS = 36
@@ -17,20 +15,21 @@ _MAX_CHARACTERS = 100_000
 _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
 
-_END = re.compile(
-    r"""(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
+_END = Pattern(
+    r"""(?xm)(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
     | [。！？]{1,9}[”」）]?
-    | \n""",
-    re.VERBOSE | re.MULTILINE,
+    | \n"""
 )
-_UNSPACED = regex.compile(f"[{UNSPACED}]")
-_QUESTION_MARK = re.compile(r"[?？؟]\W{0,4}$")
+_UNSPACED = Pattern(f"[{UNSPACED}]")
+_QUESTION_MARK = Pattern(r"[?？؟]\W{0,4}$")
 
 Span = tuple[int, int]
 
 
 def length_of(text: str) -> float:
     """Roughly the number of words, also in scripts without spaces."""
+    if len(text) > _MAX_CHARACTERS:
+        return len(text) / 10
     unspaced = 0 if text.isascii() else len(_UNSPACED.findall(text))
     return max(len(text.split()) + unspaced * 0.6, len(text) / 10)
 
@@ -86,7 +85,7 @@ def without_repeated_lines(text: str) -> str:
 
 def _spans(text: str) -> Iterator[Span]:
     start = 0
-    for end in [*(match.end() for match in _END.finditer(text)), len(text)]:
+    for end in [*(match.end() for match in _END.matches(text)), len(text)]:
         while end - start > _LONGEST_SENTENCE:
             limit = start + _LONGEST_SENTENCE
             cut = max(text.rfind(mark, start + _LONGEST_SENTENCE // 2, limit) for mark in " ，") + 1 or limit

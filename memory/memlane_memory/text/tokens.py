@@ -1,12 +1,15 @@
 """Token counts in OpenAI's o200k vocabulary, with no download."""
 
 import importlib.util
+import math
 import os
 import threading
 from functools import cache
 from pathlib import Path
 
 import tiktoken
+
+from memlane_memory.text.lengths import slices
 
 _loading = threading.Lock()
 
@@ -28,5 +31,10 @@ def _encoding() -> tiktoken.Encoding:
                 os.environ["TIKTOKEN_CACHE_DIR"] = before
 
 
-def count_tokens(text: str) -> int:
-    return len(_encoding().encode_ordinary(text))
+def count_tokens(text: str, enough: float = math.inf) -> int:
+    """Stops once it has counted `enough`. A slice at a time, because tiktoken panics on a very long run of spaces."""
+    count = 0
+    for part in slices(text):
+        if (count := count + len(_encoding().encode_ordinary(part))) >= enough:
+            break
+    return count

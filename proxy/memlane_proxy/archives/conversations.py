@@ -1,6 +1,5 @@
 """The import format, as people really write it."""
 
-import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -9,11 +8,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fai
 
 from memlane_memory import Conversation, InvalidInput, Message
 from memlane_memory.model import check_id
+from memlane_memory.text.patterns import Pattern
 from memlane_proxy.wire.base import text_of
 
 _YEARS = range(1971, 2200)
-_NUMBER = re.compile(r"\d{9,13}(\.\d+)?")
-_YEAR_FIRST = re.compile(r"\d{4}")
+_NUMBER = Pattern(r"\d{9,13}(\.\d+)?")
+_YEAR_FIRST = Pattern(r"\d{4}")
+_ZONE_WORDS = Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
 _ZONES = {"UTC": 0, "GMT": 0, "Z": 0}
 
 
@@ -43,7 +44,7 @@ def _read_other_spelling(text: str) -> datetime:
         return offset
 
     # dateutil reads GMT+2 the POSIX way, as two hours west.
-    plain = re.sub(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$", "", text)
+    plain = _ZONE_WORDS.sub("", text)
     # A reading that depends on the order of day and month, or on a default, is a guess.
     guesses = ((False, datetime(2000, 1, 1)), (not _YEAR_FIRST.match(text), datetime(2004, 3, 3)))  # noqa: DTZ001
     try:

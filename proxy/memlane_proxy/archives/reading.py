@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,11 +14,12 @@ from typing import IO, Any, cast
 import ijson
 
 from memlane_memory import InvalidInput
+from memlane_memory.text.patterns import Pattern
 
 LARGEST_RECORD = 256 * 2**20
 _LISTS = ("conversations", "results", "memories")
-_IN_ACCOUNT_EXPORT = re.compile(r"(?:.*/)?conversations[^/]*\.json")
-_ANY_JSON = re.compile(r"(?:.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
+_IN_ACCOUNT_EXPORT = Pattern(r"(?>.*/)?conversations[^/]*\.json")
+_ANY_JSON = Pattern(r"(?>.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
 # A damaged zip can make its reader seek anywhere, and can name any of three compressors.
 _DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _LONGEST_PROBE = 2**20

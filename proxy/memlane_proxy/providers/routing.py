@@ -1,19 +1,19 @@
 """Which provider answers a model, and with which key. A request can choose among the routes, and nothing else."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from memlane_config import Settings
 from memlane_config.routes import Provider, Route
 from memlane_config.values import revealed
+from memlane_memory.text.patterns import Pattern
 from memlane_proxy.access import Caller
 from memlane_proxy.errors import ApiError
 from memlane_proxy.providers.library import litellm
 
 _PUBLIC = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 # litellm puts a model's name into URLs, and reads a slash in it as an instruction.
-_PLAIN_NAME = re.compile(r"(?!.*\.\.)[\w.:@-]{0,200}", re.ASCII)
+_PLAIN_NAME = Pattern(r"(?a)(?!.*\.\.)[\w.:@-]{0,200}")
 
 
 @dataclass(frozen=True)
