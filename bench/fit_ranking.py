@@ -21,7 +21,8 @@ from memlane_memory import Memory, Options, Turn
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats
 from memlane_memory.recall import ranking
-from memlane_memory.recall.packing import Order, pack
+from memlane_memory.recall.order import Order
+from memlane_memory.recall.packing import pack
 from memlane_memory.recall.recaller import Attempt
 from memlane_memory.recall.request import Request, read_request
 from memlane_memory.recall.signals import Offers, gather
@@ -119,7 +120,7 @@ def score(case: Case, weights: ranking.Weights) -> list[float]:
     ranked = ranking.rank(case.snapshot, case.request, case.offers, weights)
     turn = Turn(case.question.text)
     blocks = (
-        pack(case.snapshot, case.request, Order(turn, size), case.offers.persona, ranked).block for size in _BUDGETS
+        pack(case.snapshot, case.request, Order.of(turn, size), case.offers.persona, ranked).block for size in _BUDGETS
     )
     return [sets.evidence_recall(block, case.question.evidence) for block in blocks]
 

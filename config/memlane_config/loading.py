@@ -13,6 +13,7 @@ from typing import Any
 
 import pydantic_settings
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
@@ -29,7 +30,7 @@ class SettingsError(Exception):
 
 def load_settings() -> Settings:
     """The environment wins over ./.env, and that over the TOML file: MEMLANE_CONFIG, or ./memlane.toml."""
-    dotenv = dotenv_values(stream=io.StringIO(_text_of(Path(".env")))) if Path(".env").is_file() else {}
+    dotenv = _dotenv(Path(".env")) if Path(".env").is_file() else {}
     sources = (*dotenv.items(), *os.environ.items())
     given = {name.upper(): value for name, value in sources if name.upper().startswith(_PREFIX) and value}
     variables = {name: value if name.endswith("_PREFIX") else value.strip() for name, value in given.items()}
@@ -55,6 +56,21 @@ def load_settings() -> Settings:
         reason = first["msg"].removeprefix("Value error, ")
         place = f" at {'.'.join(inner)}" if inner else ""
         raise SettingsError(f"{where} is wrong{place}: {reason[0].lower()}{reason[1:]}.") from None
+
+
+def _dotenv(path: Path) -> dict[str, str | None]:
+    """A setting that was skipped would take its default, and chats meant for a local model would go to OpenAI."""
+    text = _text_of(path)
+    for binding in parse_stream(io.StringIO(text)):
+        written = binding.original.string
+        # An unclosed quotation mark takes the following lines with it.
+        ours = re.search(rf"(?im)^[^#=\n]*?\b({_PREFIX}\w*)", written if binding.error else binding.key or "")
+        if ours and (binding.error or ours[1] != binding.key):
+            number = binding.original.line + written[
+                : ours.start(1) if binding.error else written.index(ours[1])
+            ].count("\n")
+            raise SettingsError(f"Line {number} of {path} cannot be read; write it as {ours[1].upper()}=value.")
+    return dotenv_values(stream=io.StringIO(text))
 
 
 def _check_variable(variable: str) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from memlane_memory.errors import StoreError
 from memlane_memory.model import Scope
 from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, receipts, scopes
+from memlane_memory.store import blocks, erasures, receipts, scopes
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
@@ -28,7 +28,7 @@ class Deferred:
     def __init__(self, database: Database, clock: Clock, most_receipts: int) -> None:
         self._database, self._clock, self._most_receipts = database, clock, most_receipts
         self._blocks: dict[str, tuple[Scope, Block]] = {}
-        self._receipts: list[Receipt] = []
+        self._receipts: list[tuple[Receipt, int]] = []
         self._writing = asyncio.Lock()
         self._later: asyncio.Task[None] | None = None
 
@@ -42,9 +42,9 @@ class Deferred:
         self._blocks |= dict.fromkeys(keys, (scope, block))
         self._later = self._later or asyncio.create_task(self._flush_later())
 
-    def keep_receipt(self, receipt: Receipt) -> None:
+    def keep_receipt(self, receipt: Receipt, ticket: int) -> None:
         if len(self._receipts) < _MOST_WAITING:
-            self._receipts.append(receipt)
+            self._receipts.append((receipt, ticket))
         self._later = self._later or asyncio.create_task(self._flush_later())
 
     async def flush(self) -> None:
@@ -57,6 +57,7 @@ class Deferred:
 
     async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
         def write(connection: Connection) -> None:
+            erasures.hold_off(connection)
             by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
             for key, (scope, block) in batch.items():
                 by_scope[scope][key] = block
@@ -65,7 +66,7 @@ class Deferred:
                 blocks.keep(connection, shelf := scopes.find(connection, scope), by_scope[scope], self._clock.now())
                 if shelf:
                     blocks.trim(shelf)
-            receipts.add(connection, issued, self._most_receipts)
+            receipts.add(connection, _not_erased(connection, issued), self._most_receipts)
 
         issued, self._receipts = self._receipts, []
         try:
@@ -85,3 +86,15 @@ class Deferred:
         await asyncio.sleep(_GATHERING)
         self._later = None
         await self.flush()
+
+
+def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -> list[Receipt]:
+    latest = erasures.ticket(connection)
+    return [
+        each
+        for each, ticket in issued
+        if ticket == latest
+        or not erasures.since(
+            connection, ticket, erasures.covering(Scope(tenant=each.tenant, user=each.user, space=each.space))
+        )
+    ]

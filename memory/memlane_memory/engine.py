@@ -6,16 +6,16 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import apart, courteously, right_of_way, wait_turn
+from memlane_memory.courtesy import by_size, right_of_way, wait_turn
 from memlane_memory.deferred import Deferred
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.encode import importing, intake
+from memlane_memory.encode import intake
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.lanes import lanes_of
 from memlane_memory.encode.models import Models
@@ -30,19 +30,18 @@ from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, 
 from memlane_memory.options import Options
 from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
-from memlane_memory.recall.packing import Order
-from memlane_memory.recall.recaller import Recaller
-from memlane_memory.store import audit, jobs, policies, scopes, usage
+from memlane_memory.recall.order import Order, size_of
+from memlane_memory.recall.recaller import Attempt, Recaller
+from memlane_memory.store import erasures, jobs, policies, scopes, usage
 from memlane_memory.store.audit import Event
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.language import language
+from memlane_memory.text.lengths import LONGEST_MESSAGE
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.tickets import Tickets
 from memlane_memory.upkeep import Upkeep
-
-_LONG_TEXT = 20_000
-_LATE = 0.1
 
 
 class Memory:
@@ -71,7 +70,8 @@ class Memory:
         for_jobs = options.cache_bytes // 8
         self._cache = IndexCache(self._database, identity, options.cache_bytes - for_jobs)
         personas = IndexCache(self._database, identity, for_jobs, items_only=True)
-        context = Context(self._database, self._cache, personas, self._vectorizer, self._clock, options)
+        self._tickets = Tickets(self._database, options.recall_deadline / 2)
+        context = Context(self._database, self._cache, personas, self._vectorizer, self._clock, options, self._tickets)
         self._models = Models(context, model)
         lanes = lanes_of(context, self._models)
         self._worker = Worker(self._database, self._clock, lanes, options.retry_delay, self._changed, context.member_id)
@@ -105,71 +105,71 @@ class Memory:
         await self._spool.close(timeout=5)
         await self._deferred.close()
         await self._worker.stop()
+        await self._worker.hand_back()
         self._close()
 
     async def recall(
         self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
     ) -> Recall:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
-        order = Order(turn, self._options.budget if budget is None else budget, shown or Recall())
         if self._recaller.overloaded:
             return Recall(failed={"recall": "overloaded"})
+        attempt, budget = Attempt(self._options.recall_deadline), self._options.budget if budget is None else budget
+        if not (
+            order := await attempt.part("request", 0.8, by_size(size_of(turn), partial(Order.of, turn, budget, shown)))
+        ):
+            return Recall(failed=attempt.failed)
+        attempt.timings.clear()
         load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2, order)
         with right_of_way():
-            return await self._recaller.recall(load, order, self._indexes.last_seen(scope))
+            found = await self._recaller.recall(load, order, self._indexes.last_seen(scope), attempt)
+        return replace(found, ticket=self._tickets.last if order.ticket is None else order.ticket)
 
     async def remember(
         self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None
     ) -> None:
         """Returns once the exchange is on disk. If the caller stops waiting, it is stored all the same.
 
-        `recalled` is what the reply was written from. `model` distils for this scope if the engine has none.
+        `recalled` is what the reply was written from. If the user or the conversation has been erased since that
+        recall, nothing is stored. `model` distils for this scope if the engine has none.
         """
 
-        def accept(exchange: intake.Exchange, connection: Connection) -> None:
+        def accept(exchange: intake.Exchange, connection: Connection) -> bool:
             if (policy := policies.find(connection, scope.tenant, scope.user)).paused:
-                return
-            shelf = scopes.find(connection, scope)
-            # It may have waited in RAM here while its user was erased on another replica.
-            late = self.parts.shared and self._clock.now() - received > _LATE
-            if late and audit.erased_since(connection, scope, received):
-                return
+                return True
+            shelf = erasures.lock_out(connection, scope)
+            if intake.is_erased(connection, shelf, scope, exchange):
+                return True
             shelf = shelf or scopes.find_or_create(connection, scope)
-            intake.accept(
-                shelf,
-                exchange if turn.timezone else exchange.in_zone(policy.zone),
-                self._options,
-                self._models.key_holder if model else None,
-            )
+            exchange = exchange if has_zone else exchange.in_zone(policy.zone)
+            done = intake.accept(shelf, scope, exchange, self._options, self._models.key_holder if model else None)
             if model:
                 self._models.take_over(shelf)
                 loop.call_soon_threadsafe(self._models.lend, shelf.id, model)
+            return done
 
-        async def attempt() -> None:
-            exchange = prepare() if size < _LONG_TEXT else await asyncio.to_thread(prepare)
-            await self._database.write(partial(accept, exchange), durable=True)
-            self._worker.wake("index")
+        async def prepare() -> intake.Exchange:
+            ticket = await self._tickets.take() if shown.ticket is None else shown.ticket
+            return await by_size(size, partial(intake.exchange_of, turn, reply, shown, received, ticket))
 
-        received = self._clock.now()
-        prepare = cache(partial(intake.exchange_of, turn, reply, recalled or Recall(), received))
-        size, loop = len(turn.text) + len(reply), asyncio.get_running_loop()
-        with right_of_way():
-            await self._spool.write(scope, size, attempt)
+        async def attempt(exchange: intake.Exchange) -> None:
+            while True:
+                with right_of_way():
+                    if await self._database.write(partial(accept, exchange), durable=True):
+                        return self._worker.wake("index")
+                await wait_turn()
+
+        received, shown, loop = self._clock.now(), recalled or Recall(), asyncio.get_running_loop()
+        size, has_zone = size_of(turn) + len(reply), turn.timezone is not None
+        kept = sum(min(len(text), LONGEST_MESSAGE) for text in (turn.text, reply))
+        await self._spool.write(scope, kept, prepare, attempt)
 
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
-        """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
+        """Messages that are already stored are skipped, so an import that was cut short can be sent again.
 
-        def store(connection: Connection, piece: importing.Piece) -> int:
-            return importing.store_piece(scopes.find_or_create(connection, scope), piece, self._clock.now())
-
-        pieces = await apart(lambda: list(courteously(importing.pieces_of(conversations, self._clock.now()))))
-        await self._manager.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self._options))
-        added = 0
-        for piece in pieces:
-            await wait_turn()
-            added += await self._database.write(partial(store, piece=piece), durable=piece is pieces[-1])
-        self._worker.wake("import")
-        return Imported(len(conversations), added, sum(len(said) for _, said in pieces) - added)
+        It stops, with an error, if the scope is erased meanwhile.
+        """
+        return await self._manager.import_conversations(scope, conversations, await self._tickets.read())
 
     async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:
         """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
+from propcache import cached_property
+
+from memlane_memory.courtesy import courteously
 from memlane_memory.errors import InvalidInput
 
 MAX_ID_LENGTH = 256
@@ -91,7 +93,7 @@ class Turn:
     @cached_property
     def key(self) -> str:
         """Equal for a retry, a regeneration and every tool step of one turn."""
-        said = (part for message in self.history for part in (message.role, message.content.strip()))
+        said = (part for message in courteously(self.history) for part in (message.role, message.content.strip()))
         return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
 
 
@@ -121,6 +123,8 @@ class Recall:
     passage_ids: tuple[int, ...] = ()
     item_ids: tuple[int, ...] = ()
     reasons: Sequence[Reason] = ()
+    ticket: int | None = field(default=None, compare=False, repr=False)
+    """Tells `remember` which erasures came after this recall."""
 
     def __add__(self, other: "Recall") -> "Recall":
         """All that two blocks show, without their text."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection
@@ -13,6 +14,7 @@ from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Worker
 from memlane_memory.errors import StoreError
 from memlane_memory.index.indexes import Indexes
+from memlane_memory.manage import purging
 from memlane_memory.store import encryption, facts, jobs, scopes, vectors
 from memlane_memory.store.backend import hold
 from memlane_memory.store.company import Company, Member
@@ -57,9 +59,23 @@ class Upkeep:
         self._indexes.reserve()
         await self._encrypt()
         await database.write(self._resume)
+        await self._context.tickets.read()
         await self._free_abandoned_jobs()
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_ticking())
+            group.create_task(self._finish_erasures())
+
+    async def _finish_erasures(self) -> None:
+        """Those that a process did not live to finish."""
+        while True:
+            with suppress(StoreError):
+                if await purging.purge(self._database):
+                    await self._database.scrub()
+            await asyncio.sleep(_TICK * _TICKS_BETWEEN_SEARCHES)
+
+    async def _keep_ticking(self) -> None:
         ticks = 0
         while True:
             try:
@@ -81,6 +97,7 @@ class Upkeep:
         if self._database.backend.shared and (search or before.ids - self.company.ids):
             await self._free_abandoned_jobs()
         self._indexes.tidy()
+        await self._context.tickets.read()
         if await self._database.read(partial(round_is_due, now=self._context.clock.now())):
             await self._database.write(partial(daily_round, context=self._context))
 

@@ -26,6 +26,12 @@ OPERATOR = "default"
 GRACE = 300
 """Seconds for which a verified key may go on chatting, without memory, while the store is unreachable."""
 
+_INVALID_A_MINUTE = 60
+_GUESSES_A_MINUTE = 600
+"""Past the first number, an address's invalid keys get 429. Past this one, its new keys are not even looked up.
+
+Between the two, a bad client behind a gateway does not lock out the gateway's other clients.
+"""
 _FRESH = 0.5
 _LOOKUP_TIMEOUT = 2
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
@@ -76,6 +82,9 @@ def is_loopback(host: str) -> bool:
 class Access:
     def __init__(self, database: Database, bootstrap_key: str | None, origins: Sequence[str], rate_limit: int) -> None:
         self.database, self._origins, self._rates = database, origins, Rates(rate_limit)
+        rule = "This address may send {:,} invalid keys"
+        self._invalid = Rates(min(rate_limit, _INVALID_A_MINUTE), rule=rule)
+        self._guesses = Rates(rate_limit and _GUESSES_A_MINUTE, rule=rule)
         self._lookups: dict[str, tuple[float, asyncio.Task[Any]]] = {}
         with database.transaction(write=True) as connection:
             hold(connection, START_UP)
@@ -92,7 +101,13 @@ class Access:
         self._verified = {hashed: (at - _FRESH, caller) for hashed, (at, caller) in self._verified.items()}
 
     async def admit(self, call: Call) -> Caller:
-        caller = await self.identify(call)
+        try:
+            caller = await self.identify(call)
+        except ApiError as error:
+            if error.code in ("invalid_api_key", "invalid_link"):
+                self._guesses.spend(_address(call))
+                self._invalid.spend(_address(call))
+            raise
         if caller.key_id or caller.link:
             self._rates.spend(caller.key_id or (caller.tenant, caller.user))
         return caller
@@ -104,6 +119,8 @@ class Access:
         secret = own or bearer
         reachable = await self._check_mode(offered=bool(own) or bearer.startswith(keys.PREFIX))
         if self.keyed or own or bearer.startswith(keys.PREFIX):
+            if secret and keys.hash_of(secret) not in self._verified and not secret.startswith(links.PREFIX):
+                self._guesses.require(_address(call))
             caller = await (self._follow if secret.startswith(links.PREFIX) else self._verify)(secret)
             # Whichever header it came in, a Memlane key never goes to the provider.
             theirs = bearer if bearer and bearer != secret and not bearer.startswith(keys.PREFIX) else None
@@ -180,7 +197,7 @@ def _require_local(call: Call, origins: Sequence[str]) -> None:
     name = host if host.endswith("]") else host.rpartition(":")[0] or host
     origin = call.headers.get("origin")
     faults = {
-        "comes from another machine": not is_loopback((call.scope.get("client") or [""])[0]),
+        "comes from another machine": not is_loopback(_address(call)),
         "names another host": not is_loopback(name),
         "comes from another site": origin is not None and origin.partition("://")[2] != host and origin not in origins,
         "was forwarded": any(header in call.headers for header in _FORWARDING),
@@ -188,6 +205,10 @@ def _require_local(call: Call, origins: Sequence[str]) -> None:
     if fault := next((fault for fault, found in faults.items() if found), None):
         message = f"Without keys Memlane serves only this machine, and this request {fault}. Run `memlane keys create`."
         raise ApiError(403, "open_mode_is_local", message)
+
+
+def _address(call: Call) -> str:
+    return str((call.scope.get("client") or [""])[0])
 
 
 def _store_down() -> ApiError:

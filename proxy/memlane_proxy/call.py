@@ -4,10 +4,12 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeAlias
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from memlane_memory.courtesy import apart, by_size
 from memlane_proxy.body import decompressed, dump, too_large
 from memlane_proxy.errors import ApiError
 
@@ -53,17 +55,14 @@ class Call:
     async def body(self, limit: int) -> bytes:
         if int(self.headers.get("content-length", 0)) > limit:
             raise too_large(limit)
-        data = bytearray()
+        chunks, size = [], 0
         async for chunk in self.chunks():
-            data += chunk
-            if len(data) > limit:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
                 raise too_large(limit)
+        data = await by_size(size, partial(b"".join, chunks))
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
-        return (
-            bytes(data)
-            if encoding == "identity"
-            else await asyncio.to_thread(decompressed, bytes(data), encoding, limit)
-        )
+        return data if encoding == "identity" else await apart(partial(decompressed, data, encoding, limit))
 
     @asynccontextmanager
     async def while_connected(self, body_read: asyncio.Event | None = None) -> AsyncIterator[None]:
@@ -88,10 +87,13 @@ class Call:
                 raise ClientLeft from None
             raise
 
+    async def send(self, message: Message) -> None:
+        self.started = True
+        await self._send(message)
+
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         own = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
-        self.started = True
-        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
+        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})

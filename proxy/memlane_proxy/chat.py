@@ -5,9 +5,10 @@ import logging
 import time
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
+from functools import partial
 
 from memlane_memory import Message, Recall, Scope, Turn
-from memlane_memory.courtesy import SMALL
+from memlane_memory.courtesy import HEAD_START, SMALL, apart, by_size
 from memlane_memory.errors import describe
 from memlane_memory.model import digest
 from memlane_memory.store.provider_ids import Owned
@@ -17,8 +18,9 @@ from memlane_memory.text.tokens import count_tokens
 from memlane_memory.throttle import now_and_then
 from memlane_proxy import status
 from memlane_proxy.access import Caller
-from memlane_proxy.body import dump, parse_object
+from memlane_proxy.body import parse_object
 from memlane_proxy.call import Call
+from memlane_proxy.chat_body import Edit, Outline, edited, outline_of
 from memlane_proxy.enrichment import Enrichment, Room, enrich
 from memlane_proxy.errors import ApiError, Skip
 from memlane_proxy.identity import preferences_of, scope_of
@@ -28,12 +30,11 @@ from memlane_proxy.providers.answer import Answer
 from memlane_proxy.relay import relay
 from memlane_proxy.services import Services
 from memlane_proxy.turns import Position, is_held_out, locate
-from memlane_proxy.wire.base import Json, Reply, WireFormat
+from memlane_proxy.wire.base import Reply, WireFormat
 
 log = logging.getLogger("memlane")
 
 _JSON = {"content-type": "application/json"}
-_STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
 _REFUSALS = (400, 413, 422)
 _TOO_LONG = Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
 _UNBOUND_THINKING = Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
@@ -42,7 +43,9 @@ _UNBOUND_THINKING = Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|sig
 async def handle(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool = False) -> None:
     """A request that only `counts` tokens gets its blocks, and leaves nothing behind."""
     original = await call.body(services.settings.max_body_mb * 2**20)
-    chat = _Chat(services, call, caller, wire, original, counts)
+    chat = _Chat(
+        services, call, caller, wire, original, await services.parsing.run(partial(outline_of, wire), original), counts
+    )
     await chat.prepare()
     try:
         async with call.while_connected():
@@ -54,24 +57,32 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
 
 class _Chat:
     def __init__(
-        self, services: Services, call: Call, caller: Caller, wire: WireFormat, original: bytes, counts: bool
+        self,
+        services: Services,
+        call: Call,
+        caller: Caller,
+        wire: WireFormat,
+        original: bytes,
+        body: Outline,
+        counts: bool,
     ) -> None:
         self._services, self._call, self._caller, self._wire, self._counts = services, call, caller, wire, counts
-        self._original, self._body = original, parse_object(original)
+        self._original, self._body = original, body
         self._preferences = preferences_of(call, services.settings, services.front_ends)
-        self._to = services.router.for_model(self._body.get("model"), caller)
+        self._to = services.router.for_model(body.names.get("model"), caller)
         self._started, self._held_out = time.time(), False
         self._scope: Scope | None = None
         self._previous: Owned | None = None
         self._position: Position | None = None
         self._enrichment: Enrichment | None = None
-        self._edited: Json | None = None
+        self._edited: Edit | None = None
+        self._ticket: int | None = None
 
     async def prepare(self) -> None:
         services, call, mode = self._services, self._call, self._preferences.mode
         status.report(call, "off", Recall())
         try:
-            self._scope = scope_of(call, self._caller, self._body, services.settings, services.front_ends)
+            self._scope = scope_of(call, self._caller, self._body.names, services.settings, services.front_ends)
         except Skip as skip:
             if mode != "off":
                 status.report_skip(call, str(skip))
@@ -86,8 +97,11 @@ class _Chat:
             status.report_skip(call, str(error) if isinstance(error, Skip) else "error")
             if not isinstance(error, Skip) and now_and_then("enrich"):
                 log.warning("A chat went on without memory: %s", describe(error))
+        tickets = services.manager.context.tickets
+        if self._ticket is None:
+            self._ticket = tickets.last if self._counts or self._caller.unverified else await tickets.take()
         if not self._counts and not self._caller.unverified:
-            self._issue_receipt(self._scope)
+            self._issue_receipt(self._scope, self._ticket)
 
     def observe(self) -> None:
         call = self._call
@@ -96,11 +110,12 @@ class _Chat:
     async def forward(self) -> None:
         """If the provider refuses a request because of what we did to it, it is sent once more."""
         if self._counts and not self._relayed:
-            estimate = await asyncio.to_thread(count_tokens, dump(self._edited or self._body).decode())
+            sent = await self._sent(self._edited or Edit())
+            estimate = await apart(lambda: count_tokens(sent.decode()), HEAD_START)
             return await self._call.respond_json(200, {"input_tokens": estimate})
         for last in (False, True):
             try:
-                async with self._request() as answer:
+                async with await self._request() as answer:
                     if last or answer.status not in _REFUSALS or not self._amend(await answer.read()):
                         return await relay(self._call, answer, self._wire, self._finish)
             except ApiError as error:
@@ -139,9 +154,10 @@ class _Chat:
                 recalls=mode != "write",
                 held=shown_in(self._previous),
             )
+            self._ticket = enrichment.recalled.ticket
             if (recalled := enrichment.recalled).paused:
                 raise Skip("paused")
-            self._edited = None if self._only_watches else enrichment.applied_to(self._wire, self._body)
+            self._edited = None if self._only_watches else enrichment.edit
         status.report(self._call, "held-out" if self._held_out else mode, recalled, replayed=bool(self._shown.tokens))
         if not position.turn.text.strip() and not self._edited:
             raise Skip("no-user-text")
@@ -153,7 +169,7 @@ class _Chat:
     def _only_watches(self) -> bool:
         return self._held_out or self._preferences.mode == "shadow"
 
-    def _issue_receipt(self, scope: Scope) -> None:
+    def _issue_receipt(self, scope: Scope, ticket: int) -> None:
         call, recalled, parts = self._call, self._recalled, self._services.memory.parts
         compared = self._position and self._preferences.mode in ("on", "read")
         receipt = Receipt(
@@ -167,12 +183,12 @@ class _Chat:
             reasons=recalled.reasons,
             **vars(scope),
         )
-        parts.deferred.keep_receipt(receipt)
+        parts.deferred.keep_receipt(receipt, ticket)
         call.reply_headers[status.RECEIPT] = call.id
 
     async def _locate(self, scope: Scope) -> Position:
         """With previous_response_id the provider holds the history, and the last turn is read from our store."""
-        entries, preferences = self._wire.entries(self._body), self._preferences
+        entries, preferences = self._body.entries, self._preferences
         key, said = self._previous.turn_key if self._previous else None, list[Message]()
         if key:
             async with asyncio.timeout(self._services.settings.recall_deadline):
@@ -180,40 +196,44 @@ class _Chat:
         asked = [message.content for message in said if message.role == "user"]
         if asked and entries and not any(entry.role == "user" for entry in entries):
             return Position(Turn(asked[0], id=key, follows=key, conversation=preferences.conversation), (), 0)
-        position = locate(self._call, entries, preferences, self._services.front_ends)
-        if any(map(self._body.get, _STEERING)):
-            position = replace(position, turn=replace(position.turn, steered=True))
-        if previous := self._body.get("previous_response_id"):
-            turn = position.turn
-            turn = replace(turn, history=[*said, *turn.history], id=digest(str(previous), turn.key), follows=key)
-            return replace(position, turn=turn)
-        return position
+        return await by_size(self._body.size, partial(self._position_after, said, key))
+
+    def _position_after(self, said: list[Message], key: str | None) -> Position:
+        position = locate(self._call, self._body.entries, self._preferences, self._services.front_ends)
+        turn = replace(position.turn, steered=position.turn.steered or self._body.steered)
+        if previous := self._body.previous_response:
+            turn = replace(turn, history=[*said, *turn.history], id=digest(previous, turn.key), follows=key)
+        return replace(position, turn=turn, size=self._body.size)
 
     @property
     def _shown(self) -> Recall:
         added = self._enrichment.shown if self._enrichment and self._edited else Recall()
         return shown_in(self._previous) + added
 
-    def _request(self) -> AbstractAsyncContextManager[Answer]:
-        body, to = self._edited or self._body, self._to
+    async def _request(self) -> AbstractAsyncContextManager[Answer]:
+        edit, to, wire = self._edited or Edit(), self._to, self._wire
         if not self._relayed:
-            return translated.request(self._wire, body, to, self._services.settings.upstream_timeout)
-        if to.model and to.model != body.get("model"):
-            body = body | {"model": to.model}
-        return self._services.upstream.request(
-            self._call, to, self._original if body is self._body else dump(body), _JSON
-        )
+            parse = partial(parse_object, self._original)
+            body = await by_size(len(self._original), lambda: edit.applied_to(wire, parse()))
+            return translated.request(wire, body, to, self._services.settings.upstream_timeout)
+        if to.model and to.model != self._body.names.get("model"):
+            edit = replace(edit, model=to.model)
+        sent = self._original if edit == Edit() else await self._sent(edit)
+        return self._services.upstream.request(self._call, to, sent, _JSON)
+
+    async def _sent(self, edit: Edit) -> bytes:
+        return await self._services.parsing.run(partial(edited, self._wire, edit), self._original)
 
     def _amend(self, answer: bytes) -> bool:
         refusal = answer[:SMALL].decode(errors="replace")
         if self._enrichment and self._edited and self._enrichment.shown.tokens and _TOO_LONG.search(refusal):
             self._enrichment = self._enrichment.emptied()
-            self._edited = self._enrichment.applied_to(self._wire, self._body)
+            self._edited = self._enrichment.edit
             status.report_skip(self._call, "context-too-long")
             return True
-        entries = self._wire.entries(self._body) if _UNBOUND_THINKING.search(refusal) else None
+        entries = self._body.entries if _UNBOUND_THINKING.search(refusal) else None
         if entries and any(entry.thinks for entry in entries):
-            self._edited = self._wire.edited(self._edited or self._body, {}, range(entries[-1].place + 1))
+            self._edited = replace(self._edited or Edit(), unthink=range(entries[-1].place + 1))
             return True
         return False
 
@@ -222,11 +242,12 @@ class _Chat:
         if self._counts:
             return
         if reply.stored_ids and self._relayed:
-            model, key = str(self._body.get("model")), position.turn.key if position else None
+            model = str(self._body.names.get("model"))
+            key = await by_size(position.size, lambda: position.turn.key) if position else None
             await services.ownership.record(self._caller, self._user, reply.stored_ids, model, key, self._shown)
         if self._scope and position and reply.whole:
             if self._enrichment and not self._only_watches:
-                self._enrichment.keep(services.memory, self._scope, reply, has_tools="tools" in self._body)
+                await self._enrichment.keep(services.memory, self._scope, reply, has_tools=self._body.has_tools)
             if self._preferences.mode != "read" and position.turn.text.strip() and await self._is_verified():
                 await self._remember(self._scope, position, reply)
         reachable = not services.memory.stalled and not self._caller.unverified
@@ -247,8 +268,8 @@ class _Chat:
         services = self._services
         # A tool step stores the user's words, in case the loop never ends in a reply.
         text = "" if reply.calls else position.prefill + reply.text
-        model = services.extractors.for_request(self._body.get("model"), self._caller)
-        shown = self._enrichment.shown if self._enrichment and self._edited else None
+        model = services.extractors.for_request(self._body.names.get("model"), self._caller)
+        shown = replace(self._enrichment.shown if self._enrichment and self._edited else Recall(), ticket=self._ticket)
         try:
             storing = services.memory.remember(scope, position.turn, text, recalled=shown, model=model)
             await services.manager.spool.wait_for(storing, services.settings.recall_deadline)

@@ -3,20 +3,24 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from memlane_config import Settings
 from memlane_memory import Memory, Recall, Scope, StoreError
+from memlane_memory.courtesy import by_size
 from memlane_memory.model import Reason
 from memlane_memory.store.blocks import Block
 from memlane_memory.text.tokens import count_tokens
+from memlane_proxy.chat_body import Edit
 from memlane_proxy.replay import Replayed, Thread
 from memlane_proxy.turns import Position
-from memlane_proxy.wire.base import Json, Reply, WireFormat
+from memlane_proxy.wire.base import Reply
 
 _BLOCK_SHARE = 1 / 6
 _CONVERSATION_SHARE = 1 / 3
 _REPLY_SHARE = 1 / 8
 _PER_MESSAGE = 5
+_SLOWER_THAN_READING = 10
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,13 @@ class Room:
         block = settings.budget if budget is None else budget
         if context is None:
             return cls(block, max(settings.conversation_budget, block))
-        text = "\n".join(entry.text for entry in position.entries)
-        prompt = _PER_MESSAGE * len(position.entries)
-        # No token is shorter than a byte, so a prompt of few bytes need not be counted.
-        few = len(text.encode(errors="replace")) < context / 4
-        prompt += len(text) if few else await asyncio.to_thread(count_tokens, text)
+
+        def count() -> int:
+            text = "\n".join(entry.text for entry in position.entries)
+            # No token is shorter than a byte, so a prompt of few bytes need not be counted.
+            return len(text) if len(text.encode(errors="replace")) < context / 4 else count_tokens(text, context)
+
+        prompt = _PER_MESSAGE * len(position.entries) + await by_size(_SLOWER_THAN_READING * position.size, count)
         cap = max(
             0, min(settings.conversation_budget, context * _CONVERSATION_SHARE, context * (1 - _REPLY_SHARE) - prompt)
         )
@@ -54,30 +60,31 @@ class Enrichment:
     def shown(self) -> Recall:
         return self.earlier.shown + self.recalled
 
-    def applied_to(self, wire: WireFormat, body: Json) -> Json | None:
+    @property
+    def edit(self) -> Edit | None:
         """None if nothing changes."""
         recalls = {**self.earlier.blocks, self.place: self.recalled}
         blocks = {place: each.block for place, each in recalls.items() if each.block}
-        return wire.edited(body, blocks, self.earlier.unthink) if blocks or self.earlier.unthink else None
+        return Edit(blocks, self.earlier.unthink) if blocks or self.earlier.unthink else None
 
     def emptied(self) -> "Enrichment":
         """For a second try without memory."""
         return replace(self, recalled=Recall(), earlier=self.earlier.restarted(self.place))
 
-    def keep(self, memory: Memory, scope: Scope, reply: Reply, *, has_tools: bool) -> None:
+    async def keep(self, memory: Memory, scope: Scope, reply: Reply, *, has_tools: bool) -> None:
         if self.recalled.block or self.earlier.restarts:
-            memory.parts.deferred.keep_block(
-                scope,
-                self.thread.keys_for(reply, has_tools=has_tools),
-                Block(self.recalled, self.earlier.restarts, reply.thinks),
+            keys = await by_size(
+                self.thread.size + len(reply.text), partial(self.thread.keys_for, reply, has_tools=has_tools)
             )
+            memory.parts.deferred.keep_block(scope, keys, Block(self.recalled, self.earlier.restarts, reply.thinks))
 
 
 async def enrich(
     memory: Memory, scope: Scope, position: Position, room: Room, *, deadline: float, recalls: bool, held: Recall
 ) -> Enrichment:
     """`held` is what the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
-    thread, place, stored = Thread(scope, position), position.entries[position.at].place, {}
+    thread = await by_size(position.size, partial(Thread, scope, position))
+    place, stored = position.entries[position.at].place, {}
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(deadline / 2):
             stored = await memory.parts.deferred.blocks(thread.keys)

@@ -1,10 +1,11 @@
 """The errors that Memlane itself answers with."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from fastapi.exceptions import RequestValidationError
+    from pydantic import ValidationError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = {404: "not_found_error", 413: "request_too_large", 504: "timeout_error", 529: "overloaded_error"}
@@ -15,6 +16,9 @@ class ApiError(Exception):
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
         self.headers: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ApiError, (self.status, self.code, str(self), self.param)
 
     def in_openai_shape(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
@@ -33,11 +37,15 @@ def too_often(code: str, message: str, seconds: float) -> ApiError:
     return error
 
 
+def internal_error(request_id: str) -> ApiError:
+    return ApiError(500, "internal_error", f"Memlane failed. Its log has the cause, under {request_id}.")
+
+
 class Skip(Exception):
     """The request goes on without memory. The message is the reason that the status header gives."""
 
 
-def place_and_reason(error: ValidationError | RequestValidationError) -> tuple[str, str]:
+def place_and_reason(error: "ValidationError | RequestValidationError") -> tuple[str, str]:
     first = error.errors()[0]
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
     return place, first["msg"].removeprefix("Value error, ").rstrip(".")

@@ -6,9 +6,10 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_proxy import chat, logs
+from memlane_memory.errors import describe
+from memlane_proxy import chat, links, logs
 from memlane_proxy.call import Call, ClientLeft
-from memlane_proxy.errors import ApiError
+from memlane_proxy.errors import ApiError, internal_error
 from memlane_proxy.passthrough import pass_through
 from memlane_proxy.providers.relayed import VIA
 from memlane_proxy.services import Services
@@ -20,7 +21,6 @@ log = logging.getLogger("memlane")
 
 _CHATS = {"/v1/chat/completions": ChatCompletions(), "/v1/responses": Responses(), "/v1/messages": Messages()}
 _COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
-_NOT_BY_LINK = ("/v1/memory/links", "/v1/memory/import", "/v1/memory/tend")
 _PUBLIC = ("/healthz", "/readyz")
 
 
@@ -33,7 +33,7 @@ class Gateway:
         call = Call(scope, receive, send)
         logs.request_id.set(call.id)
         try:
-            await self._route(call, receive, send)
+            await self._route(call, receive)
         except ClientLeft:
             pass
         except ApiError as error:
@@ -42,8 +42,12 @@ class Gateway:
                 log.warning("A relayed reply was cut short: %s", error)
             else:
                 await call.respond_error(error)
+        except Exception as error:  # noqa: BLE001 - A traceback might quote a user, and clients expect JSON.
+            log.error("A request failed: %s", describe(error))
+            if not call.started:
+                await call.respond_error(internal_error(call.id))
 
-    async def _route(self, call: Call, receive: Receive, send: Send) -> None:
+    async def _route(self, call: Call, receive: Receive) -> None:
         if VIA in call.headers.get("via", ""):
             call.reply_headers["x-should-retry"] = "false"
             raise ApiError(
@@ -51,7 +55,7 @@ class Gateway:
             )
         path = unquote(call.path).rstrip("/")
         caller = None if path in _PUBLIC or f"{path}/".startswith("/ui/") else await self.services.access.admit(call)
-        if caller and caller.link and (not f"{path}/".startswith("/v1/memory/") or path in _NOT_BY_LINK):
+        if caller and caller.link and not links.allow(call.method, path):
             raise ApiError(403, "link_only_manages", "A link opens its user's page, and nothing else.")
         if caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
             call.path = path
@@ -60,5 +64,5 @@ class Gateway:
             await pass_through(self.services, call, caller)
         else:
             await self.api(
-                {**call.scope, "path": path or "/", "state": {"call": call, "caller": caller}}, receive, send
+                {**call.scope, "path": path or "/", "state": {"call": call, "caller": caller}}, receive, call.send
             )

@@ -7,9 +7,25 @@ import jwt
 from sqlalchemy import Connection
 
 from memlane_memory.store import facts
+from memlane_memory.text.patterns import Pattern
 
 PREFIX = "mlk_link."
 _FACT = "link secret"
+# What a user may do on their own page. A route that is not here is closed to links.
+_ALLOWED = {
+    "GET": Pattern(
+        r"/(caller|users|profile|search|messages|conversations|topics|triples|settings|export"
+        r"|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
+    ),
+    "POST": Pattern(r"/(items|recall|flush|receipts/[^/]+/rating)"),
+    "PATCH": Pattern(r"/(items/[^/]+|settings)"),
+    "DELETE": Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|conversations/.+))?"),
+}
+
+
+def allow(method: str, path: str) -> bool:
+    route = path.removeprefix("/v1/memory")
+    return route != path and method in _ALLOWED and _ALLOWED[method].fullmatch(route) is not None
 
 
 def secret_of(connection: Connection) -> str:

@@ -14,9 +14,9 @@ from memlane_memory.store.provider_ids import Owned
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.throttle import now_and_then
 from memlane_proxy.access import Caller
+from memlane_proxy.chat_body import MOST_ENTRIES, Outline
 from memlane_proxy.errors import ApiError
 from memlane_proxy.providers.routing import Destination
-from memlane_proxy.wire.base import Json, dicts
 
 log = logging.getLogger("memlane")
 
@@ -28,18 +28,15 @@ _PATIENCE = 3
 class Ownership:
     database: Database
 
-    async def previous(self, caller: Caller, user: str | None, body: Json, to: Destination) -> Owned | None:
+    async def previous(self, caller: Caller, user: str | None, body: Outline, to: Destination) -> Owned | None:
         """Checks all that the request refers to, and returns the caller's own response that it goes on from."""
-        if to.shared and body.get("conversation"):
+        if to.shared and body.stored_conversation:
             message = "Stored conversations are not relayed under the proxy's provider key. Use previous_response_id."
             raise ApiError(403, "route_needs_own_key", message, "conversation")
-        references = [each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None)]
-        previous = str(body.get("previous_response_id") or "")
-        ids = [
-            each
-            for each in (previous, *(str(item["id"]) for item in references if "id" in item and "role" not in item))
-            if each
-        ]
+        if to.shared and len(body.references) > MOST_ENTRIES:
+            raise ApiError(413, "request_too_large", f"The input refers to more than {MOST_ENTRIES:,} items.", "input")
+        previous = body.previous_response
+        ids = [each for each in (previous, *body.references) if each]
         try:
             own = await self.own(caller, user, ids) if ids else {}
         except ApiError:

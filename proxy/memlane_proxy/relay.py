@@ -1,13 +1,15 @@
 """Passes a reply on with its bytes unchanged, and reads it on the way."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
+from memlane_memory.courtesy import by_size
 from memlane_proxy.body import loads_or_none
 from memlane_proxy.call import Call
 from memlane_proxy.errors import ApiError
 from memlane_proxy.providers.answer import Answer
-from memlane_proxy.sse import EventReader
+from memlane_proxy.sse import Event, EventReader
 from memlane_proxy.wire.base import Reply, WireFormat
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
@@ -27,7 +29,7 @@ async def relay(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply)
         return
     data = await answer.read()
     if answer.status == 200:
-        await on_reply(wire.read_body(loads_or_none(data)))
+        await on_reply(await by_size(len(data), lambda: wire.read_body(loads_or_none(data))))
     await call.respond(answer.status, answer.headers, data)
 
 
@@ -43,7 +45,7 @@ async def _relay_events(call: Call, answer: Answer, wire: WireFormat, on_reply: 
         passing: list[bytes] = []
         for event in reader.feed(chunk):
             # Clients hang up at the last event, so the exchange is stored before it goes out.
-            last = not ended and (ended := wire.read_event(event.data, reply))
+            last = not ended and (ended := await by_size(len(event.raw), partial(_read, wire, event, reply)))
             if last or (not named and (named := bool(reply.stored_ids))):
                 await call.write(b"".join(passing))
                 passing.clear()
@@ -60,3 +62,7 @@ async def _relay_events(call: Call, answer: Answer, wire: WireFormat, on_reply: 
             raise ApiError(502, "upstream_broke", "The upstream's stream ended before its reply was complete.")
         await on_reply(reply)
     return await call.write(reader.rest().raw, last=True)
+
+
+def _read(wire: WireFormat, event: Event, reply: Reply) -> bool:
+    return wire.read_event(event.data, reply)

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from memlane_memory import Recall, Scope
+from memlane_memory.courtesy import courteously
 from memlane_memory.model import digest
 from memlane_memory.store.blocks import Block
+from memlane_memory.text.lengths import slices
 from memlane_memory.text.markup import without_reasoning
 from memlane_proxy.turns import Position
 from memlane_proxy.wire.base import Entry, Reply
@@ -42,10 +44,10 @@ class Thread:
     """A request's history, as keys of blocks."""
 
     def __init__(self, scope: Scope, position: Position) -> None:
-        self._position = position
+        self._position, self.size = position, position.size
         self._keys: dict[int, list[str]] = {}
         prefix = digest(scope.tenant, scope.user, scope.space, position.turn.conversation or "")
-        for at, entry in enumerate(position.entries[: position.at + 1]):
+        for at, entry in courteously(enumerate(position.entries[: position.at + 1])):
             if entry.role == "user":
                 prefix = digest(prefix, entry.text.strip(), entry.attachments)
                 self._keys[entry.place] = [digest(prefix, mark) for mark in _marks_after(position.entries, at)]
@@ -96,4 +98,4 @@ def _marks_after(entries: Sequence[Entry], at: int) -> Iterator[str]:
 
 def _text_mark(text: str) -> str:
     """Clients trim replies, and strip their think tags."""
-    return "".join(without_reasoning(text).split())
+    return "".join("".join(part.split()) for part in slices(without_reasoning(text)))

@@ -1,6 +1,8 @@
 """The long-lived parts that every request uses."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from memlane_config import Settings
 from memlane_memory import Memory
@@ -10,6 +12,7 @@ from memlane_proxy.extractor import Extractors
 from memlane_proxy.front_ends import FrontEnds
 from memlane_proxy.observing import Observer
 from memlane_proxy.ownership import Ownership
+from memlane_proxy.parsing import Parsing
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 
@@ -25,6 +28,9 @@ class Services:
     extractors: Extractors
     ownership: Ownership
     observer: Observer
+    parsing: Parsing = field(default_factory=Parsing)
+    importing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    """By tenant and user. A user's files are read one at a time."""
 
     @property
     def manager(self) -> Manager:

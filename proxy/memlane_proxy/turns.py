@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memlane_memory import Message, Scope, Turn
+from memlane_memory.courtesy import courteously
 from memlane_memory.model import digest
 from memlane_proxy.call import Call
 from memlane_proxy.errors import Skip
@@ -22,13 +23,15 @@ class Position:
     at: int
     """The turn's message among them."""
     prefill: str = ""
+    size: int = 0
+    """Of the entries, in characters."""
 
 
 def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences, front_ends: FrontEnds) -> Position:
     """The turn is the last user message. Tool steps, a prefill or a system nudge may follow it."""
     if entries is None:
         raise Skip("unreadable-request")
-    entries = [_unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in entries]
+    entries = [_unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in courteously(entries)]
     at = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=None)
     if at is None:
         raise Skip("no-user-text")
@@ -38,7 +41,11 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         raise Skip("background-call")
     turn = Turn(
         current.text,
-        [Message(e.role, e.text) for e in entries[:at] if (e.role == "user" or e.role == "assistant") and not e.calls],
+        [
+            Message(e.role, e.text)
+            for e in courteously(entries[:at])
+            if (e.role == "user" or e.role == "assistant") and not e.calls
+        ],
         conversation=preferences.conversation,
         timezone=preferences.timezone,
         name=current.name,
@@ -55,7 +62,9 @@ def is_held_out(scope: Scope, position: Position, share: float) -> bool:
         return False
     turn = position.turn
     opening = next((message.content for message in turn.history if message.role == "user"), turn.text)
-    return int(digest(scope.tenant, scope.user, turn.conversation or opening.strip())[:8], 16) < share * 16**8
+    return (
+        int(digest(scope.tenant, scope.user, turn.conversation or opening.strip()[:_CONTEXT])[:8], 16) < share * 16**8
+    )
 
 
 def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:

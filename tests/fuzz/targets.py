@@ -17,7 +17,8 @@ from memlane_memory.persona.support import Known, supported
 from memlane_memory.store import items
 from memlane_memory.store.audit import Event
 from memlane_memory.store.messages import Said
-from memlane_proxy.archives.importer import Importer, survey
+from memlane_proxy.archives.importer import Importer
+from memlane_proxy.archives.survey import survey
 from memlane_proxy.body import dump, loads_or_none
 from memlane_proxy.relay import relay
 from memlane_proxy.wire.chat_completions import ChatCompletions
@@ -69,8 +70,8 @@ def streams(data):
 
 def extraction(data):
     with suppress(ExtractionError):
-        for entry in read_answer(data.decode(errors="surrogateescape"), "findings")[0]:
-            if found := supported(entry, _LINES, Known()):
+        for found in supported(read_answer(data.decode(errors="surrogateescape"), "findings")[0], _LINES, Known()):
+            if found:
                 assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
                 json.dumps(asdict(ItemView.of(found.item)), ensure_ascii=False).encode()
 
@@ -86,7 +87,9 @@ async def imports(memory, data):
         return
     scope = Scope(user="ann")
     await memory.parts.manager.erase_whole(Event(actor="test", action="erase", tenant=scope.tenant))
-    async for _ in Importer(memory, scope, found, None).run(io.BytesIO(data), _LIMIT):
+    async for _ in Importer(memory, scope, found, None, await memory.parts.manager.context.tickets.read()).run(
+        io.BytesIO(data), _LIMIT
+    ):
         pass
     status = await memory.flush(scope, timeout=10)
     assert (status.pending, status.failed) == (0, 0)
@@ -97,7 +100,9 @@ async def imports(memory, data):
     for item in (await memory.parts.manager.read(scope, items.every))[:3]:
         await memory.parts.manager.read(scope, partial(browsing.history, item_id=item.id))
     for item in (await memory.parts.manager.read(scope, items.every))[:1]:
-        await memory.parts.manager.write(scope, partial(erasure.forget_items, item_ids=[item.id], now=2e9))
+        await memory.parts.manager.erase_within(
+            scope, erasure.Target(items=[item.id]), Event(actor="test", action="erase", **vars(scope))
+        )
 
 
 def lines(*values):

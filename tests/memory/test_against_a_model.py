@@ -63,7 +63,7 @@ class Machine(RuleBasedStateMachine):
             text = self.said[scope].pop(goats[which % len(goats)])
             (found,) = (each["id"] for each in self.records(scope, on) if each.get("content") == text)
             erase, event = (
-                partial(erasure.erase_message, message_id=found, now=0),
+                erasure.Target(messages=[found]),
                 Event(actor="test", action="erase", target="message", **vars(scope)),
             )
             self.runner.run(self.any(on).parts.manager.erase_within(scope, erase, event))

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache import cached_property
 
 from memlane_memory.errors import EmbedderError
 from memlane_memory.model import digest

@@ -6,11 +6,13 @@ from rapidfuzz.distance import Indel
 
 from memlane_memory.model import Turn, digest
 from memlane_memory.store import items, jobs, messages, passages, schema, turns
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import Shelf, batched
 from memlane_memory.text.markup import without_reasoning
 
 RESEND_WINDOW = 600
 _AN_EDIT = 0.75
+_TURNS_AT_ONCE = 200
+_MESSAGES_A_JOB = 6
 _COMPARED = 1000
 
 
@@ -26,7 +28,7 @@ class Lineage:
     @classmethod
     def of(cls, turn: Turn) -> "Lineage":
         history = list(turn.history)
-        place = max((place for place, message in enumerate(history) if message.role == "user"), default=None)
+        place = next((place for place in reversed(range(len(history))) if history[place].role == "user"), None)
         if place is None:
             return cls(turn.key, turn.conversation, turn.follows, None)
         parent = Turn(history[place].content, history[:place], conversation=turn.conversation)
@@ -76,26 +78,34 @@ def place_of(shelf: Shelf, lineage: Lineage, text: str, now: float) -> Place:
     )
 
 
-def hidden_messages(shelf: Shelf, turn: Turn, now: float) -> set[int]:
+def hidden_messages(shelf: Shelf, lineage: Lineage, text: str, now: float) -> set[int]:
     """What recall must not bring back: this turn's earlier reply, and the branches that it leaves."""
-    place = place_of(shelf, Lineage.of(turn), turn.text, now)
+    place = place_of(shelf, lineage, text, now)
     return set(messages.ids_of_turns(shelf, [*place.abandoned, *([place.resent.id] if place.resent else [])]))
 
 
-def switch(shelf: Shelf, place: Place, now: float) -> None:
-    """Retired messages stay in the store and in exports, but nothing is recalled from them."""
-    if retired := messages.ids_of_turns(shelf, place.abandoned):
-        shelf.update(schema.turns, place.abandoned, retired=True)
+def switch(shelf: Shelf, place: Place, now: float) -> bool:
+    """Retired messages stay in the store and in exports, but nothing is recalled from them.
+
+    False if there is more to switch, in another transaction.
+    """
+    abandoned = sorted(place.abandoned)[-_TURNS_AT_ONCE:]
+    resumed = sorted(place.resumed)[: _TURNS_AT_ONCE - len(abandoned)]
+    shelf.update(schema.turns, abandoned, retired=True)
+    shelf.update(schema.turns, resumed, retired=False)
+    if retired := messages.ids_of_turns(shelf, abandoned):
         shelf.update(schema.messages, retired, retired_at=now)
         shelf.remove(schema.passages, passages.of_messages(shelf, retired))
         items.retire(shelf, items.resting_on(shelf, retired))
-    if resumed := messages.ids_of_turns(shelf, place.resumed):
-        shelf.update(schema.turns, place.resumed, retired=False)
-        shelf.update(schema.messages, resumed, retired_at=None)
-        jobs.add(shelf, "index", now, resumed)
+    for some in batched(messages.ids_of_turns(shelf, resumed), _MESSAGES_A_JOB):
+        shelf.update(schema.messages, some, retired_at=None)
+        jobs.add(shelf, "index", now, some)
+    return len(abandoned) + len(resumed) == len(place.abandoned) + len(place.resumed)
 
 
 def _branches(shelf: Shelf, conversation_id: int, tip: int) -> tuple[list[int], list[int]]:
+    if (newest := turns.newest_in(shelf, conversation_id)) and newest.id == tip and not newest.retired:
+        return [], []
     tree = turns.of_conversation(shelf, conversation_id)
     line = [tip]
     while (parent := tree[line[-1]].parent_id) in tree:
@@ -110,11 +120,10 @@ def _branches(shelf: Shelf, conversation_id: int, tip: int) -> tuple[list[int], 
 
 def _edited_opening(shelf: Shelf, conversation_id: int, text: str) -> list[int]:
     """Some apps send no history, so a new first message is an edit only if it is much like the one other."""
-    tree = turns.of_conversation(shelf, conversation_id)
-    roots = [turn_id for turn_id, turn in tree.items() if turn.parent_id is None]
+    roots = turns.openings(shelf, conversation_id, 2)
     said = (
         [each.content for each in messages.of_turn(shelf, roots[0]) if each.role == "user"] if len(roots) == 1 else []
     )
     if said and _AN_EDIT <= Indel.normalized_similarity(said[0][:_COMPARED], text[:_COMPARED]) < 1:
-        return [turn_id for turn_id, turn in tree.items() if not turn.retired]
+        return [turn_id for turn_id, turn in turns.of_conversation(shelf, conversation_id).items() if not turn.retired]
     return []

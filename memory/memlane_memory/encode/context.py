@@ -20,6 +20,7 @@ from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Claim
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
+from memlane_memory.tickets import Tickets
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ class Context:
     vectorizer: Vectorizer | None
     clock: Clock
     options: Options
+    tickets: Tickets
     spent: Counter[str] = field(default_factory=Counter)
     """What extraction has done since this process started."""
     member_id: int = field(default_factory=lambda: Member().id)
@@ -43,6 +45,9 @@ class Context:
 
     async def read(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
         return await self.database.read(lambda connection: work(_shelf(connection, claim)))
+
+    async def read_long(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
+        return await self.database.read_long(lambda connection: work(_shelf(connection, claim)))
 
     async def write(self, claim: Claim, work: Callable[[Shelf], T]) -> T:
         return await self.database.write(lambda connection: work(_shelf(connection, claim)))

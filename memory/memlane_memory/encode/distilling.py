@@ -1,25 +1,29 @@
 """The jobs that call the LLM: distilling a batch of turns, and merging the attributes that this has added."""
 
 import asyncio
+import time
 from typing import Any
 
 import numpy as np
 
+from memlane_memory.courtesy import HEAD_START, apart, courteously
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.models import Models
-from memlane_memory.encode.worker import Commit
+from memlane_memory.encode.worker import Commit, Postponed
 from memlane_memory.index.sheet import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Usage
 from memlane_memory.persona import extraction, merging
 from memlane_memory.persona.answers import number_field, text_field
 from memlane_memory.persona.categories import touches
-from memlane_memory.persona.changes import Persona
+from memlane_memory.persona.changes import Persona, unrelated
 from memlane_memory.persona.extraction import Line
-from memlane_memory.persona.support import Known, supported
+from memlane_memory.persona.support import Finding, Known, supported
+from memlane_memory.ports import Floats
 from memlane_memory.store import jobs, messages, passages, policies, schema, usage
 from memlane_memory.store.items import Item
 from memlane_memory.store.jobs import Claim
+from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.clues import gist
 from memlane_memory.text.language import language_of
@@ -27,21 +31,21 @@ from memlane_memory.text.language import language_of
 _KNOWN_COMPARED = 2000
 _MERGED_AT_ONCE = 24
 _ONE_SUBJECT = 0.45
+_WAIT_FOR_INDEXING = 1
 
 
 async def distil(context: Context, models: Models, claim: Claim) -> Commit:
     def commit(shelf: Shelf) -> None:
         now = context.clock.now()
         context.record(shelf, Usage(turns=len(claim.message_ids), rejected=findings.count(None)))
-        standing = messages.by_ids(shelf, claim.message_ids)
-        persona = Persona(shelf, snapshot, context.options.item_limit)
-        for finding in sorted(filter(None, findings), key=lambda finding: finding.item.valid_from):
-            if any(message.id == finding.item.evidence[0].message_id for message in standing):
+        standing = messages.standing(shelf, claim.message_ids)
+        persona = Persona(shelf, snapshot, context.options.item_limit, strangers)
+        for finding in kept:
+            if finding.item.evidence[0].message_id in standing:
                 persona.learn(finding.item, repeats=finding.repeats, replaces=finding.replaces)
-        on_topic = [message for message in standing if gist(topic) & gist(message.content[:4000])]
-        if on_topic and not touches(topic, unwanted):
-            whole_turns = messages.ids_of_turns(shelf, [message.turn_id for message in on_topic if message.turn_id])
-            passages.file_under(shelf, topic, [*whole_turns, *(message.id for message in on_topic)])
+        if filed := [message for message in on_topic if message.id in standing]:
+            whole_turns = messages.ids_of_turns(shelf, [message.turn_id for message in filed if message.turn_id])
+            passages.file_under(shelf, {topic: [*whole_turns, *(message.id for message in filed)]})
         if context.vectorizer:
             jobs.add_once(shelf, "backfill", now)
             # A merge is paid for by the calls that batching saved, so there is never more than one call a turn.
@@ -49,22 +53,43 @@ async def distil(context: Context, models: Models, claim: Claim) -> Commit:
             if len(persona.temporary()) >= merging.WORTH_A_CALL and spent.turns > spent.calls:
                 jobs.add_once(shelf, "merge", now, models.key_holder)
 
-    # Index first: distilling refines the verbatim items and files the passages that indexing makes.
-    while await context.read(claim, lambda shelf: jobs.indexing_before(shelf, claim)):
-        await asyncio.sleep(0.02)
+    def read_lines() -> list[Line]:
+        lines = (line for pair in courteously(pairs) for line in extraction.lines_of(*pair))
+        return [line for line in lines if not touches(str(line), unwanted)]
+
+    def check() -> tuple[list[Finding | None], list[Said]]:
+        subject = set() if touches(topic, unwanted) else gist(topic)
+        on_topic = [message for message, _ in courteously(pairs) if subject and subject & gist(message.content[:4000])]
+        return supported(entries, lines, known), on_topic
+
+    await _until_indexed(context, claim)
     pairs = await context.read(claim, lambda shelf: messages_of(shelf, claim))
     unwanted = (await context.read(claim, policies.of)).undistilled
-    lines = [line for pair in pairs for line in extraction.lines_of(*pair) if not touches(str(line), unwanted)]
-    snapshot = await context.persona(claim)
-    findings, topic = [], ""
+    lines, snapshot = await apart(read_lines, HEAD_START), await context.persona(claim)
+    entries: list[dict[str, Any]] = []
+    topic, known = "", Known()
     if lines:
         known = await _nearest_known(context, snapshot, lines)
-        entries, answer = await models.ask(
-            claim, extraction.prompt(lines, known.items, unwanted), extraction.schema(lines)
+        prompt = await apart(
+            lambda: (extraction.prompt(lines, known.items, unwanted), extraction.schema(lines)), HEAD_START
         )
+        entries, answer = await models.ask(claim, *prompt)
         entries = [entry for entry in entries if entry.get("type") != extraction.NOTHING]
-        findings, topic = [supported(entry, lines, known) for entry in entries], text_field(answer, "topic", 80)
+        topic = text_field(answer, "topic", 80)
+    findings, on_topic = await apart(check, HEAD_START)
+    kept = sorted(filter(None, findings), key=lambda finding: finding.item.valid_from)
+    named = {each for finding in kept for each in (finding.repeats, finding.replaces)}
+    strangers = await apart(lambda: unrelated(snapshot, (each.item for each in kept)) - named, HEAD_START)
     return commit
+
+
+async def _until_indexed(context: Context, claim: Claim) -> None:
+    """Distilling refines the verbatim items, and files the passages, that indexing makes."""
+    end = time.monotonic() + _WAIT_FOR_INDEXING
+    while await context.read(claim, lambda shelf: jobs.indexing_before(shelf, claim)):
+        if time.monotonic() > end:
+            raise Postponed(due_at=context.clock.now() + _WAIT_FOR_INDEXING)
+        await asyncio.sleep(0.02)
 
 
 async def merge(context: Context, models: Models, claim: Claim) -> Commit:
@@ -79,19 +104,25 @@ async def merge(context: Context, models: Models, claim: Claim) -> Commit:
         shelf.update(schema.items, [item.id for item in new], temporary=False)
         jobs.add_once(shelf, "backfill", context.clock.now())
 
+    def grouped() -> list[list[Item]]:
+        settled = [item for item in candidates if not item.temporary]
+        rows = snapshot.items.rows_of([item.id for item in settled])
+        cosines = np.hstack(
+            [vectors @ vectors.T, [snapshot.items.cosines(vector, rows) for vector in courteously(vectors)]]
+        )
+        return merging.components(
+            new + settled, np.array([s.likeness(row) for s, row in zip(scales, cosines, strict=True)])
+        )
+
     snapshot = await context.persona(claim)
-    new = [item for item in snapshot.all_items if item.temporary and merging.mergeable(item)][:_MERGED_AT_ONCE]
-    settled = [item for item in snapshot.all_items if not item.temporary and merging.mergeable(item)]
+    candidates = await apart(lambda: list(filter(merging.mergeable, courteously(snapshot.all_items))), HEAD_START)
+    new = [item for item in candidates if item.temporary][:_MERGED_AT_ONCE]
     groups: list[list[Item]] = []
     entries: list[dict[str, Any]] = []
     if new and context.vectorizer:
         vectors = await context.vectorizer.vectors([item.text for item in new], query=False)
-        rows = snapshot.items.rows_of([item.id for item in settled])
-        cosines = np.hstack([vectors @ vectors.T, [snapshot.items.cosines(vector, rows) for vector in vectors]])
         scales = [await context.vectorizer.scale(language_of(item.text)) for item in new]
-        groups = merging.components(
-            new + settled, np.array([s.likeness(row) for s, row in zip(scales, cosines, strict=True)])
-        )
+        groups = await apart(grouped, HEAD_START)
     if groups:
         entries, _ = await models.ask(claim, merging.prompt(groups), merging.SCHEMA)
     return commit
@@ -99,21 +130,24 @@ async def merge(context: Context, models: Models, claim: Claim) -> Commit:
 
 async def _nearest_known(context: Context, snapshot: Snapshot, lines: list[Line]) -> Known:
     """The items that these lines might repeat or update."""
-    last = max(line.message.id for line in lines)
-    first = min(line.message.id for line in lines)
-    earlier = [
-        item
-        for item in snapshot.all_items
-        if item.status == "current" and not first <= item.evidence[0].message_id <= last
-    ]
-    earlier = [item for item in earlier if item.valid_from <= lines[-1].message.created_at][-_KNOWN_COMPARED:]
-    words = gist(" ".join(map(str, lines)))
-    scores = np.array([len(words & own) / (len(own) + 2) for own in (gist(item.text) for item in earlier)])
+
+    def by_words() -> tuple[list[Item], Floats]:
+        first, last = min(line.message.id for line in lines), max(line.message.id for line in lines)
+        earlier = [
+            item
+            for item in courteously(snapshot.all_items)
+            if item.status == "current" and not first <= item.evidence[0].message_id <= last
+        ]
+        earlier = [item for item in earlier if item.valid_from <= lines[-1].message.created_at][-_KNOWN_COMPARED:]
+        words, owns = gist(" ".join(map(str, lines))), (gist(item.text) for item in courteously(earlier))
+        return earlier, np.array([len(words & own) / (len(own) + 2) for own in owns])
+
+    earlier, scores = await apart(by_words, HEAD_START)
     alike = set()
     if context.vectorizer and earlier:
         rows = snapshot.items.rows_of([item.id for item in earlier])
         vectors = await context.vectorizer.vectors([str(line) for line in lines], query=False)
-        cosines = np.array([snapshot.items.cosines(vector, rows) for vector in vectors])
+        cosines = await apart(lambda: np.array([snapshot.items.cosines(vector, rows) for vector in vectors]))
         scores += cosines.max(axis=0)
         for line, row in zip(lines, cosines, strict=True):
             scale = await context.vectorizer.scale(language_of(line.quote))

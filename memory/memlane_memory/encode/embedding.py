@@ -8,6 +8,7 @@ from memlane_memory.store.jobs import Claim
 from memlane_memory.store.scopes import Shelf
 
 _BATCH = 64
+_LONGEST = 8000
 
 
 async def embed(context: Context, vectorizer: Vectorizer, claim: Claim) -> Commit:
@@ -19,5 +20,6 @@ async def embed(context: Context, vectorizer: Vectorizer, claim: Claim) -> Commi
     rows = await context.read(
         claim, lambda shelf: vectors.missing(shelf, vectorizer.identity, _BATCH, claim.message_ids)
     )
-    made = list(map(quantized, await vectorizer.vectors([row.text for row in rows], query=False))) if rows else []
+    texts = [row.text[:_LONGEST] for row in rows]
+    made = list(map(quantized, await vectorizer.vectors(texts, query=False))) if rows else []
     return commit

@@ -6,12 +6,12 @@ from datetime import UTC
 
 from memlane_memory.courtesy import courteously
 from memlane_memory.encode.intake import storable, utc_offset
-from memlane_memory.errors import Backlog, InvalidInput
-from memlane_memory.model import MAX_ID_LENGTH, Conversation, digest
+from memlane_memory.errors import Backlog, too_many_jobs
+from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
 from memlane_memory.options import Options
-from memlane_memory.store import items, jobs, messages
+from memlane_memory.store import erasures, items, jobs, messages
 from memlane_memory.store.messages import Said
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import Shelf, by_weight
 from memlane_memory.text.markup import without_reasoning
 
 _MESSAGES = 48
@@ -22,31 +22,35 @@ Piece = tuple[str, list[Said]]
 
 def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Piece]:
     for conversation in conversations:
-        piece: list[Said] = []
-        for said in _said(conversation, now):
-            piece.append(said)
-            if len(piece) >= _MESSAGES or sum(len(each.content) for each in piece) >= _CHARACTERS:
-                yield conversation.id, piece
-                piece = []
-        if piece:
+        for piece in by_weight(_said(conversation, now), lambda said: len(said.content), _MESSAGES, _CHARACTERS):
             yield conversation.id, piece
 
 
 def require_room(shelf: Shelf, jobs_more: int, options: Options) -> None:
     if jobs_more > options.queue_limit:
-        raise InvalidInput(f"The import would add more than {options.queue_limit:,} jobs. Send it in parts.")
+        raise too_many_jobs(options.queue_limit)
     if jobs.waiting(shelf, "import") + jobs_more > options.queue_limit:
         raise Backlog("Too much of this user's earlier imports still waits to be indexed. Send this one again later.")
 
 
-def store_piece(shelf: Shelf, piece: Piece, now: float) -> int:
-    """How many of its messages were new."""
+def store_piece(shelf: Shelf, scope: Scope, piece: Piece, ticket: int, now: float) -> Counter[str]:
     name, said = piece
-    known = messages.known_fingerprints(shelf, [message.fingerprint for message in said])
-    new = [message for message in said if message.fingerprint not in known]
-    if new:
+    wanted = not_erased(shelf, scope, [(name, message) for message in said], ticket)
+    known = messages.known_fingerprints(shelf, [message.fingerprint for message in wanted])
+    if new := [message for message in wanted if message.fingerprint not in known]:
         jobs.add(shelf, "import", now, messages.add(shelf, new, messages.conversation_named(shelf, name)))
-    return len(new)
+    return Counter(messages=len(new), already_stored=len(said) - len(new))
+
+
+def not_erased(shelf: Shelf, scope: Scope, said: Sequence[tuple[str, Said]], ticket: int) -> list[Said]:
+    """Of messages with their conversations' names, those that were not erased after the import began."""
+    if erasures.ticket(shelf.connection) == ticket:
+        return [message for _, message in said]
+    subjects = [
+        {erasures.of_conversation(scope, name), erasures.of_message(shelf.id, each.fingerprint)} for name, each in said
+    ]
+    erased = erasures.since(shelf.connection, ticket, set[str]().union(*subjects))
+    return [message for (_, message), own in zip(said, subjects, strict=True) if own.isdisjoint(erased)]
 
 
 def distil_piece(shelf: Shelf, piece: Piece, now: float, key_holder: str | None, limit: int) -> int:

@@ -1,9 +1,10 @@
 """Makes messages recallable: passages, clue words and verbatim statements. Needs neither an LLM nor the embedder."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from memlane_memory.courtesy import HEAD_START, apart, courteously
+from memlane_memory.courtesy import HEAD_START, SMALL, apart, courteously
 from memlane_memory.encode.context import Context, messages_of
 from memlane_memory.encode.worker import Commit
 from memlane_memory.persona.categories import touches
@@ -40,8 +41,8 @@ async def index(context: Context, claim: Claim) -> Commit:
         return _without_echoes(courteously(pairs), shown), [item for pair in users for item in verbatim_items(*pair)]
 
     def commit(shelf: Shelf) -> None:
-        # A reply may have been regenerated, or a message erased, since it was read.
-        standing = {message.id for message in messages.by_ids(shelf, claim.message_ids)}
+        # A reply may have been regenerated, or a branch left, since it was read.
+        standing = messages.standing(shelf, claim.message_ids)
         shelf.remove(schema.passages, passages.of_messages(shelf, list(standing)))
         passages.add(shelf, [passage for passage in found if passage.message_id in standing])
         unwanted = policies.of(shelf).undistilled if statements else ()
@@ -51,27 +52,29 @@ async def index(context: Context, claim: Claim) -> Commit:
             persona = Persona(shelf, snapshot, context.options.item_limit, strangers)
             for item in said:
                 persona.learn(item)
-        if context.vectorizer and standing and claim.kind == "index":
+        if context.vectorizer and standing and live:
             jobs.add(shelf, "embed", min(pairs[0][0].created_at, context.clock.now()), claim.message_ids)
         elif context.vectorizer:
             jobs.add_once(shelf, "backfill", context.clock.now())
 
     pairs, injected, revision = await context.read(claim, read)
-    head_start = HEAD_START if claim.kind == "index" else 0
-    found, statements = await apart(analyse, head_start)
+    live = claim.kind == "index"
+    small = live and sum(len(message.content) for message, _ in pairs) <= SMALL
+    found, statements = await (asyncio.to_thread(analyse) if small else apart(analyse))
     if statements:
         snapshot = await context.persona(claim, revision)
-        strangers = await apart(partial(unrelated, snapshot, statements), head_start)
+        strangers = await apart(partial(unrelated, snapshot, statements), HEAD_START * live)
     return commit
 
 
-def index_now(shelf: Shelf, said: Sequence[Said], now: float) -> None:
+def passages_for(shelf: Shelf, said: Iterable[Said]) -> list[Passage]:
+    return [passage for message in said for passage in split(message, messages.before(shelf, message))]
+
+
+def index_now(shelf: Shelf, found: Sequence[Passage], now: float) -> None:
     """Within the caller's transaction, for a few messages whose items are already there."""
-    if said:
-        passages.add(
-            shelf, [passage for message in said for passage in split(message, messages.before(shelf, message))]
-        )
-        jobs.add_once(shelf, "backfill", now)
+    passages.add(shelf, found)
+    jobs.add_once(shelf, "backfill", now)
 
 
 def split(message: Said, before: Said | None) -> Iterator[Passage]:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 
+from sqlalchemy import Connection
+
 from memlane_memory.encode import branches
 from memlane_memory.encode.branches import Lineage, Place
-from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Turn
+from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Scope, Turn
 from memlane_memory.options import Options
 from memlane_memory.persona.statements import answered_question
-from memlane_memory.store import blocks, jobs, messages, passages, schema, turns
+from memlane_memory.store import blocks, erasures, jobs, messages, passages, schema, turns
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped
@@ -26,6 +28,7 @@ class Exchange:
     said: Said
     reply: Said | None
     recalled: Recall
+    ticket: int
 
     def in_zone(self, zone: tzinfo) -> "Exchange":
         def moved(said: Said) -> Said:
@@ -48,7 +51,7 @@ def utc_offset(moment: datetime) -> int:
     return round(offset.total_seconds() / 60) if offset else 0
 
 
-def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float) -> Exchange:
+def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int) -> Exchange:
     def said(role: Role, text: str, name: str = "") -> Said:
         offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
         return Said(role=role, content=storable(text), name=name, created_at=received_at, utc_offset=offset)
@@ -62,17 +65,42 @@ def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float) ->
         question=said("assistant", question) if question else None,
         said=said("user", turn.text, (turn.name or "")[:MAX_ID_LENGTH]),
         reply=answer if answer.content else None,
-        recalled=recalled,
+        recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
+        ticket=ticket,
     )
 
 
-def accept(shelf: Shelf, exchange: Exchange, options: Options, key_holder: str | None) -> None:
-    now = exchange.said.created_at
+def is_erased(connection: Connection, shelf: Shelf | None, scope: Scope, exchange: Exchange) -> bool:
+    """Whether its user or conversation was erased while it was under way, or it is an erased turn sent again."""
+    lineage, now = exchange.lineage, exchange.said.created_at
+    own, within = erasures.of_turn(scope, lineage.key), erasures.covering(scope)
+    within += [erasures.of_conversation(scope, lineage.conversation)] if lineage.conversation else []
+    within += [erasures.of_turn(scope, lineage.parent_key)] if lineage.parent_key else []
+    found = erasures.find(connection, [own, *within])
+    if own in found and (lineage.conversation or lineage.parent_key or _follows_at_once(shelf, found[own].at, now)):
+        return True
+    if erased := any(found[each].number > exchange.ticket for each in within if each in found):
+        erasures.record(connection, [own], 0, now)
+    return erased
+
+
+def _follows_at_once(shelf: Shelf | None, erased_at: float, now: float) -> bool:
+    """Nothing else tells an unnamed chat's opening that is regenerated from a new chat that opens the same way."""
+    return now - erased_at <= branches.RESEND_WINDOW and not (shelf and turns.any_since(shelf, erased_at))
+
+
+def accept(shelf: Shelf, scope: Scope, exchange: Exchange, options: Options, key_holder: str | None) -> bool:
+    """False if it leaves so long a branch that it has to be tried again, in another transaction."""
+    now, parent_key = exchange.said.created_at, exchange.lineage.parent_key
     place = branches.place_of(shelf, exchange.lineage, exchange.said.content, now)
-    if not blocks.stands(shelf, exchange.recalled):
+    if not branches.switch(shelf, place, now):
+        return False
+    in_history = [erasures.of_any_part(shelf.id, place.conversation_id)] if place.conversation_id else []
+    if not blocks.stands(shelf, exchange.recalled) or erasures.since(shelf.connection, exchange.ticket, in_history):
         # The reply may repeat what was erased while it was being written.
         exchange = replace(exchange, reply=None, recalled=Recall())
-    branches.switch(shelf, place, now)
+    if exchange.question and parent_key and erasures.find(shelf.connection, [erasures.of_turn(scope, parent_key)]):
+        exchange = replace(exchange, question=None)
     if place.resent:
         turn_id = place.resent.id
         _answer_again(shelf, place.resent, exchange)
@@ -82,6 +110,7 @@ def accept(shelf: Shelf, exchange: Exchange, options: Options, key_holder: str |
     ids = list(recalled.passage_ids), list(recalled.item_ids)
     if any(ids) and ids != turns.injected(shelf, turn_id):
         shelf.insert(schema.injections, turn_id=turn_id, passage_ids=recalled.passage_ids, item_ids=recalled.item_ids)
+    return True
 
 
 def _add_turn(shelf: Shelf, exchange: Exchange, place: Place, options: Options, key_holder: str | None) -> int:

@@ -9,7 +9,7 @@ from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Lane
 from memlane_memory.manage import lifecycle
-from memlane_memory.store import blocks, facts, jobs, policies, provider_ids, receipts
+from memlane_memory.store import blocks, erasures, facts, jobs, policies, provider_ids, receipts
 from memlane_memory.store.backend import hold
 from memlane_memory.store.jobs import Kind
 from memlane_memory.text.dates import DAY
@@ -27,7 +27,9 @@ def lanes_of(context: Context, models: Models) -> dict[Kind, Lane]:
             run=partial(indexing.index, context), then=("embed", "distil"), batch=8, width=_LIVE_WIDTH, urgent=True
         ),
         "import": Lane(run=partial(indexing.index, context), then=("backfill",), bulk=True),
-        "tend": Lane(run=partial(lifecycle.tend, context, models), then=("compact", "backfill"), bulk=True),
+        "tend": Lane(
+            run=partial(lifecycle.tend, context, models), then=("compact", "backfill"), bulk=True, erases=True
+        ),
     }
     if context.vectorizer:
         embed = partial(embedding.embed, context, context.vectorizer)
@@ -57,5 +59,6 @@ def daily_round(connection: Connection, context: Context) -> None:
     blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
     receipts.expire(connection, now - DAY * options.receipt_days)
     provider_ids.expire(connection, now - _MARKS_KEPT)
+    erasures.expire(connection, now - _MARKS_KEPT)
     if options.retention_days or options.compact_after_days is not None or policies.any_retention(connection):
         jobs.add_for_every_scope(connection, "tend", now)

@@ -3,8 +3,10 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from memlane_memory.courtesy import by_size
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.worker import Postponed
 from memlane_memory.errors import ExtractionError
@@ -58,10 +60,11 @@ class Models:
         tokens = 0
         try:
             completion = await self._complete(model, prompt, schema)
-            tokens = completion.tokens or count_tokens(
-                "\n".join([*(part["content"] for part in prompt), completion.text])
+            whole = "\n".join([*(part["content"] for part in prompt), completion.text])
+            tokens = completion.tokens or await by_size(len(whole), partial(count_tokens, whole))
+            answer = await by_size(
+                len(completion.text), partial(read_answer, completion.text, next(iter(schema["properties"])))
             )
-            answer = read_answer(completion.text, next(iter(schema["properties"])))
         except ExtractionError:
             await context.write(claim, lambda shelf: context.record(shelf, Usage(calls=1, tokens=tokens, failures=1)))
             raise

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from memlane_memory.errors import BadData, StoreError, describe
@@ -10,6 +12,8 @@ from memlane_memory.model import Scope
 from memlane_memory.throttle import now_and_then
 
 log = logging.getLogger("memlane")
+
+T = TypeVar("T")
 
 _MOST_CHARACTERS = 50_000_000
 _OVERHEAD = 2000
@@ -23,23 +27,37 @@ class Spool:
     def __init__(self) -> None:
         self._writes: dict[asyncio.Task[None], Scope] = {}
         self._characters = self._written = 0
+        self._by_user = Counter[tuple[str, str]]()
         self._in_order = WeakValueDictionary[Scope, asyncio.Lock]()
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self.stalled = False
 
-    async def write(self, scope: Scope, characters: int, attempt: Callable[[], Awaitable[None]]) -> None:
+    async def write(
+        self,
+        scope: Scope,
+        characters: int,
+        prepare: Callable[[], Awaitable[T]],
+        attempt: Callable[[T], Awaitable[None]],
+    ) -> None:
+        """Preparing begins at once, and holds up no other scope. A user may fill no more than they leave free."""
+
         def done(task: asyncio.Task[None]) -> None:
             del self._writes[task]
-            self._characters -= characters + _OVERHEAD
+            self._characters -= weight
+            self._by_user[user] -= weight
+            if not self._by_user[user]:
+                del self._by_user[user]
             self.stalled &= bool(self._writes)
             if not task.cancelled() and (error := task.exception()):
                 log.error("An exchange could not be stored: %s", describe(error))
 
-        if self._characters > _MOST_CHARACTERS:
+        user, weight = (scope.tenant, scope.user), characters + _OVERHEAD
+        if self._by_user[user] > _MOST_CHARACTERS - self._characters:
             raise StoreError("The store is not taking writes, and too many exchanges already wait for it.")
-        task = asyncio.create_task(self._persist(scope, attempt))
+        task = asyncio.create_task(self._persist(scope, asyncio.ensure_future(prepare()), attempt))
         self._writes[task] = scope
-        self._characters += characters + _OVERHEAD
+        self._characters += weight
+        self._by_user[user] += weight
         task.add_done_callback(done)
         await asyncio.wait([task])
         if not task.cancelled():
@@ -61,30 +79,30 @@ class Spool:
     def waiting(self, scope: Scope) -> int:
         return sum(each == scope for each in self._writes.values())
 
-    def discard(self, unwanted: Callable[[Scope], bool]) -> None:
-        for task, scope in self._writes.items():
-            if unwanted(scope):
-                task.cancel()
-
     async def close(self, timeout: float) -> None:
         if self._writes:
             await asyncio.wait(self._writes, timeout=timeout)
         if self._writes:
             log.error("Stopping with %d exchanges that the store did not take.", len(self._writes))
-            self.discard(lambda _: True)
+            for task in self._writes:
+                task.cancel()
 
-    async def _persist(self, scope: Scope, attempt: Callable[[], Awaitable[None]]) -> None:
-        async with self._in_order.setdefault(scope, asyncio.Lock()), self._slots:
-            while True:
-                try:
-                    await attempt()
-                except BadData:
-                    raise
-                except StoreError as error:
-                    self.stalled = True
-                    if now_and_then("spool"):
-                        log.warning("Exchanges wait in RAM until the store takes writes again. %s", error)
+    async def _persist(self, scope: Scope, preparing: Awaitable[T], attempt: Callable[[T], Awaitable[None]]) -> None:
+        async with self._in_order.setdefault(scope, asyncio.Lock()):
+            prepared = await preparing
+            async with self._slots:
+                while not await self._succeeds(attempt(prepared)):
                     await asyncio.sleep(_PAUSE)
-                else:
-                    self.stalled, self._written = False, self._written + 1
-                    return
+
+    async def _succeeds(self, attempt: Awaitable[None]) -> bool:
+        try:
+            await attempt
+        except BadData:
+            raise
+        except StoreError as error:
+            self.stalled = True
+            if now_and_then("spool"):
+                log.warning("Exchanges wait in RAM until the store takes writes again. %s", error)
+            return False
+        self.stalled, self._written = False, self._written + 1
+        return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from sqlalchemy import Connection
 from memlane_memory.courtesy import is_bulk, right_of_way, wait_turn
 from memlane_memory.errors import BadData, StoreError, describe
 from memlane_memory.ports import Clock
-from memlane_memory.store import jobs, scopes
+from memlane_memory.store import erasures, jobs, scopes
 from memlane_memory.store.database import Database
 from memlane_memory.store.jobs import Claim, Kind
 from memlane_memory.store.scopes import Shelf
@@ -27,6 +28,9 @@ Commit: TypeAlias = Callable[[Shelf], object]
 _POLL = 0.5
 _CONTESTED_POLL = 0.02
 _LONGEST_BACKOFF = 600
+_URGENT_FOR = 0.25
+_SLOW = 3
+"""Seconds after which a job runs on outside its lane, so that other scopes' jobs do not wait for it."""
 
 
 class Postponed(Exception):
@@ -49,6 +53,8 @@ class Lane:
     """The user's next request waits for it."""
     bulk: bool = False
     """No request waits for it, so it gives way to them, and is left to a worker if there is one."""
+    erases: bool = False
+    """It looks after what it writes by itself. Any other job starts again if part of its scope is erased meanwhile."""
     key_holder: str | None = None
     """Set if only the process that holds a scope's provider key can run its jobs."""
 
@@ -69,6 +75,9 @@ class Worker:
         self._wakers = {kind: asyncio.Event() for kind in lanes}
         self._progress = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._unfinished = 0
+        # Last starts take turns, so that a job that kills the process takes no innocent one's last start with it.
+        self._last_start = threading.Lock()
 
     def start(self, alongside: Coroutine[None, None, None]) -> None:
         self._tasks.append(asyncio.create_task(alongside))
@@ -78,6 +87,12 @@ class Worker:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def hand_back(self) -> None:
+        """After `stop`: being stopped is not held against the jobs that were running."""
+        if self._unfinished:
+            with suppress(StoreError):
+                await self._database.write(partial(jobs.hand_back, by=self._member_id, now=self._clock.now()))
 
     def wake(self, *kinds: Kind) -> None:
         for kind in self._wakers.keys() & kinds:
@@ -89,13 +104,21 @@ class Worker:
 
     async def _serve(self, kind: Kind, lane: Lane) -> None:
         async def run(claim: Claim) -> None:
+            self._unfinished += 1
             try:
-                with right_of_way() if lane.urgent else nullcontext():
-                    await self._run(claim, lane)
+                await self._run(claim, lane)
             except Exception as error:  # noqa: BLE001 - What follows a job must not end its lane.
                 self._complain(error)
-            slots.release()
+            self._unfinished -= 1
+            if claim.starts == jobs.MOST_STARTS:
+                self._last_start.release()
             self.wake(kind)
+
+        async def hold_slot(job: asyncio.Task[None]) -> None:
+            with right_of_way() if lane.urgent else nullcontext():
+                await asyncio.wait([job], timeout=_URGENT_FOR)
+            await asyncio.wait([job], timeout=None if kind in jobs.NEED_A_MODEL else _SLOW)
+            slots.release()
 
         is_bulk.set(lane.bulk)
         last_scope, slots = 0, asyncio.Semaphore(lane.width)
@@ -103,7 +126,7 @@ class Worker:
             while True:
                 await slots.acquire()
                 last_scope = (claim := await self._next(kind, lane, last_scope)).scope_id
-                running.create_task(run(claim))
+                running.create_task(hold_slot(running.create_task(run(claim))))
 
     async def _next(self, kind: Kind, lane: Lane, after: int) -> Claim:
         while True:
@@ -123,11 +146,25 @@ class Worker:
             await _wait(self._wakers[kind], _CONTESTED_POLL if due else _POLL)
 
     async def _claim(self, kind: Kind, lane: Lane, scope_ids: list[int]) -> Claim | None:
+        has_last_start, held = False, None
+
+        def may_be_last() -> bool:
+            nonlocal has_last_start
+            has_last_start = has_last_start or self._last_start.acquire(blocking=False)
+            return has_last_start
+
         def claim(connection: Connection) -> Claim | None:
             now, lease = self._clock.now(), lane.timeout + 30
             for each in scope_ids:
                 if held := jobs.claim(
-                    connection, kind, each, by=self._member_id, limit=lane.batch, now=now, lease=lease
+                    connection,
+                    kind,
+                    each,
+                    by=self._member_id,
+                    limit=lane.batch,
+                    now=now,
+                    lease=lease,
+                    may_be_last=may_be_last,
                 ):
                     made.append(held)
                     return held
@@ -135,11 +172,15 @@ class Worker:
 
         made: list[Claim] = []
         try:
-            return await self._database.write(claim)
+            held = await self._database.write(claim)
         except StoreError:
             if made:  # The commit may have gone through before the connection broke.
                 await self._release(made[-1], {"due_at": self._clock.now()})
             raise
+        finally:
+            if has_last_start and not (held and held.starts == jobs.MOST_STARTS):
+                self._last_start.release()
+        return held
 
     def _complain(self, error: Exception) -> None:
         if now_and_then("queue"):
@@ -150,12 +191,15 @@ class Worker:
             shelf = scopes.by_id(connection, claim.scope_id)
             if not shelf or not jobs.finish(connection, claim):
                 return 0, False
+            if not lane.erases and erasures.since(connection, claim.ticket, [erasures.of_any_part(shelf.id)]):
+                raise Postponed(due_at=self._clock.now())
             before = shelf.revision
             commit(shelf)
             return shelf.revision, shelf.revision > before
 
+        limit = asyncio.timeout(lane.timeout)
         try:
-            async with asyncio.timeout(lane.timeout):
+            async with limit:
                 commit = await lane.run(claim)
             if lane.bulk:
                 await wait_turn()
@@ -163,7 +207,8 @@ class Worker:
         except Postponed as postponed:
             await self._release(claim, postponed.values)
         except Exception as error:  # noqa: BLE001 - A job's failure is recorded on it, and the lane goes on.
-            await self._release(claim, self._after_failure(claim, lane, error))
+            hung = {"starts": claim.starts} if limit.expired() else {}
+            await self._release(claim, self._after_failure(claim, lane, error) | hung)
         else:
             self.wake(*lane.then)
             await self._on_change(claim.kind, claim.scope_id, revision, changed)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from itertools import count as counting
 from typing import Any
 
 import orjson
 import urllib3
+from propcache import cached_property
 
 from memlane_memory.errors import MemlaneError
 from memlane_memory.index.chroma import CONFIGURATION, Stamp, Unreachable, Vanished

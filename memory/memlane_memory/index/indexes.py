@@ -12,8 +12,8 @@ from memlane_memory.encode.worker import Worker
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Scope
-from memlane_memory.recall.packing import Order
-from memlane_memory.store import scopes
+from memlane_memory.recall.order import Order
+from memlane_memory.store import erasures, scopes
 from memlane_memory.store.glance import Glance, glance
 
 _WAIT_FOR_VECTORS = 0.02
@@ -37,12 +37,14 @@ class Indexes:
         """Waits for turns received by `now` to be indexed, and a moment for their vectors. Completes the order."""
 
         def look(connection: Connection) -> Glance | None:
-            if (found := glance(connection, scope, order.turn.key if order else "")) and order:
-                order.policy = found.policy
+            if (found := glance(connection, scope, order.lineage.key if order else "")) and order:
+                order.policy, order.ticket = found.policy, found.ticket
                 if (found.knows_turn or order.turn.conversation) and (
                     shelf := scopes.by_id(connection, found.scope_id)
                 ):
-                    order.hidden = branches.hidden_messages(shelf, order.turn, now)
+                    order.hidden = branches.hidden_messages(shelf, order.lineage, order.turn.text, now)
+            elif order:
+                order.ticket = erasures.ticket(connection)
             return found
 
         start = time.perf_counter()

@@ -4,11 +4,11 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from propcache import cached_property
 from sqlalchemy import Row
 
 from memlane_memory.index.layout import Layout
@@ -61,6 +61,13 @@ class Snapshot:
         for item in self.items["item"][self.items["perishable"]] if len(self.items) else ():
             for source in item.evidence:
                 found[source.message_id].append(item)
+        return dict(found)
+
+    @cached_property
+    def by_first_source(self) -> dict[int, list[Item]]:
+        found = defaultdict(list)
+        for item in self.all_items:
+            found[item.evidence[0].message_id].append(item)
         return dict(found)
 
     @cached_property

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.errors import NotFound
 from memlane_memory.manage.views import MessageView, iso
 from memlane_memory.store import items, messages, schema
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import Said
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import IS_LIVE, Shelf
 
 _ROWS = schema.messages.c
 
@@ -79,18 +80,18 @@ def matching_items(shelf: Shelf, wanted: Filter) -> list[Item]:
 
 def history(shelf: Shelf, item_id: int) -> list[Item]:
     """The item, all that it replaced or absorbed, and what has replaced it."""
-    latest, known = item(shelf, item_id), {each.id: each for each in items.every(shelf)}
-    while latest.successor_id in known:
-        latest = known[latest.successor_id]
+    latest = item(shelf, item_id)
+    while latest.successor_id and (later := items.by_id(shelf, latest.successor_id)):
+        latest = later
     family = [latest]
-    for member in family:
-        family += [each for each in known.values() if each.successor_id == member.id]
+    for member in courteously(family):
+        family += items.predecessors(shelf, [member.id])
     return family
 
 
 def message_views(shelf: Shelf, said: Sequence[Said]) -> list[MessageView]:
     names = messages.conversation_names(shelf, {each.conversation_id for each in said})
-    return [MessageView.of(each, names[each.conversation_id]) for each in said]
+    return [MessageView.of(each, names[each.conversation_id]) for each in courteously(said)]
 
 
 def message_page(shelf: Shelf, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
@@ -116,12 +117,12 @@ def topics(shelf: Shelf) -> list[TopicView]:
     rows, named = schema.passages.c, schema.topics.c
     filed = select(rows.topic_id, rows.message_id).where(rows.scope_id == shelf.id, rows.topic_id.is_not(None))
     members = defaultdict(set)
-    for topic_id, message_id in shelf.connection.execute(filed):
+    for topic_id, message_id in courteously(shelf.connection.execute(filed)):
         members[topic_id].add(message_id)
     found = shelf.connection.execute(
         select(named.id, named.text).where(named.scope_id == shelf.id).order_by(named.id.desc())
     )
-    return [TopicView(row.id, shelf.codec.open_text(row.text), sorted(members[row.id])) for row in found]
+    return [TopicView(row.id, shelf.codec.open_text(row.text), sorted(members[row.id])) for row in courteously(found)]
 
 
 def users(connection: Connection, tenant: str, only: str | None, after: str, limit: int) -> list[UserView]:
@@ -149,5 +150,7 @@ def users(connection: Connection, tenant: str, only: str | None, after: str, lim
 def tenants(connection: Connection) -> dict[str, int]:
     """With the number of users of each."""
     scopes = schema.scopes.c
-    counted = connection.execute(select(scopes.tenant, func.count(scopes.user.distinct())).group_by(scopes.tenant))
+    counted = connection.execute(
+        select(scopes.tenant, func.count(scopes.user.distinct())).where(IS_LIVE).group_by(scopes.tenant)
+    )
     return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | {row[0]: row[1] for row in counted}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from memlane_memory.encode.indexing import index_now
+from memlane_memory.encode.indexing import index_now, split
 from memlane_memory.encode.intake import storable, utc_offset
 from memlane_memory.errors import InvalidInput
 from memlane_memory.manage import browsing
@@ -27,13 +27,13 @@ def add(
     moment: datetime,
     now: float,
     limit: int,
-    among: Sequence[Item] | None = None,
+    among: Sequence[Item],
     **details: Any,
 ) -> Item:
-    """The same text at the same moment is added once. `among` are the items that have the text, if that is known."""
+    """The same text at the same moment is added once. `among` are the items that may have the text."""
     if not (text := cleaned(text)):
         raise InvalidInput("The text is empty.")
-    for known in items.every(shelf) if among is None else among:
+    for known in among:
         if (known.text, known.status) == (text, "current") and (
             known.type != "event" or known.valid_from == moment.timestamp()
         ):
@@ -83,5 +83,5 @@ def edit(shelf: Shelf, item_id: int, moment: datetime, text: str | None, **colum
 def _note(shelf: Shelf, text: str, moment: datetime, now: float) -> Said:
     note = Said(role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment))
     note = replace(note, id=messages.add(shelf, [note], messages.conversation_named(shelf, None))[0])
-    index_now(shelf, [note], now)
+    index_now(shelf, list(split(note, None)), now)
     return note

@@ -1,176 +1,217 @@
-"""Erasure, and everything that it takes along. The caller then empties the caches and the database's log."""
+"""Erases items, messages or a conversation. The caller then empties the caches and the database's log.
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+It is planned in a read, and written in batches. Replies that repeat it go first and its sources last, so that an
+erasure which is cut short can be asked for again. The last batch takes in whatever has been stored since the plan.
+"""
 
-import numpy as np
-from sqlalchemy import Connection, func, select
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from memlane_memory.encode.indexing import index_now
+from sqlalchemy import Connection
+
+from memlane_memory.courtesy import courteously
 from memlane_memory.errors import NotFound
-from memlane_memory.manage import browsing
-from memlane_memory.store import blocks, items, jobs, messages, passages, schema, scopes
-from memlane_memory.store.company import announce_erasure
-from memlane_memory.store.items import Item
-from memlane_memory.store.messages import Said
+from memlane_memory.manage import rewriting
+from memlane_memory.manage.cutting import Cut, cut
+from memlane_memory.manage.echoes import Echoes
+from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
+from memlane_memory.model import Scope
+from memlane_memory.store import audit, erasures, items, messages, schema, scopes, turns
+from memlane_memory.store.audit import Event
+from memlane_memory.store.database import Database
+from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.scopes import Shelf
-from memlane_memory.text.clues import clues_of, hashed
-
-Counts = Counter[str]
-GAP = "[forgotten]"
-_COUNTED = (
-    schema.conversations,
-    schema.messages,
-    schema.passages,
-    schema.items,
-    schema.topics,
-    schema.blocks,
-    schema.jobs,
-)
-_MOST_OF_IT = 2 / 3
 
 
-def erase_scopes(connection: Connection, scope_ids: Sequence[int]) -> Counts:
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    items: Sequence[int] = ()
+    """Their words are cut out of the messages that they came from, and the rest of those messages stays."""
+    messages: Sequence[int] = ()
+    conversation: str | None = None
+
+
+@dataclass(frozen=True)
+class _Found:
+    whole: frozenset[int]
+    """The messages that go altogether."""
+    cuts: Mapping[int, Sequence[Cut]]
+    """By message."""
+    items: frozenset[int]
+    firsts: frozenset[int]
+    """The messages in which those items were first said."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    scope: Scope
+    scope_id: int
+    target: Target
+    found: _Found
+    batches: list[list[int]]
+    prepared: Prepared
+    echoes: Echoes | None
+    newest: int
+
+
+async def erase(
+    database: Database, scope: Scope, target: Target, now: Callable[[], float], event: Event | None = None
+) -> tuple[int, Counts]:
+    """The scope's id, and how much went. The event gets the counts, and is logged with the last batch."""
+
+    def finish(shelf: Shelf, number: int) -> Counts:
+        assert plan
+        last = _finish(plan, shelf, number, now())
+        if event:
+            audit.record(shelf.connection, replace(event, counts=_sum(counts, last)), now())
+        return last
+
+    if not (plan := await database.read_long(partial(_plan, scope=scope, target=target))):
+        if target.conversation is not None:
+            # Its first reply may be on its way.
+            await database.write(partial(_bar, scope=scope, name=target.conversation, now=now()), durable=True)
+        kind = "item" if target.items else "message" if target.messages else "conversation"
+        raise NotFound(f"There is no {kind} with this id.")
     counts = Counts()
-    for some in scopes.batched(scope_ids):
-        for table in _COUNTED:
-            counts[table.name] += connection.scalar(select(func.count()).where(table.c.scope_id.in_(some))) or 0
-    blocks.withdraw_all(connection, scope_ids)
-    scopes.erase(connection, scope_ids)
-    for scope_id in scope_ids:
-        announce_erasure(connection, scope_id)
+    for batch in plan.batches[:-1]:
+        step = partial(_erase_batch, plan, plan.found, batch, (), now=now())
+        counts.update(await rewriting.erasing(database, plan.scope_id, step, last=False))
+    return plan.scope_id, _sum(counts, await rewriting.erasing(database, plan.scope_id, finish, last=True))
+
+
+def _sum(first: Counts, second: Counts) -> Counts:
+    """Unlike `+`, it keeps the zeros."""
+    return Counts({name: first[name] + second[name] for name in (*first, *second)})
+
+
+def _bar(connection: Connection, scope: Scope, name: str, now: float) -> None:
+    number = erasures.begin(connection)
+    scopes.find(connection, scope)  # Waits for a write that has already looked for erasures.
+    erasures.record(connection, [erasures.of_conversation(scope, name)], number, now)
+
+
+def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
+    if not (shelf := scopes.find(connection, scope)):
+        return None
+    found = _find(shelf, target)
+    rewrite = _rewrite(shelf, found, [*found.whole, *found.cuts])
+    if not rewrite.contents and not (target.conversation and messages.conversation_id(shelf, target.conversation)):
+        return None
+    whole = [message for message in rewrite.contents if message.id in found.whole]
+    erased = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
+    erased += [each.said for cuts in found.cuts.values() for each in cuts]
+    echoes = Echoes(shelf, rewrite.contents, erased, rewrite.lost) if rewrite.contents else None
+    replies = echoes.among(shelf) if echoes else []
+    sources = sorted(rewrite.contents, key=lambda message: (message.id in found.firsts, -message.id))
+    return _Plan(
+        scope,
+        shelf.id,
+        target,
+        replace(found, whole=found.whole | {reply.id for reply in replies}),
+        rewriting.batches_of([*replies, *sources]) or [[]],
+        rewrite.prepare(shelf),
+        echoes,
+        messages.newest_id(shelf),
+    )
+
+
+def _finish(plan: _Plan, shelf: Shelf, number: int, now: float) -> Counts:
+    planned, name = plan.found, plan.target.conversation
+    # An edit, a job or a turn may have added to it meanwhile.
+    latest = _find(shelf, replace(plan.target, items=list(planned.items)), named=plan.target.items)
+    replies = {reply.id for reply in plan.echoes.among(shelf, plan.newest)} if plan.echoes else set()
+    cuts = {**latest.cuts, **planned.cuts}
+    found = replace(planned, whole=planned.whole | latest.whole | replies, cuts=cuts)
+    batch = [*plan.batches[-1], *latest.whole, *latest.cuts, *replies]
+    counts = _erase_batch(plan, found, batch, latest.items, shelf, number, now)
+    if name is not None and (conversation_id := messages.conversation_id(shelf, name)):
+        _remove_turns(
+            plan.scope, shelf, shelf.ids_where(schema.turns.c.conversation_id, [conversation_id]), number, now
+        )
+        shelf.remove(schema.conversations, [conversation_id])
+        counts += Counts(conversations=1)
     return counts
 
 
-def erase_conversation(shelf: Shelf, name: str, now: float) -> Counts:
-    conversation_id = browsing.conversation_id(shelf, name)
-    counts = _erase(shelf, shelf.ids_where(schema.messages.c.conversation_id, [conversation_id]), [], now)
-    shelf.remove(schema.conversations, [conversation_id])
-    return counts + Counts(conversations=1)
+def _erase_batch(
+    plan: _Plan, found: _Found, ids: Sequence[int], item_ids: Collection[int], shelf: Shelf, number: int, now: float
+) -> Counts:
+    rewrite, name = _rewrite(shelf, found, ids), plan.target.conversation
+    counts = rewriting.apply(shelf, replace(rewrite, lost={*rewrite.lost, *item_ids}), plan.prepared, number, now)
+    subjects = [erasures.of_message(shelf.id, message.fingerprint) for message in rewrite.contents]
+    subjects += [erasures.of_conversation(plan.scope, name)] if name is not None else []
+    erasures.record(shelf.connection, subjects, number, now)
+    turn_ids = [message.turn_id for message in rewrite.contents if message.role == "user" and message.turn_id]
+    if name is None:
+        erasures.record(shelf.connection, _subjects(plan.scope, shelf, turn_ids), 0, now)
+    else:
+        still_used = shelf.ids_where(schema.messages.c.turn_id, turn_ids, "turn_id")
+        _remove_turns(plan.scope, shelf, sorted(set(turn_ids) - set(still_used)), number, now)
+    return counts
 
 
-def erase_message(shelf: Shelf, message_id: int, now: float) -> Counts:
-    if not messages.by_ids(shelf, [message_id], retired_too=True):
-        raise NotFound("There is no message with this id.")
-    return _erase(shelf, [message_id], [], now)
+def _remove_turns(scope: Scope, shelf: Shelf, ids: Sequence[int], number: int, now: float) -> None:
+    erasures.record(shelf.connection, _subjects(scope, shelf, ids), number, now)
+    shelf.remove(schema.turns, ids)
 
 
-def forget_items(shelf: Shelf, item_ids: Sequence[int], now: float) -> Counts:
-    """Their words are cut out of the messages that they came from, and the rest of those messages stays."""
-    family, known = [browsing.item(shelf, each) for each in item_ids], items.every(shelf)
-    for member in family:
-        family += [each for each in known if each.status == "absorbed" and each.successor_id == member.id]
-    return _erase(shelf, [], family, now)
+def _subjects(scope: Scope, shelf: Shelf, turn_ids: Sequence[int]) -> list[str]:
+    return [erasures.of_turn(scope, key) for key in turns.keys_of(shelf, turn_ids)]
 
 
-def rewrite(shelf: Shelf, contents: Mapping[Said, str], item_ids: Collection[int], now: float) -> Counts:
-    """Gives messages these contents, or deletes them for an empty one. All that was derived from them goes."""
-    ids = [message.id for message in contents]
-    passage_ids = passages.of_messages(shelf, ids)
-    topic_ids = shelf.ids_where(schema.passages.c.message_id, ids, "topic_id")
-    withdrawn = blocks.withdraw_showing(shelf, set(passage_ids), item_ids)
-    shelf.change()
-    shelf.remove(schema.passages, passage_ids)
-    shelf.update(schema.passages, shelf.ids_where(schema.passages.c.topic_id, topic_ids), topic_id=None)
-    shelf.remove(schema.topics, topic_ids)
-    shelf.remove(schema.items, list(item_ids))
-    touched = items.citing(shelf, ids)
-    shelf.remove(schema.messages, [message.id for message, content in contents.items() if not content])
-    shelf.update(schema.items, touched)
-    left = [replace(message, content=content) for message, content in contents.items() if content]
-    for message in left:
-        shelf.update(schema.messages, [message.id], content=shelf.codec.seal_text(message.content))
-    index_now(shelf, [message for message in left if not message.retired_at], now)
-    # Messages whose summary has gone must not be dropped on the strength of it.
-    unsummarised = [message.conversation_id for message in contents if message.role == "summary"]
-    shelf.update(schema.messages, shelf.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
-    shelf.update(schema.conversations, unsummarised, compacted_to=0)
-    # A running job has read the old text. Without its claim it cannot commit, and it starts again.
-    jobs.take_back(shelf, now)
-    announce_erasure(shelf.connection, shelf.id)
-    gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
-    return Counts(gone | {"items": len(item_ids), "topics": len(topic_ids), "blocks": withdrawn})
+def _find(shelf: Shelf, target: Target, named: Collection[int] | None = None) -> _Found:
+    whole = list(target.messages)
+    if target.conversation is not None and (conversation_id := messages.conversation_id(shelf, target.conversation)):
+        whole += shelf.ids_where(schema.messages.c.conversation_id, [conversation_id])
+    family, cuts = _family(shelf, target.items), defaultdict(list)
+    for item in family:
+        outright = item.quoted and (item.status != "absorbed" or item.id in (named or target.items))
+        of_quote = {quote: Cut.of(item, quote, outright=outright) for quote in {each.quote for each in item.evidence}}
+        for source in item.evidence:
+            cuts[source.message_id].append(of_quote[source.quote])
+    firsts = frozenset(item.evidence[0].message_id for item in family)
+    return _Found(frozenset(whole), cuts, frozenset(item.id for item in family), firsts)
 
 
-def _erase(shelf: Shelf, message_ids: Sequence[int], forgotten: Sequence[Item], now: float) -> Counts:
-    known = items.every(shelf)
-    contents = dict.fromkeys(messages.by_ids(shelf, message_ids, retired_too=True), "")
-    erased = [message.content for message in contents if message.role != "assistant" or len(contents) == 1]
-    cuts = [(source, item) for item in forgotten for source in item.evidence]
-    for message in messages.by_ids(shelf, [source.message_id for source, _ in cuts], retired_too=True):
-        contents[message] = _cut(
-            message.content, [source.quote for source, _ in cuts if source.message_id == message.id]
-        )
-    # A bare "yes" says nothing: the fact is in the question before it.
-    for source, item in cuts:
-        erased.append(source.quote if len(clues_of(source.quote).exact) > 1 else item.text)
-    lost = {item.id for item in forgotten} | _without_support(known, contents)
-    contents |= dict.fromkeys(_repeating(shelf, contents, erased, lost), "")
-    left = {message.id: content for message, content in contents.items()}
-    stale = [
-        (item.id, source.message_id)
-        for item in known
-        for source in item.evidence
-        if source.quote not in left.get(source.message_id, source.quote)
-    ]
-    items.remove_evidence(shelf, stale)
-    items.reopen_predecessors(shelf, list(lost), absorbed_only=True)
-    return rewrite(shelf, contents, lost, now)
+def _family(shelf: Shelf, ids: Sequence[int]) -> list[Item]:
+    """The items, what they absorbed, and the wordings that they had before an edit."""
+
+    def belongs(earlier: Item) -> bool:
+        later = family[earlier.successor_id or 0]
+        edited = later.origin == "manual" and earlier.evidence[0].message_id < later.evidence[0].message_id
+        return earlier.id not in family and (earlier.status == "absorbed" or edited)
+
+    family: dict[int, Item] = {}
+    new = items.by_ids(shelf, ids)
+    while new:
+        family |= {item.id: item for item in new}
+        new = list(filter(belongs, items.predecessors(shelf, [item.id for item in new])))
+    return list(family.values())
 
 
-def _cut(content: str, quotes: Sequence[str]) -> str:
-    if not all(quote in content for quote in quotes):
-        return ""
-    for quote in sorted(quotes, key=len, reverse=True):
-        content = content.replace(quote, GAP)
-    return content if clues_of(content.replace(GAP, " ")).exact else ""
-
-
-def _without_support(known: Sequence[Item], contents: Mapping[Said, str]) -> set[int]:
+def _rewrite(shelf: Shelf, found: _Found, ids: Sequence[int]) -> Rewrite:
     """An item's text follows its first source, and a merged item's follows them all."""
-    left = {message.id: content for message, content in contents.items()}
-    lost = set()
-    for item in known:
-        gone = [source.quote not in left.get(source.message_id, source.quote) for source in item.evidence]
-        if gone[0] or (item.origin == "merged" and any(gone)):
-            lost.add(item.id)
-    return lost
-
-
-def _repeating(shelf: Shelf, contents: Mapping[Said, str], erased: Sequence[str], item_ids: set[int]) -> list[Said]:
-    """The replies and summaries that repeat what is erased.
-
-    One that could see it counts if it has a word of it that the user has said nowhere else. Any other must also have
-    most of the words.
-    """
-    if not contents:
-        return []
-    ids = [message.id for message in contents]
-    kept = passages.clues_by_user(shelf, but=ids)
-    kept = np.concatenate([kept, hashed(clues_of(" ".join(contents.values()).replace(GAP, " ")).exact)])
-    wordings = [words for text in erased if (words := set(clues_of(text[:20_000]).exact))]
-    every = list(set().union(*wordings))
-    telling = {word for word, known in zip(every, np.isin(hashed(every), kept), strict=True) if not known}
-    conversations = {message.conversation_id for message in contents}
-    shown, found = set(passages.of_messages(shelf, ids)), []
-    links = _links(shelf)
-    for reply in messages.replies_from(shelf, min(message.created_at for message in contents)):
-        words = set(clues_of(reply.content).exact)
-        passage_ids, items_shown = links.get(reply.turn_id or 0, (set(), set()))
-        saw = reply.conversation_id in conversations or passage_ids & shown or items_shown & item_ids
-        most = (saw or words & telling) and any(len(each & words) >= _MOST_OF_IT * len(each) for each in wordings)
-        summarises = reply.role == "summary" and reply.conversation_id in conversations
-        if summarises or (most and (saw or len(words & telling) > 1)) or (saw and words & telling):
-            found.append(reply)
-            shown.update(passages.of_messages(shelf, [reply.id]))
-    return found
-
-
-def _links(shelf: Shelf) -> dict[int, tuple[set[int], set[int]]]:
-    links: dict[int, tuple[set[int], set[int]]] = {}
-    for row in shelf.connection.execute(select(schema.injections).where(schema.injections.c.scope_id == shelf.id)):
-        passage_ids, item_ids = links.setdefault(row.turn_id, (set(), set()))
-        passage_ids.update(row.passage_ids)
-        item_ids.update(row.item_ids)
-    return links
+    citing = defaultdict(list)
+    for item in items.by_ids(shelf, items.citing(shelf, ids)):
+        for source in item.evidence:
+            citing[source.message_id].append((item, source.quote))
+    contents, lost = {}, set()
+    quotes: dict[tuple[int, Evidence], str] = {}
+    for message in courteously(messages.by_ids(shelf, ids, retired_too=True)):
+        others = [(item, quote) for item, quote in citing[message.id] if item.id not in found.items]
+        cited = {quote for item, quote in citing[message.id] if item.id in found.items}
+        # Another erasure may have cut them since they were found.
+        cuts = [each for each in found.cuts.get(message.id, ()) if each.quote in cited or each.quote in message.content]
+        if message.id not in found.whole and not cuts:
+            continue
+        contents[message], new = ("", {}) if message.id in found.whole else cut(message.content, cuts, others)
+        for item, quote in citing[message.id]:
+            source = Evidence(message.id, quote)
+            kept = new.get((item.id, quote), quote) if contents[message] and item.id not in found.items else ""
+            if not kept and (source == item.evidence[0] or item.origin == "merged"):
+                lost.add(item.id)
+            elif kept != quote:
+                quotes[item.id, source] = kept
+    return Rewrite(contents, lost, {key: quote for key, quote in quotes.items() if key[0] not in lost})

@@ -3,18 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
+from memlane_memory.courtesy import courteously, wait_turn
 from memlane_memory.encode.context import Context
-from memlane_memory.encode.indexing import index_now
+from memlane_memory.encode.indexing import index_now, passages_for
 from memlane_memory.encode.intake import storable
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.worker import Commit
-from memlane_memory.manage import erasure
-from memlane_memory.manage.erasure import Counts
+from memlane_memory.errors import NotFound
+from memlane_memory.manage import erasure, rewriting
+from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
+from memlane_memory.model import Scope
 from memlane_memory.options import Options
 from memlane_memory.persona.answers import strict_object, text_field
 from memlane_memory.recall.block import speaker_label
@@ -30,6 +36,9 @@ _IMPORTANT = 0.8
 _WORTH_A_SUMMARY = 6
 _CHARACTERS_A_CALL = 8000
 _SUPPORTED = 0.6
+_ITEMS_A_JOB = 100
+_MESSAGES_A_JOB = 2000
+_COLLAPSED_A_JOB = 20
 _SCHEMA = strict_object(points={"type": "array", "items": strict_object(text={"type": "string"})})
 _ROWS = schema.messages.c
 
@@ -56,13 +65,13 @@ def due(shelf: Shelf, options: Options, now: float) -> Due:
         return now - DAY * min(days)
 
     times = shelf.connection.execute(select(_ROWS.id, _ROWS.created_at).where(_ROWS.scope_id == shelf.id))
-    said_at = {row.id: row.created_at for row in times}
+    said_at = {row.id: row.created_at for row in courteously(times)}
     pinned_words = {source for item in known if item.pinned for source in item.evidence}
     pinned = {source.message_id for source in pinned_words}
     # An item's age counts from when it was last said.
     lapsed = [
         item.id
-        for item in known
+        for item in courteously(known)
         if item.status != "absorbed"
         and all(said_at[source.message_id] < oldest(item.type) for source in item.evidence)
         and pinned_words.isdisjoint(item.evidence)
@@ -76,21 +85,34 @@ def due(shelf: Shelf, options: Options, now: float) -> Due:
 
 
 async def tend(context: Context, models: Models, claim: Claim) -> Commit:
-    def commit(shelf: Shelf) -> None:
-        now = context.clock.now()
-        work, counts = due(shelf, context.options, now), Counts()
-        if work.items:
-            counts += erasure.forget_items(shelf, work.items, now)
-        if old := _reductions(shelf, work.messages):
-            counts += erasure.rewrite(shelf, old, (), now)
-        for conversation_id in work.to_collapse:
-            counts += _collapse(shelf, conversation_id, now)
-        if work.to_summarise and context.options.extraction:
-            jobs.add_once(shelf, "compact", now, models.key_holder)
-        if counts:
-            event = audit.Event(actor="policy", action="expire", counts=counts, **vars(scopes.scope_of(shelf)))
-            audit.record(shelf.connection, event, now)
+    """Does a bounded part of what is due, and queues itself again for the rest."""
 
+    def read(shelf: Shelf) -> tuple[Scope, Due]:
+        return scopes.scope_of(shelf), due(shelf, context.options, now())
+
+    def commit(shelf: Shelf) -> None:
+        if more:
+            jobs.add_once(shelf, "tend", now())
+        if work.to_summarise and context.options.extraction:
+            jobs.add_once(shelf, "compact", now(), models.key_holder)
+        if counts:
+            shelf.change()
+            event = audit.Event(actor="policy", action="expire", counts=counts, **vars(scope))
+            audit.record(shelf.connection, event, now())
+
+    now, counts = context.clock.now, Counts()
+    scope, work = await context.read_long(claim, read)
+    more = (
+        len(work.items) > _ITEMS_A_JOB
+        or len(work.messages) > _MESSAGES_A_JOB
+        or len(work.to_collapse) > _COLLAPSED_A_JOB
+    )
+    if work.items:
+        with suppress(NotFound):
+            counts += (await erasure.erase(context.database, scope, Target(items=work.items[:_ITEMS_A_JOB]), now))[1]
+    counts += await _reduce(context, claim, work.messages[:_MESSAGES_A_JOB])
+    for conversation_id in work.to_collapse[:_COLLAPSED_A_JOB]:
+        counts += await _collapse(context, claim, conversation_id)
     return commit
 
 
@@ -111,7 +133,7 @@ async def compact(context: Context, models: Models, claim: Claim) -> Commit:
             shelf.update(schema.conversations, [last.conversation_id], compacted_to=last.id)
             jobs.add_once(shelf, "tend", context.clock.now())
 
-    stretch, summary = await context.read(claim, read), ""
+    stretch, summary = await context.read_long(claim, read), ""
     if stretch:
         lines = "\n".join(
             f"{speaker_label(each.name, each.role)}: {inert(each.content[:_CHARACTERS_A_CALL])}" for each in stretch
@@ -163,25 +185,52 @@ def _unsummarised(shelf: Shelf, conversation_id: int) -> list[Said]:
     return stretch
 
 
-def _collapse(shelf: Shelf, conversation_id: int, now: float) -> Counts:
+async def _collapse(context: Context, claim: Claim, conversation_id: int) -> Counts:
     """Summaries are recalled only from now on: while the originals stand, they would crowd them out."""
-    own = select(_ROWS.id).where(_ROWS.conversation_id == conversation_id)
-    summaries = list(shelf.connection.scalars(own.where(_ROWS.role == "summary")))
-    originals = list(shelf.connection.scalars(own.where(_ROWS.summarised)))
-    shelf.update(schema.messages, originals, summarised=False)
-    if not summaries:
-        return Counts()
-    shelf.remove(schema.passages, passages.of_messages(shelf, summaries))
-    index_now(shelf, messages.by_ids(shelf, summaries), now)
-    return erasure.rewrite(shelf, _reductions(shelf, originals), (), now)
+
+    def own(shelf: Shelf, which: ColumnElement[bool]) -> list[int]:
+        return list(shelf.connection.scalars(select(_ROWS.id).where(_ROWS.conversation_id == conversation_id, which)))
+
+    def index(shelf: Shelf, summary_id: int) -> None:
+        shelf.remove(schema.passages, passages.of_messages(shelf, [summary_id]))
+        index_now(shelf, passages_for(shelf, messages.by_ids(shelf, [summary_id])), context.clock.now())
+
+    summaries, originals = await context.read(
+        claim, lambda shelf: (own(shelf, _ROWS.role == "summary"), own(shelf, _ROWS.summarised))
+    )
+    for summary_id in summaries:
+        await wait_turn()
+        await context.write(claim, partial(index, summary_id=summary_id))
+    counts = await _reduce(context, claim, originals, _ROWS.summarised) if summaries else Counts()
+    await context.write(
+        claim, lambda shelf: shelf.update(schema.messages, own(shelf, _ROWS.summarised), summarised=False)
+    )
+    return counts
+
+
+async def _reduce(context: Context, claim: Claim, ids: Sequence[int], *conditions: ColumnElement[bool]) -> Counts:
+    """Those of the messages that still meet the conditions when their batch is written."""
+
+    def plan(shelf: Shelf) -> tuple[list[list[int]], Prepared]:
+        rewrite = Rewrite(_reductions(shelf, ids))
+        return rewriting.batches_of(rewrite.contents), rewrite.prepare(shelf)
+
+    def write(batch: list[int], shelf: Shelf, number: int) -> Counts:
+        wanted = shelf.connection.scalars(select(_ROWS.id).where(_ROWS.id.in_(batch), *conditions)).all()
+        return rewriting.apply(shelf, Rewrite(_reductions(shelf, wanted)), prepared, number, context.clock.now())
+
+    (batches, prepared), counts = await context.read_long(claim, plan), Counts()
+    for batch in batches:
+        counts += await rewriting.erasing(context.database, claim.scope_id, partial(write, batch), last=False)
+    return counts
 
 
 def _reductions(shelf: Shelf, message_ids: Sequence[int]) -> dict[Said, str]:
     """Of each message, only the words that items quote. Those already so are left out."""
     quotes = defaultdict(list)
-    for item in items.every(shelf) if message_ids else ():
+    for item in items.by_ids(shelf, items.citing(shelf, message_ids)):
         for source in item.evidence:
             quotes[source.message_id].append(source.quote)
     found = messages.by_ids(shelf, message_ids, retired_too=True)
-    reduced = {message: "\n".join(dict.fromkeys(quotes[message.id])) for message in found}
+    reduced = {message: "\n".join(dict.fromkeys(quotes[message.id])) for message in courteously(found)}
     return {message: content for message, content in reduced.items() if content != message.content}

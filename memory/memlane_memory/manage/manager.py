@@ -1,25 +1,30 @@
 """Runs the functions of this package: in a transaction, with an entry in the audit log, and with the clean-up after."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from memlane_memory.courtesy import HEAD_START, apart, wait_turn
 from memlane_memory.deferred import Deferred
+from memlane_memory.encode import importing
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
 from memlane_memory.encode.spool import Spool
 from memlane_memory.encode.worker import Worker
+from memlane_memory.errors import StoreError
 from memlane_memory.index.indexes import Indexes
-from memlane_memory.manage import erasure, searching
+from memlane_memory.manage import erasure, purging, searching
 from memlane_memory.manage.browsing import Filter
-from memlane_memory.manage.erasure import Counts
-from memlane_memory.model import Scope, Turn
+from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.rewriting import Counts
+from memlane_memory.model import Conversation, Imported, Scope, Turn
 from memlane_memory.recall.recaller import Attempt, Recaller
 from memlane_memory.recall.request import read_request
-from memlane_memory.store import audit, policies, receipts, scopes
+from memlane_memory.store import audit, erasures, scopes
 from memlane_memory.store.audit import Event
 from memlane_memory.store.scopes import Shelf
 
@@ -44,6 +49,9 @@ class Manager:
         """A scope that does not exist reads as an empty one."""
         return await self.context.database.read(lambda connection: work(_shelf_or_empty(connection, scope)))
 
+    async def read_long(self, scope: Scope, work: Callable[[Shelf], T]) -> T:
+        return await self.context.database.read_long(lambda connection: work(_shelf_or_empty(connection, scope)))
+
     async def write(self, scope: Scope, work: Callable[[Shelf], T], event: Callable[[T], Event] | None = None) -> T:
         def change(connection: Connection) -> T:
             result = work(scopes.find_or_create(connection, scope))
@@ -58,49 +66,65 @@ class Manager:
     async def record(self, event: Event) -> None:
         await self.context.database.write(partial(audit.record, event=event, now=self.now()), durable=True)
 
+    async def record_when_possible(self, scope: Scope, event: Event) -> None:
+        """For what must go ahead on a full disk. The entry then waits in RAM, as exchanges do."""
+
+        async def moment() -> float:
+            return self.now()
+
+        async def attempt(now: float) -> None:
+            await self.context.database.write(partial(audit.record, event=event, now=now), durable=True)
+
+        with suppress(TimeoutError, StoreError):
+            await self.spool.wait_for(self.spool.write(scope, 0, moment, attempt), self.context.options.recall_deadline)
+
+    async def write_imported(
+        self, scope: Scope, ticket: int, work: Callable[[Shelf], T], *, durable: bool = False
+    ) -> T:
+        """One transaction of an import that began at this ticket."""
+        await wait_turn()
+        return await self.context.database.write(
+            lambda connection: work(erasures.unless_erased(connection, scope, ticket)), durable=durable
+        )
+
+    async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation], ticket: int) -> Imported:
+        pieces = await apart(lambda: list(importing.pieces_of(conversations, self.now())))
+        await self.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self.context.options))
+        counts = Counts()
+        for piece in pieces:
+            store = partial(importing.store_piece, scope=scope, piece=piece, ticket=ticket, now=self.now())
+            counts += await self.write_imported(scope, ticket, store, durable=piece is pieces[-1])
+        self.worker.wake("import")
+        return Imported(len(conversations), counts["messages"], counts["already_stored"])
+
     async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[searching.Hit]:
         if not (snapshot := await self.indexes.fresh(scope, self.now(), _PATIENCE)):
             return []
-        request = read_request(Turn(text), (), self.now())
+        request = await apart(partial(read_request, Turn(text), (), self.now()), HEAD_START)
         meaning = (
             await Attempt(_PATIENCE).part("embedder", 1, self.recaller.meaning(request))
             if self.context.vectorizer
             else None
         )
-        return await self.read(scope, lambda shelf: searching.search(shelf, snapshot, request, meaning, wanted, limit))
-
-    async def erase_within(self, scope: Scope, work: Callable[[Shelf], Counts], event: Event) -> Counts:
-        counts, scope_id, revision = await self.write(
-            scope, lambda shelf: (work(shelf), shelf.id, shelf.revision), lambda done: replace(event, counts=done[0])
+        return await self.read_long(
+            scope, lambda shelf: searching.search(shelf, snapshot, request, meaning, wanted, limit)
         )
-        await self.sweep([scope_id], revision)
+
+    async def erase_within(self, scope: Scope, target: Target, event: Event) -> Counts:
+        scope_id, counts = await erasure.erase(self.context.database, scope, target, self.now, event)
+        self.worker.wake(*self.worker.lanes)
+        await self.sweep(
+            [scope_id], await self.read(scope, lambda shelf: shelf.revision if shelf.id == scope_id else None)
+        )
         return counts
 
     async def erase_whole(self, event: Event) -> Counts:
         """The tenant, the user or the space: the narrowest that the event names."""
-
-        def covered(scope: Scope) -> bool:
-            return (
-                scope.tenant == event.tenant and event.user in (None, scope.user) and event.space in (None, scope.space)
-            )
-
-        def erase(connection: Connection) -> tuple[Counts, list[int]]:
-            scope_ids = scopes.lock_within(connection, event.tenant, event.user, event.space)
-            counts = erasure.erase_scopes(connection, scope_ids)
-            counts["receipts"] = receipts.erase(connection, event.tenant, event.user, event.space)
-            if event.user is None:
-                policies.erase_tenant(connection, event.tenant)
-            elif event.space is None:
-                # What they have refused stays refused.
-                policies.change(connection, event.tenant, event.user, timezone=None)
-            audit.record(connection, replace(event, counts=counts), self.now())
-            return counts, scope_ids
-
-        self.spool.discard(covered)
         await self.deferred.flush()
-        counts, scope_ids = await self.context.database.write(erase, durable=True)
+        scope_ids, counts = await purging.detach(self.context.database, event, self.now())
         for scope_id in scope_ids:
             self.models.forget(scope_id)
+        await purging.purge(self.context.database)
         await self.sweep(scope_ids, None)
         return counts
 

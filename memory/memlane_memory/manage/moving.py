@@ -1,5 +1,7 @@
 """A user's memory as plain records, one for each line of an export, and back again without loss."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -8,23 +10,32 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection
 
-from memlane_memory.encode.indexing import index_now
+from memlane_memory.courtesy import apart, courteously
+from memlane_memory.encode.importing import not_erased
+from memlane_memory.encode.indexing import index_now, split
 from memlane_memory.encode.intake import utc_offset, without_secrets
 from memlane_memory.manage import browsing
-from memlane_memory.manage.erasure import Counts
+from memlane_memory.manage.rewriting import Counts
 from memlane_memory.manage.views import ItemView, MessageView
-from memlane_memory.model import Scope
-from memlane_memory.store import items, jobs, messages, passages, policies, schema, scopes
+from memlane_memory.model import MAX_ID_LENGTH, Scope
+from memlane_memory.store import erasures, items, jobs, messages, passages, policies, schema, scopes
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import Said
+from memlane_memory.store.passages import Passage
 from memlane_memory.store.scopes import Shelf
 
 Record: TypeAlias = dict[str, Any]
 Write: TypeAlias = Callable[[Callable[[Shelf], Any]], Awaitable[Any]]
 VERSION = 1
 _PAGE = 500
+_PAGE_BYTES = 2**22
 _ITEMS_AT_ONCE = 40
+_SOURCES_AT_ONCE = 1000
+_QUESTION = 600
+"""Of a message, the next one needs only the end."""
+
+_Identity: TypeAlias = tuple[str, str, Evidence]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,51 +48,59 @@ class MessageRecord(MessageView):
 async def records(database: Database, scope: Scope, spaces: dict[str, int]) -> AsyncIterator[Record]:
     """Each space's messages come before its items. Every record has the version, so a file can be split."""
 
-    def stamped(kind: str, space: str, value: Any) -> Record:
+    async def stamped(kind: str, space: str, value: Any) -> Record:
+        await asyncio.sleep(0)  # A reader that never has to wait would keep the event loop to itself.
         return {"record": kind, "version": VERSION, **asdict(value), "space": space}
 
     for space, scope_id in spaces.items():
-        topics, after = await database.read(partial(_topics, scope_id=scope_id)), 0
-        while page := await database.read(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
+        topics, after = await database.read_long(partial(_topics, scope_id=scope_id)), 0
+        while page := await database.read_long(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
             after = page[-1].id
             for message in page:
-                yield stamped("message", space, message)
-        for item in await database.read(partial(_items, scope_id=scope_id)):
-            yield stamped("item", space, item)
+                yield await stamped("message", space, message)
+        for item in await database.read_long(partial(_items, scope_id=scope_id)):
+            yield await stamped("item", space, item)
     policy = await database.read(partial(policies.find, tenant=scope.tenant, user=scope.user))
     if policy != policies.Policy():
-        yield stamped("settings", "", policy)
+        yield await stamped("settings", "", policy)
 
 
 @dataclass
 class Restoring:
-    """Puts one space's records into a scope."""
+    """Puts one space's records into a scope, in short transactions, so that other users' turns get in between."""
 
+    scope: Scope
+    write: Write
+    ticket: int
     _stored_as: dict[int, int] = field(default_factory=dict)
+    _last_in: dict[str, Said] = field(default_factory=dict)
 
-    def messages(self, shelf: Shelf, some: Sequence[MessageRecord], now: float) -> Counts:
-        known, new = messages.known_fingerprints(shelf, [record.fingerprint for record in some]), 0
-        for record in some:
-            if record.fingerprint not in known:
-                said = _said(record)
-                (known[record.fingerprint],) = messages.add(
-                    shelf, [said], messages.conversation_named(shelf, record.conversation)
-                )
-                if not said.retired_at:
-                    index_now(shelf, [replace(said, id=known[record.fingerprint])], now)
-                if record.topic:
-                    passages.file_under(shelf, record.topic, [known[record.fingerprint]])
-                new += 1
-            self._stored_as[record.id] = known[record.fingerprint]
-        return Counts(messages=new, already_stored=len(some) - new)
+    async def messages(self, records: Sequence[MessageRecord], now: float) -> Counts:
+        def store(shelf: Shelf) -> Counts:
+            named = [(record.conversation, said) for record, (said, _) in zip(records, ready, strict=True)]
+            wanted = {said.fingerprint for said in not_erased(shelf, self.scope, named, self.ticket)}
+            known, by_topic, new = messages.known_fingerprints(shelf, list(wanted)), defaultdict(list), 0
+            for record, (said, found) in zip(records, ready, strict=True):
+                if record.fingerprint in wanted and record.fingerprint not in known:
+                    (stored,) = messages.add(shelf, [said], messages.conversation_named(shelf, record.conversation))
+                    index_now(shelf, [replace(passage, message_id=stored) for passage in found], now)
+                    known[record.fingerprint], new = stored, new + 1
+                    if record.topic:
+                        by_topic[record.topic].append(stored)
+                self._stored_as[record.id] = known.get(record.fingerprint, 0)
+            if by_topic:
+                passages.file_under(shelf, by_topic)
+            return Counts(messages=new, already_stored=len(records) - new)
 
-    async def items(
-        self, every: Sequence[ItemView], known: Sequence[Item], write: Write, now: float, limit: int
-    ) -> Counts:
-        """In short transactions, so that other users' turns get the database in between."""
+        ready = await apart(lambda: list(map(self._message, courteously(records))))
+        counts: Counts = await self.write(store)
+        return counts
 
-        def add(shelf: Shelf, some: Sequence[Item]) -> list[int]:
-            added = [items.add(shelf, item) for item in some]
+    async def items(self, every: Sequence[ItemView], known: Sequence[Item], now: float, limit: int) -> Counts:
+        def add(shelf: Shelf, some: Sequence[Item]) -> dict[_Identity, int]:
+            if erasures.ticket(shelf.connection) != self.ticket:
+                some = [item for item in some if not _lost_a_source(shelf, item, self.ticket)]
+            added = {_identity(item): items.add(shelf, item) for item in some}
             if items.room(shelf, limit, 0) < 0:
                 raise items.over_limit(limit)
             jobs.add_once(shelf, "backfill", now)
@@ -91,17 +110,27 @@ class Restoring:
             for item_id, successor_id in pairs:
                 shelf.update(schema.items, [item_id], successor_id=successor_id)
 
-        stored, count = {_identity(item): item.id for item in known}, 0
+        def read(views: Sequence[ItemView]) -> dict[int, Item]:
+            return {view.id: self._item(view) for view in courteously(views)}
+
+        stored, count = await apart(lambda: {_identity(item): item.id for item in courteously(known)}), 0
         ids: dict[int, int] = {}
-        for views in scopes.batched(every, _ITEMS_AT_ONCE):
-            read = {view.id: self._item(view) for view in views}
-            if new := {_identity(item): item for item in read.values() if _identity(item) not in stored}:
-                stored.update(zip(new, await write(partial(add, some=list(new.values()))), strict=True))
-            ids |= {view_id: stored[_identity(item)] for view_id, item in read.items()}
-            count += len(new)
-        for pairs in scopes.batched(_missing_links(every, ids, known), _ITEMS_AT_ONCE):
-            await write(partial(link, pairs=pairs))
+        for views in scopes.by_weight(every, lambda view: len(view.evidence), _ITEMS_AT_ONCE, _SOURCES_AT_ONCE):
+            by_view = await apart(partial(read, views))
+            if new := {_identity(item): item for item in by_view.values() if _identity(item) not in stored}:
+                stored |= (added := await self.write(partial(add, some=list(new.values()))))
+                count += len(added)
+            ids |= {view_id: stored[_identity(item)] for view_id, item in by_view.items() if _identity(item) in stored}
+        for pairs in scopes.batched(await apart(partial(_missing_links, every, ids, known)), _ITEMS_AT_ONCE):
+            await self.write(partial(link, pairs=pairs))
         return Counts(items=count, already_stored=len(every) - count)
+
+    def _message(self, record: MessageRecord) -> tuple[Said, list[Passage]]:
+        if (said := _said(record)).retired_at:
+            return said, []
+        before = self._last_in.get(record.conversation)
+        self._last_in[record.conversation] = replace(said, content=said.content[-_QUESTION:])
+        return said, list(split(said, before))
 
     def _item(self, view: ItemView) -> Item:
         plain = "type origin status subject predicate object sentiment date_note importance pinned"
@@ -119,7 +148,14 @@ class Restoring:
         )
 
 
-def _identity(item: Item) -> tuple[str, str, Evidence]:
+def _lost_a_source(shelf: Shelf, item: Item, ticket: int) -> bool:
+    ids = {source.message_id for source in item.evidence}
+    found = messages.by_ids(shelf, list(ids), retired_too=True)
+    subjects = [erasures.of_message(shelf.id, message.fingerprint) for message in found]
+    return len(found) < len(ids) or bool(erasures.since(shelf.connection, ticket, subjects))
+
+
+def _identity(item: Item) -> _Identity:
     return item.text, item.origin, item.evidence[0]
 
 
@@ -127,11 +163,13 @@ def _missing_links(every: Sequence[ItemView], ids: dict[int, int], known: Sequen
     """Each item and its successor. A file may link them in a circle, and then history would have no end."""
     leads_to = {item.id: item.successor_id for item in known if item.successor_id}
     settled, links = {item.id for item in known if item.status == "current"}, []
-    for view in every:
-        if view.successor in ids and ids[view.id] not in leads_to and ids[view.id] not in settled:
-            last = ids[view.successor]
-            while last in leads_to:
-                last = leads_to[last]
+    for view in courteously(every):
+        if view.id in ids and view.successor in ids and ids[view.id] not in leads_to and ids[view.id] not in settled:
+            path = [ids[view.successor]]
+            while path[-1] in leads_to:
+                path.append(leads_to[path[-1]])
+            last = path.pop()
+            leads_to |= dict.fromkeys(path, last)
             if last != ids[view.id]:
                 leads_to[ids[view.id]] = last
                 links.append((ids[view.id], ids[view.successor]))
@@ -143,7 +181,7 @@ def _said(record: MessageRecord) -> Said:
     return Said(
         role=record.role,
         content=without_secrets(record.content),
-        name=record.name or "",
+        name=(record.name or "")[:MAX_ID_LENGTH],
         created_at=moment.timestamp(),
         utc_offset=utc_offset(moment),
         fingerprint=record.fingerprint,
@@ -163,7 +201,7 @@ def _topics(connection: Connection, scope_id: int) -> dict[int, str]:
 def _messages(connection: Connection, scope_id: int, after: int, topics: dict[int, str]) -> list[MessageRecord]:
     if not (shelf := scopes.by_id(connection, scope_id)):
         return []
-    page = messages.page(shelf, after, _PAGE)
+    page = messages.page(shelf, after, _PAGE, _PAGE_BYTES)
     return [
         MessageRecord(**vars(view), fingerprint=said.fingerprint, topic=topics.get(said.id))
         for said, view in zip(page, browsing.message_views(shelf, page), strict=True)
@@ -172,4 +210,4 @@ def _messages(connection: Connection, scope_id: int, after: int, topics: dict[in
 
 def _items(connection: Connection, scope_id: int) -> list[ItemView]:
     shelf = scopes.by_id(connection, scope_id)
-    return list(map(ItemView.of, items.every(shelf))) if shelf else []
+    return list(map(ItemView.of, courteously(items.every(shelf)))) if shelf else []

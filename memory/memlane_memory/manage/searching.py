@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from memlane_memory import episodic
+from memlane_memory.courtesy import courteously
 from memlane_memory.index.sheet import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage import browsing
@@ -44,7 +45,7 @@ def _items(shelf: Shelf, snapshot: Snapshot, request: Request, meaning: Meaning 
         scores = np.clip(meaning.scale.likeness(snapshot.items.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust
         likeness = dict(zip(snapshot.items["id"].tolist(), scores.tolist(), strict=True))
     hits = []
-    for item in browsing.matching_items(shelf, wanted):
+    for item in courteously(browsing.matching_items(shelf, wanted)):
         if item.status == "current":
             words = len(gist(item.text) & request.loose.keys()) / max(len(request.loose), 1)
             score = round((words + likeness.get(item.id, 0)) / 2, 3)

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import replace
-from functools import cached_property
+
+from propcache import cached_property
 
 from memlane_memory.courtesy import courteously
 from memlane_memory.index.snapshot import Snapshot

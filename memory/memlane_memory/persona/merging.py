@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.persona.answers import strict_object
 from memlane_memory.persona.extraction import numbered, prompt_file
 from memlane_memory.ports import Floats
@@ -32,7 +33,7 @@ def mergeable(item: Item) -> bool:
 def components(items: Sequence[Item], likeness: Floats) -> list[list[Item]]:
     """Row n of `likeness` compares item n, a temporary one, with all the items. Lone items are left out."""
     group = list(range(len(items)))
-    for place, row in enumerate(likeness):
+    for place, row in courteously(enumerate(likeness)):
         item = items[place]
         alike = np.array([(other.subject, other.sentiment) == (item.subject, item.sentiment) for other in items])
         alike[place] = False

@@ -1,9 +1,11 @@
 """Checks each of the model's findings against the user's words. What they do not support is not kept."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.persona.answers import number_field, text_field
 from memlane_memory.persona.changes import ONE_AT_A_TIME
 from memlane_memory.persona.extraction import KNOWN_IDS, Line
@@ -38,10 +40,20 @@ class Known:
     """The pairs of a line's quote and an item's id that the embedder takes to be on one subject."""
 
 
-def supported(entry: dict[str, Any], lines: Sequence[Line], known: Known) -> Finding | None:
+def supported(entries: Sequence[dict[str, Any]], lines: Sequence[Line], known: Known) -> list[Finding | None]:
+    sources = [
+        _source(gist(text_field(each, "object")), number_field(each, "line"), lines) for each in courteously(entries)
+    ]
+    from_each = Counter(sources)
+    return [
+        _finding(entry, line, known, alone=from_each[line] == 1) if line else None
+        for entry, line in courteously(zip(entries, sources, strict=True))
+    ]
+
+
+def _finding(entry: dict[str, Any], line: Line, known: Known, *, alone: bool) -> Finding | None:
     fact, thing = text_field(entry, "fact"), text_field(entry, "object")
-    line = _source(gist(thing), number_field(entry, "line"), lines)
-    if line is None or not fact:
+    if not fact:
         return None
     language = language_of(line.quote)
     subject = relative_in(line.quote, language) or _subject(text_field(entry, "subject", 60).lower(), line)
@@ -58,7 +70,9 @@ def supported(entry: dict[str, Any], lines: Sequence[Line], known: Known) -> Fin
     if (plain := classified(line.quote, line.message, language)) and plain.subject == subject:
         # Where the wording itself tells what kind of statement it is, the model cannot make it much more or less.
         importance = min(max(importance, plain.importance), plain.importance + 0.15)
-        predicate, expires_at = plain.predicate or predicate, plain.expires_at or expires_at
+        predicate = plain.predicate or predicate
+        # A cold passes, and an allergy that is told in the same breath does not.
+        expires_at = (plain.expires_at if alone or kind == "event" else None) or expires_at
         kind = "rule" if plain.type == "rule" else kind
     item = Item(
         text=fact,

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.model import Recall, Turn
+from memlane_memory.model import Recall
 from memlane_memory.persona.profile import Profile, successor
 from memlane_memory.recall import block
+from memlane_memory.recall.order import Order
 from memlane_memory.recall.ranking import Ranking
 from memlane_memory.recall.request import Request
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
-from memlane_memory.store.policies import Policy
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.tokens import count_tokens
 
@@ -27,21 +27,9 @@ _SMALLEST_SHARE = 50
 _FROM_ONE_MESSAGE = 6
 _CLOSE = 0.45
 _SHORTEST_ITEM = 12
+_LONGEST_TOKEN = 128
 _SHORT_ANSWER = Trait.SHORT_ANSWER.value
 _MISSES_BEFORE_FULL = 8
-
-
-@dataclass
-class Order:
-    """What a block is wanted for."""
-
-    turn: Turn
-    budget: int
-    shown: Recall = field(default_factory=Recall)
-    """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
-    hidden: set[int] = field(default_factory=set)
-    """Messages that must not be recalled."""
-    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass
@@ -64,7 +52,9 @@ class _Packing:
                 continue
             if min(allowance, self.left) < _SHORTEST_ITEM:
                 return
-            if item.quoted and any(item.text in text for text in self.texts):
+            if len(item.text) > _LONGEST_TOKEN * self.left or (
+                item.quoted and any(item.text in text for text in self.texts)
+            ):
                 continue
             cost = count_tokens(block.item_line(item)) + (0 if self.items else _PERSONA_HEADING)
             if cost <= min(allowance, self.left):
@@ -86,6 +76,11 @@ class _Packing:
         outdated, expired = self._what_became_of(message_id, text)
         asked_for = close >= _CLOSE or self.request.looks_back
         if expired and not asked_for and 2 * sum(len(item.evidence[0].quote) for item in expired) > len(text):
+            # What else the passage told must not lapse with it.
+            beside = (
+                item for item in self.snapshot.by_first_source.get(message_id, ()) if item.evidence[0].quote in text
+            )
+            self.add_items([item for item in beside if item.holds_at(self.request.now)], self.left)
             return True
         line = self._line(row, outdated)
         cost = (
@@ -144,9 +139,8 @@ class _Packing:
 
 def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | None, ranking: Ranking) -> Recall:
     turn, budget = order.turn, ranking.allowance(order.budget)
-    visible = "\n".join([turn.context, *(message.content for message in turn.history), turn.text])
     bare = turn.steered or budget < 10 * _HANDOVER
-    packing = _Packing(snapshot, request, order.hidden, visible, budget - _FRAME - _HANDOVER * (not bare))
+    packing = _Packing(snapshot, request, order.hidden, order.visible, budget - _FRAME - _HANDOVER * (not bare))
     if profile:
         packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
         # Advice is where something that shares no words with the request most often matters.

@@ -19,7 +19,8 @@ from memlane_memory.model import Recall
 from memlane_memory.options import Options
 from memlane_memory.persona import profile
 from memlane_memory.ports import Clock
-from memlane_memory.recall.packing import Order, pack
+from memlane_memory.recall.order import Order
+from memlane_memory.recall.packing import pack
 from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.request import Meaning, Request, read_request
@@ -67,18 +68,22 @@ class Recaller:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
         return self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until
 
-    async def recall(self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None) -> Recall:
+    async def recall(
+        self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None, attempt: Attempt
+    ) -> Recall:
         self._running += 1
         try:
-            found = await self._recall(load, order, last_seen)
+            found = await self._recall(load, order, last_seen, attempt)
         finally:
             self._running -= 1
         if "timeout" in found.failed.values():
             self._wary_until = time.monotonic() + _WARY_FOR
         return found
 
-    async def _recall(self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None) -> Recall:
-        attempt, found = Attempt(self._options.recall_deadline), None
+    async def _recall(
+        self, load: Awaitable[Snapshot | None], order: Order, last_seen: Snapshot | None, attempt: Attempt
+    ) -> Recall:
+        found = None
         loading = asyncio.ensure_future(attempt.part("store", 0.8, load))
         # Embedding takes longest, so it starts while the store is asked, if an earlier index can name the speakers.
         early = await attempt.part("request", 1, self._begin(order, last_seen, attempt)) if last_seen else None
@@ -127,8 +132,7 @@ class Recaller:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _begin(self, order: Order, snapshot: Snapshot, attempt: Attempt) -> tuple[Request, Embedding]:
-        await asyncio.sleep(0)  # Lets the read of the store get under way first.
-        request = read_request(order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
+        request = await self._run(read_request, order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
         return request, self.embed(request, attempt)
 
     async def _from(

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field
 
 from sqlalchemy import Connection, insert, select
 
-from memlane_memory.model import Scope
 from memlane_memory.store.schema import audit
 
 
@@ -29,19 +28,6 @@ class Logged(Event):
 
 def record(connection: Connection, event: Event, now: float) -> None:
     connection.execute(insert(audit).values(at=now, **asdict(event) | {"counts": dict(event.counts)}))
-
-
-def erased_since(connection: Connection, scope: Scope, moment: float) -> bool:
-    """Whether the scope was erased as a whole: by itself, or with its user or tenant."""
-    found = select(audit.c.id).where(
-        audit.c.tenant == scope.tenant,
-        (audit.c.space == scope.space) | audit.c.space.is_(None),
-        audit.c.action == "erase",
-        audit.c.target.in_(("space", "user", "tenant")) | audit.c.target.is_(None),
-        audit.c.at >= moment,
-    )
-    # One query for the user and one for the tenant, so that each can use the index on both columns.
-    return any(connection.scalar(found.where(audit.c.user == user).limit(1)) for user in (scope.user, None))
 
 
 def page(connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int) -> list[Logged]:

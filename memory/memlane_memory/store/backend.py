@@ -22,8 +22,8 @@ class Backend(Protocol):
     def worth_repeating(self, error: BaseException) -> bool:
         """Whether a transaction that was rolled back with this error may well succeed at once."""
 
-    def scrub(self) -> None:
-        """Remove deleted rows from the files, as far as the database can."""
+    def scrub(self) -> bool:
+        """Remove deleted rows from the files, as far as the database can. False if a reader is in the way."""
 
     def presence(self, on_erasure: Callable[[int], None]) -> Presence: ...
 
@@ -32,7 +32,8 @@ def is_postgres(connection: Connection) -> bool:
     return connection.dialect.name == "postgresql"
 
 
-def hold(connection: Connection, *name: str) -> None:
+def hold(connection: Connection, *name: str, shared: bool = False) -> None:
     """Takes a named lock until the transaction ends. SQLite has one writer, and needs none."""
     if is_postgres(connection):
-        connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended("\n".join(("memlane", *name)), 0))))
+        lock = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+        connection.execute(select(lock(func.hashtextextended("\n".join(("memlane", *name)), 0))))

@@ -42,7 +42,7 @@ def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
     shelves = {scope_id: by_id(connection, scope_id) for scope_id in {row.scope_id for row in rows} if scope_id}
     found = {}
     for row in rows:
-        recalled = None
+        recalled = Recall() if row.text == b"" else None
         if shelf := shelves.get(row.scope_id):
             text, passage_ids = shelf.codec.open_text(row.text), tuple(row.passage_ids)
             recalled = Recall(block=text, tokens=row.tokens, passage_ids=passage_ids, item_ids=tuple(row.item_ids))
@@ -68,7 +68,8 @@ def keep(connection: Connection, shelf: Shelf | None, new: dict[str, Block], now
             row |= {"scope_id": shelf.id, "text": shelf.codec.seal_text(recalled.block), "tokens": recalled.tokens}
             rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
         elif block.bound:
-            rows.append(row)
+            # An empty block needs no owner, and there is none if its turn was not stored.
+            rows.append(row | {"text": b""} if block.recalled and not block.recalled.block else row)
     connection.execute(_REPLACED, {"keys": list(new)})
     if rows:
         connection.execute(blocks.insert(), rows)

@@ -3,15 +3,18 @@
 import asyncio
 import sqlite3
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
+from memlane_memory.courtesy import HEAD_START, apart
 from memlane_memory.errors import BadData, StoreError
 from memlane_memory.store import migrating
 from memlane_memory.store.backend import Backend
@@ -20,6 +23,9 @@ from memlane_memory.store.sqlite import SqliteFile
 
 T = TypeVar("T")
 _TRIES = 4
+_LONG_READS = 6
+_SCRUB_PATIENCE = 60
+_SCRUB_PAUSE = 0.1
 _BAD_DATA = ("22", "54")
 """The SQL standard's classes of error for a value that is invalid, or too large."""
 _EXAMPLES = "sqlite:///memlane.db or postgresql://user:password@host/database"
@@ -41,6 +47,7 @@ class Database:
             self.backend = _backend(folder, url, 2 * width, create)
         self.backend.engine.update_execution_options(keyring=keyring or Keyring())
         self._readers = ThreadPoolExecutor(width, "memlane-read")
+        self._long_reads = asyncio.Semaphore(_LONG_READS)
         self._writers = ThreadPoolExecutor(width if self.backend.shared else 1, "memlane-write")
         try:
             with self.transaction(write=False) as connection:
@@ -57,12 +64,21 @@ class Database:
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self.run, work, False, False)
 
+    async def read_long(self, work: Callable[[Connection], T]) -> T:
+        """For a read that grows with a user's memory. It gives way to requests, and leaves them their threads."""
+        async with self._long_reads:
+            return await apart(partial(self.run, work), HEAD_START)
+
     async def write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
         """A `durable` write survives a power cut. Work that the queue would simply redo need not."""
         return await asyncio.get_running_loop().run_in_executor(self._writers, self.run, work, True, durable)
 
     async def scrub(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._writers, converted()(self.backend.scrub))
+        run, end = asyncio.get_running_loop().run_in_executor, time.monotonic() + _SCRUB_PATIENCE
+        while not await run(self._writers, converted()(self.backend.scrub)):
+            if time.monotonic() > end:
+                raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
+            await asyncio.sleep(_SCRUB_PAUSE)
 
     def close(self) -> None:
         self._writers.shutdown()

@@ -32,7 +32,7 @@ def outstanding(connection: Connection) -> list[int]:
     if not (current := scopes.keyring_of(connection).current):
         return []
     facts.put(connection, _FACT, current.hex())
-    return list(connection.scalars(select(scope_rows.c.id).where(_MASTER_ID.is_distinct_from(current))))
+    return list(connection.scalars(select(scope_rows.c.id).where(scopes.IS_LIVE, _MASTER_ID.is_distinct_from(current))))
 
 
 def bring_under_key(connection: Connection, scope_id: int) -> None:

@@ -2,7 +2,7 @@
 
 import secrets
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import facts
@@ -11,8 +11,11 @@ ADDRESS = "address"
 """Where the running server listens, for commands on the same machine."""
 
 
+_GET = select(facts.c.value).where(facts.c.name == bindparam("name"))
+
+
 def get(connection: Connection, name: str) -> str | None:
-    value: str | None = connection.scalar(select(facts.c.value).where(facts.c.name == name))
+    value: str | None = connection.scalar(_GET, {"name": name})
     return value
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, exists, func, select
 
 from memlane_memory.model import Scope
+from memlane_memory.store import erasures
 from memlane_memory.store.policies import Policy
-from memlane_memory.store.schema import jobs, policies, scopes, turns
+from memlane_memory.store.schema import facts, jobs, policies, scopes, turns
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Glance:
     """When the oldest job of that kind was created, of those that have met no error."""
     knows_turn: bool
     policy: Policy
+    ticket: int
 
 
 _OLDEST = select(func.min(jobs.c.created_at)).where(jobs.c.scope_id == scopes.c.id, jobs.c.error.is_(None))
@@ -29,9 +31,10 @@ _GLANCE = select(
     select(policies.c.choices)
     .where(policies.c.tenant == scopes.c.tenant, policies.c.user == scopes.c.user)
     .scalar_subquery(),
+    select(facts.c.value).where(facts.c.name == erasures.COUNTER).scalar_subquery(),
 ).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))
 
 
 def glance(connection: Connection, scope: Scope, turn_key: str) -> Glance | None:
     row = connection.execute(_GLANCE, {**vars(scope), "turn_key": turn_key}).first()
-    return Glance(row[0], row[1], row[2], row[3], row[4], Policy(**row[5] or {})) if row else None
+    return Glance(row[0], row[1], row[2], row[3], row[4], Policy(**row[5] or {}), int(row[6] or 0)) if row else None

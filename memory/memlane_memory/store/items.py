@@ -1,17 +1,18 @@
 """Persona items and the evidence for each."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import orjson
-from sqlalchemy import Row, bindparam, delete, func, select
+from propcache import cached_property
+from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.errors import OverLimit
 from memlane_memory.store.schema import evidence, items, scopes
-from memlane_memory.store.scopes import Shelf, scope_of
+from memlane_memory.store.scopes import Shelf, batched, scope_of
 from memlane_memory.text.clues import words_of
 
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
@@ -79,6 +80,9 @@ class Item:
 _IS_CHANGED = (items.c.scope_id == bindparam("scope"), items.c.revision > bindparam("since"))
 _CHANGED = select(items).where(*_IS_CHANGED)
 _EVIDENCE = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
+_BY_IDS = select(items).where(items.c.scope_id + 0 == bindparam("scope"), items.c.id.in_(_IDS))
+_EVIDENCE_BY_IDS = select(evidence).where(evidence.c.scope_id + 0 == bindparam("scope"), evidence.c.item_id.in_(_IDS))
 
 
 def add(shelf: Shelf, item: Item) -> int:
@@ -91,13 +95,16 @@ def rewrite(shelf: Shelf, item: Item) -> None:
     shelf.update(items, [item.id], **_values(shelf, item))
 
 
-def remove_evidence(shelf: Shelf, pairs: Sequence[tuple[int, int]]) -> None:
-    """Each pair is an item and a message."""
-    for item_id, message_id in pairs:
-        shelf.connection.execute(
-            delete(evidence).where(evidence.c.item_id == item_id, evidence.c.message_id == message_id)
-        )
-    shelf.update(items, [item_id for item_id, _ in pairs])
+def requote(shelf: Shelf, quotes: Mapping[tuple[int, Evidence], str]) -> None:
+    """By item and source, the source's new quote. An empty one takes the source away."""
+    for (item_id, source), quote in quotes.items():
+        own = select(evidence).where(evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id)
+        ids = [row.id for row in shelf.connection.execute(own) if shelf.codec.open_text(row.quote) == source.quote]
+        if quote:
+            shelf.update(evidence, ids, quote=shelf.codec.seal_text(quote))
+        else:
+            shelf.remove(evidence, ids)
+    shelf.update(items, sorted({item_id for item_id, _ in quotes}))
 
 
 def every(shelf: Shelf) -> list[Item]:
@@ -105,11 +112,20 @@ def every(shelf: Shelf) -> list[Item]:
 
 
 def by_id(shelf: Shelf, item_id: int) -> Item | None:
-    row = shelf.connection.execute(select(items).where(items.c.scope_id == shelf.id, items.c.id == item_id)).first()
-    if row is None:
-        return None
-    sources = shelf.connection.execute(select(evidence).where(evidence.c.item_id == item_id).order_by(evidence.c.id))
-    return _read(shelf, row, tuple(Evidence(each.message_id, shelf.codec.open_text(each.quote)) for each in sources))
+    return next(iter(by_ids(shelf, [item_id])), None)
+
+
+def by_ids(shelf: Shelf, ids: Collection[int]) -> list[Item]:
+    return [
+        item
+        for some in batched(sorted(ids))
+        for item, _ in _load(shelf, _BY_IDS, _EVIDENCE_BY_IDS, {"scope": shelf.id, "ids": some})
+    ]
+
+
+def predecessors(shelf: Shelf, ids: Sequence[int]) -> list[Item]:
+    """What these items superseded or absorbed."""
+    return by_ids(shelf, shelf.ids_where(items.c.successor_id, ids))
 
 
 def room(shelf: Shelf, limit: int, enough: int = 1000) -> int:
@@ -138,11 +154,11 @@ def citing(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
 
 def resting_on(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
     """The items that cannot stand without these messages: those with no other source, and merged ones."""
-    cited, gone = set(citing(shelf, message_ids)), set(message_ids)
+    gone = set(message_ids)
     return [
         item.id
-        for item in (every(shelf) if cited else ())
-        if item.id in cited and (item.origin == "merged" or all(each.message_id in gone for each in item.evidence))
+        for item in by_ids(shelf, citing(shelf, message_ids))
+        if item.origin == "merged" or all(each.message_id in gone for each in item.evidence)
     ]
 
 
@@ -151,12 +167,12 @@ def reopen_predecessors(shelf: Shelf, ids: Sequence[int], *, absorbed_only: bool
 
     Forgetting a move does not undo it, so with `absorbed_only` what was superseded stays so.
     """
-    leaving, known = set(ids), {item.id: item for item in every(shelf)} if ids else {}
-    for item in known.values():
-        if item.id not in leaving and item.successor_id in leaving:
+    leaving = {item.id: item for item in by_ids(shelf, ids)}
+    for item in predecessors(shelf, list(leaving)):
+        if item.id not in leaving:
             last = item
             while last.successor_id in leaving:
-                last = known[last.successor_id]
+                last = leaving[last.successor_id]
             if absorbed_only and item.status == "superseded":
                 shelf.update(items, [item.id], successor_id=last.successor_id)
             else:
@@ -174,12 +190,19 @@ def retire(shelf: Shelf, ids: Sequence[int]) -> None:
 
 def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
     """Each item changed after a revision, with its row, in the order of their ids."""
-    values = {"scope": shelf.id, "since": since}
-    rows = sorted(shelf.connection.execute(_CHANGED, values), key=lambda row: row.id)
-    quotes = defaultdict(list)
-    for row in sorted(shelf.connection.execute(_EVIDENCE, values), key=lambda row: row.id) if rows else ():
+    return _load(shelf, _CHANGED, _EVIDENCE, {"scope": shelf.id, "since": since})
+
+
+def _load(
+    shelf: Shelf, of_items: Executable, of_evidence: Executable, values: dict[str, Any]
+) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
+    def rows_of(query: Executable) -> list[Row[*tuple[Any, ...]]]:
+        return sorted(courteously(shelf.connection.execute(query, values)), key=lambda row: row.id)
+
+    rows, quotes = rows_of(of_items), defaultdict(list)
+    for row in courteously(rows_of(of_evidence)) if rows else ():
         quotes[row.item_id].append(Evidence(row.message_id, shelf.codec.open_text(row.quote)))
-    return [(_read(shelf, row, tuple(quotes[row.id])), row) for row in rows]
+    return [(_read(shelf, row, tuple(quotes[row.id])), row) for row in courteously(rows)]
 
 
 def _values(shelf: Shelf, item: Item) -> dict[str, Any]:

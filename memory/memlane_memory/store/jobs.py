@@ -3,21 +3,28 @@
 Jobs of one kind and scope run in order, one claim at a time. A claim moves `due_at` to the end of its lease, so a
 job whose worker hangs becomes due again by itself. Its token begins with the id of the process that holds it, so the
 jobs of one that has died are taken back sooner. A job holds ids, never text.
+
+A start is counted when a job is claimed, and taken off when it ends in any way that its worker lives to report in time.
+So `starts` counts the times that it hung, or that its process died.
 """
 
+import logging
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, literal, select, update
 
+from memlane_memory.store import erasures
 from memlane_memory.store.schema import jobs, scopes
-from memlane_memory.store.scopes import Shelf, lock_if_free
+from memlane_memory.store.scopes import IS_LIVE, Shelf, lock_if_free
 
 Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
 NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
 OVER_CAP = "the daily cap on extraction tokens is reached"
+MOST_STARTS = 3
+SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,17 @@ class Claim:
     job_ids: list[int]
     message_ids: list[int]
     attempts: int
+    starts: int
+    """With this one."""
+    ticket: int
 
+
+log = logging.getLogger("memlane")
 
 _CANDIDATES = 16
 _OPEN = jobs.c.failed.is_(False)
+_IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
+_WILL_DO = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
 _OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
 _OF_SCOPE = jobs.c.scope_id == bindparam("scope")
 _HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id)
@@ -60,8 +74,8 @@ def add(shelf: Shelf, kind: Kind, now: float, message_ids: Sequence[int] = (), k
 
 
 def add_once(shelf: Shelf, kind: Kind, now: float, key_holder: str | None = None) -> None:
-    """For jobs that find their own work: one that has not started yet will do."""
-    waiting = select(jobs.c.id).where(jobs.c.scope_id == shelf.id, jobs.c.kind == kind, _OPEN, jobs.c.claim.is_(None))
+    """For jobs that find their own work: one that has not started yet will do. One that was set aside bars another."""
+    waiting = select(jobs.c.id).where(jobs.c.scope_id == shelf.id, jobs.c.kind == kind, _WILL_DO)
     if shelf.connection.scalar(waiting.limit(1)) is None:
         add(shelf, kind, now, key_holder=key_holder)
 
@@ -69,7 +83,7 @@ def add_once(shelf: Shelf, kind: Kind, now: float, key_holder: str | None = None
 def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
     values = select(
         scopes.c.id, literal(kind), literal([], jobs.c.message_ids.type), *map(literal, (now, now, 0, False))
-    )
+    ).where(IS_LIVE, ~exists().where(jobs.c.scope_id == scopes.c.id, jobs.c.kind == kind, _IS_SET_ASIDE))
     columns = ["scope_id", "kind", "message_ids", "created_at", "due_at", "attempts", "failed"]
     connection.execute(insert(jobs).from_select(columns, values))
 
@@ -81,35 +95,57 @@ def due_scopes(connection: Connection, kind: Kind, now: float, after: int, holde
 
 
 def claim(
-    connection: Connection, kind: Kind, scope_id: int, *, by: int, limit: int, now: float, lease: float
+    connection: Connection,
+    kind: Kind,
+    scope_id: int,
+    *,
+    by: int,
+    limit: int,
+    now: float,
+    lease: float,
+    may_be_last: Callable[[], bool] = lambda: True,
 ) -> Claim | None:
-    """None if another transaction has the scope, or has claimed its jobs meanwhile."""
+    """None if another transaction has the scope, or has claimed its jobs meanwhile.
+
+    `may_be_last` is asked before a job is given its last start.
+    """
     if not lock_if_free(connection, scope_id):
         return None
     rows = connection.execute(_FIRST_JOBS, {"scope": scope_id, "of_kind": kind, "limit": limit}).all()
     if not rows or rows[0].due_at > now:
         return None
+    first = rows[0]
+    if first.starts >= MOST_STARTS:
+        aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
+        connection.execute(_CLAIM, {"ids": [first.id], **aside})
+        log.warning("Job %d, to %s: %s", first.id, kind, SET_ASIDE)
+        return None
+    if first.starts + 1 == MOST_STARTS and not may_be_last():
+        return None
     # Jobs that have failed before are not joined by new ones, which would go down with them.
-    rows = [row for row in rows if row.attempts == rows[0].attempts]
+    rows = [first] if first.starts else [row for row in rows if (row.attempts, row.starts) == (first.attempts, 0)]
     message_ids = [message_id for row in rows for message_id in row.message_ids]
     token = f"{by}.{secrets.token_hex(8)}"
-    held = Claim(token, kind, scope_id, [row.id for row in rows], message_ids, rows[0].attempts + 1)
-    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": held.token, "due_at": now + lease})
+    ids, ticket = [row.id for row in rows], erasures.ticket(connection)
+    held = Claim(token, kind, scope_id, ids, message_ids, first.attempts + 1, first.starts + 1, ticket)
+    connection.execute(_CLAIM, {"ids": ids, "claim": token, "due_at": now + lease, "starts": held.starts})
     return held
 
 
 def finish(connection: Connection, held: Claim) -> bool:
-    """False if the claim was lost, to another worker or to erasure. The results must then be dropped."""
+    """False if the claim was lost to another worker. The results must then be dropped."""
     return connection.execute(_FINISH, {"ids": held.job_ids, "token": held.token}).rowcount > 0
 
 
 def release(connection: Connection, held: Claim, **values: object) -> None:
-    connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, "claim": None, **values})
+    released = {"claim": None, "starts": held.starts - 1} | values
+    connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, **released})
 
 
-def take_back(shelf: Shelf, now: float) -> None:
-    held = update(jobs).where(jobs.c.claim.is_not(None), jobs.c.scope_id == shelf.id)
-    shelf.connection.execute(held.values(claim=None, due_at=now))
+def hand_back(connection: Connection, by: int, now: float) -> None:
+    """All that a process holds, when it stops of its own accord."""
+    held = update(jobs).where(jobs.c.claim.startswith(f"{by}."))
+    connection.execute(held.values(claim=None, due_at=now, starts=jobs.c.starts - 1))
 
 
 def claims(connection: Connection) -> list[str]:
@@ -125,7 +161,7 @@ def free(connection: Connection, tokens: Sequence[str], now: float) -> None:
 
 
 def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
-    failed = update(jobs).where(jobs.c.kind.in_(kinds), jobs.c.failed.is_(True))
+    failed = update(jobs).where(jobs.c.kind.in_(kinds), jobs.c.failed.is_(True), ~_IS_SET_ASIDE)
     connection.execute(failed.values(failed=False, attempts=0, due_at=now))
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal, TypeAlias
 
-from sqlalchemy import Row, bindparam, insert, select
+from sqlalchemy import Row, bindparam, func, insert, select
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.store.schema import conversations, messages
-from memlane_memory.store.scopes import Shelf, batched
+from memlane_memory.store.scopes import Shelf, batched, by_weight
 from memlane_memory.text.dates import local_day
 
 Voice: TypeAlias = Literal["user", "assistant", "note", "summary"]
@@ -35,7 +36,9 @@ class Said:
 
 
 _IN_SCOPE = select(messages).where(messages.c.scope_id == bindparam("scope"))
-_BY_IDS = _IN_SCOPE.where(messages.c.id.in_(bindparam("ids", expanding=True))).order_by(messages.c.id)
+_THESE = (messages.c.scope_id == bindparam("scope"), messages.c.id.in_(bindparam("ids", expanding=True)))
+_BY_IDS = select(messages).where(*_THESE).order_by(messages.c.id)
+_STANDING = select(messages.c.id).where(*_THESE, messages.c.retired_at.is_(None))
 _BEFORE = (
     select(messages)
     .where(messages.c.conversation_id == bindparam("conversation"), messages.c.id < bindparam("id"))
@@ -62,8 +65,12 @@ def conversation_named(shelf: Shelf, name: str | None) -> int:
 
 
 def conversation_names(shelf: Shelf, ids: Collection[int]) -> dict[int, str]:
-    query = select(conversations).where(conversations.c.scope_id == shelf.id, conversations.c.id.in_(ids))
-    return {row.id: row.name for row in shelf.connection.execute(query)}
+    own = select(conversations).where(conversations.c.scope_id + 0 == shelf.id)
+    return {
+        row.id: row.name
+        for some in batched(list(ids))
+        for row in shelf.connection.execute(own.where(conversations.c.id.in_(some)))
+    }
 
 
 def add(shelf: Shelf, said: Sequence[Said], conversation_id: int, turn_id: int | None = None) -> list[int]:
@@ -93,14 +100,25 @@ def by_ids(shelf: Shelf, ids: Sequence[int], *, retired_too: bool = False) -> li
         for some in batched(sorted(set(ids)))
         for row in shelf.connection.execute(_BY_IDS, {"scope": shelf.id, "ids": some})
     )
-    return [_read(shelf, row) for row in rows if retired_too or row.retired_at is None]
+    return [_read(shelf, row) for row in courteously(rows) if retired_too or row.retired_at is None]
 
 
-def replies_from(shelf: Shelf, moment: float) -> Iterator[Said]:
+def standing(shelf: Shelf, ids: Sequence[int]) -> set[int]:
+    """The same, without reading their text."""
+    return {
+        each for some in batched(ids) for each in shelf.connection.scalars(_STANDING, {"scope": shelf.id, "ids": some})
+    }
+
+
+def newest_id(shelf: Shelf) -> int:
+    return shelf.connection.scalar(select(func.max(messages.c.id)).where(messages.c.scope_id == shelf.id)) or 0
+
+
+def replies_from(shelf: Shelf, moment: float, after: int) -> Iterator[Said]:
+    """Those of this moment or later, among the messages that were stored after an id."""
     query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary")), messages.c.created_at >= moment)
-    return (
-        _read(shelf, row) for row in shelf.connection.execute(query.order_by(messages.c.id), {"scope": shelf.id}).all()
-    )
+    rows = shelf.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": shelf.id})
+    return (_read(shelf, row) for row in courteously(rows))
 
 
 def before(shelf: Shelf, message: Said) -> Said | None:
@@ -117,9 +135,11 @@ def ids_of_turns(shelf: Shelf, turn_ids: Sequence[int]) -> list[int]:
     return shelf.ids_where(messages.c.turn_id, turn_ids)
 
 
-def page(shelf: Shelf, after: int, size: int) -> list[Said]:
-    query = _IN_SCOPE.where(messages.c.id > after).order_by(messages.c.id).limit(size)
-    return [_read(shelf, row) for row in shelf.connection.execute(query, {"scope": shelf.id})]
+def page(shelf: Shelf, after: int, most: int, most_bytes: int) -> list[Said]:
+    sizes = select(messages.c.id, func.length(messages.c.content)).where(messages.c.scope_id == shelf.id)
+    rows = shelf.connection.execute(sizes.where(messages.c.id > after).order_by(messages.c.id).limit(most)).all()
+    first = next(by_weight(rows, lambda row: row[1], most, most_bytes), [])
+    return by_ids(shelf, [row.id for row in first], retired_too=True)
 
 
 def known_fingerprints(shelf: Shelf, among: Sequence[str]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Passages: the pieces of messages that recall ranks and quotes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Row, bindparam, select
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.store.schema import messages, passages, topics
 from memlane_memory.store.scopes import Shelf
 
@@ -87,12 +88,16 @@ def clues_by_user(shelf: Shelf, but: Collection[int]) -> NDArray[np.uint32]:
     query = select(passages.c.message_id, passages.c.clues).join_from(passages, messages)
     rows = shelf.connection.execute(query.where(passages.c.scope_id == shelf.id, messages.c.role.in_(("user", "note"))))
     left_out = set(but)
-    return np.frombuffer(b"".join(shelf.codec.open(row.clues) for row in rows if row.message_id not in left_out), "<u4")
+    clues = (shelf.codec.open(sealed) for message_id, sealed in courteously(rows) if message_id not in left_out)
+    return np.frombuffer(b"".join(clues), "<u4")
 
 
-def file_under(shelf: Shelf, name: str, message_ids: Sequence[int]) -> None:
-    """Put the messages under the topic of this name, which is created if it is new."""
-    known = shelf.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == shelf.id))
-    topic_id = next((row.id for row in known if shelf.codec.open_text(row.text).casefold() == name.casefold()), None)
-    topic_id = topic_id or shelf.insert(topics, text=shelf.codec.seal_text(name), revision=shelf.change(), embedder="")
-    shelf.update(passages, of_messages(shelf, message_ids), topic_id=topic_id)
+def file_under(shelf: Shelf, by_topic: Mapping[str, Sequence[int]]) -> None:
+    """Put messages under the topics of these names, each of which is created if it is new."""
+    rows = shelf.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == shelf.id))
+    known = {shelf.codec.open_text(row.text).casefold(): row.id for row in rows}
+    for name, message_ids in by_topic.items():
+        if name.casefold() not in known:
+            text = shelf.codec.seal_text(name)
+            known[name.casefold()] = shelf.insert(topics, text=text, revision=shelf.change(), embedder="")
+        shelf.update(passages, of_messages(shelf, message_ids), topic_id=known[name.casefold()])

@@ -54,8 +54,9 @@ class Postgres:
     def worth_repeating(self, error: BaseException) -> bool:
         return getattr(error, "sqlstate", None) in _RACES
 
-    def scrub(self) -> None:
+    def scrub(self) -> bool:
         """Deleted rows stay in the server's files until it reuses their space."""
+        return True
 
     def presence(self, on_erasure: Callable[[int], None]) -> AdvisoryPresence:
         return AdvisoryPresence(self.engine, on_erasure)

@@ -59,11 +59,10 @@ def measures(connection: Connection, tenant: str | None, since: float) -> Sequen
     return connection.execute(query.where(receipts.c.tenant == tenant) if tenant else query).all()
 
 
-def erase(connection: Connection, tenant: str, user: str | None, space: str | None) -> int:
+def erase(connection: Connection, tenant: str, user: str | None, space: str | None, most: int | None = None) -> int:
     named = ((receipts.c.tenant, tenant), (receipts.c.user, user), (receipts.c.space, space))
-    return connection.execute(
-        delete(receipts).where(*(column == value for column, value in named if value is not None))
-    ).rowcount
+    own = select(receipts.c.number).where(*(column == value for column, value in named if value is not None))
+    return connection.execute(delete(receipts).where(receipts.c.number.in_(own.limit(most)))).rowcount
 
 
 def expire(connection: Connection, before: float) -> None:

@@ -121,6 +121,14 @@ audit = Table(
     Index("audit_by_user", "tenant", "user", "id"),
 )
 
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    _required("number", BigInteger),
+    Column("at", Double, nullable=False, index=True),
+)
+
 conversations = _scoped(
     "conversations",
     _required("name", Text),
@@ -183,7 +191,7 @@ items = _embedded(
     _required("utc_offset", Integer),
     Column("valid_until", Double),
     Column("expires_at", Double),
-    Column("successor_id", Id),
+    Column("successor_id", Id, index=True),
 )
 
 evidence = _scoped(
@@ -269,6 +277,7 @@ jobs = _scoped(
     Column("error", Text),
     Column("claim", Text),
     Column("key_holder", Text),
+    Column("starts", Integer, nullable=False, server_default="0"),
     Index("jobs_by_kind", "kind", "failed", "scope_id", "id"),
     Index("jobs_by_scope", "scope_id", "kind"),
 )

@@ -1,10 +1,10 @@
 """Scopes, their revisions, and `Shelf`: one scope's view of a transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, Row, Table, bindparam, delete, insert, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Row, Table, and_, bindparam, delete, insert, select, update
 
 from memlane_memory.model import Scope
 from memlane_memory.store.codec import Codec, Keyring
@@ -12,10 +12,13 @@ from memlane_memory.store.schema import removals, scopes
 
 T = TypeVar("T")
 
+IS_LIVE = scopes.c.tenant != ""
+"""An erased scope belongs to no tenant while its rows are being deleted."""
+
 _BY_NAME = select(scopes).where(
     scopes.c.tenant == bindparam("tenant"), scopes.c.user == bindparam("user"), scopes.c.space == bindparam("space")
 )
-_BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"))
+_BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"), IS_LIVE)
 _LOCKED = {query: query.with_for_update(key_share=True) for query in (_BY_NAME, _BY_ID)}
 _IF_FREE = _BY_ID.with_for_update(key_share=True, skip_locked=True)
 _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
@@ -82,6 +85,18 @@ def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
+def by_weight(values: Iterable[T], weight: Callable[[T], int], most: int, heaviest: int) -> Iterator[list[T]]:
+    """Batches that end once they have so many values, or that much weight."""
+    batch, total = [], 0
+    for value in values:
+        batch.append(value)
+        if (total := total + weight(value)) >= heaviest or len(batch) >= most:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
 def keyring_of(connection: Connection) -> Keyring:
     keyring: Keyring = connection.get_execution_options()["keyring"]
     return keyring
@@ -113,10 +128,9 @@ def find_or_create(connection: Connection, scope: Scope) -> Shelf:
     return _shelf(connection, connection.execute(insert(scopes).returning(scopes), values).one())
 
 
-def lock_within(connection: Connection, tenant: str, user: str | None, space: str | None) -> list[int]:
+def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bool]:
     named = ((scopes.c.tenant, tenant), (scopes.c.user, user), (scopes.c.space, space))
-    query = select(scopes.c.id).where(*(column == value for column, value in named if value is not None))
-    return list(connection.scalars(query.order_by(scopes.c.id).with_for_update()))
+    return and_(*(column == value for column, value in named if value is not None))
 
 
 def scope_of(shelf: Shelf) -> Scope:
@@ -128,11 +142,6 @@ def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[st
     """By space, the id of the scope or of each of its user's scopes."""
     query = select(scopes.c.space, scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
     return {space: found for space, found in sorted(connection.execute(query)) if all_spaces or space == scope.space}
-
-
-def erase(connection: Connection, scope_ids: Sequence[int]) -> None:
-    for some in batched(scope_ids):
-        connection.execute(delete(scopes).where(scopes.c.id.in_(some)))
 
 
 def _shelf(connection: Connection, row: Row[*tuple[Any, ...]]) -> Shelf:

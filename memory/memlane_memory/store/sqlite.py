@@ -13,6 +13,7 @@ from memlane_memory.errors import StoreError
 from memlane_memory.store.company import Company, Member
 
 _LOCK_WAIT = 2.0
+_READER_WAIT = 0.03
 
 
 class SqliteFile:
@@ -48,11 +49,14 @@ class SqliteFile:
     def worth_repeating(self, error: BaseException) -> bool:
         return False
 
-    def scrub(self) -> None:
-        """Empties the write-ahead log, which still holds the pages of deleted rows."""
+    def scrub(self) -> bool:
+        """Empties the write-ahead log, which still holds the pages of deleted rows. Writers wait meanwhile."""
         with self.engine.connect() as connection:
-            if all(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0] for _ in range(5)):
-                raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT * 1000:.0f}")
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_WAIT * 1000:.0f}")
 
     def presence(self, on_erasure: Callable[[int], None]) -> "Alone":
         return Alone(self.path)

@@ -17,6 +17,7 @@ class Unembedded:
     table: Table
     id: int
     text: str
+    sealed: bytes
 
 
 # A range on each side of the current embedder can use the index, where "not equal" cannot.
@@ -31,10 +32,17 @@ _MISSING = [
     for table in (items, topics, passages)
     for other in (table.c.embedder < bindparam("embedder"), table.c.embedder > bindparam("embedder"))
 ]
-_OF_MESSAGES = select(passages.c.id, passages.c.text).where(
-    passages.c.message_id.in_(bindparam("ids", expanding=True)), passages.c.embedder == ""
+_OF_MESSAGES = (
+    select(passages.c.id, passages.c.text)
+    .where(passages.c.message_id.in_(bindparam("ids", expanding=True)), passages.c.embedder == "")
+    .order_by(passages.c.id)
+    .limit(bindparam("limit"))
 )
-_SET = {table: update(table).where(table.c.id == bindparam("row")) for table in (items, topics, passages)}
+# An item may be edited while it is being embedded, and must not get the vector of its old text.
+_SET = {
+    table: update(table).where(table.c.id == bindparam("row"), table.c.text == bindparam("embedded"))
+    for table in (items, topics, passages)
+}
 _TEXTS = {
     table: select(table.c.text).where(
         table.c.scope_id + 0 == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
@@ -55,15 +63,16 @@ def missing(shelf: Shelf, embedder: str, limit: int, message_ids: Sequence[int] 
             values = {"scope": shelf.id, "embedder": embedder, "limit": limit - len(found)}
             found += _unembedded(shelf, table, shelf.connection.execute(query, values).all())
     if message_ids:
-        found += _unembedded(shelf, passages, shelf.connection.execute(_OF_MESSAGES, {"ids": message_ids}).all())
+        rows = shelf.connection.execute(_OF_MESSAGES, {"ids": message_ids, "limit": limit}).all()
+        found += _unembedded(shelf, passages, rows)
     return found
 
 
 def store(shelf: Shelf, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[bytes]) -> None:
     values = defaultdict(list)
     for row, vector in zip(rows, vectors, strict=True):
-        sealed = shelf.codec.seal(vector)
-        values[row.table].append({"row": row.id, "vector": sealed, "embedder": embedder, "revision": shelf.change()})
+        made = {"vector": shelf.codec.seal(vector), "embedder": embedder, "revision": shelf.change()}
+        values[row.table].append({"row": row.id, "embedded": row.sealed, **made})
     for table, some in values.items():
         shelf.connection.execute(_SET[table], some)
 
@@ -93,4 +102,4 @@ def switch_embedder(connection: Connection, embedder: str) -> bool:
 
 
 def _unembedded(shelf: Shelf, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
-    return [Unembedded(table, row.id, shelf.codec.open_text(row.text)) for row in rows]
+    return [Unembedded(table, row.id, shelf.codec.open_text(row.text), row.text) for row in rows]

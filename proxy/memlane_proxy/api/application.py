@@ -13,12 +13,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from memlane_memory import InvalidInput, StoreError
-from memlane_memory.errors import Backlog, NotFound, OverLimit
+from memlane_memory.errors import Backlog, ErasedMeanwhile, NotFound, OverLimit
 from memlane_memory.store import queue
 from memlane_memory.store.keys import any_issued
 from memlane_proxy.api import history, items, keys, memory, operating, page, receipts, transfer
 from memlane_proxy.api.dependencies import Admin, Using
-from memlane_proxy.errors import ApiError, place_and_reason, too_often
+from memlane_proxy.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
@@ -59,7 +59,16 @@ def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
     for part in (memory, items, history, transfer, receipts, operating, keys, page):
         api.include_router(part.router)
     api.router.routes.append(Route("/mcp", mcp))
-    for kind in (ApiError, InvalidInput, NotFound, StoreError, HTTPException, RequestValidationError):
+    for kind in (
+        ApiError,
+        InvalidInput,
+        NotFound,
+        StoreError,
+        ErasedMeanwhile,
+        HTTPException,
+        RequestValidationError,
+        Exception,
+    ):
         api.add_exception_handler(kind, _answer)
     return api
 
@@ -84,6 +93,10 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
         error = ApiError(409, "too_many_items", str(error))
     elif isinstance(error, StoreError):
         error = ApiError(503, "store_unavailable", str(error))
-    elif not isinstance(error, ApiError):
+    elif isinstance(error, ErasedMeanwhile):
+        error = ApiError(409, "erased_meanwhile", str(error))
+    elif isinstance(error, InvalidInput):
         error = ApiError(400, "invalid_value", str(error))
+    elif not isinstance(error, ApiError):
+        error = internal_error(request.state.call.id)
     return JSONResponse(request.state.call.shaped(error), error.status, error.headers)

@@ -1,24 +1,26 @@
 """What the routes ask of a request."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Query, Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from memlane_memory import Scope
-from memlane_memory.courtesy import apart
+from memlane_memory.courtesy import by_size
 from memlane_memory.store.audit import Event
 from memlane_proxy.access import Caller
 from memlane_proxy.body import parse_object
-from memlane_proxy.errors import ApiError, Skip, place_and_reason
+from memlane_proxy.errors import ApiError, Skip
 from memlane_proxy.identity import scope_of
 from memlane_proxy.services import Services
+from memlane_proxy.validation import validated
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
+
+_LARGEST_FORM = 2**20
 
 
 async def services(request: Request) -> Services:
@@ -84,21 +86,15 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 async def read_body(request: Request, model: type[Model]) -> Model:
-    return await validated(await read_json(request), model)
+    """For the routes that take a few fields."""
+    data = await request.state.call.body(_LARGEST_FORM)
+    return await by_size(len(data), lambda: validated(parse_object(data), model))
 
 
-async def read_json(request: Request) -> dict[str, Any]:
-    """Within the same limits as a chat's, and off the event loop, since an import can be large."""
-    data = await request.state.call.body((await services(request)).settings.max_body_mb * 2**20)
-    return await asyncio.to_thread(parse_object, data)
-
-
-async def validated(value: dict[str, Any], model: type[Model]) -> Model:
-    try:
-        return await apart(partial(model.model_validate, value))
-    except ValidationError as error:
-        place, reason = place_and_reason(error)
-        raise ApiError(400, "invalid_value", f"{place}: {reason}. Nothing was changed.", place) from None
+async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:
+    """Within the same limits as a chat's."""
+    using = await services(request)
+    return await using.parsing.run(work, await request.state.call.body(using.settings.max_body_mb * 2**20))
 
 
 Using = Annotated[Services, Depends(services)]

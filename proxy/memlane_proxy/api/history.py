@@ -3,14 +3,16 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
-from memlane_memory.manage import browsing, erasure
+from memlane_memory.manage import browsing
 from memlane_memory.manage.browsing import ConversationView, TopicView
+from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.searching import Hit
 from memlane_memory.manage.views import MessageView
+from memlane_memory.store.scopes import Shelf
 from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using
-from memlane_proxy.api.paging import Filtered, Id, Page, Paged, page_of
+from memlane_proxy.api.paging import Filtered, Id, Page, Paged, listed, page_of
 
 router = APIRouter(prefix="/v1/memory", tags=["history"])
 
@@ -27,16 +29,20 @@ async def search(
     return Page(data=await using.manager.search(scope, q, wanted, limit))
 
 
-@router.get("/messages")
-async def list_messages(scope: ManagedScope, using: Using, wanted: Filtered, window: Paged) -> Page[MessageView]:
-    read = partial(browsing.message_page, wanted=wanted, before=window.cursor, limit=window.limit + 1)
-    return page_of(await using.manager.read(scope, read), window.limit, lambda message: message.id)
+@router.get("/messages", response_model=Page[MessageView])
+async def list_messages(scope: ManagedScope, using: Using, wanted: Filtered, window: Paged) -> Response:
+    def read(shelf: Shelf) -> Response:
+        found = browsing.message_page(shelf, wanted, window.cursor, window.limit + 1)
+        page = page_of(found, window.limit, lambda message: message.id)
+        return listed(page.data, next=page.next)
+
+    return await using.manager.read_long(scope, read)
 
 
 @router.delete("/messages/{message_id}")
 async def erase_message(message_id: Id, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
     """Erase a message, what was learnt from it, and the replies that repeated it."""
-    erase = partial(erasure.erase_message, message_id=message_id, now=using.manager.now())
+    erase = Target(messages=[message_id])
     return Erased(
         erased=await using.manager.erase_within(scope, erase, acting("erase", scope, f"message {message_id}"))
     )
@@ -47,16 +53,16 @@ async def list_conversations(
     scope: ManagedScope, using: Using, wanted: Filtered, window: Paged
 ) -> Page[ConversationView]:
     read = partial(browsing.conversation_page, wanted=wanted, before=window.cursor, limit=window.limit + 1)
-    return page_of(await using.manager.read(scope, read), window.limit, lambda conversation: conversation.cursor)
+    return page_of(await using.manager.read_long(scope, read), window.limit, lambda conversation: conversation.cursor)
 
 
 @router.delete("/conversations/{name:path}")
 async def erase_conversation(name: str, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
     # A conversation's id may be its title, so the audit log does not get it.
-    erase = partial(erasure.erase_conversation, name=name, now=using.manager.now())
+    erase = Target(conversation=name)
     return Erased(erased=await using.manager.erase_within(scope, erase, acting("erase", scope, "conversation")))
 
 
-@router.get("/topics")
-async def list_topics(scope: ManagedScope, using: Using) -> Page[TopicView]:
-    return Page(data=await using.manager.read(scope, browsing.topics))
+@router.get("/topics", response_model=Page[TopicView])
+async def list_topics(scope: ManagedScope, using: Using) -> Response:
+    return await using.manager.read_long(scope, lambda shelf: listed(browsing.topics(shelf)))

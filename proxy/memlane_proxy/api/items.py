@@ -1,21 +1,24 @@
 """The persona: items, their history and sources, and the triples that they hold."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory.manage import browsing, editing, erasure
+from memlane_memory.courtesy import courteously
+from memlane_memory.manage import browsing, editing
 from memlane_memory.manage.browsing import Filter
+from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.views import ItemView, MessageView
 from memlane_memory.store import items, messages, policies
 from memlane_memory.store.items import USER, Item, ItemType, Status
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.clues import gist
 from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using, body_of, read_body
-from memlane_proxy.api.paging import Filtered, Id, Moment, Page, Paged, page_of
+from memlane_proxy.api.paging import Filtered, Id, Moment, Page, Paged, listed, page_of
 
 router = APIRouter(prefix="/v1/memory", tags=["items"])
 
@@ -58,7 +61,8 @@ class Profile(BaseModel):
     items: list[ItemView]
 
 
-class Triple(BaseModel):
+@dataclass(frozen=True)
+class Triple:
     subject: str
     predicate: str
     object: str
@@ -66,21 +70,29 @@ class Triple(BaseModel):
     item: int
 
 
-@router.get("/profile")
-async def profile(scope: ManagedScope, using: Using) -> Profile:
+@router.get("/profile", response_model=Profile)
+async def profile(scope: ManagedScope, using: Using) -> Response:
     """All that holds today: pinned items first, then by importance."""
-    holding = [item for item in await using.manager.read(scope, items.every) if item.holds_at(using.manager.now())]
-    holding.sort(key=lambda item: (item.pinned, item.importance, item.valid_from), reverse=True)
-    return Profile(user=scope.user, space=scope.space, items=list(map(ItemView.of, holding)))
+
+    def read(shelf: Shelf) -> Response:
+        holding = [item for item in items.every(shelf) if item.holds_at(using.manager.now())]
+        holding.sort(key=lambda item: (item.pinned, item.importance, item.valid_from), reverse=True)
+        return listed(map(ItemView.of, holding), "items", user=scope.user, space=scope.space)
+
+    return await using.manager.read_long(scope, read)
 
 
-@router.get("/items")
+@router.get("/items", response_model=Page[ItemView])
 async def list_items(
     scope: ManagedScope, using: Using, wanted: Filtered, window: Paged, status: Status | Literal["any"] = "current"
-) -> Page[ItemView]:
-    found = await using.manager.read(scope, partial(browsing.matching_items, wanted=wanted))
-    found = [item for item in found if status in ("any", item.status) and item.id < (window.cursor or item.id + 1)]
-    return page_of([ItemView.of(item) for item in found[: window.limit + 1]], window.limit, lambda item: item.id)
+) -> Response:
+    def read(shelf: Shelf) -> Response:
+        found = browsing.matching_items(shelf, wanted)
+        found = [item for item in found if status in ("any", item.status) and item.id < (window.cursor or item.id + 1)]
+        page = page_of(found[: window.limit + 1], window.limit, lambda item: item.id)
+        return listed(map(ItemView.of, page.data), next=page.next)
+
+    return await using.manager.read_long(scope, read)
 
 
 @router.post("/items", status_code=201, openapi_extra=body_of(NewItem))
@@ -90,14 +102,27 @@ async def add_item(request: Request, scope: ManagedScope, using: Using, acting: 
 
 
 async def add(new: NewItem, scope: ManagedScope, using: Using, acting: Acting) -> ItemView:
+    def look(shelf: Shelf) -> tuple[list[int], int]:
+        text = editing.cleaned(new.text)
+        return [item.id for item in items.every(shelf) if item.text == text], shelf.revision
+
     def insert(shelf: Shelf) -> Item:
+        among = [*items.by_ids(shelf, alike), *(item for item, _ in items.changed(shelf, revision))]
         moment = new.happened_at or _now(shelf, using)
         details = new.model_dump(exclude={"text", "happened_at", "expires_at"})
         expires_at = new.expires_at.timestamp() if new.expires_at else None
         return editing.add(
-            shelf, new.text, moment, using.manager.now(), using.settings.item_limit, expires_at=expires_at, **details
+            shelf,
+            new.text,
+            moment,
+            using.manager.now(),
+            using.settings.item_limit,
+            among,
+            expires_at=expires_at,
+            **details,
         )
 
+    alike, revision = await using.manager.read_long(scope, look)
     return ItemView.of(
         await using.manager.write(scope, insert, lambda item: acting("create", scope, f"item {item.id}"))
     )
@@ -125,43 +150,41 @@ async def edit_item(item_id: Id, request: Request, scope: ManagedScope, using: U
 @router.delete("/items/{item_id}")
 async def forget_item(item_id: Id, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
     """Forget an item, the words that it came from, and the replies that repeated it."""
-    forget = partial(erasure.forget_items, item_ids=[item_id], now=using.manager.now())
+    forget = Target(items=[item_id])
     return Erased(erased=await using.manager.erase_within(scope, forget, acting("erase", scope, f"item {item_id}")))
 
 
-@router.get("/items/{item_id}/history")
-async def item_history(item_id: Id, scope: ManagedScope, using: Using) -> Page[ItemView]:
+@router.get("/items/{item_id}/history", response_model=Page[ItemView])
+async def item_history(item_id: Id, scope: ManagedScope, using: Using) -> Response:
     """The item as it stands today, then all that this replaced or absorbed."""
-    family = await using.manager.read(scope, partial(browsing.history, item_id=item_id))
-    return Page(data=list(map(ItemView.of, family)))
-
-
-@router.get("/items/{item_id}/sources")
-async def item_sources(item_id: Id, scope: ManagedScope, using: Using) -> Page[MessageView]:
-    def read(shelf: Shelf) -> list[MessageView]:
-        ids = [source.message_id for source in browsing.item(shelf, item_id).evidence]
-        return browsing.message_views(shelf, messages.by_ids(shelf, ids, retired_too=True))
-
-    return Page(data=await using.manager.read(scope, read))
-
-
-@router.get("/triples")
-async def triples(scope: ManagedScope, using: Using, subject: str = "", object: str = "") -> Page[Triple]:
-    """Of the items that hold today. The object matches by its words."""
-    found = [
-        Triple(
-            subject=item.subject, predicate=item.predicate, object=item.object, sentiment=item.sentiment, item=item.id
-        )
-        for item in await using.manager.read(scope, partial(browsing.matching_items, wanted=Filter()))
-        if item.predicate and item.object and item.holds_at(using.manager.now())
-    ]
-    return Page(
-        data=[
-            each
-            for each in found
-            if subject.lower() in ("", each.subject.lower()) and gist(object) <= gist(each.object)
-        ]
+    return await using.manager.read_long(
+        scope, lambda shelf: listed(map(ItemView.of, browsing.history(shelf, item_id)))
     )
+
+
+@router.get("/items/{item_id}/sources", response_model=Page[MessageView])
+async def item_sources(item_id: Id, scope: ManagedScope, using: Using) -> Response:
+    def read(shelf: Shelf) -> Response:
+        ids = [source.message_id for source in browsing.item(shelf, item_id).evidence]
+        return listed(browsing.message_views(shelf, messages.by_ids(shelf, ids, retired_too=True)))
+
+    return await using.manager.read_long(scope, read)
+
+
+@router.get("/triples", response_model=Page[Triple])
+async def triples(scope: ManagedScope, using: Using, subject: str = "", object: str = "") -> Response:
+    """Of the items that hold today. The object matches by its words."""
+
+    def read(shelf: Shelf) -> Response:
+        words, now = gist(object), using.manager.now()
+        return listed(
+            Triple(item.subject, item.predicate, item.object, item.sentiment, item.id)
+            for item in courteously(browsing.matching_items(shelf, Filter()))
+            if item.predicate and item.object and item.holds_at(now)
+            if subject.lower() in ("", item.subject.lower()) and words <= gist(item.object)
+        )
+
+    return await using.manager.read_long(scope, read)
 
 
 def _now(shelf: Shelf, using: Using) -> datetime:

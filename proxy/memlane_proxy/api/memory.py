@@ -1,6 +1,5 @@
 """A user's memory as a whole: recall, flush, settings, tending and erasure."""
 
-from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,15 +8,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from sqlalchemy import Connection
 
 from memlane_config.values import Retention
-from memlane_memory import Recall, Status
+from memlane_memory import Recall, Scope, Status
+from memlane_memory.courtesy import by_size
 from memlane_memory.manage import lifecycle
 from memlane_memory.manage.lifecycle import Due
 from memlane_memory.store import audit, jobs, policies
 from memlane_memory.store.policies import Category, Policy
 from memlane_memory.store.scopes import Shelf
 from memlane_memory.text.dates import zone_named
-from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using, body_of, read_body
-from memlane_proxy.errors import Skip
+from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using, body_of, read_body, read_large_body
+from memlane_proxy.chat_body import outline_of
+from memlane_proxy.errors import ApiError, Skip
 from memlane_proxy.identity import preferences_of
 from memlane_proxy.turns import locate
 from memlane_proxy.wire.chat_completions import ChatCompletions
@@ -45,10 +46,14 @@ class Choices(BaseModel):
 @router.post("/recall", openapi_extra=body_of(Messages))
 async def recall(request: Request, scope: ManagedScope, using: Using) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
-    body, call = await read_body(request, Messages), request.state.call
+    body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
+    if body.entries is None:
+        raise ApiError(
+            400, "invalid_value", "messages: Input should be a list of objects. Nothing was changed.", "messages"
+        )
     preferences = preferences_of(call, using.settings, using.front_ends)
     try:
-        turn = locate(call, ChatCompletions().entries(body.model_dump()), preferences, using.front_ends).turn
+        turn = (await by_size(body.size, partial(locate, call, body.entries, preferences, using.front_ends))).turn
         found = await using.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
         found = Recall()
@@ -92,13 +97,27 @@ async def tend(
             manager.models.take_over(shelf)
 
     manager = using.manager
-    due = await manager.read(scope, partial(lifecycle.due, options=manager.context.options, now=manager.now()))
-    if any(asdict(due).values()) and not dry_run:
+    due = await manager.read_long(scope, partial(lifecycle.due, options=manager.context.options, now=manager.now()))
+    if any(vars(due).values()) and not dry_run:
         await manager.write(scope, queue)
     return due
 
 
 @router.delete("")
-async def erase(scope: ManagedScope, using: Using, acting: Acting) -> Erased:
+async def erase(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
     """Erase one space if it is named, or else the whole user. It is done when this answers."""
+    _refuse_empty_names(request, scope)
     return Erased(erased=await using.manager.erase_whole(acting("erase", scope, "space" if scope.space else "user")))
+
+
+def _refuse_empty_names(request: Request, scope: Scope) -> None:
+    """An unset variable leaves a name empty, and more would be erased than was meant."""
+    spaces, headers = request.query_params.getlist("space"), request.state.call.headers
+    faults = {
+        "space": len(set(spaces)) > 1 or not all(map(str.strip, spaces)),
+        "X-Memory-Space": "x-memory-space" in headers and not scope.space,
+        "X-Memory-User": not headers.get("x-memory-user", "-").strip() and not request.state.caller.user,
+    }
+    if name := next((name for name, found in faults.items() if found), None):
+        message = f"{name} is empty or ambiguous, so nothing was erased. To erase all of a user's spaces, name none."
+        raise ApiError(400, "invalid_value", message, name)

@@ -1,16 +1,18 @@
 """Filters and pages, as query parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Path, Query, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
+from memlane_memory.courtesy import courteously
 from memlane_memory.manage.browsing import Filter
 from memlane_memory.store.items import ItemType
 from memlane_proxy.archives.conversations import read_time
+from memlane_proxy.body import dump
 
 T = TypeVar("T")
 _LARGEST_ID = 2**63 - 1
@@ -47,6 +49,13 @@ async def _filter(
     usual = Filter()
     first, last = since.timestamp() if since else usual.since, until.timestamp() if until else usual.until
     return Filter(type=type, since=first, until=last, conversation=conversation)
+
+
+def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:
+    """A list that grows with a user's memory. Call it off the event loop, since FastAPI would write it there."""
+    opening = dump((beside or {"next": None}) | {under: []}).removesuffix(b"]}")
+    parts = [part for row in courteously(rows) for part in (b",", dump(row))]
+    return Response(b"".join([opening, *parts[1:], b"]}"]), media_type="application/json")
 
 
 Paged = Annotated[Window, Depends()]

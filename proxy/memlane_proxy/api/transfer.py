@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,17 +12,18 @@ from typing import IO, Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from memlane_memory import ChatModel, Imported, MemlaneError
-from memlane_memory.courtesy import apart
-from memlane_memory.encode.importing import require_room
+from memlane_memory.courtesy import apart, by_size
+from memlane_memory.errors import ErasedMeanwhile
 from memlane_memory.store.sqlite import SqliteFile
-from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_json, validated
-from memlane_proxy.archives.conversations import Import
-from memlane_proxy.archives.importer import Importer, survey
+from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of, read_large_body
+from memlane_proxy.archives.conversations import Import, read_import
+from memlane_proxy.archives.importer import Importer
+from memlane_proxy.archives.survey import survey
 from memlane_proxy.body import dump, too_large
 from memlane_proxy.errors import ApiError
-from memlane_proxy.wire.base import dicts
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
@@ -35,14 +36,10 @@ _PROGRESS_EVERY = 0.25
 @router.post("/conversations", openapi_extra=body_of(Import))
 async def import_conversations(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Imported:
     """Store past conversations. Sending the same ones again adds nothing."""
-    sent, options = await read_json(request), using.manager.context.options
-    # Each conversation is at least one job, which is known long before they are all checked.
-    await using.manager.read(
-        scope, partial(require_room, jobs_more=len(dicts(sent.get("conversations"))), options=options)
-    )
-    body = await validated(sent, Import)
-    done = await using.memory.import_conversations(scope, await apart(body.spoken))
-    await using.manager.record(acting("import", scope, counts=asdict(done)))
+    ticket = await using.manager.context.tickets.read()
+    conversations = await read_large_body(request, partial(read_import, using.settings.queue_limit))
+    done = await using.manager.import_conversations(scope, conversations, ticket)
+    await using.manager.record_when_possible(scope, acting("import", scope, counts=asdict(done)))
     return done
 
 
@@ -64,29 +61,38 @@ async def import_file(
     """
 
     async def lines() -> AsyncIterator[dict[str, Any]]:
-        with keeping:
-            counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
-            yield {"found": counted | {"distilling_tokens": found.distilling_tokens(using.settings.extraction_batch)}}
-            if dry_run:
-                return
-            importer, done, shown = Importer(using.memory, scope, found, distiller), 0, time.monotonic()
-            try:
-                async for done in importer.run(file, limit):
-                    if time.monotonic() - shown > _PROGRESS_EVERY:
-                        shown = time.monotonic()
-                        yield {"done": done, "of": found.records}
-            except MemlaneError as error:
-                message = f"{error} {done} of {found.records} records are stored. Send the file again for the rest."
-                yield ApiError(503, "import_cut_short", message).in_openai_shape()
-                return
-            finally:
-                await asyncio.shield(using.manager.record(acting("import", scope, counts=importer.counts)))
-            yield {"imported": dict(importer.counts) | {"skipped": found.bad}}
+        counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
+        shortened = {"shortened": found.shortened} if found.shortened else {}
+        yield {
+            "found": counted
+            | shortened
+            | {"distilling_tokens": found.distilling_tokens(using.settings.extraction_batch)}
+        }
+        if dry_run:
+            return
+        importer, done, shown = Importer(using.memory, scope, found, distiller, ticket), 0, time.monotonic()
+        try:
+            async for done in importer.run(file, limit):
+                if time.monotonic() - shown > _PROGRESS_EVERY:
+                    shown = time.monotonic()
+                    yield {"done": done, "of": found.records}
+        except ErasedMeanwhile as error:
+            yield ApiError(409, "erased_meanwhile", str(error)).in_openai_shape()
+            return
+        except (MemlaneError, ApiError) as error:
+            message = f"{error} {done} of {found.records} records are stored. Send the file again for the rest."
+            yield ApiError(503, "import_cut_short", message).in_openai_shape()
+            return
+        finally:
+            event = acting("import", scope, counts=importer.counts)
+            await asyncio.shield(using.manager.record_when_possible(scope, event))
+        yield {"imported": dict(importer.counts) | {"skipped": found.bad} | shortened}
 
-    limit = using.settings.max_import_mb * 2**20
+    limit, ticket = using.settings.max_import_mb * 2**20, await using.manager.context.tickets.read()
     distiller = _distiller(request, using, model) if distil else None
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         file = await _receive(request, stack, _spare_folder(using), limit)
+        await stack.enter_async_context(using.importing.setdefault((scope.tenant, scope.user), asyncio.Lock()))
         found = await apart(partial(survey, file, limit))
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
@@ -95,15 +101,14 @@ async def import_file(
             )
         if not found.records and not found.bad:
             raise ApiError(400, "empty_file", "The file holds no records.")
-        keeping = stack.pop_all()
-    return _json_lines(lines())
+        return _JsonLines(lines(), stack.pop_all())
 
 
 @router.get("/export")
 async def export(scope: ManagedScope, using: Using, acting: Acting) -> StreamingResponse:
     """The user's messages, items and settings as JSON Lines: of one space if it is named, or else of all."""
-    await using.manager.record(acting("export", scope))
-    return _json_lines(using.memory.export(scope, all_spaces=not scope.space))
+    await using.manager.record_when_possible(scope, acting("export", scope))
+    return _JsonLines(using.memory.export(scope, all_spaces=not scope.space), AsyncExitStack())
 
 
 def _distiller(request: Request, using: Using, name: str | None) -> ChatModel:
@@ -119,28 +124,46 @@ def _spare_folder(using: Using) -> Path:
     return backend.path.parent if isinstance(backend, SqliteFile) else using.settings.data_dir
 
 
-async def _receive(request: Request, stack: ExitStack, folder: Path, limit: int) -> IO[bytes]:
+async def _receive(request: Request, stack: AsyncExitStack, folder: Path, limit: int) -> IO[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large(limit)
     try:
         await asyncio.to_thread(folder.mkdir, 0o700, parents=True, exist_ok=True)
-        file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115 - The stack closes it.
+        file = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))  # noqa: SIM115 - The stack closes it.
         async for chunk in request.state.call.chunks():
             if file.tell() + len(chunk) > limit:
                 raise too_large(limit)
-            await asyncio.to_thread(file.write, chunk)
+            await asyncio.to_thread(_write, file, chunk)
     except OSError as error:
         raise ApiError(507, "no_room", f"The file cannot be held in the data folder: {error.strerror}.") from None
     return file
 
 
-def _json_lines(records: AsyncIterator[dict[str, Any]]) -> StreamingResponse:
-    async def lines() -> AsyncIterator[bytes]:
-        async for record in records:
-            line = dump(record)
-            for raw, escaped in _LINE_BREAKS.items():
-                line = line.replace(raw, escaped)
-            yield line + b"\n"
+def _write(file: IO[bytes], data: bytes) -> None:
+    """Unbuffered, so that a full disk shows here and not when the file is read or closed."""
+    while data:
+        data = data[file.write(data) :]
 
-    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    return StreamingResponse(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)
+
+class _JsonLines(StreamingResponse):
+    """What it is `holding` is let go when it ends, also if the client has left."""
+
+    def __init__(self, records: AsyncIterator[dict[str, Any]], holding: AsyncExitStack) -> None:
+        async def lines() -> AsyncIterator[bytes]:
+            async for record in records:
+                yield await by_size(len(record.get("content", "")), partial(_line, record))
+
+        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+        super().__init__(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)
+        self._holding = holding
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._holding:
+            await super().__call__(scope, receive, send)
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    line = dump(record)
+    for raw, escaped in _LINE_BREAKS.items():
+        line = line.replace(raw, escaped)
+    return line + b"\n"

@@ -1,1 +1,1 @@
-"""Files that users bring. `reading` finds the records, `formats` understands them, and `importer` stores them."""
+"""Files that users bring: `reading` finds the records, `formats` and `survey` check them, `importer` stores them."""

@@ -7,8 +7,12 @@ from dateutil import parser
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FailFast, model_validator
 
 from memlane_memory import Conversation, InvalidInput, Message
-from memlane_memory.model import check_id
+from memlane_memory.errors import too_many_jobs
+from memlane_memory.model import MAX_ID_LENGTH, check_id
+from memlane_memory.text.lengths import LONGEST_READ, clipped
 from memlane_memory.text.patterns import Pattern
+from memlane_proxy.body import parse_object
+from memlane_proxy.validation import validated
 from memlane_proxy.wire.base import text_of
 
 _YEARS = range(1971, 2200)
@@ -94,7 +98,13 @@ class ImportedConversation(BaseModel):
     def spoken(self) -> Conversation:
         """System text and tool output are never learnt."""
         said = [
-            Message(each.role, each.content, each.created_at, each.name, abandoned=each.abandoned)
+            Message(
+                each.role,
+                clipped(each.content, LONGEST_READ),
+                each.created_at,
+                each.name and each.name[:MAX_ID_LENGTH],
+                abandoned=each.abandoned,
+            )
             for each in self.messages
             if each.role == "user" or each.role == "assistant"
         ]
@@ -104,5 +114,10 @@ class ImportedConversation(BaseModel):
 class Import(BaseModel):
     conversations: Annotated[list[ImportedConversation], FailFast()]
 
-    def spoken(self) -> list[Conversation]:
-        return [conversation.spoken() for conversation in self.conversations]
+
+def read_import(most: int, data: bytes) -> list[Conversation]:
+    sent = parse_object(data)
+    # Each conversation is at least one job, which is known long before they are all checked.
+    if isinstance(listed := sent.get("conversations"), list) and len(listed) > most:
+        raise too_many_jobs(most)
+    return [conversation.spoken() for conversation in validated(sent, Import).conversations]

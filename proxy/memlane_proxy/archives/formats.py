@@ -45,6 +45,7 @@ Parsed: TypeAlias = Conversation | Fact | Own | Loose
 _OWN: dict[str, TypeAdapter[Any]] = {
     "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemView), "settings": TypeAdapter(Policy),
 }  # fmt: skip
+_LONGEST_FACT = 20_000
 _RETENTION = TypeAdapter(Retention)
 
 
@@ -136,6 +137,8 @@ def _tree(name: Any, said: Mapping[str, Json], parents: Mapping[str, Any], leaf:
 def _mem0(value: Json) -> Fact:
     if not isinstance(value["memory"], str) or not value["memory"].strip():
         raise ValueError("memory: not a text")
+    if len(value["memory"]) > _LONGEST_FACT:
+        raise ValueError(f"memory: longer than {_LONGEST_FACT:,} characters")
     user = value.get("user_id")
     return Fact(
         value["memory"],

@@ -44,7 +44,7 @@ class _Utf8:
         raw.seek(0)
         encoding = json.detect_encoding(raw.read(4))
         raw.seek(0)
-        self._text, self._left = io.TextIOWrapper(raw, encoding), limit
+        self._raw, self._text, self._limit = raw, io.TextIOWrapper(raw, encoding), limit
         self.in_record = self.values = self.since_value = 0
 
     def read(self, size: int) -> bytes:
@@ -61,9 +61,9 @@ class _Utf8:
         self._text.detach()
 
     def _counted(self, text: str) -> str:
-        self._left, self.in_record = self._left - len(text), self.in_record + len(text)
+        self.in_record += len(text) if text.isascii() else len(text.encode())
         self.since_value += len(text)
-        if self._left < 0:
+        if self._raw.tell() > self._limit:
             raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
         if self.in_record > LARGEST_RECORD:
             raise InvalidInput(f"One record is larger than {LARGEST_RECORD // 2**20} MB.")
@@ -88,6 +88,20 @@ def records_in(file: IO[bytes], limit: int) -> Iterator[Found]:
         raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.") from None
     except _DAMAGED as error:
         raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
+
+
+def unpacks_within(file: IO[bytes], size: int) -> bool:
+    if file.seek(0, io.SEEK_END) > size:
+        return False
+    file.seek(0)
+    magic = file.read(2)
+    file.seek(0)
+    with suppress(*_DAMAGED):
+        if magic == b"PK":
+            return sum(member.file_size for member in zipfile.ZipFile(file).infolist()) <= size
+        if magic == b"\x1f\x8b":
+            return len(gzip.GzipFile(fileobj=file, mode="rb").read(size + 1)) <= size
+    return True
 
 
 def _members(archive: zipfile.ZipFile, limit: int) -> list[str]:

@@ -142,11 +142,8 @@ class _Doctor:
         lines = extraction.lines_of(Said(role="user", content=_TRIAL, created_at=time.time(), utc_offset=0), None)
         async with extractors, asyncio.timeout(self._settings.extraction_timeout):
             completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
-        kept = [
-            found.item.text
-            for entry in read_answer(completion.text, "findings")[0]
-            if (found := supported(entry, lines, Known()))
-        ]
+        entries, _ = read_answer(completion.text, "findings")
+        kept = [found.item.text for found in supported(entries, lines, Known()) if found]
         if not kept:
             raise MemlaneError(f'{model.to.model} found nothing in "{_TRIAL}"')
         return f"{model.to.model} found: {' '.join(kept)}"

@@ -44,14 +44,16 @@ def forget(
         bool, typer.Option("--everything", help="The space if one is named, or else the user.")
     ] = False,
     tenant: Tenant = "default",
-    space: Space = "",
+    space: Annotated[str | None, typer.Option(help="One of the user's spaces.")] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase something for good, with all that was derived from it."""
     if sum(each is not None for each in (item, message, conversation, everything or None)) != 1:
         raise typer.BadParameter("Give one of --item, --message, --conversation and --everything.")
-    with memory_of(tenant, user, space) as memory:
+    if everything and space is not None and not space.strip():
+        raise typer.BadParameter("--space is empty. To erase all of the user's spaces, leave it out.")
+    with memory_of(tenant, user, space or "") as memory:
         if item is not None:
             confirm(f'Forget "{memory.item(item).text}" for good?', yes)
             counts = memory.forget(item)

@@ -30,6 +30,7 @@ _NOT_RELAYED = {name.encode() for name in _HOP_BY_HOP} | {
 _NOT_RELAYED_PREFIXES = (b"x-memory-", b"access-control-")
 _CONNECT_TIMEOUT = 15
 _YIELD = 3
+_CHUNK = 2**20
 
 
 class Relayed:
@@ -91,6 +92,8 @@ class Upstream:
             headers = {name: value for name, value in headers.items() if name not in _ACCOUNT_HEADERS}
         headers |= content | {"via": ", ".join(filter(None, [headers.get("via"), VIA]))}
         headers |= _credentials(call, to)
+        if isinstance(data, bytes) and len(data) > _CHUNK:
+            headers["content-length"], data = str(len(data)), _in_chunks(data)
         base = f"{str(to.url).removesuffix('/v1')}/v1" if to.provider == "anthropic" else str(to.url)
         query = call.scope["query_string"].decode("latin-1")
         url = URL(base + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
@@ -131,6 +134,12 @@ def failures() -> Iterator[None]:
         raise ApiError(502, "upstream_unreachable", f"Memlane cannot reach its upstream: {reason}.") from None
     except aiohttp.ClientError:
         raise ApiError(502, "upstream_broke", "The upstream broke off before its reply was complete.") from None
+
+
+async def _in_chunks(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), _CHUNK):
+        yield data[start : start + _CHUNK]
+        await asyncio.sleep(0)
 
 
 def _credentials(call: Call, to: Destination) -> dict[str, str]:

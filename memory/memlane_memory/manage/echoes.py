@@ -1,0 +1,76 @@
+"""Finds the replies and summaries that repeat what is being erased."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from memlane_memory.courtesy import courteously
+from memlane_memory.manage.cutting import GAP
+from memlane_memory.store import messages, passages, turns
+from memlane_memory.store.messages import Said
+from memlane_memory.store.scopes import Shelf
+from memlane_memory.text.clues import clues_of, hashed
+from memlane_memory.text.lengths import slices
+
+_MOST_OF_IT = 2 / 3
+_LONGEST_WORDING = 20_000
+
+
+class Echoes:
+    """A reply that could see what is erased counts if it has a word of it that the user has said nowhere else.
+
+    Any other must also have most of the words.
+    """
+
+    def __init__(
+        self, shelf: Shelf, contents: Mapping[Said, str], erased: Sequence[str], item_ids: Collection[int]
+    ) -> None:
+        """`contents` is what will be left of each message that is erased or cut."""
+        self._ids, self._item_ids = {message.id for message in contents}, set(item_ids)
+        self._conversations = {message.conversation_id for message in contents}
+        self._since = min(message.created_at for message in contents)
+        self._shown = set(passages.of_messages(shelf, list(self._ids)))
+        self._wordings: dict[str, list[int]] = defaultdict(list)
+        self._sizes: list[int] = []
+        for text in courteously(dict.fromkeys(erased)):
+            for word in (words := set(clues_of(text[:_LONGEST_WORDING]).exact)):
+                self._wordings[word].append(len(self._sizes))
+            self._sizes.append(len(words))
+        left = (hashed(clues_of(part).exact) for each in contents.values() for part in slices(each.replace(GAP, " ")))
+        kept = np.concatenate([passages.clues_by_user(shelf, but=self._ids), *left])
+        self._telling = set(compress(self._wordings, ~np.isin(hashed(self._wordings), kept)))
+        self._by_token: dict[str, set[str]] = {}
+
+    def among(self, shelf: Shelf, after: int = 0) -> list[Said]:
+        """Of the messages that were stored after this id."""
+        found, shown_in = [], turns.injected_after(shelf, after)
+        for reply in messages.replies_from(shelf, self._since, after):
+            passage_ids, item_ids = shown_in.get(reply.turn_id or 0, (set(), set()))
+            beside = reply.conversation_id in self._conversations
+            saw = beside or bool(passage_ids & self._shown or item_ids & self._item_ids)
+            if reply.id not in self._ids and ((beside and reply.role == "summary") or self._repeats(reply, saw)):
+                found.append(reply)
+                self._shown.update(passages.of_messages(shelf, [reply.id]))
+        return found
+
+    def _repeats(self, reply: Said, saw: bool) -> bool:
+        words = self._erased_words_in(reply.content)
+        telling = len(words & self._telling)
+        if saw and telling:
+            return True
+        if not saw and telling < 2:
+            return False
+        shared = Counter(wording for word in words for wording in self._wordings[word])
+        return any(count >= _MOST_OF_IT * self._sizes[wording] for wording, count in shared.items())
+
+    def _erased_words_in(self, text: str) -> set[str]:
+        """Replies have few distinct words between them, so each is stemmed once."""
+        found = set[str]()
+        for part in slices(text):
+            for token in set(part.split()):
+                if token not in self._by_token:
+                    self._by_token[token] = self._wordings.keys() & clues_of(token).exact
+                found |= self._by_token[token]
+        return found
