@@ -1,20 +1,28 @@
-"""What one user's large import, and the backlog that it leaves, cost another user: in recall, and in learning.
+"""What one user costs another, who goes on chatting.
 
-Learning is the time from a reply until its turn is indexed and embedded, to the nearest 20 ms.
+By default, under each case in `heavy.py` and until its background work is done: the other user's slowest chat, in
+seconds, and how many of their exchanges were not stored. With --import, under a large import and the backlog that it
+leaves: their recall, and the time from a reply until its turn is indexed and embedded, to the nearest 20 ms.
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from bench import load, speed
+from aiohttp import web
+
+from bench import heavy, load, speed
 from tests.support import postgres
-from tests.support.proxy import Client, worker
+from tests.support.background import in_background
+from tests.support.proxy import Client, process, worker
+from tests.support.upstream import Upstream
 
 
 def measure(name: str, proxy: Client, questions: list[str]) -> None:
@@ -28,30 +36,77 @@ def measure(name: str, proxy: Client, questions: list[str]) -> None:
     speed.report(name, {"recall": recall, "learning": [round(median(learning)), round(max(learning))], "jobs": waiting})
 
 
+class Draining(Upstream):
+    """It does not parse what it is sent, which would hold up the client that is being timed."""
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        async for _ in request.content.iter_any():
+            pass
+        return web.json_response({"choices": [{"message": {"content": "Noted."}, "finish_reason": "stop"}]})
+
+
+def under_import(proxy: Client, conversations: list[speed.Json], questions: list[str], copies: int) -> None:
+    copied = (each | {"id": f"{each['id']}-{copy}"} for copy in range(copies) for each in conversations)
+    archive = "\n".join(map(json.dumps, copied)).encode()
+    measure("idle", proxy, questions)
+    with ThreadPoolExecutor() as threads:
+        importing = threads.submit(proxy.upload, archive, user="bob")
+        while not importing.done():
+            measure("while the file is read", proxy, questions)
+    speed.report("imported", importing.result())
+    measure("while the backlog is worked off", proxy, questions)
+
+
+def under_case(name: str, proxy: Client, sentences: list[str], questions: Iterator[str]) -> None:
+    def run() -> tuple[int, float]:
+        time.sleep(0.2)
+        start, status = time.perf_counter(), send().status_code
+        took = time.perf_counter() - start
+        proxy.flush(user=name)
+        time.sleep(0.5)
+        return status, took
+
+    send, said, waits, degraded = heavy.CASES[name](proxy, name, sentences), [], [], 0
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(run)
+        while not running.done():
+            said.append(f"{next(questions)} ({time.time()})")
+            start = time.perf_counter()
+            degraded += "=" in proxy.chat(said[-1]).raise_for_status().headers["x-memory-status"]
+            waits.append(time.perf_counter() - start)
+            time.sleep(0.02)
+    proxy.flush()
+    (status, took), lost = running.result(), len(set(said) - set(proxy.messages("user")))
+    figures = {"worst wait": round(max(waits), 3), "chats": len(said), "lost": lost, "degraded": degraded}
+    speed.report(name, figures | {"its status": status, "its seconds": round(took, 2)})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", type=Path, help="a recall set")
-    parser.add_argument("--copies", type=int, default=50, help="of the set, in the import")
+    parser.add_argument("--only", default="", help="the cases that have this in their name")
+    parser.add_argument("--import", dest="copies", type=int, nargs="?", const=50, help="so many copies of the set")
+    parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--worker", action="store_true", help="on PostgreSQL, with a worker")
     arguments = parser.parse_args()
     conversations, questions = speed.merged(arguments.set)
-    copies = (each | {"id": f"{each['id']}-{copy}"} for copy in range(arguments.copies) for each in conversations)
-    archive = "\n".join(map(json.dumps, copies)).encode()
+    sentences = [message["content"] for each in conversations for message in each["messages"]]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = stack.enter_context(postgres.running()).database() if arguments.worker else None
-        proxy = stack.enter_context(speed.serving(folder, database_url=url))
-        if url:
-            stack.enter_context(worker(folder, proxy.upstream, database_url=url))
+        url = stack.enter_context(postgres.running()).database() if arguments.worker or arguments.postgres else None
+        upstream = stack.enter_context(in_background((Upstream() if arguments.copies else Draining()).serving()))
+        proxy = stack.enter_context(process(folder, upstream, database_url=url, extraction="off"))
+        if arguments.worker:
+            stack.enter_context(worker(folder, upstream, database_url=url))
         speed.load(proxy, conversations, "ann")
-        speed.delays(proxy, questions, 30, mode="read")
-        measure("idle", proxy, questions)
+        proxy.tell(*questions[:30], mode="read")
         proxy.http.timeout = 3600
-        importing = stack.enter_context(ThreadPoolExecutor()).submit(proxy.upload, archive, user="bob")
-        while not importing.done():
-            measure("while the file is read", proxy, questions)
-        speed.report("imported", importing.result())
-        measure("while the backlog is worked off", proxy, questions)
+        if arguments.copies:
+            under_import(proxy, conversations, questions, arguments.copies)
+        else:
+            asked = itertools.cycle(questions)
+            for name in (name for name in heavy.CASES if arguments.only in name):
+                under_case(name, proxy, sentences, asked)
         speed.report("peak MB", load.peak_mb(proxy))
 
 
