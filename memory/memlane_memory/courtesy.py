@@ -14,8 +14,9 @@ T = TypeVar("T")
 SMALL = 30_000
 """Characters or bytes that take no more than a few milliseconds, whatever they hold."""
 HEAD_START = 0.05
-"""Seconds for which work that a request waits for runs freely. After that it counts as bulk work."""
+"""Seconds for which work that a request waits for runs freely. After that it gives way, but less than bulk work."""
 _A_MOMENT = 0.003
+_A_WHILE = 0.025
 _AFTERMATH = 0.005
 """A request still has to be sent on when its recall is done."""
 _LONGEST_WAIT = 0.06
@@ -29,6 +30,7 @@ _threads = ThreadPoolExecutor(32, "memlane-bulk")
 
 class _Thread(threading.local):
     next_pause = math.inf
+    stretch = _A_MOMENT
 
 
 _thread = _Thread()
@@ -55,7 +57,7 @@ def give_way_if_due() -> None:
     """Within `apart`, whenever the thread has worked for a moment. Anywhere else it does nothing."""
     if time.thread_time() > _thread.next_pause:
         give_way()
-        _thread.next_pause = time.thread_time() + _A_MOMENT
+        _thread.next_pause = time.thread_time() + _thread.stretch
 
 
 def courteously(steps: Iterable[T]) -> Iterator[T]:
@@ -68,7 +70,7 @@ async def apart(work: Callable[[], T], head_start: float = 0) -> T:
     """On threads of its own, so that long work cannot take those that recall and the store need."""
 
     def run() -> T:
-        _thread.next_pause = time.thread_time() + head_start
+        _thread.next_pause, _thread.stretch = time.thread_time() + head_start, _A_WHILE if head_start else _A_MOMENT
         return work()
 
     return await asyncio.get_running_loop().run_in_executor(_threads, run)
