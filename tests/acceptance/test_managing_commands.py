@@ -56,3 +56,8 @@ def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream, chrom
         chroma_server.stop()
         found = failures(upstream_url=f"http://127.0.0.1:{free_port()}/v1", chroma_url=chroma_server.url)
     assert list(found) == ["upstream", "users", "extraction", "chroma"] and "X-Memory-User" in found["users"]
+
+
+def test_forgetting_everything_in_a_space_without_a_name_is_refused(tmp_path):
+    refused = memlane(tmp_path, "forget", "--user", "ann", "--everything", "--space", "", "--yes", embedder="none")
+    assert refused.returncode and "--space is empty" in refused.stderr

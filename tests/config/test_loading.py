@@ -55,3 +55,29 @@ def test_the_examples_load(monkeypatch, example):
     for name, value in {"MEMLANE_CONFIG": str(example), "ANTHROPIC_API_KEY": "any", "GEMINI_API_KEY": "any"}.items():
         monkeypatch.setenv(name, value)
     assert load_settings() != usual
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "set MEMLANE_UPSTREAM_URL=http://sekrit/v1", '$env:MEMLANE_UPSTREAM_URL="http://sekrit/v1"',
+        "MEMLANE_UPSTREAM_URL: http://sekrit/v1", "MEMLANE_UPSTREAM_URL:http://sekrit/v1",
+        "MEMLANE_UPSTREAM_URL http://sekrit/v1", 'MEMLANE_UPSTREAM_URL="http://sekrit/v1',
+        "- MEMLANE_UPSTREAM_URL=sekrit",
+    ],
+)  # fmt: skip
+def test_a_line_of_ours_that_cannot_be_read_is_refused_by_its_number(line):
+    Path(".env").write_text(f"# Settings\nOTHER=x\n\n{line}\nMEMLANE_BUDGET=5\n")
+    with pytest.raises(SettingsError, match=r"^Line 4 of \.env .* MEMLANE_UPSTREAM_URL=value\.$"):
+        load_settings()
+
+
+def test_a_line_of_ours_inside_anothers_unclosed_quotation_is_refused():
+    Path(".env").write_text('OTHER="x\nMEMLANE_BUDGET=5\nLAST="y"\n')
+    with pytest.raises(SettingsError, match="Line 2"):
+        load_settings()
+
+
+def test_other_programs_lines_and_comments_stop_nothing():
+    Path(".env").write_text("set OTHER=x\n# set MEMLANE_BUDGET=1\nset NOTE=MEMLANE_BUDGET\nexport MEMLANE_BUDGET=5\n")
+    assert load_settings().budget == 5

@@ -113,9 +113,12 @@ def test_a_full_disk_breaks_no_chat_and_loses_no_turn(tmp_path, upstream):
             resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
             traffic.more(6, "learning=delayed")
             assert proxy.load([user("I like tea")]).status_code == 503
-            assert proxy.request("POST", "/v1/memory/import", b"x" * 100_000).status_code == 507
+            for size in (10, 100_000):
+                assert proxy.request("POST", "/v1/memory/import", b"x" * size).json()["error"]["code"] == "no_room"
+            assert proxy.messages("user")
             resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, usual)
             traffic.more(10, "recalled")
+        eventually(lambda: [entry["action"] for entry in proxy.api("GET", "/audit")["data"]] == ["export"])
         traffic.check(proxy)
     assert not traffic.broken
 

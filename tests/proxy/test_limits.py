@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memlane_memory.encode import indexing
+from memlane_proxy import access
 from memlane_proxy.errors import ApiError
 from memlane_proxy.rates import Rates
 from tests.support.background import eventually
@@ -39,6 +40,18 @@ def test_a_key_past_its_rate_gets_429_and_other_keys_do_not(start, upstream):
     assert (refused.status_code, refused.json()["error"]["type"]) == (429, "rate_limit_error")
     assert 1 <= int(refused.headers["retry-after"]) <= 30 and len(upstream.requests) == 2
     assert proxy.messages("user", key=KEY) == ["One", "Two"] and proxy.http.get("/readyz").is_success
+
+
+def test_invalid_keys_get_429_and_a_valid_one_from_the_same_address_does_not(start, monkeypatch):
+    monkeypatch.setattr(access, "_GUESSES_A_MINUTE", 8)
+    proxy = start(None, bootstrap_key=KEY, rate_limit=4)
+    first, second = (proxy.api("POST", "/keys", {}, key=KEY)["key"] for _ in range(2))
+    assert [proxy.chat("Hi", key=f"mlk_guess{n}").status_code for n in range(6)] == [401] * 4 + [429] * 2
+    assert proxy.chat("Hi", key=first).is_success
+    assert "invalid keys" in proxy.chat("Hi", key="mlk_link.guess").text
+    for n in range(3):
+        assert proxy.chat("Hi", key=f"mlk_again{n}").headers["retry-after"]
+    assert (proxy.chat("Hi", key=second).status_code, proxy.chat("Hi", key=first).status_code) == (429, 200)
 
 
 def test_waiting_as_long_as_told_is_enough():

@@ -1,6 +1,7 @@
 """Receipts, shadow mode, the holdout, links, metrics and spans."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -105,6 +106,27 @@ def test_a_link_opens_its_users_memory_and_nothing_else(start):
     )
     proxy.api("DELETE", f"/keys/{made['id']}", key=ADMIN)
     assert status("GET", "/v1/memory/profile") == 401
+
+
+def test_a_link_reaches_only_the_routes_of_a_users_own_page(start):
+    proxy = start(None)
+    link = proxy.api("POST", "/links")["url"].partition("link=")[2]
+    routes = [
+        (method.upper(), re.sub(r"{.*?}", "1", path))
+        for path, methods in proxy.http.get("/openapi.json").json()["paths"].items()
+        for method in methods
+        if path not in ("/healthz", "/readyz")
+    ]
+    refused = {
+        f"{method} {path.removeprefix('/v1/memory')}"
+        for method, path in routes
+        if "link_only_manages" in proxy.request(method, path, {}, key=link).text
+    }
+    assert refused == {
+        "POST /conversations", "POST /import", "POST /links", "POST /tend", "GET /metrics", "GET /statistics",
+        "GET /audit", "GET /queue", "POST /queue/1/retry", "GET /tenants", "PATCH /tenants/1", "DELETE /tenants/1",
+        "GET /keys", "POST /keys", "DELETE /keys/1",
+    }  # fmt: skip
 
 
 def test_a_token_expires():

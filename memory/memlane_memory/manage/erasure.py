@@ -68,10 +68,12 @@ async def erase(
             audit.record(shelf.connection, replace(event, counts=_sum(counts, last)), now())
         return last
 
-    if not (plan := await database.read_long(partial(_plan, scope=scope, target=target))):
-        if target.conversation is not None:
-            # Its first reply may be on its way.
-            await database.write(partial(_bar, scope=scope, name=target.conversation, now=now()), durable=True)
+    make_plan = partial(database.read_long, partial(_plan, scope=scope, target=target))
+    if not (plan := await make_plan()) and target.conversation is not None:
+        # Its first reply may be on its way, and may even arrive before it is barred.
+        await database.write(partial(_bar, scope=scope, name=target.conversation, now=now()), durable=True)
+        plan = await make_plan()
+    if not plan:
         kind = "item" if target.items else "message" if target.messages else "conversation"
         raise NotFound(f"There is no {kind} with this id.")
     counts = Counts()
