@@ -16,6 +16,8 @@ MAX_DEPTH = 128
 MAX_CONTAINERS = 2_000_000
 MAX_VALUES = 5_000_000
 
+# Legal in JSON, but readers that split lines the Unicode way would cut a record there.
+_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 _HEAVY_BYTES = 8 * 2**20
 _HEAVY_VALUES = 100_000
 
@@ -72,6 +74,13 @@ def dump(value: object) -> bytes:
         return orjson.dumps(value)
     except TypeError:  # A long integer, or half of a surrogate pair.
         return json.dumps(value).encode()
+
+
+def json_line(record: dict[str, Any]) -> bytes:
+    line = dump(record)
+    for raw, escaped in _LINE_BREAKS.items():
+        line = line.replace(raw, escaped)
+    return line + b"\n"
 
 
 def loads_or_none(data: bytes | str) -> Any:

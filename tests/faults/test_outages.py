@@ -5,6 +5,7 @@ import random
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ import pytest
 
 from tests.support import postgres
 from tests.support.background import eventually
-from tests.support.proxy import process, user
+from tests.support.proxy import COMMAND, environment, process, user
 from tests.support.traffic import Traffic
 from tests.support.upstream import completion
 
@@ -121,6 +122,15 @@ def test_a_full_disk_breaks_no_chat_and_loses_no_turn(tmp_path, upstream):
         eventually(lambda: [entry["action"] for entry in proxy.api("GET", "/audit")["data"]] == ["export"])
         traffic.check(proxy)
     assert not traffic.broken
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits a process's files")
+def test_the_command_exports_from_a_full_disk_on_which_no_server_can_start(tmp_path, upstream):
+    with process(tmp_path, upstream, **QUICK) as proxy:
+        proxy.tell("My dog is called Miso.")
+    command = ["sh", "-c", 'ulimit -f 0; exec "$0" export --user ann', COMMAND]
+    done = subprocess.run(command, env=environment(tmp_path, **QUICK), capture_output=True, text=True, check=True)
+    assert "Miso" in done.stdout and "not in the audit log" in done.stderr
 
 
 def test_a_deleted_or_corrupt_chroma_folder_changes_no_recall(tmp_path, upstream):

@@ -41,10 +41,11 @@ class Database:
         keyring: Keyring | None = None,
         *,
         create: bool = True,
+        read_only: bool = False,
         width: int = 4,
     ) -> None:
         with converted():
-            self.backend = _backend(folder, url, 2 * width, create)
+            self.backend = _backend(folder, url, 2 * width, create, read_only)
         self.backend.engine.update_execution_options(keyring=keyring or Keyring())
         self._readers = ThreadPoolExecutor(width, "memlane-read")
         self._long_reads = asyncio.Semaphore(_LONG_READS)
@@ -127,9 +128,9 @@ def converted() -> Iterator[None]:
         raise kind(f"The database failed: {str(cause).partition(chr(10))[0].rstrip('.')}.") from error
 
 
-def _backend(folder: Path, url: str | None, connections: int, create: bool) -> Backend:
+def _backend(folder: Path, url: str | None, connections: int, create: bool, read_only: bool) -> Backend:
     if not url:
-        return SqliteFile(folder / "memlane.db", connections, create=create)
+        return SqliteFile(folder / "memlane.db", connections, create=create, read_only=read_only)
     try:
         parsed = make_url(url)
     except (ArgumentError, ValueError):
@@ -142,4 +143,4 @@ def _backend(folder: Path, url: str | None, connections: int, create: bool) -> B
         return Postgres(parsed, connections)
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
         raise StoreError(f"The database URL must name a SQLite file or a PostgreSQL database, as in {_EXAMPLES}.")
-    return SqliteFile(Path(str(parsed.database)), connections, create=create)
+    return SqliteFile(Path(str(parsed.database)), connections, create=create, read_only=read_only)

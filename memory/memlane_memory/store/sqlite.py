@@ -20,7 +20,7 @@ class SqliteFile:
     shared = False
     epoch: object = None
 
-    def __init__(self, path: Path, connections: int, *, create: bool) -> None:
+    def __init__(self, path: Path, connections: int, *, create: bool, read_only: bool = False) -> None:
         self.path, self.name = path, str(path)
         if not create and not path.is_file():
             raise StoreError(f"There is no store at {path}. Check MEMLANE_DATA_DIR.")
@@ -32,7 +32,7 @@ class SqliteFile:
         except OSError as error:
             raise StoreError(f"Cannot create {path}: {error.strerror}.") from error
         self.engine = create_engine(
-            URL.create("sqlite", database=str(path)),
+            _read_only_url(path) if read_only else URL.create("sqlite", database=str(path)),
             connect_args={"timeout": _LOCK_WAIT, "isolation_level": None},
             pool_size=connections,
             hide_parameters=True,
@@ -96,6 +96,13 @@ class Alone:
                 return False
         except filelock.Timeout:
             return True
+
+
+def _read_only_url(path: Path) -> URL:
+    """Without a log, SQLite would have to create one even to read, unless it is told that the file cannot change."""
+    log = Path(f"{path}-wal")
+    how = {"mode": "ro"} if log.exists() and log.stat().st_size else {"immutable": "1"}
+    return URL.create("sqlite", database=path.absolute().as_uri(), query=how | {"uri": "true"})
 
 
 def _make_private(database: Path) -> None:

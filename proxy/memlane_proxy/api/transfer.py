@@ -22,13 +22,11 @@ from memlane_proxy.api.dependencies import Acting, ManagedScope, Using, body_of,
 from memlane_proxy.archives.conversations import Import, read_import
 from memlane_proxy.archives.importer import Importer
 from memlane_proxy.archives.survey import survey
-from memlane_proxy.body import dump, too_large
+from memlane_proxy.body import json_line, too_large
 from memlane_proxy.errors import ApiError
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
-# Legal in JSON, but readers that split lines the Unicode way would cut a record there.
-_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 _A_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
 _PROGRESS_EVERY = 0.25
 
@@ -151,7 +149,7 @@ class _JsonLines(StreamingResponse):
     def __init__(self, records: AsyncIterator[dict[str, Any]], holding: AsyncExitStack) -> None:
         async def lines() -> AsyncIterator[bytes]:
             async for record in records:
-                yield await by_size(len(record.get("content", "")), partial(_line, record))
+                yield await by_size(len(record.get("content", "")), partial(json_line, record))
 
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
         super().__init__(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)
@@ -160,10 +158,3 @@ class _JsonLines(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self._holding:
             await super().__call__(scope, receive, send)
-
-
-def _line(record: dict[str, Any]) -> bytes:
-    line = dump(record)
-    for raw, escaped in _LINE_BREAKS.items():
-        line = line.replace(raw, escaped)
-    return line + b"\n"

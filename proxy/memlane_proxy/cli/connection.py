@@ -1,22 +1,29 @@
 """Gives a command a server: the one that is running on the store, or else one of its own for as long as it needs."""
 
 import asyncio
+import logging
 import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 
 import uvicorn
 
 from memlane_config import Settings, load_settings
 from memlane_config.values import revealed
-from memlane_memory import StoreError
-from memlane_memory.store import facts
+from memlane_memory import Scope, StoreError
+from memlane_memory.manage import moving
+from memlane_memory.store import encryption, facts, scopes
+from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.sqlite import Alone, SqliteFile
 from memlane_proxy import links
+from memlane_proxy.body import json_line
 from memlane_proxy.client import Client
+
+log = logging.getLogger("memlane")
 
 _PASS_SECONDS = 6 * 3600
 
@@ -42,6 +49,29 @@ def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
     if in_use and not address:
         raise StoreError("The store is in use by a program that is not serving it, or not yet. Try again.")
     return address if in_use else None, links.sign(secret, _PASS_SECONDS, tenant=tenant, user=None, key_id=None)
+
+
+def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
+    """An export from a store on which no server can start, as on a full disk."""
+    settings = load_settings()
+    url, keyring = revealed(settings.database_url), Keyring(settings.master_keys)
+    with (
+        closing(Database(settings.data_dir, url, keyring, create=False, read_only=True)) as database,
+        asyncio.Runner() as runner,
+    ):
+        if isinstance(database.backend, SqliteFile) and Alone(database.backend.path).is_taken():
+            raise failure
+        database.run(encryption.check)
+        log.warning("%s This export is read from it directly, and is not in the audit log.", failure)
+        records = moving.records(
+            database, scope, database.run(partial(scopes.spaces_of, scope=scope, all_spaces=not scope.space))
+        )
+
+        async def next_line() -> bytes:
+            return json_line(record) if (record := await anext(records, None)) else b""
+
+        while line := runner.run(next_line()):
+            yield line
 
 
 @contextmanager

@@ -3,12 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from memlane_memory import Scope, StoreError
 from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, harmless, memory_of, print_json
 
 if TYPE_CHECKING:
@@ -56,8 +59,8 @@ def export(
     _: Annotated[bool, typer.Option("--json", help="An export is always JSON Lines.")] = False,
 ) -> None:
     """Write all of a user's memory as JSON Lines, which `import` reads."""
-    with memory_of(tenant, user, space) as memory:
-        lines = (f"{line}\n".encode() for line in memory.export())
+    with closing(_exported(tenant, user, space)) as exported:
+        lines = chain(list(islice(exported, 1)), exported)  # No file is made for an export that cannot begin.
         if out is None:
             sys.stdout.buffer.writelines(lines)
             return
@@ -67,6 +70,18 @@ def export(
                 stream.writelines(lines)
         except OSError as error:
             sys.exit(f"memlane: Cannot write {out}: {error.strerror}.")
+
+
+def _exported(tenant: str, user: str, space: str) -> Generator[bytes, None, None]:
+    from memlane_proxy.cli.connection import read_directly
+
+    with ExitStack() as stack:
+        try:
+            memory = stack.enter_context(memory_of(tenant, user, space))
+        except StoreError as error:
+            yield from read_directly(Scope(tenant=tenant, user=user, space=space), error)
+        else:
+            yield from (f"{line}\n".encode() for line in memory.export())
 
 
 def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
