@@ -52,10 +52,6 @@ class ExtractionError(MemlaneError):
     """The chat model failed, or its answer cannot be read."""
 
 
-def too_many_jobs(limit: int) -> InvalidInput:
-    return InvalidInput(f"The import would add more than {limit:,} jobs. Send it in parts.")
-
-
 def describe(error: BaseException) -> str:
     """A line for logs. Foreign errors may quote their input, so only their type and place are given."""
     if isinstance(error, MemlaneError):

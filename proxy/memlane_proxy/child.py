@@ -3,6 +3,7 @@
 Both ends read and write their pipe directly. A pool would copy large values under that lock, and keep them in RAM.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -76,6 +77,7 @@ def _once(work: Callable[[], T]) -> Iterator[T]:
 def _serve(source: IO[bytes], sink: IO[bytes]) -> None:
     """Writes each value in a tuple, and last an error or None."""
     os.nice(_NICENESS)
+    gc.set_threshold(1_000_000)  # Parsed JSON has no cycles, and looking for them takes long.
     ending: Exception | None = None
     try:
         for value in pickle.load(source)():

@@ -1,6 +1,7 @@
 """Long runs and repeats of the words that each function looks for. A pattern that is not linear reaches its limit."""
 
 import re
+import threading
 from datetime import date
 from importlib.resources import files
 from typing import get_args
@@ -9,13 +10,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from memlane_memory import Message, Turn
+from memlane_memory import Memory, Message, Options, Scope, Turn
 from memlane_memory.encode.indexing import split
 from memlane_memory.encode.intake import storable
 from memlane_memory.errors import ExtractionError, PatternTimeout
 from memlane_memory.persona import extraction
 from memlane_memory.persona.answers import read_answer
 from memlane_memory.persona.statements import verbatim_items
+from memlane_memory.recall import recaller
 from memlane_memory.recall.request import read_request
 from memlane_memory.store.messages import Said
 from memlane_memory.text import markup, patterns
@@ -98,6 +100,20 @@ def test_a_pattern_that_runs_away_is_stopped(monkeypatch):
     monkeypatch.setattr(patterns, "_SECONDS", 0.05)
     with pytest.raises(PatternTimeout, match="504 characters"):
         Pattern(r"^(?:(?:好|哈+)\W*){1,9}$").search("哈" * 500 + "笑死我了")
+
+
+async def test_a_pattern_that_runs_away_in_recall_leaves_the_event_loop_and_fails_open(tmp_path, monkeypatch):
+    def read_request(*arguments):
+        threads.append(threading.current_thread())
+        Pattern(r"^(?:(?:好|哈+)\W*){1,9}$").search("哈" * 500 + "笑死我了")
+
+    threads = []
+    monkeypatch.setattr(patterns, "_SECONDS", 0.05)
+    monkeypatch.setattr(recaller, "read_request", read_request)
+    async with Memory(tmp_path, options=Options(recall_deadline=20)) as memory:
+        await memory.remember(Scope(user="ann"), Turn("I like tea."), "")
+        assert (await memory.recall(Scope(user="ann"), Turn("Ha"))).failed == {"recall": "error"}
+    assert [each is threading.current_thread() for each in threads] == [True, False]
 
 
 def test_a_million_spaces_are_counted():

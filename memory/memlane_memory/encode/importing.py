@@ -6,9 +6,7 @@ from datetime import UTC
 
 from memlane_memory.courtesy import courteously
 from memlane_memory.encode.intake import storable, utc_offset
-from memlane_memory.errors import Backlog, too_many_jobs
 from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
-from memlane_memory.options import Options
 from memlane_memory.store import erasures, items, jobs, messages
 from memlane_memory.store.messages import Said
 from memlane_memory.store.scopes import Shelf, by_weight
@@ -24,13 +22,6 @@ def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Pie
     for conversation in conversations:
         for piece in by_weight(_said(conversation, now), lambda said: len(said.content), _MESSAGES, _CHARACTERS):
             yield conversation.id, piece
-
-
-def require_room(shelf: Shelf, jobs_more: int, options: Options) -> None:
-    if jobs_more > options.queue_limit:
-        raise too_many_jobs(options.queue_limit)
-    if jobs.waiting(shelf, "import") + jobs_more > options.queue_limit:
-        raise Backlog("Too much of this user's earlier imports still waits to be indexed. Send this one again later.")
 
 
 def store_piece(shelf: Shelf, scope: Scope, piece: Piece, ticket: int, now: float) -> Counter[str]:

@@ -13,6 +13,7 @@ from memlane_memory.deferred import Deferred
 from memlane_memory.encode import importing
 from memlane_memory.encode.context import Context
 from memlane_memory.encode.models import Models
+from memlane_memory.encode.room import QueueRoom
 from memlane_memory.encode.spool import Spool
 from memlane_memory.encode.worker import Worker
 from memlane_memory.errors import StoreError
@@ -24,7 +25,7 @@ from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Conversation, Imported, Scope, Turn
 from memlane_memory.recall.recaller import Attempt, Recaller
 from memlane_memory.recall.request import read_request
-from memlane_memory.store import audit, erasures, scopes
+from memlane_memory.store import audit, erasures, jobs, scopes
 from memlane_memory.store.audit import Event
 from memlane_memory.store.scopes import Shelf
 
@@ -87,9 +88,12 @@ class Manager:
             lambda connection: work(erasures.unless_erased(connection, scope, ticket)), durable=durable
         )
 
+    async def queue_room(self, scope: Scope) -> QueueRoom:
+        return QueueRoom(await self.read(scope, partial(jobs.waiting, kind="import")), self.context.options.queue_limit)
+
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation], ticket: int) -> Imported:
         pieces = await apart(lambda: list(importing.pieces_of(conversations, self.now())))
-        await self.read(scope, partial(importing.require_room, jobs_more=len(pieces), options=self.context.options))
+        (await self.queue_room(scope)).require(len(pieces))
         counts = Counts()
         for piece in pieces:
             store = partial(importing.store_piece, scope=scope, piece=piece, ticket=ticket, now=self.now())

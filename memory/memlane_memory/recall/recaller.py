@@ -6,13 +6,15 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from memlane_memory import episodic, working
+from memlane_memory.courtesy import HEAD_START, apart
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.errors import EmbedderError, describe
+from memlane_memory.errors import EmbedderError, PatternTimeout, describe
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Recall
@@ -25,6 +27,7 @@ from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.request import Meaning, Request, read_request
 from memlane_memory.recall.signals import Offers
+from memlane_memory.text.patterns import hurried
 from memlane_memory.throttle import now_and_then
 
 log = logging.getLogger("memlane")
@@ -132,7 +135,13 @@ class Recaller:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _begin(self, order: Order, snapshot: Snapshot, attempt: Attempt) -> tuple[Request, Embedding]:
-        request = await self._run(read_request, order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
+        await asyncio.sleep(0)  # Lets the read of the store get under way first.
+        read = partial(read_request, order.turn, snapshot.speakers, self._clock.now(), order.policy.zone)
+        try:
+            with hurried():  # A thread would hold up the embedder by more than this takes.
+                request = read()
+        except PatternTimeout:
+            request = await apart(read, HEAD_START)
         return request, self.embed(request, attempt)
 
     async def _from(

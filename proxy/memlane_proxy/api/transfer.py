@@ -35,7 +35,7 @@ _PROGRESS_EVERY = 0.25
 async def import_conversations(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Imported:
     """Store past conversations. Sending the same ones again adds nothing."""
     ticket = await using.manager.context.tickets.read()
-    conversations = await read_large_body(request, partial(read_import, using.settings.queue_limit))
+    conversations = await read_large_body(request, partial(read_import, await using.manager.queue_room(scope)))
     done = await using.manager.import_conversations(scope, conversations, ticket)
     await using.manager.record_when_possible(scope, acting("import", scope, counts=asdict(done)))
     return done

@@ -7,7 +7,7 @@ from dateutil import parser
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FailFast, model_validator
 
 from memlane_memory import Conversation, InvalidInput, Message
-from memlane_memory.errors import too_many_jobs
+from memlane_memory.encode.room import QueueRoom
 from memlane_memory.model import MAX_ID_LENGTH, check_id
 from memlane_memory.text.lengths import LONGEST_READ, clipped
 from memlane_memory.text.patterns import Pattern
@@ -115,9 +115,9 @@ class Import(BaseModel):
     conversations: Annotated[list[ImportedConversation], FailFast()]
 
 
-def read_import(most: int, data: bytes) -> list[Conversation]:
+def read_import(room: QueueRoom, data: bytes) -> list[Conversation]:
     sent = parse_object(data)
     # Each conversation is at least one job, which is known long before they are all checked.
-    if isinstance(listed := sent.get("conversations"), list) and len(listed) > most:
-        raise too_many_jobs(most)
+    if isinstance(listed := sent.get("conversations"), list):
+        room.require(len(listed))
     return [conversation.spoken() for conversation in validated(sent, Import).conversations]
