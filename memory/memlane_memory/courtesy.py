@@ -16,7 +16,8 @@ SMALL = 30_000
 HEAD_START = 0.05
 """Seconds for which work that a request waits for runs freely. After that it gives way, but less than bulk work."""
 _A_MOMENT = 0.003
-_A_WHILE = 0.025
+_AWAITED_SHARE = 0.3
+"""For so much of the time that it has paused, such work then runs on."""
 _AFTERMATH = 0.005
 """A request still has to be sent on when its recall is done."""
 _LONGEST_WAIT = 0.06
@@ -30,7 +31,7 @@ _threads = ThreadPoolExecutor(32, "memlane-bulk")
 
 class _Thread(threading.local):
     next_pause = math.inf
-    stretch = _A_MOMENT
+    share = 0.0
 
 
 _thread = _Thread()
@@ -56,8 +57,10 @@ def give_way() -> None:
 def give_way_if_due() -> None:
     """Within `apart`, whenever the thread has worked for a moment. Anywhere else it does nothing."""
     if time.thread_time() > _thread.next_pause:
+        start = time.monotonic()
         give_way()
-        _thread.next_pause = time.thread_time() + _thread.stretch
+        waited = time.monotonic() - start
+        _thread.next_pause = time.thread_time() + max(_A_MOMENT, _thread.share * waited)
 
 
 def courteously(steps: Iterable[T]) -> Iterator[T]:
@@ -70,7 +73,7 @@ async def apart(work: Callable[[], T], head_start: float = 0) -> T:
     """On threads of its own, so that long work cannot take those that recall and the store need."""
 
     def run() -> T:
-        _thread.next_pause, _thread.stretch = time.thread_time() + head_start, _A_WHILE if head_start else _A_MOMENT
+        _thread.next_pause, _thread.share = time.thread_time() + head_start, _AWAITED_SHARE if head_start else 0
         return work()
 
     return await asyncio.get_running_loop().run_in_executor(_threads, run)

@@ -1,6 +1,7 @@
 """A user's memory as plain records, one for each line of an export, and back again without loss."""
 
 import asyncio
+import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import apart, courteously
+from memlane_memory.courtesy import apart, courteously, wait_turn
 from memlane_memory.encode.importing import not_erased
 from memlane_memory.encode.indexing import index_now, split
 from memlane_memory.encode.intake import utc_offset, without_secrets
@@ -29,6 +30,7 @@ Record: TypeAlias = dict[str, Any]
 Write: TypeAlias = Callable[[Callable[[Shelf], Any]], Awaitable[Any]]
 VERSION = 1
 _PAGE = 500
+_BETWEEN_PAUSES = 50
 _PAGE_BYTES = 2**22
 _ITEMS_AT_ONCE = 40
 _SOURCES_AT_ONCE = 1000
@@ -50,8 +52,11 @@ async def records(database: Database, scope: Scope, spaces: dict[str, int]) -> A
 
     async def stamped(kind: str, space: str, value: Any) -> Record:
         await asyncio.sleep(0)  # A reader that never has to wait would keep the event loop to itself.
+        if not next(sent) % _BETWEEN_PAUSES:
+            await wait_turn()
         return {"record": kind, "version": VERSION, **asdict(value), "space": space}
 
+    sent = itertools.count(1)
     for space, scope_id in spaces.items():
         topics, after = await database.read_long(partial(_topics, scope_id=scope_id)), 0
         while page := await database.read_long(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
