@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from bench import engine, extractors, recall, sets
 from memlane_memory import Memory, Options
-from memlane_memory.store import copying, jobs
+from memlane_memory.queue import jobs
+from memlane_memory.store import copying
 
 
 async def main() -> None:
@@ -26,7 +27,7 @@ async def main() -> None:
     ):
         for name, options in (("before", before), ("keep", kept), ("drop", replace(kept, compact_originals="drop"))):
             async with Memory(folder, embedder=embedder, model=model, options=options) as memory:
-                await memory.parts.manager.write(scope, lambda shelf: jobs.add_once(shelf, "tend", time.time()))
+                await memory.parts.manager.write(scope, lambda tx: jobs.add_once(tx, "tend", time.time()))
                 status = await memory.flush(scope, timeout=7200)
                 scores = await recall.measure(memory, [user], 1500, "Memlane")
                 copying.back_up(memory.parts.database, folder / name)

@@ -22,15 +22,15 @@ PATIENT = 60
 class Remembering:
     """Keeps an embedder's vectors in a file, since embedding is most of a run's time."""
 
-    def __init__(self, embedder: Embedder, shelf: shelve.Shelf[Floats]) -> None:
-        self._embedder, self._shelf, self.identity = embedder, shelf, embedder.identity
+    def __init__(self, embedder: Embedder, shelf: shelve.ScopeTransaction[Floats]) -> None:
+        self._embedder, self._transaction, self.identity = embedder, shelf, embedder.identity
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
         keys = [digest(self.identity, str(query), text) for text in texts]
         for key, text in zip(keys, texts, strict=True):
-            if key not in self._shelf:
-                self._shelf[key] = (await self._embedder.embed([text], query=query))[0]
-        return np.stack([self._shelf[key] for key in keys])
+            if key not in self._transaction:
+                self._transaction[key] = (await self._embedder.embed([text], query=query))[0]
+        return np.stack([self._transaction[key] for key in keys])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

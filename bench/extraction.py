@@ -17,7 +17,7 @@ from typing import Any
 
 from bench import engine, extractors, sets
 from memlane_memory import ChatModel, Embedder, Memory, Message, Options, Scope, Turn
-from memlane_memory.text.clues import gist
+from memlane_memory.text.clues import stem_prefixes
 
 Json = dict[str, Any]
 
@@ -62,7 +62,11 @@ def _grade(records: Sequence[Json], turns: Sequence[Json], verbose: bool) -> Cou
 
     def matches(item: Json, text: str, label: Json) -> bool:
         from_there = any(said[source["message"]] == text for source in item["evidence"])
-        return from_there and item["subject"] == label["subject"] and gist(label["object"]) <= gist(item["text"])
+        return (
+            from_there
+            and item["subject"] == label["subject"]
+            and stem_prefixes(label["object"]) <= stem_prefixes(item["text"])
+        )
 
     right = [item for item in items if any(matches(item, *label) for label in labels)]
     replaced = [label["replaces"] for _, label in labels if "replaces" in label]

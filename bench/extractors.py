@@ -14,8 +14,8 @@ from typing import Any
 from memlane_config import Settings
 from memlane_memory import ChatModel, Completion
 from memlane_memory.model import digest
-from memlane_proxy.access import Caller
-from memlane_proxy.extractor import Extractors
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 
@@ -23,15 +23,15 @@ from memlane_proxy.providers.routing import Router
 class Resuming:
     """Keeps answers in a file, so that a run that was cut short goes on where it stopped."""
 
-    def __init__(self, model: ChatModel, name: str, shelf: shelve.Shelf[Completion]) -> None:
-        self._model, self._name, self._shelf = model, name, shelf
+    def __init__(self, model: ChatModel, name: str, shelf: shelve.ScopeTransaction[Completion]) -> None:
+        self._model, self._name, self._transaction = model, name, shelf
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
         key = digest(self._name, json.dumps([messages, schema]))
-        if key not in self._shelf:
-            self._shelf[key] = await self._model.complete(messages, schema)
-            self._shelf.sync()
-        return self._shelf[key]
+        if key not in self._transaction:
+            self._transaction[key] = await self._model.complete(messages, schema)
+            self._transaction.sync()
+        return self._transaction[key]
 
 
 class Labels:

@@ -19,13 +19,13 @@ import numpy as np
 from bench import engine, sets
 from memlane_memory import Memory, Options, Turn
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.terms import SearchTerms, terms_of
 from memlane_memory.ports import Floats
 from memlane_memory.recall import ranking
-from memlane_memory.recall.order import Order
 from memlane_memory.recall.packing import pack
-from memlane_memory.recall.recaller import Attempt
-from memlane_memory.recall.request import Request, read_request
-from memlane_memory.recall.signals import Offers, gather
+from memlane_memory.recall.query import RecallQuery
+from memlane_memory.recall.recaller import Deadline
+from memlane_memory.recall.signals import Candidates, gather
 
 _FOLDS = 4
 _PENALTY = 0.4
@@ -41,8 +41,8 @@ class Case:
     fold: int
     question: sets.Question
     snapshot: Snapshot
-    request: Request
-    offers: Offers
+    request: SearchTerms
+    candidates: Candidates
     needed: list[int]
     """The row of each piece of evidence."""
 
@@ -68,29 +68,29 @@ async def cases_of(arguments: argparse.Namespace) -> list[Case]:
             assert snapshot is not None
             passages = [sets.phrases(text) for text in snapshot.passages["text"]]
             for question in user.questions:
-                request = read_request(Turn(question.text), snapshot.speakers, time.time())
-                recaller, attempt = memory._recaller, Attempt(engine.PATIENT)
-                offers = await recaller.offers(snapshot, request, attempt, recaller.embed(request, attempt))
+                request = terms_of(Turn(question.text), snapshot.speakers, time.time())
+                recaller, attempt = memory._recaller, Deadline(engine.PATIENT)
+                candidates = await recaller.candidates(snapshot, request, attempt, recaller.embed(request, attempt))
                 shared = [[len(piece & each) for each in passages] for piece in map(sets.phrases, question.evidence)]
                 needed = [int(np.argmax(counts)) for counts in shared if max(counts)]
-                cases.append(Case(user, place % _FOLDS, question, snapshot, request, offers, needed))
+                cases.append(Case(user, place % _FOLDS, question, snapshot, request, candidates, needed))
     return cases
 
 
 def without_embedder(case: Case) -> Case:
-    persona = case.offers.persona and replace(case.offers.persona, nearest=[], sources={})
-    return replace(case, offers=Offers(persona, None, case.offers.episodic))
+    persona = case.candidates.persona and replace(case.candidates.persona, nearest=[], sources={})
+    return replace(case, candidates=Candidates(persona, None, case.candidates.episodic))
 
 
 def examples_of(cases: Sequence[Case]) -> tuple[list[str], list[Example]]:
-    gathered = [gather(case.snapshot, case.request, case.offers) for case in cases]
+    gathered = [gather(case.snapshot, case.request, case.candidates) for case in cases]
     names = sorted({name for _, signals in gathered for name in signals})
     by_words = np.array([not re.search("meaning|persona|commonplace", name) for name in names])
     sizes, examples = Counter(case.user.set_name for case in cases), []
     for case, (rows, signals) in zip(cases, gathered, strict=True):
         if (target := np.isin(rows, case.needed)).any():
             columns = np.array([signals.get(name, np.zeros(len(rows))) for name in names], np.float32).T
-            trust = case.offers.trust
+            trust = case.candidates.trust
             # A large set counts for more than a small one, but not in proportion.
             weight = (300 / sizes[case.user.set_name]) ** 0.5
             both = np.hstack([trust * columns, (1 - trust) * columns * by_words])
@@ -117,10 +117,11 @@ def fit(names: Sequence[str], examples: Sequence[Example]) -> dict[str, dict[str
 
 
 def score(case: Case, weights: ranking.Weights) -> list[float]:
-    ranked = ranking.rank(case.snapshot, case.request, case.offers, weights)
+    ranked = ranking.rank(case.snapshot, case.request, case.candidates, weights)
     turn = Turn(case.question.text)
     blocks = (
-        pack(case.snapshot, case.request, Order.of(turn, size), case.offers.persona, ranked).block for size in _BUDGETS
+        pack(case.snapshot, case.request, RecallQuery.of(turn, size), case.candidates.persona, ranked).block
+        for size in _BUDGETS
     )
     return [sets.evidence_recall(block, case.question.evidence) for block in blocks]
 

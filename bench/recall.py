@@ -12,9 +12,10 @@ from statistics import mean
 import numpy as np
 
 from bench import engine, sets
-from memlane_memory import Memory, Options, Turn, episodic
+from memlane_memory import Memory, Options, Turn
+from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories.terms import terms_of
 from memlane_memory.options import COMPONENTS
-from memlane_memory.recall.request import read_request
 
 Results = dict[str, dict[str, dict[int, float]]]
 """By set, retriever and budget."""
@@ -28,7 +29,7 @@ async def block_of(memory: Memory, user: sets.User, text: str, budget: int, retr
     # The baseline pays for no dates and no frame, and always fills the budget.
     snapshot = await memory._indexes.fresh(engine.scope_of(user), time.time(), 0)
     assert snapshot is not None
-    scores = episodic.recall(snapshot, read_request(Turn(text), (), time.time())).exact
+    scores = episodic.recall(snapshot, terms_of(Turn(text), (), time.time())).exact
     rows = np.argsort(-scores, kind="stable")
     return "\n".join(snapshot.passages["text"][rows[np.cumsum(snapshot.passages["tokens"][rows]) <= budget]])
 

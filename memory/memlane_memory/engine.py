@@ -12,36 +12,37 @@ from typing import Any, Self
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import by_size, right_of_way, wait_turn
-from memlane_memory.deferred import Deferred
+from memlane_memory.chat_log import ChatLog
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.encode import intake
-from memlane_memory.encode.context import Context
-from memlane_memory.encode.lanes import lanes_of
-from memlane_memory.encode.models import Models
-from memlane_memory.encode.spool import Spool
-from memlane_memory.encode.worker import Worker
 from memlane_memory.index.cache import IndexCache
 from memlane_memory.index.choosing import vector_index
 from memlane_memory.index.indexes import Indexes
-from memlane_memory.manage import moving
+from memlane_memory.learn import intake
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.context import Context
+from memlane_memory.learn.spool import Spool
+from memlane_memory.maintenance import Maintenance
+from memlane_memory.manage import export_import
 from memlane_memory.manage.manager import Manager
 from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
 from memlane_memory.options import Options
 from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
-from memlane_memory.recall.order import Order, size_of
-from memlane_memory.recall.recaller import Attempt, Recaller
-from memlane_memory.store import erasures, jobs, policies, scopes, usage
-from memlane_memory.store.audit import Event
+from memlane_memory.priority import run_by_size, urgent, wait_for_requests
+from memlane_memory.queue import jobs
+from memlane_memory.queue.jobs import Kind
+from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.query import RecallQuery, size_of
+from memlane_memory.recall.recaller import Deadline, Recaller
+from memlane_memory.runtime import lanes_of
+from memlane_memory.store import erasures, scopes, usage, user_settings
+from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
-from memlane_memory.store.jobs import Kind
+from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.language import language
 from memlane_memory.text.lengths import LONGEST_MESSAGE
 from memlane_memory.text.tokens import count_tokens
-from memlane_memory.tickets import Tickets
-from memlane_memory.upkeep import Upkeep
 
 
 class Memory:
@@ -72,15 +73,15 @@ class Memory:
         personas = IndexCache(self._database, identity, for_jobs, items_only=True)
         self._tickets = Tickets(self._database, options.recall_deadline / 2)
         context = Context(self._database, self._cache, personas, self._vectorizer, self._clock, options, self._tickets)
-        self._models = Models(context, model)
+        self._models = ChatModels(context, model)
         lanes = lanes_of(context, self._models)
-        self._worker = Worker(self._database, self._clock, lanes, options.retry_delay, self._changed, context.member_id)
+        self._worker = Worker(self._database, self._clock, lanes, options.retry_delay, self._changed, context.node_id)
         nearest = vector_index(self._database, Path(folder), identity, options)
         self._indexes = Indexes(context, nearest, self._worker)
-        self._upkeep = Upkeep(context, self._models, self._worker, self._indexes)
+        self._upkeep = Maintenance(context, self._models, self._worker, self._indexes)
         self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
         self._spool = Spool()
-        self._deferred = Deferred(self._database, self._clock, self._options.receipt_limit)
+        self._deferred = ChatLog(self._database, self._clock, self._options.receipt_limit)
         self._manager = Manager(
             context, self._deferred, self._indexes, self._recaller, self._worker, self._models, self._spool
         )
@@ -114,14 +115,16 @@ class Memory:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
         if self._recaller.overloaded:
             return Recall(failed={"recall": "overloaded"})
-        attempt, budget = Attempt(self._options.recall_deadline), self._options.budget if budget is None else budget
+        attempt, budget = Deadline(self._options.recall_deadline), self._options.budget if budget is None else budget
         if not (
-            order := await attempt.part("request", 0.8, by_size(size_of(turn), partial(Order.of, turn, budget, shown)))
+            order := await attempt.part(
+                "request", 0.8, run_by_size(size_of(turn), partial(RecallQuery.of, turn, budget, shown))
+            )
         ):
             return Recall(failed=attempt.failed)
         attempt.timings.clear()
         load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2, order)
-        with right_of_way():
+        with urgent():
             found = await self._recaller.recall(load, order, self._indexes.last_seen(scope), attempt)
         return replace(found, ticket=self._tickets.last if order.ticket is None else order.ticket)
 
@@ -135,29 +138,29 @@ class Memory:
         """
 
         def accept(exchange: intake.Exchange, connection: Connection) -> bool:
-            if (policy := policies.find(connection, scope.tenant, scope.user)).paused:
+            if (policy := user_settings.find(connection, scope.tenant, scope.user)).paused:
                 return True
-            shelf = erasures.lock_out(connection, scope)
-            if intake.is_erased(connection, shelf, scope, exchange):
+            tx = erasures.lock_out(connection, scope)
+            if intake.is_erased(connection, tx, scope, exchange):
                 return True
-            shelf = shelf or scopes.find_or_create(connection, scope)
+            tx = tx or scopes.find_or_create(connection, scope)
             exchange = exchange if has_zone else exchange.in_zone(policy.zone)
-            done = intake.accept(shelf, scope, exchange, self._options, self._models.key_holder if model else None)
+            done = intake.accept(tx, scope, exchange, self._options, self._models.key_holder if model else None)
             if model:
-                self._models.take_over(shelf)
-                loop.call_soon_threadsafe(self._models.lend, shelf.id, model)
+                self._models.take_over(tx)
+                loop.call_soon_threadsafe(self._models.lend, tx.id, model)
             return done
 
         async def prepare() -> intake.Exchange:
             ticket = await self._tickets.take() if shown.ticket is None else shown.ticket
-            return await by_size(size, partial(intake.exchange_of, turn, reply, shown, received, ticket))
+            return await run_by_size(size, partial(intake.exchange_of, turn, reply, shown, received, ticket))
 
         async def attempt(exchange: intake.Exchange) -> None:
             while True:
-                with right_of_way():
+                with urgent():
                     if await self._database.write(partial(accept, exchange), durable=True):
                         return self._worker.wake("index")
-                await wait_turn()
+                await wait_for_requests()
 
         received, shown, loop = self._clock.now(), recalled or Recall(), asyncio.get_running_loop()
         size, has_zone = size_of(turn) + len(reply), turn.timezone is not None
@@ -175,8 +178,8 @@ class Memory:
         """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""
 
         def hurry(connection: Connection) -> None:
-            if shelf := scopes.find(connection, scope):
-                jobs.schedule_distils(shelf, self._clock.now())
+            if tx := scopes.find(connection, scope):
+                jobs.schedule_distils(tx, self._clock.now())
 
         end = time.monotonic() + timeout
         await self._database.write(hurry)
@@ -191,7 +194,7 @@ class Memory:
 
     async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[dict[str, Any]]:
         spaces = await self._database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces))
-        async for record in moving.records(self._database, scope, spaces):
+        async for record in export_import.records(self._database, scope, spaces):
             yield record
 
     async def erase(self, scope: Scope, *, all_spaces: bool = False) -> dict[str, int]:
@@ -199,18 +202,18 @@ class Memory:
         space = None if all_spaces else scope.space
         return dict(
             await self._manager.erase_whole(
-                Event(actor="library", action="erase", tenant=scope.tenant, user=scope.user, space=space)
+                AuditEvent(actor="library", action="erase", tenant=scope.tenant, user=scope.user, space=space)
             )
         )
 
     async def _status(self, scope: Scope) -> Status:
         def count(connection: Connection) -> Status:
-            if not (shelf := scopes.find(connection, scope)):
+            if not (tx := scopes.find(connection, scope)):
                 return Status(pending=spooled)
-            pending = spooled + jobs.pending(shelf, list(self._worker.lanes), holders)
-            return Status(pending=pending, failed=jobs.failed(shelf), extraction=usage.total(shelf))
+            pending = spooled + jobs.pending(tx, list(self._worker.lanes), holders)
+            return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
 
-        spooled, needs_keys = self._spool.waiting(scope), not self._upkeep.company.has_distiller
+        spooled, needs_keys = self._spool.waiting(scope), not self._upkeep.cluster.has_distiller
         holders = self._models.holders if self._models.key_holder and needs_keys else None
         return await self._database.read(count)
 

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from propcache import cached_property
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.errors import InvalidInput
+from memlane_memory.priority import with_pauses
 
 MAX_ID_LENGTH = 256
 Role: TypeAlias = Literal["user", "assistant"]
@@ -93,7 +93,7 @@ class Turn:
     @cached_property
     def key(self) -> str:
         """Equal for a retry, a regeneration and every tool step of one turn."""
-        said = (part for message in courteously(self.history) for part in (message.role, message.content.strip()))
+        said = (part for message in with_pauses(self.history) for part in (message.role, message.content.strip()))
         return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
 
 

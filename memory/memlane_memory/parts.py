@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from memlane_memory.deferred import Deferred
+from memlane_memory.chat_log import ChatLog
 from memlane_memory.manage.manager import Manager
 from memlane_memory.model import Message, Scope
 from memlane_memory.store import messages, scopes, turns
@@ -14,7 +14,7 @@ from memlane_memory.store.database import Database
 @dataclass(frozen=True)
 class Parts:
     database: Database
-    deferred: Deferred
+    deferred: ChatLog
     manager: Manager
 
     @property
@@ -24,12 +24,12 @@ class Parts:
 
     async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:
         def read(connection: Connection) -> list[Message]:
-            shelf = scopes.find(connection, scope)
-            if not shelf or not (seen := turns.with_key(shelf, turn_key)):
+            tx = scopes.find(connection, scope)
+            if not tx or not (seen := turns.with_key(tx, turn_key)):
                 return []
             return [
                 Message(said.role, said.content)
-                for said in messages.of_turn(shelf, seen.id)
+                for said in messages.of_turn(tx, seen.id)
                 if said.role == "user" or said.role == "assistant"
             ]
 

@@ -6,7 +6,7 @@ _INTERVAL = 60
 _last: dict[str, float] = {}
 
 
-def now_and_then(subject: str) -> bool:
+def should_log(subject: str) -> bool:
     """True at most once a minute for each of a fixed set of subjects."""
     if time.monotonic() - _last.get(subject, -_INTERVAL) < _INTERVAL:
         return False

@@ -8,18 +8,18 @@ from memlane_config import Settings
 from memlane_config.values import revealed
 from memlane_memory import Clock, Embedder, Memory, Options
 from memlane_memory.store.database import Database
-from memlane_proxy.access import Access
 from memlane_proxy.api.application import build_api
 from memlane_proxy.api.mcp_endpoint import McpEndpoint
-from memlane_proxy.embedders import load_embedder
-from memlane_proxy.extractor import Extractors
-from memlane_proxy.front_ends import FrontEnds
+from memlane_proxy.auth.access import Access
+from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.gateway import Gateway
-from memlane_proxy.observing import Observer
-from memlane_proxy.ownership import Ownership
+from memlane_proxy.providers.embedders import load_embedder
+from memlane_proxy.providers.extractor import Extractors
+from memlane_proxy.providers.ownership import Ownership
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 from memlane_proxy.services import Services
+from memlane_proxy.telemetry.observer import Observer
 
 log = logging.getLogger("memlane")
 

@@ -20,7 +20,7 @@ from memlane_memory.manage.searching import Hit
 from memlane_memory.manage.views import ItemView as Item
 from memlane_memory.store.items import ItemType
 from memlane_proxy.api.receipts import ReceiptView as Receipt
-from memlane_proxy.body import loads_or_none
+from memlane_proxy.http.body import loads_or_none
 
 __all__ = ["Client", "ClientError", "Hit", "Item", "Receipt"]
 

@@ -7,12 +7,13 @@ from urllib.parse import unquote
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memlane_memory.errors import describe
-from memlane_proxy import chat, links, logs
-from memlane_proxy.call import Call, ClientLeft
-from memlane_proxy.errors import ApiError, internal_error
-from memlane_proxy.passthrough import pass_through
+from memlane_proxy.auth import links
+from memlane_proxy.http.call import Call, ClientLeft
+from memlane_proxy.http.errors import ApiError, internal_error
+from memlane_proxy.providers.passthrough import pass_through
 from memlane_proxy.providers.relayed import VIA
 from memlane_proxy.services import Services
+from memlane_proxy.telemetry import logs
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
 from memlane_proxy.wire.responses import Responses
@@ -59,7 +60,7 @@ class Gateway:
             raise ApiError(403, "link_only_manages", "A link opens its user's page, and nothing else.")
         if caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
             call.path = path
-            await chat.handle(self.services, call, caller, wire, counts=path in _COUNTS)
+            await handle(self.services, call, caller, wire, counts=path in _COUNTS)
         elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
             await pass_through(self.services, call, caller)
         else:

@@ -13,10 +13,10 @@ import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 
 from memlane_config import Settings, SettingsError
-from memlane_memory.store import facts
-from memlane_proxy import status
-from memlane_proxy.access import is_loopback
+from memlane_memory.store import store_metadata
 from memlane_proxy.app import build_app
+from memlane_proxy.auth.access import is_loopback
+from memlane_proxy.chat import status
 from memlane_proxy.gateway import Gateway
 
 log = logging.getLogger("memlane")
@@ -55,7 +55,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
             )
             reachable = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
             if not database.backend.shared:
-                await database.write(partial(facts.put, name=facts.ADDRESS, value=reachable))
+                await database.write(partial(store_metadata.put, name=store_metadata.ADDRESS, value=reachable))
             # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)

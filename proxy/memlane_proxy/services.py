@@ -7,14 +7,14 @@ from weakref import WeakValueDictionary
 from memlane_config import Settings
 from memlane_memory import Memory
 from memlane_memory.manage.manager import Manager
-from memlane_proxy.access import Access
-from memlane_proxy.extractor import Extractors
-from memlane_proxy.front_ends import FrontEnds
-from memlane_proxy.observing import Observer
-from memlane_proxy.ownership import Ownership
-from memlane_proxy.parsing import Parsing
+from memlane_proxy.auth.access import Access
+from memlane_proxy.auth.front_ends import FrontEnds
+from memlane_proxy.http.parsing import Parsing
+from memlane_proxy.providers.extractor import Extractors
+from memlane_proxy.providers.ownership import Ownership
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
+from memlane_proxy.telemetry.observer import Observer
 
 
 @dataclass(frozen=True, kw_only=True)

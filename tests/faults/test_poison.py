@@ -10,7 +10,8 @@ import httpx
 import pytest
 
 from memlane_memory import engine
-from memlane_memory.encode import indexing, worker
+from memlane_memory.learn import indexing
+from memlane_memory.queue import worker
 from tests.support.background import eventually
 from tests.support.proxy import process
 
@@ -36,7 +37,7 @@ def hanging(monkeypatch):
     """Indexing hangs on a message with "poison" in it, until this is emptied. It lists the starts."""
 
     async def index(context, claim):
-        pairs = await context.read(claim, lambda shelf: indexing.messages_of(shelf, claim))
+        pairs = await context.read(claim, lambda tx: indexing.messages_of(tx, claim))
         if starts and any("poison" in message.content for message, _ in pairs):
             starts.append(claim.job_ids)
             await asyncio.Event().wait()

@@ -9,18 +9,18 @@ from dataclasses import asdict
 from functools import partial
 
 from memlane_memory import ExtractionError, InvalidInput, Options, Scope, Turn
-from memlane_memory.manage import browsing, erasure, lifecycle
+from memlane_memory.manage import browsing, erasure, retention
 from memlane_memory.manage.views import ItemView
-from memlane_memory.persona.answers import read_answer
-from memlane_memory.persona.extraction import lines_of
-from memlane_memory.persona.support import Known, supported
+from memlane_memory.memories.persona.answers import read_answer
+from memlane_memory.memories.persona.extraction import lines_of
+from memlane_memory.memories.persona.verification import KnownItems, supported
 from memlane_memory.store import items
-from memlane_memory.store.audit import Event
-from memlane_memory.store.messages import Said
-from memlane_proxy.archives.importer import Importer
-from memlane_proxy.archives.survey import survey
-from memlane_proxy.body import dump, loads_or_none
-from memlane_proxy.relay import relay
+from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.messages import StoredMessage
+from memlane_proxy.chat.relay import relay
+from memlane_proxy.http.body import dump, loads_or_none
+from memlane_proxy.imports.importer import Importer
+from memlane_proxy.imports.survey import survey
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
 from memlane_proxy.wire.responses import Responses
@@ -28,7 +28,7 @@ from tests.support.upstream import DONE, chunk, event, finding, findings
 
 _LIMIT = 2**20
 _TOLD = "I moved to Porto last May. My sister hates figs. I sprained my ankle yesterday."
-_LINES = lines_of(Said(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0), None)
+_LINES = lines_of(StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0), None)
 
 
 class _Stream:
@@ -70,7 +70,7 @@ def streams(data):
 
 def extraction(data):
     with suppress(ExtractionError):
-        for found in supported(read_answer(data.decode(errors="surrogateescape"), "findings")[0], _LINES, Known()):
+        for found in supported(read_answer(data.decode(errors="surrogateescape"), "findings")[0], _LINES, KnownItems()):
             if found:
                 assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
                 json.dumps(asdict(ItemView.of(found.item)), ensure_ascii=False).encode()
@@ -86,7 +86,7 @@ async def imports(memory, data):
     if not (found := archives(data)) or not found.records:
         return
     scope = Scope(user="ann")
-    await memory.parts.manager.erase_whole(Event(actor="test", action="erase", tenant=scope.tenant))
+    await memory.parts.manager.erase_whole(AuditEvent(actor="test", action="erase", tenant=scope.tenant))
     async for _ in Importer(memory, scope, found, None, await memory.parts.manager.context.tickets.read()).run(
         io.BytesIO(data), _LIMIT
     ):
@@ -94,14 +94,14 @@ async def imports(memory, data):
     status = await memory.flush(scope, timeout=10)
     assert (status.pending, status.failed) == (0, 0)
     assert (await memory.recall(scope, Turn("Where did I live last year?"))).failed.keys() <= {"embedder"}
-    await memory.parts.manager.read(scope, lambda shelf: lifecycle.due(shelf, Options(), 2e9))
+    await memory.parts.manager.read(scope, lambda tx: retention.due(tx, Options(), 2e9))
     exported = b"\n".join([dump(record) async for record in memory.export(scope, all_spaces=True)])
     assert not (faults := survey(io.BytesIO(exported), 100 * _LIMIT).faults), faults
     for item in (await memory.parts.manager.read(scope, items.every))[:3]:
         await memory.parts.manager.read(scope, partial(browsing.history, item_id=item.id))
     for item in (await memory.parts.manager.read(scope, items.every))[:1]:
         await memory.parts.manager.erase_within(
-            scope, erasure.Target(items=[item.id]), Event(actor="test", action="erase", **vars(scope))
+            scope, erasure.Target(items=[item.id]), AuditEvent(actor="test", action="erase", **vars(scope))
         )
 
 

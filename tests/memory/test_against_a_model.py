@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from memlane_memory import Memory, Options, Scope, StoreError, Turn
 from memlane_memory.manage import erasure
-from memlane_memory.store.audit import Event
+from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 
 SCOPES = st.sampled_from(
@@ -38,7 +38,9 @@ class Machine(RuleBasedStateMachine):
     @initialize()
     def empty(self):
         for tenant in ("default", "b"):
-            self.runner.run(self.any(0).parts.manager.erase_whole(Event(actor="test", action="erase", tenant=tenant)))
+            self.runner.run(
+                self.any(0).parts.manager.erase_whole(AuditEvent(actor="test", action="erase", tenant=tenant))
+            )
 
     def tell(self, scope, wording, on, fault):
         self.names.append(name := next(NAMES))
@@ -64,7 +66,7 @@ class Machine(RuleBasedStateMachine):
             (found,) = (each["id"] for each in self.records(scope, on) if each.get("content") == text)
             erase, event = (
                 erasure.Target(messages=[found]),
-                Event(actor="test", action="erase", target="message", **vars(scope)),
+                AuditEvent(actor="test", action="erase", target="message", **vars(scope)),
             )
             self.runner.run(self.any(on).parts.manager.erase_within(scope, erase, event))
 

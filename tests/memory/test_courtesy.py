@@ -1,14 +1,14 @@
 from types import SimpleNamespace
 
-from memlane_memory import courtesy
+from memlane_memory import priority
 
 
 def test_bulk_work_waits_for_a_request_but_not_for_ever(monkeypatch):
     slept = []
-    monkeypatch.setattr(courtesy, "time", SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append))
-    monkeypatch.setattr(courtesy, "_quiet_from", 0)
-    courtesy.give_way()
+    monkeypatch.setattr(priority, "time", SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append))
+    monkeypatch.setattr(priority, "_quiet_from", 0)
+    priority.pause_for_requests()
     assert not slept
-    with courtesy.right_of_way():
-        courtesy.give_way()
+    with priority.urgent():
+        priority.pause_for_requests()
         assert 0.05 < sum(slept) < 0.1

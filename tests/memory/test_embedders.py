@@ -4,7 +4,7 @@ from memlane_memory import EmbedderError, Memory, OnnxEmbedder, Scope, Turn
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.options import Options
 from memlane_memory.text.language import language
-from memlane_proxy.embedders import PRESETS
+from memlane_proxy.providers.embedders import PRESETS
 
 
 async def test_a_model_converted_from_safetensors_agrees_with_its_onnx_export(embedder):

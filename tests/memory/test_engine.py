@@ -2,8 +2,10 @@ import asyncio
 
 import pytest
 
-from memlane_memory import Memory, Options, Scope, StoreError, Turn, episodic, working
-from memlane_memory.persona import profile
+from memlane_memory import Memory, Options, Scope, StoreError, Turn
+from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories.persona import searching as persona
+from memlane_memory.memories.working import searching as working
 from tests.support.fakes import Stallable
 
 ANN = Scope(user="ann")
@@ -23,7 +25,7 @@ async def test_a_folder_takes_one_engine_at_a_time(tmp_path):
             await Memory(tmp_path).__aenter__()
 
 
-@pytest.mark.parametrize(("name", "module"), [("persona", profile), ("working", working), ("episodic", episodic)])
+@pytest.mark.parametrize(("name", "module"), [("persona", persona), ("working", working), ("episodic", episodic)])
 async def test_each_memory_fails_open_by_itself(tmp_path, embedder, monkeypatch, name, module):
     monkeypatch.setattr(module, "recall", lambda *_: 1 / 0)
     async with Memory(tmp_path, embedder=embedder, options=PATIENT) as memory:

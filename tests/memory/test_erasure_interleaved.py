@@ -16,7 +16,7 @@ from memlane_memory import Conversation, Memory, Message, Options, Recall, Scope
 from memlane_memory.errors import ErasedMeanwhile, NotFound
 from memlane_memory.manage import editing
 from memlane_memory.manage.erasure import Target
-from memlane_memory.store.audit import Event
+from memlane_memory.store.audit import AuditEvent
 
 NAMES = (f"Z{''.join(letters)}k" for letters in itertools.product("aeiou", "bdgmprtv", "aiou", "lnmr", "aiou", "st"))
 USERS = (f"user{number}" for number in itertools.count())
@@ -152,7 +152,7 @@ class Machine(RuleBasedStateMachine):
     async def erasing(self, scope, target):
         with suppress(NotFound):
             await self.memory.parts.manager.erase_within(
-                scope, target, Event(actor="test", action="erase", **vars(scope))
+                scope, target, AuditEvent(actor="test", action="erase", **vars(scope))
             )
 
     def item_of(self, goat):

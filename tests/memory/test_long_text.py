@@ -11,15 +11,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from memlane_memory import Memory, Message, Options, Scope, Turn
-from memlane_memory.encode.indexing import split
-from memlane_memory.encode.intake import storable
 from memlane_memory.errors import ExtractionError, PatternTimeout
-from memlane_memory.persona import extraction
-from memlane_memory.persona.answers import read_answer
-from memlane_memory.persona.statements import verbatim_items
+from memlane_memory.learn.indexing import split
+from memlane_memory.learn.intake import storable
+from memlane_memory.memories.persona import extraction
+from memlane_memory.memories.persona.answers import read_answer
+from memlane_memory.memories.persona.statements import verbatim_items
+from memlane_memory.memories.terms import terms_of
 from memlane_memory.recall import recaller
-from memlane_memory.recall.request import read_request
-from memlane_memory.store.messages import Said
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text import markup, patterns
 from memlane_memory.text.clues import clues_of, words_of
 from memlane_memory.text.dates import mentions_of
@@ -75,12 +75,12 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
         for cue in get_args(Cue):
             spoken.has(cue, text)
         assert all(each.phrase in text for each in mentions_of(text, spoken, date(2025, 3, 1)))
-        message = Said(role="user", content=text, created_at=1e9, utc_offset=0)
-        before = Said(role="assistant", content=text, created_at=1e9, utc_offset=0)
+        message = StoredMessage(role="user", content=text, created_at=1e9, utc_offset=0)
+        before = StoredMessage(role="assistant", content=text, created_at=1e9, utc_offset=0)
         assert len(list(split(message, before))) <= MAX_PASSAGES
         assert all(item.evidence[0].quote for item in verbatim_items(message, before))
         assert all(line.quote for line in extraction.lines_of(message, before))
-        assert read_request(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
+        assert terms_of(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
 
     check()
 
@@ -103,13 +103,13 @@ def test_a_pattern_that_runs_away_is_stopped(monkeypatch):
 
 
 async def test_a_pattern_that_runs_away_in_recall_leaves_the_event_loop_and_fails_open(tmp_path, monkeypatch):
-    def read_request(*arguments):
+    def terms_of(*arguments):
         threads.append(threading.current_thread())
         Pattern(r"^(?:(?:好|哈+)\W*){1,9}$").search("哈" * 500 + "笑死我了")
 
     threads = []
     monkeypatch.setattr(patterns, "_SECONDS", 0.05)
-    monkeypatch.setattr(recaller, "read_request", read_request)
+    monkeypatch.setattr(recaller, "read_request", terms_of)
     async with Memory(tmp_path, options=Options(recall_deadline=20)) as memory:
         await memory.remember(Scope(user="ann"), Turn("I like tea."), "")
         assert (await memory.recall(Scope(user="ann"), Turn("Ha"))).failed == {"recall": "error"}

@@ -6,7 +6,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from memlane_memory import Scope, StoreError
-from memlane_memory.store import facts, jobs, schema, scopes
+from memlane_memory.queue import jobs
+from memlane_memory.store import schema, scopes, store_metadata
 from memlane_memory.store.database import Database
 
 pytestmark = pytest.mark.contract
@@ -45,8 +46,8 @@ def test_a_store_that_is_not_of_this_release_is_refused(database, tmp_path, data
 
 def test_a_claim_holds_up_its_own_scope_and_kind_only(connection):
     ann, bob = (scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob"))
-    for shelf, kind in ((ann, "index"), (ann, "index"), (ann, "distil"), (bob, "index")):
-        jobs.add(shelf, kind, now=0)
+    for tx, kind in ((ann, "index"), (ann, "index"), (ann, "distil"), (bob, "index")):
+        jobs.add(tx, kind, now=0)
     assert claim(connection, ann.id) and not claim(connection, ann.id)
     assert jobs.due_scopes(connection, "index", 1, 0, None) == [bob.id]
     assert jobs.due_scopes(connection, "distil", 1, 0, None) == [ann.id]
@@ -62,12 +63,12 @@ def test_a_lapsed_lease_is_taken_over_and_its_first_owner_cannot_finish(connecti
 
 
 def test_only_a_dead_members_claims_are_abandoned(connection):
-    shelves = [scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob")]
-    for member, shelf in enumerate(shelves):
-        jobs.add(shelf, "index", now=0)
-        claim(connection, shelf.id, by=member)
+    opened = [scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob")]
+    for member, tx in enumerate(opened):
+        jobs.add(tx, "index", now=0)
+        claim(connection, tx.id, by=member)
     jobs.free(connection, jobs.abandoned(jobs.claims(connection), alive={0}), now=1)
-    assert jobs.due_scopes(connection, "index", 1, 0, None) == [shelves[1].id]
+    assert jobs.due_scopes(connection, "index", 1, 0, None) == [opened[1].id]
 
 
 async def test_writes_to_one_scope_take_turns_even_as_it_is_created(database):
@@ -89,4 +90,4 @@ async def test_a_read_sees_one_moment(database):
 
 
 def test_any_string_can_be_looked_up(connection):
-    assert facts.get(connection, "a\0b\ud800") is None
+    assert store_metadata.get(connection, "a\0b\ud800") is None

@@ -11,8 +11,8 @@ from memlane_memory.embedding.vectorizer import quantized
 from memlane_memory.index.chroma import ChromaIndex
 from memlane_memory.index.chroma_folder import ChromaFolder
 from memlane_memory.index.chroma_server import ChromaServer
+from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.nearest import ExactIndex
-from memlane_memory.index.sheet import Sheet
 from memlane_memory.index.snapshot import Snapshot
 from tests.support.background import eventually
 
@@ -49,7 +49,7 @@ def snapshot(ids, scope_id=1, revision=1, unembedded=()):
     """Ids from 200 up were added in revision 2."""
     columns = {"id": np.array(ids), "revision": 1 + (np.array(ids) >= 200)}
     vectors = [b"" if n in unembedded else quantized(VECTORS[n]) for n in ids]
-    return Snapshot(scope_id, revision, Sheet.of(columns, vectors))
+    return Snapshot(scope_id, revision, ColumnTable.of(columns, vectors))
 
 
 def nearest(index, within, n, count=5):

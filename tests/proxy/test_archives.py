@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from memlane_memory.manage import moving
-from memlane_proxy.archives import reading
+from memlane_memory.manage import export_import
+from memlane_proxy.imports import reading
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
@@ -170,7 +170,7 @@ def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
 
 
 def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, monkeypatch):
-    monkeypatch.setattr(moving, "_ITEMS_AT_ONCE", 1)
+    monkeypatch.setattr(export_import, "_ITEMS_AT_ONCE", 1)
     proxy = start(None)
     proxy.tell("I live in Leeds.", "I am allergic to quinces.", "I live in Graz.")
     proxy.flush()

@@ -8,10 +8,11 @@ import subprocess
 import pytest
 
 from memlane_memory import Scope, StoreError
-from memlane_memory.encode import spool
+from memlane_memory.learn import spool
 from memlane_memory.manage import browsing
-from memlane_proxy import body, chat_body, child
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http import body, child
+from memlane_proxy.http.errors import ApiError
+from memlane_proxy.wire import outline
 from tests.support.proxy import assistant, user
 
 ASKED = "What is my dog called?"
@@ -68,7 +69,7 @@ def test_values_are_limited_but_commas_and_brackets_in_text_are_not():
 
 
 def test_of_a_very_long_history_memory_reads_the_end_and_the_provider_gets_all(proxy, upstream):
-    history = [each for n in range(chat_body.MOST_ENTRIES) for each in (user(f"Count {n}."), assistant("Yes."))]
+    history = [each for n in range(outline.MOST_ENTRIES) for each in (user(f"Count {n}."), assistant("Yes."))]
     sent = [{"role": "system", "content": "Be brief."}, *history, user(ASKED)]
     proxy.chat(sent).raise_for_status()
     assert upstream.last.body["messages"][:-1] == sent[:-1] and "Miso" in upstream.last.block

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from memlane_memory.encode.lanes import round_is_due
+from memlane_memory.runtime import round_is_due
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memlane_memory.encode import indexing
-from memlane_proxy import access
-from memlane_proxy.errors import ApiError
-from memlane_proxy.rates import Rates
+from memlane_memory.learn import indexing
+from memlane_proxy.auth import access
+from memlane_proxy.auth.rates import Rates
+from memlane_proxy.http.errors import ApiError
 from tests.support.background import eventually
 from tests.support.fakes import Stallable
 from tests.support.proxy import user

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from memlane_memory.text.tokens import count_tokens
-from memlane_proxy import links
+from memlane_proxy.auth import links
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, process, user
 

@@ -9,7 +9,8 @@ import pytest
 from sqlalchemy import create_engine
 
 from memlane_memory import Memory, Options, Scope, StoreError, Turn
-from memlane_memory.store import jobs, scopes
+from memlane_memory.queue import jobs
+from memlane_memory.store import scopes
 from memlane_memory.store.backend import hold
 from memlane_memory.store.database import Database
 from memlane_memory.store.migrating import START_UP

@@ -16,10 +16,10 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-from memlane_memory.courtesy import give_way, is_bulk
 from memlane_memory.embedding.files import locate
 from memlane_memory.errors import EmbedderError
 from memlane_memory.ports import Floats
+from memlane_memory.priority import is_bulk, pause_for_requests
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
@@ -78,7 +78,7 @@ class OnnxEmbedder:
         return np.stack(await asyncio.gather(*(run(threads, work, text, query) for text in texts)))
 
     def _one_of_many(self, text: str, query: bool) -> Floats:
-        give_way()
+        pause_for_requests()
         return self._one(text, query)
 
     def _one(self, text: str, query: bool) -> Floats:

@@ -12,7 +12,7 @@ from memlane_memory.errors import EmbedderError
 from memlane_memory.model import digest
 from memlane_memory.ports import Embedder, Floats
 from memlane_memory.text.language import Language, language
-from memlane_memory.throttle import now_and_then
+from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
 
@@ -71,7 +71,7 @@ class Vectorizer:
         cosines = asked @ stored.T
         unrelated = cosines[~np.eye(len(cosines), dtype=bool)]
         scale = Scale(float(unrelated.mean()), float(unrelated.std()) + 1e-4, float(cosines.diagonal().mean()))
-        if scale.trust < 0.7 and now_and_then("unknown language"):
+        if scale.trust < 0.7 and should_log("unknown language"):
             log.warning(
                 "Users write in a language that the embedder hardly knows, so recall there rests on clue words. "
                 "MEMLANE_EMBEDDER=multilingual also finds paraphrases."

@@ -47,9 +47,9 @@ class IndexCache:
 
     async def _load(self, known: Snapshot, epoch: object) -> Snapshot:
         def catch_up(connection: Connection) -> tuple[Snapshot, object]:
-            shelf, now, empty = scopes.by_id(connection, known.scope_id), backend.epoch, Snapshot(known.scope_id)
+            tx, now, empty = scopes.by_id(connection, known.scope_id), backend.epoch, Snapshot(known.scope_id)
             base = known if now == epoch else empty
-            return base.caught_up(shelf, self._embedder, items_only=self._items_only) if shelf else empty, now
+            return base.caught_up(tx, self._embedder, items_only=self._items_only) if tx else empty, now
 
         backend = self._database.backend
         try:

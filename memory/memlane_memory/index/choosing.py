@@ -9,15 +9,15 @@ from memlane_memory.index.chroma import ChromaIndex, Collections
 from memlane_memory.index.chroma_folder import ChromaFolder
 from memlane_memory.index.nearest import ExactIndex, VectorIndex
 from memlane_memory.options import Options
-from memlane_memory.store import facts, scopes, vectors
+from memlane_memory.store import scopes, store_metadata, vectors
 from memlane_memory.store.database import Database
 
 
 def vector_index(database: Database, folder: Path, embedder: str, options: Options) -> VectorIndex:
     def ledger(scope_id: int, since: int) -> tuple[int, list[int]] | None:
         def read(connection: Connection) -> tuple[int, list[int]] | None:
-            shelf = scopes.by_id(connection, scope_id)
-            return (shelf.revision, vectors.removed(shelf, since)["passages"]) if shelf else None
+            tx = scopes.by_id(connection, scope_id)
+            return (tx.revision, vectors.removed(tx, since)["passages"]) if tx else None
 
         return database.run(read)
 
@@ -25,7 +25,7 @@ def vector_index(database: Database, folder: Path, embedder: str, options: Optio
     if options.chroma_url:
         from memlane_memory.index.chroma_server import ChromaServer
 
-        store_id = partial(facts.random_once, name="store id", size=6)
+        store_id = partial(store_metadata.random_once, name="store id", size=6)
         collections = ChromaServer(options.chroma_url, partial(database.run, store_id, write=True, durable=True))
     elif database.backend.shared:
         # One replica could neither share another's folder nor erase from it.

@@ -15,12 +15,12 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from memlane_memory.errors import MemlaneError, StoreError, describe
+from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.nearest import ExactIndex
-from memlane_memory.index.sheet import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.store.scopes import batched
-from memlane_memory.throttle import now_and_then
+from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
 
@@ -98,29 +98,29 @@ class ChromaIndex:
         self._collections.reserve()
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
-        scope_id, sheet = snapshot.scope_id, snapshot.passages
-        if scope_id in self._synced and len(sheet) > self._exact_limit:
+        scope_id, table = snapshot.scope_id, snapshot.passages
+        if scope_id in self._synced and len(table) > self._exact_limit:
             with self._rebuilt_on_failure(scope_id):
                 collection = self._collections.peek(scope_id)
                 if not collection or collection.stamp.embedder != self._embedder:
                     self._synced.pop(scope_id, None)
                     return self._exact.nearest(snapshot, vector, count)
                 self._synced[scope_id] = revision = collection.stamp.revision
-                proposed = sheet.rows_of([int(each) for each in collection.nearest(vector, count)])
-                rows: Ints = distinct(np.concatenate([proposed, np.flatnonzero(sheet["revision"] > revision)]))
-                rows = rows[sheet.scales[rows] > 0]
-                if len(proposed) >= min(count, len(sheet)) // 2:
-                    return rows[best(sheet.cosines(vector, rows), count)]
+                proposed = table.rows_of([int(each) for each in collection.nearest(vector, count)])
+                rows: Ints = distinct(np.concatenate([proposed, np.flatnonzero(table["revision"] > revision)]))
+                rows = rows[table.scales[rows] > 0]
+                if len(proposed) >= min(count, len(table)) // 2:
+                    return rows[best(table.cosines(vector, rows), count)]
         return self._exact.nearest(snapshot, vector, count)
 
     def is_behind(self, snapshot: Snapshot) -> bool:
-        revision, sheet = self._synced.get(snapshot.scope_id), snapshot.passages
-        if len(sheet) <= self._exact_limit or not self._reachable or time.monotonic() < self._resting_until:
+        revision, table = self._synced.get(snapshot.scope_id), snapshot.passages
+        if len(table) <= self._exact_limit or not self._reachable or time.monotonic() < self._resting_until:
             return False
-        return revision is None or int((sheet["revision"] > revision).sum()) > _LAG_WORTH_A_SYNC * len(sheet)
+        return revision is None or int((table["revision"] > revision).sum()) > _LAG_WORTH_A_SYNC * len(table)
 
     def sync(self, snapshot: Snapshot) -> None:
-        scope_id, sheet = snapshot.scope_id, snapshot.passages
+        scope_id, table = snapshot.scope_id, snapshot.passages
         if not self.is_behind(snapshot):
             return
         with self._writing, self._rebuilt_on_failure(scope_id):
@@ -131,11 +131,11 @@ class ChromaIndex:
                 self._collections.drop(scope_id)
                 collection = self._collections.open(scope_id)
             since = collection.stamp.revision
-            rows = np.flatnonzero((sheet["revision"] > since) & (sheet.scales > 0))
+            rows = np.flatnonzero((table["revision"] > since) & (table.scales > 0))
             for some in np.array_split(rows, len(rows) // _BATCH + 1) if len(rows) else ():
                 if self._abandoned(snapshot):
                     return
-                collection.upsert([str(each) for each in sheet["id"][some]], sheet.vectors(some))
+                collection.upsert([str(each) for each in table["id"][some]], table.vectors(some))
             # This comes last, so that it also undoes what was written while another replica erased it.
             if self._purge(scope_id, collection, since or snapshot.revision):
                 collection.mark(Stamp(self._embedder, revision := max(since, snapshot.revision)))
@@ -197,7 +197,7 @@ class ChromaIndex:
             self._untidy |= scope_id is None
             self._synced.pop(scope_id or 0, None)
         except Exception as error:  # noqa: BLE001 - Chroma has no common error, and SQL can rebuild all that it holds.
-            if now_and_then("chroma"):
+            if should_log("chroma"):
                 log.warning("The vector index failed; search is exact until it is back: %s", describe(error))
             self._resting_until, self._untidy = time.monotonic() + _PAUSE, True
             self._synced.pop(scope_id or 0, None)

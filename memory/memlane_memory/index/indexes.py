@@ -6,15 +6,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from sqlalchemy import Connection
 
-from memlane_memory.encode import branches
-from memlane_memory.encode.context import Context
-from memlane_memory.encode.worker import Worker
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.learn import branches
+from memlane_memory.learn.context import Context
 from memlane_memory.model import Scope
-from memlane_memory.recall.order import Order
+from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.query import RecallQuery
 from memlane_memory.store import erasures, scopes
-from memlane_memory.store.glance import Glance, glance
+from memlane_memory.store.scope_state import ScopeState, state_of
 
 _WAIT_FOR_VECTORS = 0.02
 _GUESSES = 65_536
@@ -33,16 +33,16 @@ class Indexes:
         """Perhaps stale, and found by a hash: good only for a guess."""
         return self._cache.peek(self._scope_ids.get(hash(scope) % _GUESSES, 0))
 
-    async def fresh(self, scope: Scope, now: float, patience: float, order: Order | None = None) -> Snapshot | None:
+    async def fresh(
+        self, scope: Scope, now: float, patience: float, order: RecallQuery | None = None
+    ) -> Snapshot | None:
         """Waits for turns received by `now` to be indexed, and a moment for their vectors. Completes the order."""
 
-        def look(connection: Connection) -> Glance | None:
-            if (found := glance(connection, scope, order.lineage.key if order else "")) and order:
+        def look(connection: Connection) -> ScopeState | None:
+            if (found := state_of(connection, scope, order.lineage.key if order else "")) and order:
                 order.policy, order.ticket = found.policy, found.ticket
-                if (found.knows_turn or order.turn.conversation) and (
-                    shelf := scopes.by_id(connection, found.scope_id)
-                ):
-                    order.hidden = branches.hidden_messages(shelf, order.lineage, order.turn.text, now)
+                if (found.knows_turn or order.turn.conversation) and (tx := scopes.by_id(connection, found.scope_id)):
+                    order.hidden = branches.hidden_messages(tx, order.lineage, order.turn.text, now)
             elif order:
                 order.ticket = erasures.ticket(connection)
             return found

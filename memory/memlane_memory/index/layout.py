@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.postings import ranges
-from memlane_memory.index.sheet import Sheet
 from memlane_memory.ports import Ints
 
 _PAUSE = 3600
@@ -14,43 +14,43 @@ _SEGMENT = 6
 
 @dataclass(frozen=True)
 class Layout:
-    """A sitting is a conversation up to a long pause. A segment is a few passages of one: a topic without a name."""
+    """A session is a conversation up to a long pause. A segment is a few passages of one: a topic without a name."""
 
     order: Ints
     """The rows, in reading order."""
     place: Ints
     """Each row's place in that order. The arrays below go by row too."""
-    sitting: Ints
+    session: Ints
     segment: Ints
     depth: Ints
-    """How many passages of the sitting come before."""
+    """How many passages of the session come before."""
     segment_bounds: Ints
     by_message: Ints
     message_ids: Ints
     """The rows in the order of their messages, and the message of each."""
 
     @classmethod
-    def of(cls, passages: Sheet) -> "Layout":
+    def of(cls, passages: ColumnTable) -> "Layout":
         order = np.lexsort((passages["message_id"], passages["conversation_id"]))
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         opens = np.ones(len(order), bool)
         opens[1:] = np.diff(passages["conversation_id"][order]) != 0
         opens[1:] |= np.diff(passages["created_at"][order]) > _PAUSE
-        sitting = np.cumsum(opens) - 1
-        depth = np.arange(len(order)) - np.flatnonzero(opens)[sitting]
+        session = np.cumsum(opens) - 1
+        depth = np.arange(len(order)) - np.flatnonzero(opens)[session]
         starts = depth % _SEGMENT == 0
         bounds = np.append(np.flatnonzero(starts), len(order))
         segment, by_message = (np.cumsum(starts) - 1)[place], np.argsort(passages["message_id"], kind="stable")
         return cls(
-            order, place, sitting[place], segment, depth[place], bounds, by_message, passages["message_id"][by_message]
+            order, place, session[place], segment, depth[place], bounds, by_message, passages["message_id"][by_message]
         )
 
     def neighbours(self, rows: Ints, step: int) -> Ints:
-        """The row so many passages on in the same sitting, or -1."""
+        """The row so many passages on in the same session, or -1."""
         places = self.place[rows] + step
         found = self.order.take(places, mode="clip")
-        return np.where((self.place[found] == places) & (self.sitting[found] == self.sitting[rows]), found, -1)
+        return np.where((self.place[found] == places) & (self.session[found] == self.session[rows]), found, -1)
 
     def openings(self, rows: Ints) -> Ints:
         return self.order.take(self.place[rows] - self.depth[rows])

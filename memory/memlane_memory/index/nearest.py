@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from memlane_memory.index.sheet import best
+from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats, Ints
 

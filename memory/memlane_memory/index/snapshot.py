@@ -11,28 +11,28 @@ import numpy as np
 from propcache import cached_property
 from sqlalchemy import Row
 
+from memlane_memory.index.column_table import ColumnTable, objects
 from memlane_memory.index.layout import Layout
 from memlane_memory.index.postings import Postings
-from memlane_memory.index.sheet import Sheet, objects
 from memlane_memory.ports import Floats
 from memlane_memory.store import items, passages, vectors
 from memlane_memory.store.items import Item
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import ScopeTransaction
 
 _NUMBERS = {
     "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
     "tokens": np.int32, "first_day": np.int32, "last_day": np.int32, "created_at": np.float64, "utc_offset": np.int32,
 }  # fmt: skip
-_NEWS_WINDOW = 40
+_NOVELTY_WINDOW = 40
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     scope_id: int
     revision: int = 0
-    passages: Sheet = field(default_factory=Sheet)
-    items: Sheet = field(default_factory=Sheet)
-    topics: Sheet = field(default_factory=Sheet)
+    passages: ColumnTable = field(default_factory=ColumnTable)
+    items: ColumnTable = field(default_factory=ColumnTable)
+    topics: ColumnTable = field(default_factory=ColumnTable)
     postings: Postings = field(default_factory=Postings)
     speakers: tuple[str, ...] = ("",)
     """The names that messages carry. A passage's `speaker` is a place in this list."""
@@ -46,11 +46,11 @@ class Snapshot:
         return max(float(self.passages["length"].mean()), 1)
 
     @cached_property
-    def news(self) -> Floats:
+    def novelty(self) -> Floats:
         """By passage, how many of its clues were new, against what is usual at that point of the history."""
         counts = np.bincount(self.postings.firsts(), minlength=len(self.passages))
         totals, rows = np.concatenate([[0], np.cumsum(counts)]), np.arange(len(counts))
-        low, high = np.maximum(rows - _NEWS_WINDOW, 0), np.minimum(rows + _NEWS_WINDOW, len(counts))
+        low, high = np.maximum(rows - _NOVELTY_WINDOW, 0), np.minimum(rows + _NOVELTY_WINDOW, len(counts))
         relative: Floats = counts / ((totals[high] - totals[low]) / (high - low) + 0.5)
         return relative
 
@@ -73,8 +73,8 @@ class Snapshot:
     @cached_property
     def nbytes(self) -> int:
         texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
-        sheets = self.passages.nbytes + self.items.nbytes + self.topics.nbytes
-        return 10_000 + sheets + texts + self.postings.nbytes + 1200 * len(self.items)
+        tables = self.passages.nbytes + self.items.nbytes + self.topics.nbytes
+        return 10_000 + tables + texts + self.postings.nbytes + 1200 * len(self.items)
 
     @property
     def all_items(self) -> list[Item]:
@@ -84,41 +84,41 @@ class Snapshot:
         rows = self.items.rows_of([item_id]).tolist() if item_id else []
         return self.items["item"][rows[0]] if rows else None
 
-    def caught_up(self, shelf: Shelf, embedder: str, *, items_only: bool = False) -> "Snapshot":
-        if shelf.revision <= self.revision:
+    def caught_up(self, tx: ScopeTransaction, embedder: str, *, items_only: bool = False) -> "Snapshot":
+        if tx.revision <= self.revision:
             return self
-        removed = vectors.removed(shelf, self.revision) if self.revision else {}
+        removed = vectors.removed(tx, self.revision) if self.revision else {}
         known, postings = self.passages, self.postings
         if "passages" in removed and not items_only:
             kept = known.remaining(removed["passages"])
             known, postings = known.taken(kept), postings.only(kept, len(known))
         speakers = {name: place for place, name in enumerate(self.speakers)}
-        rows = [] if items_only else sorted(passages.changed(shelf, self.revision), key=itemgetter(0))
-        changes, clues = _passage_sheet(shelf, rows, embedder, speakers)
+        rows = [] if items_only else sorted(passages.changed(tx, self.revision), key=itemgetter(0))
+        changes, clues = _passage_table(tx, rows, embedder, speakers)
         updated = known.updated(changes)
         added = len(updated) - len(known)
 
-        def others(sheet: Sheet, name: str, changed: Sheet) -> Sheet:
-            return (sheet.taken(sheet.remaining(removed[name])) if name in removed else sheet).updated(changed)
+        def others(table: ColumnTable, name: str, changed: ColumnTable) -> ColumnTable:
+            return (table.taken(table.remaining(removed[name])) if name in removed else table).updated(changed)
 
         return Snapshot(
             self.scope_id,
-            shelf.revision,
+            tx.revision,
             updated,
-            others(self.items, "items", _item_sheet(shelf, items.changed(shelf, self.revision), embedder)),
-            others(self.topics, "topics", _topic_sheet(shelf, vectors.changed_topics(shelf, self.revision), embedder)),
+            others(self.items, "items", _item_table(tx, items.changed(tx, self.revision), embedder)),
+            others(self.topics, "topics", _topic_table(tx, vectors.changed_topics(tx, self.revision), embedder)),
             postings.with_rows(len(known), clues[len(clues) - added :]),
             tuple(speakers),
         )
 
 
-def _passage_sheet(
-    shelf: Shelf, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str, speakers: dict[str, int]
-) -> tuple[Sheet, list[bytes]]:
+def _passage_table(
+    tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str, speakers: dict[str, int]
+) -> tuple[ColumnTable, list[bytes]]:
     if not rows:
-        return Sheet(), []
+        return ColumnTable(), []
     stored = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
-    codec = shelf.codec
+    codec = tx.codec
     clues = [codec.open(some) for some in stored["clues"]]
     columns = {name: np.array(stored[name], kind) for name, kind in _NUMBERS.items()} | {
         "topic_id": np.array([topic or 0 for topic in stored["topic_id"]], np.int64),
@@ -130,12 +130,14 @@ def _passage_sheet(
         "date_note": objects([codec.open_text(note) for note in stored["date_note"]]),
     }
     made = zip(stored["vector"], stored["embedder"], strict=True)
-    return Sheet.of(columns, [_vector(shelf, vector, by, embedder) for vector, by in made]), clues
+    return ColumnTable.of(columns, [_vector(tx, vector, by, embedder) for vector, by in made]), clues
 
 
-def _item_sheet(shelf: Shelf, changed: Sequence[tuple[Item, Row[*tuple[Any, ...]]]], embedder: str) -> Sheet:
+def _item_table(
+    tx: ScopeTransaction, changed: Sequence[tuple[Item, Row[*tuple[Any, ...]]]], embedder: str
+) -> ColumnTable:
     if not changed:
-        return Sheet()
+        return ColumnTable()
     found = [item for item, _ in changed]
     columns = {
         "id": np.array([item.id for item in found], np.int64),
@@ -148,13 +150,17 @@ def _item_sheet(shelf: Shelf, changed: Sequence[tuple[Item, Row[*tuple[Any, ...]
         "valid_from": np.array([item.valid_from for item in found]),
         "expires_at": np.array([np.inf if item.pinned else item.expires_at or np.inf for item in found]),
     }
-    return Sheet.of(columns, [_vector(shelf, row.vector, row.embedder, embedder) for _, row in changed])
+    return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for _, row in changed])
 
 
-def _topic_sheet(shelf: Shelf, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str) -> Sheet:
+def _topic_table(tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str) -> ColumnTable:
     columns = {"id": np.array([row.id for row in rows], np.int64)}
-    return Sheet.of(columns, [_vector(shelf, row.vector, row.embedder, embedder) for row in rows]) if rows else Sheet()
+    return (
+        ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for row in rows])
+        if rows
+        else ColumnTable()
+    )
 
 
-def _vector(shelf: Shelf, sealed: bytes | None, made_by: str, embedder: str) -> bytes:
-    return shelf.codec.open(sealed) if sealed and made_by == embedder else b""
+def _vector(tx: ScopeTransaction, sealed: bytes | None, made_by: str, embedder: str) -> bytes:
+    return tx.codec.open(sealed) if sealed and made_by == embedder else b""

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.errors import NotFound
 from memlane_memory.manage.views import MessageView, iso
+from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, messages, schema
 from memlane_memory.store.items import Item
-from memlane_memory.store.messages import Said
-from memlane_memory.store.scopes import IS_LIVE, Shelf
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction
 
 _ROWS = schema.messages.c
 
@@ -25,10 +25,10 @@ class Filter:
     until: float = math.inf
     conversation: str | None = None
 
-    def of_messages(self, shelf: Shelf) -> list[ColumnElement[bool]]:
-        conditions = [_ROWS.scope_id == shelf.id, _ROWS.created_at >= self.since, _ROWS.created_at < self.until]
+    def of_messages(self, tx: ScopeTransaction) -> list[ColumnElement[bool]]:
+        conditions = [_ROWS.scope_id == tx.id, _ROWS.created_at >= self.since, _ROWS.created_at < self.until]
         if self.conversation:
-            conditions.append(_ROWS.conversation_id == conversation_id(shelf, self.conversation))
+            conditions.append(_ROWS.conversation_id == conversation_id(tx, self.conversation))
         return conditions
 
 
@@ -57,72 +57,70 @@ class UserView:
     items: int
 
 
-def conversation_id(shelf: Shelf, name: str) -> int:
-    if found := messages.conversation_id(shelf, name):
+def conversation_id(tx: ScopeTransaction, name: str) -> int:
+    if found := messages.conversation_id(tx, name):
         return found
     raise NotFound("There is no conversation with this id.")
 
 
-def item(shelf: Shelf, item_id: int) -> Item:
-    if found := items.by_id(shelf, item_id):
+def item(tx: ScopeTransaction, item_id: int) -> Item:
+    if found := items.by_id(tx, item_id):
         return found
     raise NotFound("There is no item with this id.")
 
 
-def matching_items(shelf: Shelf, wanted: Filter) -> list[Item]:
-    found = [each for each in items.every(shelf) if wanted.type in (None, each.type)]
+def matching_items(tx: ScopeTransaction, wanted: Filter) -> list[Item]:
+    found = [each for each in items.every(tx) if wanted.type in (None, each.type)]
     found = [each for each in found if wanted.since <= each.valid_from < wanted.until]
     if wanted.conversation:
-        there = set(shelf.ids_where(_ROWS.conversation_id, [conversation_id(shelf, wanted.conversation)]))
+        there = set(tx.ids_where(_ROWS.conversation_id, [conversation_id(tx, wanted.conversation)]))
         found = [each for each in found if any(source.message_id in there for source in each.evidence)]
     return found[::-1]
 
 
-def history(shelf: Shelf, item_id: int) -> list[Item]:
+def history(tx: ScopeTransaction, item_id: int) -> list[Item]:
     """The item, all that it replaced or absorbed, and what has replaced it."""
-    latest = item(shelf, item_id)
-    while latest.successor_id and (later := items.by_id(shelf, latest.successor_id)):
+    latest = item(tx, item_id)
+    while latest.successor_id and (later := items.by_id(tx, latest.successor_id)):
         latest = later
     family = [latest]
-    for member in courteously(family):
-        family += items.predecessors(shelf, [member.id])
+    for member in with_pauses(family):
+        family += items.predecessors(tx, [member.id])
     return family
 
 
-def message_views(shelf: Shelf, said: Sequence[Said]) -> list[MessageView]:
-    names = messages.conversation_names(shelf, {each.conversation_id for each in said})
-    return [MessageView.of(each, names[each.conversation_id]) for each in courteously(said)]
+def message_views(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[MessageView]:
+    names = messages.conversation_names(tx, {each.conversation_id for each in said})
+    return [MessageView.of(each, names[each.conversation_id]) for each in with_pauses(said)]
 
 
-def message_page(shelf: Shelf, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
-    conditions = wanted.of_messages(shelf) + ([_ROWS.id < before] if before else [])
-    ids = shelf.connection.scalars(select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc()).limit(limit)).all()
-    return message_views(shelf, messages.by_ids(shelf, ids, retired_too=True)[::-1])
+def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
+    conditions = wanted.of_messages(tx) + ([_ROWS.id < before] if before else [])
+    ids = tx.connection.scalars(select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc()).limit(limit)).all()
+    return message_views(tx, messages.by_ids(tx, ids, retired_too=True)[::-1])
 
 
-def conversation_page(shelf: Shelf, wanted: Filter, before: int | None, limit: int) -> list[ConversationView]:
+def conversation_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[ConversationView]:
     summary = func.max(_ROWS.id).filter(_ROWS.role == "summary")
     spans = select(_ROWS.conversation_id, func.count(), func.min(_ROWS.created_at), func.max(_ROWS.created_at), summary)
-    conditions = wanted.of_messages(shelf) + ([_ROWS.conversation_id < before] if before else [])
+    conditions = wanted.of_messages(tx) + ([_ROWS.conversation_id < before] if before else [])
     query = spans.where(*conditions).group_by(_ROWS.conversation_id).order_by(_ROWS.conversation_id.desc()).limit(limit)
-    rows = shelf.connection.execute(query).all()
-    names = messages.conversation_names(shelf, [row[0] for row in rows])
-    summaries = {each.id: each.content for each in messages.by_ids(shelf, [row[4] for row in rows if row[4]])}
+    rows = tx.connection.execute(query).all()
+    names = messages.conversation_names(tx, [row[0] for row in rows])
+    summaries = {each.id: each.content for each in messages.by_ids(tx, [row[4] for row in rows if row[4]])}
     return [
         ConversationView(names[row[0]], row[1], iso(row[2]), iso(row[3]), summaries.get(row[4]), row[0]) for row in rows
     ]
 
 
-def topics(shelf: Shelf) -> list[TopicView]:
+def topics(tx: ScopeTransaction) -> list[TopicView]:
     rows, named = schema.passages.c, schema.topics.c
-    filed = select(rows.topic_id, rows.message_id).where(rows.scope_id == shelf.id, rows.topic_id.is_not(None))
+    filed = select(rows.topic_id, rows.message_id).where(rows.scope_id == tx.id, rows.topic_id.is_not(None))
     members = defaultdict(set)
-    for topic_id, message_id in courteously(shelf.connection.execute(filed)):
+    for topic_id, message_id in with_pauses(tx.connection.execute(filed)):
         members[topic_id].add(message_id)
-    found = shelf.connection.execute(
-        select(named.id, named.text).where(named.scope_id == shelf.id).order_by(named.id.desc())
-    )
-    return [TopicView(row.id, shelf.codec.open_text(row.text), sorted(members[row.id])) for row in courteously(found)]
+    found = tx.connection.execute(select(named.id, named.text).where(named.scope_id == tx.id).order_by(named.id.desc()))
+    return [TopicView(row.id, tx.codec.open_text(row.text), sorted(members[row.id])) for row in with_pauses(found)]
 
 
 def users(connection: Connection, tenant: str, only: str | None, after: str, limit: int) -> list[UserView]:

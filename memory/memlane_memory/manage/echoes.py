@@ -6,11 +6,11 @@ from itertools import compress
 
 import numpy as np
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.manage.cutting import GAP
+from memlane_memory.priority import with_pauses
 from memlane_memory.store import messages, passages, turns
-from memlane_memory.store.messages import Said
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of, hashed
 from memlane_memory.text.lengths import slices
 
@@ -25,37 +25,41 @@ class Echoes:
     """
 
     def __init__(
-        self, shelf: Shelf, contents: Mapping[Said, str], erased: Sequence[str], item_ids: Collection[int]
+        self,
+        tx: ScopeTransaction,
+        contents: Mapping[StoredMessage, str],
+        erased: Sequence[str],
+        item_ids: Collection[int],
     ) -> None:
         """`contents` is what will be left of each message that is erased or cut."""
         self._ids, self._item_ids = {message.id for message in contents}, set(item_ids)
         self._conversations = {message.conversation_id for message in contents}
         self._since = min(message.created_at for message in contents)
-        self._shown = set(passages.of_messages(shelf, list(self._ids)))
+        self._shown = set(passages.of_messages(tx, list(self._ids)))
         self._wordings: dict[str, list[int]] = defaultdict(list)
         self._sizes: list[int] = []
-        for text in courteously(dict.fromkeys(erased)):
+        for text in with_pauses(dict.fromkeys(erased)):
             for word in (words := set(clues_of(text[:_LONGEST_WORDING]).exact)):
                 self._wordings[word].append(len(self._sizes))
             self._sizes.append(len(words))
         left = (hashed(clues_of(part).exact) for each in contents.values() for part in slices(each.replace(GAP, " ")))
-        kept = np.concatenate([passages.clues_by_user(shelf, but=self._ids), *left])
+        kept = np.concatenate([passages.clues_by_user(tx, but=self._ids), *left])
         self._telling = set(compress(self._wordings, ~np.isin(hashed(self._wordings), kept)))
         self._by_token: dict[str, set[str]] = {}
 
-    def among(self, shelf: Shelf, after: int = 0) -> list[Said]:
+    def among(self, tx: ScopeTransaction, after: int = 0) -> list[StoredMessage]:
         """Of the messages that were stored after this id."""
-        found, shown_in = [], turns.injected_after(shelf, after)
-        for reply in messages.replies_from(shelf, self._since, after):
+        found, shown_in = [], turns.injected_after(tx, after)
+        for reply in messages.replies_from(tx, self._since, after):
             passage_ids, item_ids = shown_in.get(reply.turn_id or 0, (set(), set()))
             beside = reply.conversation_id in self._conversations
             saw = beside or bool(passage_ids & self._shown or item_ids & self._item_ids)
             if reply.id not in self._ids and ((beside and reply.role == "summary") or self._repeats(reply, saw)):
                 found.append(reply)
-                self._shown.update(passages.of_messages(shelf, [reply.id]))
+                self._shown.update(passages.of_messages(tx, [reply.id]))
         return found
 
-    def _repeats(self, reply: Said, saw: bool) -> bool:
+    def _repeats(self, reply: StoredMessage, saw: bool) -> bool:
         words = self._erased_words_in(reply.content)
         telling = len(words & self._telling)
         if saw and telling:

@@ -11,18 +11,18 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.errors import NotFound
 from memlane_memory.manage import rewriting
 from memlane_memory.manage.cutting import Cut, cut
 from memlane_memory.manage.echoes import Echoes
 from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
 from memlane_memory.model import Scope
+from memlane_memory.priority import with_pauses
 from memlane_memory.store import audit, erasures, items, messages, schema, scopes, turns
-from memlane_memory.store.audit import Event
+from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import ScopeTransaction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,15 +57,15 @@ class _Plan:
 
 
 async def erase(
-    database: Database, scope: Scope, target: Target, now: Callable[[], float], event: Event | None = None
+    database: Database, scope: Scope, target: Target, now: Callable[[], float], event: AuditEvent | None = None
 ) -> tuple[int, Counts]:
     """The scope's id, and how much went. The event gets the counts, and is logged with the last batch."""
 
-    def finish(shelf: Shelf, number: int) -> Counts:
+    def finish(tx: ScopeTransaction, number: int) -> Counts:
         assert plan
-        last = _finish(plan, shelf, number, now())
+        last = _finish(plan, tx, number, now())
         if event:
-            audit.record(shelf.connection, replace(event, counts=_sum(counts, last)), now())
+            audit.record(tx.connection, replace(event, counts=_sum(counts, last)), now())
         return last
 
     make_plan = partial(database.read_long, partial(_plan, scope=scope, target=target))
@@ -95,79 +95,83 @@ def _bar(connection: Connection, scope: Scope, name: str, now: float) -> None:
 
 
 def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
-    if not (shelf := scopes.find(connection, scope)):
+    if not (tx := scopes.find(connection, scope)):
         return None
-    found = _find(shelf, target)
-    rewrite = _rewrite(shelf, found, [*found.whole, *found.cuts])
-    if not rewrite.contents and not (target.conversation and messages.conversation_id(shelf, target.conversation)):
+    found = _find(tx, target)
+    rewrite = _rewrite(tx, found, [*found.whole, *found.cuts])
+    if not rewrite.contents and not (target.conversation and messages.conversation_id(tx, target.conversation)):
         return None
     whole = [message for message in rewrite.contents if message.id in found.whole]
     erased = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
     erased += [each.said for cuts in found.cuts.values() for each in cuts]
-    echoes = Echoes(shelf, rewrite.contents, erased, rewrite.lost) if rewrite.contents else None
-    replies = echoes.among(shelf) if echoes else []
+    echoes = Echoes(tx, rewrite.contents, erased, rewrite.lost) if rewrite.contents else None
+    replies = echoes.among(tx) if echoes else []
     sources = sorted(rewrite.contents, key=lambda message: (message.id in found.firsts, -message.id))
     return _Plan(
         scope,
-        shelf.id,
+        tx.id,
         target,
         replace(found, whole=found.whole | {reply.id for reply in replies}),
         rewriting.batches_of([*replies, *sources]) or [[]],
-        rewrite.prepare(shelf),
+        rewrite.prepare(tx),
         echoes,
-        messages.newest_id(shelf),
+        messages.newest_id(tx),
     )
 
 
-def _finish(plan: _Plan, shelf: Shelf, number: int, now: float) -> Counts:
+def _finish(plan: _Plan, tx: ScopeTransaction, number: int, now: float) -> Counts:
     planned, name = plan.found, plan.target.conversation
     # An edit, a job or a turn may have added to it meanwhile.
-    latest = _find(shelf, replace(plan.target, items=list(planned.items)), named=plan.target.items)
-    replies = {reply.id for reply in plan.echoes.among(shelf, plan.newest)} if plan.echoes else set()
+    latest = _find(tx, replace(plan.target, items=list(planned.items)), named=plan.target.items)
+    replies = {reply.id for reply in plan.echoes.among(tx, plan.newest)} if plan.echoes else set()
     cuts = {**latest.cuts, **planned.cuts}
     found = replace(planned, whole=planned.whole | latest.whole | replies, cuts=cuts)
     batch = [*plan.batches[-1], *latest.whole, *latest.cuts, *replies]
-    counts = _erase_batch(plan, found, batch, latest.items, shelf, number, now)
-    if name is not None and (conversation_id := messages.conversation_id(shelf, name)):
-        _remove_turns(
-            plan.scope, shelf, shelf.ids_where(schema.turns.c.conversation_id, [conversation_id]), number, now
-        )
-        shelf.remove(schema.conversations, [conversation_id])
+    counts = _erase_batch(plan, found, batch, latest.items, tx, number, now)
+    if name is not None and (conversation_id := messages.conversation_id(tx, name)):
+        _remove_turns(plan.scope, tx, tx.ids_where(schema.turns.c.conversation_id, [conversation_id]), number, now)
+        tx.remove(schema.conversations, [conversation_id])
         counts += Counts(conversations=1)
     return counts
 
 
 def _erase_batch(
-    plan: _Plan, found: _Found, ids: Sequence[int], item_ids: Collection[int], shelf: Shelf, number: int, now: float
+    plan: _Plan,
+    found: _Found,
+    ids: Sequence[int],
+    item_ids: Collection[int],
+    tx: ScopeTransaction,
+    number: int,
+    now: float,
 ) -> Counts:
-    rewrite, name = _rewrite(shelf, found, ids), plan.target.conversation
-    counts = rewriting.apply(shelf, replace(rewrite, lost={*rewrite.lost, *item_ids}), plan.prepared, number, now)
-    subjects = [erasures.of_message(shelf.id, message.fingerprint) for message in rewrite.contents]
+    rewrite, name = _rewrite(tx, found, ids), plan.target.conversation
+    counts = rewriting.apply(tx, replace(rewrite, lost={*rewrite.lost, *item_ids}), plan.prepared, number, now)
+    subjects = [erasures.of_message(tx.id, message.fingerprint) for message in rewrite.contents]
     subjects += [erasures.of_conversation(plan.scope, name)] if name is not None else []
-    erasures.record(shelf.connection, subjects, number, now)
+    erasures.record(tx.connection, subjects, number, now)
     turn_ids = [message.turn_id for message in rewrite.contents if message.role == "user" and message.turn_id]
     if name is None:
-        erasures.record(shelf.connection, _subjects(plan.scope, shelf, turn_ids), 0, now)
+        erasures.record(tx.connection, _subjects(plan.scope, tx, turn_ids), 0, now)
     else:
-        still_used = shelf.ids_where(schema.messages.c.turn_id, turn_ids, "turn_id")
-        _remove_turns(plan.scope, shelf, sorted(set(turn_ids) - set(still_used)), number, now)
+        still_used = tx.ids_where(schema.messages.c.turn_id, turn_ids, "turn_id")
+        _remove_turns(plan.scope, tx, sorted(set(turn_ids) - set(still_used)), number, now)
     return counts
 
 
-def _remove_turns(scope: Scope, shelf: Shelf, ids: Sequence[int], number: int, now: float) -> None:
-    erasures.record(shelf.connection, _subjects(scope, shelf, ids), number, now)
-    shelf.remove(schema.turns, ids)
+def _remove_turns(scope: Scope, tx: ScopeTransaction, ids: Sequence[int], number: int, now: float) -> None:
+    erasures.record(tx.connection, _subjects(scope, tx, ids), number, now)
+    tx.remove(schema.turns, ids)
 
 
-def _subjects(scope: Scope, shelf: Shelf, turn_ids: Sequence[int]) -> list[str]:
-    return [erasures.of_turn(scope, key) for key in turns.keys_of(shelf, turn_ids)]
+def _subjects(scope: Scope, tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[str]:
+    return [erasures.of_turn(scope, key) for key in turns.keys_of(tx, turn_ids)]
 
 
-def _find(shelf: Shelf, target: Target, named: Collection[int] | None = None) -> _Found:
+def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = None) -> _Found:
     whole = list(target.messages)
-    if target.conversation is not None and (conversation_id := messages.conversation_id(shelf, target.conversation)):
-        whole += shelf.ids_where(schema.messages.c.conversation_id, [conversation_id])
-    family, cuts = _family(shelf, target.items), defaultdict(list)
+    if target.conversation is not None and (conversation_id := messages.conversation_id(tx, target.conversation)):
+        whole += tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
+    family, cuts = _family(tx, target.items), defaultdict(list)
     for item in family:
         outright = item.quoted and (item.status != "absorbed" or item.id in (named or target.items))
         of_quote = {quote: Cut.of(item, quote, outright=outright) for quote in {each.quote for each in item.evidence}}
@@ -177,7 +181,7 @@ def _find(shelf: Shelf, target: Target, named: Collection[int] | None = None) ->
     return _Found(frozenset(whole), cuts, frozenset(item.id for item in family), firsts)
 
 
-def _family(shelf: Shelf, ids: Sequence[int]) -> list[Item]:
+def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
     """The items, what they absorbed, and the wordings that they had before an edit."""
 
     def belongs(earlier: Item) -> bool:
@@ -186,22 +190,22 @@ def _family(shelf: Shelf, ids: Sequence[int]) -> list[Item]:
         return earlier.id not in family and (earlier.status == "absorbed" or edited)
 
     family: dict[int, Item] = {}
-    new = items.by_ids(shelf, ids)
+    new = items.by_ids(tx, ids)
     while new:
         family |= {item.id: item for item in new}
-        new = list(filter(belongs, items.predecessors(shelf, [item.id for item in new])))
+        new = list(filter(belongs, items.predecessors(tx, [item.id for item in new])))
     return list(family.values())
 
 
-def _rewrite(shelf: Shelf, found: _Found, ids: Sequence[int]) -> Rewrite:
+def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite:
     """An item's text follows its first source, and a merged item's follows them all."""
     citing = defaultdict(list)
-    for item in items.by_ids(shelf, items.citing(shelf, ids)):
+    for item in items.by_ids(tx, items.citing(tx, ids)):
         for source in item.evidence:
             citing[source.message_id].append((item, source.quote))
     contents, lost = {}, set()
     quotes: dict[tuple[int, Evidence], str] = {}
-    for message in courteously(messages.by_ids(shelf, ids, retired_too=True)):
+    for message in with_pauses(messages.by_ids(tx, ids, retired_too=True)):
         others = [(item, quote) for item, quote in citing[message.id] if item.id not in found.items]
         cited = {quote for item, quote in citing[message.id] if item.id in found.items}
         # Another erasure may have cut them since they were found.

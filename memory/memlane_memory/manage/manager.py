@@ -8,26 +8,27 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from memlane_memory.courtesy import HEAD_START, apart, wait_turn
-from memlane_memory.deferred import Deferred
-from memlane_memory.encode import importing
-from memlane_memory.encode.context import Context
-from memlane_memory.encode.models import Models
-from memlane_memory.encode.room import QueueRoom
-from memlane_memory.encode.spool import Spool
-from memlane_memory.encode.worker import Worker
+from memlane_memory.chat_log import ChatLog
 from memlane_memory.errors import StoreError
 from memlane_memory.index.indexes import Indexes
+from memlane_memory.learn import importing
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.context import Context
+from memlane_memory.learn.spool import Spool
 from memlane_memory.manage import erasure, purging, searching
 from memlane_memory.manage.browsing import Filter
 from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.rewriting import Counts
+from memlane_memory.memories.terms import terms_of
 from memlane_memory.model import Conversation, Imported, Scope, Turn
-from memlane_memory.recall.recaller import Attempt, Recaller
-from memlane_memory.recall.request import read_request
-from memlane_memory.store import audit, erasures, jobs, scopes
-from memlane_memory.store.audit import Event
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.priority import HEAD_START, run_in_background, wait_for_requests
+from memlane_memory.queue import jobs
+from memlane_memory.queue.room import QueueRoom
+from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.recaller import Deadline, Recaller
+from memlane_memory.store import audit, erasures, scopes
+from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.scopes import ScopeTransaction
 
 T = TypeVar("T")
 _PATIENCE = 5
@@ -36,24 +37,26 @@ _PATIENCE = 5
 @dataclass(frozen=True)
 class Manager:
     context: Context
-    deferred: Deferred
+    deferred: ChatLog
     indexes: Indexes
     recaller: Recaller
     worker: Worker
-    models: Models
+    models: ChatModels
     spool: Spool
 
     def now(self) -> float:
         return self.context.clock.now()
 
-    async def read(self, scope: Scope, work: Callable[[Shelf], T]) -> T:
+    async def read(self, scope: Scope, work: Callable[[ScopeTransaction], T]) -> T:
         """A scope that does not exist reads as an empty one."""
         return await self.context.database.read(lambda connection: work(_shelf_or_empty(connection, scope)))
 
-    async def read_long(self, scope: Scope, work: Callable[[Shelf], T]) -> T:
+    async def read_long(self, scope: Scope, work: Callable[[ScopeTransaction], T]) -> T:
         return await self.context.database.read_long(lambda connection: work(_shelf_or_empty(connection, scope)))
 
-    async def write(self, scope: Scope, work: Callable[[Shelf], T], event: Callable[[T], Event] | None = None) -> T:
+    async def write(
+        self, scope: Scope, work: Callable[[ScopeTransaction], T], event: Callable[[T], AuditEvent] | None = None
+    ) -> T:
         def change(connection: Connection) -> T:
             result = work(scopes.find_or_create(connection, scope))
             if event:
@@ -64,10 +67,10 @@ class Manager:
         self.worker.wake(*self.worker.lanes)
         return result
 
-    async def record(self, event: Event) -> None:
+    async def record(self, event: AuditEvent) -> None:
         await self.context.database.write(partial(audit.record, event=event, now=self.now()), durable=True)
 
-    async def record_when_possible(self, scope: Scope, event: Event) -> None:
+    async def record_when_possible(self, scope: Scope, event: AuditEvent) -> None:
         """For what must go ahead on a full disk. The entry then waits in RAM, as exchanges do."""
 
         async def moment() -> float:
@@ -80,10 +83,10 @@ class Manager:
             await self.spool.wait_for(self.spool.write(scope, 0, moment, attempt), self.context.options.recall_deadline)
 
     async def write_imported(
-        self, scope: Scope, ticket: int, work: Callable[[Shelf], T], *, durable: bool = False
+        self, scope: Scope, ticket: int, work: Callable[[ScopeTransaction], T], *, durable: bool = False
     ) -> T:
         """One transaction of an import that began at this ticket."""
-        await wait_turn()
+        await wait_for_requests()
         return await self.context.database.write(
             lambda connection: work(erasures.unless_erased(connection, scope, ticket)), durable=durable
         )
@@ -92,7 +95,7 @@ class Manager:
         return QueueRoom(await self.read(scope, partial(jobs.waiting, kind="import")), self.context.options.queue_limit)
 
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation], ticket: int) -> Imported:
-        pieces = await apart(lambda: list(importing.pieces_of(conversations, self.now())))
+        pieces = await run_in_background(lambda: list(importing.pieces_of(conversations, self.now())))
         (await self.queue_room(scope)).require(len(pieces))
         counts = Counts()
         for piece in pieces:
@@ -104,25 +107,21 @@ class Manager:
     async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[searching.Hit]:
         if not (snapshot := await self.indexes.fresh(scope, self.now(), _PATIENCE)):
             return []
-        request = await apart(partial(read_request, Turn(text), (), self.now()), HEAD_START)
+        terms = await run_in_background(partial(terms_of, Turn(text), (), self.now()), HEAD_START)
         meaning = (
-            await Attempt(_PATIENCE).part("embedder", 1, self.recaller.meaning(request))
+            await Deadline(_PATIENCE).part("embedder", 1, self.recaller.meaning(terms))
             if self.context.vectorizer
             else None
         )
-        return await self.read_long(
-            scope, lambda shelf: searching.search(shelf, snapshot, request, meaning, wanted, limit)
-        )
+        return await self.read_long(scope, lambda tx: searching.search(tx, snapshot, terms, meaning, wanted, limit))
 
-    async def erase_within(self, scope: Scope, target: Target, event: Event) -> Counts:
+    async def erase_within(self, scope: Scope, target: Target, event: AuditEvent) -> Counts:
         scope_id, counts = await erasure.erase(self.context.database, scope, target, self.now, event)
         self.worker.wake(*self.worker.lanes)
-        await self.sweep(
-            [scope_id], await self.read(scope, lambda shelf: shelf.revision if shelf.id == scope_id else None)
-        )
+        await self.sweep([scope_id], await self.read(scope, lambda tx: tx.revision if tx.id == scope_id else None))
         return counts
 
-    async def erase_whole(self, event: Event) -> Counts:
+    async def erase_whole(self, event: AuditEvent) -> Counts:
         """The tenant, the user or the space: the narrowest that the event names."""
         await self.deferred.flush()
         scope_ids, counts = await purging.detach(self.context.database, event, self.now())
@@ -139,5 +138,5 @@ class Manager:
         await self.context.database.scrub()
 
 
-def _shelf_or_empty(connection: Connection, scope: Scope) -> Shelf:
-    return scopes.find(connection, scope) or Shelf(connection, 0, 0)
+def _shelf_or_empty(connection: Connection, scope: Scope) -> ScopeTransaction:
+    return scopes.find(connection, scope) or ScopeTransaction(connection, 0, 0)

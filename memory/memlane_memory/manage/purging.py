@@ -10,14 +10,14 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, literal, select, true, update
 
-from memlane_memory.courtesy import courteously, wait_turn
-from memlane_memory.encode.branches import RESEND_WINDOW
+from memlane_memory.learn.branches import RESEND_WINDOW
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
-from memlane_memory.store import audit, blocks, erasures, policies, receipts, schema, scopes
-from memlane_memory.store.audit import Event
+from memlane_memory.priority import wait_for_requests, with_pauses
+from memlane_memory.store import audit, blocks, erasures, receipts, schema, scopes, user_settings
+from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
-from memlane_memory.store.company import announce_erasure
+from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
 
 _COUNTED = (
@@ -33,7 +33,7 @@ _BYTES_AT_ONCE = 2**21
 _DETACHED = select(schema.scopes.c.id).where(schema.scopes.c.tenant == "")
 
 
-async def detach(database: Database, event: Event, now: float) -> tuple[list[int], Counts]:
+async def detach(database: Database, event: AuditEvent, now: float) -> tuple[list[int], Counts]:
     """The narrowest that the event names. Returns the ids of its scopes, and how much they hold."""
     whose = event.tenant, event.user, event.space
     own = select(schema.scopes.c.id).where(scopes.within(*whose)).correlate(None)
@@ -62,24 +62,24 @@ async def detach(database: Database, event: Event, now: float) -> tuple[list[int
         for scope_id in ids:
             announce_erasure(connection, scope_id)
         if event.user is None:
-            policies.erase_tenant(connection, event.tenant)
+            user_settings.erase_tenant(connection, event.tenant)
         elif event.space is None:
             # What they have refused stays refused.
-            policies.change(connection, event.tenant, event.user, timezone=None)
+            user_settings.change(connection, event.tenant, event.user, timezone=None)
         total = Counts({**counts, "receipts": counts["receipts"] + receipts.erase(connection, *whose)})
         audit.record(connection, replace(event, counts=total), now)
         return ids, total
 
     (counts, turns), marked = await database.read_long(survey), 0
     for some in list(scopes.batched(turns, _ROWS_AT_ONCE))[:-1]:
-        await wait_turn()
+        await wait_for_requests()
         await database.write(partial(_mark, turns=some, now=now))
         marked = some[-1][0]
     while erased := await database.write(lambda connection: receipts.erase(connection, *whose, _ROWS_AT_ONCE)):
         counts["receipts"] += erased
         if erased < _ROWS_AT_ONCE:
             break
-        await wait_turn()
+        await wait_for_requests()
     return await database.write(finish, durable=True)
 
 
@@ -88,18 +88,18 @@ async def purge(database: Database) -> bool:
     if not await database.read(lambda connection: connection.scalar(_DETACHED.limit(1))):
         return False
     while await database.write(_purge_some):
-        await wait_turn()
+        await wait_for_requests()
     return True
 
 
-def _turns(connection: Connection, event: Event, which: ColumnElement[bool]) -> list[tuple[int, str]]:
+def _turns(connection: Connection, event: AuditEvent, which: ColumnElement[bool]) -> list[tuple[int, str]]:
     """The id and the subject of each."""
     rows, named = schema.turns.c, schema.scopes.c
     query = select(rows.id, rows.key, named.user, named.space).join_from(schema.turns, schema.scopes)
     query = query.where(scopes.within(event.tenant, event.user, event.space), which).order_by(rows.id)
     return [
         (row.id, erasures.of_turn(Scope(tenant=event.tenant, user=row.user, space=row.space), row.key))
-        for row in courteously(connection.execute(query))
+        for row in with_pauses(connection.execute(query))
     ]
 
 

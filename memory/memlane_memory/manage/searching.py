@@ -5,16 +5,16 @@ from typing import Literal
 
 import numpy as np
 
-from memlane_memory import episodic
-from memlane_memory.courtesy import courteously
-from memlane_memory.index.sheet import best
+from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage import browsing
 from memlane_memory.manage.browsing import Filter
 from memlane_memory.manage.views import iso
-from memlane_memory.recall.request import Meaning, Request
-from memlane_memory.store.scopes import Shelf
-from memlane_memory.text.clues import gist
+from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.priority import with_pauses
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.clues import stem_prefixes
 
 _WORTH_SHOWING = 0.22
 
@@ -31,38 +31,40 @@ class Hit:
 
 
 def search(
-    shelf: Shelf, snapshot: Snapshot, request: Request, meaning: Meaning | None, wanted: Filter, limit: int
+    tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter, limit: int
 ) -> list[Hit]:
-    hits = _items(shelf, snapshot, request, meaning, wanted) if wanted.type != "message" else []
+    hits = _items(tx, snapshot, terms, meaning, wanted) if wanted.type != "message" else []
     if wanted.type in (None, "message") and len(snapshot.passages):
-        hits += _messages(shelf, snapshot, request, meaning, wanted, limit)
+        hits += _messages(tx, snapshot, terms, meaning, wanted, limit)
     return sorted((hit for hit in hits if hit.score >= _WORTH_SHOWING), key=lambda hit: -hit.score)[:limit]
 
 
-def _items(shelf: Shelf, snapshot: Snapshot, request: Request, meaning: Meaning | None, wanted: Filter) -> list[Hit]:
+def _items(
+    tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter
+) -> list[Hit]:
     likeness: dict[int, float] = {}
     if meaning and len(snapshot.items):
         scores = np.clip(meaning.scale.likeness(snapshot.items.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust
         likeness = dict(zip(snapshot.items["id"].tolist(), scores.tolist(), strict=True))
     hits = []
-    for item in courteously(browsing.matching_items(shelf, wanted)):
+    for item in with_pauses(browsing.matching_items(tx, wanted)):
         if item.status == "current":
-            words = len(gist(item.text) & request.loose.keys()) / max(len(request.loose), 1)
+            words = len(stem_prefixes(item.text) & terms.loose.keys()) / max(len(terms.loose), 1)
             score = round((words + likeness.get(item.id, 0)) / 2, 3)
             hits.append(Hit("item", item.id, item.text, item.type, iso(item.valid_from, item.utc_offset), score))
     return hits
 
 
 def _messages(
-    shelf: Shelf, snapshot: Snapshot, request: Request, meaning: Meaning | None, wanted: Filter, limit: int
+    tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter, limit: int
 ) -> list[Hit]:
-    passages, episodes = snapshot.passages, episodic.recall(snapshot, request)
+    passages, episodes = snapshot.passages, episodic.recall(snapshot, terms)
     scores = np.minimum((episodes.exact + episodes.loose) / 4, 0.5)
     if meaning:
         scores += np.clip(meaning.scale.likeness(passages.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust / 2
     scores *= (passages["created_at"] >= wanted.since) & (passages["created_at"] < wanted.until)
     if wanted.conversation:
-        scores *= passages["conversation_id"] == browsing.conversation_id(shelf, wanted.conversation)
+        scores *= passages["conversation_id"] == browsing.conversation_id(tx, wanted.conversation)
     hits: dict[int, Hit] = {}
     for row in best(scores, 3 * limit):
         message_id, at = (

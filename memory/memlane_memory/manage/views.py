@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
-from memlane_memory.store.items import Item, ItemType, Origin, Status
-from memlane_memory.store.messages import Said, Voice
+from memlane_memory.store.items import Item, ItemStatus, ItemType, Origin
+from memlane_memory.store.messages import StoredMessage, StoredRole
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ItemView:
     text: str
     type: ItemType
     origin: Origin
-    status: Status
+    status: ItemStatus
     subject: str
     predicate: str
     object: str
@@ -51,14 +51,14 @@ class ItemView:
 class MessageView:
     id: int
     conversation: str
-    role: Voice
+    role: StoredRole
     content: str
     name: str | None
     created_at: str
     retired_at: str | None
 
     @classmethod
-    def of(cls, message: Said, conversation: str) -> "MessageView":
+    def of(cls, message: StoredMessage, conversation: str) -> "MessageView":
         return cls(
             id=message.id,
             conversation=conversation,

@@ -16,11 +16,11 @@ _LONGEST_NAME = 40
 
 
 @dataclass(frozen=True, order=True)
-class Line:
+class BlockLine:
     """A passage as it is shown. Lines sort into reading order."""
 
     day: date
-    sitting: int
+    session: int
     place: int
     speaker: str
     text: str
@@ -43,12 +43,12 @@ def item_line(item: Item) -> str:
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)))
 
 
-def write(today: date, items: Iterable[Item], lines: Iterable[Line], *, bare: bool) -> tuple[str, int]:
+def write(today: date, items: Iterable[Item], lines: Iterable[BlockLine], *, bare: bool) -> tuple[str, int]:
     """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
     parts: list[tuple[str, int | None]] = [(f"{OPENING} Today is {with_weekday(today)}.", None)]
     if persona := [(item_line(item), None) for item in items]:
         parts += [(PERSONA_HEADING, None), *persona]
-    for (day, _), group in groupby(sorted(lines), key=lambda line: (line.day, line.sitting)):
+    for (day, _), group in groupby(sorted(lines), key=lambda line: (line.day, line.session)):
         parts.append((f"{day}:", None))
         last = None
         for line in group:

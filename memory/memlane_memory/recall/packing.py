@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.persona.searching import PersonaMatches, successor
+from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.model import Recall
-from memlane_memory.persona.profile import Profile, successor
 from memlane_memory.recall import block
-from memlane_memory.recall.order import Order
+from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking
-from memlane_memory.recall.request import Request
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import local_day
@@ -35,12 +35,12 @@ _MISSES_BEFORE_FULL = 8
 @dataclass
 class _Packing:
     snapshot: Snapshot
-    request: Request
+    terms: SearchTerms
     hidden: set[int]
     visible: str
     left: int
     items: dict[int, tuple[Item, int]] = field(default_factory=dict)
-    lines: dict[int, block.Line] = field(default_factory=dict)
+    lines: dict[int, block.BlockLine] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
     headings: set[object] = field(default_factory=set)
     by_message: Counter[int] = field(default_factory=Counter)
@@ -74,19 +74,19 @@ class _Packing:
         if not answers and (text in self.texts or text in self.visible):
             return True
         outdated, expired = self._what_became_of(message_id, text)
-        asked_for = close >= _CLOSE or self.request.looks_back
+        asked_for = close >= _CLOSE or self.terms.looks_back
         if expired and not asked_for and 2 * sum(len(item.evidence[0].quote) for item in expired) > len(text):
             # What else the passage told must not lapse with it.
             beside = (
                 item for item in self.snapshot.by_first_source.get(message_id, ()) if item.evidence[0].quote in text
             )
-            self.add_items([item for item in beside if item.holds_at(self.request.now)], self.left)
+            self.add_items([item for item in beside if item.holds_at(self.terms.now)], self.left)
             return True
         line = self._line(row, outdated)
         cost = (
             int(passages["tokens"][row])
             + 8 * bool(outdated)
-            + _HEADING * ((line.day, line.sitting) not in self.headings)
+            + _HEADING * ((line.day, line.session) not in self.headings)
         )
         question = int(layout.order[line.place - 1]) if answers and layout.depth[row] else None
         if question is not None and question not in self.lines:
@@ -104,11 +104,11 @@ class _Packing:
         self.lines[row] = line
         self.left -= cost
         self.texts.add(text)
-        self.headings.add((line.day, line.sitting))
+        self.headings.add((line.day, line.session))
         self.by_message[message_id] += 1
         if outdated:
             latest = (successor(self.snapshot, item) for item in outdated)
-            self.add_items([item for item in latest if item.holds_at(self.request.now)], self.left)
+            self.add_items([item for item in latest if item.holds_at(self.terms.now)], self.left)
         return True
 
     def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
@@ -120,16 +120,16 @@ class _Packing:
             for item in self.snapshot.perishable[message_id]
             if any(source.quote in text for source in item.evidence)
         ]
-        expired = [item for item in said if item.status == "current" and not item.holds_at(self.request.now)]
+        expired = [item for item in said if item.status == "current" and not item.holds_at(self.terms.now)]
         return [item for item in said if item.status == "superseded"], expired
 
-    def _line(self, row: int, outdated: list[Item]) -> block.Line:
+    def _line(self, row: int, outdated: list[Item]) -> block.BlockLine:
         passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         offset = int(passages["utc_offset"][row])
         mark = f"superseded {local_day(outdated[0].valid_until or 0, offset)}" if outdated else ""
-        return block.Line(
+        return block.BlockLine(
             local_day(float(passages["created_at"][row]), offset),
-            int(layout.sitting[row]),
+            int(layout.session[row]),
             int(layout.place[row]),
             block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
             block.noted(passages["text"][row], passages["date_note"][row], mark),
@@ -137,15 +137,17 @@ class _Packing:
         )
 
 
-def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | None, ranking: Ranking) -> Recall:
+def pack(
+    snapshot: Snapshot, terms: SearchTerms, order: RecallQuery, matches: PersonaMatches | None, ranking: Ranking
+) -> Recall:
     turn, budget = order.turn, ranking.allowance(order.budget)
     bare = turn.steered or budget < 10 * _HANDOVER
-    packing = _Packing(snapshot, request, order.hidden, order.visible, budget - _FRAME - _HANDOVER * (not bare))
-    if profile:
-        packing.add_items(profile.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
+    packing = _Packing(snapshot, terms, order.hidden, order.visible, budget - _FRAME - _HANDOVER * (not bare))
+    if matches:
+        packing.add_items(matches.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
         # Advice is where something that shares no words with the request most often matters.
         packing.add_items(
-            profile.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget) * (2 if "advice" in request.cues else 1)
+            matches.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget) * (2 if "advice" in terms.cues else 1)
         )
     misses = 0
     # A question that got a short answer is shown through that answer, which brings it along.
@@ -155,14 +157,14 @@ def pack(snapshot: Snapshot, request: Request, order: Order, profile: Profile | 
         misses += not packing.add_passage(row, close)
         if misses > _MISSES_BEFORE_FULL:
             break
-    if profile:
-        packing.add_items(profile.core + profile.nearest, packing.left)
+    if matches:
+        packing.add_items(matches.core + matches.nearest, packing.left)
     shown = set(snapshot.passages.rows_of(order.shown.passage_ids).tolist())
     lines = {row: line for row, line in packing.lines.items() if row not in shown}
     items = [item for item, _ in packing.items.values() if item.id not in order.shown.item_ids]
     # The costs above are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
-        text, tokens = block.write(request.today, items, lines.values(), bare=bare)
+        text, tokens = block.write(terms.today, items, lines.values(), bare=bare)
         if tokens <= budget:
             passage_ids = tuple(snapshot.passages["id"][list(lines)].tolist())
             return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))

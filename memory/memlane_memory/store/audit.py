@@ -9,7 +9,7 @@ from memlane_memory.store.schema import audit
 
 
 @dataclass(frozen=True, kw_only=True)
-class Event:
+class AuditEvent:
     actor: str
     """A key's id, or `local`, `link`, `library` or `policy`."""
     action: str
@@ -21,19 +21,21 @@ class Event:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logged(Event):
+class AuditEntry(AuditEvent):
     id: int
     at: float
 
 
-def record(connection: Connection, event: Event, now: float) -> None:
+def record(connection: Connection, event: AuditEvent, now: float) -> None:
     connection.execute(insert(audit).values(at=now, **asdict(event) | {"counts": dict(event.counts)}))
 
 
-def page(connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int) -> list[Logged]:
+def page(
+    connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int
+) -> list[AuditEntry]:
     query = select(audit).order_by(audit.c.id.desc()).limit(limit)
     for column, value in ((audit.c.tenant, tenant), (audit.c.user, user)):
         query = query.where(column == value) if value else query
     return [
-        Logged(**row._asdict()) for row in connection.execute(query.where(audit.c.id < before) if before else query)
+        AuditEntry(**row._asdict()) for row in connection.execute(query.where(audit.c.id < before) if before else query)
     ]

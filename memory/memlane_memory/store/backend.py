@@ -5,7 +5,7 @@ from typing import Protocol
 
 from sqlalchemy import Connection, Engine, func, select
 
-from memlane_memory.store.company import Presence
+from memlane_memory.store.cluster import Presence
 
 
 class Backend(Protocol):

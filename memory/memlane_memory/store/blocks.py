@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, selec
 
 from memlane_memory.model import Recall
 from memlane_memory.store.schema import blocks, items, passages
-from memlane_memory.store.scopes import Shelf, batched, by_id
+from memlane_memory.store.scopes import ScopeTransaction, batched, by_id
 
 _KEPT_FOR_A_SCOPE = 400
 _WITHDRAWN: dict[str, object] = {"scope_id": None, "text": None, "tokens": 0, "passage_ids": [], "item_ids": []}
@@ -39,33 +39,33 @@ _STANDING = {
 
 def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
     rows = [row for some in batched(keys) for row in connection.execute(_WITH_KEYS, {"keys": some})]
-    shelves = {scope_id: by_id(connection, scope_id) for scope_id in {row.scope_id for row in rows} if scope_id}
+    opened = {scope_id: by_id(connection, scope_id) for scope_id in {row.scope_id for row in rows} if scope_id}
     found = {}
     for row in rows:
         recalled = Recall() if row.text == b"" else None
-        if shelf := shelves.get(row.scope_id):
-            text, passage_ids = shelf.codec.open_text(row.text), tuple(row.passage_ids)
+        if tx := opened.get(row.scope_id):
+            text, passage_ids = tx.codec.open_text(row.text), tuple(row.passage_ids)
             recalled = Recall(block=text, tokens=row.tokens, passage_ids=passage_ids, item_ids=tuple(row.item_ids))
         found[row.key] = Block(recalled, row.restarts, row.bound)
     return found
 
 
-def stands(shelf: Shelf, recalled: Recall) -> bool:
+def stands(tx: ScopeTransaction, recalled: Recall) -> bool:
     """False if something in the block was erased while its request was under way."""
     wanted = ((passages, set(recalled.passage_ids)), (items, set(recalled.item_ids)))
     return all(
-        not ids or shelf.connection.scalar(_STANDING[table], {"scope": shelf.id, "ids": list(ids)}) == len(ids)
+        not ids or tx.connection.scalar(_STANDING[table], {"scope": tx.id, "ids": list(ids)}) == len(ids)
         for table, ids in wanted
     )
 
 
-def keep(connection: Connection, shelf: Shelf | None, new: dict[str, Block], now: float) -> None:
+def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Block], now: float) -> None:
     rows = []
-    all_stand = shelf and stands(shelf, sum((block.recalled for block in new.values() if block.recalled), Recall()))
+    all_stand = tx and stands(tx, sum((block.recalled for block in new.values() if block.recalled), Recall()))
     for key, block in new.items():
         row = {"key": key, "restarts": block.restarts, "bound": block.bound, "created_at": now, **_WITHDRAWN}
-        if shelf and (recalled := block.recalled) and (all_stand or stands(shelf, recalled)):
-            row |= {"scope_id": shelf.id, "text": shelf.codec.seal_text(recalled.block), "tokens": recalled.tokens}
+        if tx and (recalled := block.recalled) and (all_stand or stands(tx, recalled)):
+            row |= {"scope_id": tx.id, "text": tx.codec.seal_text(recalled.block), "tokens": recalled.tokens}
             rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
         elif block.bound:
             # An empty block needs no owner, and there is none if its turn was not stored.
@@ -75,13 +75,13 @@ def keep(connection: Connection, shelf: Shelf | None, new: dict[str, Block], now
         connection.execute(blocks.insert(), rows)
 
 
-def trim(shelf: Shelf) -> None:
-    own = blocks.c.scope_id == shelf.id
-    last = shelf.connection.scalar(
+def trim(tx: ScopeTransaction) -> None:
+    own = blocks.c.scope_id == tx.id
+    last = tx.connection.scalar(
         select(blocks.c.id).where(own).order_by(blocks.c.id.desc()).offset(_KEPT_FOR_A_SCOPE).limit(1)
     )
     if last:
-        _withdraw(shelf.connection, own & (blocks.c.id <= last))
+        _withdraw(tx.connection, own & (blocks.c.id <= last))
 
 
 def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
@@ -89,14 +89,14 @@ def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
         _withdraw(connection, blocks.c.scope_id.in_(some))
 
 
-def withdraw_showing(shelf: Shelf, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
-    own = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == shelf.id)
+def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
+    own = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == tx.id)
     showing = [
         row.id
-        for row in shelf.connection.execute(own)
+        for row in tx.connection.execute(own)
         if any(each in passage_ids for each in row.passage_ids) or any(each in item_ids for each in row.item_ids)
     ]
-    _withdraw(shelf.connection, blocks.c.id.in_(showing))
+    _withdraw(tx.connection, blocks.c.id.in_(showing))
     return len(showing)
 
 

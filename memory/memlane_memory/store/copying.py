@@ -14,10 +14,10 @@ from sqlalchemy import Connection, Table, delete, func, insert, select, text
 from memlane_memory.errors import StoreError
 from memlane_memory.store import schema
 from memlane_memory.store.backend import hold, is_postgres
-from memlane_memory.store.company import Member
+from memlane_memory.store.cluster import Node
 from memlane_memory.store.database import Database, converted
 from memlane_memory.store.migrating import START_UP
-from memlane_memory.store.sqlite import Alone, SqliteFile
+from memlane_memory.store.sqlite import FileLock, SqliteFile
 
 _ROWS_AT_ONCE = 500
 
@@ -49,10 +49,10 @@ def back_up(source: Database, target: Path) -> None:
 def move(source: Database, target: Database) -> Counter[str]:
     """In one transaction: if it is stopped, the target is as empty as before. Returns the rows of each table."""
     assert isinstance(source.backend, SqliteFile)
-    alone, others = Alone(source.backend.path), target.backend.presence(lambda _: None)
+    alone, others = FileLock(source.backend.path), target.backend.presence(lambda _: None)
     try:
         with converted():
-            alone.join(Member())
+            alone.join(Node())
             if others.look().ids:
                 raise StoreError(f"Memlane is running on {target.backend.name}. Stop it first.")
         return _copy(source, target)

@@ -14,8 +14,8 @@ from typing import TypeVar
 from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from memlane_memory.courtesy import HEAD_START, apart
 from memlane_memory.errors import BadData, StoreError
+from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.store import migrating
 from memlane_memory.store.backend import Backend
 from memlane_memory.store.codec import Keyring
@@ -68,7 +68,7 @@ class Database:
     async def read_long(self, work: Callable[[Connection], T]) -> T:
         """For a read that grows with a user's memory. It gives way to requests, and leaves them their threads."""
         async with self._long_reads:
-            return await apart(partial(self.run, work), HEAD_START)
+            return await run_in_background(partial(self.run, work), HEAD_START)
 
     async def write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
         """A `durable` write survives a power cut. Work that the queue would simply redo need not."""

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, LargeBinary, bindparam, func, select, update
 
 from memlane_memory.errors import StoreError
-from memlane_memory.store import facts, scopes
+from memlane_memory.store import scopes, store_metadata
 from memlane_memory.store.codec import Codec
 from memlane_memory.store.schema import metadata
 from memlane_memory.store.schema import scopes as scope_rows
@@ -17,7 +17,7 @@ def check(connection: Connection) -> None:
     """Reads only, so that a wrong key changes nothing."""
     keyring = scopes.keyring_of(connection)
     used = set(connection.scalars(select(_MASTER_ID).distinct())) - {None}
-    used |= {bytes.fromhex(recorded)} if (recorded := facts.get(connection, _FACT)) else set()
+    used |= {bytes.fromhex(recorded)} if (recorded := store_metadata.get(connection, _FACT)) else set()
     if used and not keyring.current:
         raise StoreError("The memory is encrypted, and no master key is set. Set MEMLANE_MASTER_KEY.")
     if not all(map(keyring.knows, used)):
@@ -31,7 +31,7 @@ def outstanding(connection: Connection) -> list[int]:
     """Records the current key, and returns the scopes that are not under it."""
     if not (current := scopes.keyring_of(connection).current):
         return []
-    facts.put(connection, _FACT, current.hex())
+    store_metadata.put(connection, _FACT, current.hex())
     return list(connection.scalars(select(scope_rows.c.id).where(scopes.IS_LIVE, _MASTER_ID.is_distinct_from(current))))
 
 

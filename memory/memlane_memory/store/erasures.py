@@ -12,10 +12,10 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.errors import ErasedMeanwhile
 from memlane_memory.model import Scope, digest
-from memlane_memory.store import facts, scopes
+from memlane_memory.store import scopes, store_metadata
 from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import erasures
-from memlane_memory.store.scopes import Shelf, batched
+from memlane_memory.store.scopes import ScopeTransaction, batched
 
 COUNTER = "erasures"
 
@@ -56,13 +56,13 @@ def of_any_part(scope_id: int, conversation_id: int = 0) -> str:
 
 
 def ticket(connection: Connection) -> int:
-    return int(facts.get(connection, COUNTER) or 0)
+    return int(store_metadata.get(connection, COUNTER) or 0)
 
 
 def begin(connection: Connection) -> int:
     """The number of this transaction's erasure. Call it before any scope is locked, or two could deadlock."""
     hold(connection, COUNTER)
-    facts.put(connection, COUNTER, str(number := ticket(connection) + 1))
+    store_metadata.put(connection, COUNTER, str(number := ticket(connection) + 1))
     return number
 
 
@@ -87,20 +87,20 @@ def hold_off(connection: Connection) -> None:
     hold(connection, COUNTER, shared=True)
 
 
-def lock_out(connection: Connection, scope: Scope) -> Shelf | None:
+def lock_out(connection: Connection, scope: Scope) -> ScopeTransaction | None:
     """Until the transaction ends, nothing of the scope is erased, even if it does not exist yet."""
-    if shelf := scopes.find(connection, scope):
-        return shelf
+    if tx := scopes.find(connection, scope):
+        return tx
     hold_off(connection)
     return scopes.find(connection, scope)
 
 
-def unless_erased(connection: Connection, scope: Scope, ticket: int) -> Shelf:
+def unless_erased(connection: Connection, scope: Scope, ticket: int) -> ScopeTransaction:
     """The scope, for work that began at this ticket."""
-    shelf = lock_out(connection, scope)
+    tx = lock_out(connection, scope)
     if since(connection, ticket, covering(scope)):
         raise ErasedMeanwhile("This memory was erased while the import was under way, so the import has stopped.")
-    return shelf or scopes.find_or_create(connection, scope)
+    return tx or scopes.find_or_create(connection, scope)
 
 
 def expire(connection: Connection, before: float) -> None:

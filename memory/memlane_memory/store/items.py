@@ -9,15 +9,15 @@ import orjson
 from propcache import cached_property
 from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.errors import OverLimit
+from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
-from memlane_memory.store.scopes import Shelf, batched, scope_of
+from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
 from memlane_memory.text.clues import words_of
 
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
 Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
-Status: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
+ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
 """An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
 
 USER = "user"
@@ -48,7 +48,7 @@ class Item:
     object: str = ""
     sentiment: str = "neutral"
     date_note: str = ""
-    status: Status = "current"
+    status: ItemStatus = "current"
     temporary: bool = False
     """In the list of new attributes that wait to be merged with their neighbours."""
     valid_until: float | None = None
@@ -85,140 +85,138 @@ _BY_IDS = select(items).where(items.c.scope_id + 0 == bindparam("scope"), items.
 _EVIDENCE_BY_IDS = select(evidence).where(evidence.c.scope_id + 0 == bindparam("scope"), evidence.c.item_id.in_(_IDS))
 
 
-def add(shelf: Shelf, item: Item) -> int:
-    item_id = shelf.insert(items, revision=shelf.change(), **_values(shelf, item))
-    add_evidence(shelf, item_id, item.evidence)
+def add(tx: ScopeTransaction, item: Item) -> int:
+    item_id = tx.insert(items, revision=tx.change(), **_values(tx, item))
+    add_evidence(tx, item_id, item.evidence)
     return item_id
 
 
-def rewrite(shelf: Shelf, item: Item) -> None:
-    shelf.update(items, [item.id], **_values(shelf, item))
+def rewrite(tx: ScopeTransaction, item: Item) -> None:
+    tx.update(items, [item.id], **_values(tx, item))
 
 
-def requote(shelf: Shelf, quotes: Mapping[tuple[int, Evidence], str]) -> None:
+def requote(tx: ScopeTransaction, quotes: Mapping[tuple[int, Evidence], str]) -> None:
     """By item and source, the source's new quote. An empty one takes the source away."""
     for (item_id, source), quote in quotes.items():
         own = select(evidence).where(evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id)
-        ids = [row.id for row in shelf.connection.execute(own) if shelf.codec.open_text(row.quote) == source.quote]
+        ids = [row.id for row in tx.connection.execute(own) if tx.codec.open_text(row.quote) == source.quote]
         if quote:
-            shelf.update(evidence, ids, quote=shelf.codec.seal_text(quote))
+            tx.update(evidence, ids, quote=tx.codec.seal_text(quote))
         else:
-            shelf.remove(evidence, ids)
-    shelf.update(items, sorted({item_id for item_id, _ in quotes}))
+            tx.remove(evidence, ids)
+    tx.update(items, sorted({item_id for item_id, _ in quotes}))
 
 
-def every(shelf: Shelf) -> list[Item]:
-    return [item for item, _ in changed(shelf, 0)]
+def every(tx: ScopeTransaction) -> list[Item]:
+    return [item for item, _ in changed(tx, 0)]
 
 
-def by_id(shelf: Shelf, item_id: int) -> Item | None:
-    return next(iter(by_ids(shelf, [item_id])), None)
+def by_id(tx: ScopeTransaction, item_id: int) -> Item | None:
+    return next(iter(by_ids(tx, [item_id])), None)
 
 
-def by_ids(shelf: Shelf, ids: Collection[int]) -> list[Item]:
+def by_ids(tx: ScopeTransaction, ids: Collection[int]) -> list[Item]:
     return [
         item
         for some in batched(sorted(ids))
-        for item, _ in _load(shelf, _BY_IDS, _EVIDENCE_BY_IDS, {"scope": shelf.id, "ids": some})
+        for item, _ in _load(tx, _BY_IDS, _EVIDENCE_BY_IDS, {"scope": tx.id, "ids": some})
     ]
 
 
-def predecessors(shelf: Shelf, ids: Sequence[int]) -> list[Item]:
+def predecessors(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
     """What these items superseded or absorbed."""
-    return by_ids(shelf, shelf.ids_where(items.c.successor_id, ids))
+    return by_ids(tx, tx.ids_where(items.c.successor_id, ids))
 
 
-def room(shelf: Shelf, limit: int, enough: int = 1000) -> int:
+def room(tx: ScopeTransaction, limit: int, enough: int = 1000) -> int:
     """How many more current items the user may have, in all their spaces. Above `enough` it may be too low."""
-    scope = scope_of(shelf)
+    scope = scope_of(tx)
     own = select(scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
     count = select(func.count()).where(items.c.scope_id.in_(own))
     # The first count needs only an index, and is nearly always enough.
-    if (left := limit - (shelf.connection.scalar(count) or 0)) >= enough:
+    if (left := limit - (tx.connection.scalar(count) or 0)) >= enough:
         return left
-    return limit - (shelf.connection.scalar(count.where(items.c.status == "current")) or 0)
+    return limit - (tx.connection.scalar(count.where(items.c.status == "current")) or 0)
 
 
 def over_limit(limit: int) -> OverLimit:
     return OverLimit(f"This user has reached the limit on items, {limit:,}. Forget some, or raise MEMLANE_ITEM_LIMIT.")
 
 
-def add_evidence(shelf: Shelf, item_id: int, more: Sequence[Evidence]) -> None:
-    rows = ({"item_id": item_id, "message_id": e.message_id, "quote": shelf.codec.seal_text(e.quote)} for e in more)
-    shelf.insert_all(evidence, rows)
+def add_evidence(tx: ScopeTransaction, item_id: int, more: Sequence[Evidence]) -> None:
+    rows = ({"item_id": item_id, "message_id": e.message_id, "quote": tx.codec.seal_text(e.quote)} for e in more)
+    tx.insert_all(evidence, rows)
 
 
-def citing(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
-    return shelf.ids_where(evidence.c.message_id, message_ids, "item_id")
+def citing(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
+    return tx.ids_where(evidence.c.message_id, message_ids, "item_id")
 
 
-def resting_on(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
+def resting_on(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
     """The items that cannot stand without these messages: those with no other source, and merged ones."""
     gone = set(message_ids)
     return [
         item.id
-        for item in by_ids(shelf, citing(shelf, message_ids))
+        for item in by_ids(tx, citing(tx, message_ids))
         if item.origin == "merged" or all(each.message_id in gone for each in item.evidence)
     ]
 
 
-def reopen_predecessors(shelf: Shelf, ids: Sequence[int], *, absorbed_only: bool = False) -> None:
+def reopen_predecessors(tx: ScopeTransaction, ids: Sequence[int], *, absorbed_only: bool = False) -> None:
     """What these items superseded or absorbed holds again, or passes to what came after them.
 
     Forgetting a move does not undo it, so with `absorbed_only` what was superseded stays so.
     """
-    leaving = {item.id: item for item in by_ids(shelf, ids)}
-    for item in predecessors(shelf, list(leaving)):
+    leaving = {item.id: item for item in by_ids(tx, ids)}
+    for item in predecessors(tx, list(leaving)):
         if item.id not in leaving:
             last = item
             while last.successor_id in leaving:
                 last = leaving[last.successor_id]
             if absorbed_only and item.status == "superseded":
-                shelf.update(items, [item.id], successor_id=last.successor_id)
+                tx.update(items, [item.id], successor_id=last.successor_id)
             else:
                 status = last.status if last.successor_id else "current"
-                shelf.update(
-                    items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until
-                )
+                tx.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
 
 
-def retire(shelf: Shelf, ids: Sequence[int]) -> None:
-    reopen_predecessors(shelf, ids)
+def retire(tx: ScopeTransaction, ids: Sequence[int]) -> None:
+    reopen_predecessors(tx, ids)
     if ids:
-        shelf.update(items, ids, status="retired", successor_id=None, temporary=False)
+        tx.update(items, ids, status="retired", successor_id=None, temporary=False)
 
 
-def changed(shelf: Shelf, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
+def changed(tx: ScopeTransaction, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
     """Each item changed after a revision, with its row, in the order of their ids."""
-    return _load(shelf, _CHANGED, _EVIDENCE, {"scope": shelf.id, "since": since})
+    return _load(tx, _CHANGED, _EVIDENCE, {"scope": tx.id, "since": since})
 
 
 def _load(
-    shelf: Shelf, of_items: Executable, of_evidence: Executable, values: dict[str, Any]
+    tx: ScopeTransaction, of_items: Executable, of_evidence: Executable, values: dict[str, Any]
 ) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
     def rows_of(query: Executable) -> list[Row[*tuple[Any, ...]]]:
-        return sorted(courteously(shelf.connection.execute(query, values)), key=lambda row: row.id)
+        return sorted(with_pauses(tx.connection.execute(query, values)), key=lambda row: row.id)
 
     rows, quotes = rows_of(of_items), defaultdict(list)
-    for row in courteously(rows_of(of_evidence)) if rows else ():
-        quotes[row.item_id].append(Evidence(row.message_id, shelf.codec.open_text(row.quote)))
-    return [(_read(shelf, row, tuple(quotes[row.id])), row) for row in courteously(rows)]
+    for row in with_pauses(rows_of(of_evidence)) if rows else ():
+        quotes[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
+    return [(_read(tx, row, tuple(quotes[row.id])), row) for row in with_pauses(rows)]
 
 
-def _values(shelf: Shelf, item: Item) -> dict[str, Any]:
-    details = shelf.codec.seal(
+def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
+    details = tx.codec.seal(
         orjson.dumps({name: getattr(item, name).encode(errors="replace").decode() for name in _DETAILS})
     )
-    sealed = {"text": shelf.codec.seal_text(item.text), "details": details, "vector": None, "embedder": ""}
+    sealed = {"text": tx.codec.seal_text(item.text), "details": details, "vector": None, "embedder": ""}
     return sealed | {name: getattr(item, name) for name in _COLUMNS}
 
 
-def _read(shelf: Shelf, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:
+def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:
     values = row._mapping
     return Item(
         id=row.id,
-        text=shelf.codec.open_text(row.text),
+        text=tx.codec.open_text(row.text),
         evidence=quotes,
-        **orjson.loads(shelf.codec.open(row.details)),
+        **orjson.loads(tx.codec.open(row.details)),
         **{name: values[name] for name in _COLUMNS},
     )

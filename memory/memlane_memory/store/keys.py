@@ -79,5 +79,5 @@ def revoke(connection: Connection, key_id: str, now: float, actor: str = "local"
 
 def _log(connection: Connection, key: Key, action: str, actor: str, now: float) -> None:
     audit.record(
-        connection, audit.Event(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
+        connection, audit.AuditEvent(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
     )

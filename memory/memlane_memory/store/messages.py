@@ -8,18 +8,18 @@ from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import Row, bindparam, func, insert, select
 
-from memlane_memory.courtesy import courteously
+from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import conversations, messages
-from memlane_memory.store.scopes import Shelf, batched, by_weight
+from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
 from memlane_memory.text.dates import local_day
 
-Voice: TypeAlias = Literal["user", "assistant", "note", "summary"]
+StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary"]
 """A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Said:
-    role: Voice
+class StoredMessage:
+    role: StoredRole
     content: str
     name: str = ""
     created_at: float
@@ -52,36 +52,38 @@ _CONVERSATION = select(conversations.c.id).where(
 _ADD = insert(messages).returning(messages.c.id)
 
 
-def conversation_id(shelf: Shelf, name: str) -> int | None:
-    found: int | None = shelf.connection.scalar(_CONVERSATION, {"scope": shelf.id, "name": name})
+def conversation_id(tx: ScopeTransaction, name: str) -> int | None:
+    found: int | None = tx.connection.scalar(_CONVERSATION, {"scope": tx.id, "name": name})
     return found
 
 
-def conversation_named(shelf: Shelf, name: str | None) -> int:
+def conversation_named(tx: ScopeTransaction, name: str | None) -> int:
     """Finds or starts it. Without a name it is always new, and is given one."""
-    return (name and conversation_id(shelf, name)) or shelf.insert(
+    return (name and conversation_id(tx, name)) or tx.insert(
         conversations, name=name or f"chat-{secrets.token_hex(6)}", compacted_to=0
     )
 
 
-def conversation_names(shelf: Shelf, ids: Collection[int]) -> dict[int, str]:
-    own = select(conversations).where(conversations.c.scope_id + 0 == shelf.id)
+def conversation_names(tx: ScopeTransaction, ids: Collection[int]) -> dict[int, str]:
+    own = select(conversations).where(conversations.c.scope_id + 0 == tx.id)
     return {
         row.id: row.name
         for some in batched(list(ids))
-        for row in shelf.connection.execute(own.where(conversations.c.id.in_(some)))
+        for row in tx.connection.execute(own.where(conversations.c.id.in_(some)))
     }
 
 
-def add(shelf: Shelf, said: Sequence[Said], conversation_id: int, turn_id: int | None = None) -> list[int]:
+def add(
+    tx: ScopeTransaction, said: Sequence[StoredMessage], conversation_id: int, turn_id: int | None = None
+) -> list[int]:
     rows = [
         {
-            "scope_id": shelf.id,
+            "scope_id": tx.id,
             "conversation_id": conversation_id,
             "turn_id": turn_id,
             "role": message.role,
-            "name": shelf.codec.seal_text(message.name) if message.name else None,
-            "content": shelf.codec.seal_text(message.content),
+            "name": tx.codec.seal_text(message.name) if message.name else None,
+            "content": tx.codec.seal_text(message.content),
             "created_at": message.created_at,
             "utc_offset": message.utc_offset,
             "fingerprint": message.fingerprint or secrets.token_hex(16),
@@ -90,66 +92,64 @@ def add(shelf: Shelf, said: Sequence[Said], conversation_id: int, turn_id: int |
         }
         for message in said
     ]
-    return sorted(shelf.connection.scalars(_ADD, rows)) if rows else []
+    return sorted(tx.connection.scalars(_ADD, rows)) if rows else []
 
 
-def by_ids(shelf: Shelf, ids: Sequence[int], *, retired_too: bool = False) -> list[Said]:
+def by_ids(tx: ScopeTransaction, ids: Sequence[int], *, retired_too: bool = False) -> list[StoredMessage]:
     """Those that still stand: not erased, and not on an abandoned branch."""
     rows = (
         row
         for some in batched(sorted(set(ids)))
-        for row in shelf.connection.execute(_BY_IDS, {"scope": shelf.id, "ids": some})
+        for row in tx.connection.execute(_BY_IDS, {"scope": tx.id, "ids": some})
     )
-    return [_read(shelf, row) for row in courteously(rows) if retired_too or row.retired_at is None]
+    return [_read(tx, row) for row in with_pauses(rows) if retired_too or row.retired_at is None]
 
 
-def standing(shelf: Shelf, ids: Sequence[int]) -> set[int]:
+def standing(tx: ScopeTransaction, ids: Sequence[int]) -> set[int]:
     """The same, without reading their text."""
-    return {
-        each for some in batched(ids) for each in shelf.connection.scalars(_STANDING, {"scope": shelf.id, "ids": some})
-    }
+    return {each for some in batched(ids) for each in tx.connection.scalars(_STANDING, {"scope": tx.id, "ids": some})}
 
 
-def newest_id(shelf: Shelf) -> int:
-    return shelf.connection.scalar(select(func.max(messages.c.id)).where(messages.c.scope_id == shelf.id)) or 0
+def newest_id(tx: ScopeTransaction) -> int:
+    return tx.connection.scalar(select(func.max(messages.c.id)).where(messages.c.scope_id == tx.id)) or 0
 
 
-def replies_from(shelf: Shelf, moment: float, after: int) -> Iterator[Said]:
+def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[StoredMessage]:
     """Those of this moment or later, among the messages that were stored after an id."""
     query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary")), messages.c.created_at >= moment)
-    rows = shelf.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": shelf.id})
-    return (_read(shelf, row) for row in courteously(rows))
+    rows = tx.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": tx.id})
+    return (_read(tx, row) for row in with_pauses(rows))
 
 
-def before(shelf: Shelf, message: Said) -> Said | None:
-    row = shelf.connection.execute(_BEFORE, {"conversation": message.conversation_id, "id": message.id}).first()
-    return _read(shelf, row) if row else None
+def before(tx: ScopeTransaction, message: StoredMessage) -> StoredMessage | None:
+    row = tx.connection.execute(_BEFORE, {"conversation": message.conversation_id, "id": message.id}).first()
+    return _read(tx, row) if row else None
 
 
-def of_turn(shelf: Shelf, turn_id: int) -> list[Said]:
+def of_turn(tx: ScopeTransaction, turn_id: int) -> list[StoredMessage]:
     query = select(messages).where(messages.c.turn_id == turn_id).order_by(messages.c.id)
-    return [_read(shelf, row) for row in shelf.connection.execute(query)]
+    return [_read(tx, row) for row in tx.connection.execute(query)]
 
 
-def ids_of_turns(shelf: Shelf, turn_ids: Sequence[int]) -> list[int]:
-    return shelf.ids_where(messages.c.turn_id, turn_ids)
+def ids_of_turns(tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[int]:
+    return tx.ids_where(messages.c.turn_id, turn_ids)
 
 
-def page(shelf: Shelf, after: int, most: int, most_bytes: int) -> list[Said]:
-    sizes = select(messages.c.id, func.length(messages.c.content)).where(messages.c.scope_id == shelf.id)
-    rows = shelf.connection.execute(sizes.where(messages.c.id > after).order_by(messages.c.id).limit(most)).all()
+def page(tx: ScopeTransaction, after: int, most: int, most_bytes: int) -> list[StoredMessage]:
+    sizes = select(messages.c.id, func.length(messages.c.content)).where(messages.c.scope_id == tx.id)
+    rows = tx.connection.execute(sizes.where(messages.c.id > after).order_by(messages.c.id).limit(most)).all()
     first = next(by_weight(rows, lambda row: row[1], most, most_bytes), [])
-    return by_ids(shelf, [row.id for row in first], retired_too=True)
+    return by_ids(tx, [row.id for row in first], retired_too=True)
 
 
-def known_fingerprints(shelf: Shelf, among: Sequence[str]) -> dict[str, int]:
+def known_fingerprints(tx: ScopeTransaction, among: Sequence[str]) -> dict[str, int]:
     """With each one's message."""
-    query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == shelf.id)
-    return {row.fingerprint: row.id for row in shelf.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
+    query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == tx.id)
+    return {row.fingerprint: row.id for row in tx.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
 
 
-def _read(shelf: Shelf, row: Row[*tuple[Any, ...]]) -> Said:
+def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]]) -> StoredMessage:
     values = row._asdict()
     del values["scope_id"], values["summarised"]
-    values.update(content=shelf.codec.open_text(row.content), name=shelf.codec.open_text(row.name))
-    return Said(**values)
+    values.update(content=tx.codec.open_text(row.content), name=tx.codec.open_text(row.name))
+    return StoredMessage(**values)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Row, bindparam, select
 
-from memlane_memory.courtesy import courteously
+from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import messages, passages, topics
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import ScopeTransaction
 
 
 class Trait(IntFlag):
@@ -51,53 +51,53 @@ _CHANGED = (
 )
 
 
-def add(shelf: Shelf, new: Sequence[Passage]) -> None:
-    codec = shelf.codec
+def add(tx: ScopeTransaction, new: Sequence[Passage]) -> None:
+    codec = tx.codec
     rows = (
         vars(passage)
         | {
             "text": codec.seal_text(passage.text),
             "date_note": codec.seal_text(passage.date_note) if passage.date_note else None,
             "clues": codec.seal(passage.clues),
-            "revision": shelf.change(),
+            "revision": tx.change(),
             "embedder": "",
         }
         for passage in new
     )
-    shelf.insert_all(passages, rows)
+    tx.insert_all(passages, rows)
 
 
-def changed(shelf: Shelf, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
+def changed(tx: ScopeTransaction, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
     """Still sealed, for the index to read column by column."""
-    return shelf.connection.execute(_CHANGED, {"scope": shelf.id, "since": since}).all()
+    return tx.connection.execute(_CHANGED, {"scope": tx.id, "since": since}).all()
 
 
-def of_messages(shelf: Shelf, message_ids: Sequence[int]) -> list[int]:
-    return shelf.ids_where(passages.c.message_id, message_ids)
+def of_messages(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
+    return tx.ids_where(passages.c.message_id, message_ids)
 
 
-def texts(shelf: Shelf, ids: Sequence[int]) -> dict[int, tuple[str, int]]:
+def texts(tx: ScopeTransaction, ids: Sequence[int]) -> dict[int, tuple[str, int]]:
     """With each one's message."""
-    query = select(passages.c.id, passages.c.text, passages.c.message_id).where(passages.c.scope_id + 0 == shelf.id)
-    rows = shelf.connection.execute(query.where(passages.c.id.in_(ids)))
-    return {row.id: (shelf.codec.open_text(row.text), row.message_id) for row in rows}
+    query = select(passages.c.id, passages.c.text, passages.c.message_id).where(passages.c.scope_id + 0 == tx.id)
+    rows = tx.connection.execute(query.where(passages.c.id.in_(ids)))
+    return {row.id: (tx.codec.open_text(row.text), row.message_id) for row in rows}
 
 
-def clues_by_user(shelf: Shelf, but: Collection[int]) -> NDArray[np.uint32]:
+def clues_by_user(tx: ScopeTransaction, but: Collection[int]) -> NDArray[np.uint32]:
     """Of all that the user has said outside these messages."""
     query = select(passages.c.message_id, passages.c.clues).join_from(passages, messages)
-    rows = shelf.connection.execute(query.where(passages.c.scope_id == shelf.id, messages.c.role.in_(("user", "note"))))
+    rows = tx.connection.execute(query.where(passages.c.scope_id == tx.id, messages.c.role.in_(("user", "note"))))
     left_out = set(but)
-    clues = (shelf.codec.open(sealed) for message_id, sealed in courteously(rows) if message_id not in left_out)
+    clues = (tx.codec.open(sealed) for message_id, sealed in with_pauses(rows) if message_id not in left_out)
     return np.frombuffer(b"".join(clues), "<u4")
 
 
-def file_under(shelf: Shelf, by_topic: Mapping[str, Sequence[int]]) -> None:
+def file_under(tx: ScopeTransaction, by_topic: Mapping[str, Sequence[int]]) -> None:
     """Put messages under the topics of these names, each of which is created if it is new."""
-    rows = shelf.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == shelf.id))
-    known = {shelf.codec.open_text(row.text).casefold(): row.id for row in rows}
+    rows = tx.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == tx.id))
+    known = {tx.codec.open_text(row.text).casefold(): row.id for row in rows}
     for name, message_ids in by_topic.items():
         if name.casefold() not in known:
-            text = shelf.codec.seal_text(name)
-            known[name.casefold()] = shelf.insert(topics, text=text, revision=shelf.change(), embedder="")
-        shelf.update(passages, of_messages(shelf, message_ids), topic_id=known[name.casefold()])
+            text = tx.codec.seal_text(name)
+            known[name.casefold()] = tx.insert(topics, text=text, revision=tx.change(), embedder="")
+        tx.update(passages, of_messages(tx, message_ids), topic_id=known[name.casefold()])

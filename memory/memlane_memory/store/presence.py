@@ -14,7 +14,7 @@ import psycopg
 from sqlalchemy import Engine
 
 from memlane_memory.errors import StoreError
-from memlane_memory.store.company import ERASURES, Company, Member
+from memlane_memory.store.cluster import ERASURES, Cluster, Node
 
 _LOCKS = """
     SELECT classid::bigint, objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND granted
@@ -25,16 +25,16 @@ _LOCKS = """
 class AdvisoryPresence:
     def __init__(self, engine: Engine, on_erasure: Callable[[int], None]) -> None:
         self._engine, self._on_erasure = engine, on_erasure
-        self._member: Member | None = None
+        self._node: Node | None = None
         self._driver: psycopg.Connection[Any] | None = None
         self._schema = ""
         self._busy = threading.RLock()
 
-    def join(self, member: Member) -> Company:
-        self._member = member
+    def join(self, node: Node) -> Cluster:
+        self._node = node
         return self.look()
 
-    def look(self) -> Company:
+    def look(self) -> Cluster:
         """Joins again if the connection was lost."""
         with self._busy, self._dropped_on_failure():
             driver = self._driver or self._connect()
@@ -43,10 +43,10 @@ class AdvisoryPresence:
                 if notice.payload.isdecimal():
                     self._on_erasure(int(notice.payload))
             ids, workers, distillers = (said[self._topic(name)] for name in ("member", "worker", "distiller"))
-            return Company(frozenset(ids), bool(workers), bool(distillers))
+            return Cluster(frozenset(ids), bool(workers), bool(distillers))
 
     def leave(self) -> None:
-        self._member = None
+        self._node = None
         with self._busy:
             self._disconnect()
 
@@ -57,17 +57,17 @@ class AdvisoryPresence:
         pooled.detach()
         self._driver, self._pooled, driver.autocommit = driver, pooled, True
         self._schema = driver.execute("SELECT current_schema()").fetchall()[0][0]
-        if member := self._member:
+        if node := self._node:
             # Of two that start at once, at least one sees the other, since each speaks before it looks.
-            self._say(driver, {name: _number(value) for name, value in member.terms.items()})
+            self._say(driver, {name: _number(value) for name, value in node.terms.items()})
             said = self._said(driver)
-            if disputed := [name for name in member.terms if len(said[self._topic(name)]) > 1]:
+            if disputed := [name for name in node.terms if len(said[self._topic(name)]) > 1]:
                 raise StoreError(
                     f"Another Memlane is running on this database with different {' and '.join(disputed)}. "
                     "Give all the same settings; to change these, stop them all first."
                 )
-            roles = {"member": True, "worker": member.worker, "distiller": member.distils}
-            self._say(driver, {name: member.id for name, has in roles.items() if has})
+            roles = {"member": True, "worker": node.worker, "distiller": node.distils}
+            self._say(driver, {name: node.id for name, has in roles.items() if has})
             driver.execute(f"LISTEN {ERASURES}")
         return driver
 

@@ -12,7 +12,7 @@ from memlane_memory.store.scopes import batched
 
 
 @dataclass(frozen=True, kw_only=True)
-class Owned:
+class ResponseOwner:
     tenant: str
     owner: str
     """A hash of the user's id, which must outlive their erasure."""
@@ -24,16 +24,18 @@ class Owned:
     """Of all the blocks in its chain."""
 
 
-def find(connection: Connection, ids: Sequence[str]) -> dict[str, Owned]:
+def find(connection: Connection, ids: Sequence[str]) -> dict[str, ResponseOwner]:
     rows = (
         row
         for some in batched(ids)
         for row in connection.execute(select(provider_ids).where(provider_ids.c.id.in_(some)))
     )
-    return {row.id: Owned(**{each.name: row._mapping[each.name] for each in fields(Owned)}) for row in rows}
+    return {
+        row.id: ResponseOwner(**{each.name: row._mapping[each.name] for each in fields(ResponseOwner)}) for row in rows
+    }
 
 
-def record(connection: Connection, ids: Sequence[str], owned: Owned, now: float) -> None:
+def record(connection: Connection, ids: Sequence[str], owned: ResponseOwner, now: float) -> None:
     """An id keeps its first owner."""
     for name in sorted(ids):
         hold(connection, "provider id", digest(name))

@@ -1,4 +1,4 @@
-"""Scopes, their revisions, and `Shelf`: one scope's view of a transaction."""
+"""Scopes, their revisions, and `ScopeTransaction`: one scope's view of a transaction."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision
 
 
 @dataclass
-class Shelf:
+class ScopeTransaction:
     """Every query of remembered data goes through a shelf, which confines it to one scope.
 
     In a write, a shelf holds its scope's lock until the transaction ends.
@@ -107,25 +107,25 @@ def owner(tenant: str, user: str, space: str) -> bytes:
     return f"{tenant}\n{user}\n{space}".encode()
 
 
-def find(connection: Connection, scope: Scope) -> Shelf | None:
+def find(connection: Connection, scope: Scope) -> ScopeTransaction | None:
     row = connection.execute(_LOCKED[_BY_NAME] if connection.info["writing"] else _BY_NAME, vars(scope)).first()
-    return _shelf(connection, row) if row else None
+    return _transaction(connection, row) if row else None
 
 
-def by_id(connection: Connection, scope_id: int) -> Shelf | None:
+def by_id(connection: Connection, scope_id: int) -> ScopeTransaction | None:
     row = connection.execute(_LOCKED[_BY_ID] if connection.info["writing"] else _BY_ID, {"scope": scope_id}).first()
-    return _shelf(connection, row) if row else None
+    return _transaction(connection, row) if row else None
 
 
 def lock_if_free(connection: Connection, scope_id: int) -> bool:
     return connection.execute(_IF_FREE, {"scope": scope_id}).first() is not None
 
 
-def find_or_create(connection: Connection, scope: Scope) -> Shelf:
-    if shelf := find(connection, scope):
-        return shelf
+def find_or_create(connection: Connection, scope: Scope) -> ScopeTransaction:
+    if tx := find(connection, scope):
+        return tx
     values = {**vars(scope), "revision": 0, "data_key": keyring_of(connection).new_key(owner(**vars(scope)))}
-    return _shelf(connection, connection.execute(insert(scopes).returning(scopes), values).one())
+    return _transaction(connection, connection.execute(insert(scopes).returning(scopes), values).one())
 
 
 def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bool]:
@@ -133,8 +133,8 @@ def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bo
     return and_(*(column == value for column, value in named if value is not None))
 
 
-def scope_of(shelf: Shelf) -> Scope:
-    row = shelf.connection.execute(select(scopes).where(scopes.c.id == shelf.id)).one()
+def scope_of(tx: ScopeTransaction) -> Scope:
+    row = tx.connection.execute(select(scopes).where(scopes.c.id == tx.id)).one()
     return Scope(tenant=row.tenant, user=row.user, space=row.space)
 
 
@@ -144,8 +144,8 @@ def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[st
     return {space: found for space, found in sorted(connection.execute(query)) if all_spaces or space == scope.space}
 
 
-def _shelf(connection: Connection, row: Row[*tuple[Any, ...]]) -> Shelf:
+def _transaction(connection: Connection, row: Row[*tuple[Any, ...]]) -> ScopeTransaction:
     codec = (
         keyring_of(connection).codec(row.data_key, owner(row.tenant, row.user, row.space)) if row.data_key else Codec()
     )
-    return Shelf(connection, row.id, row.revision, codec)
+    return ScopeTransaction(connection, row.id, row.revision, codec)

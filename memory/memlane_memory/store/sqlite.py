@@ -10,7 +10,7 @@ import filelock
 from sqlalchemy import URL, Connection, create_engine, event
 
 from memlane_memory.errors import StoreError
-from memlane_memory.store.company import Company, Member
+from memlane_memory.store.cluster import Cluster, Node
 
 _LOCK_WAIT = 2.0
 _READER_WAIT = 0.03
@@ -58,22 +58,22 @@ class SqliteFile:
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_WAIT * 1000:.0f}")
 
-    def presence(self, on_erasure: Callable[[int], None]) -> "Alone":
-        return Alone(self.path)
+    def presence(self, on_erasure: Callable[[int], None]) -> "FileLock":
+        return FileLock(self.path)
 
     def vacuum_into(self, target: Path) -> None:
         with self.engine.connect() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
 
 
-class Alone:
+class FileLock:
     """A lock on the file, held by the one process that runs the queue and embedded Chroma."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._company = path, Company()
+        self._path, self._cluster = path, Cluster()
         self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
 
-    def join(self, member: Member) -> Company:
+    def join(self, node: Node) -> Cluster:
         try:
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -81,11 +81,11 @@ class Alone:
                 f"Another Memlane is using {self._path}; stop it, or use another folder. "
                 "Several processes need PostgreSQL."
             ) from None
-        self._company = Company(frozenset([member.id]))
-        return self._company
+        self._cluster = Cluster(frozenset([node.id]))
+        return self._cluster
 
-    def look(self) -> Company:
-        return self._company
+    def look(self) -> Cluster:
+        return self._cluster
 
     def leave(self) -> None:
         self._lock.release()

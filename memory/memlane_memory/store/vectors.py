@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Table, bindparam, select, update
 
-from memlane_memory.store import facts
+from memlane_memory.store import store_metadata
 from memlane_memory.store.schema import items, passages, removals, topics
-from memlane_memory.store.scopes import Shelf, batched
+from memlane_memory.store.scopes import ScopeTransaction, batched
 
 
 @dataclass(frozen=True)
@@ -55,51 +55,51 @@ _REMOVED = select(removals.c.source, removals.c.row_id).where(
 _TOPICS = select(topics).where(topics.c.scope_id == bindparam("scope"), topics.c.revision > bindparam("since"))
 
 
-def missing(shelf: Shelf, embedder: str, limit: int, message_ids: Sequence[int] = ()) -> list[Unembedded]:
+def missing(tx: ScopeTransaction, embedder: str, limit: int, message_ids: Sequence[int] = ()) -> list[Unembedded]:
     """Rows without a vector from this embedder, newest first. If messages are given, only their passages count."""
     found: list[Unembedded] = []
     for table, query in _MISSING:
         if len(found) < limit and not (message_ids and table is passages):
-            values = {"scope": shelf.id, "embedder": embedder, "limit": limit - len(found)}
-            found += _unembedded(shelf, table, shelf.connection.execute(query, values).all())
+            values = {"scope": tx.id, "embedder": embedder, "limit": limit - len(found)}
+            found += _unembedded(tx, table, tx.connection.execute(query, values).all())
     if message_ids:
-        rows = shelf.connection.execute(_OF_MESSAGES, {"ids": message_ids, "limit": limit}).all()
-        found += _unembedded(shelf, passages, rows)
+        rows = tx.connection.execute(_OF_MESSAGES, {"ids": message_ids, "limit": limit}).all()
+        found += _unembedded(tx, passages, rows)
     return found
 
 
-def store(shelf: Shelf, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[bytes]) -> None:
+def store(tx: ScopeTransaction, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[bytes]) -> None:
     values = defaultdict(list)
     for row, vector in zip(rows, vectors, strict=True):
-        made = {"vector": shelf.codec.seal(vector), "embedder": embedder, "revision": shelf.change()}
+        made = {"vector": tx.codec.seal(vector), "embedder": embedder, "revision": tx.change()}
         values[row.table].append({"row": row.id, "embedded": row.sealed, **made})
     for table, some in values.items():
-        shelf.connection.execute(_SET[table], some)
+        tx.connection.execute(_SET[table], some)
 
 
-def texts(shelf: Shelf, table: Table, ids: Sequence[int]) -> list[str]:
-    found = (shelf.connection.scalars(_TEXTS[table], {"scope": shelf.id, "ids": some}) for some in batched(ids))
-    return [shelf.codec.open_text(text) for some in found for text in some]
+def texts(tx: ScopeTransaction, table: Table, ids: Sequence[int]) -> list[str]:
+    found = (tx.connection.scalars(_TEXTS[table], {"scope": tx.id, "ids": some}) for some in batched(ids))
+    return [tx.codec.open_text(text) for some in found for text in some]
 
 
-def removed(shelf: Shelf, since: int) -> dict[str, list[int]]:
+def removed(tx: ScopeTransaction, since: int) -> dict[str, list[int]]:
     ids = defaultdict(list)
-    for source, row_id in shelf.connection.execute(_REMOVED, {"scope": shelf.id, "since": since}):
+    for source, row_id in tx.connection.execute(_REMOVED, {"scope": tx.id, "since": since}):
         ids[source].append(row_id)
     return ids
 
 
-def changed_topics(shelf: Shelf, since: int) -> list[Row[*tuple[Any, ...]]]:
-    return sorted(shelf.connection.execute(_TOPICS, {"scope": shelf.id, "since": since}), key=lambda row: row.id)
+def changed_topics(tx: ScopeTransaction, since: int) -> list[Row[*tuple[Any, ...]]]:
+    return sorted(tx.connection.execute(_TOPICS, {"scope": tx.id, "since": since}), key=lambda row: row.id)
 
 
 def switch_embedder(connection: Connection, embedder: str) -> bool:
     """Record the embedder in use, and tell whether it differs from the last start's."""
-    if facts.get(connection, "embedder") == embedder:
+    if store_metadata.get(connection, "embedder") == embedder:
         return False
-    facts.put(connection, "embedder", embedder)
+    store_metadata.put(connection, "embedder", embedder)
     return True
 
 
-def _unembedded(shelf: Shelf, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
-    return [Unembedded(table, row.id, shelf.codec.open_text(row.text), row.text) for row in rows]
+def _unembedded(tx: ScopeTransaction, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
+    return [Unembedded(table, row.id, tx.codec.open_text(row.text), row.text) for row in rows]

@@ -60,7 +60,7 @@ def clues_of(text: str) -> Clues:
     return Clues(exact, loose)
 
 
-def gist(text: str) -> set[str]:
+def stem_prefixes(text: str) -> set[str]:
     """What a text mentions, for comparing it with another whatever the inflection."""
     return set(clues_of(text).loose)
 

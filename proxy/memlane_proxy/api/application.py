@@ -14,11 +14,11 @@ from starlette.types import ASGIApp
 
 from memlane_memory import InvalidInput, StoreError
 from memlane_memory.errors import Backlog, ErasedMeanwhile, NotFound, OverLimit
-from memlane_memory.store import queue
+from memlane_memory.queue import overview
 from memlane_memory.store.keys import any_issued
-from memlane_proxy.api import history, items, keys, memory, operating, page, receipts, transfer
-from memlane_proxy.api.dependencies import Admin, Using
-from memlane_proxy.errors import ApiError, internal_error, place_and_reason, too_often
+from memlane_proxy.api import export_import, history, items, keys, memory, operating, page, receipts
+from memlane_proxy.api.dependencies import Admin, ServicesDep
+from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
@@ -33,10 +33,10 @@ async def alive() -> dict[str, str]:
 
 
 @health.get("/readyz")
-async def ready(using: Using) -> dict[str, str]:
+async def ready(services: ServicesDep) -> dict[str, str]:
     """503 while the store cannot be read. Chats go on all the same."""
     try:
-        await asyncio.wait_for(using.access.database.read(any_issued), _READY_WITHIN)
+        await asyncio.wait_for(services.access.database.read(any_issued), _READY_WITHIN)
     except (StoreError, TimeoutError):
         # It needs no key, and the cause may name the database's host and role.
         raise StoreError("The store cannot be read.") from None
@@ -44,19 +44,19 @@ async def ready(using: Using) -> dict[str, str]:
 
 
 @health.get("/metrics")
-async def metrics(caller: Admin, using: Using) -> Response:
+async def metrics(caller: Admin, services: ServicesDep) -> Response:
     """For Prometheus. In keyed mode it needs an admin key of the tenant `default`."""
     if caller.confined_to:
         raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
-    lanes = await using.access.database.read(partial(queue.lanes, tenant=None, now=using.manager.now()))
-    return Response(using.observer.exposition(lanes, using.manager.context.spent), media_type=CONTENT_TYPE_LATEST)
+    lanes = await services.access.database.read(partial(overview.lanes, tenant=None, now=services.manager.now()))
+    return Response(services.observer.exposition(lanes, services.manager.context.spent), media_type=CONTENT_TYPE_LATEST)
 
 
 def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.state.services = services
     api.include_router(health)
-    for part in (memory, items, history, transfer, receipts, operating, keys, page):
+    for part in (memory, items, history, export_import, receipts, operating, keys, page):
         api.include_router(part.router)
     api.router.routes.append(Route("/mcp", mcp))
     for kind in (

@@ -8,14 +8,14 @@ from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 
 from memlane_memory import Scope
-from memlane_memory.courtesy import by_size
-from memlane_memory.store.audit import Event
-from memlane_proxy.access import Caller
-from memlane_proxy.body import parse_object
-from memlane_proxy.errors import ApiError, Skip
-from memlane_proxy.identity import scope_of
+from memlane_memory.priority import run_by_size
+from memlane_memory.store.audit import AuditEvent
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.identity import scope_of
+from memlane_proxy.http.body import parse_object
+from memlane_proxy.http.errors import ApiError, Skip
+from memlane_proxy.http.validation import validated
 from memlane_proxy.services import Services
-from memlane_proxy.validation import validated
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _LARGEST_FORM = 2**20
 
 
-async def services(request: Request) -> Services:
+async def services_of(request: Request) -> Services:
     found: Services = request.app.state.services
     return found
 
@@ -34,9 +34,9 @@ async def managed_scope(
     _: Annotated[str, Header(alias="X-Memory-User", description="Unless the key is bound to a user.")] = "",
 ) -> Scope:
     request.state.caller.require("manage")
-    using = await services(request)
+    services = await services_of(request)
     try:
-        scope = scope_of(request.state.call, request.state.caller, {}, using.settings, using.front_ends)
+        scope = scope_of(request.state.call, request.state.caller, {}, services.settings, services.front_ends)
     except Skip as skip:
         raise ApiError(400, "missing_user", f"Name the user in X-Memory-User ({skip}).") from None
     return replace(scope, space=space or scope.space)
@@ -56,9 +56,9 @@ class Actor:
 
     def __call__(
         self, action: str, scope: Scope, target: str | None = None, counts: Mapping[str, int] | None = None
-    ) -> Event:
+    ) -> AuditEvent:
         whose = {"tenant": scope.tenant, "user": scope.user}
-        return Event(
+        return AuditEvent(
             actor=self._name, action=action, space=scope.space or None, target=target, counts=counts or {}, **whose
         )
 
@@ -88,16 +88,16 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 async def read_body(request: Request, model: type[Model]) -> Model:
     """For the routes that take a few fields."""
     data = await request.state.call.body(_LARGEST_FORM)
-    return await by_size(len(data), lambda: validated(parse_object(data), model))
+    return await run_by_size(len(data), lambda: validated(parse_object(data), model))
 
 
 async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:
     """Within the same limits as a chat's."""
-    using = await services(request)
-    return await using.parsing.run(work, await request.state.call.body(using.settings.max_body_mb * 2**20))
+    services = await services_of(request)
+    return await services.parsing.run(work, await request.state.call.body(services.settings.max_body_mb * 2**20))
 
 
-Using = Annotated[Services, Depends(services)]
+ServicesDep = Annotated[Services, Depends(services_of)]
 ManagedScope = Annotated[Scope, Depends(managed_scope)]
 Admin = Annotated[Caller, Depends(admin)]
-Acting = Annotated[Actor, Depends()]
+ActorDep = Annotated[Actor, Depends()]

@@ -28,7 +28,7 @@ def build_mcp(services: Services) -> Starlette:
     async def run(context: Context, route: Any, **arguments: Any) -> Any:
         request: Any = context.request_context.request
         try:
-            return await route(scope=request.state.memory_scope, using=services, acting=Actor(request), **arguments)
+            return await route(scope=request.state.memory_scope, services=services, actor=Actor(request), **arguments)
         except MemlaneError as error:
             raise ToolError(str(error)) from None
 

@@ -6,8 +6,8 @@ import importlib
 from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_proxy.api.dependencies import managed_scope, services
-from memlane_proxy.errors import ApiError
+from memlane_proxy.api.dependencies import managed_scope, services_of
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.services import Services
 
 
@@ -23,7 +23,7 @@ class McpEndpoint:
             raise ApiError(405, "post_only", "This MCP server keeps no sessions and opens no streams.")
         if self._app is None:
             self._app = asyncio.get_running_loop().create_future()
-            self._running = asyncio.create_task(_run(await services(request), self._app))
+            self._running = asyncio.create_task(_run(await services_of(request), self._app))
         await (await asyncio.shield(self._app))(scope, receive, send)
 
     async def close(self) -> None:
@@ -32,8 +32,8 @@ class McpEndpoint:
             await asyncio.wait([self._running])
 
 
-async def _run(using: Services, ready: asyncio.Future[ASGIApp]) -> None:
-    app = (await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")).build_mcp(using)
+async def _run(services: Services, ready: asyncio.Future[ASGIApp]) -> None:
+    app = (await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")).build_mcp(services)
     async with app.router.lifespan_context(app):
         ready.set_result(app)
         await asyncio.Event().wait()

@@ -9,19 +9,28 @@ from sqlalchemy import Connection
 
 from memlane_config.values import Retention
 from memlane_memory import Recall, Scope, Status
-from memlane_memory.courtesy import by_size
-from memlane_memory.manage import lifecycle
-from memlane_memory.manage.lifecycle import Due
-from memlane_memory.store import audit, jobs, policies
-from memlane_memory.store.policies import Category, Policy
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.manage import retention
+from memlane_memory.manage.retention import Due
+from memlane_memory.priority import run_by_size
+from memlane_memory.queue import jobs
+from memlane_memory.store import audit, user_settings
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.user_settings import Category, UserSettings
 from memlane_memory.text.dates import zone_named
-from memlane_proxy.api.dependencies import Acting, Erased, ManagedScope, Using, body_of, read_body, read_large_body
-from memlane_proxy.chat_body import outline_of
-from memlane_proxy.errors import ApiError, Skip
-from memlane_proxy.identity import preferences_of
-from memlane_proxy.turns import locate
+from memlane_proxy.api.dependencies import (
+    ActorDep,
+    Erased,
+    ManagedScope,
+    ServicesDep,
+    body_of,
+    read_body,
+    read_large_body,
+)
+from memlane_proxy.auth.identity import preferences_of
+from memlane_proxy.chat.turns import locate
+from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.wire.chat_completions import ChatCompletions
+from memlane_proxy.wire.outline import outline_of
 
 router = APIRouter(prefix="/v1/memory", tags=["memory"])
 
@@ -32,7 +41,7 @@ class Messages(BaseModel):
     messages: list[dict[str, Any]]
 
 
-class Choices(BaseModel):
+class SettingsChanges(BaseModel):
     """What is left out stays."""
 
     model_config = ConfigDict(extra="forbid")
@@ -44,70 +53,74 @@ class Choices(BaseModel):
 
 
 @router.post("/recall", openapi_extra=body_of(Messages))
-async def recall(request: Request, scope: ManagedScope, using: Using) -> dict[str, Any]:
+async def recall(request: Request, scope: ManagedScope, services: ServicesDep) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
     body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
     if body.entries is None:
         raise ApiError(
             400, "invalid_value", "messages: Input should be a list of objects. Nothing was changed.", "messages"
         )
-    preferences = preferences_of(call, using.settings, using.front_ends)
+    preferences = preferences_of(call, services.settings, services.front_ends)
     try:
-        turn = (await by_size(body.size, partial(locate, call, body.entries, preferences, using.front_ends))).turn
-        found = await using.memory.recall(scope, turn, budget=preferences.budget)
+        turn = (
+            await run_by_size(body.size, partial(locate, call, body.entries, preferences, services.front_ends))
+        ).turn
+        found = await services.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
         found = Recall()
     return {"block": found.block, "tokens": found.tokens, "failed": found.failed}
 
 
 @router.post("/flush")
-async def flush(scope: ManagedScope, using: Using) -> Status:
+async def flush(scope: ManagedScope, services: ServicesDep) -> Status:
     """Wait up to 20 seconds for the user's background jobs."""
-    return await using.memory.flush(scope, timeout=_FLUSH_TIMEOUT)
+    return await services.memory.flush(scope, timeout=_FLUSH_TIMEOUT)
 
 
 @router.get("/settings")
-async def get_settings(scope: ManagedScope, using: Using) -> Policy:
-    return await using.memory.parts.database.read(partial(policies.find, tenant=scope.tenant, user=scope.user))
+async def get_settings(scope: ManagedScope, services: ServicesDep) -> UserSettings:
+    return await services.memory.parts.database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
 
-@router.patch("/settings", openapi_extra=body_of(Choices))
-async def change_settings(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Policy:
+@router.patch("/settings", openapi_extra=body_of(SettingsChanges))
+async def change_settings(
+    request: Request, scope: ManagedScope, services: ServicesDep, actor: ActorDep
+) -> UserSettings:
     """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
 
-    def change(connection: Connection) -> Policy:
-        policy = policies.change(connection, scope.tenant, scope.user, **changes)
-        audit.record(connection, acting("change", scope, "settings"), using.manager.now())
+    def change(connection: Connection) -> UserSettings:
+        policy = user_settings.change(connection, scope.tenant, scope.user, **changes)
+        audit.record(connection, actor("change", scope, "settings"), services.manager.now())
         return policy
 
-    changes = (await read_body(request, Choices)).model_dump(exclude_unset=True)
-    return await using.memory.parts.database.write(change, durable=True)
+    changes = (await read_body(request, SettingsChanges)).model_dump(exclude_unset=True)
+    return await services.memory.parts.database.write(change, durable=True)
 
 
 @router.post("/tend")
 async def tend(
-    request: Request, scope: ManagedScope, using: Using, dry_run: bool = False, model: str | None = None
+    request: Request, scope: ManagedScope, services: ServicesDep, dry_run: bool = False, model: str | None = None
 ) -> Due:
     """What retention and compaction find due. Unless it is a dry run, that is queued now, not at the daily round."""
 
-    def queue(shelf: Shelf) -> None:
-        jobs.add_once(shelf, "tend", manager.now())
-        if (lent := using.extractors.for_request(model, request.state.caller)) and manager.models.key_holder:
-            manager.models.lend(shelf.id, lent)
-            manager.models.take_over(shelf)
+    def queue(tx: ScopeTransaction) -> None:
+        jobs.add_once(tx, "tend", manager.now())
+        if (lent := services.extractors.for_request(model, request.state.caller)) and manager.models.key_holder:
+            manager.models.lend(tx.id, lent)
+            manager.models.take_over(tx)
 
-    manager = using.manager
-    due = await manager.read_long(scope, partial(lifecycle.due, options=manager.context.options, now=manager.now()))
+    manager = services.manager
+    due = await manager.read_long(scope, partial(retention.due, options=manager.context.options, now=manager.now()))
     if any(vars(due).values()) and not dry_run:
         await manager.write(scope, queue)
     return due
 
 
 @router.delete("")
-async def erase(request: Request, scope: ManagedScope, using: Using, acting: Acting) -> Erased:
+async def erase(request: Request, scope: ManagedScope, services: ServicesDep, actor: ActorDep) -> Erased:
     """Erase one space if it is named, or else the whole user. It is done when this answers."""
     _refuse_empty_names(request, scope)
-    return Erased(erased=await using.manager.erase_whole(acting("erase", scope, "space" if scope.space else "user")))
+    return Erased(erased=await services.manager.erase_whole(actor("erase", scope, "space" if scope.space else "user")))
 
 
 def _refuse_empty_names(request: Request, scope: Scope) -> None:

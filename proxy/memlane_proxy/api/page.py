@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from memlane_memory.errors import NotFound
 from memlane_memory.manage.views import iso
-from memlane_proxy import links
-from memlane_proxy.access import Caller
-from memlane_proxy.api.dependencies import Acting, ManagedScope, Using
+from memlane_proxy.api.dependencies import ActorDep, ManagedScope, ServicesDep
+from memlane_proxy.auth import links
+from memlane_proxy.auth.access import Caller
 
 router = APIRouter(tags=["page"])
 
@@ -52,15 +52,19 @@ async def caller(request: Request) -> dict[str, Any]:
 async def create_link(
     request: Request,
     scope: ManagedScope,
-    using: Using,
-    acting: Acting,
+    services: ServicesDep,
+    actor: ActorDep,
     minutes: Annotated[int, Query(ge=1, le=1440)] = 30,
 ) -> dict[str, str]:
     """A link to the user's own page. It cannot chat, and it ends early if the key that made it is revoked."""
     token = links.sign(
-        using.access.link_secret, 60 * minutes, tenant=scope.tenant, user=scope.user, key_id=request.state.caller.key_id
+        services.access.link_secret,
+        60 * minutes,
+        tenant=scope.tenant,
+        user=scope.user,
+        key_id=request.state.caller.key_id,
     )
-    await using.manager.record(acting("create", scope, "link"))
+    await services.manager.record(actor("create", scope, "link"))
     # After the #, the token reaches no server's log.
     path = f"/ui#link={token}"
     return {

@@ -8,11 +8,11 @@ from typing import Annotated, Generic, Literal, TypeVar
 from fastapi import Depends, Path, Query, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
-from memlane_memory.courtesy import courteously
 from memlane_memory.manage.browsing import Filter
+from memlane_memory.priority import with_pauses
 from memlane_memory.store.items import ItemType
-from memlane_proxy.archives.conversations import read_time
-from memlane_proxy.body import dump
+from memlane_proxy.http.body import dump
+from memlane_proxy.imports.conversations import read_time
 
 T = TypeVar("T")
 _LARGEST_ID = 2**63 - 1
@@ -54,7 +54,7 @@ async def _filter(
 def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:
     """A list that grows with a user's memory. Call it off the event loop, since FastAPI would write it there."""
     opening = dump((beside or {"next": None}) | {under: []}).removesuffix(b"]}")
-    parts = [part for row in courteously(rows) for part in (b",", dump(row))]
+    parts = [part for row in with_pauses(rows) for part in (b",", dump(row))]
     return Response(b"".join([opening, *parts[1:], b"]}"]), media_type="application/json")
 
 

@@ -16,9 +16,9 @@ from memlane_memory.manage.views import iso
 from memlane_memory.model import Reason
 from memlane_memory.store import items, passages, receipts
 from memlane_memory.store.receipts import Arm
-from memlane_memory.store.scopes import Shelf
+from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
-from memlane_proxy.api.dependencies import Admin, ManagedScope, Using, body_of, read_body
+from memlane_proxy.api.dependencies import Admin, ManagedScope, ServicesDep, body_of, read_body
 
 router = APIRouter(prefix="/v1/memory", tags=["receipts"])
 
@@ -77,15 +77,15 @@ class Statistics(BaseModel):
 
 
 @router.get("/receipts/{receipt_id}")
-async def get_receipt(receipt_id: str, scope: ManagedScope, using: Using) -> ReceiptView:
+async def get_receipt(receipt_id: str, scope: ManagedScope, services: ServicesDep) -> ReceiptView:
     """What went into one request, and what just missed. What has been erased since is left out."""
-    await using.memory.parts.deferred.flush()
-    found = await using.memory.parts.database.read(
-        partial(receipts.find, scope=scope, receipt_id=receipt_id, since=_oldest(using))
+    await services.memory.parts.deferred.flush()
+    found = await services.memory.parts.database.read(
+        partial(receipts.find, scope=scope, receipt_id=receipt_id, since=_oldest(services))
     )
     if found is None:
         raise NotFound("There is no receipt with this id.")
-    entries = await using.manager.read(replace(scope, space=found.space), partial(_entries, reasons=found.reasons))
+    entries = await services.manager.read(replace(scope, space=found.space), partial(_entries, reasons=found.reasons))
     plain: dict[str, Any] = {
         name: getattr(found, name) for name in ("id", "space", "status", "arm", "tokens", "timings", "rating")
     }
@@ -94,21 +94,23 @@ async def get_receipt(receipt_id: str, scope: ManagedScope, using: Using) -> Rec
 
 
 @router.post("/receipts/{receipt_id}/rating", openapi_extra=body_of(Rating))
-async def rate(receipt_id: str, request: Request, scope: ManagedScope, using: Using) -> Rating:
+async def rate(receipt_id: str, request: Request, scope: ManagedScope, services: ServicesDep) -> Rating:
     """Say how good the reply was, from 0 to 1. A later rating replaces an earlier one."""
     given = await read_body(request, Rating)
-    await using.memory.parts.deferred.flush()
-    save = partial(receipts.rate, scope=scope, receipt_id=receipt_id, since=_oldest(using), rating=given.rating)
-    if not await using.memory.parts.database.write(save):
+    await services.memory.parts.deferred.flush()
+    save = partial(receipts.rate, scope=scope, receipt_id=receipt_id, since=_oldest(services), rating=given.rating)
+    if not await services.memory.parts.database.write(save):
         raise NotFound("There is no receipt with this id.")
     return given
 
 
 @router.get("/statistics")
-async def statistics(caller: Admin, using: Using, hours: Annotated[int, Query(ge=1, le=8760)] = 24) -> Statistics:
-    await using.memory.parts.deferred.flush()
-    since, width = using.manager.now() - 3600 * hours, 3600 * hours / _BUCKETS
-    rows = await using.memory.parts.database.read(partial(receipts.measures, tenant=caller.confined_to, since=since))
+async def statistics(
+    caller: Admin, services: ServicesDep, hours: Annotated[int, Query(ge=1, le=8760)] = 24
+) -> Statistics:
+    await services.memory.parts.deferred.flush()
+    since, width = services.manager.now() - 3600 * hours, 3600 * hours / _BUCKETS
+    rows = await services.memory.parts.database.read(partial(receipts.measures, tenant=caller.confined_to, since=since))
     by_time = defaultdict(list)
     for row in rows:
         by_time[row.at // width * width].append((row.tokens, row.milliseconds))
@@ -116,18 +118,18 @@ async def statistics(caller: Admin, using: Using, hours: Annotated[int, Query(ge
     return Statistics(
         buckets=[_bucket(at, some) for at, some in sorted(by_time.items())],
         groups=[_group(arm, [row.rating for row in rows if row.arm == arm]) for arm in arms],
-        skipped={} if caller.confined_to else using.observer.skipped,
+        skipped={} if caller.confined_to else services.observer.skipped,
     )
 
 
-def _oldest(using: Using) -> float:
-    return using.manager.now() - DAY * using.settings.receipt_days
+def _oldest(services: ServicesDep) -> float:
+    return services.manager.now() - DAY * services.settings.receipt_days
 
 
-def _entries(shelf: Shelf, reasons: Sequence[Reason]) -> list[tuple[bool, Entry]]:
-    quoted, entries = passages.texts(shelf, [each.id for each in reasons if each.kind == "passage"]), []
+def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, Entry]]:
+    quoted, entries = passages.texts(tx, [each.id for each in reasons if each.kind == "passage"]), []
     for kind, number, score, components, shown in reasons:
-        if kind == "item" and (item := items.by_id(shelf, number)):
+        if kind == "item" and (item := items.by_id(tx, number)):
             text, sources = item.text, [source.message_id for source in item.evidence]
         elif kind == "passage" and number in quoted:
             text, sources = quoted[number][0], [quoted[number][1]]

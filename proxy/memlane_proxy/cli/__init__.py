@@ -9,15 +9,23 @@ from typing import Annotated
 import typer
 
 from memlane_config import Settings, SettingsError, load_settings
-from memlane_proxy import logs
-from memlane_proxy.cli import chat, keys, memory, store, transfer
+from memlane_proxy.cli import chat, export_import, keys, memory, store
 from memlane_proxy.cli.terminal import AsJson
+from memlane_proxy.telemetry import logs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(keys.app, name="keys")
-for command in (chat.chat, memory.profile, memory.search, memory.forget, transfer.export, store.backup, store.move):
+for command in (
+    chat.chat,
+    memory.profile,
+    memory.search,
+    memory.forget,
+    export_import.export,
+    store.backup,
+    store.move,
+):
     app.command()(command)
-app.command("import")(transfer.import_file)
+app.command("import")(export_import.import_file)
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +59,7 @@ def serve(
 def worker() -> None:
     """Run imports, embedding, retention and distilling for the proxies that share a PostgreSQL database."""
     settings = _configured()
-    from memlane_proxy.worker import work
+    from memlane_proxy.cli.worker import work
 
     _run(work(settings))
 

@@ -14,14 +14,14 @@ import uvicorn
 from memlane_config import Settings, load_settings
 from memlane_config.values import revealed
 from memlane_memory import Scope, StoreError
-from memlane_memory.manage import moving
-from memlane_memory.store import encryption, facts, scopes
+from memlane_memory.manage import export_import
+from memlane_memory.store import encryption, scopes, store_metadata
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
-from memlane_memory.store.sqlite import Alone, SqliteFile
-from memlane_proxy import links
-from memlane_proxy.body import json_line
+from memlane_memory.store.sqlite import FileLock, SqliteFile
+from memlane_proxy.auth import links
 from memlane_proxy.client import Client
+from memlane_proxy.http.body import json_line
 
 log = logging.getLogger("memlane")
 
@@ -43,9 +43,9 @@ def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
     """Its address, if there is one, and a pass for it. Whoever can read the store may manage it."""
     with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
         with database.transaction(write=True) as connection:
-            secret, address = links.secret_of(connection), facts.get(connection, facts.ADDRESS)
+            secret, address = links.secret_of(connection), store_metadata.get(connection, store_metadata.ADDRESS)
         # On PostgreSQL a command can always be one more replica, and the others may be out of its reach.
-        in_use = isinstance(database.backend, SqliteFile) and Alone(database.backend.path).is_taken()
+        in_use = isinstance(database.backend, SqliteFile) and FileLock(database.backend.path).is_taken()
     if in_use and not address:
         raise StoreError("The store is in use by a program that is not serving it, or not yet. Try again.")
     return address if in_use else None, links.sign(secret, _PASS_SECONDS, tenant=tenant, user=None, key_id=None)
@@ -59,11 +59,11 @@ def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
         closing(Database(settings.data_dir, url, keyring, create=False, read_only=True)) as database,
         asyncio.Runner() as runner,
     ):
-        if isinstance(database.backend, SqliteFile) and Alone(database.backend.path).is_taken():
+        if isinstance(database.backend, SqliteFile) and FileLock(database.backend.path).is_taken():
             raise failure
         database.run(encryption.check)
         log.warning("%s This export is read from it directly, and is not in the audit log.", failure)
-        records = moving.records(
+        records = export_import.records(
             database, scope, database.run(partial(scopes.spaces_of, scope=scope, all_spaces=not scope.space))
         )
 

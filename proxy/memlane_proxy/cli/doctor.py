@@ -15,18 +15,19 @@ from memlane_config.values import revealed
 from memlane_memory import MemlaneError
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.index.chroma_server import ChromaServer
-from memlane_memory.persona import extraction
-from memlane_memory.persona.answers import read_answer
-from memlane_memory.persona.support import Known, supported
-from memlane_memory.store import encryption, queue
+from memlane_memory.memories.persona import extraction
+from memlane_memory.memories.persona.answers import read_answer
+from memlane_memory.memories.persona.verification import KnownItems, supported
+from memlane_memory.queue import overview
+from memlane_memory.store import encryption
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
-from memlane_memory.store.messages import Said
-from memlane_proxy.access import OPERATOR, Caller
+from memlane_memory.store.messages import StoredMessage
+from memlane_proxy.auth.access import OPERATOR, Caller
 from memlane_proxy.cli.connection import running_server
 from memlane_proxy.cli.terminal import print_json, print_table
-from memlane_proxy.embedders import load_embedder
-from memlane_proxy.extractor import Extractors
+from memlane_proxy.providers.embedders import load_embedder
+from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 
@@ -93,7 +94,7 @@ class _Doctor:
             Database(settings.data_dir, revealed(settings.database_url), Keyring(settings.master_keys))
         ) as database:
             await database.read(encryption.check)
-            lanes = await database.read(lambda connection: queue.lanes(connection, None, time.time()))
+            lanes = await database.read(lambda connection: overview.lanes(connection, None, time.time()))
         if failed := sum(lane.failed for lane in lanes):
             raise MemlaneError(f"{failed} jobs have failed.")
         return f"{database.backend.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
@@ -139,11 +140,13 @@ class _Doctor:
         extractors = Extractors(self._settings, self._router, self._upstream)
         if not (model := extractors.for_request(self._model, self._caller)):
             return "Off." if self._settings.extraction == "off" else "Not checked: name a model with --model."
-        lines = extraction.lines_of(Said(role="user", content=_TRIAL, created_at=time.time(), utc_offset=0), None)
+        lines = extraction.lines_of(
+            StoredMessage(role="user", content=_TRIAL, created_at=time.time(), utc_offset=0), None
+        )
         async with extractors, asyncio.timeout(self._settings.extraction_timeout):
             completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
         entries, _ = read_answer(completion.text, "findings")
-        kept = [found.item.text for found in supported(entries, lines, Known()) if found]
+        kept = [found.item.text for found in supported(entries, lines, KnownItems()) if found]
         if not kept:
             raise MemlaneError(f'{model.to.model} found nothing in "{_TRIAL}"')
         return f"{model.to.model} found: {' '.join(kept)}"

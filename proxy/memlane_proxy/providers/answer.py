@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from memlane_proxy.call import Headers
+from memlane_proxy.http.call import Headers
 
 
 class Answer(Protocol):

@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 from urllib.parse import unquote
 
-from memlane_proxy.access import Caller
-from memlane_proxy.body import loads_or_none
-from memlane_proxy.call import Call
-from memlane_proxy.errors import ApiError
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.http.body import loads_or_none
+from memlane_proxy.http.call import Call
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Destination, Router
 from memlane_proxy.wire.base import Json, dicts

@@ -10,8 +10,8 @@ import aiohttp
 from yarl import URL
 
 from memlane_config import Settings
-from memlane_proxy.call import Call, Headers
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http.call import Call, Headers
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.routing import Destination
 
 VIA = f"1.1 memlane-{secrets.token_hex(6)}"

@@ -7,8 +7,8 @@ from memlane_config import Settings
 from memlane_config.routes import Provider, Route
 from memlane_config.values import revealed
 from memlane_memory.text.patterns import Pattern
-from memlane_proxy.access import Caller
-from memlane_proxy.errors import ApiError
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.library import litellm
 
 _PUBLIC = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
-from memlane_proxy import sse
-from memlane_proxy.body import dump
-from memlane_proxy.call import Headers
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http import sse
+from memlane_proxy.http.body import dump
+from memlane_proxy.http.call import Headers
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.library import litellm
 from memlane_proxy.providers.routing import Destination
 from memlane_proxy.providers.shapes import Shapes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from memlane_memory.model import digest
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
 Speaker: TypeAlias = Literal["user", "assistant", "system", "tool"]

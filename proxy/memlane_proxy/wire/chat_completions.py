@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from memlane_proxy import sse
-from memlane_proxy.body import loads_or_none
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http import sse
+from memlane_proxy.http.body import loads_or_none
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.wire.base import Entry, Json, Reply, Speaker, WireFormat, all_dicts, attachments_of, dicts, text_of
 
 _ROLES: dict[str, Speaker] = {

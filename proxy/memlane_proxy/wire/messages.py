@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from memlane_proxy import sse
-from memlane_proxy.body import loads_or_none
-from memlane_proxy.errors import ApiError
+from memlane_proxy.http import sse
+from memlane_proxy.http.body import loads_or_none
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.wire.base import Entry, Json, Reply, WireFormat, all_dicts, attachments_of, dicts, text_of
 
 _THINKING = ("thinking", "redacted_thinking")

@@ -1,0 +1,81 @@
+"""Stores past conversations, in pieces small enough that live turns get the database in between."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+
+from memlane_memory.learn.intake import storable, utc_offset
+from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
+from memlane_memory.priority import with_pauses
+from memlane_memory.queue import jobs
+from memlane_memory.store import erasures, items, messages
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scopes import ScopeTransaction, by_weight
+from memlane_memory.text.markup import without_reasoning
+
+_MESSAGES = 48
+_CHARACTERS = 24_000
+
+Piece = tuple[str, list[StoredMessage]]
+
+
+def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Piece]:
+    for conversation in conversations:
+        for piece in by_weight(_said(conversation, now), lambda said: len(said.content), _MESSAGES, _CHARACTERS):
+            yield conversation.id, piece
+
+
+def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, now: float) -> Counter[str]:
+    name, said = piece
+    wanted = not_erased(tx, scope, [(name, message) for message in said], ticket)
+    known = messages.known_fingerprints(tx, [message.fingerprint for message in wanted])
+    if new := [message for message in wanted if message.fingerprint not in known]:
+        jobs.add(tx, "import", now, messages.add(tx, new, messages.conversation_named(tx, name)))
+    return Counter(messages=len(new), already_stored=len(said) - len(new))
+
+
+def not_erased(
+    tx: ScopeTransaction, scope: Scope, said: Sequence[tuple[str, StoredMessage]], ticket: int
+) -> list[StoredMessage]:
+    """Of messages with their conversations' names, those that were not erased after the import began."""
+    if erasures.ticket(tx.connection) == ticket:
+        return [message for _, message in said]
+    subjects = [
+        {erasures.of_conversation(scope, name), erasures.of_message(tx.id, each.fingerprint)} for name, each in said
+    ]
+    erased = erasures.since(tx.connection, ticket, set[str]().union(*subjects))
+    return [message for (_, message), own in zip(said, subjects, strict=True) if own.isdisjoint(erased)]
+
+
+def distil_piece(tx: ScopeTransaction, piece: Piece, now: float, key_holder: str | None, limit: int) -> int:
+    """Queues those of its user's messages that no item was distilled from. Returns how many found no room."""
+    wanted = [message.fingerprint for message in piece[1] if message.role == "user" and not message.retired_at]
+    ids = sorted(messages.known_fingerprints(tx, wanted).values())
+    cited = [item for item_id in items.citing(tx, ids) if (item := items.by_id(tx, item_id)) and not item.quoted]
+    done = {source.message_id for item in cited for source in item.evidence}
+    new, room = [each for each in ids if each not in done], max(limit - jobs.waiting(tx, "distil_import"), 0)
+    for message_id in new[:room]:
+        jobs.add(tx, "distil_import", now, [message_id], key_holder)
+    return len(new[room:])
+
+
+def _said(conversation: Conversation, now: float) -> Iterator[StoredMessage]:
+    """A message without a time takes that of the one before. A time without a zone is in UTC."""
+    repeats = Counter[str]()
+    moment = next((message.created_at for message in conversation.messages if message.created_at), None)
+    for message in with_pauses(conversation.messages):
+        moment = message.created_at or moment
+        created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
+        content = storable(message.content if message.role == "user" else without_reasoning(message.content))
+        if content.strip():
+            same = digest(conversation.id, message.role, content, str(created_at) if moment else "")
+            repeats[same] += 1
+            yield StoredMessage(
+                role=message.role,
+                content=content,
+                name=(message.name or "")[:MAX_ID_LENGTH],
+                created_at=created_at,
+                utc_offset=utc_offset(moment) if moment else 0,
+                fingerprint=digest(same, str(repeats[same])),
+                retired_at=created_at if message.abandoned else None,
+            )

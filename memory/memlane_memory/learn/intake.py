@@ -1,0 +1,152 @@
+"""Stores a live exchange and its jobs in one transaction: only the new turn, and only once."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
+
+from sqlalchemy import Connection
+
+from memlane_memory.learn import branches
+from memlane_memory.learn.branches import Lineage, Place
+from memlane_memory.memories.persona.statements import answered_question
+from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Scope, Turn
+from memlane_memory.options import Options
+from memlane_memory.queue import jobs
+from memlane_memory.store import blocks, erasures, messages, passages, schema, turns
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped
+from memlane_memory.text.markup import without_blocks, without_reasoning
+from memlane_memory.text.secrets import redact
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A turn and its reply as they may be stored."""
+
+    lineage: Lineage
+    digest: str
+    question: StoredMessage | None
+    said: StoredMessage
+    reply: StoredMessage | None
+    recalled: Recall
+    ticket: int
+
+    def in_zone(self, zone: tzinfo) -> "Exchange":
+        def moved(said: StoredMessage) -> StoredMessage:
+            return replace(said, utc_offset=utc_offset(datetime.fromtimestamp(said.created_at, zone)))
+
+        question, reply = self.question and moved(self.question), self.reply and moved(self.reply)
+        return replace(self, question=question, said=moved(self.said), reply=reply)
+
+
+def storable(text: str) -> str:
+    return clipped(without_secrets(clipped(text, LONGEST_READ)), LONGEST_MESSAGE)
+
+
+def without_secrets(text: str) -> str:
+    return redact(without_blocks(text.encode(errors="replace").decode()))
+
+
+def utc_offset(moment: datetime) -> int:
+    offset = moment.utcoffset()
+    return round(offset.total_seconds() / 60) if offset else 0
+
+
+def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int) -> Exchange:
+    def said(role: Role, text: str, name: str = "") -> StoredMessage:
+        offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
+        return StoredMessage(role=role, content=storable(text), name=name, created_at=received_at, utc_offset=offset)
+
+    last = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""
+    question = answered_question(turn.text, without_reasoning(last))
+    answer = said("assistant", without_reasoning(reply))
+    return Exchange(
+        lineage=Lineage.of(turn),
+        digest=branches.exchange_digest(turn.text, reply),
+        question=said("assistant", question) if question else None,
+        said=said("user", turn.text, (turn.name or "")[:MAX_ID_LENGTH]),
+        reply=answer if answer.content else None,
+        recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
+        ticket=ticket,
+    )
+
+
+def is_erased(connection: Connection, tx: ScopeTransaction | None, scope: Scope, exchange: Exchange) -> bool:
+    """Whether its user or conversation was erased while it was under way, or it is an erased turn sent again."""
+    lineage, now = exchange.lineage, exchange.said.created_at
+    own, within = erasures.of_turn(scope, lineage.key), erasures.covering(scope)
+    within += [erasures.of_conversation(scope, lineage.conversation)] if lineage.conversation else []
+    within += [erasures.of_turn(scope, lineage.parent_key)] if lineage.parent_key else []
+    found = erasures.find(connection, [own, *within])
+    if own in found and (lineage.conversation or lineage.parent_key or _follows_at_once(tx, found[own].at, now)):
+        return True
+    if erased := any(found[each].number > exchange.ticket for each in within if each in found):
+        erasures.record(connection, [own], 0, now)
+    return erased
+
+
+def _follows_at_once(tx: ScopeTransaction | None, erased_at: float, now: float) -> bool:
+    """Nothing else tells an unnamed chat's opening that is regenerated from a new chat that opens the same way."""
+    return now - erased_at <= branches.RESEND_WINDOW and not (tx and turns.any_since(tx, erased_at))
+
+
+def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Options, key_holder: str | None) -> bool:
+    """False if it leaves so long a branch that it has to be tried again, in another transaction."""
+    now, parent_key = exchange.said.created_at, exchange.lineage.parent_key
+    place = branches.place_of(tx, exchange.lineage, exchange.said.content, now)
+    if not branches.switch(tx, place, now):
+        return False
+    in_history = [erasures.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
+    if not blocks.stands(tx, exchange.recalled) or erasures.since(tx.connection, exchange.ticket, in_history):
+        # The reply may repeat what was erased while it was being written.
+        exchange = replace(exchange, reply=None, recalled=Recall())
+    if exchange.question and parent_key and erasures.find(tx.connection, [erasures.of_turn(scope, parent_key)]):
+        exchange = replace(exchange, question=None)
+    if place.resent:
+        turn_id = place.resent.id
+        _answer_again(tx, place.resent, exchange)
+    else:
+        turn_id = _add_turn(tx, exchange, place, options, key_holder)
+    recalled = exchange.recalled
+    ids = list(recalled.passage_ids), list(recalled.item_ids)
+    if any(ids) and ids != turns.injected(tx, turn_id):
+        tx.insert(schema.injections, turn_id=turn_id, passage_ids=recalled.passage_ids, item_ids=recalled.item_ids)
+    return True
+
+
+def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place, options: Options, key_holder: str | None) -> int:
+    now, parent_id = exchange.said.created_at, place.parent_id
+    conversation_id = place.conversation_id or messages.conversation_named(tx, exchange.lineage.conversation)
+    turn_id = tx.insert(
+        schema.turns,
+        conversation_id=conversation_id,
+        parent_id=parent_id,
+        key=exchange.lineage.key,
+        retired=False,
+        exchange=exchange.digest,
+        seen_at=now,
+    )
+    # A bare "yes" means nothing without its question, which may be one that never passed through here.
+    question = [exchange.question] if exchange.question and not parent_id else []
+    said = [*question, exchange.said, *([exchange.reply] if exchange.reply else [])]
+    ids = messages.add(tx, said, conversation_id, turn_id)
+    jobs.add(tx, "index", now, ids)
+    # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
+    if options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
+        jobs.add(tx, "distil", now, [ids[len(question)]], key_holder)
+        jobs.schedule_distils(tx, now, options.extraction_batch, options.extraction_idle)
+    return turn_id
+
+
+def _answer_again(tx: ScopeTransaction, seen: turns.TurnRow, exchange: Exchange) -> None:
+    """A regenerated reply, or the one that ends a tool loop, takes the place of the stored one."""
+    last = messages.of_turn(tx, seen.id)[-1:]
+    replies = [message for message in last if message.role == "assistant"]
+    if exchange.reply is None or any(message.content == exchange.reply.content for message in replies):
+        return
+    stale = [message.id for message in replies]
+    tx.remove(schema.passages, passages.of_messages(tx, stale))
+    tx.remove(schema.messages, stale)
+    tx.update(schema.turns, [seen.id], exchange=exchange.digest)
+    ids = messages.add(tx, [exchange.reply], seen.conversation_id, seen.id)
+    jobs.add(tx, "index", exchange.said.created_at, ids)

@@ -1,0 +1,145 @@
+"""What a process does for the store at start-up, and then once a second."""
+
+import asyncio
+import json
+import logging
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.errors import StoreError
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.context import Context
+from memlane_memory.manage import purging
+from memlane_memory.queue import jobs
+from memlane_memory.queue.worker import Worker
+from memlane_memory.runtime import daily_round, round_is_due
+from memlane_memory.store import encryption, scopes, store_metadata, vectors
+from memlane_memory.store.backend import hold
+from memlane_memory.store.cluster import Cluster, Node
+from memlane_memory.store.database import converted
+from memlane_memory.store.migrating import START_UP
+from memlane_memory.throttle import should_log
+
+log = logging.getLogger("memlane")
+
+_TICK = 1
+_TICKS_BETWEEN_SEARCHES = 10
+
+
+class Maintenance:
+    def __init__(self, context: Context, models: ChatModels, worker: Worker, indexes: Indexes) -> None:
+        self._context, self._models, self._worker, self._indexes = context, models, worker, indexes
+        self._database = context.database
+        self._embedder = context.vectorizer.identity if context.vectorizer else ""
+        self._erased: list[int] = []
+        self._presence = self._database.backend.presence(self._erased.append)
+        self.cluster = Cluster()
+
+    async def start(self) -> None:
+        database, options = self._database, self._context.options
+        key = await database.read(lambda connection: scopes.keyring_of(connection).current)
+        days = {"compact": options.compact_after_days, **options.retention_days}
+        lifecycle = [options.compact_originals, sorted((name, each and float(each)) for name, each in days.items())]
+        node = Node(
+            id=self._context.node_id,
+            worker=options.worker,
+            distils=options.worker and options.extraction and not self._models.key_holder,
+            terms={
+                "embedders": self._embedder,
+                "master keys": repr(key),
+                "retention or compaction": json.dumps(lifecycle),
+                "use of Chroma": str(bool(options.chroma_url)),
+            },
+        )
+        if options.worker and not database.backend.shared:
+            raise StoreError("A worker needs PostgreSQL: set MEMLANE_DATABASE_URL. On SQLite the proxy runs the queue.")
+        self._keep(await asyncio.to_thread(converted()(self._presence.join), node))
+        self._indexes.reserve()
+        await self._encrypt()
+        await database.write(self._resume)
+        await self._context.tickets.read()
+        await self._free_abandoned_jobs()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_ticking())
+            group.create_task(self._finish_erasures())
+
+    async def _finish_erasures(self) -> None:
+        """Those that a process did not live to finish."""
+        while True:
+            with suppress(StoreError):
+                if await purging.purge(self._database):
+                    await self._database.scrub()
+            await asyncio.sleep(_TICK * _TICKS_BETWEEN_SEARCHES)
+
+    async def _keep_ticking(self) -> None:
+        ticks = 0
+        while True:
+            try:
+                await self._tick(search=not (ticks := ticks + 1) % _TICKS_BETWEEN_SEARCHES)
+            except StoreError as error:
+                if should_log("upkeep"):
+                    log.warning("The store cannot be looked after. %s", error)
+            await asyncio.sleep(_TICK)
+
+    def close(self) -> None:
+        self._presence.leave()
+
+    async def _tick(self, search: bool) -> None:
+        before = self.cluster
+        self._keep(await self._look())
+        while self._erased:
+            await self._indexes.forget(self._erased.pop())
+        # The regular search is for a process that came and went between two looks.
+        if self._database.backend.shared and (search or before.ids - self.cluster.ids):
+            await self._free_abandoned_jobs()
+        self._indexes.tidy()
+        await self._context.tickets.read()
+        if await self._database.read(partial(round_is_due, now=self._context.clock.now())):
+            await self._database.write(partial(daily_round, context=self._context))
+
+    async def _look(self) -> Cluster:
+        return await asyncio.to_thread(converted()(self._presence.look))
+
+    def _keep(self, cluster: Cluster) -> None:
+        """A proxy leaves to workers what no request waits for, for as long as there are any."""
+        self.cluster, self._models.holders = cluster, frozenset(map(str, cluster.ids))
+        if not self._context.options.worker:
+            self._worker.left_to_others = {
+                *(kind for kind, lane in self._worker.lanes.items() if lane.bulk and cluster.has_worker),
+                *(jobs.NEED_A_MODEL if cluster.has_distiller else ()),
+            }
+
+    async def _free_abandoned_jobs(self) -> None:
+        # Claims are read first: one that is made later may belong to a member that has only just joined.
+        tokens = await self._database.read(jobs.claims)
+        if tokens and (abandoned := jobs.abandoned(tokens, (await self._look()).ids)):
+            await self._database.write(partial(jobs.free, tokens=abandoned, now=self._context.clock.now()))
+            self._worker.wake(*self._worker.lanes)
+
+    async def _encrypt(self) -> None:
+        def outstanding(connection: Connection) -> list[int]:
+            hold(connection, START_UP)
+            encryption.check(connection)
+            return encryption.outstanding(connection)
+
+        if scope_ids := await self._database.write(outstanding, durable=True):
+            log.info(
+                "Bringing %d memories under the master key. If this is stopped, the next start goes on.", len(scope_ids)
+            )
+        for scope_id in scope_ids:
+            await self._database.write(partial(encryption.bring_under_key, scope_id=scope_id))
+        if scope_ids:
+            await self._database.scrub()
+
+    def _resume(self, connection: Connection) -> None:
+        now = self._context.clock.now()
+        hold(connection, START_UP)
+        store_metadata.put(connection, store_metadata.ADDRESS, "")
+        jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
+        if vectors.switch_embedder(connection, self._embedder) and self._embedder:
+            jobs.add_for_every_scope(connection, "backfill", now)

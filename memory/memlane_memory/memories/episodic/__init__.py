@@ -1,0 +1,1 @@
+"""Episodic memory: from clue words to the passages in which they were said."""

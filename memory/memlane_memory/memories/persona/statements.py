@@ -1,0 +1,155 @@
+"""What users assert in their own voice, and the persona items that need no LLM."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, time
+
+from memlane_memory.store.items import USER, Evidence, Item, ItemType
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.text.dates import DAY, Mention, date_note, mentions_of
+from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.secrets import MARK
+from memlane_memory.text.sentences import is_question, length_of, sentences_of, without_repeated_lines
+
+HOME = "lives in"
+
+# The first cue that matches gives the type, the importance, the predicate and how many days it lasts.
+_KINDS: dict[Cue, tuple[ItemType, float, str, int | None]] = {
+    "rule": ("rule", 0.8, "", None),
+    "ailment": ("event", 0.9, "", 30),
+    "busy": ("event", 0.8, "", 14),
+    "health": ("attribute", 0.9, "", None),
+    "name": ("attribute", 0.8, "", None),
+    "home": ("attribute", 0.7, HOME, None),
+    "work": ("attribute", 0.6, "", None),
+    "preference": ("preference", 0.5, "", None),
+    "skill": ("skill", 0.4, "", None),
+    "trait": ("attribute", 0.4, "", None),
+}
+_NOT_THEIRS = Pattern(
+    r"""(?xsm)```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.* | ^(?:Dear\ \w+|(?:Hi|Hello)\ \w+,[ \t]*$).*"""
+)
+_QUOTED = Pattern(
+    r"""(?x)["“„«「『][^"“”«»「」『』]{1,2000}["”“»」』] | (?<!\w)['‘](?:[^'’\n]|['’]\w){1,300}['’](?!\w)"""
+)
+_COLON = Pattern(r":\s|：|:$")
+_COMMA = Pattern("[,;，；、—]")
+_LEFT_OUT = "\ufffc"
+_READ_AT_EACH_END = 4000
+_MOST_STATEMENTS = 24
+_LONGEST_ITEM = 50
+_SHORT_ANSWER = 5
+
+
+def own_statements(text: str) -> list[str]:
+    """Leaves out questions, hypotheticals, code, quotations, and text handed over to be worked on."""
+    if len(text) > 2 * _READ_AT_EACH_END:
+        text = without_repeated_lines(f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}")
+    language = language_of(text)
+    text = _QUOTED.sub(lambda quoted: _unless_speech(quoted[0]), _NOT_THEIRS.sub("\n", text))
+    found: list[str] = []
+    for sentence in sentences_of(text):
+        if supposed := language.pattern("hypothetical").search(sentence):
+            sentence = sentence[: max(0, *(sentence.rfind(mark, 0, supposed.start()) for mark in ",;，；"))]
+        handover = language.pattern("quoting").search(sentence)
+        if handover and (_COLON.search(sentence, handover.end()) or handover.start() == 0):
+            break
+        found += _assertions(sentence, language)
+    found = [each for each in found if MARK not in each and _LEFT_OUT not in each and any(map(str.isalpha, each))]
+    return found if len(found) <= _MOST_STATEMENTS else found[: _MOST_STATEMENTS // 2] + found[-_MOST_STATEMENTS // 2 :]
+
+
+def answered_question(text: str, before: str) -> str:
+    """The question that `before` ends with, if `text` is too short to make sense without it."""
+    if length_of(text) > _SHORT_ANSWER or not (ending := before[-600:].strip()):
+        return ""
+    question, language = sentences_of(ending)[-1], language_of(text)
+    if is_question(text, language) or language.has("pleasantry", text):
+        return ""
+    return question if is_question(question, language_of(question)) else ""
+
+
+def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iterator[Item]:
+    language = language_of(message.content)
+    question = answered_question(message.content, before.content) if before and before.role == "assistant" else ""
+    if question and language.has("answer", message.content) and not language.has("offer", question):
+        yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
+        return
+    for statement in own_statements(message.content):
+        if length_of(statement) <= _LONGEST_ITEM and (item := classified(statement, message, language)):
+            yield item
+
+
+def relative_in(statement: str, language: Language) -> str | None:
+    """The other person that a statement is about, if it names one before it speaks of the user."""
+    other = language.pattern("relative").search(statement)
+    if not other or language.has("first_person", statement[: other.start()]):
+        return None
+    return None if language.has("together", statement[other.end() : other.end() + 8]) else other["who"].lower()
+
+
+def expiry(message: StoredMessage, mentions: list[Mention], days: int) -> float:
+    """The end of the period that the statement names, or else so many days on."""
+    ahead = [each.last for each in mentions if each.last >= message.day and each.first != each.last]
+    ahead += [each.last for each in mentions if each.last > message.day]
+    if not ahead:
+        return message.created_at + days * DAY
+    return datetime.combine(max(ahead), time(), UTC).timestamp() + DAY - 60 * message.utc_offset
+
+
+def classified(statement: str, message: StoredMessage, language: Language) -> Item | None:
+    cue = next((cue for cue in _KINDS if language.has(cue, statement)), None)
+    if (who := relative_in(statement, language)) and cue != "rule":
+        return _item(message, statement, statement, "relationship", 0.4, subject=who)
+    if cue is None or language.has("third_person", statement):
+        return None
+    kind, importance, predicate, days = _KINDS[cue]
+    mentions = mentions_of(statement, language, message.day)
+    expires_at = None
+    if days:
+        past = [each for each in mentions if (message.day - each.last).days > days]
+        expires_at = message.created_at if past else expiry(message, mentions if cue == "busy" else [], days)
+    return _item(message, statement, statement, kind, importance, USER, predicate, date_note(mentions), expires_at)
+
+
+def _item(
+    message: StoredMessage,
+    quote: str,
+    text: str,
+    kind: ItemType,
+    importance: float,
+    subject: str = USER,
+    predicate: str = "",
+    note: str = "",
+    expires_at: float | None = None,
+) -> Item:
+    return Item(
+        text=text,
+        type=kind,
+        origin="verbatim",
+        importance=importance,
+        valid_from=message.created_at,
+        utc_offset=message.utc_offset,
+        evidence=(Evidence(message.id, quote),),
+        subject=subject,
+        predicate=predicate,
+        date_note=note,
+        expires_at=expires_at,
+    )
+
+
+def _assertions(sentence: str, language: Language) -> list[str]:
+    """Its clauses, so that "I'm vegan, what can I cook?" gives "I'm vegan"."""
+    if is_question(sentence, language):
+        commas = [comma.start() for comma in _COMMA.matches(sentence)]
+        ends = [at for at in commas if language.has("question", sentence[at + 1 :].lstrip())]
+        ends = [at for at in ends if not language.has("question", sentence[:at])]
+        sentence = sentence[: max(ends, default=0)]
+    clauses = (clause.strip(" ,，") for clause in language.pattern("clause").split(sentence))
+    return [clause for clause in clauses if clause and not language.has("pleasantry", clause)]
+
+
+def _unless_speech(quoted: str) -> str:
+    """A title or a name in quotation marks stays. Someone's sentence does not."""
+    inner = quoted[1:-1]
+    return _LEFT_OUT if length_of(inner) > 6 or language_of(inner).has("first_person", inner) else quoted

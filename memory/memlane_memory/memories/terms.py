@@ -1,0 +1,147 @@
+"""Reads what a turn is asking for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, tzinfo
+from operator import itemgetter
+from string import ascii_letters
+
+from memlane_memory.embedding.vectorizer import Scale
+from memlane_memory.model import MAX_ID_LENGTH, Turn
+from memlane_memory.ports import Floats
+from memlane_memory.text.clues import clues_of
+from memlane_memory.text.dates import Mention, mentions_of
+from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.markup import without_blocks
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.sentences import is_question, sentences_of
+
+_LONGEST = 700
+_MOST_SPEAKERS = 200
+_SHORT_NAME = Pattern(r"(?<=\w )[A-Z][a-z]{2,}")
+_FIRST_NAME = Pattern(r"^[^\s_]*")
+_LETTERS = frozenset(ascii_letters)
+_CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "task", "asks_assistant")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    vector: Floats
+    scale: Scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchTerms:
+    texts: dict[str, float]
+    """What to embed, with weights: the turn and, for a follow-up, the one before."""
+    exact: dict[str, float]
+    loose: dict[str, float]
+    language: Language
+    cues: frozenset[Cue]
+    speakers: list[int]
+    """Those whom the request names."""
+    dates: list[Mention]
+    personal: bool
+    """Whether its wording shows that it is about the user. If not, only a close match earns tokens."""
+    unmarked: bool
+    """Whether it could be about the user although its wording does not show it."""
+    small_talk: bool
+    now: float
+    today: date
+
+    @property
+    def looks_back(self) -> bool:
+        """If so, states that have passed may be just what it wants."""
+        if "advice" in self.cues:
+            return False
+        return bool(self.cues & {"looks_back", "asks_when"}) or any(each.last < self.today for each in self.dates)
+
+
+def terms_of(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC) -> SearchTerms:
+    text = _focus(turn.text)
+    language = language_of(text)
+    today = datetime.fromtimestamp(now, turn.timezone or zone).date()
+    dates = mentions_of(text, language, today)
+    # A speaker is matched as such. Left in the text, the name would favour the passages that greet them.
+    named, text = _without_speakers(text, speakers)
+    texts = {text: 1.0}
+    earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
+    if earlier.strip() and (weight := _context_weight(text)):
+        named_earlier, earlier = _without_speakers(_focus(earlier), speakers)
+        named = named or named_earlier
+        texts.setdefault(earlier, weight)
+    exact: dict[str, float] = {}
+    loose: dict[str, float] = {}
+    for each, weight in reversed(texts.items()):
+        clues = clues_of(each)
+        exact |= dict.fromkeys(clues.exact, weight)
+        loose |= dict.fromkeys(clues.loose, weight)
+    cues = frozenset(cue for cue in _CUES if language.has(cue, text))
+    literal = [language.pattern("figurative").sub(" ", each) for each in texts]
+    about_them = any(language.has(cue, each) for cue in ("first_person", "looks_back", "advice") for each in literal)
+    may_be = language.lists.get("drops_subject") or "first_person" not in language.lists.get("cues", {})
+    small_talk = language.has("pleasantry", text)
+    return SearchTerms(
+        texts=texts,
+        exact=exact,
+        loose=loose,
+        language=language,
+        cues=cues,
+        speakers=named,
+        dates=dates,
+        personal=(about_them or bool(named or dates)) and not small_talk,
+        unmarked=bool(may_be) and not small_talk and "task" not in cues,
+        small_talk=small_talk,
+        now=now,
+        today=today,
+    )
+
+
+def _focus(text: str) -> str:
+    """Of a long message, the questions near its two ends, or else its first and last sentences."""
+    text = without_blocks(text).strip()
+    if len(text) <= _LONGEST:
+        return text
+    head, tail = sentences_of(text[:_LONGEST]), sentences_of(text[-_LONGEST:])
+    language = language_of(f"{head[0]} {tail[-1]}")
+    questions = [sentence for sentence in dict.fromkeys(head + tail) if is_question(sentence, language)]
+    if len(text) <= 3 * _LONGEST:
+        return " ".join(dict.fromkeys([*head[:3], *questions, tail[-1]]))
+    return " ".join(questions or [head[0], tail[-1]])[-_LONGEST:]
+
+
+def _context_weight(text: str) -> float:
+    """The less a turn says, the more it leans on the one before."""
+    words = len(set(clues_of(text).loose))
+    return 0.8 if words <= 2 else 0.5 if words <= 4 else 0.25 if words <= 10 else 0
+
+
+def _without_speakers(text: str, speakers: Sequence[str]) -> tuple[list[int], str]:
+    """A speaker is named in full, by their first name, or by the start of that, as in "Mel"."""
+    lowered, short_names = _lowered(text), _SHORT_NAME.findall(text)
+    found: list[tuple[int, int, int]] = []
+    for place, name in enumerate(speakers[:_MOST_SPEAKERS]):
+        first = _FIRST_NAME.findall(name[:MAX_ID_LENGTH].strip())[0]
+        if len(first) > 1 and _lowered(first[:3]) in lowered:
+            forms = [(lowered, _lowered(name[:MAX_ID_LENGTH])), (lowered, _lowered(first))]
+            forms += [(text, short) for short in dict.fromkeys(short_names) if first.startswith(short)]
+            found += [(*span, place) for within, form in forms for span in _as_a_word(form, within)]
+    rest = list(text)
+    for start, end, _ in found:
+        rest[start:end] = [""] * (end - start)
+    return list(dict.fromkeys(place for _, _, place in sorted(found, key=itemgetter(0, 2)))), "".join(rest)
+
+
+def _lowered(text: str) -> str:
+    """With every character in its place."""
+    return text.replace("İ", "i").lower()
+
+
+def _as_a_word(name: str, text: str) -> Iterator[tuple[int, int]]:
+    """With its possessive. Only a Latin letter continues a word, since other scripts put no space after a name."""
+    end = 0
+    while (start := text.find(name, end)) >= 0:
+        end = start + len(name)
+        if text[start - 1 : start] not in _LETTERS and text[end : end + 1] not in _LETTERS:
+            possessive = text[end : end + 2] in ("'s", "’s") and text[end + 2 : end + 3] not in _LETTERS
+            yield start, end + 2 * possessive

@@ -1,0 +1,209 @@
+"""The durable queue.
+
+Jobs of one kind and scope run in order, one claim at a time. A claim moves `due_at` to the end of its lease, so a
+job whose worker hangs becomes due again by itself. Its token begins with the id of the process that holds it, so the
+jobs of one that has died are taken back sooner. A job holds ids, never text.
+
+A start is counted when a job is claimed, and taken off when it ends in any way that its worker lives to report in time.
+So `starts` counts the times that it hung, or that its process died.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, literal, select, update
+
+from memlane_memory.store import erasures
+from memlane_memory.store.schema import jobs, scopes
+from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
+
+Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
+NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
+OVER_CAP = "the daily cap on extraction tokens is reached"
+MOST_STARTS = 3
+SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One or more consecutive jobs of a scope, held under one token."""
+
+    token: str
+    kind: Kind
+    scope_id: int
+    job_ids: list[int]
+    message_ids: list[int]
+    attempts: int
+    starts: int
+    """With this one."""
+    ticket: int
+
+
+log = logging.getLogger("memlane")
+
+_CANDIDATES = 16
+_OPEN = jobs.c.failed.is_(False)
+_IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
+_WILL_DO = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
+_OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
+_OF_SCOPE = jobs.c.scope_id == bindparam("scope")
+_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id)
+_DUE_SCOPES = (
+    select(jobs.c.scope_id)
+    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
+    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id)
+    .limit(_CANDIDATES)
+)
+_DUE_HELD_SCOPES = _DUE_SCOPES.where(jobs.c.key_holder == bindparam("holder"))
+_FIRST_JOBS = select(jobs).where(_OF_SCOPE, *_OF_KIND).order_by(jobs.c.id).limit(bindparam("limit"))
+_WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
+_THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
+_CLAIM = update(jobs).where(_THESE)
+_HELD = (_THESE, jobs.c.claim == bindparam("token"))
+_FINISH = delete(jobs).where(*_HELD)
+_RELEASE = update(jobs).where(*_HELD)
+_UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
+
+
+def add(
+    tx: ScopeTransaction, kind: Kind, now: float, message_ids: Sequence[int] = (), key_holder: str | None = None
+) -> None:
+    values = {"created_at": now, "due_at": now, "attempts": 0, "failed": False, "key_holder": key_holder}
+    tx.insert(jobs, kind=kind, message_ids=list(message_ids), **values)
+
+
+def add_once(tx: ScopeTransaction, kind: Kind, now: float, key_holder: str | None = None) -> None:
+    """For jobs that find their own work: one that has not started yet will do. One that was set aside bars another."""
+    waiting = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _WILL_DO)
+    if tx.connection.scalar(waiting.limit(1)) is None:
+        add(tx, kind, now, key_holder=key_holder)
+
+
+def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
+    values = select(
+        scopes.c.id, literal(kind), literal([], jobs.c.message_ids.type), *map(literal, (now, now, 0, False))
+    ).where(IS_LIVE, ~exists().where(jobs.c.scope_id == scopes.c.id, jobs.c.kind == kind, _IS_SET_ASIDE))
+    columns = ["scope_id", "kind", "message_ids", "created_at", "due_at", "attempts", "failed"]
+    connection.execute(insert(jobs).from_select(columns, values))
+
+
+def due_scopes(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[int]:
+    """Scopes take turns, so that one's backlog does not hold up another. A `holder` gets only its own jobs."""
+    values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
+    return list(connection.scalars(_DUE_HELD_SCOPES if holder else _DUE_SCOPES, values))
+
+
+def claim(
+    connection: Connection,
+    kind: Kind,
+    scope_id: int,
+    *,
+    by: int,
+    limit: int,
+    now: float,
+    lease: float,
+    may_be_last: Callable[[], bool] = lambda: True,
+) -> Claim | None:
+    """None if another transaction has the scope, or has claimed its jobs meanwhile.
+
+    `may_be_last` is asked before a job is given its last start.
+    """
+    if not lock_if_free(connection, scope_id):
+        return None
+    rows = connection.execute(_FIRST_JOBS, {"scope": scope_id, "of_kind": kind, "limit": limit}).all()
+    if not rows or rows[0].due_at > now:
+        return None
+    first = rows[0]
+    if first.starts >= MOST_STARTS:
+        aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
+        connection.execute(_CLAIM, {"ids": [first.id], **aside})
+        log.warning("Job %d, to %s: %s", first.id, kind, SET_ASIDE)
+        return None
+    if first.starts + 1 == MOST_STARTS and not may_be_last():
+        return None
+    # Jobs that have failed before are not joined by new ones, which would go down with them.
+    rows = [first] if first.starts else [row for row in rows if (row.attempts, row.starts) == (first.attempts, 0)]
+    message_ids = [message_id for row in rows for message_id in row.message_ids]
+    token = f"{by}.{secrets.token_hex(8)}"
+    ids, ticket = [row.id for row in rows], erasures.ticket(connection)
+    held = Claim(token, kind, scope_id, ids, message_ids, first.attempts + 1, first.starts + 1, ticket)
+    connection.execute(_CLAIM, {"ids": ids, "claim": token, "due_at": now + lease, "starts": held.starts})
+    return held
+
+
+def finish(connection: Connection, held: Claim) -> bool:
+    """False if the claim was lost to another worker. The results must then be dropped."""
+    return connection.execute(_FINISH, {"ids": held.job_ids, "token": held.token}).rowcount > 0
+
+
+def release(connection: Connection, held: Claim, **values: object) -> None:
+    released = {"claim": None, "starts": held.starts - 1} | values
+    connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, **released})
+
+
+def hand_back(connection: Connection, by: int, now: float) -> None:
+    """All that a process holds, when it stops of its own accord."""
+    held = update(jobs).where(jobs.c.claim.startswith(f"{by}."))
+    connection.execute(held.values(claim=None, due_at=now, starts=jobs.c.starts - 1))
+
+
+def claims(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(jobs.c.claim).distinct().where(jobs.c.claim.is_not(None))))
+
+
+def abandoned(tokens: Sequence[str], alive: Collection[int]) -> list[str]:
+    return [token for token in tokens if token.partition(".")[0] not in map(str, alive)]
+
+
+def free(connection: Connection, tokens: Sequence[str], now: float) -> None:
+    connection.execute(update(jobs).where(jobs.c.claim.in_(tokens)).values(claim=None, due_at=now))
+
+
+def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
+    failed = update(jobs).where(jobs.c.kind.in_(kinds), jobs.c.failed.is_(True), ~_IS_SET_ASIDE)
+    connection.execute(failed.values(failed=False, attempts=0, due_at=now))
+
+
+def waiting(tx: ScopeTransaction, kind: Kind) -> int:
+    return tx.connection.scalar(_WAITING, {"scope": tx.id, "of_kind": kind}) or 0
+
+
+def schedule_distils(tx: ScopeTransaction, now: float, batch: int = 0, idle: float = 0) -> None:
+    """They are due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
+    first = tx.connection.scalars(select(jobs.c.id).where(*_UNTRIED).limit(batch), {"scope": tx.id}).all()
+    if len(first) < batch:
+        tx.connection.execute(update(jobs).where(_THESE), {"ids": first, "due_at": now + idle})
+    else:
+        tx.connection.execute(update(jobs).where(*_UNTRIED, jobs.c.due_at > now), {"scope": tx.id, "due_at": now})
+
+
+def hand_to(tx: ScopeTransaction, key_holder: str, alive: Collection[str]) -> None:
+    """This process now holds a provider key for the scope. An import's many jobs stay with a holder that is alive."""
+    first = tx.connection.execute(_FIRST_JOBS, {"scope": tx.id, "of_kind": "distil_import", "limit": 1}).first()
+    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not first or first.key_holder not in alive]
+    waiting = update(jobs).where(jobs.c.scope_id == tx.id, jobs.c.kind.in_(kinds))
+    tx.connection.execute(waiting.where(jobs.c.key_holder.is_distinct_from(key_holder)), {"key_holder": key_holder})
+
+
+def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:
+    kind = "index" if held.kind == "distil" else "import"
+    earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == kind, jobs.c.id < held.job_ids[-1])
+    return tx.connection.scalar(earlier.limit(1), {"scope": tx.id}) is not None
+
+
+def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:
+    """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow.
+
+    `holders` are the processes that may hold a caller's key, or None if no job needs one.
+    """
+    conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.error.is_distinct_from(OVER_CAP)]
+    if holders is not None:
+        conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | jobs.c.key_holder.in_(holders))
+    return tx.connection.scalar(select(func.count()).where(_OF_SCOPE, _OPEN, *conditions), {"scope": tx.id}) or 0
+
+
+def failed(tx: ScopeTransaction) -> int:
+    return tx.connection.scalar(select(func.count()).where(jobs.c.scope_id == tx.id, ~_OPEN)) or 0

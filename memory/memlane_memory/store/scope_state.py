@@ -1,0 +1,44 @@
+"""All that a request must know of its scope before recall, in one statement, since every chat waits for it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, exists, func, select
+
+from memlane_memory.model import Scope
+from memlane_memory.store import erasures
+from memlane_memory.store.schema import facts, jobs, policies, scopes, turns
+from memlane_memory.store.user_settings import UserSettings
+
+
+@dataclass(frozen=True)
+class ScopeState:
+    scope_id: int
+    revision: int
+    oldest_index: float | None
+    oldest_embed: float | None
+    """When the oldest job of that kind was created, of those that have met no error."""
+    knows_turn: bool
+    policy: UserSettings
+    ticket: int
+
+
+_OLDEST = select(func.min(jobs.c.created_at)).where(jobs.c.scope_id == scopes.c.id, jobs.c.error.is_(None))
+_STATE = select(
+    scopes.c.id,
+    scopes.c.revision,
+    *(_OLDEST.where(jobs.c.kind == kind).scalar_subquery() for kind in ("index", "embed")),
+    exists().where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("turn_key")),
+    select(policies.c.choices)
+    .where(policies.c.tenant == scopes.c.tenant, policies.c.user == scopes.c.user)
+    .scalar_subquery(),
+    select(facts.c.value).where(facts.c.name == erasures.COUNTER).scalar_subquery(),
+).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))
+
+
+def state_of(connection: Connection, scope: Scope, turn_key: str) -> ScopeState | None:
+    row = connection.execute(_STATE, {**vars(scope), "turn_key": turn_key}).first()
+    return (
+        ScopeState(row[0], row[1], row[2], row[3], row[4], UserSettings(**row[5] or {}), int(row[6] or 0))
+        if row
+        else None
+    )

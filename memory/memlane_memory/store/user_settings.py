@@ -1,0 +1,62 @@
+"""What a user or a tenant has chosen. A tenant's row has an empty user."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, tzinfo
+from typing import Any, Literal, TypeAlias
+
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from memlane_memory.store.backend import hold
+from memlane_memory.store.schema import policies
+from memlane_memory.store.scopes import ScopeTransaction, scope_of
+from memlane_memory.text.dates import zone_named
+
+Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserSettings:
+    paused: bool = False
+    timezone: str | None = None
+    retention_days: Mapping[str, float] = field(default_factory=dict)
+    """By type of item, `message`, or `all`."""
+    undistilled: Sequence[Category] = field(default_factory=list)
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.timezone) if self.timezone else UTC
+
+
+_THE_ROW = (policies.c.tenant == bindparam("of_tenant"), policies.c.user == bindparam("of_user"))
+_FIND = select(policies.c.choices).where(*_THE_ROW)
+
+
+def find(connection: Connection, tenant: str, user: str = "") -> UserSettings:
+    return UserSettings(**connection.scalar(_FIND, {"of_tenant": tenant, "of_user": user}) or {})
+
+
+def of(tx: ScopeTransaction) -> UserSettings:
+    scope = scope_of(tx)
+    return find(tx.connection, scope.tenant, scope.user)
+
+
+def change(connection: Connection, tenant: str, user: str, **choices: Any) -> UserSettings:
+    hold(connection, "policy", tenant, user)
+    save(connection, tenant, user, policy := replace(find(connection, tenant, user), **choices))
+    return policy
+
+
+def save(connection: Connection, tenant: str, user: str, policy: UserSettings) -> None:
+    hold(connection, "policy", tenant, user)
+    connection.execute(delete(policies).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
+    if policy != UserSettings():
+        connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(policy)))
+
+
+def any_retention(connection: Connection) -> bool:
+    return any(choices["retention_days"] for choices in connection.scalars(select(policies.c.choices)))
+
+
+def erase_tenant(connection: Connection, tenant: str) -> None:
+    connection.execute(delete(policies).where(policies.c.tenant == tenant))

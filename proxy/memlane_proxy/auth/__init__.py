@@ -1,0 +1,1 @@
+"""Who is calling, whose memory they mean, and what they may do."""

@@ -1,0 +1,101 @@
+"""Whose memory a request means, and how it wants it used."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any, cast, get_args
+from urllib.parse import unquote_to_bytes
+
+from memlane_config import Settings
+from memlane_config.values import Mode
+from memlane_memory import InvalidInput, Scope
+from memlane_memory.model import check_id
+from memlane_memory.text.dates import zone_named
+from memlane_memory.text.patterns import Pattern
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.front_ends import FrontEnds
+from memlane_proxy.http.call import Call
+from memlane_proxy.http.errors import ApiError, Skip
+
+# What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
+_PLACEHOLDER = Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_BUDGET = Pattern("[0-9]{1,7}")
+
+
+@dataclass(frozen=True)
+class Preferences:
+    mode: Mode
+    budget: int | None
+    conversation: str | None
+    timezone: tzinfo | None
+
+
+def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
+    named = _named_user(call, body, front_ends)
+    unfilled = bool(named and _PLACEHOLDER.fullmatch(named[:300]))
+    if caller.user and named and named != caller.user and not unfilled:
+        raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
+    space = _identifier(call.single("x-memory-space"), "X-Memory-Space")
+    if (unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
+        raise Skip("placeholder")
+    if not (user := caller.user or named or settings.default_user):
+        raise Skip("no-user")
+    try:
+        return Scope(tenant=caller.tenant, user=user, space=space)
+    except InvalidInput:
+        # It came from the body, where the provider may well accept it.
+        raise Skip("invalid-user") from None
+
+
+def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Preferences:
+    mode = call.single("x-memory-mode").lower() or settings.default_mode
+    if mode not in get_args(Mode):
+        raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
+    budget = call.single("x-memory-budget")
+    if budget and not _BUDGET.fullmatch(budget):
+        raise _invalid("X-Memory-Budget", "must be a whole number of tokens, from 0 to 9999999")
+    headers = ("x-memory-conversation", *front_ends.conversation_headers)
+    named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
+    conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
+    zone = call.single("x-memory-timezone")
+    return Preferences(
+        cast(Mode, mode), int(budget) if budget else None, conversation, _timezone(zone) if zone else None
+    )
+
+
+def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> str:
+    if value := call.single("x-memory-user"):
+        return _identifier(value, "X-Memory-User")
+    if call.path_user:
+        return _identifier(call.path_user, "The user in the path")
+    if signed := front_ends.signed_user(call):
+        return signed
+    for name in front_ends.user_headers:
+        if value := call.single(name):
+            return _identifier(value, name.title())
+    metadata = body.get("metadata") if call.speaks_anthropic else None
+    in_body = (body.get("safety_identifier"), body.get("user"), isinstance(metadata, dict) and metadata.get("user_id"))
+    return next((value for value in in_body if isinstance(value, str) and value.strip()), "")
+
+
+def _identifier(value: str, source: str) -> str:
+    try:
+        decoded = unquote_to_bytes(value.encode("latin-1")).decode()
+        check_id("value", decoded, may_be_empty=True)
+    except UnicodeDecodeError:
+        raise _invalid(source, "must be UTF-8, best percent-encoded") from None
+    except InvalidInput as error:
+        raise _invalid(source, str(error).removeprefix("The value ").rstrip(".")) from None
+    return decoded
+
+
+def _timezone(name: str) -> tzinfo | None:
+    name = _identifier(name, "X-Memory-Timezone")
+    try:
+        return None if _PLACEHOLDER.fullmatch(name) else zone_named(name)
+    except ValueError as error:
+        raise _invalid("X-Memory-Timezone", str(error)) from None
+
+
+def _invalid(source: str, reason: str) -> ApiError:
+    return ApiError(400, "invalid_header", f"{source} {reason}.")

@@ -1,0 +1,123 @@
+"""One HTTP request and its response, over plain ASGI."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeAlias
+
+from starlette.types import Message, Receive, Scope, Send
+
+from memlane_memory.priority import run_by_size, run_in_background
+from memlane_proxy.http.body import decompressed, dump, too_large
+from memlane_proxy.http.errors import ApiError
+
+Headers: TypeAlias = list[tuple[bytes, bytes]]
+
+
+class ClientLeft(Exception):
+    pass
+
+
+class Call:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self._receive, self._send = scope, receive, send
+        self.id = f"req_{os.urandom(10).hex()}"
+        """In the log, and of its receipt."""
+        self.method: str = scope["method"]
+        self.path: str = scope["raw_path"].decode("latin-1")
+        """Still percent-encoded."""
+        self.path_user: str | None = None
+        if self.path.startswith("/u/"):
+            self.path_user, _, rest = self.path[3:].partition("/")
+            self.path = f"/{rest}"
+        self.headers: dict[str, str] = {}
+        self.repeated: set[str] = set()
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            if self.headers.setdefault(name, value) != value:
+                self.repeated.add(name)
+                self.headers[name] += f", {value}"
+        self.started = False
+        self.reply_headers: dict[str, str] = {}
+        """Added to whatever response is sent."""
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft
+            yield message.get("body", b"")
+            if not message.get("more_body"):
+                return
+
+    async def body(self, limit: int) -> bytes:
+        if int(self.headers.get("content-length", 0)) > limit:
+            raise too_large(limit)
+        chunks, size = [], 0
+        async for chunk in self.chunks():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise too_large(limit)
+        data = await run_by_size(size, partial(b"".join, chunks))
+        encoding = self.headers.get("content-encoding", "identity").strip().lower()
+        return data if encoding == "identity" else await run_in_background(partial(decompressed, data, encoding, limit))
+
+    @asynccontextmanager
+    async def while_connected(self, body_read: asyncio.Event | None = None) -> AsyncIterator[None]:
+        """Ends the block, and with it the upstream's request, as soon as the client leaves."""
+
+        async def watch() -> None:
+            if body_read:
+                await body_read.wait()
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            abandon.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as abandon:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if abandon.expired():
+                raise ClientLeft from None
+            raise
+
+    async def send(self, message: Message) -> None:
+        self.started = True
+        await self._send(message)
+
+    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        own = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
+        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def respond(self, status: int, headers: Headers, data: bytes) -> None:
+        await self.start(status, [*headers, (b"content-length", b"%d" % len(data))])
+        await self.write(data, last=True)
+
+    async def respond_json(self, status: int, value: object) -> None:
+        await self.respond(status, [(b"content-type", b"application/json")], dump(value))
+
+    async def respond_error(self, error: ApiError) -> None:
+        self.reply_headers |= error.headers
+        await self.respond_json(error.status, self.shaped(error))
+
+    def shaped(self, error: ApiError) -> object:
+        return error.in_anthropic_shape() if self.speaks_anthropic else error.in_openai_shape()
+
+    @property
+    def speaks_anthropic(self) -> bool:
+        return "/v1/messages" in self.path or "anthropic-version" in self.headers
+
+    def single(self, name: str) -> str:
+        """A header that decides whose memory is used. Two different values are refused, never chosen between."""
+        if name in self.repeated:
+            raise ApiError(400, "invalid_header", f"The header {name.title()} was sent twice, with different values.")
+        return self.headers.get(name, "").strip()

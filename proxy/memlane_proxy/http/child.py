@@ -1,0 +1,95 @@
+"""Runs work in a process of its own. A thread would not do: parsing JSON keeps the interpreter's lock throughout.
+
+Both ends read and write their pipe directly. A pool would copy large values under that lock, and keep them in RAM.
+"""
+
+import gc
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any, TypeVar
+
+from memlane_memory import MemlaneError
+from memlane_memory.errors import describe
+from memlane_memory.priority import pause_if_due
+from memlane_proxy.http.errors import ApiError
+
+T = TypeVar("T")
+
+_NICENESS = 10
+
+
+def result_of(work: Callable[[], T], files: Sequence[int] = ()) -> T:
+    """Blocks. `work` must be picklable, and may read the open `files`."""
+    (result,) = values_of(partial(_once, work), files)
+    return result
+
+
+def values_of(work: Callable[[], Iterable[T]], files: Sequence[int] = ()) -> Iterator[T]:
+    """The same for a generator. Where no process can be started, it runs here."""
+    child = None
+    if os.name == "posix":
+        with suppress(OSError):
+            command = [sys.executable, "-P", "-m", __name__]
+            child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=files, process_group=0
+            )
+    if child is None:
+        yield from work()
+        return
+    assert child.stdin and child.stdout
+    try:
+        with child.stdin:
+            pickle.dump(work, child.stdin, pickle.HIGHEST_PROTOCOL)
+        while isinstance(sent := pickle.load(_Pausing(child.stdout)), tuple):
+            yield sent[0]
+    except (OSError, EOFError, pickle.UnpicklingError):
+        raise ApiError(
+            503, "reader_died", "The process that read this request died, perhaps for want of RAM."
+        ) from None
+    finally:
+        child.kill()
+        child.stdout.close()
+        child.wait()
+    if sent is not None:
+        raise sent
+
+
+class _Pausing:
+    """Unpickling reads 64 kB at a time, and so gives way between its steps."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self.readinto, self.readline = stream, stream.readinto, stream.readline
+
+    def read(self, size: int) -> bytes:
+        pause_if_due()
+        return bytes(self._stream.read(size))
+
+
+def _once(work: Callable[[], T]) -> Iterator[T]:
+    yield work()
+
+
+def _serve(source: IO[bytes], sink: IO[bytes]) -> None:
+    """Writes each value in a tuple, and last an error or None."""
+    os.nice(_NICENESS)
+    gc.set_threshold(1_000_000)  # Parsed JSON has no cycles, and looking for them takes long.
+    ending: Exception | None = None
+    try:
+        for value in pickle.load(source)():
+            pickle.dump((value,), sink, pickle.HIGHEST_PROTOCOL)
+    except (ApiError, MemlaneError) as error:
+        ending = error
+    except Exception as error:  # noqa: BLE001 - A traceback might quote the request.
+        ending = ApiError(500, "internal_error", f"Memlane failed to read this request: {describe(error)}.")
+    pickle.dump(ending, sink)
+    sink.flush()
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError):
+        _serve(sys.stdin.buffer, sys.stdout.buffer)

@@ -1,0 +1,97 @@
+"""Responses that the provider stores. Under the proxy's key all callers share an account, so we keep them apart."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from memlane_memory import Recall, StoreError
+from memlane_memory.model import digest
+from memlane_memory.store import provider_ids
+from memlane_memory.store.database import Database
+from memlane_memory.store.provider_ids import ResponseOwner
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.throttle import should_log
+from memlane_proxy.auth.access import Caller
+from memlane_proxy.http.errors import ApiError
+from memlane_proxy.providers.routing import Destination
+from memlane_proxy.wire.outline import MOST_ENTRIES, Outline
+
+log = logging.getLogger("memlane")
+
+STORED_RESPONSE = Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
+_PATIENCE = 3
+
+
+@dataclass(frozen=True)
+class Ownership:
+    database: Database
+
+    async def previous(self, caller: Caller, user: str | None, body: Outline, to: Destination) -> ResponseOwner | None:
+        """Checks all that the request refers to, and returns the caller's own response that it goes on from."""
+        if to.shared and body.stored_conversation:
+            message = "Stored conversations are not relayed under the proxy's provider key. Use previous_response_id."
+            raise ApiError(403, "route_needs_own_key", message, "conversation")
+        if to.shared and len(body.references) > MOST_ENTRIES:
+            raise ApiError(413, "request_too_large", f"The input refers to more than {MOST_ENTRIES:,} items.", "input")
+        previous = body.previous_response
+        ids = [each for each in (previous, *body.references) if each]
+        try:
+            own = await self.own(caller, user, ids) if ids else {}
+        except ApiError:
+            if to.shared:
+                raise
+            return None  # Under the caller's own key the provider keeps accounts apart, and the chat goes on.
+        if to.shared and (foreign := next((each for each in ids if each not in own), None)):
+            param = "previous_response_id" if foreign == previous else "input"
+            raise ApiError(404, "not_found", "There is no response or item with this id.", param)
+        return own.get(previous)
+
+    async def own(
+        self, caller: Caller, user: str | None, ids: list[str], *, any_user: bool = False
+    ) -> dict[str, ResponseOwner]:
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                found = await self.database.read(partial(provider_ids.find, ids=ids))
+        except (StoreError, TimeoutError):
+            raise ApiError(
+                503, "store_unavailable", "Memlane cannot check whose response this is. Try again."
+            ) from None
+        owner = _owner(caller, user)
+        return {
+            name: each
+            for name, each in found.items()
+            if each.tenant == caller.tenant and (any_user or each.owner == owner)
+        }
+
+    async def record(
+        self, caller: Caller, user: str | None, ids: list[str], model: str, turn_key: str | None, shown: Recall
+    ) -> None:
+        owned = ResponseOwner(
+            tenant=caller.tenant,
+            owner=_owner(caller, user),
+            model=model,
+            turn_key=turn_key,
+            tokens=shown.tokens,
+            passage_ids=shown.passage_ids,
+            item_ids=shown.item_ids,
+        )
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                await asyncio.shield(
+                    self.database.write(partial(provider_ids.record, ids=ids, owned=owned, now=time.time()))
+                )
+        except (StoreError, TimeoutError):
+            if should_log("ownership"):
+                log.warning("A response's owner was not recorded, so it cannot be chained to under the proxy's key.")
+
+
+def shown_in(owned: ResponseOwner | None) -> Recall:
+    if owned is None:
+        return Recall()
+    return Recall(tokens=owned.tokens, passage_ids=tuple(owned.passage_ids), item_ids=tuple(owned.item_ids))
+
+
+def _owner(caller: Caller, user: str | None) -> str:
+    return digest(caller.tenant, user or "")

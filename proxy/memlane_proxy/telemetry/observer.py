@@ -1,0 +1,117 @@
+"""Metrics and spans. No label or attribute names a user, and nothing leaves the machine unless it is configured."""
+
+import logging
+import time
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from memlane_memory import Recall
+from memlane_memory.queue.overview import QueueDepth
+
+log = logging.getLogger("memlane")
+
+_SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
+_TOKENS = (0, 100, 250, 500, 750, 1000, 1500, 3000)
+_EXTRACTION = {
+    "turns": "Turns distilled", "calls": "Calls of the extraction model", "tokens": "Tokens of those calls",
+    "failures": "Calls that failed", "rejected": "Findings that the user's words did not support",
+}  # fmt: skip
+
+
+class _Scraped(Collector):
+    """What is read at the moment of a scrape."""
+
+    lanes: Sequence[QueueDepth] = ()
+    extraction: Mapping[str, int] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in _EXTRACTION.items():
+            yield CounterMetricFamily(f"memlane_extraction_{name}", meaning, self.extraction.get(name, 0))
+        for name, meaning in (
+            ("waiting", "Jobs"),
+            ("failed", "Jobs that failed for good"),
+            ("oldest_seconds", "Age of the oldest job"),
+        ):
+            family = GaugeMetricFamily(f"memlane_queue_{name}", meaning, labels=["kind"])
+            for lane in self.lanes:
+                family.add_metric([lane.kind], getattr(lane, name))
+            yield family
+
+
+class Observer:
+    def __init__(self, otlp_url: str | None) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._requests = Counter(
+            "memlane_requests", "Chats, by what memory did", ["status", "reason"], registry=registry
+        )
+        self._failures = Counter(
+            "memlane_fail_open", "Parts that a chat went on without", ["part", "how"], registry=registry
+        )
+        self._seconds = Histogram(
+            "memlane_recall_seconds", "Until a part was done", ["part"], buckets=_SECONDS, registry=registry
+        )
+        self._tokens = Histogram(
+            "memlane_injected_tokens", "Tokens of each new block", buckets=_TOKENS, registry=registry
+        )
+        self._scraped = _Scraped()
+        registry.register(self._scraped)
+        ProcessCollector(registry=registry)
+        self._traces = _traces(otlp_url) if otlp_url else None
+        self.skipped = Tally[str]()
+
+    def chat(self, status: str, recalled: Recall, started: float, headers: Mapping[str, str]) -> None:
+        """`status` is the header's value. Times are seconds since the epoch."""
+        outcome, *notes = status.split("; ")
+        failed = dict(note.split("=") for note in notes)
+        self._requests.labels(outcome, reason := failed.pop("reason", "")).inc()
+        self.skipped.update([reason] if reason else [])
+        for part, how in failed.items():
+            self._failures.labels(part, how).inc()
+        for part, milliseconds in recalled.timings.items():
+            self._seconds.labels(part).observe(milliseconds / 1000)
+        if outcome in ("recalled", "replayed", "empty"):
+            self._tokens.observe(recalled.tokens)
+        log.debug("Chat: %s, %d tokens, %.0f ms.", status, recalled.tokens, 1000 * (time.time() - started))
+        if self._traces:
+            self._trace(status, recalled, started, headers)
+
+    def exposition(self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int]) -> bytes:
+        self._scraped.lanes, self._scraped.extraction = lanes, extraction
+        return generate_latest(self._registry)
+
+    def close(self) -> None:
+        if self._traces:
+            self._traces.shutdown()
+
+    def _trace(self, status: str, recalled: Recall, started: float, headers: Mapping[str, str]) -> None:
+        """Written afterwards from the timings, so that the path of a request has no tracing in it."""
+        from opentelemetry import propagate, trace
+
+        assert self._traces
+        tracer, attributes = (
+            self._traces.get_tracer("memlane"),
+            {"memlane.status": status, "memlane.tokens": recalled.tokens},
+        )
+        span = tracer.start_span(
+            "chat", propagate.extract(headers), trace.SpanKind.SERVER, attributes, start_time=int(1e9 * started)
+        )
+        for part, milliseconds in recalled.timings.items():
+            child = tracer.start_span(part, trace.set_span_in_context(span), start_time=int(1e9 * started))
+            child.end(int(1e9 * started + 1e6 * milliseconds))
+        span.end()
+
+
+def _traces(url: str) -> Any:
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider(resource=Resource.create({"service.name": "memlane"}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
+    return provider

@@ -1,0 +1,88 @@
+"""A chat's body: the bounded outline that memory works on, and the edits that memory makes to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from memlane_memory.model import MAX_ID_LENGTH
+from memlane_memory.text.lengths import LONGEST_READ, clipped
+from memlane_proxy.http.body import dump, parse_object
+from memlane_proxy.wire.base import Entry, Json, WireFormat, dicts
+
+MOST_ENTRIES = 10_000
+MOST_CHARACTERS = 8_000_000
+"""Of a longer history, memory reads the system prompt and the end. The provider gets all of it."""
+
+_TEXTS = ("model", "user", "safety_identifier")
+_STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
+_MOST_OPENING = 2
+_AN_ENTRY = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    names: Json
+    """The fields that name the model and the user."""
+    entries: Sequence[Entry] | None
+    size: int
+    """Of the entries, in characters."""
+    steered: bool
+    has_tools: bool
+    previous_response: str
+    stored_conversation: bool
+    references: Sequence[str]
+    """The ids of items that the provider keeps: at most one more than `MOST_ENTRIES`."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    blocks: Mapping[int, str] = field(default_factory=dict)
+    unthink: range = range(0)
+    model: str | None = None
+
+    def applied_to(self, wire: WireFormat, body: Json) -> Json:
+        body = wire.edited(body, self.blocks, self.unthink) if self.blocks or self.unthink else body
+        return body | {"model": self.model} if self.model else body
+
+
+def outline_of(wire: WireFormat, data: bytes) -> Outline:
+    body = parse_object(data)
+    names: Json = {name: body[name] for name in _TEXTS if isinstance(body.get(name), str)}
+    if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("user_id"), str):
+        names["metadata"] = {"user_id": metadata["user_id"]}
+    entries = wire.entries(body)
+    if entries and (len(data) > LONGEST_READ or len(entries) > MOST_ENTRIES):
+        entries = _bounded(entries)
+    referring = (each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None))
+    return Outline(
+        names=names,
+        entries=entries,
+        size=sum(map(_size, entries or ())),
+        steered=any(map(body.get, _STEERING)),
+        has_tools="tools" in body,
+        previous_response=str(body.get("previous_response_id") or ""),
+        stored_conversation=bool(body.get("conversation")),
+        references=[str(each["id"]) for each in referring if "id" in each and "role" not in each][: MOST_ENTRIES + 1],
+    )
+
+
+def edited(wire: WireFormat, edit: Edit, data: bytes) -> bytes:
+    return dump(edit.applied_to(wire, parse_object(data)))
+
+
+def _size(entry: Entry) -> int:
+    return _AN_ENTRY + len(entry.text)
+
+
+def _bounded(entries: Sequence[Entry]) -> list[Entry]:
+    def short(entry: Entry) -> Entry:
+        name = entry.name and entry.name[:MAX_ID_LENGTH]
+        return replace(entry, text=clipped(entry.text, LONGEST_READ), name=name, calls=entry.calls[:1])
+
+    opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
+    ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))
+    for entry in map(short, reversed(entries[len(opening) :][-MOST_ENTRIES:])):
+        if (room := room - _size(entry)) < 0:
+            break
+        ending.append(entry)
+    return opening + ending[::-1]
