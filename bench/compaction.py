@@ -3,13 +3,10 @@
 import argparse
 import asyncio
 import json
-import time
 from dataclasses import replace
 
 from bench import engine, extractors, recall, sets
-from memlane_memory import Memory, Options
-from memlane_memory.queue import jobs
-from memlane_memory.store import copying
+from memlane_memory import Memory, Options, hosting
 
 
 async def main() -> None:
@@ -27,10 +24,11 @@ async def main() -> None:
     ):
         for name, options in (("before", before), ("keep", kept), ("drop", replace(kept, compact_originals="drop"))):
             async with Memory(folder, embedder=embedder, model=model, options=options) as memory:
-                await memory.parts.manager.write(scope, lambda tx: jobs.add_once(tx, "tend", time.time()))
+                await memory.tend(scope)
                 status = await memory.flush(scope, timeout=7200)
                 scores = await recall.measure(memory, [user], 1500, "Memlane")
-                copying.back_up(memory.parts.database, folder / name)
+                with hosting.Store(folder, None) as store:
+                    store.back_up(folder / name)
                 roles = [record.get("role") async for record in memory.export(scope)]
             stored = {"kB": (folder / name).stat().st_size // 1000, "summaries": roles.count("summary")}
             print(json.dumps({"originals": name, **stored, "recall": scores, "failed jobs": status.failed}), flush=True)

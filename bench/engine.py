@@ -22,7 +22,7 @@ PATIENT = 60
 class Remembering:
     """Keeps an embedder's vectors in a file, since embedding is most of a run's time."""
 
-    def __init__(self, embedder: Embedder, shelf: shelve.ScopeTransaction[Floats]) -> None:
+    def __init__(self, embedder: Embedder, shelf: shelve.Shelf[Floats]) -> None:
         self._embedder, self._transaction, self.identity = embedder, shelf, embedder.identity
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:

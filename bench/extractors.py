@@ -14,7 +14,7 @@ from typing import Any
 from memlane_config import Settings
 from memlane_memory import ChatModel, Completion
 from memlane_memory.model import digest
-from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
@@ -23,7 +23,7 @@ from memlane_proxy.providers.routing import Router
 class Resuming:
     """Keeps answers in a file, so that a run that was cut short goes on where it stopped."""
 
-    def __init__(self, model: ChatModel, name: str, shelf: shelve.ScopeTransaction[Completion]) -> None:
+    def __init__(self, model: ChatModel, name: str, shelf: shelve.Shelf[Completion]) -> None:
         self._model, self._name, self._transaction = model, name, shelf
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:

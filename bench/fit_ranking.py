@@ -22,9 +22,9 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms, terms_of
 from memlane_memory.ports import Floats
 from memlane_memory.recall import ranking
+from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.packing import pack
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.recaller import Deadline
 from memlane_memory.recall.signals import Candidates, gather
 
 _FOLDS = 4
@@ -64,7 +64,7 @@ async def cases_of(arguments: argparse.Namespace) -> list[Case]:
         Memory(folder, embedder=embedder, options=options) as memory,
     ):
         for place, user in enumerate(users):
-            snapshot = await memory._indexes.fresh(engine.scope_of(user), time.time(), 0)
+            snapshot = await memory._loader.fresh(engine.scope_of(user), 0)
             assert snapshot is not None
             passages = [sets.phrases(text) for text in snapshot.passages["text"]]
             for question in user.questions:
@@ -120,7 +120,7 @@ def score(case: Case, weights: ranking.Weights) -> list[float]:
     ranked = ranking.rank(case.snapshot, case.request, case.candidates, weights)
     turn = Turn(case.question.text)
     blocks = (
-        pack(case.snapshot, case.request, RecallQuery.of(turn, size), case.candidates.persona, ranked).block
+        pack(case.snapshot, case.request, RecallQuery.of(turn, size), set(), case.candidates.persona, ranked).block
         for size in _BUDGETS
     )
     return [sets.evidence_recall(block, case.question.evidence) for block in blocks]

@@ -27,7 +27,7 @@ async def block_of(memory: Memory, user: sets.User, text: str, budget: int, retr
     if retriever != "BM25":
         return (await memory.recall(engine.scope_of(user), Turn(text), budget=budget)).block
     # The baseline pays for no dates and no frame, and always fills the budget.
-    snapshot = await memory._indexes.fresh(engine.scope_of(user), time.time(), 0)
+    snapshot = await memory._loader.fresh(engine.scope_of(user), 0)
     assert snapshot is not None
     scores = episodic.recall(snapshot, terms_of(Turn(text), (), time.time())).exact
     rows = np.argsort(-scores, kind="stable")

@@ -1,39 +1,90 @@
 """Memlane's engine: long-term memory of each user, after O-Mem (arXiv 2511.13593).
 
-    recall:   turn -> recall/request -> persona | working | episodic -> recall/ranking -> recall/packing -> block
-    remember: exchange -> encode/intake (one transaction) -> queue -> index -> embed -> distil -> merge
+    recall:   turn -> recall/query -> memories/ (persona | working | episodic) -> recall/ranking -> packing -> block
+    remember: exchange -> learn/intake (one transaction) -> queue -> indexing -> embedding -> distilling -> refining
 
 SQL (`store`) is the one source of truth. Each scope's in-process index (`index`) is an immutable snapshot that
 catches up with it by revision. The embedder, the chat model and the clock are handed in (`ports`).
 
-The names below are the public interface. Everything else may change between releases.
+The names below are all that other packages may import. They are public, except `hosting` and `support`.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
-from memlane_memory.errors import EmbedderError, ExtractionError, InvalidInput, MemlaneError, StoreError
+from memlane_memory.errors import (
+    Backlog,
+    EmbedderError,
+    ErasedMeanwhile,
+    ExtractionError,
+    InvalidInput,
+    MemlaneError,
+    NotFound,
+    OverLimit,
+    StoreError,
+)
 from memlane_memory.model import Conversation, Imported, Message, Recall, Scope, Status, Turn, Usage
 from memlane_memory.options import Options
+from memlane_memory.views import (
+    Category,
+    ConversationView,
+    Due,
+    Filter,
+    Hit,
+    ItemStatus,
+    ItemType,
+    ItemView,
+    MessageRecord,
+    MessageView,
+    TopicView,
+    Triple,
+    UserSettings,
+    UserView,
+)
 
-# These take a second to import, which a process that needs only the values above is spared.
-_HEAVY = {"OnnxEmbedder": "embedding.onnx", "Memory": "engine"}
-_HEAVY |= dict.fromkeys(("ChatModel", "Clock", "Completion", "Embedder"), "ports")
+# By module, the names that take long to import. A client, which needs only those above, is spared them.
+_ON_DEMAND = {
+    "admin": "Admin QueueView TenantView",
+    "embedding.onnx": "OnnxEmbedder",
+    "engine": "Memory",
+    "learn.importer": "Import",
+    "ports": "ChatModel Clock Completion Embedder",
+    "queue.overview": "QueueDepth",
+    "records": "ExportRecord Fact",
+    "reports": "ReceiptView Statistics",
+    "store.audit": "AuditEntry",
+    "store.keys": "Key KeyRole",
+}
 
 if TYPE_CHECKING:
+    from memlane_memory import hosting, support
+    from memlane_memory.admin import Admin, QueueView, TenantView
     from memlane_memory.embedding.onnx import OnnxEmbedder
     from memlane_memory.engine import Memory
+    from memlane_memory.learn.importer import Import
     from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
+    from memlane_memory.queue.overview import QueueDepth
+    from memlane_memory.records import ExportRecord, Fact
+    from memlane_memory.reports import ReceiptView, Statistics
+    from memlane_memory.store.audit import AuditEntry
+    from memlane_memory.store.keys import Key, KeyRole
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HEAVY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HEAVY[name]}"), name)
+        if name in ("hosting", "support"):
+            return importlib.import_module(f"{__name__}.{name}")
+        for module, names in _ON_DEMAND.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [
-    "ChatModel", "Clock", "Completion", "Conversation", "Embedder", "EmbedderError", "ExtractionError", "Imported",
-    "InvalidInput", "MemlaneError", "Memory", "Message", "OnnxEmbedder", "Options", "Recall", "Scope", "Status",
-    "StoreError", "Turn", "Usage",
+    "Admin", "AuditEntry", "Backlog", "Category", "ChatModel", "Clock", "Completion", "Conversation",
+    "ConversationView", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ExportRecord", "ExtractionError",
+    "Fact", "Filter", "Hit", "Import", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key",
+    "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "NotFound", "OnnxEmbedder",
+    "Options", "OverLimit", "QueueDepth", "QueueView", "Recall", "ReceiptView", "Scope", "Statistics", "Status",
+    "StoreError", "TenantView", "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting",
+    "support",
 ]  # fmt: skip

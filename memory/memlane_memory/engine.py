@@ -1,48 +1,67 @@
-"""`Memory`: the engine's one public class."""
+"""`Memory`: all that a chat needs, and all that the owner of a user's memory needs."""
 
 import asyncio
 import os
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from sqlalchemy import Connection
-
-from memlane_memory.chat_log import ChatLog
+from memlane_memory.admin import Admin
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.index.cache import IndexCache
 from memlane_memory.index.choosing import vector_index
 from memlane_memory.index.indexes import Indexes
-from memlane_memory.learn import intake
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.context import Context
+from memlane_memory.learn.flushing import Flusher
+from memlane_memory.learn.importer import Import
+from memlane_memory.learn.recorder import Recorder
 from memlane_memory.learn.spool import Spool
 from memlane_memory.maintenance import Maintenance
-from memlane_memory.manage import export_import
-from memlane_memory.manage.manager import Manager
+from memlane_memory.manage import browsing, exporting, retention
+from memlane_memory.manage.editing import Editor
+from memlane_memory.manage.eraser import Eraser
+from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.presenting import item_view
+from memlane_memory.manage.receipts import Receipts
 from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
 from memlane_memory.options import Options
-from memlane_memory.parts import Parts
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
-from memlane_memory.priority import run_by_size, urgent, wait_for_requests
 from memlane_memory.queue import jobs
-from memlane_memory.queue.jobs import Kind
+from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
-from memlane_memory.recall.query import RecallQuery, size_of
-from memlane_memory.recall.recaller import Deadline, Recaller
-from memlane_memory.runtime import lanes_of
-from memlane_memory.store import erasures, scopes, usage, user_settings
+from memlane_memory.recall.loading import Loader
+from memlane_memory.recall.recaller import Recaller
+from memlane_memory.reports import ReceiptView
+from memlane_memory.store import user_settings
 from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.chat_log import ChatLog
+from memlane_memory.store.cluster import Node
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
+from memlane_memory.store.scope_store import ScopeStore
+from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.language import language
-from memlane_memory.text.lengths import LONGEST_MESSAGE
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.views import (
+    ConversationView,
+    Due,
+    Filter,
+    Hit,
+    ItemChanges,
+    ItemDetails,
+    ItemStatus,
+    ItemView,
+    MessageView,
+    SettingsChanges,
+    TopicView,
+    Triple,
+    UserSettings,
+)
+from memlane_memory.wiring import lanes_of
 
 
 class Memory:
@@ -51,6 +70,7 @@ class Memory:
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
     `database_url` names a PostgreSQL database that several processes can share, or another SQLite file.
     With `master_keys`, all is encrypted under the first; the others are earlier ones that data may still be under.
+    An `actor` is the name under which a call stands in the audit log.
     """
 
     def __init__(
@@ -64,28 +84,63 @@ class Memory:
         database_url: str | None = None,
         master_keys: Sequence[str] = (),
     ) -> None:
-        self._options, self._clock = options or Options(), clock or SystemClock()
-        self._database = Database(Path(folder), database_url, Keyring(master_keys))
-        self._vectorizer = Vectorizer(embedder) if embedder else None
-        identity, options = self._vectorizer.identity if self._vectorizer else "", self._options
-        for_jobs = options.cache_bytes // 8
-        self._cache = IndexCache(self._database, identity, options.cache_bytes - for_jobs)
-        personas = IndexCache(self._database, identity, for_jobs, items_only=True)
-        self._tickets = Tickets(self._database, options.recall_deadline / 2)
-        context = Context(self._database, self._cache, personas, self._vectorizer, self._clock, options, self._tickets)
-        self._models = ChatModels(context, model)
-        lanes = lanes_of(context, self._models)
-        self._worker = Worker(self._database, self._clock, lanes, options.retry_delay, self._changed, context.node_id)
-        nearest = vector_index(self._database, Path(folder), identity, options)
-        self._indexes = Indexes(context, nearest, self._worker)
-        self._upkeep = Maintenance(context, self._models, self._worker, self._indexes)
-        self._recaller = Recaller(self._vectorizer, nearest, self._clock, self._options)
-        self._spool = Spool()
-        self._deferred = ChatLog(self._database, self._clock, self._options.receipt_limit)
-        self._manager = Manager(
-            context, self._deferred, self._indexes, self._recaller, self._worker, self._models, self._spool
+        self._options = options = options or Options()
+        self._clock = clock = clock or SystemClock()
+        self._database = database = Database(Path(folder), database_url, Keyring(master_keys))
+        self._vectorizer = vectorizer = Vectorizer(embedder) if embedder else None
+        identity, node_id = vectorizer.identity if vectorizer else "", Node().id
+        self._tickets = tickets = Tickets(database, options.recall_deadline / 2)
+        self._indexes = indexes = Indexes(
+            database, vector_index(database, Path(folder), identity, options), identity, options.cache_bytes
         )
-        self.parts = Parts(self._database, self._deferred, self._manager)
+        self._models = models = ChatModels(model, clock, options, node_id)
+        self._worker = worker = Worker(
+            database, clock, lanes_of(models, indexes, vectorizer, clock, options), options.retry_delay, node_id
+        )
+        self._spool, self._loader = Spool(), Loader(database, indexes, worker, clock)
+        self.chat_log = chat_log = ChatLog(database, clock, tickets, options.receipt_limit)
+        """For the proxy. It is not public."""
+        self._maintenance = Maintenance(
+            database=database,
+            tickets=tickets,
+            models=models,
+            worker=worker,
+            indexes=indexes,
+            clock=clock,
+            options=options,
+            node_id=node_id,
+            embedder=identity,
+        )
+        self._recaller = Recaller(self._loader, indexes, vectorizer, tickets, clock, options)
+        self._recorder = Recorder(
+            database=database,
+            tickets=tickets,
+            spool=self._spool,
+            models=models,
+            worker=worker,
+            clock=clock,
+            options=options,
+        )
+        self._flusher = Flusher(
+            database=database,
+            spool=self._spool,
+            worker=worker,
+            models=models,
+            loader=self._loader,
+            indexes=indexes,
+            clock=clock,
+        )
+        self._editor = Editor(database, worker, clock, options.item_limit)
+        self._eraser = Eraser(
+            database=database,
+            indexes=indexes,
+            chat_log=chat_log,
+            worker=worker,
+            clock=clock,
+            on_scope_erased=models.forget,
+        )
+        self._receipts = Receipts(database, chat_log, clock, options.receipt_days)
+        self.admin = Admin(database, self._eraser, self._receipts, models.spent, clock)
 
     @property
     def stalled(self) -> bool:
@@ -94,131 +149,224 @@ class Memory:
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.gather(self._upkeep.start(), asyncio.to_thread(count_tokens, ""))
+            await asyncio.gather(self._maintenance.start(), asyncio.to_thread(count_tokens, ""))
             await self._warm_up()
         except BaseException:
             self._close()
             raise
-        self._worker.start(self._upkeep.run())
+        self._worker.start(self._maintenance.run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._spool.close(timeout=5)
-        await self._deferred.close()
+        await self.chat_log.close()
         await self._worker.stop()
         await self._worker.hand_back()
         self._close()
+
+    # Chats
 
     async def recall(
         self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
     ) -> Recall:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
-        if self._recaller.overloaded:
-            return Recall(failed={"recall": "overloaded"})
-        attempt, budget = Deadline(self._options.recall_deadline), self._options.budget if budget is None else budget
-        if not (
-            order := await attempt.part(
-                "request", 0.8, run_by_size(size_of(turn), partial(RecallQuery.of, turn, budget, shown))
-            )
-        ):
-            return Recall(failed=attempt.failed)
-        attempt.timings.clear()
-        load = self._indexes.fresh(scope, self._clock.now(), self._options.recall_deadline / 2, order)
-        with urgent():
-            found = await self._recaller.recall(load, order, self._indexes.last_seen(scope), attempt)
-        return replace(found, ticket=self._tickets.last if order.ticket is None else order.ticket)
+        return await self._recaller.recall(scope, turn, self._options.budget if budget is None else budget, shown)
 
     async def remember(
-        self, scope: Scope, turn: Turn, reply: str, *, recalled: Recall | None = None, model: ChatModel | None = None
+        self,
+        scope: Scope,
+        turn: Turn,
+        reply: str,
+        *,
+        recalled: Recall | None = None,
+        model: ChatModel | None = None,
+        patience: float | None = None,
     ) -> None:
         """Returns once the exchange is on disk. If the caller stops waiting, it is stored all the same.
 
         `recalled` is what the reply was written from. If the user or the conversation has been erased since that
-        recall, nothing is stored. `model` distils for this scope if the engine has none.
+        recall, nothing is stored. `model` distils for this scope if the engine has none. With `patience`, it raises
+        TimeoutError once the store has taken nothing for so many seconds.
         """
-
-        def accept(exchange: intake.Exchange, connection: Connection) -> bool:
-            if (policy := user_settings.find(connection, scope.tenant, scope.user)).paused:
-                return True
-            tx = erasures.lock_out(connection, scope)
-            if intake.is_erased(connection, tx, scope, exchange):
-                return True
-            tx = tx or scopes.find_or_create(connection, scope)
-            exchange = exchange if has_zone else exchange.in_zone(policy.zone)
-            done = intake.accept(tx, scope, exchange, self._options, self._models.key_holder if model else None)
-            if model:
-                self._models.take_over(tx)
-                loop.call_soon_threadsafe(self._models.lend, tx.id, model)
-            return done
-
-        async def prepare() -> intake.Exchange:
-            ticket = await self._tickets.take() if shown.ticket is None else shown.ticket
-            return await run_by_size(size, partial(intake.exchange_of, turn, reply, shown, received, ticket))
-
-        async def attempt(exchange: intake.Exchange) -> None:
-            while True:
-                with urgent():
-                    if await self._database.write(partial(accept, exchange), durable=True):
-                        return self._worker.wake("index")
-                await wait_for_requests()
-
-        received, shown, loop = self._clock.now(), recalled or Recall(), asyncio.get_running_loop()
-        size, has_zone = size_of(turn) + len(reply), turn.timezone is not None
-        kept = sum(min(len(text), LONGEST_MESSAGE) for text in (turn.text, reply))
-        await self._spool.write(scope, kept, prepare, attempt)
-
-    async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
-        """Messages that are already stored are skipped, so an import that was cut short can be sent again.
-
-        It stops, with an error, if the scope is erased meanwhile.
-        """
-        return await self._manager.import_conversations(scope, conversations, await self._tickets.read())
+        storing = self._recorder.remember(scope, turn, reply, recalled or Recall(), model)
+        await (storing if patience is None else self._spool.wait_for(storing, patience))
 
     async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:
         """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""
+        return await self._flusher.flush(scope, timeout)
 
-        def hurry(connection: Connection) -> None:
-            if tx := scopes.find(connection, scope):
-                jobs.schedule_distils(tx, self._clock.now())
+    async def receipt(self, scope: Scope, receipt_id: str) -> ReceiptView:
+        return await self._receipts.find(scope, receipt_id)
 
-        end = time.monotonic() + timeout
-        await self._database.write(hurry)
-        self._worker.wake("distil")
-        while (status := await self._status(scope)).pending and time.monotonic() < end:
-            await asyncio.sleep(min(0.02 + status.pending / 10_000, 0.5))  # Counting a long queue is itself work.
-        if not status.pending and (snapshot := await self._indexes.fresh(scope, self._clock.now(), 0)):
-            while (syncing := self._indexes.mirror(snapshot)) and time.monotonic() < end:
-                await asyncio.sleep(0.02)
-            return replace(status, pending=int(bool(syncing)))
-        return status
+    async def rate(self, scope: Scope, receipt_id: str, rating: float) -> None:
+        await self._receipts.rate(scope, receipt_id, rating)
 
-    async def export(self, scope: Scope, *, all_spaces: bool = False) -> AsyncIterator[dict[str, Any]]:
-        spaces = await self._database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces))
-        async for record in export_import.records(self._database, scope, spaces):
-            yield record
+    # Reading. Lists come newest first, and `before` is the last id, or `cursor`, of the page before.
 
-    async def erase(self, scope: Scope, *, all_spaces: bool = False) -> dict[str, int]:
-        """When this returns, with counts of what went, the scope's text is in no table, cache or file."""
-        space = None if all_spaces else scope.space
-        return dict(
-            await self._manager.erase_whole(
-                AuditEvent(actor="library", action="erase", tenant=scope.tenant, user=scope.user, space=space)
-            )
+    async def profile(self, scope: Scope) -> list[ItemView]:
+        """All that holds today: pinned items first, then by importance."""
+        return await self._store(scope).read_long(partial(browsing.profile, now=self._clock.now()))
+
+    async def search(self, scope: Scope, text: str, *, where: Filter | None = None, limit: int = 20) -> list[Hit]:
+        """Items and messages, by their words and their meaning. The best come first."""
+        return await self._recaller.search(scope, text, where or Filter(), limit)
+
+    async def item(self, scope: Scope, item_id: int) -> ItemView:
+        return await self._store(scope).read(lambda tx: item_view(browsing.item(tx, item_id)))
+
+    async def items(
+        self,
+        scope: Scope,
+        *,
+        where: Filter | None = None,
+        status: ItemStatus | None = "current",
+        before: int | None = None,
+        limit: int = 50,
+    ) -> list[ItemView]:
+        return await self._store(scope).read_long(
+            lambda tx: browsing.item_page(tx, where or Filter(), status, before, limit)
         )
 
-    async def _status(self, scope: Scope) -> Status:
-        def count(connection: Connection) -> Status:
-            if not (tx := scopes.find(connection, scope)):
-                return Status(pending=spooled)
-            pending = spooled + jobs.pending(tx, list(self._worker.lanes), holders)
-            return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
+    async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
+        """The item as it stands today, then all that this replaced or absorbed."""
+        return await self._store(scope).read_long(partial(browsing.history, item_id=item_id))
 
-        spooled, needs_keys = self._spool.waiting(scope), not self._upkeep.cluster.has_distiller
-        holders = self._models.holders if self._models.key_holder and needs_keys else None
-        return await self._database.read(count)
+    async def sources(self, scope: Scope, item_id: int) -> list[MessageView]:
+        return await self._store(scope).read_long(partial(browsing.sources, item_id=item_id))
+
+    async def triples(self, scope: Scope, *, subject: str = "", object: str = "") -> list[Triple]:
+        return await self._store(scope).read_long(lambda tx: browsing.triples(tx, subject, object, self._clock.now()))
+
+    async def topics(self, scope: Scope) -> list[TopicView]:
+        return await self._store(scope).read_long(browsing.topics)
+
+    async def messages(
+        self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
+    ) -> list[MessageView]:
+        return await self._store(scope).read_long(
+            lambda tx: browsing.message_page(tx, where or Filter(), before, limit)
+        )
+
+    async def conversations(
+        self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
+    ) -> list[ConversationView]:
+        return await self._store(scope).read_long(
+            lambda tx: browsing.conversation_page(tx, where or Filter(), before, limit)
+        )
+
+    async def settings(self, scope: Scope) -> UserSettings:
+        return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
+
+    # Changing
+
+    async def add(
+        self,
+        scope: Scope,
+        text: str,
+        *,
+        happened_at: datetime | None = None,
+        actor: str = "library",
+        **details: Unpack[ItemDetails],
+    ) -> ItemView:
+        """The same text is added once. A time without a zone is in UTC."""
+        return await self._editor.add(
+            scope, text, happened_at, {"type": "attribute", "importance": 0.6, **details}, actor
+        )
+
+    async def edit(
+        self,
+        scope: Scope,
+        item_id: int,
+        *,
+        text: str | None = None,
+        actor: str = "library",
+        **changes: Unpack[ItemChanges],
+    ) -> ItemView:
+        """The item keeps its id, and its old text stays in its history."""
+        return await self._editor.edit(scope, item_id, text, changes, actor)
+
+    async def change_settings(
+        self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
+    ) -> UserSettings:
+        """They hold in all of the user's spaces."""
+        return await self._editor.change_settings(scope, changes, actor)
+
+    # Erasing. When a call returns, with counts of what went, the text is in no table, cache or file.
+
+    async def forget(self, scope: Scope, item_id: int, *, actor: str = "library") -> dict[str, int]:
+        """An item, the words that it came from, and the replies that repeated it."""
+        return await self._eraser.erase_part(
+            scope, Target(items=[item_id]), AuditEvent.of(actor, "erase", scope, f"item {item_id}")
+        )
+
+    async def erase_message(self, scope: Scope, message_id: int, *, actor: str = "library") -> dict[str, int]:
+        event = AuditEvent.of(actor, "erase", scope, f"message {message_id}")
+        return await self._eraser.erase_part(scope, Target(messages=[message_id]), event)
+
+    async def erase_conversation(self, scope: Scope, conversation: str, *, actor: str = "library") -> dict[str, int]:
+        # A conversation's id may be its title, so the audit log does not get it.
+        event = AuditEvent.of(actor, "erase", scope, "conversation")
+        return await self._eraser.erase_part(scope, Target(conversation=conversation), event)
+
+    async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
+        event = AuditEvent.of(actor, "erase", scope, "user" if all_spaces else "space")
+        return await self._eraser.erase_whole(replace(event, space=None if all_spaces else scope.space))
+
+    async def tend(self, scope: Scope, *, dry_run: bool = False, model: ChatModel | None = None) -> Due:
+        """What retention and compaction find due. Unless it is a dry run, that is queued now."""
+
+        def queue(tx: ScopeTransaction) -> None:
+            jobs.add_once(tx, "tend", self._clock.now())
+            if model and self._models.key_holder:
+                self._models.lend(tx.id, model)
+                self._models.take_over(tx)
+
+        due = await self._store(scope).read_long(partial(retention.due, options=self._options, now=self._clock.now()))
+        if any(vars(due).values()) and not dry_run:
+            await self._store(scope).write(queue)
+            self._worker.wake_all()
+        return due
+
+    # Moving in and out. These are in the audit log only if an actor is named.
+
+    async def export(
+        self, scope: Scope, *, all_spaces: bool = False, actor: str | None = None
+    ) -> AsyncIterator[dict[str, Any]]:
+        await self._audit(actor, "export", scope, {})
+        async for record in exporting.records(self._database, scope, all_spaces):
+            yield record
+
+    async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
+        """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
+        return await (await self.begin_import(scope)).conversations(conversations)
+
+    async def begin_import(self, scope: Scope, *, actor: str | None = None) -> Import:
+        """Call it before the records are fetched, so that an erasure meanwhile stops the import."""
+        ticket, waiting = (
+            await self._tickets.read(),
+            await self._store(scope).read(partial(jobs.waiting, kind="import")),
+        )
+        return Import(
+            scope,
+            ticket,
+            QueueRoom(waiting, self._options.queue_limit),
+            partial(self._audit, actor, "import", scope),
+            database=self._database,
+            models=self._models,
+            worker=self._worker,
+            clock=self._clock,
+            item_limit=self._options.item_limit,
+        )
+
+    def _store(self, scope: Scope) -> ScopeStore:
+        return ScopeStore.named(self._database, scope)
+
+    async def _audit(self, actor: str | None, action: str, scope: Scope, counts: Mapping[str, int]) -> None:
+        if actor:
+            await self._recorder.audit(scope, replace(AuditEvent.of(actor, action, scope), counts=counts))
 
     def _close(self) -> None:
-        for part in (self._recaller, self._vectorizer, self._indexes, self._database, self._upkeep):
+        for part in (self._recaller, self._vectorizer, self._indexes, self._database, self._maintenance):
             if part:
                 part.close()
 
@@ -227,10 +375,3 @@ class Memory:
             # A slow or broken embedder must not stop start-up. The first request that needs it will report it.
             with suppress(Exception):
                 await asyncio.wait_for(self._vectorizer.scale(language("en")), self._options.recall_deadline)
-
-    async def _changed(self, kind: Kind, scope_id: int, revision: int, changed: bool) -> None:
-        """Catch up now, so that the next request need not. Bulk work changes the scope too often for that."""
-        if kind == "tend" and changed:
-            await self._manager.sweep([scope_id], revision)
-        elif kind not in ("import", "backfill") and scope_id in self._cache:
-            await self._cache.at_least(scope_id, revision)

@@ -11,16 +11,18 @@ from sqlalchemy import Connection
 from memlane_memory.errors import StoreError
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.context import Context
 from memlane_memory.manage import purging
+from memlane_memory.manage.daily import daily_round, round_is_due
+from memlane_memory.options import Options
+from memlane_memory.ports import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.worker import Worker
-from memlane_memory.runtime import daily_round, round_is_due
 from memlane_memory.store import encryption, scopes, store_metadata, vectors
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import Cluster, Node
-from memlane_memory.store.database import converted
+from memlane_memory.store.database import Database, converted
 from memlane_memory.store.migrating import START_UP
+from memlane_memory.store.tickets import Tickets
 from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
@@ -30,21 +32,37 @@ _TICKS_BETWEEN_SEARCHES = 10
 
 
 class Maintenance:
-    def __init__(self, context: Context, models: ChatModels, worker: Worker, indexes: Indexes) -> None:
-        self._context, self._models, self._worker, self._indexes = context, models, worker, indexes
-        self._database = context.database
-        self._embedder = context.vectorizer.identity if context.vectorizer else ""
+    def __init__(
+        self,
+        *,
+        database: Database,
+        tickets: Tickets,
+        models: ChatModels,
+        worker: Worker,
+        indexes: Indexes,
+        clock: Clock,
+        options: Options,
+        node_id: int,
+        embedder: str,
+    ) -> None:
+        self._database, self._tickets, self._models, self._worker, self._indexes = (
+            database,
+            tickets,
+            models,
+            worker,
+            indexes,
+        )
+        self._clock, self._options, self._node_id, self._embedder = clock, options, node_id, embedder
         self._erased: list[int] = []
-        self._presence = self._database.backend.presence(self._erased.append)
-        self.cluster = Cluster()
+        self._presence = database.backend.presence(self._erased.append)
 
     async def start(self) -> None:
-        database, options = self._database, self._context.options
+        database, options = self._database, self._options
         key = await database.read(lambda connection: scopes.keyring_of(connection).current)
         days = {"compact": options.compact_after_days, **options.retention_days}
         lifecycle = [options.compact_originals, sorted((name, each and float(each)) for name, each in days.items())]
         node = Node(
-            id=self._context.node_id,
+            id=self._node_id,
             worker=options.worker,
             distils=options.worker and options.extraction and not self._models.key_holder,
             terms={
@@ -57,10 +75,10 @@ class Maintenance:
         if options.worker and not database.backend.shared:
             raise StoreError("A worker needs PostgreSQL: set MEMLANE_DATABASE_URL. On SQLite the proxy runs the queue.")
         self._keep(await asyncio.to_thread(converted()(self._presence.join), node))
-        self._indexes.reserve()
+        self._indexes.vectors.reserve()
         await self._encrypt()
         await database.write(self._resume)
-        await self._context.tickets.read()
+        await self._tickets.read()
         await self._free_abandoned_jobs()
 
     async def run(self) -> None:
@@ -82,7 +100,7 @@ class Maintenance:
             try:
                 await self._tick(search=not (ticks := ticks + 1) % _TICKS_BETWEEN_SEARCHES)
             except StoreError as error:
-                if should_log("upkeep"):
+                if should_log("maintenance"):
                     log.warning("The store cannot be looked after. %s", error)
             await asyncio.sleep(_TICK)
 
@@ -90,36 +108,36 @@ class Maintenance:
         self._presence.leave()
 
     async def _tick(self, search: bool) -> None:
-        before = self.cluster
+        before = self._models.cluster
         self._keep(await self._look())
         while self._erased:
             await self._indexes.forget(self._erased.pop())
         # The regular search is for a process that came and went between two looks.
-        if self._database.backend.shared and (search or before.ids - self.cluster.ids):
+        if self._database.backend.shared and (search or before.ids - self._models.cluster.ids):
             await self._free_abandoned_jobs()
         self._indexes.tidy()
-        await self._context.tickets.read()
-        if await self._database.read(partial(round_is_due, now=self._context.clock.now())):
-            await self._database.write(partial(daily_round, context=self._context))
+        await self._tickets.read()
+        if await self._database.read(partial(round_is_due, now=self._clock.now())):
+            await self._database.write(partial(daily_round, now=self._clock.now(), options=self._options))
 
     async def _look(self) -> Cluster:
         return await asyncio.to_thread(converted()(self._presence.look))
 
     def _keep(self, cluster: Cluster) -> None:
         """A proxy leaves to workers what no request waits for, for as long as there are any."""
-        self.cluster, self._models.holders = cluster, frozenset(map(str, cluster.ids))
-        if not self._context.options.worker:
+        self._models.cluster = cluster
+        if not self._options.worker:
             self._worker.left_to_others = {
                 *(kind for kind, lane in self._worker.lanes.items() if lane.bulk and cluster.has_worker),
                 *(jobs.NEED_A_MODEL if cluster.has_distiller else ()),
             }
 
     async def _free_abandoned_jobs(self) -> None:
-        # Claims are read first: one that is made later may belong to a member that has only just joined.
+        # Claims are read first: one that is made later may belong to a node that has only just joined.
         tokens = await self._database.read(jobs.claims)
         if tokens and (abandoned := jobs.abandoned(tokens, (await self._look()).ids)):
-            await self._database.write(partial(jobs.free, tokens=abandoned, now=self._context.clock.now()))
-            self._worker.wake(*self._worker.lanes)
+            await self._database.write(partial(jobs.free, tokens=abandoned, now=self._clock.now()))
+            self._worker.wake_all()
 
     async def _encrypt(self) -> None:
         def outstanding(connection: Connection) -> list[int]:
@@ -137,7 +155,7 @@ class Maintenance:
             await self._database.scrub()
 
     def _resume(self, connection: Connection) -> None:
-        now = self._context.clock.now()
+        now = self._clock.now()
         hold(connection, START_UP)
         store_metadata.put(connection, store_metadata.ADDRESS, "")
         jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple, TypeAlias
 from propcache import cached_property
 
 from memlane_memory.errors import InvalidInput
-from memlane_memory.priority import with_pauses
+from memlane_memory.priority import SMALL, with_pauses
 
 MAX_ID_LENGTH = 256
+_A_MESSAGE = 100
 Role: TypeAlias = Literal["user", "assistant"]
 
 
@@ -95,6 +96,12 @@ class Turn:
         """Equal for a retry, a regeneration and every tool step of one turn."""
         said = (part for message in with_pauses(self.history) for part in (message.role, message.content.strip()))
         return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
+
+
+def size_of(turn: Turn) -> int:
+    """In characters, as far as it takes to tell a small turn from a large one."""
+    size = len(turn.text) + len(turn.context) + _A_MESSAGE * len(turn.history)
+    return size if size > SMALL else size + sum(len(message.content) for message in turn.history)
 
 
 class Reason(NamedTuple):

@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 from memlane_config import Settings
 from memlane_config.values import revealed
-from memlane_memory import Clock, Embedder, Memory, Options
-from memlane_memory.store.database import Database
+from memlane_memory import Clock, Embedder, Memory, Options, hosting
 from memlane_proxy.api.application import build_api
 from memlane_proxy.api.mcp_endpoint import McpEndpoint
 from memlane_proxy.auth.access import Access
@@ -16,6 +15,7 @@ from memlane_proxy.gateway import Gateway
 from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
+from memlane_proxy.providers.passthrough import Passthrough
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 from memlane_proxy.services import Services
@@ -31,21 +31,22 @@ async def build_app(
     front_ends, router = FrontEnds(settings), Router(settings)
     upstream = Upstream(settings, front_ends.headers)
     extractors = Extractors(settings, router, upstream)
-    # Keys have connections of their own, so that a slow recall cannot hold up authentication.
-    with closing(Database(settings.data_dir, revealed(settings.database_url), width=2)) as database:
+    with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
         memory = _engine(settings, embedder or load_embedder(settings, upstream), extractors, clock, worker=False)
         async with extractors, upstream, memory:
-            access = Access(database, revealed(settings.bootstrap_key), settings.cors_origins, settings.rate_limit)
+            access, ownership = await Access.open(store, settings), Ownership(store)
             log.info(extractors.notice())
             services = Services(
                 settings=settings,
                 memory=memory,
+                store=store,
                 access=access,
                 front_ends=front_ends,
                 router=router,
                 upstream=upstream,
                 extractors=extractors,
-                ownership=Ownership(database),
+                ownership=ownership,
+                passthrough=Passthrough(settings, front_ends, router, upstream, ownership),
                 observer=Observer(settings.otlp_url),
             )
             mcp = McpEndpoint()

@@ -7,7 +7,7 @@ with Client("ann", key="mlk_...") as memory:
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -15,12 +15,8 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter
 
-from memlane_memory import MemlaneError, Status
-from memlane_memory.manage.searching import Hit
-from memlane_memory.manage.views import ItemView as Item
-from memlane_memory.store.items import ItemType
-from memlane_proxy.api.receipts import ReceiptView as Receipt
-from memlane_proxy.http.body import loads_or_none
+from memlane_memory import MemlaneError
+from memlane_proxy.schemas import Hit, Item, ItemType, Receipt, Status
 
 __all__ = ["Client", "ClientError", "Hit", "Item", "Receipt"]
 
@@ -137,13 +133,17 @@ class Client:
         try:
             with self._http.stream(method, path, **arguments) as response:
                 if not response.is_success:
-                    body = loads_or_none(response.read())
-                    told = body.get("error") if isinstance(body, dict) else None
-                    message = told.get("message") if isinstance(told, dict) else None
-                    raise ClientError(message or f"The server answered {response.status_code}.", response.status_code)
+                    raise ClientError(_message_of(response), response.status_code)
                 yield response
         except httpx.HTTPError as error:
             raise ClientError(f"Memlane did not answer at {self._http.base_url}: {type(error).__name__}.") from error
+
+
+def _message_of(response: httpx.Response) -> str:
+    with suppress(ValueError, RecursionError, LookupError, TypeError):
+        if message := json.loads(response.read())["error"]["message"]:
+            return str(message)
+    return f"The server answered {response.status_code}."
 
 
 def _typed(kind: type[T], value: Any) -> T:

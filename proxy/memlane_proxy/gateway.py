@@ -6,11 +6,11 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_memory.errors import describe
+from memlane_memory import support
 from memlane_proxy.auth import links
+from memlane_proxy.chat.path import handle
 from memlane_proxy.http.call import Call, ClientLeft
 from memlane_proxy.http.errors import ApiError, internal_error
-from memlane_proxy.providers.passthrough import pass_through
 from memlane_proxy.providers.relayed import VIA
 from memlane_proxy.services import Services
 from memlane_proxy.telemetry import logs
@@ -44,7 +44,7 @@ class Gateway:
             else:
                 await call.respond_error(error)
         except Exception as error:  # noqa: BLE001 - A traceback might quote a user, and clients expect JSON.
-            log.error("A request failed: %s", describe(error))
+            log.error("A request failed: %s", support.describe(error))
             if not call.started:
                 await call.respond_error(internal_error(call.id))
 
@@ -62,7 +62,7 @@ class Gateway:
             call.path = path
             await handle(self.services, call, caller, wire, counts=path in _COUNTS)
         elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
-            await pass_through(self.services, call, caller)
+            await self.services.passthrough.relay(call, caller)
         else:
             await self.api(
                 {**call.scope, "path": path or "/", "state": {"call": call, "caller": caller}}, receive, call.send

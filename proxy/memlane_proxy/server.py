@@ -6,14 +6,12 @@ import logging
 import signal
 import socket
 import sys
-from functools import partial
 from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 
 from memlane_config import Settings, SettingsError
-from memlane_memory.store import store_metadata
 from memlane_proxy.app import build_app
 from memlane_proxy.auth.access import is_loopback
 from memlane_proxy.chat import status
@@ -45,17 +43,17 @@ async def serve(settings: Settings, host: str, port: int) -> None:
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
             mode = "keyed mode" if app.services.access.keyed else "open mode, for this machine only"
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
-            database = app.services.access.database
+            store = app.services.store
             log.info(
                 "Serving %s in %s. Upstream: %s. Memory: %s.",
                 address,
                 mode,
                 settings.upstream_url,
-                database.backend.name,
+                store.name,
             )
             reachable = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-            if not database.backend.shared:
-                await database.write(partial(store_metadata.put, name=store_metadata.ADDRESS, value=reachable))
+            if not store.shared:
+                await store.announce(reachable)
             # uvicorn raises the signal again once it has stopped, which would skip closing the engine.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: None)

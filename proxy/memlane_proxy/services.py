@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from memlane_config import Settings
-from memlane_memory import Memory
-from memlane_memory.manage.manager import Manager
+from memlane_memory import Memory, hosting
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.http.parsing import Parsing
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
+from memlane_proxy.providers.passthrough import Passthrough
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 from memlane_proxy.telemetry.observer import Observer
@@ -21,17 +21,15 @@ from memlane_proxy.telemetry.observer import Observer
 class Services:
     settings: Settings
     memory: Memory
+    store: hosting.Store
     access: Access
     front_ends: FrontEnds
     router: Router
     upstream: Upstream
     extractors: Extractors
     ownership: Ownership
+    passthrough: Passthrough
     observer: Observer
     parsing: Parsing = field(default_factory=Parsing)
     importing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     """By tenant and user. A user's files are read one at a time."""
-
-    @property
-    def manager(self) -> Manager:
-        return self.memory.parts.manager

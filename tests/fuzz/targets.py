@@ -6,21 +6,17 @@ import json
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 
-from memlane_memory import ExtractionError, InvalidInput, Options, Scope, Turn
-from memlane_memory.manage import browsing, erasure, retention
-from memlane_memory.manage.views import ItemView
+from memlane_memory import ExtractionError, InvalidInput, Scope, Turn
+from memlane_memory.manage.presenting import item_view
 from memlane_memory.memories.persona.answers import read_answer
 from memlane_memory.memories.persona.extraction import lines_of
 from memlane_memory.memories.persona.verification import KnownItems, supported
-from memlane_memory.store import items
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.messages import StoredMessage
 from memlane_proxy.chat.relay import relay
 from memlane_proxy.http.body import dump, loads_or_none
-from memlane_proxy.imports.importer import Importer
-from memlane_proxy.imports.survey import survey
+from memlane_proxy.imports.importer import steps_of
+from memlane_proxy.imports.survey import good_records, survey
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
 from memlane_proxy.wire.responses import Responses
@@ -73,7 +69,7 @@ def extraction(data):
         for found in supported(read_answer(data.decode(errors="surrogateescape"), "findings")[0], _LINES, KnownItems()):
             if found:
                 assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
-                json.dumps(asdict(ItemView.of(found.item)), ensure_ascii=False).encode()
+                json.dumps(asdict(item_view(found.item)), ensure_ascii=False).encode()
 
 
 def archives(data):
@@ -86,23 +82,22 @@ async def imports(memory, data):
     if not (found := archives(data)) or not found.records:
         return
     scope = Scope(user="ann")
-    await memory.parts.manager.erase_whole(AuditEvent(actor="test", action="erase", tenant=scope.tenant))
-    async for _ in Importer(memory, scope, found, None, await memory.parts.manager.context.tickets.read()).run(
-        io.BytesIO(data), _LIMIT
+    await memory.admin.erase_tenant(scope.tenant)
+    async for _ in steps_of(
+        await memory.begin_import(scope), good_records(io.BytesIO(data), _LIMIT), found, "ann", None
     ):
         pass
     status = await memory.flush(scope, timeout=10)
     assert (status.pending, status.failed) == (0, 0)
     assert (await memory.recall(scope, Turn("Where did I live last year?"))).failed.keys() <= {"embedder"}
-    await memory.parts.manager.read(scope, lambda tx: retention.due(tx, Options(), 2e9))
+    await memory.tend(scope, dry_run=True)
     exported = b"\n".join([dump(record) async for record in memory.export(scope, all_spaces=True)])
     assert not (faults := survey(io.BytesIO(exported), 100 * _LIMIT).faults), faults
-    for item in (await memory.parts.manager.read(scope, items.every))[:3]:
-        await memory.parts.manager.read(scope, partial(browsing.history, item_id=item.id))
-    for item in (await memory.parts.manager.read(scope, items.every))[:1]:
-        await memory.parts.manager.erase_within(
-            scope, erasure.Target(items=[item.id]), AuditEvent(actor="test", action="erase", **vars(scope))
-        )
+    oldest = (await memory.items(scope, status=None, limit=10**6))[::-1]
+    for item in oldest[:3]:
+        await memory.history(scope, item.id)
+    for item in oldest[:1]:
+        await memory.forget(scope, item.id)
 
 
 def lines(*values):

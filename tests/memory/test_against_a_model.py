@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from memlane_memory import Memory, Options, Scope, StoreError, Turn
-from memlane_memory.manage import erasure
-from memlane_memory.store.audit import AuditEvent
+from memlane_memory.queue import jobs
 from memlane_memory.store.database import Database
 
 SCOPES = st.sampled_from(
@@ -30,7 +29,7 @@ class Machine(RuleBasedStateMachine):
             Memory, folder, database_url=url, options=Options(extraction=False, recall_deadline=60, retry_delay=0.001)
         )
         self.replicas = [self.runner.run(self.open().__aenter__()) for _ in range(2 if url else 1)]
-        self.said, self.homes, self.names = {}, {}, []
+        self.said, self.homes, self.names, self.crashes = {}, {}, [], itertools.count(1)
 
     def any(self, number):
         return self.replicas[number % len(self.replicas)]
@@ -38,9 +37,7 @@ class Machine(RuleBasedStateMachine):
     @initialize()
     def empty(self):
         for tenant in ("default", "b"):
-            self.runner.run(
-                self.any(0).parts.manager.erase_whole(AuditEvent(actor="test", action="erase", tenant=tenant))
-            )
+            self.runner.run(self.any(0).admin.erase_tenant(tenant))
 
     def tell(self, scope, wording, on, fault):
         self.names.append(name := next(NAMES))
@@ -64,11 +61,7 @@ class Machine(RuleBasedStateMachine):
         if goats := [name for name, text in self.said.get(scope, {}).items() if "goat" in text]:
             text = self.said[scope].pop(goats[which % len(goats)])
             (found,) = (each["id"] for each in self.records(scope, on) if each.get("content") == text)
-            erase, event = (
-                erasure.Target(messages=[found]),
-                AuditEvent(actor="test", action="erase", target="message", **vars(scope)),
-            )
-            self.runner.run(self.any(on).parts.manager.erase_within(scope, erase, event))
+            self.runner.run(self.any(on).erase_message(scope, found))
 
     @precondition(lambda self: len(self.names) > 3)
     @rule(scope=SCOPES, on=st.integers(0, 1))
@@ -88,6 +81,10 @@ class Machine(RuleBasedStateMachine):
             return await self.open().__aenter__()
 
         self.replicas[on % len(self.replicas)] = self.runner.run(restart())
+        if not next(self.crashes) % (jobs.MOST_STARTS - 1):
+            # A job that was under way at one more crash would be taken for its cause.
+            for scope in self.said:
+                self.runner.run(self.any(on).flush(scope, timeout=60))
 
     @precondition(lambda self: self.names)
     @rule(scope=SCOPES, on=st.integers(0, 1), which=st.integers(0, 99))

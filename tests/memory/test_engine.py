@@ -40,7 +40,7 @@ async def test_the_cache_keeps_its_bound_and_evicted_users_are_still_recalled(tm
         for n in [*range(8), *range(8)]:
             await memory.remember(Scope(user=f"u{n}"), Turn(f"My locker is number {n}00."), "Noted.")
             assert f"{n}00" in (await memory.recall(Scope(user=f"u{n}"), Turn("Which is my locker?"))).block
-        assert 0 < memory._cache.nbytes <= 30_000
+        assert 0 < memory._indexes._cache.nbytes <= 30_000
 
 
 async def test_under_overload_some_requests_go_without_memory_at_once(tmp_path, embedder):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memlane_memory.learn import indexing
+from memlane_memory.learn.indexing import Indexer
 from memlane_proxy.auth import access
 from memlane_proxy.auth.rates import Rates
 from memlane_proxy.http.errors import ApiError
@@ -22,13 +22,13 @@ KEY = "an-admin-key-for-the-tests"
 def imports_held(monkeypatch):
     """Imports are not indexed until this is emptied."""
 
-    async def index(context, claim):
+    async def index(self, claim, store):
         while held and claim.kind == "import":
             await asyncio.sleep(0.01)
-        return await real(context, claim)
+        return await real(self, claim, store)
 
-    real, held = indexing.index, [True]
-    monkeypatch.setattr(indexing, "index", index)
+    real, held = Indexer.run, [True]
+    monkeypatch.setattr(Indexer, "run", index)
     return held
 
 
@@ -113,13 +113,13 @@ def test_a_small_import_does_not_wait_for_a_large_one(start, embedder, imports_h
 
 
 def test_a_users_slow_job_holds_up_no_other_user(start, monkeypatch):
-    async def index(context, claim):
+    async def index(self, claim, store):
         if claim.scope_id == 1:
             await asyncio.Event().wait()
-        return await real(context, claim)
+        return await real(self, claim, store)
 
-    real = indexing.index
-    monkeypatch.setattr(indexing, "index", index)
+    real = Indexer.run
+    monkeypatch.setattr(Indexer, "run", index)
     proxy = start()
     proxy.tell("This takes very long to index.")
     proxy.tell("My dog is called Miso.", user="bob")

@@ -71,7 +71,7 @@ async def test_erasure_empties_the_others_cache(tmp_path, postgres_url):
         await one.remember(ann, Turn("My dog is called Miso."), "Noted.")
         assert "Miso" in (await other.recall(ann, Turn("What is my dog called?"))).block
         await one.erase(ann)
-        await asyncio.to_thread(eventually, lambda: not other._cache.nbytes)
+        await asyncio.to_thread(eventually, lambda: not other._indexes._cache.nbytes)
 
 
 def test_a_turn_that_waits_in_ram_does_not_outlive_an_erasure_elsewhere(replica, monkeypatch):

@@ -1,1 +1,1 @@
-"""From an exchange to memory: `intake` or `importing` stores and queues it, and the `worker` runs the other modules."""
+"""From an exchange to memory: the `recorder` or the `importer` stores and queues it, and jobs do the rest."""

@@ -1,21 +1,24 @@
 """Which chat model distils for a scope, and what its calls may cost."""
 
 import asyncio
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from memlane_memory.errors import ExtractionError
-from memlane_memory.learn.context import Context
 from memlane_memory.memories.persona.answers import read_answer
 from memlane_memory.model import Usage
-from memlane_memory.ports import ChatModel, Completion
+from memlane_memory.options import Options
+from memlane_memory.ports import ChatModel, Clock, Completion
 from memlane_memory.priority import run_by_size
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.queue.worker import Postponed
+from memlane_memory.queue.lanes import Postponed
 from memlane_memory.store import usage
+from memlane_memory.store.cluster import Cluster
+from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.tokens import count_tokens
@@ -26,13 +29,23 @@ _MOST_LENT = 50_000
 class ChatModels:
     """One model for everyone, or else the one that each scope's last request lent. Those live in RAM only."""
 
-    def __init__(self, context: Context, shared: ChatModel | None) -> None:
-        self._context, self._shared = context, shared
+    def __init__(self, shared: ChatModel | None, clock: Clock, options: Options, node_id: int) -> None:
+        self._shared, self._clock, self._options = shared, clock, options
         self._lent: OrderedDict[int, ChatModel] = OrderedDict()
-        self._slots = asyncio.Semaphore(context.options.extraction_concurrency)
-        self.key_holder = None if shared else str(context.node_id)
-        self.holders = frozenset[str]()
+        self._slots = asyncio.Semaphore(options.extraction_concurrency)
+        self.key_holder = None if shared else str(node_id)
+        self.cluster = Cluster()
+        self.spent = Counter[str]()
+        """What extraction has done since this process started."""
+
+    @property
+    def holders(self) -> frozenset[str]:
         """The processes that are alive, and so may hold a key."""
+        return frozenset(map(str, self.cluster.ids))
+
+    def record(self, tx: ScopeTransaction, more: Usage) -> None:
+        usage.record(tx, self._clock.now(), more)
+        self.spent.update(asdict(more))
 
     def take_over(self, tx: ScopeTransaction) -> None:
         if self.key_holder:
@@ -48,14 +61,13 @@ class ChatModels:
         self._lent.pop(scope_id, None)
 
     async def ask(
-        self, claim: Claim, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
+        self, claim: Claim, store: ScopeStore, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """The list that the schema begins with, and the whole answer. Every call is counted, failed or not."""
-        context = self._context
-        model, options, now = self._shared or self._lent.get(claim.scope_id), context.options, context.clock.now()
+        model, options, now = self._shared or self._lent.get(claim.scope_id), self._options, self._clock.now()
         if model is None:
             raise Postponed(key_holder=None, due_at=now)
-        own, overall = await context.read(claim, lambda tx: usage.tokens_today(tx, now))
+        own, overall = await store.read(lambda tx: usage.tokens_today(tx, now))
         if own >= options.extraction_daily_tokens_per_user or overall >= options.extraction_daily_tokens:
             raise Postponed(error=jobs.OVER_CAP, due_at=(now // DAY + 1) * DAY)
         tokens = 0
@@ -67,15 +79,15 @@ class ChatModels:
                 len(completion.text), partial(read_answer, completion.text, next(iter(schema["properties"])))
             )
         except ExtractionError:
-            await context.write(claim, lambda tx: context.record(tx, Usage(calls=1, tokens=tokens, failures=1)))
+            await store.write(lambda tx: self.record(tx, Usage(calls=1, tokens=tokens, failures=1)))
             raise
-        await context.write(claim, lambda tx: context.record(tx, Usage(calls=1, tokens=tokens)))
+        await store.write(lambda tx: self.record(tx, Usage(calls=1, tokens=tokens)))
         return answer
 
     async def _complete(
         self, model: ChatModel, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> Completion:
-        timeout = self._context.options.extraction_timeout
+        timeout = self._options.extraction_timeout
         try:
             async with self._slots, asyncio.timeout(timeout):
                 return await model.complete(prompt, schema)

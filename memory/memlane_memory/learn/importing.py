@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
-from memlane_memory.learn.intake import storable, utc_offset
 from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
 from memlane_memory.priority import with_pauses
 from memlane_memory.queue import jobs
-from memlane_memory.store import erasures, items, messages
+from memlane_memory.store import items, messages
+from memlane_memory.store.erasures import not_erased
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction, by_weight
+from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.markup import without_reasoning
+from memlane_memory.text.storing import storable
 
 _MESSAGES = 48
 _CHARACTERS = 24_000
@@ -32,19 +34,6 @@ def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, n
     if new := [message for message in wanted if message.fingerprint not in known]:
         jobs.add(tx, "import", now, messages.add(tx, new, messages.conversation_named(tx, name)))
     return Counter(messages=len(new), already_stored=len(said) - len(new))
-
-
-def not_erased(
-    tx: ScopeTransaction, scope: Scope, said: Sequence[tuple[str, StoredMessage]], ticket: int
-) -> list[StoredMessage]:
-    """Of messages with their conversations' names, those that were not erased after the import began."""
-    if erasures.ticket(tx.connection) == ticket:
-        return [message for _, message in said]
-    subjects = [
-        {erasures.of_conversation(scope, name), erasures.of_message(tx.id, each.fingerprint)} for name, each in said
-    ]
-    erased = erasures.since(tx.connection, ticket, set[str]().union(*subjects))
-    return [message for (_, message), own in zip(said, subjects, strict=True) if own.isdisjoint(erased)]
 
 
 def distil_piece(tx: ScopeTransaction, piece: Piece, now: float, key_holder: str | None, limit: int) -> int:

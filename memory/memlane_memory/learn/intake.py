@@ -6,17 +6,17 @@ from datetime import UTC, datetime, tzinfo
 from sqlalchemy import Connection
 
 from memlane_memory.learn import branches
-from memlane_memory.learn.branches import Lineage, Place
-from memlane_memory.memories.persona.statements import answered_question
 from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Scope, Turn
 from memlane_memory.options import Options
 from memlane_memory.queue import jobs
 from memlane_memory.store import blocks, erasures, messages, passages, schema, turns
+from memlane_memory.store.lineage import RESEND_WINDOW, Lineage, Place, exchange_digest, place_of
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped
-from memlane_memory.text.markup import without_blocks, without_reasoning
-from memlane_memory.text.secrets import redact
+from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.markup import without_reasoning
+from memlane_memory.text.sentences import answered_question
+from memlane_memory.text.storing import storable
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,6 @@ class Exchange:
         return replace(self, question=question, said=moved(self.said), reply=reply)
 
 
-def storable(text: str) -> str:
-    return clipped(without_secrets(clipped(text, LONGEST_READ)), LONGEST_MESSAGE)
-
-
-def without_secrets(text: str) -> str:
-    return redact(without_blocks(text.encode(errors="replace").decode()))
-
-
-def utc_offset(moment: datetime) -> int:
-    offset = moment.utcoffset()
-    return round(offset.total_seconds() / 60) if offset else 0
-
-
 def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int) -> Exchange:
     def said(role: Role, text: str, name: str = "") -> StoredMessage:
         offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
@@ -62,7 +49,7 @@ def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ti
     answer = said("assistant", without_reasoning(reply))
     return Exchange(
         lineage=Lineage.of(turn),
-        digest=branches.exchange_digest(turn.text, reply),
+        digest=exchange_digest(turn.text, reply),
         question=said("assistant", question) if question else None,
         said=said("user", turn.text, (turn.name or "")[:MAX_ID_LENGTH]),
         reply=answer if answer.content else None,
@@ -87,13 +74,13 @@ def is_erased(connection: Connection, tx: ScopeTransaction | None, scope: Scope,
 
 def _follows_at_once(tx: ScopeTransaction | None, erased_at: float, now: float) -> bool:
     """Nothing else tells an unnamed chat's opening that is regenerated from a new chat that opens the same way."""
-    return now - erased_at <= branches.RESEND_WINDOW and not (tx and turns.any_since(tx, erased_at))
+    return now - erased_at <= RESEND_WINDOW and not (tx and turns.any_since(tx, erased_at))
 
 
 def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Options, key_holder: str | None) -> bool:
     """False if it leaves so long a branch that it has to be tried again, in another transaction."""
     now, parent_key = exchange.said.created_at, exchange.lineage.parent_key
-    place = branches.place_of(tx, exchange.lineage, exchange.said.content, now)
+    place = place_of(tx, exchange.lineage, exchange.said.content, now)
     if not branches.switch(tx, place, now):
         return False
     in_history = [erasures.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []

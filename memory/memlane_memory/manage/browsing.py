@@ -3,58 +3,21 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import islice
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, func, select
 
 from memlane_memory.errors import NotFound
-from memlane_memory.manage.views import MessageView, iso
+from memlane_memory.manage.presenting import item_view, message_view
 from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, messages, schema
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
-from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.views import ConversationView, Filter, ItemStatus, ItemView, MessageView, TopicView, Triple, iso
 
 _ROWS = schema.messages.c
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filter:
-    type: str | None = None
-    since: float = -math.inf
-    until: float = math.inf
-    conversation: str | None = None
-
-    def of_messages(self, tx: ScopeTransaction) -> list[ColumnElement[bool]]:
-        conditions = [_ROWS.scope_id == tx.id, _ROWS.created_at >= self.since, _ROWS.created_at < self.until]
-        if self.conversation:
-            conditions.append(_ROWS.conversation_id == conversation_id(tx, self.conversation))
-        return conditions
-
-
-@dataclass(frozen=True)
-class ConversationView:
-    id: str
-    messages: int
-    first_at: str
-    last_at: str
-    summary: str | None
-    cursor: int
-
-
-@dataclass(frozen=True)
-class TopicView:
-    id: int
-    name: str
-    messages: list[int]
-
-
-@dataclass(frozen=True)
-class UserView:
-    id: str
-    spaces: list[str]
-    messages: int
-    items: int
 
 
 def conversation_id(tx: ScopeTransaction, name: str) -> int:
@@ -78,7 +41,37 @@ def matching_items(tx: ScopeTransaction, wanted: Filter) -> list[Item]:
     return found[::-1]
 
 
-def history(tx: ScopeTransaction, item_id: int) -> list[Item]:
+def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
+    holding = [each for each in items.every(tx) if each.holds_at(now)]
+    holding.sort(key=lambda each: (each.pinned, each.importance, each.valid_from), reverse=True)
+    return list(map(item_view, with_pauses(holding)))
+
+
+def item_page(
+    tx: ScopeTransaction, wanted: Filter, status: ItemStatus | None, before: int | None, limit: int
+) -> list[ItemView]:
+    found = (
+        each for each in matching_items(tx, wanted) if status in (None, each.status) and each.id < (before or math.inf)
+    )
+    return list(map(item_view, islice(found, limit)))
+
+
+def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[Triple]:
+    words = stem_prefixes(thing)
+    return [
+        Triple(each.subject, each.predicate, each.object, each.sentiment, each.id)
+        for each in with_pauses(matching_items(tx, Filter()))
+        if each.predicate and each.object and each.holds_at(now)
+        if subject.lower() in ("", each.subject.lower()) and words <= stem_prefixes(each.object)
+    ]
+
+
+def sources(tx: ScopeTransaction, item_id: int) -> list[MessageView]:
+    ids = [source.message_id for source in item(tx, item_id).evidence]
+    return message_views(tx, messages.by_ids(tx, ids, retired_too=True))
+
+
+def history(tx: ScopeTransaction, item_id: int) -> list[ItemView]:
     """The item, all that it replaced or absorbed, and what has replaced it."""
     latest = item(tx, item_id)
     while latest.successor_id and (later := items.by_id(tx, latest.successor_id)):
@@ -86,16 +79,16 @@ def history(tx: ScopeTransaction, item_id: int) -> list[Item]:
     family = [latest]
     for member in with_pauses(family):
         family += items.predecessors(tx, [member.id])
-    return family
+    return list(map(item_view, with_pauses(family)))
 
 
 def message_views(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[MessageView]:
     names = messages.conversation_names(tx, {each.conversation_id for each in said})
-    return [MessageView.of(each, names[each.conversation_id]) for each in with_pauses(said)]
+    return [message_view(each, names[each.conversation_id]) for each in with_pauses(said)]
 
 
 def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
-    conditions = wanted.of_messages(tx) + ([_ROWS.id < before] if before else [])
+    conditions = _conditions(tx, wanted) + ([_ROWS.id < before] if before else [])
     ids = tx.connection.scalars(select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc()).limit(limit)).all()
     return message_views(tx, messages.by_ids(tx, ids, retired_too=True)[::-1])
 
@@ -103,7 +96,7 @@ def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit
 def conversation_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[ConversationView]:
     summary = func.max(_ROWS.id).filter(_ROWS.role == "summary")
     spans = select(_ROWS.conversation_id, func.count(), func.min(_ROWS.created_at), func.max(_ROWS.created_at), summary)
-    conditions = wanted.of_messages(tx) + ([_ROWS.conversation_id < before] if before else [])
+    conditions = _conditions(tx, wanted) + ([_ROWS.conversation_id < before] if before else [])
     query = spans.where(*conditions).group_by(_ROWS.conversation_id).order_by(_ROWS.conversation_id.desc()).limit(limit)
     rows = tx.connection.execute(query).all()
     names = messages.conversation_names(tx, [row[0] for row in rows])
@@ -123,32 +116,8 @@ def topics(tx: ScopeTransaction) -> list[TopicView]:
     return [TopicView(row.id, tx.codec.open_text(row.text), sorted(members[row.id])) for row in with_pauses(found)]
 
 
-def users(connection: Connection, tenant: str, only: str | None, after: str, limit: int) -> list[UserView]:
-    """In the order of their ids."""
-    scopes = schema.scopes.c
-    own = [scopes.tenant == tenant, *([scopes.user == only] if only else [])]
-    names = select(scopes.user).distinct().where(*own, scopes.user > after).order_by(scopes.user).limit(limit)
-    counts = [
-        select(func.count()).where(table.c.scope_id == scopes.id).scalar_subquery()
-        for table in (schema.messages, schema.items)
-    ]
-    by_user = defaultdict(list)
-    for row in connection.execute(
-        select(scopes.user, scopes.space, *counts)
-        .where(*own, scopes.user.in_(names))
-        .order_by(scopes.user, scopes.space)
-    ):
-        by_user[row.user].append(row)
-    return [
-        UserView(name, [row.space for row in rows], sum(row[2] for row in rows), sum(row[3] for row in rows))
-        for name, rows in by_user.items()
-    ]
-
-
-def tenants(connection: Connection) -> dict[str, int]:
-    """With the number of users of each."""
-    scopes = schema.scopes.c
-    counted = connection.execute(
-        select(scopes.tenant, func.count(scopes.user.distinct())).where(IS_LIVE).group_by(scopes.tenant)
-    )
-    return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | {row[0]: row[1] for row in counted}
+def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool]]:
+    conditions = [_ROWS.scope_id == tx.id, _ROWS.created_at >= wanted.since, _ROWS.created_at < wanted.until]
+    if wanted.conversation:
+        conditions.append(_ROWS.conversation_id == conversation_id(tx, wanted.conversation))
+    return conditions

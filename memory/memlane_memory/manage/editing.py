@@ -1,20 +1,101 @@
 """Adding and correcting items by hand. The text is also stored as a note, so that every item has a source."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput
-from memlane_memory.learn.indexing import index_now, split
-from memlane_memory.learn.intake import storable, utc_offset
 from memlane_memory.manage import browsing
-from memlane_memory.store import blocks, items, messages, schema
+from memlane_memory.manage.presenting import item_view
+from memlane_memory.memories.episodic.writing import index_now, split
+from memlane_memory.model import Scope
+from memlane_memory.ports import Clock
+from memlane_memory.queue.worker import Worker
+from memlane_memory.store import audit, blocks, items, messages, schema, user_settings
+from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.dates import date_note, mentions_of
+from memlane_memory.text.dates import date_note, mentions_of, utc_offset
 from memlane_memory.text.language import language_of
+from memlane_memory.text.storing import storable
+from memlane_memory.views import ItemChanges, ItemDetails, ItemType, ItemView, UserSettings, check_retention
+
+_SETTINGS = TypeAdapter(UserSettings)
+
+
+@dataclass(frozen=True)
+class Editor:
+    """Each change is one transaction, with its entry in the audit log."""
+
+    database: Database
+    worker: Worker
+    clock: Clock
+    item_limit: int
+
+    async def add(
+        self, scope: Scope, text: str, moment: datetime | None, details: Mapping[str, Any], actor: str
+    ) -> ItemView:
+        def look(tx: ScopeTransaction) -> tuple[list[int], int]:
+            wanted = cleaned(text)
+            return [item.id for item in items.every(tx) if item.text == wanted], tx.revision
+
+        def insert(tx: ScopeTransaction) -> Item:
+            among = [*items.by_ids(tx, alike), *(item for item, _ in items.changed(tx, revision))]
+            return add(
+                tx,
+                text,
+                _aware(moment) if moment else self._now(tx),
+                self.clock.now(),
+                self.item_limit,
+                among,
+                **_columns(details, ItemDetails.__annotations__),
+            )
+
+        alike, revision = await ScopeStore.named(self.database, scope).read_long(look)
+        return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
+
+    async def edit(
+        self, scope: Scope, item_id: int, text: str | None, changes: Mapping[str, Any], actor: str
+    ) -> ItemView:
+        event = AuditEvent.of(actor, "change", scope)
+        return await self._write(
+            scope,
+            lambda tx: edit(tx, item_id, self._now(tx), text, **_columns(changes, ItemChanges.__annotations__)),
+            event,
+        )
+
+    async def change_settings(self, scope: Scope, changes: Mapping[str, Any], actor: str) -> UserSettings:
+        def change(connection: Connection) -> UserSettings:
+            settings = user_settings.change(connection, scope.tenant, scope.user, **changes)
+            audit.record(connection, AuditEvent.of(actor, "change", scope, "settings"), self.clock.now())
+            return settings
+
+        try:
+            _ = _SETTINGS.validate_python(vars(UserSettings(**changes))).zone
+        except ValueError:
+            raise InvalidInput("The settings have a value of the wrong kind, or an unknown time zone.") from None
+        check_retention(changes.get("retention_days", {}))
+        return await self.database.write(change, durable=True)
+
+    async def _write(self, scope: Scope, work: Callable[[ScopeTransaction], Item], event: AuditEvent) -> ItemView:
+        def change(tx: ScopeTransaction) -> Item:
+            item = work(tx)
+            audit.record(tx.connection, replace(event, target=f"item {item.id}"), self.clock.now())
+            return item
+
+        item = await ScopeStore.named(self.database, scope).write(change, durable=True)
+        self.worker.wake_all()
+        return item_view(item)
+
+    def _now(self, tx: ScopeTransaction) -> datetime:
+        return datetime.fromtimestamp(self.clock.now(), user_settings.of(tx).zone)
 
 
 def cleaned(text: str) -> str:
@@ -78,6 +159,20 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
     if columns:
         tx.update(schema.items, [item_id], **columns)
     return browsing.item(tx, item_id)
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    if unknown := given.keys() - allowed:
+        raise InvalidInput(f"{min(unknown)} is not a field that can be set on an item.")
+    if given.get("type", "attribute") not in get_args(ItemType):
+        raise InvalidInput(f"An item's type is one of {', '.join(get_args(ItemType))}.")
+    if not 0 <= given.get("importance", 0) <= 1:
+        raise InvalidInput("An item's importance is a number from 0 to 1.")
+    return {name: _aware(value).timestamp() if isinstance(value, datetime) else value for name, value in given.items()}
 
 
 def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float) -> StoredMessage:

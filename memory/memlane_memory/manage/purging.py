@@ -10,7 +10,6 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, literal, select, true, update
 
-from memlane_memory.learn.branches import RESEND_WINDOW
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
 from memlane_memory.priority import wait_for_requests, with_pauses
@@ -19,6 +18,7 @@ from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
+from memlane_memory.store.lineage import RESEND_WINDOW
 
 _COUNTED = (
     schema.conversations, schema.messages, schema.passages, schema.items, schema.topics, schema.blocks, schema.jobs,

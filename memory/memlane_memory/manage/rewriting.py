@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
-from memlane_memory.learn.indexing import index_now, passages_for
+from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.store import blocks, erasures, items, passages, schema, scopes
 from memlane_memory.store.cluster import announce_erasure

@@ -1,36 +1,21 @@
 """Search for people: by words and meaning alone, with no budget and no guess at what a reply needs."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 
 from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage import browsing
-from memlane_memory.manage.browsing import Filter
-from memlane_memory.manage.views import iso
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.terms import Meaning, SearchTerms
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.views import Filter, Hit, iso
 
 _WORTH_SHOWING = 0.22
 
 
-@dataclass(frozen=True)
-class Hit:
-    kind: Literal["item", "message"]
-    id: int
-    text: str
-    type: str
-    """An item's type, or a message's role."""
-    at: str
-    score: float
-
-
-def search(
+def hits_for(
     tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter, limit: int
 ) -> list[Hit]:
     hits = _items(tx, snapshot, terms, meaning, wanted) if wanted.type != "message" else []

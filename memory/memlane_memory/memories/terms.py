@@ -1,4 +1,4 @@
-"""Reads what a turn is asking for."""
+"""Reads a turn into the terms by which the three memories are searched."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
 Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
 NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
 OVER_CAP = "the daily cap on extraction tokens is reached"
-MOST_STARTS = 3
+MOST_STARTS = 4
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
 

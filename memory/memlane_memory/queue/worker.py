@@ -3,11 +3,9 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 from sqlalchemy import Connection
 
@@ -16,15 +14,15 @@ from memlane_memory.ports import Clock
 from memlane_memory.priority import is_bulk, urgent, wait_for_requests
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim, Kind
+from memlane_memory.queue.lanes import Lane, Postponed
 from memlane_memory.store import erasures, scopes
 from memlane_memory.store.database import Database
+from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
 
-Commit: TypeAlias = Callable[[ScopeTransaction], object]
-"""A job's results. They are written in the transaction that completes it."""
 
 _POLL = 0.5
 _CONTESTED_POLL = 0.02
@@ -34,32 +32,6 @@ _SLOW = 3
 """Seconds after which a job runs on outside its lane, so that other scopes' jobs do not wait for it."""
 
 
-class Postponed(Exception):
-    """The job cannot run now, through no fault of its own. `values` are set on it."""
-
-    def __init__(self, **values: object) -> None:
-        self.values = values
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lane:
-    run: Callable[[Claim], Awaitable[Commit]]
-    then: tuple[Kind, ...] = ()
-    """The kinds of job that this one may add."""
-    batch: int = 1
-    width: int = 1
-    timeout: float = 120
-    attempts: int = 4
-    urgent: bool = False
-    """The user's next request waits for it."""
-    bulk: bool = False
-    """No request waits for it, so it gives way to them, and is left to a worker if there is one."""
-    erases: bool = False
-    """It looks after what it writes by itself. Any other job starts again if part of its scope is erased meanwhile."""
-    key_holder: str | None = None
-    """Set if only the process that holds a scope's provider key can run its jobs."""
-
-
 class Worker:
     def __init__(
         self,
@@ -67,10 +39,9 @@ class Worker:
         clock: Clock,
         lanes: Mapping[Kind, Lane],
         retry_delay: float,
-        on_change: Callable[[Kind, int, int, bool], Awaitable[None]],
         node_id: int,
     ) -> None:
-        self._database, self._clock, self._retry_delay, self._on_change = database, clock, retry_delay, on_change
+        self._database, self._clock, self._retry_delay = database, clock, retry_delay
         self.lanes, self._node_id = lanes, node_id
         self.left_to_others: set[Kind] = set()
         self._wakers = {kind: asyncio.Event() for kind in lanes}
@@ -98,6 +69,9 @@ class Worker:
     def wake(self, *kinds: Kind) -> None:
         for kind in self._wakers.keys() & kinds:
             self._wakers[kind].set()
+
+    def wake_all(self) -> None:
+        self.wake(*self.lanes)
 
     async def progress(self, timeout: float) -> None:
         """Return when any job has ended, or after the timeout."""
@@ -188,6 +162,11 @@ class Worker:
             log.warning("The queue is held up: %s", describe(error))
 
     async def _run(self, claim: Claim, lane: Lane) -> None:
+        def opened(connection: Connection) -> ScopeTransaction:
+            if tx := scopes.by_id(connection, claim.scope_id):
+                return tx
+            raise Postponed  # The scope was erased, and the job with it.
+
         def complete(connection: Connection) -> tuple[int, bool]:
             tx = scopes.by_id(connection, claim.scope_id)
             if not tx or not jobs.finish(connection, claim):
@@ -195,13 +174,13 @@ class Worker:
             if not lane.erases and erasures.since(connection, claim.ticket, [erasures.of_any_part(tx.id)]):
                 raise Postponed(due_at=self._clock.now())
             before = tx.revision
-            commit(tx)
+            lane.job.commit(tx, claim, result)
             return tx.revision, tx.revision > before
 
         limit = asyncio.timeout(lane.timeout)
         try:
             async with limit:
-                commit = await lane.run(claim)
+                result = await lane.job.run(claim, ScopeStore(self._database, opened, opened))
             if lane.bulk:
                 await wait_for_requests()
             revision, changed = await self._database.write(complete)
@@ -212,7 +191,8 @@ class Worker:
             await self._release(claim, self._after_failure(claim, lane, error) | hung)
         else:
             self.wake(*lane.then)
-            await self._on_change(claim.kind, claim.scope_id, revision, changed)
+            if lane.after:
+                await lane.after(claim.scope_id, revision, changed)
         self._progress.set()
         self._progress = asyncio.Event()
 

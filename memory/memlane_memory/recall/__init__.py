@@ -1,1 +1,1 @@
-"""From a turn to a block: `terms`, then the three memories side by side in `recaller`, `ranking`, and `block`."""
+"""From a turn to a block: `query`, `loading`, the three memories side by side, `ranking`, `packing` and `block`."""

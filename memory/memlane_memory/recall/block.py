@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
-from memlane_memory.model import MAX_ID_LENGTH
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
-from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, inert, without_tag
+from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, noted, without_tag
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
-_LONGEST_NAME = 40
 
 
 @dataclass(frozen=True, order=True)
@@ -27,15 +25,6 @@ class BlockLine:
     """With its notes."""
     tokens: int | None = None
     """As a line of its own, if that is known."""
-
-
-def speaker_label(name: str, role: str) -> str:
-    words = name[:MAX_ID_LENGTH].replace(":", " ").replace("/", " ").split()
-    return inert(" ".join(words)[:_LONGEST_NAME]) or role.title()
-
-
-def noted(text: str, *notes: str) -> str:
-    return inert(text + "".join(f" [{note}]" for note in notes if note))
 
 
 def item_line(item: Item) -> str:

@@ -1,6 +1,7 @@
 """Fills the token budget: first the persona's share, then passages in the order of their worth."""
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ from memlane_memory.recall.ranking import Ranking
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import local_day
+from memlane_memory.text.markup import noted, speaker_label
 from memlane_memory.text.tokens import count_tokens
 
 _FRAME = 38
@@ -36,7 +38,7 @@ _MISSES_BEFORE_FULL = 8
 class _Packing:
     snapshot: Snapshot
     terms: SearchTerms
-    hidden: set[int]
+    hidden: Set[int]
     visible: str
     left: int
     items: dict[int, tuple[Item, int]] = field(default_factory=dict)
@@ -131,18 +133,23 @@ class _Packing:
             local_day(float(passages["created_at"][row]), offset),
             int(layout.session[row]),
             int(layout.place[row]),
-            block.speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
-            block.noted(passages["text"][row], passages["date_note"][row], mark),
+            speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
+            noted(passages["text"][row], passages["date_note"][row], mark),
             None if mark else int(passages["tokens"][row]),
         )
 
 
 def pack(
-    snapshot: Snapshot, terms: SearchTerms, order: RecallQuery, matches: PersonaMatches | None, ranking: Ranking
+    snapshot: Snapshot,
+    terms: SearchTerms,
+    query: RecallQuery,
+    hidden: Set[int],
+    matches: PersonaMatches | None,
+    ranking: Ranking,
 ) -> Recall:
-    turn, budget = order.turn, ranking.allowance(order.budget)
+    turn, budget = query.turn, ranking.allowance(query.budget)
     bare = turn.steered or budget < 10 * _HANDOVER
-    packing = _Packing(snapshot, terms, order.hidden, order.visible, budget - _FRAME - _HANDOVER * (not bare))
+    packing = _Packing(snapshot, terms, hidden, query.visible, budget - _FRAME - _HANDOVER * (not bare))
     if matches:
         packing.add_items(matches.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
         # Advice is where something that shares no words with the request most often matters.
@@ -159,9 +166,9 @@ def pack(
             break
     if matches:
         packing.add_items(matches.core + matches.nearest, packing.left)
-    shown = set(snapshot.passages.rows_of(order.shown.passage_ids).tolist())
+    shown = set(snapshot.passages.rows_of(query.shown.passage_ids).tolist())
     lines = {row: line for row, line in packing.lines.items() if row not in shown}
-    items = [item for item, _ in packing.items.values() if item.id not in order.shown.item_ids]
+    items = [item for item, _ in packing.items.values() if item.id not in query.shown.item_ids]
     # The costs above are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
         text, tokens = block.write(terms.today, items, lines.values(), bare=bare)

@@ -1,20 +1,18 @@
 """What a block is wanted for. All that recall needs of a turn is taken from it here, within bounds."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from memlane_memory.learn.branches import Lineage
 from memlane_memory.model import Message, Recall, Turn
-from memlane_memory.priority import SMALL, with_pauses
-from memlane_memory.store.user_settings import UserSettings
+from memlane_memory.priority import with_pauses
+from memlane_memory.store.lineage import Lineage
 from memlane_memory.text.lengths import LONGEST_MESSAGE, clipped
 from memlane_memory.text.markup import without_blocks
 
 _READ = 8000
 """A request is read only near its two ends."""
-_A_MESSAGE = 100
 
 
-@dataclass
+@dataclass(frozen=True)
 class RecallQuery:
     turn: Turn
     """Shortened, and of its history only the user's last message."""
@@ -22,12 +20,8 @@ class RecallQuery:
     visible: str
     """What the model can already see."""
     budget: int
-    shown: Recall = field(default_factory=Recall)
+    shown: Recall
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
-    hidden: set[int] = field(default_factory=set)
-    """Messages that must not be recalled."""
-    policy: UserSettings = field(default_factory=UserSettings)
-    ticket: int | None = None
 
     @classmethod
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None) -> "RecallQuery":
@@ -35,12 +29,6 @@ class RecallQuery:
         earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
         short = replace(turn, text=_shortened(turn.text), history=[Message("user", _shortened(earlier))], context="")
         return cls(short, Lineage.of(turn), clipped("\n".join(texts), LONGEST_MESSAGE), budget, shown or Recall())
-
-
-def size_of(turn: Turn) -> int:
-    """In characters, as far as it takes to tell a small turn from a large one."""
-    size = len(turn.text) + len(turn.context) + _A_MESSAGE * len(turn.history)
-    return size if size > SMALL else size + sum(len(message.content) for message in turn.history)
 
 
 def _shortened(text: str) -> str:

@@ -1,111 +1,120 @@
 """Runs the three memories side by side under one deadline. Each part fails open by itself."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, tzinfo
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.errors import EmbedderError, PatternTimeout, describe
-from memlane_memory.index.nearest import VectorIndex
+from memlane_memory.errors import EmbedderError, PatternTimeout
+from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.manage.searching import hits_for
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
 from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of
 from memlane_memory.memories.working import searching as working
-from memlane_memory.model import Recall
+from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
-from memlane_memory.priority import HEAD_START, run_in_background
+from memlane_memory.priority import HEAD_START, run_by_size, run_in_background, urgent
+from memlane_memory.recall.deadline import Deadline
+from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.packing import pack
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.signals import Candidates
+from memlane_memory.store.scope_store import ScopeStore
+from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.patterns import hurried
-from memlane_memory.throttle import should_log
+from memlane_memory.views import Filter, Hit
 
-log = logging.getLogger("memlane")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 _A_SECOND = 30
 _WARY_FOR = 30
+_SEARCH_PATIENCE = 5
 Embedding = asyncio.Future[Meaning | None]
 
 
-class Deadline:
-    """One request's deadline, and the one boundary at which a part's failure is caught."""
-
-    def __init__(self, deadline: float) -> None:
-        self._start, self._deadline = time.perf_counter(), deadline
-        self.failed: dict[str, str] = {}
-        self.timings: dict[str, float] = {}
-
-    async def part(self, name: str, share: float, work: Awaitable[T]) -> T | None:
-        """`share` is how much of the deadline may have passed when this part is done."""
-        try:
-            async with asyncio.timeout(self._start + share * self._deadline - time.perf_counter()):
-                return await work
-        except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
-            self.failed[name] = "timeout" if isinstance(error, TimeoutError) else "error"
-            if should_log(f"recall {name}"):
-                log.warning("Recall went on without its %s part: %s", name, describe(error))
-            return None
-        finally:
-            self.timings[name] = 1000 * (time.perf_counter() - self._start)
-
-
 class Recaller:
-    def __init__(self, vectorizer: Vectorizer | None, index: VectorIndex, clock: Clock, options: Options) -> None:
-        self._vectorizer, self._index, self._clock, self._options = vectorizer, index, clock, options
+    def __init__(
+        self,
+        loader: Loader,
+        indexes: Indexes,
+        vectorizer: Vectorizer | None,
+        tickets: Tickets,
+        clock: Clock,
+        options: Options,
+    ) -> None:
+        self._loader, self._indexes, self._vectorizer, self._tickets = loader, indexes, vectorizer, tickets
+        self._clock, self._options = clock, options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
         self._running, self._wary_until = 0, 0.0
 
-    @property
-    def overloaded(self) -> bool:
+    async def recall(self, scope: Scope, turn: Turn, budget: int, shown: Recall | None) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
-        return self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until
-
-    async def recall(
-        self, load: Awaitable[Snapshot | None], query: RecallQuery, last_seen: Snapshot | None, attempt: Deadline
-    ) -> Recall:
+        if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
+            return Recall(failed={"recall": "overloaded"})
+        deadline, read = Deadline(self._options.recall_deadline), partial(RecallQuery.of, turn, budget, shown)
+        if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
+            return Recall(failed=deadline.failed)
+        deadline.timings.clear()
         self._running += 1
         try:
-            found = await self._recall(load, query, last_seen, attempt)
+            with urgent():
+                found = await self._recall(scope, query, deadline)
         finally:
             self._running -= 1
         if "timeout" in found.failed.values():
             self._wary_until = time.monotonic() + _WARY_FOR
         return found
 
-    async def _recall(
-        self, load: Awaitable[Snapshot | None], query: RecallQuery, last_seen: Snapshot | None, attempt: Deadline
-    ) -> Recall:
-        found = None
-        loading = asyncio.ensure_future(attempt.part("store", 0.8, load))
+    async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[Hit]:
+        if not (snapshot := await self._loader.fresh(scope, _SEARCH_PATIENCE)):
+            return []
+        terms = await run_in_background(partial(terms_of, Turn(text), (), self._clock.now()), HEAD_START)
+        meaning = (
+            await Deadline(_SEARCH_PATIENCE).part("embedder", 1, self._meaning(terms)) if self._vectorizer else None
+        )
+        store = ScopeStore.named(self._loader.database, scope)
+        return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, limit))
+
+    async def _recall(self, scope: Scope, query: RecallQuery, deadline: Deadline) -> Recall:
+        loading, guess = asyncio.ensure_future(self._load(scope, query, deadline)), self._indexes.last_seen(scope)
         # Embedding takes longest, so it starts while the store is asked, if an earlier index can name the speakers.
-        early = await attempt.part("request", 1, self._begin(query, last_seen, attempt)) if last_seen else None
-        snapshot = await loading
-        if snapshot and len(snapshot.passages) and not query.policy.paused:
-            if not last_seen or last_seen.speakers != snapshot.speakers or query.policy.timezone:
-                early = None
-            found = await attempt.part("recall", 1, self._from(snapshot, query, attempt, early))
+        early = await deadline.part("request", 1, self._begin(query, guess, UTC, deadline)) if guess else None
+        (situation, snapshot), found = await loading, None
+        if snapshot and len(snapshot.passages) and not situation.settings.paused:
+            early = early if guess and guess.speakers == snapshot.speakers and not situation.settings.timezone else None
+            found = await deadline.part("recall", 1, self._block(snapshot, query, situation, deadline, early))
         return replace(
-            found or Recall(), paused=query.policy.paused, failed=dict(attempt.failed), timings=dict(attempt.timings)
+            found or Recall(),
+            paused=situation.settings.paused,
+            failed=dict(deadline.failed),
+            timings=dict(deadline.timings),
+            ticket=self._tickets.last if situation.ticket is None else situation.ticket,
         )
 
-    def embed(self, terms: SearchTerms, attempt: Deadline) -> Embedding:
+    async def _load(self, scope: Scope, query: RecallQuery, deadline: Deadline) -> tuple[Situation, Snapshot | None]:
+        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query)
+        if not (situation := await deadline.part("store", 0.8, looking) or Situation()).state:
+            return situation, None
+        return situation, await deadline.part("store", 0.8, self._indexes.snapshot(scope, situation.state))
+
+    def embed(self, terms: SearchTerms, deadline: Deadline) -> Embedding:
         wanted = self._options.components - {"episodic"}
-        return asyncio.ensure_future(attempt.part("embedder", 0.8, self.meaning(terms)) if wanted else _nothing())
+        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._meaning(terms)) if wanted else _nothing())
 
     async def candidates(
-        self, snapshot: Snapshot, terms: SearchTerms, attempt: Deadline, embedded: Embedding
+        self, snapshot: Snapshot, terms: SearchTerms, deadline: Deadline, embedded: Embedding
     ) -> Candidates:
         wanted = self._options.components
 
@@ -114,18 +123,18 @@ class Recaller:
 
         async def from_working() -> working.TopicMatches | None:
             meaning = await embedded
-            return await self._run(working.recall, snapshot, meaning, self._index) if meaning else None
+            return await self._run(working.recall, snapshot, meaning, self._indexes.vectors) if meaning else None
 
         async def from_episodic() -> episodic.EpisodeMatches:
             return await self._run(episodic.recall, snapshot, terms)
 
         def part(name: str, work: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
-            return attempt.part(name, 0.9, work()) if name in wanted else _nothing()
+            return deadline.part(name, 0.9, work()) if name in wanted else _nothing()
 
         parts = part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
         return Candidates(*await asyncio.gather(*parts))
 
-    async def meaning(self, terms: SearchTerms) -> Meaning:
+    async def _meaning(self, terms: SearchTerms) -> Meaning:
         if self._vectorizer is None:
             raise EmbedderError("there is no embedder")
         vectors = await self._vectorizer.vectors(list(terms.texts), query=True)
@@ -135,30 +144,39 @@ class Recaller:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _begin(self, query: RecallQuery, snapshot: Snapshot, attempt: Deadline) -> tuple[SearchTerms, Embedding]:
+    async def _begin(
+        self, query: RecallQuery, snapshot: Snapshot, zone: tzinfo, deadline: Deadline
+    ) -> tuple[SearchTerms, Embedding]:
         await asyncio.sleep(0)  # Lets the read of the store get under way first.
-        read = partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), query.policy.zone)
+        read = partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone)
         try:
             with hurried():  # A thread would hold up the embedder by more than this takes.
                 terms = read()
         except PatternTimeout:
             terms = await run_in_background(read, HEAD_START)
-        return terms, self.embed(terms, attempt)
+        return terms, self.embed(terms, deadline)
 
-    async def _from(
-        self, snapshot: Snapshot, query: RecallQuery, attempt: Deadline, early: tuple[SearchTerms, Embedding] | None
+    async def _block(
+        self,
+        snapshot: Snapshot,
+        query: RecallQuery,
+        situation: Situation,
+        deadline: Deadline,
+        early: tuple[SearchTerms, Embedding] | None,
     ) -> Recall:
-        terms, embedded = early or await self._begin(query, snapshot, attempt)
-        candidates = await self.candidates(snapshot, terms, attempt, embedded)
-        return await self._run(_finish, snapshot, terms, query, candidates)
+        terms, embedded = early or await self._begin(query, snapshot, situation.settings.zone, deadline)
+        candidates = await self.candidates(snapshot, terms, deadline, embedded)
+        return await self._run(_finish, snapshot, terms, query, situation.hidden, candidates)
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
 
-def _finish(snapshot: Snapshot, terms: SearchTerms, query: RecallQuery, candidates: Candidates) -> Recall:
+def _finish(
+    snapshot: Snapshot, terms: SearchTerms, query: RecallQuery, hidden: Set[int], candidates: Candidates
+) -> Recall:
     ranking = rank(snapshot, terms, candidates, fitted_weights())
-    found = pack(snapshot, terms, query, candidates.persona, ranking)
+    found = pack(snapshot, terms, query, hidden, candidates.persona, ranking)
     return replace(found, reasons=reasons_for(found, snapshot, candidates, ranking))
 
 

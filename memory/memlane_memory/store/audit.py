@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from sqlalchemy import Connection, insert, select
 
+from memlane_memory.model import Scope
 from memlane_memory.store.schema import audit
 
 
@@ -18,6 +19,12 @@ class AuditEvent:
     space: str | None = None
     target: str | None = None
     counts: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, actor: str, action: str, scope: Scope, target: str | None = None) -> "AuditEvent":
+        return cls(
+            actor=actor, action=action, tenant=scope.tenant, user=scope.user, space=scope.space or None, target=target
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

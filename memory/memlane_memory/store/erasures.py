@@ -5,7 +5,7 @@ number. In the transaction that would store its results, it looks for a higher n
 What was erased is named only by a hash, its subject.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
@@ -14,6 +14,7 @@ from memlane_memory.errors import ErasedMeanwhile
 from memlane_memory.model import Scope, digest
 from memlane_memory.store import scopes, store_metadata
 from memlane_memory.store.backend import hold
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.schema import erasures
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
@@ -105,3 +106,14 @@ def unless_erased(connection: Connection, scope: Scope, ticket: int) -> ScopeTra
 
 def expire(connection: Connection, before: float) -> None:
     connection.execute(delete(erasures).where(erasures.c.at < before))
+
+
+def not_erased(
+    tx: ScopeTransaction, scope: Scope, said: Sequence[tuple[str, StoredMessage]], began: int
+) -> list[StoredMessage]:
+    """Of messages with their conversations' names, those that were not erased after the import began."""
+    if ticket(tx.connection) == began:
+        return [message for _, message in said]
+    subjects = [{of_conversation(scope, name), of_message(tx.id, each.fingerprint)} for name, each in said]
+    erased = since(tx.connection, began, set[str]().union(*subjects))
+    return [message for (_, message), own in zip(said, subjects, strict=True) if own.isdisjoint(erased)]

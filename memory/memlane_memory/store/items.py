@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import orjson
 from propcache import cached_property
@@ -14,11 +14,7 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
 from memlane_memory.text.clues import words_of
-
-ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
-Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
-ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
-"""An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
+from memlane_memory.views import ItemStatus, ItemType, Origin
 
 USER = "user"
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note")

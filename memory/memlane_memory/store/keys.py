@@ -2,18 +2,21 @@
 
 import hashlib
 import secrets
+import time
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Literal, TypeAlias
 
 from sqlalchemy import Connection, insert, select, update
 
-from memlane_memory.errors import InvalidInput
+from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.model import check_id
 from memlane_memory.store import audit
+from memlane_memory.store.database import Database
 from memlane_memory.store.schema import keys
 
 KeyRole: TypeAlias = Literal["chat", "manage", "admin"]
-PREFIX = "mlk_"
+KEY_PREFIX = "mlk_"
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,44 @@ class Key:
 _ALL = select(*(keys.c[field.name] for field in fields(Key)))
 
 
-def new_secret() -> str:
-    return PREFIX + secrets.token_urlsafe(32)
+@dataclass(frozen=True)
+class Keys:
+    _database: Database
+
+    async def create(
+        self, tenant: str, *, user: str | None = None, role: KeyRole = "manage", actor: str = "library"
+    ) -> tuple[Key, str]:
+        """The key, and its secret, which cannot be read again."""
+        secret = KEY_PREFIX + secrets.token_urlsafe(32)
+        return await self._database.write(
+            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor), durable=True
+        ), secret
+
+    async def all(self) -> list[Key]:
+        return await self._database.read(
+            lambda connection: [Key(*row) for row in connection.execute(_ALL.order_by(keys.c.created_at))]
+        )
+
+    async def with_secret(self, secret: str) -> Key | None:
+        return await self._database.read(partial(with_hash, hashed=hash_of(secret)))
+
+    async def with_id(self, key_id: str) -> Key | None:
+        return await self._database.read(partial(_with_id, key_id=key_id))
+
+    async def any_issued(self) -> bool:
+        return await self._database.read(lambda connection: connection.scalar(select(keys.c.id).limit(1)) is not None)
+
+    async def revoke(self, key_id: str, *, actor: str = "library") -> Key:
+        def revoke(connection: Connection) -> Key:
+            valid, now = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)), time.time()
+            changed = connection.execute(valid.values(revoked_at=now)).rowcount
+            if not (key := _with_id(connection, key_id)):
+                raise NotFound("There is no key with this id.")
+            if changed:
+                _log(connection, key, "revoke", actor, now)
+            return key
+
+        return await self._database.write(revoke, durable=True)
 
 
 def hash_of(secret: str) -> str:
@@ -56,24 +95,8 @@ def with_hash(connection: Connection, hashed: str) -> Key | None:
     return Key(*row) if row else None
 
 
-def listed(connection: Connection) -> list[Key]:
-    return [Key(*row) for row in connection.execute(_ALL.order_by(keys.c.created_at))]
-
-
-def any_issued(connection: Connection) -> bool:
-    return connection.scalar(select(keys.c.id).limit(1)) is not None
-
-
-def is_revoked(connection: Connection, key_id: str) -> bool:
-    return connection.scalar(select(keys.c.revoked_at).where(keys.c.id == key_id)) is not None
-
-
-def revoke(connection: Connection, key_id: str, now: float, actor: str = "local") -> Key | None:
-    valid = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None))
-    changed = connection.execute(valid.values(revoked_at=now)).rowcount
+def _with_id(connection: Connection, key_id: str) -> Key | None:
     row = connection.execute(_ALL.where(keys.c.id == key_id)).first()
-    if row and changed:
-        _log(connection, Key(*row), "revoke", actor, now)
     return Key(*row) if row else None
 
 

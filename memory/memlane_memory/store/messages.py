@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from sqlalchemy import Row, bindparam, func, insert, select
 
@@ -12,9 +12,7 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import conversations, messages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
 from memlane_memory.text.dates import local_day
-
-StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary"]
-"""A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
+from memlane_memory.views import StoredRole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +32,9 @@ class StoredMessage:
     def day(self) -> date:
         return local_day(self.created_at, self.utc_offset)
 
+
+Pair: TypeAlias = tuple[StoredMessage, StoredMessage | None]
+"""A message, and the one before it."""
 
 _IN_SCOPE = select(messages).where(messages.c.scope_id == bindparam("scope"))
 _THESE = (messages.c.scope_id == bindparam("scope"), messages.c.id.in_(bindparam("ids", expanding=True)))
@@ -146,6 +147,17 @@ def known_fingerprints(tx: ScopeTransaction, among: Sequence[str]) -> dict[str, 
     """With each one's message."""
     query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == tx.id)
     return {row.fingerprint: row.id for row in tx.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
+
+
+def with_the_one_before(tx: ScopeTransaction, ids: Sequence[int]) -> list[Pair]:
+    found = {message.id: message for message in by_ids(tx, ids)}
+    pairs = []
+    for message in found.values():
+        earlier = found.get(message.id - 1)
+        if not earlier or earlier.conversation_id != message.conversation_id:
+            earlier = before(tx, message)
+        pairs.append((message, earlier))
+    return pairs
 
 
 def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]]) -> StoredMessage:

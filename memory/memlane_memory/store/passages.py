@@ -1,6 +1,6 @@
 """Passages: the pieces of messages that recall ranks and quotes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Row, bindparam, select
 
 from memlane_memory.priority import with_pauses
-from memlane_memory.store.schema import messages, passages, topics
+from memlane_memory.store.schema import messages, passages
 from memlane_memory.store.scopes import ScopeTransaction
 
 
@@ -90,14 +90,3 @@ def clues_by_user(tx: ScopeTransaction, but: Collection[int]) -> NDArray[np.uint
     left_out = set(but)
     clues = (tx.codec.open(sealed) for message_id, sealed in with_pauses(rows) if message_id not in left_out)
     return np.frombuffer(b"".join(clues), "<u4")
-
-
-def file_under(tx: ScopeTransaction, by_topic: Mapping[str, Sequence[int]]) -> None:
-    """Put messages under the topics of these names, each of which is created if it is new."""
-    rows = tx.connection.execute(select(topics.c.id, topics.c.text).where(topics.c.scope_id == tx.id))
-    known = {tx.codec.open_text(row.text).casefold(): row.id for row in rows}
-    for name, message_ids in by_topic.items():
-        if name.casefold() not in known:
-            text = tx.codec.seal_text(name)
-            known[name.casefold()] = tx.insert(topics, text=text, revision=tx.change(), embedder="")
-        tx.update(passages, of_messages(tx, message_ids), topic_id=known[name.casefold()])

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
 
 from memlane_memory.model import Reason, Scope
+from memlane_memory.reports import Arm
 from memlane_memory.store.schema import receipts
-
-Arm: TypeAlias = Literal["memory", "held-out", "other"]
-"""The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 
 
 @dataclass(frozen=True, kw_only=True)

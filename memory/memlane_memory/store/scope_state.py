@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 from memlane_memory.model import Scope
 from memlane_memory.store import erasures
 from memlane_memory.store.schema import facts, jobs, policies, scopes, turns
-from memlane_memory.store.user_settings import UserSettings
+from memlane_memory.views import UserSettings
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ScopeState:
     oldest_embed: float | None
     """When the oldest job of that kind was created, of those that have met no error."""
     knows_turn: bool
-    policy: UserSettings
+    settings: UserSettings
     ticket: int
 
 

@@ -1,32 +1,14 @@
 """What a user or a tenant has chosen. A tenant's row has an empty user."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, tzinfo
-from typing import Any, Literal, TypeAlias
+from dataclasses import asdict, replace
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import policies
 from memlane_memory.store.scopes import ScopeTransaction, scope_of
-from memlane_memory.text.dates import zone_named
-
-Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class UserSettings:
-    paused: bool = False
-    timezone: str | None = None
-    retention_days: Mapping[str, float] = field(default_factory=dict)
-    """By type of item, `message`, or `all`."""
-    undistilled: Sequence[Category] = field(default_factory=list)
-
-    @property
-    def zone(self) -> tzinfo:
-        return zone_named(self.timezone) if self.timezone else UTC
-
+from memlane_memory.views import UserSettings
 
 _THE_ROW = (policies.c.tenant == bindparam("of_tenant"), policies.c.user == bindparam("of_user"))
 _FIND = select(policies.c.choices).where(*_THE_ROW)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, timedelta, timezone, tzinfo
+from datetime import date, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -141,3 +141,8 @@ def _period(unit: str, today: date, shift: int) -> Period:
         first = today + relativedelta(months=shift, day=1)
         return first, first + relativedelta(day=31)
     return date(today.year + shift, 1, 1), date(today.year + shift, 12, 31)
+
+
+def utc_offset(moment: datetime) -> int:
+    offset = moment.utcoffset()
+    return round(offset.total_seconds() / 60) if offset else 0

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from memlane_memory.text.clues import UNSPACED
-from memlane_memory.text.language import Language
+from memlane_memory.text.language import Language, language_of
 from memlane_memory.text.patterns import Pattern
 
 _WHOLE_WORDS = 75
@@ -14,6 +14,7 @@ MAX_PASSAGES = 200
 _MAX_CHARACTERS = 100_000
 _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
+_SHORT_ANSWER = 5
 
 _END = Pattern(
     r"""(?xm)(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
@@ -42,6 +43,16 @@ def is_question(sentence: str, language: Language) -> bool:
     if _QUESTION_MARK.search(sentence):
         return True
     return not sentence.endswith((".", "!", "。", "！")) and language.has("question", sentence)
+
+
+def answered_question(text: str, before: str) -> str:
+    """The question that `before` ends with, if `text` is too short to make sense without it."""
+    if length_of(text) > _SHORT_ANSWER or not (ending := before[-600:].strip()):
+        return ""
+    question, language = sentences_of(ending)[-1], language_of(text)
+    if is_question(text, language) or language.has("pleasantry", text):
+        return ""
+    return question if is_question(question, language_of(question)) else ""
 
 
 def passages_of(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Assembles the routes, and gives their errors OpenAI's shape."""
 
 import asyncio
-from functools import partial
+from dataclasses import asdict
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -12,12 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from memlane_memory import InvalidInput, StoreError
-from memlane_memory.errors import Backlog, ErasedMeanwhile, NotFound, OverLimit
-from memlane_memory.queue import overview
-from memlane_memory.store.keys import any_issued
+from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, NotFound, OverLimit, StoreError
 from memlane_proxy.api import export_import, history, items, keys, memory, operating, page, receipts
-from memlane_proxy.api.dependencies import Admin, ServicesDep
+from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
 
@@ -36,7 +33,7 @@ async def alive() -> dict[str, str]:
 async def ready(services: ServicesDep) -> dict[str, str]:
     """503 while the store cannot be read. Chats go on all the same."""
     try:
-        await asyncio.wait_for(services.access.database.read(any_issued), _READY_WITHIN)
+        await asyncio.wait_for(services.store.keys.any_issued(), _READY_WITHIN)
     except (StoreError, TimeoutError):
         # It needs no key, and the cause may name the database's host and role.
         raise StoreError("The store cannot be read.") from None
@@ -44,12 +41,13 @@ async def ready(services: ServicesDep) -> dict[str, str]:
 
 
 @health.get("/metrics")
-async def metrics(caller: Admin, services: ServicesDep) -> Response:
+async def metrics(caller: AdminDep, services: ServicesDep) -> Response:
     """For Prometheus. In keyed mode it needs an admin key of the tenant `default`."""
     if caller.confined_to:
         raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
-    lanes = await services.access.database.read(partial(overview.lanes, tenant=None, now=services.manager.now()))
-    return Response(services.observer.exposition(lanes, services.manager.context.spent), media_type=CONTENT_TYPE_LATEST)
+    admin = services.memory.admin
+    exposition = services.observer.exposition((await admin.queue()).lanes, asdict(admin.extraction))
+    return Response(exposition, media_type=CONTENT_TYPE_LATEST)
 
 
 def build_api(services: Services, mcp: ASGIApp) -> FastAPI:

@@ -1,16 +1,14 @@
 """What the routes ask of a request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 
-from memlane_memory import Scope
-from memlane_memory.priority import run_by_size
-from memlane_memory.store.audit import AuditEvent
-from memlane_proxy.auth.access import Caller
+from memlane_memory import Scope, support
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import scope_of
 from memlane_proxy.http.body import parse_object
 from memlane_proxy.http.errors import ApiError, Skip
@@ -48,24 +46,10 @@ async def admin(request: Request) -> Caller:
     return caller
 
 
-class Actor:
-    """Makes the caller's entries for the audit log."""
-
-    def __init__(self, request: Request) -> None:
-        self._name: str = request.state.caller.actor
-
-    def __call__(
-        self, action: str, scope: Scope, target: str | None = None, counts: Mapping[str, int] | None = None
-    ) -> AuditEvent:
-        whose = {"tenant": scope.tenant, "user": scope.user}
-        return AuditEvent(
-            actor=self._name, action=action, space=scope.space or None, target=target, counts=counts or {}, **whose
-        )
-
-
-class Erased(BaseModel):
-    erased: dict[str, int]
-    """How many of each kind of thing."""
+async def actor_of(request: Request) -> str:
+    """The caller's name in the audit log."""
+    caller: Caller = request.state.caller
+    return caller.actor
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -88,7 +72,7 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 async def read_body(request: Request, model: type[Model]) -> Model:
     """For the routes that take a few fields."""
     data = await request.state.call.body(_LARGEST_FORM)
-    return await run_by_size(len(data), lambda: validated(parse_object(data), model))
+    return await support.run_by_size(len(data), lambda: validated(parse_object(data), model))
 
 
 async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:
@@ -98,6 +82,6 @@ async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:
 
 
 ServicesDep = Annotated[Services, Depends(services_of)]
-ManagedScope = Annotated[Scope, Depends(managed_scope)]
-Admin = Annotated[Caller, Depends(admin)]
-ActorDep = Annotated[Actor, Depends()]
+ScopeDep = Annotated[Scope, Depends(managed_scope)]
+AdminDep = Annotated[Caller, Depends(admin)]
+ActorDep = Annotated[str, Depends(actor_of)]

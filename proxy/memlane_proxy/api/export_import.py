@@ -2,10 +2,8 @@
 
 import asyncio
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,39 +12,30 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Imported, MemlaneError
-from memlane_memory.errors import ErasedMeanwhile
-from memlane_memory.priority import run_by_size, run_in_background
-from memlane_memory.store.sqlite import SqliteFile
-from memlane_proxy.api.dependencies import ActorDep, ManagedScope, ServicesDep, body_of, read_large_body
+from memlane_memory import ChatModel, Imported, support
+from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
 from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.imports.conversations import Import, read_import
-from memlane_proxy.imports.importer import Importer
-from memlane_proxy.imports.survey import survey
+from memlane_proxy.imports.conversations import ImportBody, read_import
+from memlane_proxy.imports.importer import report, steps_of
+from memlane_proxy.imports.survey import good_records, survey
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
 _A_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
-_PROGRESS_EVERY = 0.25
 
 
-@router.post("/conversations", openapi_extra=body_of(Import))
-async def import_conversations(
-    request: Request, scope: ManagedScope, services: ServicesDep, actor: ActorDep
-) -> Imported:
+@router.post("/conversations", openapi_extra=body_of(ImportBody))
+async def import_conversations(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Imported:
     """Store past conversations. Sending the same ones again adds nothing."""
-    ticket = await services.manager.context.tickets.read()
-    conversations = await read_large_body(request, partial(read_import, await services.manager.queue_room(scope)))
-    done = await services.manager.import_conversations(scope, conversations, ticket)
-    await services.manager.record_when_possible(scope, actor("import", scope, counts=asdict(done)))
-    return done
+    begun = await services.memory.begin_import(scope, actor=actor)
+    return await begun.conversations(await read_large_body(request, partial(read_import, begun.room)))
 
 
 @router.post("/import", openapi_extra=_A_FILE)
 async def import_file(
     request: Request,
-    scope: ManagedScope,
+    scope: ScopeDep,
     services: ServicesDep,
     actor: ActorDep,
     dry_run: bool = False,
@@ -59,41 +48,12 @@ async def import_file(
     The answer is JSON Lines: what was `found`, with the tokens that distilling would cost; then progress; and last
     `imported`, or an `error` that says how far it came.
     """
-
-    async def lines() -> AsyncIterator[dict[str, Any]]:
-        counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
-        shortened = {"shortened": found.shortened} if found.shortened else {}
-        yield {
-            "found": counted
-            | shortened
-            | {"distilling_tokens": found.distilling_tokens(services.settings.extraction_batch)}
-        }
-        if dry_run:
-            return
-        importer, done, shown = Importer(services.memory, scope, found, distiller, ticket), 0, time.monotonic()
-        try:
-            async for done in importer.run(file, limit):
-                if time.monotonic() - shown > _PROGRESS_EVERY:
-                    shown = time.monotonic()
-                    yield {"done": done, "of": found.records}
-        except ErasedMeanwhile as error:
-            yield ApiError(409, "erased_meanwhile", str(error)).in_openai_shape()
-            return
-        except (MemlaneError, ApiError) as error:
-            message = f"{error} {done} of {found.records} records are stored. Send the file again for the rest."
-            yield ApiError(503, "import_cut_short", message).in_openai_shape()
-            return
-        finally:
-            event = actor("import", scope, counts=importer.counts)
-            await asyncio.shield(services.manager.record_when_possible(scope, event))
-        yield {"imported": dict(importer.counts) | {"skipped": found.bad} | shortened}
-
-    limit, ticket = services.settings.max_import_mb * 2**20, await services.manager.context.tickets.read()
+    begun, limit = await services.memory.begin_import(scope, actor=actor), services.settings.max_import_mb * 2**20
     distiller = _distiller(request, services, model) if distil else None
     async with AsyncExitStack() as stack:
-        file = await _receive(request, stack, _spare_folder(services), limit)
+        file = await _receive(request, stack, services.store.folder, limit)
         await stack.enter_async_context(services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock()))
-        found = await run_in_background(partial(survey, file, limit))
+        found = await support.run_in_background(partial(survey, file, limit))
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
             raise ApiError(
@@ -101,14 +61,23 @@ async def import_file(
             )
         if not found.records and not found.bad:
             raise ApiError(400, "empty_file", "The file holds no records.")
-        return _JsonLines(lines(), stack.pop_all())
+        steps = None if dry_run else steps_of(begun, good_records(file, limit), found, scope.user, distiller)
+        return _JsonLines(report(found, steps, services.settings.extraction_batch), stack.pop_all())
 
 
 @router.get("/export")
-async def export(scope: ManagedScope, services: ServicesDep, actor: ActorDep) -> StreamingResponse:
+async def export(scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> StreamingResponse:
     """The user's messages, items and settings as JSON Lines: of one space if it is named, or else of all."""
-    await services.manager.record_when_possible(scope, actor("export", scope))
-    return _JsonLines(services.memory.export(scope, all_spaces=not scope.space), AsyncExitStack())
+
+    async def lines() -> AsyncIterator[dict[str, Any]]:
+        if first:
+            yield first
+        async for record in records:
+            yield record
+
+    records = services.memory.export(scope, all_spaces=not scope.space, actor=actor)
+    first = await anext(records, None)  # A store that cannot be read is an error, and no empty export.
+    return _JsonLines(lines(), AsyncExitStack())
 
 
 def _distiller(request: Request, services: ServicesDep, name: str | None) -> ChatModel:
@@ -117,11 +86,6 @@ def _distiller(request: Request, services: ServicesDep, name: str | None) -> Cha
     raise ApiError(
         400, "no_model", "Distilling needs extraction on, and a model: name one, or set MEMLANE_EXTRACTION_MODEL."
     )
-
-
-def _spare_folder(services: ServicesDep) -> Path:
-    backend = services.memory.parts.database.backend
-    return backend.path.parent if isinstance(backend, SqliteFile) else services.settings.data_dir
 
 
 async def _receive(request: Request, stack: AsyncExitStack, folder: Path, limit: int) -> IO[bytes]:
@@ -151,7 +115,7 @@ class _JsonLines(StreamingResponse):
     def __init__(self, records: AsyncIterator[dict[str, Any]], holding: AsyncExitStack) -> None:
         async def lines() -> AsyncIterator[bytes]:
             async for record in records:
-                yield await run_by_size(len(record.get("content", "")), partial(json_line, record))
+                yield await support.run_by_size(len(record.get("content", "")), partial(json_line, record))
 
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
         super().__init__(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)

@@ -5,30 +5,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict
-from sqlalchemy import Connection
 
 from memlane_config.values import Retention
-from memlane_memory import Recall, Scope, Status
-from memlane_memory.manage import retention
-from memlane_memory.manage.retention import Due
-from memlane_memory.priority import run_by_size
-from memlane_memory.queue import jobs
-from memlane_memory.store import audit, user_settings
-from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.store.user_settings import Category, UserSettings
-from memlane_memory.text.dates import zone_named
-from memlane_proxy.api.dependencies import (
-    ActorDep,
-    Erased,
-    ManagedScope,
-    ServicesDep,
-    body_of,
-    read_body,
-    read_large_body,
-)
+from memlane_memory import Category, Due, Recall, Scope, Status, UserSettings, support
+from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_body, read_large_body
 from memlane_proxy.auth.identity import preferences_of
 from memlane_proxy.chat.turns import locate
 from memlane_proxy.http.errors import ApiError, Skip
+from memlane_proxy.schemas import Erased
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.outline import outline_of
 
@@ -47,13 +31,13 @@ class SettingsChanges(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     paused: bool = False
-    timezone: Annotated[str, AfterValidator(lambda name: zone_named(name) and name)] | None = None
+    timezone: Annotated[str, AfterValidator(lambda name: support.zone_named(name) and name)] | None = None
     retention_days: Retention = {}
     undistilled: list[Category] = []
 
 
 @router.post("/recall", openapi_extra=body_of(Messages))
-async def recall(request: Request, scope: ManagedScope, services: ServicesDep) -> dict[str, Any]:
+async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
     body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
     if body.entries is None:
@@ -63,7 +47,7 @@ async def recall(request: Request, scope: ManagedScope, services: ServicesDep) -
     preferences = preferences_of(call, services.settings, services.front_ends)
     try:
         turn = (
-            await run_by_size(body.size, partial(locate, call, body.entries, preferences, services.front_ends))
+            await support.run_by_size(body.size, partial(locate, call, body.entries, preferences, services.front_ends))
         ).turn
         found = await services.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
@@ -72,55 +56,39 @@ async def recall(request: Request, scope: ManagedScope, services: ServicesDep) -
 
 
 @router.post("/flush")
-async def flush(scope: ManagedScope, services: ServicesDep) -> Status:
+async def flush(scope: ScopeDep, services: ServicesDep) -> Status:
     """Wait up to 20 seconds for the user's background jobs."""
     return await services.memory.flush(scope, timeout=_FLUSH_TIMEOUT)
 
 
 @router.get("/settings")
-async def get_settings(scope: ManagedScope, services: ServicesDep) -> UserSettings:
-    return await services.memory.parts.database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
+async def get_settings(scope: ScopeDep, services: ServicesDep) -> UserSettings:
+    return await services.memory.settings(scope)
 
 
 @router.patch("/settings", openapi_extra=body_of(SettingsChanges))
-async def change_settings(
-    request: Request, scope: ManagedScope, services: ServicesDep, actor: ActorDep
-) -> UserSettings:
+async def change_settings(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> UserSettings:
     """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
 
-    def change(connection: Connection) -> UserSettings:
-        policy = user_settings.change(connection, scope.tenant, scope.user, **changes)
-        audit.record(connection, actor("change", scope, "settings"), services.manager.now())
-        return policy
-
     changes = (await read_body(request, SettingsChanges)).model_dump(exclude_unset=True)
-    return await services.memory.parts.database.write(change, durable=True)
+    return await services.memory.change_settings(scope, actor=actor, **changes)
 
 
 @router.post("/tend")
 async def tend(
-    request: Request, scope: ManagedScope, services: ServicesDep, dry_run: bool = False, model: str | None = None
+    request: Request, scope: ScopeDep, services: ServicesDep, dry_run: bool = False, model: str | None = None
 ) -> Due:
     """What retention and compaction find due. Unless it is a dry run, that is queued now, not at the daily round."""
 
-    def queue(tx: ScopeTransaction) -> None:
-        jobs.add_once(tx, "tend", manager.now())
-        if (lent := services.extractors.for_request(model, request.state.caller)) and manager.models.key_holder:
-            manager.models.lend(tx.id, lent)
-            manager.models.take_over(tx)
-
-    manager = services.manager
-    due = await manager.read_long(scope, partial(retention.due, options=manager.context.options, now=manager.now()))
-    if any(vars(due).values()) and not dry_run:
-        await manager.write(scope, queue)
-    return due
+    lent = None if dry_run else services.extractors.for_request(model, request.state.caller)
+    return await services.memory.tend(scope, dry_run=dry_run, model=lent)
 
 
 @router.delete("")
-async def erase(request: Request, scope: ManagedScope, services: ServicesDep, actor: ActorDep) -> Erased:
+async def erase(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
     """Erase one space if it is named, or else the whole user. It is done when this answers."""
     _refuse_empty_names(request, scope)
-    return Erased(erased=await services.manager.erase_whole(actor("erase", scope, "space" if scope.space else "user")))
+    return Erased(erased=await services.memory.erase(scope, all_spaces=not scope.space, actor=actor))
 
 
 def _refuse_empty_names(request: Request, scope: Scope) -> None:

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from memlane_memory.errors import NotFound
-from memlane_memory.manage.views import iso
-from memlane_proxy.api.dependencies import ActorDep, ManagedScope, ServicesDep
+from memlane_memory import NotFound, support
+from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep
 from memlane_proxy.auth import links
-from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.caller import Caller
 
 router = APIRouter(tags=["page"])
 
@@ -51,7 +50,7 @@ async def caller(request: Request) -> dict[str, Any]:
 @router.post("/v1/memory/links", status_code=201)
 async def create_link(
     request: Request,
-    scope: ManagedScope,
+    scope: ScopeDep,
     services: ServicesDep,
     actor: ActorDep,
     minutes: Annotated[int, Query(ge=1, le=1440)] = 30,
@@ -64,11 +63,11 @@ async def create_link(
         user=scope.user,
         key_id=request.state.caller.key_id,
     )
-    await services.manager.record(actor("create", scope, "link"))
+    await services.store.record(actor, "create", scope, "link")
     # After the #, the token reaches no server's log.
     path = f"/ui#link={token}"
     return {
         "url": str(request.base_url).rstrip("/") + path,
         "path": path,
-        "expires_at": iso(time.time() + 60 * minutes),
+        "expires_at": support.iso(time.time() + 60 * minutes),
     }

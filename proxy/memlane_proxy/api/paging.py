@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from fastapi import Depends, Path, Query, Response
-from pydantic import AfterValidator, BaseModel, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
-from memlane_memory.manage.browsing import Filter
-from memlane_memory.priority import with_pauses
-from memlane_memory.store.items import ItemType
+from memlane_memory import Filter, ItemType, support
 from memlane_proxy.http.body import dump
 from memlane_proxy.imports.conversations import read_time
+from memlane_proxy.schemas import Page
 
 T = TypeVar("T")
 _LARGEST_ID = 2**63 - 1
@@ -21,12 +20,6 @@ Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
 Moment = Annotated[
     datetime, BeforeValidator(read_time), AfterValidator(lambda each: each.replace(tzinfo=each.tzinfo or UTC))
 ]
-
-
-class Page(BaseModel, Generic[T]):
-    data: list[T]
-    next: int | str | None = None
-    """The `cursor` of the following page, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +44,16 @@ async def _filter(
     return Filter(type=type, since=first, until=last, conversation=conversation)
 
 
-def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:
-    """A list that grows with a user's memory. Call it off the event loop, since FastAPI would write it there."""
-    opening = dump((beside or {"next": None}) | {under: []}).removesuffix(b"]}")
-    parts = [part for row in with_pauses(rows) for part in (b",", dump(row))]
-    return Response(b"".join([opening, *parts[1:], b"]}"]), media_type="application/json")
+async def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:
+    """For a list that grows with a user's memory. FastAPI would write it on the event loop."""
+
+    def write() -> bytes:
+        opening = dump((beside or {"next": None}) | {under: []}).removesuffix(b"]}")
+        parts = [part for row in support.with_pauses(rows) for part in (b",", dump(row))]
+        return b"".join([opening, *parts[1:], b"]}"])
+
+    return Response(await support.run_in_background(write, support.HEAD_START), media_type="application/json")
 
 
-Paged = Annotated[Window, Depends()]
-Filtered = Annotated[Filter, Depends(_filter)]
+WindowDep = Annotated[Window, Depends()]
+FilterDep = Annotated[Filter, Depends(_filter)]

@@ -8,18 +8,15 @@ from urllib.parse import unquote_to_bytes
 
 from memlane_config import Settings
 from memlane_config.values import Mode
-from memlane_memory import InvalidInput, Scope
-from memlane_memory.model import check_id
-from memlane_memory.text.dates import zone_named
-from memlane_memory.text.patterns import Pattern
-from memlane_proxy.auth.access import Caller
+from memlane_memory import InvalidInput, Scope, support
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError, Skip
 
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
-_PLACEHOLDER = Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
-_BUDGET = Pattern("[0-9]{1,7}")
+_PLACEHOLDER = support.Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_BUDGET = support.Pattern("[0-9]{1,7}")
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> s
 def _identifier(value: str, source: str) -> str:
     try:
         decoded = unquote_to_bytes(value.encode("latin-1")).decode()
-        check_id("value", decoded, may_be_empty=True)
+        support.check_id("value", decoded, may_be_empty=True)
     except UnicodeDecodeError:
         raise _invalid(source, "must be UTF-8, best percent-encoded") from None
     except InvalidInput as error:
@@ -92,7 +89,7 @@ def _identifier(value: str, source: str) -> str:
 def _timezone(name: str) -> tzinfo | None:
     name = _identifier(name, "X-Memory-Timezone")
     try:
-        return None if _PLACEHOLDER.fullmatch(name) else zone_named(name)
+        return None if _PLACEHOLDER.fullmatch(name) else support.zone_named(name)
     except ValueError as error:
         raise _invalid("X-Memory-Timezone", str(error)) from None
 

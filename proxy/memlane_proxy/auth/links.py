@@ -4,32 +4,25 @@ import time
 from typing import Any
 
 import jwt
-from sqlalchemy import Connection
 
-from memlane_memory.store import store_metadata
-from memlane_memory.text.patterns import Pattern
+from memlane_memory import support
 
 PREFIX = "mlk_link."
-_FACT = "link secret"
 # What a user may do on their own page. A route that is not here is closed to links.
 _ALLOWED = {
-    "GET": Pattern(
+    "GET": support.Pattern(
         r"/(caller|users|profile|search|messages|conversations|topics|triples|settings|export"
         r"|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
-    "POST": Pattern(r"/(items|recall|flush|receipts/[^/]+/rating)"),
-    "PATCH": Pattern(r"/(items/[^/]+|settings)"),
-    "DELETE": Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|conversations/.+))?"),
+    "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating)"),
+    "PATCH": support.Pattern(r"/(items/[^/]+|settings)"),
+    "DELETE": support.Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|conversations/.+))?"),
 }
 
 
 def allow(method: str, path: str) -> bool:
     route = path.removeprefix("/v1/memory")
     return route != path and method in _ALLOWED and _ALLOWED[method].fullmatch(route) is not None
-
-
-def secret_of(connection: Connection) -> str:
-    return store_metadata.random_once(connection, _FACT, 32)
 
 
 def sign(secret: str, seconds: float, *, tenant: str, user: str | None, key_id: str | None) -> str:

@@ -6,11 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from memlane_config import Settings
-from memlane_memory import Memory, Recall, Scope, StoreError
-from memlane_memory.model import Reason
-from memlane_memory.priority import run_by_size
-from memlane_memory.store.blocks import Block
-from memlane_memory.text.tokens import count_tokens
+from memlane_memory import Memory, Recall, Scope, StoreError, hosting, support
 from memlane_proxy.chat.replay import BlockKeys, Replayed
 from memlane_proxy.chat.turns import LocatedTurn
 from memlane_proxy.wire.base import Reply
@@ -32,18 +28,22 @@ class TokenLimits:
 
     @classmethod
     async def of(
-        cls, settings: Settings, position: LocatedTurn, budget: int | None, context: int | None
+        cls, settings: Settings, located: LocatedTurn, budget: int | None, context: int | None
     ) -> "TokenLimits":
         block = settings.budget if budget is None else budget
         if context is None:
             return cls(block, max(settings.conversation_budget, block))
 
         def count() -> int:
-            text = "\n".join(entry.text for entry in position.entries)
+            text = "\n".join(entry.text for entry in located.entries)
             # No token is shorter than a byte, so a prompt of few bytes need not be counted.
-            return len(text) if len(text.encode(errors="replace")) < context / 4 else count_tokens(text, context)
+            return (
+                len(text) if len(text.encode(errors="replace")) < context / 4 else support.count_tokens(text, context)
+            )
 
-        prompt = _PER_MESSAGE * len(position.entries) + await run_by_size(_SLOWER_THAN_READING * position.size, count)
+        prompt = _PER_MESSAGE * len(located.entries) + await support.run_by_size(
+            _SLOWER_THAN_READING * located.size, count
+        )
         cap = max(
             0, min(settings.conversation_budget, context * _CONVERSATION_SHARE, context * (1 - _REPLY_SHARE) - prompt)
         )
@@ -75,28 +75,28 @@ class Enrichment:
 
     async def keep(self, memory: Memory, scope: Scope, reply: Reply, *, has_tools: bool) -> None:
         if self.recalled.block or self.earlier.restarts:
-            keys = await run_by_size(
+            keys = await support.run_by_size(
                 self.block_keys.size + len(reply.text), partial(self.block_keys.keys_for, reply, has_tools=has_tools)
             )
-            memory.parts.deferred.keep_block(scope, keys, Block(self.recalled, self.earlier.restarts, reply.thinks))
+            memory.chat_log.keep_block(scope, keys, hosting.Block(self.recalled, self.earlier.restarts, reply.thinks))
 
 
 async def enrich(
     memory: Memory,
     scope: Scope,
-    position: LocatedTurn,
-    room: TokenLimits,
+    located: LocatedTurn,
+    limits: TokenLimits,
     *,
     deadline: float,
     recalls: bool,
     held: Recall,
 ) -> Enrichment:
     """`held` is what the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
-    block_keys = await run_by_size(position.size, partial(BlockKeys, scope, position))
-    place, stored = position.entries[position.at].place, {}
+    block_keys = await support.run_by_size(located.size, partial(BlockKeys, scope, located))
+    place, stored = located.entries[located.at].place, {}
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(deadline / 2):
-            stored = await memory.parts.deferred.blocks(block_keys.keys)
+            stored = await memory.chat_log.blocks(block_keys.keys)
     earlier = block_keys.replayed(stored)
     if place in earlier.blocks:
         before = {at: each for at, each in earlier.blocks.items() if at != place}
@@ -105,20 +105,21 @@ async def enrich(
             block_keys, place, _as_before(earlier.blocks[place]), Replayed(before, earlier.unthink, restarts)
         )
     # A block cannot go before thinking that was written without it.
-    bound = any(entry.thinks and entry.place not in earlier.unthink for entry in position.entries[position.at :])
-    if bound or not recalls or not position.turn.text.strip():
+    bound = any(entry.thinks and entry.place not in earlier.unthink for entry in located.entries[located.at :])
+    if bound or not recalls or not located.turn.text.strip():
         return Enrichment(block_keys, place, Recall(), earlier)
     # The provider's chain only grows, so past the cap each block is kept small.
-    budget = room.block if held.tokens + room.block <= room.conversation else room.block // 4
-    recalled = await memory.recall(scope, position.turn, budget=budget, shown=earlier.shown + held)
-    if earlier.blocks and earlier.shown.tokens + recalled.tokens > room.conversation:
-        earlier, recalled = earlier.restarted(place), await memory.recall(scope, position.turn, budget=budget)
+    budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4
+    recalled = await memory.recall(scope, located.turn, budget=budget, shown=earlier.shown + held)
+    if earlier.blocks and earlier.shown.tokens + recalled.tokens > limits.conversation:
+        earlier, recalled = earlier.restarted(place), await memory.recall(scope, located.turn, budget=budget)
     return Enrichment(block_keys, place, recalled, earlier)
 
 
 def _as_before(recalled: Recall) -> Recall:
     """A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request."""
-    reasons = [Reason("item", each, 0, "replay", True) for each in recalled.item_ids]
+    reasons = [support.Reason("item", each, 0, "replay", True) for each in recalled.item_ids]
     return replace(
-        recalled, reasons=reasons + [Reason("passage", each, 0, "replay", True) for each in recalled.passage_ids]
+        recalled,
+        reasons=reasons + [support.Reason("passage", each, 0, "replay", True) for each in recalled.passage_ids],
     )

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
 
-from memlane_memory.priority import run_by_size
+from memlane_memory import support
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError
@@ -29,7 +29,7 @@ async def relay(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply)
         return
     data = await answer.read()
     if answer.status == 200:
-        await on_reply(await run_by_size(len(data), lambda: wire.read_body(loads_or_none(data))))
+        await on_reply(await support.run_by_size(len(data), lambda: wire.read_body(loads_or_none(data))))
     await call.respond(answer.status, answer.headers, data)
 
 
@@ -45,7 +45,9 @@ async def _relay_events(call: Call, answer: Answer, wire: WireFormat, on_reply: 
         passing: list[bytes] = []
         for event in reader.feed(chunk):
             # Clients hang up at the last event, so the exchange is stored before it goes out.
-            last = not ended and (ended := await run_by_size(len(event.raw), partial(_read, wire, event, reply)))
+            last = not ended and (
+                ended := await support.run_by_size(len(event.raw), partial(_read, wire, event, reply))
+            )
             if last or (not named and (named := bool(reply.stored_ids))):
                 await call.write(b"".join(passing))
                 passing.clear()

@@ -8,12 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from memlane_memory import Recall, Scope
-from memlane_memory.model import digest
-from memlane_memory.priority import with_pauses
-from memlane_memory.store.blocks import Block
-from memlane_memory.text.lengths import slices
-from memlane_memory.text.markup import without_reasoning
+from memlane_memory import Recall, Scope, hosting, support
 from memlane_proxy.chat.turns import LocatedTurn
 from memlane_proxy.wire.base import Entry, Reply
 
@@ -43,16 +38,16 @@ class Replayed:
 class BlockKeys:
     """A request's history, as keys of blocks."""
 
-    def __init__(self, scope: Scope, position: LocatedTurn) -> None:
-        self._position, self.size = position, position.size
+    def __init__(self, scope: Scope, located: LocatedTurn) -> None:
+        self._located, self.size = located, located.size
         self._keys: dict[int, list[str]] = {}
-        prefix = digest(scope.tenant, scope.user, scope.space, position.turn.conversation or "")
-        for at, entry in with_pauses(enumerate(position.entries[: position.at + 1])):
+        prefix = support.digest(scope.tenant, scope.user, scope.space, located.turn.conversation or "")
+        for at, entry in support.with_pauses(enumerate(located.entries[: located.at + 1])):
             if entry.role == "user":
-                prefix = digest(prefix, entry.text.strip(), entry.attachments)
-                self._keys[entry.place] = [digest(prefix, mark) for mark in _marks_after(position.entries, at)]
+                prefix = support.digest(prefix, entry.text.strip(), entry.attachments)
+                self._keys[entry.place] = [support.digest(prefix, mark) for mark in _marks_after(located.entries, at)]
             elif entry.role == "assistant" and not entry.calls:
-                prefix = digest(prefix, _text_mark(entry.text))
+                prefix = support.digest(prefix, _text_mark(entry.text))
         self._prefix = prefix
 
     @property
@@ -65,10 +60,10 @@ class BlockKeys:
         if has_tools and not reply.thinks:
             marks.append(_ANY_CALL)
         if not reply.calls:
-            marks.append(_text_mark(self._position.prefill + reply.text))
-        return [digest(self._prefix, mark) for mark in marks]
+            marks.append(_text_mark(self._located.prefill + reply.text))
+        return [support.digest(self._prefix, mark) for mark in marks]
 
-    def replayed(self, stored: Mapping[str, Block]) -> Replayed:
+    def replayed(self, stored: Mapping[str, hosting.Block]) -> Replayed:
         found = {place: stored[key] for place, keys in self._keys.items() for key in reversed(keys) if key in stored}
         if not found:
             return Replayed()
@@ -76,8 +71,8 @@ class BlockKeys:
         since = {place: block.recalled for place, block in found.items() if place >= start}
         if None not in since.values():
             return Replayed({place: each for place, each in since.items() if each}, range(min(found), start))
-        entries = self._position.entries
-        current = entries[self._position.at].place
+        entries = self._located.entries
+        current = entries[self._located.at].place
         # The current turn's own block may be the one that is gone, and then its tool steps lose their thinking too.
         return Replayed({}, range(min(found), entries[-1].place + 1 if current in found else current), restarts=True)
 
@@ -98,4 +93,4 @@ def _marks_after(entries: Sequence[Entry], at: int) -> Iterator[str]:
 
 def _text_mark(text: str) -> str:
     """Clients trim replies, and strip their think tags."""
-    return "".join("".join(part.split()) for part in slices(without_reasoning(text)))
+    return "".join("".join(part.split()) for part in support.slices(support.without_reasoning(text)))

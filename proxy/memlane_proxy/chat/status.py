@@ -1,16 +1,19 @@
 """The reply headers that say what memory did, and why."""
 
 import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from memlane_config.values import Mode
-from memlane_memory import Recall
-from memlane_memory.throttle import should_log
-from memlane_proxy.http.call import Call
+from memlane_memory import Recall, support
 
 log = logging.getLogger("memlane")
 
-STATUS, TOKENS, RECEIPT, TIMING = "x-memory-status", "x-memory-tokens", "x-memory-receipt", "server-timing"
+STATUS = "x-memory-status"
+TOKENS = "x-memory-tokens"
+RECEIPT = "x-memory-receipt"
+TIMING = "server-timing"
 _ADVICE = {
     "no-user": "A chat named no user and got no memory. Send X-Memory-User, or set MEMLANE_DEFAULT_USER.",
     "placeholder": "A chat's user or space was an unfilled placeholder, so it got no memory. Check the client.",
@@ -20,21 +23,31 @@ _ADVICE = {
 }
 
 
-def report(call: Call, mode: Mode | Literal["held-out"], recalled: Recall, *, replayed: bool = False) -> None:
-    outcome = "recalled" if recalled.block else "replayed" if replayed else "empty"
-    call.reply_headers |= {STATUS: outcome if mode in ("on", "read") else mode, TOKENS: str(recalled.tokens)}
-    if recalled.timings:
-        call.reply_headers[TIMING] = ", ".join(f"{part};dur={ms:.1f}" for part, ms in recalled.timings.items())
-    for part, how in recalled.failed.items():
-        degrade(call, part, how)
+@dataclass(frozen=True)
+class MemoryStatus:
+    outcome: str = "off"
+    tokens: int = 0
+    timings: Mapping[str, float] = field(default_factory=dict)
+    failed: Mapping[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, mode: Mode | Literal["held-out"], recalled: Recall, *, replayed: bool) -> "MemoryStatus":
+        outcome = "recalled" if recalled.block else "replayed" if replayed else "empty"
+        return cls(outcome if mode in ("on", "read") else mode, recalled.tokens, recalled.timings, recalled.failed)
 
-def degrade(call: Call, part: str, how: str) -> None:
-    if f" {part}=" not in call.reply_headers[STATUS]:
-        call.reply_headers[STATUS] += f"; {part}={how}"
+    @classmethod
+    def skipped(cls, reason: str) -> "MemoryStatus":
+        if reason in _ADVICE and support.should_log(reason):
+            log.warning(_ADVICE[reason])
+        return cls(f"skipped; reason={reason}")
 
+    def degraded(self, part: str, how: str) -> "MemoryStatus":
+        return self if part in self.failed else replace(self, failed={**self.failed, part: how})
 
-def report_skip(call: Call, reason: str) -> None:
-    call.reply_headers |= {STATUS: f"skipped; reason={reason}", TOKENS: "0"}
-    if reason in _ADVICE and should_log(reason):
-        log.warning(_ADVICE[reason])
+    def __str__(self) -> str:
+        return "; ".join([self.outcome, *(f"{part}={how}" for part, how in self.failed.items())])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        timing = ", ".join(f"{part};dur={milliseconds:.1f}" for part, milliseconds in self.timings.items())
+        return {STATUS: str(self), TOKENS: str(self.tokens)} | ({TIMING: timing} if timing else {})

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from memlane_memory import Message, Scope, Turn
-from memlane_memory.model import digest
-from memlane_memory.priority import with_pauses
+from memlane_memory import Message, Scope, Turn, support
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import Preferences
 from memlane_proxy.http.call import Call
@@ -31,7 +29,9 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
     """The turn is the last user message. Tool steps, a prefill or a system nudge may follow it."""
     if entries is None:
         raise Skip("unreadable-request")
-    entries = [_unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in with_pauses(entries)]
+    entries = [
+        _unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in support.with_pauses(entries)
+    ]
     at = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=None)
     if at is None:
         raise Skip("no-user-text")
@@ -43,7 +43,7 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         current.text,
         [
             Message(e.role, e.text)
-            for e in with_pauses(entries[:at])
+            for e in support.with_pauses(entries[:at])
             if (e.role == "user" or e.role == "assistant") and not e.calls
         ],
         conversation=preferences.conversation,
@@ -56,14 +56,15 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
     return LocatedTurn(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")
 
 
-def is_held_out(scope: Scope, position: LocatedTurn, share: float) -> bool:
+def is_held_out(scope: Scope, located: LocatedTurn, share: float) -> bool:
     """The same for every turn of a conversation, which is known by its id or else by its opening."""
     if not share:
         return False
-    turn = position.turn
+    turn = located.turn
     opening = next((message.content for message in turn.history if message.role == "user"), turn.text)
     return (
-        int(digest(scope.tenant, scope.user, turn.conversation or opening.strip()[:_CONTEXT])[:8], 16) < share * 16**8
+        int(support.digest(scope.tenant, scope.user, turn.conversation or opening.strip()[:_CONTEXT])[:8], 16)
+        < share * 16**8
     )
 
 

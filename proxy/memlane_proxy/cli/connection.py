@@ -6,19 +6,13 @@ import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager, nullcontext
 
 import uvicorn
 
 from memlane_config import Settings, load_settings
 from memlane_config.values import revealed
-from memlane_memory import Scope, StoreError
-from memlane_memory.manage import export_import
-from memlane_memory.store import encryption, scopes, store_metadata
-from memlane_memory.store.codec import Keyring
-from memlane_memory.store.database import Database
-from memlane_memory.store.sqlite import FileLock, SqliteFile
+from memlane_memory import Scope, StoreError, hosting
 from memlane_proxy.auth import links
 from memlane_proxy.client import Client
 from memlane_proxy.http.body import json_line
@@ -31,7 +25,7 @@ _PASS_SECONDS = 6 * 3600
 @contextmanager
 def connected(tenant: str, user: str, space: str) -> Iterator[Client]:
     settings = load_settings()
-    address, key = running_server(settings, tenant)
+    address, key = asyncio.run(running_server(settings, tenant))
     with (
         _own_server(settings) if address is None else nullcontext(address) as url,
         Client(user, url=url, key=key, space=space) as client,
@@ -39,13 +33,11 @@ def connected(tenant: str, user: str, space: str) -> Iterator[Client]:
         yield client
 
 
-def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
+async def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
     """Its address, if there is one, and a pass for it. Whoever can read the store may manage it."""
-    with closing(Database(settings.data_dir, revealed(settings.database_url))) as database:
-        with database.transaction(write=True) as connection:
-            secret, address = links.secret_of(connection), store_metadata.get(connection, store_metadata.ADDRESS)
+    with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
         # On PostgreSQL a command can always be one more replica, and the others may be out of its reach.
-        in_use = isinstance(database.backend, SqliteFile) and FileLock(database.backend.path).is_taken()
+        secret, address, in_use = await store.link_secret(), await store.address(), store.is_in_use()
     if in_use and not address:
         raise StoreError("The store is in use by a program that is not serving it, or not yet. Try again.")
     return address if in_use else None, links.sign(secret, _PASS_SECONDS, tenant=tenant, user=None, key_id=None)
@@ -54,18 +46,16 @@ def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
 def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
     """An export from a store on which no server can start, as on a full disk."""
     settings = load_settings()
-    url, keyring = revealed(settings.database_url), Keyring(settings.master_keys)
+    url, keys = revealed(settings.database_url), settings.master_keys
     with (
-        closing(Database(settings.data_dir, url, keyring, create=False, read_only=True)) as database,
+        hosting.Store(settings.data_dir, url, master_keys=keys, create=False, read_only=True) as store,
         asyncio.Runner() as runner,
     ):
-        if isinstance(database.backend, SqliteFile) and FileLock(database.backend.path).is_taken():
+        if store.is_in_use():
             raise failure
-        database.run(encryption.check)
+        runner.run(store.check_master_key())
         log.warning("%s This export is read from it directly, and is not in the audit log.", failure)
-        records = export_import.records(
-            database, scope, database.run(partial(scopes.spaces_of, scope=scope, all_spaces=not scope.space))
-        )
+        records = store.export(scope, all_spaces=not scope.space)
 
         async def next_line() -> bytes:
             return json_line(record) if (record := await anext(records, None)) else b""

@@ -3,27 +3,15 @@
 import asyncio
 import os
 import sys
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from dataclasses import asdict, dataclass
 
 import httpx
 
 from memlane_config import Settings, SettingsError, load_settings
 from memlane_config.values import revealed
-from memlane_memory import MemlaneError
-from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.index.chroma_server import ChromaServer
-from memlane_memory.memories.persona import extraction
-from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.memories.persona.verification import KnownItems, supported
-from memlane_memory.queue import overview
-from memlane_memory.store import encryption
-from memlane_memory.store.codec import Keyring
-from memlane_memory.store.database import Database
-from memlane_memory.store.messages import StoredMessage
-from memlane_proxy.auth.access import OPERATOR, Caller
+from memlane_memory import MemlaneError, hosting
+from memlane_proxy.auth.caller import OPERATOR, Caller
 from memlane_proxy.cli.connection import running_server
 from memlane_proxy.cli.terminal import print_json, print_table
 from memlane_proxy.providers.embedders import load_embedder
@@ -32,7 +20,6 @@ from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 
 _UNNAMED = ("no-user", "placeholder", "invalid-user", "unchecked-token", "invalid-token")
-_TRIAL = "I live in Lyon and I'm allergic to walnuts."
 
 
 @dataclass(frozen=True)
@@ -90,18 +77,17 @@ class _Doctor:
 
     async def _database(self) -> str:
         settings = self._settings
-        with closing(
-            Database(settings.data_dir, revealed(settings.database_url), Keyring(settings.master_keys))
-        ) as database:
-            await database.read(encryption.check)
-            lanes = await database.read(lambda connection: overview.lanes(connection, None, time.time()))
+        with hosting.Store(
+            settings.data_dir, revealed(settings.database_url), master_keys=settings.master_keys
+        ) as store:
+            await store.check_master_key()
+            lanes = await store.queue_depths()
         if failed := sum(lane.failed for lane in lanes):
             raise MemlaneError(f"{failed} jobs have failed.")
-        return f"{database.backend.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
+        return f"{store.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
 
     async def _chroma(self) -> str:
-        with closing(ChromaServer(str(self._settings.chroma_url), str)) as server:
-            await asyncio.to_thread(server.call, "GET", "?limit=1")
+        await hosting.try_chroma(str(self._settings.chroma_url))
         return "The server answers."
 
     async def _embedder(self) -> str:
@@ -109,9 +95,7 @@ class _Doctor:
             return "Off: recall rests on clue words."
         if not (embedder := load_embedder(self._settings, self._upstream)):
             raise MemlaneError(f"{self._settings.embedder} cannot be downloaded.")
-        return (
-            f"{self._settings.embedder}, {(await Vectorizer(embedder).vectors([_TRIAL], query=True)).size} dimensions."
-        )
+        return f"{self._settings.embedder}, {await hosting.try_embedder(embedder)} dimensions."
 
     async def _provider(self) -> str:
         to = self._router.default(self._caller)
@@ -126,7 +110,7 @@ class _Doctor:
         return f"{to.url} answers."
 
     async def _users(self) -> str:
-        address, key = running_server(self._settings, OPERATOR)
+        address, key = await running_server(self._settings, OPERATOR)
         if address is None:
             return "Not checked: no server is running on a SQLite store here."
         async with httpx.AsyncClient(timeout=15) as http:
@@ -140,15 +124,8 @@ class _Doctor:
         extractors = Extractors(self._settings, self._router, self._upstream)
         if not (model := extractors.for_request(self._model, self._caller)):
             return "Off." if self._settings.extraction == "off" else "Not checked: name a model with --model."
-        lines = extraction.lines_of(
-            StoredMessage(role="user", content=_TRIAL, created_at=time.time(), utc_offset=0), None
-        )
         async with extractors, asyncio.timeout(self._settings.extraction_timeout):
-            completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
-        entries, _ = read_answer(completion.text, "findings")
-        kept = [found.item.text for found in supported(entries, lines, KnownItems()) if found]
-        if not kept:
-            raise MemlaneError(f'{model.to.model} found nothing in "{_TRIAL}"')
+            kept = await hosting.try_extraction(model, model.to.model)
         return f"{model.to.model} found: {' '.join(kept)}"
 
 

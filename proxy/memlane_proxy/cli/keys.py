@@ -1,19 +1,16 @@
 """`memlane keys`. It writes to the database directly, and a running server notices within a second."""
 
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import asyncio
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from memlane_config import load_settings
-from memlane_config.values import revealed
+from memlane_memory import InvalidInput
+from memlane_proxy.cli.store import open_store
 from memlane_proxy.cli.terminal import AsJson, print_json, print_table
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+_ACTOR = "local"
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke keys.")
 
@@ -25,12 +22,9 @@ def create(
     role: Annotated[Literal["chat", "manage", "admin"], typer.Option(help="What the key may do.")] = "manage",
 ) -> None:
     """Issue a key and print it, once. The first key ends open mode for good."""
-    from memlane_memory.store import keys
-
-    secret = keys.new_secret()
-    with _transaction() as connection:
-        first = not keys.any_issued(connection)
-        key = keys.add(connection, secret, tenant, user, role, time.time())
+    with open_store() as store:
+        first = not asyncio.run(store.keys.any_issued())
+        key, secret = asyncio.run(store.keys.create(tenant, user=user, role=role, actor=_ACTOR))
     notice = " From now on every request needs a key." if first else ""
     typer.echo(f"Created {key.id} with the role {role}.{notice} The key is shown only this once:", err=True)
     typer.echo(secret)
@@ -39,10 +33,8 @@ def create(
 @app.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
-    from memlane_memory.store import keys
-
-    with _transaction() as connection:
-        listed = keys.listed(connection)
+    with open_store() as store:
+        listed = asyncio.run(store.keys.all())
     if as_json:
         return print_json(list(map(vars, listed)))
     rows = (
@@ -56,25 +48,10 @@ def list_keys(as_json: AsJson = False) -> None:
 @app.command()
 def revoke(key: Annotated[str, typer.Argument(help="The key's id from `list`, or the key itself.")]) -> None:
     """Revoke a key."""
-    from memlane_memory import InvalidInput
-    from memlane_memory.store import keys
-
-    with _transaction() as connection:
-        known = keys.with_hash(connection, keys.hash_of(key))
-        revoked = keys.revoke(connection, known.id if known else key, time.time())
-    if revoked is None:
-        raise InvalidInput("There is no such key; `memlane keys list` shows their ids.")
-    typer.echo(f"Revoked {revoked.id}.")
-
-
-@contextmanager
-def _transaction() -> Iterator["Connection"]:
-    from memlane_memory.store.database import Database
-
-    settings = load_settings()
-    database = Database(settings.data_dir, revealed(settings.database_url))
-    with closing(database), database.transaction(write=True) as connection:
-        yield connection
+    with open_store() as store:
+        if not (known := asyncio.run(store.keys.with_secret(key)) or asyncio.run(store.keys.with_id(key))):
+            raise InvalidInput("There is no such key; `memlane keys list` shows their ids.")
+        typer.echo(f"Revoked {asyncio.run(store.keys.revoke(known.id, actor=_ACTOR)).id}.")
 
 
 def _day(moment: float | None) -> str:

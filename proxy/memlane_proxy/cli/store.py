@@ -1,7 +1,6 @@
-"""`memlane backup` and `move`."""
+"""`memlane backup` and `move`, and the store for any command that needs no server."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,17 +10,15 @@ from memlane_config import load_settings
 from memlane_config.values import revealed
 
 if TYPE_CHECKING:
-    from memlane_memory.store.database import Database
+    from memlane_memory import hosting
 
 
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="A new file.")]) -> None:
     """Copy the store as of this moment, also while it is served. To restore, name it `memlane.db` in a new folder."""
-    from memlane_memory.store import copying
-
     if file.exists():
         sys.exit(f"memlane: {file} exists; name a new file.")
-    with closing(_store()) as database:
-        copying.back_up(database, file)
+    with open_store(create=False) as store:
+        store.back_up(file)
     print(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
 
 
@@ -29,23 +26,21 @@ def move(
     url: Annotated[str, typer.Argument(help="Of an empty PostgreSQL database. PGPASSWORD can hold its password.")],
 ) -> None:
     """Copy the SQLite store, with its keys and queue, into PostgreSQL. Stop the proxy first. The file is kept."""
-    from memlane_memory.store import copying
-    from memlane_memory.store.database import Database
-
-    with closing(_store()) as source:
-        if source.backend.shared:
+    with open_store(create=False) as source:
+        if source.shared:
             sys.exit("memlane: MEMLANE_DATABASE_URL already names PostgreSQL. Set it only after the move.")
         if not url.startswith("postgres"):
             sys.exit("memlane: The URL should look like postgresql://user@host/database.")
-        with closing(Database(Path(), url)) as target:
-            counts = copying.move(source, target)
+        with open_store(url) as target:
+            counts = source.move_to(target)
     moved = ", ".join(f"{counts[name]:,} {name}" for name in ("messages", "items", "keys", "jobs"))
-    print(f"Copied {moved} to {target.backend.name}. Now set MEMLANE_DATABASE_URL to it.")
-    print(f"Erasure will no longer reach {source.backend.name} or chroma/: delete them once you have checked the move.")
+    print(f"Copied {moved} to {target.name}. Now set MEMLANE_DATABASE_URL to it.")
+    print(f"Erasure will no longer reach {source.name} or chroma/: delete them once you have checked the move.")
 
 
-def _store() -> "Database":
-    from memlane_memory.store.database import Database
+def open_store(url: str | None = None, *, create: bool = True) -> "hosting.Store":
+    """By default the one that the settings name."""
+    from memlane_memory import hosting
 
     settings = load_settings()
-    return Database(settings.data_dir, revealed(settings.database_url), create=False)
+    return hosting.Store(settings.data_dir, url or revealed(settings.database_url), create=create)

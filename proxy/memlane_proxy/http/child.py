@@ -13,9 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any, TypeVar
 
-from memlane_memory import MemlaneError
-from memlane_memory.errors import describe
-from memlane_memory.priority import pause_if_due
+from memlane_memory import MemlaneError, support
 from memlane_proxy.http.errors import ApiError
 
 T = TypeVar("T")
@@ -66,7 +64,7 @@ class _Pausing:
         self._stream, self.readinto, self.readline = stream, stream.readinto, stream.readline
 
     def read(self, size: int) -> bytes:
-        pause_if_due()
+        support.pause_if_due()
         return bytes(self._stream.read(size))
 
 
@@ -85,7 +83,7 @@ def _serve(source: IO[bytes], sink: IO[bytes]) -> None:
     except (ApiError, MemlaneError) as error:
         ending = error
     except Exception as error:  # noqa: BLE001 - A traceback might quote the request.
-        ending = ApiError(500, "internal_error", f"Memlane failed to read this request: {describe(error)}.")
+        ending = ApiError(500, "internal_error", f"Memlane failed to read this request: {support.describe(error)}.")
     pickle.dump(ending, sink)
     sink.flush()
 

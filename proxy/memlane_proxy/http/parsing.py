@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from memlane_memory.priority import HEAD_START, run_by_size, run_in_background
+from memlane_memory import support
 from memlane_proxy.http import child
 from memlane_proxy.http.body import is_heavy
 
@@ -19,11 +19,11 @@ class Parsing:
         self._processes = asyncio.Semaphore(_PROCESSES)
 
     async def is_heavy(self, data: bytes) -> bool:
-        return await run_by_size(len(data), partial(is_heavy, data))
+        return await support.run_by_size(len(data), partial(is_heavy, data))
 
     async def run(self, work: Callable[[bytes], T], data: bytes) -> T:
         """`work` must be picklable."""
         if not await self.is_heavy(data):
-            return await run_by_size(len(data), partial(work, data))
+            return await support.run_by_size(len(data), partial(work, data))
         async with self._processes:
-            return await run_in_background(partial(child.result_of, partial(work, data)), HEAD_START)
+            return await support.run_in_background(partial(child.result_of, partial(work, data)), support.HEAD_START)

@@ -6,19 +6,15 @@ from typing import Annotated, Any, Literal
 from dateutil import parser
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FailFast, model_validator
 
-from memlane_memory import Conversation, InvalidInput, Message
-from memlane_memory.model import MAX_ID_LENGTH, check_id
-from memlane_memory.queue.room import QueueRoom
-from memlane_memory.text.lengths import LONGEST_READ, clipped
-from memlane_memory.text.patterns import Pattern
+from memlane_memory import Conversation, InvalidInput, Message, support
 from memlane_proxy.http.body import parse_object
 from memlane_proxy.http.validation import validated
 from memlane_proxy.wire.base import text_of
 
 _YEARS = range(1971, 2200)
-_NUMBER = Pattern(r"\d{9,13}(\.\d+)?")
-_YEAR_FIRST = Pattern(r"\d{4}")
-_ZONE_WORDS = Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
+_NUMBER = support.Pattern(r"\d{9,13}(\.\d+)?")
+_YEAR_FIRST = support.Pattern(r"\d{4}")
+_ZONE_WORDS = support.Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
 _ZONES = {"UTC": 0, "GMT": 0, "Z": 0}
 
 
@@ -70,7 +66,7 @@ def _role(value: Any) -> Any:
 
 def _conversation_id(value: str) -> str:
     try:
-        check_id("conversation id", value)
+        support.check_id("conversation id", value)
     except InvalidInput as error:
         raise ValueError(str(error)) from None
     return value
@@ -100,9 +96,9 @@ class ImportedConversation(BaseModel):
         said = [
             Message(
                 each.role,
-                clipped(each.content, LONGEST_READ),
+                support.clipped(each.content, support.LONGEST_READ),
                 each.created_at,
-                each.name and each.name[:MAX_ID_LENGTH],
+                each.name and each.name[: support.MAX_ID_LENGTH],
                 abandoned=each.abandoned,
             )
             for each in self.messages
@@ -111,13 +107,13 @@ class ImportedConversation(BaseModel):
         return Conversation(self.id, said)
 
 
-class Import(BaseModel):
+class ImportBody(BaseModel):
     conversations: Annotated[list[ImportedConversation], FailFast()]
 
 
-def read_import(room: QueueRoom, data: bytes) -> list[Conversation]:
+def read_import(room: support.QueueRoom, data: bytes) -> list[Conversation]:
     sent = parse_object(data)
     # Each conversation is at least one job, which is known long before they are all checked.
     if isinstance(listed := sent.get("conversations"), list):
         room.require(len(listed))
-    return [conversation.spoken() for conversation in validated(sent, Import).conversations]
+    return [conversation.spoken() for conversation in validated(sent, ImportBody).conversations]

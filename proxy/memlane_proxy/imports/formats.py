@@ -1,37 +1,23 @@
 """Tells what a record is by its fields: ChatGPT's, Claude's, OpenAI-style, mem0's or our own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
 from memlane_config.values import Retention
-from memlane_memory import Conversation, Scope
-from memlane_memory.manage.export_import import VERSION, MessageRecord
-from memlane_memory.manage.views import ItemView
-from memlane_memory.model import MAX_ID_LENGTH, check_id, digest
-from memlane_memory.store.user_settings import UserSettings
+from memlane_memory import Conversation, ExportRecord, Fact, UserSettings, support
 from memlane_proxy.imports.conversations import ImportedConversation, read_time
 from memlane_proxy.wire.base import Json, dicts, text_of
 
 
 @dataclass(frozen=True)
-class Fact:
+class OwnedFact:
     """One of mem0's memories."""
 
-    text: str
+    fact: Fact
     user: str | None
-    moment: datetime | None
-
-
-@dataclass(frozen=True)
-class ExportRecord:
-    """A line of Memlane's export."""
-
-    space: str
-    value: MessageRecord | ItemView | UserSettings
 
 
 @dataclass(frozen=True)
@@ -41,10 +27,7 @@ class LoneMessage:
     message: Json
 
 
-Parsed: TypeAlias = Conversation | Fact | ExportRecord | LoneMessage
-_OWN: dict[str, TypeAdapter[Any]] = {
-    "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemView), "settings": TypeAdapter(UserSettings),
-}  # fmt: skip
+Parsed: TypeAlias = Conversation | OwnedFact | ExportRecord | LoneMessage
 _LONGEST_FACT = 20_000
 _RETENTION = TypeAdapter(Retention)
 
@@ -54,8 +37,8 @@ def parse(value: Any) -> Parsed:
     if not isinstance(value, dict):
         raise ValueError("not a JSON object")
     readers: dict[str, Callable[[Json], Parsed]] = {
-        "record": _own, "mapping": _chatgpt, "chat_messages": _claude, "messages": plain,
-        "memory": _mem0, "role": _loose,
+        "record": _export_record, "mapping": _chatgpt, "chat_messages": _claude, "messages": plain,
+        "memory": _mem0, "role": _lone,
     }  # fmt: skip
     if reader := next((reader for name, reader in readers.items() if name in value), None):
         return reader(value)
@@ -65,10 +48,10 @@ def parse(value: Any) -> Parsed:
 def plain(value: Json) -> Conversation:
     """Without an id, a conversation is known by its words, so that importing it again adds nothing."""
     said = (f"{each.get('role')} {text_of(each.get('content'))}" for each in dicts(value["messages"]))
-    return ImportedConversation.model_validate(value | {"id": value.get("id") or digest(*said)}).spoken()
+    return ImportedConversation.model_validate(value | {"id": value.get("id") or support.digest(*said)}).spoken()
 
 
-def _loose(value: Json) -> LoneMessage:
+def _lone(value: Json) -> LoneMessage:
     plain({"messages": [value]})
     return LoneMessage(value)
 
@@ -134,32 +117,20 @@ def _tree(name: Any, said: Mapping[str, Json], parents: Mapping[str, Any], leaf:
     )
 
 
-def _mem0(value: Json) -> Fact:
+def _mem0(value: Json) -> OwnedFact:
     if not isinstance(value["memory"], str) or not value["memory"].strip():
         raise ValueError("memory: not a text")
     if len(value["memory"]) > _LONGEST_FACT:
         raise ValueError(f"memory: longer than {_LONGEST_FACT:,} characters")
     user = value.get("user_id")
-    return Fact(
-        value["memory"],
-        None if user is None else str(user),
-        read_time(value.get("updated_at") or value.get("created_at")),
-    )
+    moment = read_time(value.get("updated_at") or value.get("created_at"))
+    return OwnedFact(Fact(value["memory"], moment), None if user is None else str(user))
 
 
-def _own(value: Json) -> ExportRecord:
-    if value.get("version") != VERSION or str(value["record"]) not in _OWN:
-        raise ValueError(f"not a record of version {VERSION} of Memlane's export; a newer Memlane may read it")
+def _export_record(value: Json) -> ExportRecord:
     times = {name: each for name, each in value.items() if name.endswith(("_at", "_from", "_until"))}
     moments = {name: moment.isoformat() if (moment := read_time(each)) else None for name, each in times.items()}
-    read = _OWN[value["record"]].validate_python(value | moments)
-    if isinstance(read, MessageRecord):
-        check_id("conversation id", read.conversation)
-        if len(read.fingerprint) > MAX_ID_LENGTH or not read.fingerprint.isprintable():
-            read = replace(read, fingerprint=digest(read.fingerprint))
-    elif isinstance(read, ItemView) and not 0 <= read.importance <= 1:
-        raise ValueError("importance: not a number from 0 to 1")
-    elif isinstance(read, UserSettings):
-        _ = read.zone
-        _RETENTION.validate_python(read.retention_days)
-    return ExportRecord(Scope(user="any", space=str(value.get("space") or "")).space, read)
+    record = ExportRecord.read(value | moments)
+    if isinstance(record.value, UserSettings):
+        _RETENTION.validate_python(record.value.retention_days)
+    return record

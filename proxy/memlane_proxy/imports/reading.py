@@ -13,13 +13,12 @@ from typing import IO, Any, cast
 
 import ijson
 
-from memlane_memory import InvalidInput
-from memlane_memory.text.patterns import Pattern
+from memlane_memory import InvalidInput, support
 
 LARGEST_RECORD = 256 * 2**20
 _LISTS = ("conversations", "results", "memories")
-_IN_ACCOUNT_EXPORT = Pattern(r"(?>.*/)?conversations[^/]*\.json")
-_ANY_JSON = Pattern(r"(?>.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
+_IN_ACCOUNT_EXPORT = support.Pattern(r"(?>.*/)?conversations[^/]*\.json")
+_ANY_JSON = support.Pattern(r"(?>.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
 # A damaged zip can make its reader seek anywhere, and can name any of three compressors.
 _DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _LONGEST_PROBE = 2**20

@@ -8,23 +8,18 @@ from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
-from memlane_memory import Conversation, InvalidInput
-from memlane_memory.manage.export_import import MessageRecord
-from memlane_memory.manage.views import ItemView
-from memlane_memory.memories.persona import extraction
-from memlane_memory.priority import with_pauses
-from memlane_memory.text.lengths import LONGEST_MESSAGE
+from memlane_memory import Conversation, ExportRecord, InvalidInput, ItemView, MessageRecord, support
 from memlane_proxy.http import child
 from memlane_proxy.http.errors import place_and_reason
 from memlane_proxy.imports import formats
-from memlane_proxy.imports.formats import ExportRecord, Fact, LoneMessage
+from memlane_proxy.imports.formats import LoneMessage, OwnedFact
 from memlane_proxy.imports.reading import records_in, unpacks_within
 
 T = TypeVar("T")
-Record = Conversation | Fact | ExportRecord
+Record = Conversation | OwnedFact | ExportRecord
 
 _MOST_REPORTED = 20
-_LOOSE_AT_ONCE = 5000
+_LONE_AT_ONCE = 5000
 _LIGHT = 2 * 2**20
 
 
@@ -40,9 +35,6 @@ class Survey:
     """The first few."""
     owners: set[str] = field(default_factory=set)
     """The users that mem0's memories name."""
-
-    def distilling_tokens(self, batch: int) -> int:
-        return extraction.estimated_tokens(self.user_messages, self.user_characters, batch)
 
 
 def survey(file: IO[bytes], limit: int) -> Survey:
@@ -66,22 +58,22 @@ def _on_descriptor(work: Callable[..., T], descriptor: int, *arguments: object) 
 
 def _survey(file: IO[bytes], limit: int) -> Survey:
     found = Survey()
-    for record in with_pauses(_understood(file, limit, found)):
+    for record in support.with_pauses(_understood(file, limit, found)):
         found.records += 1
         if isinstance(record, Conversation):
             own = [each.content for each in record.messages if each.role == "user" and not each.abandoned]
             found.messages += len(record.messages)
-            found.shortened += sum(len(each.content) > LONGEST_MESSAGE for each in record.messages)
+            found.shortened += sum(len(each.content) > support.LONGEST_MESSAGE for each in record.messages)
             found.user_messages += len(own)
             found.user_characters += sum(min(len(text), 4000) for text in own)
-        elif isinstance(record, Fact) and record.user:
+        elif isinstance(record, OwnedFact) and record.user:
             found.owners.add(record.user)
         found.messages += isinstance(record, ExportRecord) and isinstance(record.value, MessageRecord)
     return found
 
 
 def _understood(file: IO[bytes], limit: int, found: Survey) -> Iterator[Record]:
-    loose, exported = [], set[tuple[str, int]]()
+    lone, exported = [], set[tuple[str, int]]()
     for record in records_in(file, limit):
         try:
             if record.fault:
@@ -95,14 +87,14 @@ def _understood(file: IO[bytes], limit: int, found: Survey) -> Iterator[Record]:
             found.faults += [f"{record.place}: {reason.rstrip('.')}"][: _MOST_REPORTED - len(found.faults)]
             continue
         if isinstance(parsed, LoneMessage):
-            loose.append(parsed.message)
-        if loose and (not isinstance(parsed, LoneMessage) or len(loose) >= _LOOSE_AT_ONCE):
-            yield _gathered(loose)
-            loose = []
+            lone.append(parsed.message)
+        if lone and (not isinstance(parsed, LoneMessage) or len(lone) >= _LONE_AT_ONCE):
+            yield _gathered(lone)
+            lone = []
         if not isinstance(parsed, LoneMessage):
             yield parsed
-    if loose:
-        yield _gathered(loose)
+    if lone:
+        yield _gathered(lone)
 
 
 def _gathered(messages: list[dict[str, object]]) -> Conversation:

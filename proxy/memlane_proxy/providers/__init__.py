@@ -1,1 +1,1 @@
-"""The servers that answer chats. `routing` picks one for a model; it is `relayed` to, or `translated` for."""
+"""The servers of models. `routing` picks one for a chat; it is `relayed` to, or `translated` for."""

@@ -1,5 +1,6 @@
 """A provider's reply, however it was obtained."""
 
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from memlane_proxy.http.call import Headers
@@ -19,3 +20,20 @@ class Answer(Protocol):
         """The whole body. It can be read again."""
 
     async def read_some(self) -> bytes: ...
+
+
+@dataclass
+class OwnAnswer:
+    """JSON that Memlane gives in a provider's place."""
+
+    data: bytes
+    status: int = 200
+    headers: Headers = field(default_factory=lambda: [(b"content-type", b"application/json")])
+    streamed: bool = False
+    exhausted: bool = True
+
+    async def read(self) -> bytes:
+        return self.data
+
+    async def read_some(self) -> bytes:
+        return b""

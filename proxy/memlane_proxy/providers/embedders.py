@@ -10,10 +10,7 @@ import numpy as np
 
 from memlane_config import Settings, SettingsError
 from memlane_config.values import revealed
-from memlane_memory import Embedder, EmbedderError, OnnxEmbedder
-from memlane_memory.errors import EmbedderUnavailable
-from memlane_memory.ports import Floats
-from memlane_memory.store.scopes import batched
+from memlane_memory import Embedder, EmbedderError, OnnxEmbedder, hosting, support
 from memlane_proxy.providers.library import litellm
 from memlane_proxy.providers.relayed import VIA, Upstream
 
@@ -33,12 +30,14 @@ class RemoteEmbedder:
         self._prefixes = {True: settings.embedder_query_prefix, False: settings.embedder_passage_prefix}
         self.identity = f"remote {self._model} {settings.embedder_passage_prefix}"
 
-    async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
+    async def embed(self, texts: Sequence[str], *, query: bool) -> hosting.Floats:
         ask = self._through_litellm if self._library else self._directly
         rows = []
-        for some in batched(texts, _BATCH):
+        for start in range(0, len(texts), _BATCH):
             async with asyncio.timeout(_TIMEOUT):
-                answer = await ask([self._prefixes[query] + (text.strip() or "-") for text in some])
+                answer = await ask(
+                    [self._prefixes[query] + (text.strip() or "-") for text in texts[start : start + _BATCH]]
+                )
             try:
                 rows += [entry["embedding"] for entry in sorted(answer["data"], key=lambda entry: entry["index"])]
             except (KeyError, TypeError):
@@ -78,7 +77,7 @@ def load_embedder(settings: Settings, upstream: Upstream) -> Embedder | None:
             query_prefix=settings.embedder_query_prefix,
             passage_prefix=settings.embedder_passage_prefix,
         )
-    except EmbedderUnavailable as error:
+    except support.EmbedderUnavailable as error:
         log.warning(
             "%s. Serving with clue recall only; what is learnt meanwhile is embedded after a restart that finds "
             "the model. HF_ENDPOINT can name a mirror, and MEMLANE_EMBEDDER a local folder.",

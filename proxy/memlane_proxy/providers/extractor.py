@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from memlane_config import Settings
 from memlane_config.values import revealed
 from memlane_memory import ChatModel, Completion, ExtractionError
-from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.providers.library import litellm
 from memlane_proxy.providers.relayed import VIA, Upstream
 from memlane_proxy.providers.routing import Destination, Router

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from urllib.parse import unquote
 
-from memlane_proxy.auth.access import Caller
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError

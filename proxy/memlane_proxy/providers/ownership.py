@@ -2,33 +2,27 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass
-from functools import partial
 
-from memlane_memory import Recall, StoreError
-from memlane_memory.model import digest
-from memlane_memory.store import provider_ids
-from memlane_memory.store.database import Database
-from memlane_memory.store.provider_ids import ResponseOwner
-from memlane_memory.text.patterns import Pattern
-from memlane_memory.throttle import should_log
-from memlane_proxy.auth.access import Caller
+from memlane_memory import Recall, StoreError, hosting, support
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.routing import Destination
 from memlane_proxy.wire.outline import MOST_ENTRIES, Outline
 
 log = logging.getLogger("memlane")
 
-STORED_RESPONSE = Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
+STORED_RESPONSE = support.Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
 _PATIENCE = 3
 
 
 @dataclass(frozen=True)
 class Ownership:
-    database: Database
+    store: hosting.Store
 
-    async def previous(self, caller: Caller, user: str | None, body: Outline, to: Destination) -> ResponseOwner | None:
+    async def previous(
+        self, caller: Caller, user: str | None, body: Outline, to: Destination
+    ) -> hosting.ResponseOwner | None:
         """Checks all that the request refers to, and returns the caller's own response that it goes on from."""
         if to.shared and body.stored_conversation:
             message = "Stored conversations are not relayed under the proxy's provider key. Use previous_response_id."
@@ -50,10 +44,10 @@ class Ownership:
 
     async def own(
         self, caller: Caller, user: str | None, ids: list[str], *, any_user: bool = False
-    ) -> dict[str, ResponseOwner]:
+    ) -> dict[str, hosting.ResponseOwner]:
         try:
             async with asyncio.timeout(_PATIENCE):
-                found = await self.database.read(partial(provider_ids.find, ids=ids))
+                found = await self.store.owners_of(ids)
         except (StoreError, TimeoutError):
             raise ApiError(
                 503, "store_unavailable", "Memlane cannot check whose response this is. Try again."
@@ -68,7 +62,7 @@ class Ownership:
     async def record(
         self, caller: Caller, user: str | None, ids: list[str], model: str, turn_key: str | None, shown: Recall
     ) -> None:
-        owned = ResponseOwner(
+        owned = hosting.ResponseOwner(
             tenant=caller.tenant,
             owner=_owner(caller, user),
             model=model,
@@ -79,19 +73,17 @@ class Ownership:
         )
         try:
             async with asyncio.timeout(_PATIENCE):
-                await asyncio.shield(
-                    self.database.write(partial(provider_ids.record, ids=ids, owned=owned, now=time.time()))
-                )
+                await asyncio.shield(self.store.record_owner(ids, owned))
         except (StoreError, TimeoutError):
-            if should_log("ownership"):
+            if support.should_log("ownership"):
                 log.warning("A response's owner was not recorded, so it cannot be chained to under the proxy's key.")
 
 
-def shown_in(owned: ResponseOwner | None) -> Recall:
+def shown_in(owned: hosting.ResponseOwner | None) -> Recall:
     if owned is None:
         return Recall()
     return Recall(tokens=owned.tokens, passage_ids=tuple(owned.passage_ids), item_ids=tuple(owned.item_ids))
 
 
 def _owner(caller: Caller, user: str | None) -> str:
-    return digest(caller.tenant, user or "")
+    return support.digest(caller.tenant, user or "")

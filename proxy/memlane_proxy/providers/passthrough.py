@@ -2,70 +2,81 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from memlane_memory.text.patterns import Pattern
-from memlane_proxy.auth.access import Caller
+from memlane_config import Settings
+from memlane_memory import support
+from memlane_proxy.auth.caller import Caller
+from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import scope_of
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.providers.models import answer_from_routes
-from memlane_proxy.providers.ownership import STORED_RESPONSE
-from memlane_proxy.providers.routing import Destination
-from memlane_proxy.services import Services
+from memlane_proxy.providers.ownership import STORED_RESPONSE, Ownership
+from memlane_proxy.providers.relayed import Upstream
+from memlane_proxy.providers.routing import Destination, Router
 
 # Under the proxy's key all callers share one provider account, so nothing that it stores may be reached.
 _STATELESS = {
-    "GET": Pattern(r"/v1/models(/.+)?"),
-    "POST": Pattern(
+    "GET": support.Pattern(r"/v1/models(/.+)?"),
+    "POST": support.Pattern(
         r"/v1/(embeddings|moderations|completions|audio/(speech|transcriptions|translations)"
         r"|images/(generations|edits|variations))"
     ),
 }
 
 
-async def pass_through(services: Services, call: Call, caller: Caller) -> None:
-    async def body() -> AsyncIterator[bytes]:
-        async for chunk in call.chunks():
-            yield chunk
-        sent.set()
+@dataclass(frozen=True)
+class Passthrough:
+    settings: Settings
+    front_ends: FrontEnds
+    router: Router
+    upstream: Upstream
+    ownership: Ownership
 
-    if {".", ".."} & set(unquote(call.path).replace("\\", "/").split("/")):
-        raise ApiError(400, "invalid_path", "A path may not have . or .. as a segment.")
-    if await answer_from_routes(call, caller, services.router, services.upstream):
-        return
-    to = await _destination(services, call, caller)
-    sent = asyncio.Event()
-    content = {name: value for name, value in call.headers.items() if name in ("content-length", "content-encoding")}
-    if content.get("content-length", "0") == "0" and "transfer-encoding" not in call.headers:
-        sent.set()
-    async with (
-        call.while_connected(sent),
-        services.upstream.request(call, to, None if sent.is_set() else body(), content) as answer,
-    ):
-        await call.start(answer.status, answer.headers)
-        while not answer.exhausted:
-            await call.write(await answer.read_some())
-        await call.write(b"", last=True)
+    async def relay(self, call: Call, caller: Caller) -> None:
+        async def body() -> AsyncIterator[bytes]:
+            async for chunk in call.chunks():
+                yield chunk
+            sent.set()
 
+        if {".", ".."} & set(unquote(call.path).replace("\\", "/").split("/")):
+            raise ApiError(400, "invalid_path", "A path may not have . or .. as a segment.")
+        if await answer_from_routes(call, caller, self.router, self.upstream):
+            return
+        to = await self._destination(call, caller)
+        sent = asyncio.Event()
+        content = {
+            name: value for name, value in call.headers.items() if name in ("content-length", "content-encoding")
+        }
+        if content.get("content-length", "0") == "0" and "transfer-encoding" not in call.headers:
+            sent.set()
+        async with (
+            call.while_connected(sent),
+            self.upstream.request(call, to, None if sent.is_set() else body(), content) as answer,
+        ):
+            await call.start(answer.status, answer.headers)
+            while not answer.exhausted:
+                await call.write(await answer.read_some())
+            await call.write(b"", last=True)
 
-async def _destination(services: Services, call: Call, caller: Caller) -> Destination:
-    to = services.router.default(caller)
-    if stored := STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/")):
-        user, any_user = None, False
-        try:
-            user = scope_of(call, caller, {}, services.settings, services.front_ends).user
-        except Skip as skip:
-            any_user = str(skip) == "no-user"
-        # A key that is bound to no user could name any of its tenant's, so it need not name one.
-        if owned := (await services.ownership.own(caller, user, [stored[1]], any_user=any_user)).get(stored[1]):
-            return services.router.for_model(owned.model, caller)
-        if to.shared:
-            raise ApiError(404, "not_found", "There is no response with this id.")
-    if not to.shared or (call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path)):
-        return to
-    if not caller.provider_key:
-        message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."
-        raise ApiError(403, "route_needs_own_key", message)
-    return replace(to, key=caller.provider_key, shared=False)
+    async def _destination(self, call: Call, caller: Caller) -> Destination:
+        to = self.router.default(caller)
+        if stored := STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/")):
+            user, any_user = None, False
+            try:
+                user = scope_of(call, caller, {}, self.settings, self.front_ends).user
+            except Skip as skip:
+                any_user = str(skip) == "no-user"
+            # A key that is bound to no user could name any of its tenant's, so it need not name one.
+            if owned := (await self.ownership.own(caller, user, [stored[1]], any_user=any_user)).get(stored[1]):
+                return self.router.for_model(owned.model, caller)
+            if to.shared:
+                raise ApiError(404, "not_found", "There is no response with this id.")
+        if not to.shared or (call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path)):
+            return to
+        if not caller.provider_key:
+            message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."
+            raise ApiError(403, "route_needs_own_key", message)
+        return replace(to, key=caller.provider_key, shared=False)

@@ -6,14 +6,14 @@ from typing import Any
 from memlane_config import Settings
 from memlane_config.routes import Provider, Route
 from memlane_config.values import revealed
-from memlane_memory.text.patterns import Pattern
-from memlane_proxy.auth.access import Caller
+from memlane_memory import support
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.library import litellm
 
 _PUBLIC = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 # litellm puts a model's name into URLs, and reads a slash in it as an instruction.
-_PLAIN_NAME = Pattern(r"(?a)(?!.*\.\.)[\w.:@-]{0,200}")
+_PLAIN_NAME = support.Pattern(r"(?a)(?!.*\.\.)[\w.:@-]{0,200}")
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memlane_memory import Recall
-from memlane_memory.queue.overview import QueueDepth
+from memlane_memory import QueueDepth, Recall
 
 log = logging.getLogger("memlane")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from memlane_memory.model import digest
+from memlane_memory import support
 from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
@@ -104,7 +104,9 @@ def text_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
 def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
     others = [part for part in dicts(content) if part.get("type") not in kinds]
     return (
-        digest(*(repr({key: part[key] for key in part if key != "cache_control"}) for part in others)) if others else ""
+        support.digest(*(repr({key: part[key] for key in part if key != "cache_control"}) for part in others))
+        if others
+        else ""
     )
 
 

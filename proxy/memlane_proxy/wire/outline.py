@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from memlane_memory.model import MAX_ID_LENGTH
-from memlane_memory.text.lengths import LONGEST_READ, clipped
+from memlane_memory import support
 from memlane_proxy.http.body import dump, parse_object
 from memlane_proxy.wire.base import Entry, Json, WireFormat, dicts
 
@@ -51,7 +50,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
     if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("user_id"), str):
         names["metadata"] = {"user_id": metadata["user_id"]}
     entries = wire.entries(body)
-    if entries and (len(data) > LONGEST_READ or len(entries) > MOST_ENTRIES):
+    if entries and (len(data) > support.LONGEST_READ or len(entries) > MOST_ENTRIES):
         entries = _bounded(entries)
     referring = (each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None))
     return Outline(
@@ -76,8 +75,8 @@ def _size(entry: Entry) -> int:
 
 def _bounded(entries: Sequence[Entry]) -> list[Entry]:
     def short(entry: Entry) -> Entry:
-        name = entry.name and entry.name[:MAX_ID_LENGTH]
-        return replace(entry, text=clipped(entry.text, LONGEST_READ), name=name, calls=entry.calls[:1])
+        name = entry.name and entry.name[: support.MAX_ID_LENGTH]
+        return replace(entry, text=support.clipped(entry.text, support.LONGEST_READ), name=name, calls=entry.calls[:1])
 
     opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
     ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))

@@ -1,4 +1,4 @@
-"""Episodic memory: from clue words to the interactions in which they were said.
+"""Finds passages by their clue words.
 
 The rarer a word is in this user's history, the more surely it brings back a scene. All words are weighed, as in BM25.
 """

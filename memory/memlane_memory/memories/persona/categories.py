@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from memlane_memory.store.user_settings import Category
 from memlane_memory.text.language import Cue, language_of
+from memlane_memory.views import Category
 
 _CUES: dict[Category, tuple[Cue, ...]] = {
     "health": ("health", "ailment", "medical"),

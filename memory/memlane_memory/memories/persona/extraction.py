@@ -9,12 +9,14 @@ from importlib.resources import files
 from typing import Any, get_args
 
 from memlane_memory.memories.persona.answers import strict_object
-from memlane_memory.memories.persona.statements import answered_question, own_statements
-from memlane_memory.store.items import Item, ItemType
+from memlane_memory.memories.persona.statements import own_statements
+from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.markup import inert
+from memlane_memory.text.sentences import answered_question
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.views import ItemType
 
 KNOWN_IDS = "ABCDEF"
 NOTHING = "none"

@@ -3,13 +3,20 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, time
 
-from memlane_memory.store.items import USER, Evidence, Item, ItemType
+from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.dates import DAY, Mention, date_note, mentions_of
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import MARK
-from memlane_memory.text.sentences import is_question, length_of, sentences_of, without_repeated_lines
+from memlane_memory.text.sentences import (
+    answered_question,
+    is_question,
+    length_of,
+    sentences_of,
+    without_repeated_lines,
+)
+from memlane_memory.views import ItemType
 
 HOME = "lives in"
 
@@ -38,7 +45,6 @@ _LEFT_OUT = "\ufffc"
 _READ_AT_EACH_END = 4000
 _MOST_STATEMENTS = 24
 _LONGEST_ITEM = 50
-_SHORT_ANSWER = 5
 
 
 def own_statements(text: str) -> list[str]:
@@ -57,16 +63,6 @@ def own_statements(text: str) -> list[str]:
         found += _assertions(sentence, language)
     found = [each for each in found if MARK not in each and _LEFT_OUT not in each and any(map(str.isalpha, each))]
     return found if len(found) <= _MOST_STATEMENTS else found[: _MOST_STATEMENTS // 2] + found[-_MOST_STATEMENTS // 2 :]
-
-
-def answered_question(text: str, before: str) -> str:
-    """The question that `before` ends with, if `text` is too short to make sense without it."""
-    if length_of(text) > _SHORT_ANSWER or not (ending := before[-600:].strip()):
-        return ""
-    question, language = sentences_of(ending)[-1], language_of(text)
-    if is_question(text, language) or language.has("pleasantry", text):
-        return ""
-    return question if is_question(question, language_of(question)) else ""
 
 
 def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iterator[Item]:

@@ -10,11 +10,12 @@ from memlane_memory.memories.persona.extraction import KNOWN_IDS, Statement
 from memlane_memory.memories.persona.statements import HOME, classified, expiry, relative_in
 from memlane_memory.memories.persona.writing import ONE_AT_A_TIME
 from memlane_memory.priority import with_pauses
-from memlane_memory.store.items import USER, Evidence, Item, ItemType
+from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.patterns import Pattern
+from memlane_memory.views import ItemType
 
 _DAYS = {"days": 7, "weeks": 30}
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}

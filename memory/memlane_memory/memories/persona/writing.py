@@ -9,10 +9,11 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.statements import HOME
 from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, schema, vectors
-from memlane_memory.store.items import Item, ItemStatus
+from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.dates import DAY
+from memlane_memory.views import ItemStatus
 
 ONE_AT_A_TIME = frozenset({HOME, "is named", "is aged", "works at", "works as"})
 _REINFORCEMENT = 0.05

@@ -1,7 +1,4 @@
-"""Working memory: from topics to their interactions.
-
-A topic is a segment of a conversation or, once the extractor has named it, all the turns given that name.
-"""
+"""Finds the topics nearest a request, and their passages."""
 
 from dataclasses import dataclass
 

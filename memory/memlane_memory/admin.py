@@ -1,0 +1,105 @@
+"""`Admin`: all that an operator needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.errors import NotFound
+from memlane_memory.manage import tenants
+from memlane_memory.manage.eraser import Eraser
+from memlane_memory.manage.receipts import Receipts
+from memlane_memory.model import Usage, check_id
+from memlane_memory.ports import Clock
+from memlane_memory.queue import overview
+from memlane_memory.queue.overview import FailedJob, QueueDepth
+from memlane_memory.reports import Statistics
+from memlane_memory.store import audit, user_settings
+from memlane_memory.store.audit import AuditEntry, AuditEvent
+from memlane_memory.store.database import Database
+from memlane_memory.store.keys import Keys
+from memlane_memory.views import UserSettings, UserView, check_retention
+
+
+@dataclass(frozen=True)
+class TenantView:
+    id: str
+    users: int
+    retention_days: dict[str, float]
+
+
+@dataclass(frozen=True)
+class QueueView:
+    lanes: list[QueueDepth]
+    failed: list[FailedJob]
+
+
+class Admin:
+    """It is `Memory.admin`. Where a tenant may be left out, all are meant."""
+
+    def __init__(
+        self, database: Database, eraser: Eraser, receipts: Receipts, spent: Mapping[str, int], clock: Clock
+    ) -> None:
+        self._database, self._eraser, self._receipts, self._spent, self._clock = (
+            database,
+            eraser,
+            receipts,
+            spent,
+            clock,
+        )
+        self.keys = Keys(database)
+
+    @property
+    def extraction(self) -> Usage:
+        """What extraction has done in this process."""
+        return Usage(**self._spent)
+
+    async def users(self, tenant: str, *, only: str | None = None, after: str = "", limit: int = 50) -> list[UserView]:
+        """In the order of their ids."""
+        return await self._database.read(partial(tenants.users, tenant=tenant, only=only, after=after, limit=limit))
+
+    async def tenants(self) -> list[TenantView]:
+        def read(connection: Connection) -> list[TenantView]:
+            return [
+                TenantView(name, users, dict(user_settings.find(connection, name).retention_days))
+                for name, users in sorted(tenants.tenants(connection).items())
+            ]
+
+        return await self._database.read(read)
+
+    async def set_retention(self, tenant: str, days: Mapping[str, float], *, actor: str = "library") -> None:
+        def change(connection: Connection) -> None:
+            user_settings.save(connection, tenant, "", UserSettings(retention_days=dict(days)))
+            audit.record(
+                connection, AuditEvent(actor=actor, action="change", tenant=tenant, target="tenant"), self._clock.now()
+            )
+
+        check_id("tenant", tenant)
+        check_retention(days)
+        await self._database.write(change, durable=True)
+
+    async def erase_tenant(self, tenant: str, *, actor: str = "library") -> dict[str, int]:
+        """Erases all of its users. Its keys stay valid until they are revoked."""
+        check_id("tenant", tenant)
+        return await self._eraser.erase_whole(AuditEvent(actor=actor, action="erase", tenant=tenant, target="tenant"))
+
+    async def queue(self, tenant: str | None = None) -> QueueView:
+        def read(connection: Connection) -> QueueView:
+            return QueueView(overview.lanes(connection, tenant, self._clock.now()), overview.failed(connection, tenant))
+
+        return await self._database.read(read)
+
+    async def retry(self, job_id: int, tenant: str | None = None) -> None:
+        if not await self._database.write(partial(overview.retry, job_id=job_id, tenant=tenant, now=self._clock.now())):
+            raise NotFound("There is no failed job with this id.")
+
+    async def audit(
+        self, tenant: str | None = None, *, user: str | None = None, before: int | None = None, limit: int = 50
+    ) -> list[AuditEntry]:
+        """Newest first."""
+        return await self._database.read(partial(audit.page, tenant=tenant, user=user, before=before, limit=limit))
+
+    async def statistics(self, tenant: str | None = None, *, hours: float = 24) -> Statistics:
+        """Drawn from the receipts."""
+        return await self._receipts.statistics(tenant, hours)

@@ -1,0 +1,56 @@
+"""Hurries a scope's background work, and waits for it."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.spool import Spool
+from memlane_memory.model import Scope, Status
+from memlane_memory.ports import Clock
+from memlane_memory.queue import jobs
+from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.loading import Loader
+from memlane_memory.store import scopes, usage
+from memlane_memory.store.database import Database
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flusher:
+    database: Database
+    spool: Spool
+    worker: Worker
+    models: ChatModels
+    loader: Loader
+    indexes: Indexes
+    clock: Clock
+
+    async def flush(self, scope: Scope, timeout: float) -> Status:
+        def hurry(connection: Connection) -> None:
+            if tx := scopes.find(connection, scope):
+                jobs.schedule_distils(tx, self.clock.now())
+
+        end = time.monotonic() + timeout
+        await self.database.write(hurry)
+        self.worker.wake("distil")
+        while (status := await self._status(scope)).pending and time.monotonic() < end:
+            await asyncio.sleep(min(0.02 + status.pending / 10_000, 0.5))  # Counting a long queue is itself work.
+        if not status.pending and (snapshot := await self.loader.fresh(scope, 0)):
+            while (syncing := self.indexes.mirror(snapshot)) and time.monotonic() < end:
+                await asyncio.sleep(0.02)
+            return replace(status, pending=int(bool(syncing)))
+        return status
+
+    async def _status(self, scope: Scope) -> Status:
+        def count(connection: Connection) -> Status:
+            if not (tx := scopes.find(connection, scope)):
+                return Status(pending=spooled)
+            pending = spooled + jobs.pending(tx, list(self.worker.lanes), holders)
+            return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
+
+        spooled, models = self.spool.waiting(scope), self.models
+        holders = models.holders if models.key_holder and not models.cluster.has_distiller else None
+        return await self.database.read(count)

@@ -1,0 +1,80 @@
+"""Takes live exchanges to the store, through the spool."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.errors import StoreError
+from memlane_memory.learn import intake
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.intake import Exchange
+from memlane_memory.learn.spool import Spool
+from memlane_memory.model import Recall, Scope, Turn, size_of
+from memlane_memory.options import Options
+from memlane_memory.ports import ChatModel, Clock
+from memlane_memory.priority import run_by_size, urgent, wait_for_requests
+from memlane_memory.queue.worker import Worker
+from memlane_memory.store import audit, erasures, scopes, user_settings
+from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.database import Database
+from memlane_memory.store.tickets import Tickets
+from memlane_memory.text.lengths import LONGEST_MESSAGE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recorder:
+    database: Database
+    tickets: Tickets
+    spool: Spool
+    models: ChatModels
+    worker: Worker
+    clock: Clock
+    options: Options
+
+    async def remember(self, scope: Scope, turn: Turn, reply: str, recalled: Recall, model: ChatModel | None) -> None:
+        async def prepare() -> Exchange:
+            ticket = await self.tickets.take() if recalled.ticket is None else recalled.ticket
+            read = partial(intake.exchange_of, turn, reply, recalled, received, ticket)
+            return await run_by_size(size_of(turn) + len(reply), read)
+
+        received, kept = self.clock.now(), sum(min(len(text), LONGEST_MESSAGE) for text in (turn.text, reply))
+        await self.spool.write(scope, kept, prepare, partial(self._store, scope, turn.timezone is not None, model))
+
+    async def audit(self, scope: Scope, event: AuditEvent) -> None:
+        """For what must go ahead on a full disk. The entry then waits in RAM, as exchanges do."""
+
+        async def moment() -> float:
+            return self.clock.now()
+
+        async def attempt(now: float) -> None:
+            await self.database.write(partial(audit.record, event=event, now=now), durable=True)
+
+        with suppress(TimeoutError, StoreError):
+            await self.spool.wait_for(self.spool.write(scope, 0, moment, attempt), self.options.recall_deadline)
+
+    async def _store(self, scope: Scope, has_zone: bool, model: ChatModel | None, exchange: Exchange) -> None:
+        def accept(connection: Connection) -> bool:
+            if (settings := user_settings.find(connection, scope.tenant, scope.user)).paused:
+                return True
+            tx = erasures.lock_out(connection, scope)
+            if intake.is_erased(connection, tx, scope, exchange):
+                return True
+            tx, local = (
+                tx or scopes.find_or_create(connection, scope),
+                exchange if has_zone else exchange.in_zone(settings.zone),
+            )
+            done = intake.accept(tx, scope, local, self.options, self.models.key_holder if model else None)
+            if model:
+                self.models.take_over(tx)
+                loop.call_soon_threadsafe(self.models.lend, tx.id, model)
+            return done
+
+        loop = asyncio.get_running_loop()
+        while True:
+            with urgent():
+                if await self.database.write(accept, durable=True):
+                    return self.worker.wake("index")
+            await wait_for_requests()

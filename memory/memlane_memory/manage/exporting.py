@@ -1,0 +1,69 @@
+"""A user's memory as plain records, one for each line of an export."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from memlane_memory.manage import browsing
+from memlane_memory.manage.presenting import item_view
+from memlane_memory.model import Scope
+from memlane_memory.priority import wait_for_requests, with_pauses
+from memlane_memory.records import EXPORT_VERSION
+from memlane_memory.store import items, messages, scopes, user_settings
+from memlane_memory.store.database import Database
+from memlane_memory.views import ItemView, MessageRecord, UserSettings
+
+_PAGE = 500
+_BETWEEN_PAUSES = 50
+_PAGE_BYTES = 2**22
+
+
+async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIterator[dict[str, Any]]:
+    """Each space's messages come before its items. Every record has the version, so a file can be split."""
+
+    async def stamped(kind: str, space: str, value: Any) -> dict[str, Any]:
+        await asyncio.sleep(0)  # A reader that never has to wait would keep the event loop to itself.
+        if not next(sent) % _BETWEEN_PAUSES:
+            await wait_for_requests()
+        return {"record": kind, "version": EXPORT_VERSION, **asdict(value), "space": space}
+
+    sent, spaces = (
+        itertools.count(1),
+        await database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces)),
+    )
+    for space, scope_id in spaces.items():
+        topics, after = await database.read_long(partial(_topics, scope_id=scope_id)), 0
+        while page := await database.read_long(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
+            after = page[-1].id
+            for message in page:
+                yield await stamped("message", space, message)
+        for item in await database.read_long(partial(_items, scope_id=scope_id)):
+            yield await stamped("item", space, item)
+    policy = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
+    if policy != UserSettings():
+        yield await stamped("settings", "", policy)
+
+
+def _topics(connection: Connection, scope_id: int) -> dict[int, str]:
+    tx = scopes.by_id(connection, scope_id)
+    return {each: topic.name for topic in (browsing.topics(tx) if tx else ()) for each in topic.messages}
+
+
+def _messages(connection: Connection, scope_id: int, after: int, topics: dict[int, str]) -> list[MessageRecord]:
+    if not (tx := scopes.by_id(connection, scope_id)):
+        return []
+    page = messages.page(tx, after, _PAGE, _PAGE_BYTES)
+    return [
+        MessageRecord(**vars(view), fingerprint=said.fingerprint, topic=topics.get(said.id))
+        for said, view in zip(page, browsing.message_views(tx, page), strict=True)
+    ]
+
+
+def _items(connection: Connection, scope_id: int) -> list[ItemView]:
+    tx = scopes.by_id(connection, scope_id)
+    return list(map(item_view, with_pauses(items.every(tx)))) if tx else []

@@ -1,0 +1,111 @@
+"""Reads and rates receipts, and draws figures from them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import mean, stdev
+
+import numpy as np
+from sqlalchemy import Connection
+
+from memlane_memory.errors import InvalidInput, NotFound
+from memlane_memory.model import Reason, Scope
+from memlane_memory.ports import Clock
+from memlane_memory.priority import with_pauses
+from memlane_memory.reports import Arm, Bucket, Entry, Group, ReceiptView, Statistics
+from memlane_memory.store import items, passages, receipts
+from memlane_memory.store.chat_log import ChatLog
+from memlane_memory.store.database import Database
+from memlane_memory.store.scope_store import ScopeStore
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.dates import DAY
+from memlane_memory.views import iso
+
+_BUCKETS = 48
+
+
+@dataclass(frozen=True)
+class Receipts:
+    database: Database
+    chat_log: ChatLog
+    clock: Clock
+    days: float
+
+    async def find(self, scope: Scope, receipt_id: str) -> ReceiptView:
+        await self.chat_log.flush()
+        found = await self.database.read(partial(receipts.find, scope=scope, receipt_id=receipt_id, since=self._oldest))
+        if found is None:
+            raise NotFound("There is no receipt with this id.")
+        store = ScopeStore.named(self.database, replace(scope, space=found.space))
+        entries = await store.read(partial(_entries, reasons=found.reasons))
+        plain = {name: getattr(found, name) for name in ("id", "space", "status", "arm", "tokens", "timings", "rating")}
+        included, missed = ([entry for shown, entry in entries if shown == wanted] for wanted in (True, False))
+        return ReceiptView(at=iso(found.at), included=included, missed=missed, **plain)
+
+    async def rate(self, scope: Scope, receipt_id: str, rating: float) -> None:
+        if not 0 <= rating <= 1:
+            raise InvalidInput("A rating is a number from 0 to 1.")
+        await self.chat_log.flush()
+        save = partial(receipts.rate, scope=scope, receipt_id=receipt_id, since=self._oldest, rating=rating)
+        if not await self.database.write(save):
+            raise NotFound("There is no receipt with this id.")
+
+    async def statistics(self, tenant: str | None, hours: float) -> Statistics:
+        def read(connection: Connection) -> Statistics:
+            rows, width = (
+                receipts.measures(connection, tenant, self.clock.now() - 3600 * hours),
+                3600 * hours / _BUCKETS,
+            )
+            by_time = defaultdict(list)
+            for row in with_pauses(rows):
+                by_time[row.at // width * width].append((row.tokens, row.milliseconds))
+            arms: tuple[Arm, ...] = ("memory", "held-out")
+            return Statistics(
+                buckets=[_bucket(at, some) for at, some in sorted(by_time.items())],
+                groups=[_group(arm, [row.rating for row in rows if row.arm == arm]) for arm in arms],
+            )
+
+        await self.chat_log.flush()
+        return await self.database.read_long(read)
+
+    @property
+    def _oldest(self) -> float:
+        return self.clock.now() - DAY * self.days
+
+
+def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, Entry]]:
+    quoted, entries = passages.texts(tx, [each.id for each in reasons if each.kind == "passage"]), []
+    for kind, number, score, components, shown in reasons:
+        if kind == "item" and (item := items.by_id(tx, number)):
+            text, sources = item.text, [source.message_id for source in item.evidence]
+        elif kind == "passage" and number in quoted:
+            text, sources = quoted[number][0], [quoted[number][1]]
+        else:
+            continue
+        entries.append(
+            (
+                shown,
+                Entry(kind=kind, id=number, text=text, components=components.split(), score=score, messages=sources),
+            )
+        )
+    return entries
+
+
+def _bucket(at: float, rows: Sequence[tuple[int, float]]) -> Bucket:
+    tokens, delays = np.array(rows).T
+    p50, p95 = np.percentile(delays, (50, 95)).round(1)
+    return Bucket(
+        at=iso(at),
+        requests=len(rows),
+        hit_rate=(tokens > 0).mean(),
+        tokens=tokens.mean().round(),
+        p50_ms=p50,
+        p95_ms=p95,
+    )
+
+
+def _group(arm: Arm, ratings: Sequence[float | None]) -> Group:
+    given = [each for each in ratings if each is not None]
+    margin = 2 * stdev(given) / len(given) ** 0.5 if len(given) > 1 else None
+    return Group(arm=arm, requests=len(ratings), ratings=len(given), mean=mean(given) if given else None, margin=margin)

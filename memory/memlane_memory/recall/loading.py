@@ -1,0 +1,69 @@
+"""Finds what a request must know of its scope, once the turns that came before it can be recalled."""
+
+import time
+from collections.abc import Set
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.model import Scope
+from memlane_memory.ports import Clock
+from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.query import RecallQuery
+from memlane_memory.store import erasures, scopes
+from memlane_memory.store.database import Database
+from memlane_memory.store.lineage import hidden_messages
+from memlane_memory.store.scope_state import ScopeState, state_of
+from memlane_memory.views import UserSettings
+
+_WAIT_FOR_VECTORS = 0.02
+
+
+@dataclass(frozen=True)
+class Situation:
+    state: ScopeState | None = None
+    """None if the scope does not exist, or could not be read."""
+    ticket: int | None = None
+    hidden: Set[int] = frozenset()
+    """Messages that must not be recalled."""
+
+    @property
+    def settings(self) -> UserSettings:
+        return self.state.settings if self.state else UserSettings()
+
+
+@dataclass(frozen=True)
+class Loader:
+    database: Database
+    indexes: Indexes
+    worker: Worker
+    clock: Clock
+
+    async def situation(self, scope: Scope, patience: float, query: RecallQuery | None = None) -> Situation:
+        """Waits for the turns received so far to be indexed, and a moment for their vectors."""
+
+        def look(connection: Connection) -> Situation:
+            if not (state := state_of(connection, scope, query.lineage.key if query else "")):
+                return Situation(ticket=erasures.ticket(connection))
+            if (
+                query
+                and (state.knows_turn or query.turn.conversation)
+                and (tx := scopes.by_id(connection, state.scope_id))
+            ):
+                return Situation(state, state.ticket, hidden_messages(tx, query.lineage, query.turn.text, now))
+            return Situation(state, state.ticket)
+
+        start, now = time.perf_counter(), self.clock.now()
+        while state := (found := await self.database.read(look)).state:
+            waits = ((state.oldest_index, patience), (state.oldest_embed, min(patience, _WAIT_FOR_VECTORS)))
+            wait = max((wait for oldest, wait in waits if oldest is not None and oldest <= now), default=0)
+            if (left := start + wait - time.perf_counter()) <= 0:
+                break
+            await self.worker.progress(min(left, 0.01))
+        return found
+
+    async def fresh(self, scope: Scope, patience: float) -> Snapshot | None:
+        state = (await self.situation(scope, patience)).state
+        return await self.indexes.snapshot(scope, state) if state else None

@@ -1,0 +1,117 @@
+"""What a proxy keeps of each chat: its block and its receipt. Writes are gathered, so that no request waits for one."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.errors import StoreError
+from memlane_memory.model import Message, Scope
+from memlane_memory.ports import Clock
+from memlane_memory.store import blocks, erasures, messages, receipts, scopes, turns
+from memlane_memory.store.blocks import Block
+from memlane_memory.store.database import Database
+from memlane_memory.store.receipts import Receipt
+from memlane_memory.store.tickets import Tickets
+from memlane_memory.throttle import should_log
+
+log = logging.getLogger("memlane")
+
+_GATHERING = 0.3
+_MOST_WAITING = 10_000
+
+
+class ChatLog:
+    def __init__(self, database: Database, clock: Clock, tickets: Tickets, most_receipts: int) -> None:
+        self.tickets, self.now = tickets, clock.now
+        self.shared = database.backend.shared
+        """Whether a user's next request may go to another process."""
+        self._database, self._most_receipts = database, most_receipts
+        self._blocks: dict[str, tuple[Scope, Block]] = {}
+        self._receipts: list[tuple[Receipt, int]] = []
+        self._writing = asyncio.Lock()
+        self._later: asyncio.Task[None] | None = None
+
+    async def blocks(self, keys: Sequence[str]) -> dict[str, Block]:
+        """Always from the store, which alone knows what has been erased."""
+        if any(key in self._blocks for key in keys):
+            await asyncio.shield(self.flush())
+        return await self._database.read(partial(blocks.find, keys=keys)) if keys else {}
+
+    async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:
+        def read(connection: Connection) -> list[Message]:
+            tx = scopes.find(connection, scope)
+            if not tx or not (seen := turns.with_key(tx, turn_key)):
+                return []
+            return [
+                Message(said.role, said.content)
+                for said in messages.of_turn(tx, seen.id)
+                if said.role == "user" or said.role == "assistant"
+            ]
+
+        return await self._database.read(read)
+
+    def keep_block(self, scope: Scope, keys: Sequence[str], block: Block) -> None:
+        self._blocks |= dict.fromkeys(keys, (scope, block))
+        self._later = self._later or asyncio.create_task(self._flush_later())
+
+    def keep_receipt(self, receipt: Receipt, ticket: int) -> None:
+        if len(self._receipts) < _MOST_WAITING:
+            self._receipts.append((receipt, ticket))
+        self._later = self._later or asyncio.create_task(self._flush_later())
+
+    async def flush(self) -> None:
+        async with self._writing:
+            await self._write(dict(self._blocks))
+
+    async def flush_of(self, scope: Scope) -> None:
+        """Its blocks and all receipts, without waiting for other scopes."""
+        await self._write({key: each for key, each in self._blocks.items() if each[0] == scope})
+
+    async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
+        def write(connection: Connection) -> None:
+            erasures.hold_off(connection)
+            by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
+            for key, (scope, block) in batch.items():
+                by_scope[scope][key] = block
+            # Replicas lock scopes in the same order, so that they cannot deadlock.
+            for scope in sorted(by_scope, key=astuple):
+                blocks.keep(connection, tx := scopes.find(connection, scope), by_scope[scope], self.now())
+                if tx:
+                    blocks.trim(tx)
+            receipts.add(connection, _not_erased(connection, issued), self._most_receipts)
+
+        issued, self._receipts = self._receipts, []
+        try:
+            if batch or issued:
+                await self._database.write(write)
+        except StoreError as error:
+            if should_log("chat log"):
+                log.warning("Some receipts and replay blocks were not kept. %s", error)
+        self._blocks = {key: each for key, each in self._blocks.items() if batch.get(key) is not each}
+
+    async def close(self) -> None:
+        if self._later:
+            self._later.cancel()
+        await self.flush()
+
+    async def _flush_later(self) -> None:
+        await asyncio.sleep(_GATHERING)
+        self._later = None
+        await self.flush()
+
+
+def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -> list[Receipt]:
+    latest = erasures.ticket(connection)
+    return [
+        each
+        for each, ticket in issued
+        if ticket == latest
+        or not erasures.since(
+            connection, ticket, erasures.covering(Scope(tenant=each.tenant, user=each.user, space=each.space))
+        )
+    ]

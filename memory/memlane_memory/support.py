@@ -1,0 +1,19 @@
+"""Small helpers that the proxy shares with the engine. They are quick to import, and are not public."""
+
+from memlane_memory.errors import EmbedderUnavailable, describe
+from memlane_memory.model import MAX_ID_LENGTH, Reason, check_id, digest
+from memlane_memory.priority import HEAD_START, SMALL, pause_if_due, run_by_size, run_in_background, with_pauses
+from memlane_memory.queue.room import QueueRoom
+from memlane_memory.text.dates import zone_named
+from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped, slices
+from memlane_memory.text.markup import without_reasoning
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.tokens import count_tokens
+from memlane_memory.throttle import should_log
+from memlane_memory.views import iso
+
+__all__ = [
+    "HEAD_START", "LONGEST_MESSAGE", "LONGEST_READ", "MAX_ID_LENGTH", "SMALL", "EmbedderUnavailable", "Pattern",
+    "QueueRoom", "Reason", "check_id", "clipped", "count_tokens", "describe", "digest", "iso", "pause_if_due",
+    "run_by_size", "run_in_background", "should_log", "slices", "with_pauses", "without_reasoning", "zone_named",
+]  # fmt: skip

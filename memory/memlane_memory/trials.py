@@ -1,0 +1,37 @@
+"""Tries the parts that settings name, each by itself. A part that does not work raises MemlaneError."""
+
+import asyncio
+import time
+from contextlib import closing
+
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.errors import MemlaneError
+from memlane_memory.index.chroma_server import ChromaServer
+from memlane_memory.memories.persona import extraction
+from memlane_memory.memories.persona.answers import read_answer
+from memlane_memory.memories.persona.verification import KnownItems, supported
+from memlane_memory.ports import ChatModel, Embedder
+from memlane_memory.store.messages import StoredMessage
+
+SENTENCE = "I live in Lyon and I'm allergic to walnuts."
+
+
+async def try_embedder(embedder: Embedder) -> int:
+    """The number of its dimensions."""
+    return (await Vectorizer(embedder).vectors([SENTENCE], query=True)).size
+
+
+async def try_extraction(model: ChatModel, name: str) -> list[str]:
+    lines = extraction.lines_of(
+        StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0), None
+    )
+    completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
+    entries, _ = read_answer(completion.text, "findings")
+    if not (kept := [found.item.text for found in supported(entries, lines, KnownItems()) if found]):
+        raise MemlaneError(f'{name} found nothing in "{SENTENCE}"')
+    return kept
+
+
+async def try_chroma(url: str) -> None:
+    with closing(ChromaServer(url, str)) as server:
+        await asyncio.to_thread(server.call, "GET", "?limit=1")

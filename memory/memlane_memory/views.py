@@ -1,0 +1,172 @@
+"""Memory as its owner sees it, and as it is exported. This module is light, since the client imports it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Literal, TypeAlias, TypedDict, get_args
+
+from memlane_memory.errors import InvalidInput
+from memlane_memory.text.dates import zone_named
+
+ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
+Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
+ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
+"""An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
+StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary"]
+"""A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
+Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
+
+
+@dataclass(frozen=True)
+class Source:
+    message: int
+    quote: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemView:
+    id: int
+    text: str
+    type: ItemType
+    origin: Origin
+    status: ItemStatus
+    subject: str
+    predicate: str
+    object: str
+    sentiment: str
+    date_note: str
+    importance: float
+    pinned: bool
+    valid_from: str
+    valid_until: str | None
+    expires_at: str | None
+    successor: int | None
+    evidence: list[Source]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageView:
+    id: int
+    conversation: str
+    role: StoredRole
+    content: str
+    name: str | None
+    created_at: str
+    retired_at: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageRecord(MessageView):
+    fingerprint: str
+    """The same wherever the message is stored, so that it is imported once."""
+    topic: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Times are in seconds since the epoch."""
+
+    type: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    conversation: str | None = None
+
+
+@dataclass(frozen=True)
+class ConversationView:
+    id: str
+    messages: int
+    first_at: str
+    last_at: str
+    summary: str | None
+    cursor: int
+
+
+@dataclass(frozen=True)
+class TopicView:
+    id: int
+    name: str
+    messages: list[int]
+
+
+@dataclass(frozen=True)
+class UserView:
+    id: str
+    spaces: list[str]
+    messages: int
+    items: int
+
+
+@dataclass(frozen=True)
+class Triple:
+    subject: str
+    predicate: str
+    object: str
+    sentiment: str
+    item: int
+
+
+@dataclass(frozen=True)
+class Hit:
+    kind: Literal["item", "message"]
+    id: int
+    text: str
+    type: str
+    """An item's type, or a message's role."""
+    at: str
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserSettings:
+    paused: bool = False
+    timezone: str | None = None
+    retention_days: Mapping[str, float] = field(default_factory=dict)
+    """By type of item, `message`, or `all`."""
+    undistilled: Sequence[Category] = field(default_factory=list)
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.timezone) if self.timezone else UTC
+
+
+@dataclass(frozen=True)
+class Due:
+    items: list[int]
+    """Past their retention."""
+    messages: list[int]
+    """Past their retention. One that an item rests on is cut down to the words that it quotes."""
+    to_summarise: list[int]
+    to_collapse: list[int]
+    """Conversations, the latter with a summary that is committed."""
+
+
+class ItemChanges(TypedDict, total=False):
+    type: ItemType
+    importance: float
+    pinned: bool
+    expires_at: datetime | None
+
+
+class ItemDetails(ItemChanges, total=False):
+    subject: str
+    predicate: str
+    object: str
+
+
+class SettingsChanges(TypedDict, total=False):
+    paused: bool
+    timezone: str | None
+    retention_days: Mapping[str, float]
+    undistilled: Sequence[Category]
+
+
+def iso(moment: float, utc_offset: int = 0) -> str:
+    return datetime.fromtimestamp(moment, timezone(timedelta(minutes=utc_offset))).isoformat()
+
+
+def check_retention(days: Mapping[str, float]) -> None:
+    kinds = ("all", "message", *get_args(ItemType))
+    if not all(kind in kinds and count > 0 for kind, count in days.items()):
+        raise InvalidInput(f"Retention is in days above 0, for any of {', '.join(kinds)}.")

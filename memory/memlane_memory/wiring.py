@@ -1,0 +1,55 @@
+"""Which job runs in each lane."""
+
+from functools import partial
+
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.index.indexes import Indexes
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.distilling import Distiller
+from memlane_memory.learn.embedding import RowEmbedder
+from memlane_memory.learn.indexing import Indexer
+from memlane_memory.learn.refining import Merger
+from memlane_memory.learn.summaries import Summariser
+from memlane_memory.manage.tending import Tender
+from memlane_memory.options import Options
+from memlane_memory.ports import Clock
+from memlane_memory.queue.jobs import Kind
+from memlane_memory.queue.lanes import Lane
+
+_LIVE_WIDTH = 3
+
+
+def lanes_of(
+    models: ChatModels, indexes: Indexes, vectorizer: Vectorizer | None, clock: Clock, options: Options
+) -> dict[Kind, Lane]:
+    async def catch_up(scope_id: int, revision: int, _: bool) -> None:
+        await indexes.catch_up(scope_id, revision)
+
+    async def sweep(scope_id: int, revision: int, changed: bool) -> None:
+        await (indexes.sweep([scope_id], revision) if changed else indexes.catch_up(scope_id, revision))
+
+    # Imports and backfills change a scope too often for its index to catch up after each.
+    live = partial(Lane, batch=8, width=_LIVE_WIDTH, urgent=True, after=catch_up)
+    indexer, tender = (
+        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer)),
+        Tender(clock, options, models.key_holder),
+    )
+    lanes: dict[Kind, Lane] = {
+        "index": live(job=indexer, then=("embed", "distil")),
+        "import": Lane(job=indexer, then=("backfill",), bulk=True),
+        "tend": Lane(job=tender, then=("compact", "backfill"), bulk=True, erases=True, after=sweep),
+    }
+    if vectorizer:
+        lanes["embed"] = live(job=RowEmbedder(vectorizer, clock), then=("backfill",), attempts=12)
+        lanes["backfill"] = Lane(job=RowEmbedder(vectorizer, clock), attempts=12, bulk=True)
+    if options.extraction:
+        timeout = 2 * options.extraction_timeout + 60
+        llm = partial(
+            Lane, then=("backfill", "merge", "tend"), timeout=timeout, key_holder=models.key_holder, after=catch_up
+        )
+        distiller = Distiller(models, indexes, vectorizer, clock, options.item_limit)
+        lanes["distil"] = llm(job=distiller, batch=options.extraction_batch, width=options.extraction_concurrency)
+        lanes["distil_import"] = llm(job=distiller, batch=options.extraction_batch)
+        lanes["merge"] = llm(job=Merger(models, indexes, vectorizer, clock, options.item_limit))
+        lanes["compact"] = llm(job=Summariser(models, clock, options))
+    return lanes

@@ -1,0 +1,47 @@
+"""Who is calling, and what their role allows."""
+
+from dataclasses import dataclass
+
+from memlane_memory import KeyRole
+from memlane_proxy.http.errors import ApiError
+
+OPERATOR = "default"
+_RANKS: dict[KeyRole, int] = {"chat": 0, "manage": 1, "admin": 2}
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str = OPERATOR
+    user: str | None = None
+    role: KeyRole = "admin"
+    key_id: str | None = None
+    """None in open mode."""
+    provider_key: str | None = None
+    """The caller's own, as they sent it."""
+    link: bool = False
+    unverified: bool = False
+    """Let in on the strength of an earlier check, because the store cannot be reached."""
+
+    @property
+    def actor(self) -> str:
+        return "link" if self.link else self.key_id or "local"
+
+    @property
+    def confined_to(self) -> str | None:
+        """An admin of the tenant `default` runs the server. Any other manages their own tenant."""
+        return None if self.tenant == OPERATOR else self.tenant
+
+    def oversees(self, tenant: str) -> bool:
+        return self.confined_to in (None, tenant)
+
+    def require(self, role: KeyRole) -> None:
+        if self.unverified:
+            raise store_down()
+        if _RANKS[self.role] < _RANKS[role]:
+            raise ApiError(
+                403, "insufficient_role", f"This needs a key with the role {role}; this one has {self.role}."
+            )
+
+
+def store_down() -> ApiError:
+    return ApiError(503, "store_unavailable", "Memlane cannot reach its store to check the key. Try again shortly.")

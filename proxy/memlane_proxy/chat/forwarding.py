@@ -1,0 +1,53 @@
+"""The fourth step: the request goes to its provider."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+
+from memlane_memory import support
+from memlane_proxy.chat.injecting import Injection
+from memlane_proxy.chat.reading import ChatRequest
+from memlane_proxy.http.body import dump, parse_object
+from memlane_proxy.http.errors import ApiError
+from memlane_proxy.providers import translated
+from memlane_proxy.providers.answer import Answer, OwnAnswer
+from memlane_proxy.services import Services
+from memlane_proxy.wire.outline import Edit, edited
+
+_JSON = {"content-type": "application/json"}
+_REFUSALS = (400, 413, 422)
+
+
+@asynccontextmanager
+async def forward(services: Services, request: ChatRequest, sent: Injection) -> AsyncIterator[tuple[Answer, Injection]]:
+    """The answer, and what it answers. If the provider refuses what memory did to a request, it is sent once more."""
+    with services.upstream.live_chat():
+        async with AsyncExitStack() as stack:
+            try:
+                answer = await stack.enter_async_context(await _send(services, request, sent))
+                again = sent.amended(request.body.entries, await answer.read()) if answer.status in _REFUSALS else None
+            except ApiError as error:
+                refusal = f"{error.code} {error}".encode()
+                if error.status not in _REFUSALS or not (again := sent.amended(request.body.entries, refusal)):
+                    raise
+            if again:
+                await stack.aclose()
+                request.call.reply_headers |= again.recalled.status.headers
+                answer = await stack.enter_async_context(await _send(services, request, again))
+            yield answer, again or sent
+
+
+async def _send(services: Services, request: ChatRequest, sent: Injection) -> AbstractAsyncContextManager[Answer]:
+    edit, to, wire, raw = sent.edit or Edit(), request.to, request.wire, request.raw
+    if not request.relayed and request.counts:
+        data = await services.parsing.run(partial(edited, wire, edit), raw)
+        tokens = await support.run_in_background(lambda: support.count_tokens(data.decode()), support.HEAD_START)
+        return nullcontext(OwnAnswer(dump({"input_tokens": tokens})))
+    if not request.relayed:
+        body = await support.run_by_size(len(raw), lambda: edit.applied_to(wire, parse_object(raw)))
+        return translated.request(wire, body, to, services.settings.upstream_timeout)
+    if to.model and to.model != request.body.names.get("model"):
+        edit = replace(edit, model=to.model)
+    data = raw if edit == Edit() else await services.parsing.run(partial(edited, wire, edit), raw)
+    return services.upstream.request(request.call, to, data, _JSON)

@@ -1,0 +1,126 @@
+"""The second step: the user's turn, and what memory has for it. This is where memory fails open."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, replace
+
+from memlane_memory import Message, Recall, Scope, Turn, hosting, support
+from memlane_proxy.chat.blocks import Enrichment, TokenLimits, enrich
+from memlane_proxy.chat.reading import ChatRequest
+from memlane_proxy.chat.status import RECEIPT, MemoryStatus
+from memlane_proxy.chat.turns import LocatedTurn, is_held_out, locate
+from memlane_proxy.http.errors import Skip
+from memlane_proxy.providers.ownership import shown_in
+from memlane_proxy.services import Services
+
+log = logging.getLogger("memlane")
+
+
+@dataclass(frozen=True)
+class Recalled:
+    status: MemoryStatus
+    located: LocatedTurn | None = None
+    enrichment: Enrichment | None = None
+    held_out: bool = False
+    only_watched: bool = False
+    """Held out or in shadow mode: the blocks are not sent."""
+    ticket: int | None = None
+    """None if memory has no part in this request."""
+
+    @property
+    def new(self) -> Recall:
+        """The block for this turn."""
+        return self.enrichment.recalled if self.enrichment else Recall()
+
+
+async def recall(services: Services, request: ChatRequest) -> Recalled:
+    if request.preferences.mode == "off":
+        return Recalled(MemoryStatus())
+    if request.scope is None:
+        return Recalled(MemoryStatus.skipped(request.no_scope))
+    try:
+        recalled = await _recall(services, request, request.scope)
+    except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
+        recalled = Recalled(MemoryStatus.skipped(str(error) if isinstance(error, Skip) else "error"))
+        if not isinstance(error, Skip) and support.should_log("enrich"):
+            log.warning("A chat went on without memory: %s", support.describe(error))
+    if (ticket := recalled.new.ticket) is None:
+        tickets = services.memory.chat_log.tickets
+        ticket = tickets.last if request.counts or request.caller.unverified else await tickets.take()
+    return replace(recalled, ticket=ticket)
+
+
+def issue_receipt(services: Services, request: ChatRequest, recalled: Recalled) -> dict[str, str]:
+    """The header that names it, if there is one."""
+    if not request.scope or recalled.ticket is None or request.counts or request.caller.unverified:
+        return {}
+    chat_log, compared = services.memory.chat_log, recalled.located and request.preferences.mode in ("on", "read")
+    receipt = hosting.Receipt(
+        id=request.call.id,
+        at=chat_log.now(),
+        status=str(recalled.status),
+        arm="held-out" if recalled.held_out else "memory" if compared else "other",
+        tokens=recalled.new.tokens,
+        milliseconds=1000 * (time.time() - request.started),
+        timings={part: round(milliseconds, 1) for part, milliseconds in recalled.new.timings.items()},
+        reasons=recalled.new.reasons,
+        **vars(request.scope),
+    )
+    chat_log.keep_receipt(receipt, recalled.ticket)
+    return {RECEIPT: receipt.id}
+
+
+async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Recalled:
+    settings, mode, held = services.settings, request.preferences.mode, shown_in(request.previous)
+    if services.front_ends.is_temporary(request.preferences.conversation):
+        raise Skip("temporary-chat")
+    located, enrichment = await _locate(services, request, scope), None
+    if request.caller.unverified:
+        return Recalled(MemoryStatus.skipped("store-unavailable"), located)
+    if located.entries:
+        limits = await TokenLimits.of(settings, located, request.preferences.budget, request.to.context_tokens)
+        enrichment = await enrich(
+            services.memory,
+            scope,
+            located,
+            limits,
+            deadline=settings.recall_deadline,
+            recalls=mode != "write",
+            held=held,
+        )
+    if (new := enrichment.recalled if enrichment else Recall()).paused:
+        raise Skip("paused")
+    held_out = mode in ("on", "read") and is_held_out(scope, located, settings.holdout_share)
+    only_watched = held_out or mode == "shadow"
+    sent = enrichment if enrichment and enrichment.edit and not only_watched else None
+    if not located.turn.text.strip() and not sent:
+        raise Skip("no-user-text")
+    status = MemoryStatus.of(
+        "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))
+    )
+    if services.memory.stalled and mode != "read":
+        status = status.degraded("learning", "delayed")
+    return Recalled(status, located, enrichment, held_out, only_watched)
+
+
+async def _locate(services: Services, request: ChatRequest, scope: Scope) -> LocatedTurn:
+    """With previous_response_id the provider holds the history, and the last turn is read from our store."""
+
+    def among_entries() -> LocatedTurn:
+        located = locate(request.call, body.entries, request.preferences, services.front_ends)
+        turn = replace(located.turn, steered=located.turn.steered or body.steered)
+        if body.previous_response:
+            turn = replace(
+                turn, history=[*said, *turn.history], id=support.digest(body.previous_response, turn.key), follows=key
+            )
+        return replace(located, turn=turn, size=body.size)
+
+    body, key, said = request.body, request.previous.turn_key if request.previous else None, list[Message]()
+    if key:
+        async with asyncio.timeout(services.settings.recall_deadline):
+            said = await services.memory.chat_log.said_in(scope, key)
+    asked = [message.content for message in said if message.role == "user"]
+    if asked and body.entries and not any(entry.role == "user" for entry in body.entries):
+        return LocatedTurn(Turn(asked[0], id=key, follows=key, conversation=request.preferences.conversation), (), 0)
+    return await support.run_by_size(body.size, among_entries)

@@ -1,0 +1,31 @@
+"""Stores that earlier releases wrote, from invented chats. Never rewrite one; add one for each new format."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+from memlane_memory import Memory, Options, Scope, Turn
+from tests.support import postgres
+
+STORES = sorted((Path(__file__).parents[2] / "stores").glob("*.gz"))
+ANN = Scope(user="ann")
+
+
+@pytest.mark.parametrize("store", STORES, ids=lambda path: path.name)
+async def test_a_released_store_opens_whole_and_recalls(tmp_path, embedder, store, request):
+    data, url = gzip.decompress(store.read_bytes()), None
+    if store.name.endswith(".sql.gz"):
+        postgres.execute(url := request.getfixturevalue("postgres_url"), data)
+    else:
+        (tmp_path / "memlane.db").write_bytes(data)
+    keys, options = ["0" * 32] if "encrypted" in store.name else [], Options(recall_deadline=60)
+    async with Memory(tmp_path, embedder=embedder, options=options, master_keys=keys, database_url=url) as memory:
+        await memory.flush(ANN)
+        records = [record async for record in memory.export(ANN, all_spaces=True)]
+        assert sum(record["record"] == "message" for record in records) == 10
+        items = {(record["text"], record["status"]) for record in records if record["record"] == "item"}
+        assert items >= {("Allergic to sesame.", "current"), ("I live in Leeds", "superseded")}
+        assert "年糕" in (await memory.recall(ANN, Turn("我的猫叫什么？"))).block
+        block = (await memory.recall(ANN, Turn("Where do I live?"))).block
+        assert "Graz" in block and "dragons" not in block

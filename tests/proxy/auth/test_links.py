@@ -1,0 +1,64 @@
+"""Links to a user's own page."""
+
+import re
+
+import pytest
+
+from memlane_proxy.auth import links
+
+pytestmark = pytest.mark.contract
+
+ADMIN = "an-admin-key-of-some-length"
+
+
+def test_a_link_opens_its_users_memory_and_nothing_else(start):
+    proxy = start(bootstrap_key=ADMIN, upstream_key="sk-shared")
+    made = proxy.api("POST", "/keys", {}, key=ADMIN)
+    link = proxy.api("POST", "/links", key=made["key"])["url"].partition("link=")[2]
+
+    def status(method, path, token=link, **named):
+        return proxy.request(method, path, {}, key=token, **named).status_code
+
+    assert status("GET", "/v1/memory/profile") == 200
+    assert status("GET", "/v1/memory/profile", user="bob") == 403
+    elsewhere = [
+        "POST /v1/chat/completions",
+        "GET /v1/models",
+        "POST /v1/memory/links",
+        "GET /v1/memory/audit",
+        "GET /metrics",
+    ]
+    assert {status(*call.split()) for call in elsewhere} == {403}
+    assert (
+        status("GET", "/v1/memory/profile", links.sign("0" * 64, 60, tenant="default", user="ann", key_id=None)) == 401
+    )
+    proxy.api("DELETE", f"/keys/{made['id']}", key=ADMIN)
+    assert status("GET", "/v1/memory/profile") == 401
+
+
+def test_a_link_reaches_only_the_routes_of_a_users_own_page(start):
+    proxy = start(None)
+    link = proxy.api("POST", "/links")["url"].partition("link=")[2]
+    routes = [
+        (method.upper(), re.sub(r"{.*?}", "1", path))
+        for path, methods in proxy.http.get("/openapi.json").json()["paths"].items()
+        for method in methods
+        if path not in ("/healthz", "/readyz")
+    ]
+    refused = {
+        f"{method} {path.removeprefix('/v1/memory')}"
+        for method, path in routes
+        if "link_only_manages" in proxy.request(method, path, {}, key=link).text
+    }
+    assert refused == {
+        "POST /conversations", "POST /import", "POST /links", "POST /tend", "GET /metrics", "GET /statistics",
+        "GET /audit", "GET /queue", "POST /queue/1/retry", "GET /tenants", "PATCH /tenants/1", "DELETE /tenants/1",
+        "GET /keys", "POST /keys", "DELETE /keys/1",
+    }  # fmt: skip
+
+
+def test_a_token_expires():
+    assert [
+        bool(links.claims_of("s" * 32, links.sign("s" * 32, life, tenant="t", user="u", key_id=None)))
+        for life in (60, -1)
+    ] == [True, False]
