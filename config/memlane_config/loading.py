@@ -98,8 +98,7 @@ def _toml(path: Path) -> dict[str, Any]:
 def _text_of(path: Path) -> str:
     """Also as Windows editors save it: with a byte order mark, in UTF-16, or with other line ends."""
     try:
-        data = path.read_bytes()
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        return path.read_text(json.detect_encoding(path.read_bytes()))
     except OSError as error:
         raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

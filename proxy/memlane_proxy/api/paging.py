@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from memlane_memory import Filter, ItemType, support
 from memlane_proxy.http.body import dump
-from memlane_proxy.imports.conversations import read_time
+from memlane_proxy.http.times import read_time
 from memlane_proxy.schemas import Page
 
 T = TypeVar("T")

@@ -1,59 +1,15 @@
 """The import format, as people really write it."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from dateutil import parser
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, FailFast, model_validator
 
 from memlane_memory import Conversation, InvalidInput, Message, support
 from memlane_proxy.http.body import parse_object
+from memlane_proxy.http.times import read_time
 from memlane_proxy.http.validation import validated
 from memlane_proxy.wire.base import text_of
-
-_YEARS = range(1971, 2200)
-_NUMBER = support.Pattern(r"\d{9,13}(\.\d+)?")
-_YEAR_FIRST = support.Pattern(r"\d{4}")
-_ZONE_WORDS = support.Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
-_ZONES = {"UTC": 0, "GMT": 0, "Z": 0}
-
-
-def read_time(value: Any) -> datetime | None:
-    """ISO 8601, seconds or milliseconds since the epoch, or any other spelling that has only one reading."""
-    text = "" if value is None else str(value).strip()
-    if not text:
-        return None
-    try:
-        if _NUMBER.fullmatch(text):
-            moment = datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
-        else:
-            moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = _read_other_spelling(text[:100])
-    if moment.year in _YEARS and (moment.utcoffset() or timedelta()) % timedelta(minutes=1):
-        moment = moment.astimezone(UTC)  # Offsets are stored in whole minutes.
-    if moment.year not in _YEARS:
-        raise ValueError(f"the year {moment.year} is out of range")
-    return moment
-
-
-def _read_other_spelling(text: str) -> datetime:
-    def zone(name: str | None, offset: int | None) -> int | None:
-        if name and offset is None and name not in _ZONES:
-            raise ValueError(name)
-        return offset
-
-    # dateutil reads GMT+2 the POSIX way, as two hours west.
-    plain = _ZONE_WORDS.sub("", text)
-    # A reading that depends on the order of day and month, or on a default, is a guess.
-    guesses = ((False, datetime(2000, 1, 1)), (not _YEAR_FIRST.match(text), datetime(2004, 3, 3)))  # noqa: DTZ001
-    try:
-        readings = {parser.parse(plain, dayfirst=first, default=default, tzinfos=zone) for first, default in guesses}
-    except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is not a date; write it like 2024-03-01T14:30:00Z") from None
-    if len(readings) > 1:
-        raise ValueError(f"{text!r} can be read in more than one way; write it like 2024-03-01T14:30:00Z")
-    return readings.pop()
 
 
 def _content(value: Any) -> Any:

@@ -8,7 +8,8 @@ from pydantic import TypeAdapter
 
 from memlane_config.values import Retention
 from memlane_memory import Conversation, ExportRecord, Fact, UserSettings, support
-from memlane_proxy.imports.conversations import ImportedConversation, read_time
+from memlane_proxy.http.times import read_time
+from memlane_proxy.imports.conversations import ImportedConversation
 from memlane_proxy.wire.base import Json, dicts, text_of
 
 

@@ -41,9 +41,8 @@ class _Utf8:
 
     def __init__(self, raw: IO[bytes], limit: int) -> None:
         raw.seek(0)
-        encoding = json.detect_encoding(raw.read(4))
+        self._raw, self._text, self._limit = raw, io.TextIOWrapper(raw, json.detect_encoding(raw.read(4))), limit
         raw.seek(0)
-        self._raw, self._text, self._limit = raw, io.TextIOWrapper(raw, encoding), limit
         self.in_record = self.values = self.since_value = 0
 
     def read(self, size: int) -> bytes:
