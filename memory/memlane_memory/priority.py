@@ -14,7 +14,7 @@ T = TypeVar("T")
 SMALL = 30_000
 """Characters or bytes that take no more than a few milliseconds, whatever they hold."""
 HEAD_START = 0.05
-"""Seconds for which work that a request waits for runs freely. After that it gives way, but less than bulk work."""
+"""Seconds for which work that a request waits for runs freely. After that it pauses, but less than bulk work."""
 _A_MOMENT = 0.003
 _AWAITED_SHARE = 0.3
 """For so much of the time that it has paused, such work then runs on."""

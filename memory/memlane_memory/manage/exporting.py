@@ -44,9 +44,9 @@ async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIt
                 yield await stamped("message", space, message)
         for item in await database.read_long(partial(_items, scope_id=scope_id)):
             yield await stamped("item", space, item)
-    policy = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
-    if policy != UserSettings():
-        yield await stamped("settings", "", policy)
+    settings = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
+    if settings != UserSettings():
+        yield await stamped("settings", "", settings)
 
 
 def _topics(connection: Connection, scope_id: int) -> dict[int, str]:

@@ -38,7 +38,7 @@ class Lane:
     urgent: bool = False
     """The user's next request waits for it."""
     bulk: bool = False
-    """No request waits for it, so it gives way to them, and is left to a worker if there is one."""
+    """No request waits for it, so it pauses for them, and is left to a worker if there is one."""
     erases: bool = False
     """It looks after what it writes by itself. Any other job starts again if part of its scope is erased meanwhile."""
     after: Callable[[int, int, bool], Awaitable[None]] | None = None

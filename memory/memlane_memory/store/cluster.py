@@ -17,12 +17,12 @@ class Node:
     distils: bool = False
     """Whether it is a worker with a model that needs no caller's key."""
     terms: Mapping[str, str] = field(default_factory=dict)
-    """What all members must agree on, by the words that name it in an error."""
+    """What all nodes must agree on, by the words that name it in an error."""
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """The members that are alive."""
+    """The nodes that are alive."""
 
     ids: frozenset[int] = frozenset()
     has_worker: bool = False
@@ -33,7 +33,7 @@ class Presence(Protocol):
     """A process's membership. It ends with the process, however that ends. The methods block."""
 
     def join(self, node: Node) -> Cluster:
-        """Raises StoreError if this member could damage what the others keep."""
+        """Raises StoreError if this node could damage what the others keep."""
 
     def look(self) -> Cluster: ...
 
@@ -41,6 +41,6 @@ class Presence(Protocol):
 
 
 def announce_erasure(connection: Connection, scope_id: int) -> None:
-    """On commit, the other members drop their copies of the scope from RAM."""
+    """On commit, the other nodes drop their copies of the scope from RAM."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_notify(ERASURES, str(scope_id))))

@@ -66,7 +66,7 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self.run, work, False, False)
 
     async def read_long(self, work: Callable[[Connection], T]) -> T:
-        """For a read that grows with a user's memory. It gives way to requests, and leaves them their threads."""
+        """For a read that grows with a user's memory. It pauses for requests, and leaves them their threads."""
         async with self._long_reads:
             return await run_in_background(partial(self.run, work), HEAD_START)
 

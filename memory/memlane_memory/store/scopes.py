@@ -26,9 +26,9 @@ _RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision
 
 @dataclass
 class ScopeTransaction:
-    """Every query of remembered data goes through a shelf, which confines it to one scope.
+    """Every query of remembered data goes through one of these, which confines it to one scope.
 
-    In a write, a shelf holds its scope's lock until the transaction ends.
+    In a write, it holds its scope's lock until the transaction ends.
 
     `scope_id + 0` keeps SQLite from walking the whole scope when another condition has a better index.
     """

@@ -25,15 +25,15 @@ def of(tx: ScopeTransaction) -> UserSettings:
 
 def change(connection: Connection, tenant: str, user: str, **choices: Any) -> UserSettings:
     hold(connection, "policy", tenant, user)
-    save(connection, tenant, user, policy := replace(find(connection, tenant, user), **choices))
-    return policy
+    save(connection, tenant, user, settings := replace(find(connection, tenant, user), **choices))
+    return settings
 
 
-def save(connection: Connection, tenant: str, user: str, policy: UserSettings) -> None:
+def save(connection: Connection, tenant: str, user: str, settings: UserSettings) -> None:
     hold(connection, "policy", tenant, user)
     connection.execute(delete(policies).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
-    if policy != UserSettings():
-        connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(policy)))
+    if settings != UserSettings():
+        connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(settings)))
 
 
 def any_retention(connection: Connection) -> bool:

@@ -58,7 +58,7 @@ def values_of(work: Callable[[], Iterable[T]], files: Sequence[int] = ()) -> Ite
 
 
 class _Pausing:
-    """Unpickling reads 64 kB at a time, and so gives way between its steps."""
+    """Unpickling reads 64 kB at a time, and so pauses between its steps."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self.readinto, self.readline = stream, stream.readinto, stream.readline

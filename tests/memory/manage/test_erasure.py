@@ -141,6 +141,13 @@ def test_of_two_facts_from_the_same_words_the_other_stays(start, upstream, clock
     assert b"penicillin" not in proxy.stored_bytes()
 
 
+@pytest.mark.parametrize("said", ["I have a cold and a peanut allergy", "我感冒了，对花生过敏"])
+def test_without_an_llm_an_allergy_does_not_lapse_with_a_cold_in_the_same_words(start, said):
+    proxy = start(None)
+    proxy.tell(said)
+    assert [(item["text"], item["type"], item["expires_at"]) for item in proxy.items()] == [(said, "attribute", None)]
+
+
 def test_forgetting_words_spares_a_longer_statement_that_has_them(start):
     proxy = start()
     proxy.tell("I like tea, and I like tea with rum")

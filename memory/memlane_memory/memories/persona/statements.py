@@ -23,9 +23,9 @@ HOME = "lives in"
 # The first cue that matches gives the type, the importance, the predicate and how many days it lasts.
 _KINDS: dict[Cue, tuple[ItemType, float, str, int | None]] = {
     "rule": ("rule", 0.8, "", None),
+    "health": ("attribute", 0.9, "", None),  # First, so that an allergy does not pass with the cold beside it.
     "ailment": ("event", 0.9, "", 30),
     "busy": ("event", 0.8, "", 14),
-    "health": ("attribute", 0.9, "", None),
     "name": ("attribute", 0.8, "", None),
     "home": ("attribute", 0.7, HOME, None),
     "work": ("attribute", 0.6, "", None),
