@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
+from operator import attrgetter
 
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
@@ -13,9 +14,9 @@ from memlane_memory.text.tokens import count_tokens
 PERSONA_HEADING = "About the user:"
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class BlockLine:
-    """A passage as it is shown. Lines sort into reading order."""
+    """A passage as it is shown."""
 
     day: date
     session: int
@@ -37,7 +38,9 @@ def write(today: date, items: Iterable[Item], lines: Iterable[BlockLine], *, bar
     parts: list[tuple[str, int | None]] = [(f"{OPENING} Today is {with_weekday(today)}.", None)]
     if persona := [(item_line(item), None) for item in items]:
         parts += [(PERSONA_HEADING, None), *persona]
-    for (day, _), group in groupby(sorted(lines), key=lambda line: (line.day, line.session)):
+    for (day, _), group in groupby(
+        sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
+    ):
         parts.append((f"{day}:", None))
         last = None
         for line in group:

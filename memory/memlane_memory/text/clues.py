@@ -31,6 +31,7 @@ _STEMMERS = {
     "DEVANAGARI": "hindi",
     "TAMIL": "tamil",
 }
+_SPACES_BETWEEN_WORDS = "".join(chr(code) if chr(code).isalnum() else " " for code in range(128))
 _LOOSE_LENGTH = 4
 _LONGEST_WORD = 40
 
@@ -45,9 +46,7 @@ def clues_of(text: str) -> Clues:
     exact: list[str] = []
     loose: list[str] = []
     common = common_words()
-    # Normalising is quadratic in a run of accents.
-    folded = (unicodedata.normalize("NFKC", part).casefold() for part in slices(text))
-    for run, word in (found for part in folded for found in _RUN.findall(part)):
+    for run, word in (found for part in slices(text) for found in _runs_in(part)):
         if run:
             characters = _CHARACTER.findall(run)
             pairs = [first + second for first, second in pairwise(characters)] or characters
@@ -72,6 +71,13 @@ def words_of(text: str) -> str:
 
 def hashed(clues: Iterable[str]) -> NDArray[np.uint32]:
     return np.array([zlib.crc32(clue.encode()) for clue in clues], dtype="<u4")
+
+
+def _runs_in(text: str) -> list[tuple[str, str]]:
+    """Each is a run of an unspaced script, or a word. The text is short: normalising is quadratic in accents."""
+    if text.isascii():
+        return [("", word) for word in text.lower().translate(_SPACES_BETWEEN_WORDS).split()]
+    return _RUN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 @lru_cache(maxsize=20_000)

@@ -29,6 +29,8 @@ def inert(text: str) -> str:
 
 def without_tag(text: str) -> str:
     """Escapes a bracket if the next letters read as the tag's name, whatever stands between them."""
+    if not (("<" in text) if text.isascii() else any(opener in text for opener in _OPENERS)):
+        return text
     return _TAG.sub(lambda match: "&lt;" if _reads_as_name(match.captures(1)) else match[0], text)
 
 
@@ -57,6 +59,8 @@ def without_reasoning(text: str) -> str:
 
 
 def speaker_label(name: str, role: str) -> str:
+    if name.isalpha() and len(name) <= _LONGEST_NAME and name.isascii():
+        return name
     words = name[:MAX_ID_LENGTH].replace(":", " ").replace("/", " ").split()
     return inert(" ".join(words)[:_LONGEST_NAME]) or role.title()
 

@@ -18,12 +18,11 @@ class Parsing:
     def __init__(self) -> None:
         self._processes = asyncio.Semaphore(_PROCESSES)
 
-    async def is_heavy(self, data: bytes) -> bool:
-        return await support.run_by_size(len(data), partial(is_heavy, data))
-
     async def run(self, work: Callable[[bytes], T], data: bytes) -> T:
         """`work` must be picklable."""
-        if not await self.is_heavy(data):
-            return await support.run_by_size(len(data), partial(work, data))
+        if len(data) <= support.SMALL:
+            return work(data)
+        if not await support.run_in_background(partial(is_heavy, data), support.HEAD_START):
+            return await support.run_in_background(partial(work, data), support.HEAD_START)
         async with self._processes:
             return await support.run_in_background(partial(child.result_of, partial(work, data)), support.HEAD_START)
