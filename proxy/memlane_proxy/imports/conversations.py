@@ -13,6 +13,7 @@ from memlane_proxy.wire.base import text_of
 
 
 def _content(value: Any) -> Any:
+    support.pause_if_due()  # Checking a body is one long call, and this runs once for each message.
     return "" if value is None else text_of(value) if isinstance(value, list) else value
 
 
