@@ -19,7 +19,7 @@ from memlane_memory.store.database import Database
 from memlane_memory.views import ItemView, MessageRecord, UserSettings
 
 _PAGE = 500
-_BETWEEN_PAUSES = 50
+_BETWEEN_PAUSES = 200
 _PAGE_BYTES = 2**22
 
 
