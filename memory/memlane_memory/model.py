@@ -139,6 +139,7 @@ class Recall:
             tokens=self.tokens + other.tokens,
             passage_ids=self.passage_ids + other.passage_ids,
             item_ids=self.item_ids + other.item_ids,
+            ticket=min((each.ticket for each in (self, other) if each.ticket is not None), default=None),
         )
 
 

@@ -8,7 +8,7 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 
 
-class Entry(BaseModel):
+class ReceiptEntry(BaseModel):
     kind: Literal["item", "passage"]
     id: int
     text: str
@@ -25,8 +25,8 @@ class ReceiptView(BaseModel):
     arm: Arm
     tokens: int
     timings: dict[str, float]
-    included: list[Entry]
-    missed: list[Entry]
+    included: list[ReceiptEntry]
+    missed: list[ReceiptEntry]
     rating: float | None
 
 

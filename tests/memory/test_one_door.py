@@ -88,3 +88,11 @@ async def test_an_operator_looks_after_keys_tenants_and_the_queue(memory):
     assert len((await memory.tend(ANN, dry_run=True)).messages) == 1 and (await admin.queue()).failed == []
     assert [each.id for each in await admin.users("default")] == ["ann"]
     assert (await admin.erase_tenant("default"))["messages"] == 2 and await admin.users("default") == []
+
+
+async def test_a_reply_from_several_recalls_is_not_stored_after_an_erasure_between_them(memory):
+    turn = Turn("I like figs.")
+    first = await memory.recall(ANN, turn, budget=0)
+    await memory.erase(ANN)
+    await memory.remember(ANN, turn, "Noted.", recalled=first + await memory.recall(ANN, turn))
+    assert await memory.messages(ANN) == []

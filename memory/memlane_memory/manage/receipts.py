@@ -13,7 +13,7 @@ from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.model import Reason, Scope
 from memlane_memory.ports import Clock
 from memlane_memory.priority import with_pauses
-from memlane_memory.reports import Arm, Bucket, Entry, Group, ReceiptView, Statistics
+from memlane_memory.reports import Arm, Bucket, Group, ReceiptEntry, ReceiptView, Statistics
 from memlane_memory.store import items, passages, receipts
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
@@ -74,7 +74,7 @@ class Receipts:
         return self.clock.now() - DAY * self.days
 
 
-def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, Entry]]:
+def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
     quoted, entries = passages.texts(tx, [each.id for each in reasons if each.kind == "passage"]), []
     for kind, number, score, components, shown in reasons:
         if kind == "item" and (item := items.by_id(tx, number)):
@@ -86,7 +86,9 @@ def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool
         entries.append(
             (
                 shown,
-                Entry(kind=kind, id=number, text=text, components=components.split(), score=score, messages=sources),
+                ReceiptEntry(
+                    kind=kind, id=number, text=text, components=components.split(), score=score, messages=sources
+                ),
             )
         )
     return entries

@@ -21,11 +21,11 @@ router = APIRouter(prefix="/v1/memory", tags=["memory"])
 _FLUSH_TIMEOUT = 20
 
 
-class Messages(BaseModel):
+class RecallBody(BaseModel):
     messages: list[dict[str, Any]]
 
 
-class SettingsChanges(BaseModel):
+class SettingsBody(BaseModel):
     """What is left out stays."""
 
     model_config = ConfigDict(extra="forbid")
@@ -36,7 +36,7 @@ class SettingsChanges(BaseModel):
     undistilled: list[Category] = []
 
 
-@router.post("/recall", openapi_extra=body_of(Messages))
+@router.post("/recall", openapi_extra=body_of(RecallBody))
 async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> dict[str, Any]:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
     body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
@@ -66,11 +66,11 @@ async def get_settings(scope: ScopeDep, services: ServicesDep) -> UserSettings:
     return await services.memory.settings(scope)
 
 
-@router.patch("/settings", openapi_extra=body_of(SettingsChanges))
+@router.patch("/settings", openapi_extra=body_of(SettingsBody))
 async def change_settings(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> UserSettings:
     """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
 
-    changes = (await read_body(request, SettingsChanges)).model_dump(exclude_unset=True)
+    changes = (await read_body(request, SettingsBody)).model_dump(exclude_unset=True)
     return await services.memory.change_settings(scope, actor=actor, **changes)
 
 
