@@ -21,10 +21,11 @@ def read_time(value: Any) -> datetime | None:
     if not (text := "" if value is None else str(value).strip()):
         return None
     moment = _in_a_standard(text) or _in_words(text[:100])
+    if moment.year in _YEARS and (moment.utcoffset() or timedelta()) % timedelta(minutes=1):
+        moment = moment.astimezone(UTC)  # Offsets are stored in whole minutes.
     if moment.year not in _YEARS:
         raise ValueError(f"the year {moment.year} is out of range")
-    # Offsets are stored in whole minutes.
-    return moment.astimezone(UTC) if (moment.utcoffset() or timedelta()) % timedelta(minutes=1) else moment
+    return moment
 
 
 def _in_a_standard(text: str) -> datetime | None:

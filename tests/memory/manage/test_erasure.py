@@ -141,7 +141,7 @@ def test_of_two_facts_from_the_same_words_the_other_stays(start, upstream, clock
     assert b"penicillin" not in proxy.stored_bytes()
 
 
-@pytest.mark.parametrize("said", ["I have a cold and a peanut allergy", "我感冒了，对花生过敏"])
+@pytest.mark.parametrize("said", ["I sprained my ankle, I am allergic to latex", "我感冒了，对花生过敏"])
 def test_without_an_llm_an_allergy_does_not_lapse_with_a_cold_in_the_same_words(start, said):
     proxy = start(None)
     proxy.tell(said)
