@@ -79,8 +79,10 @@ class Import:
                     counts.update(await facts.add(record))
                 else:
                     scope = replace(self._scope, space=self._scope.space or record.space)
-                    restorer = Restorer(scope, self._within(scope), self._ticket, self._clock, self._item_limit)
-                    counts.update(await restorers.setdefault(scope, restorer).add(record.value))
+                    if scope not in restorers:
+                        store = self._within(scope)
+                        restorers[scope] = Restorer(scope, store, self._ticket, self._clock, self._item_limit)
+                    counts.update(await restorers[scope].add(record.value))
                 self._worker.wake_all()
                 yield counts.copy()
             for restorer in restorers.values():

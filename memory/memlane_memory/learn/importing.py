@@ -40,7 +40,7 @@ def distil_piece(tx: ScopeTransaction, piece: Piece, now: float, key_holder: str
     """Queues those of its user's messages that no item was distilled from. Returns how many found no room."""
     wanted = [message.fingerprint for message in piece[1] if message.role == "user" and not message.retired_at]
     ids = sorted(messages.known_fingerprints(tx, wanted).values())
-    cited = [item for item_id in items.citing(tx, ids) if (item := items.by_id(tx, item_id)) and not item.quoted]
+    cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.quoted]
     done = {source.message_id for item in cited for source in item.evidence}
     new, room = [each for each in ids if each not in done], max(limit - jobs.waiting(tx, "distil_import"), 0)
     for message_id in new[:room]:

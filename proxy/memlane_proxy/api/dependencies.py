@@ -12,10 +12,9 @@ from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import scope_of
 from memlane_proxy.http.body import parse_object
 from memlane_proxy.http.errors import ApiError, Skip
-from memlane_proxy.http.validation import validated
+from memlane_proxy.http.validation import Model, validated
 from memlane_proxy.services import Services
 
-Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
 
 _LARGEST_FORM = 2**20
