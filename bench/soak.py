@@ -25,8 +25,8 @@ _AT_ONCE = 50
 
 async def extract(request: web.Request) -> web.StreamResponse:
     """Takes the first new line for a fact, so that items are written, embedded and merged."""
-    line = re.search(r"NEW LINES:\n1\. (.{1,200})", (await request.json())["messages"][-1]["content"])
-    return await completion(request, findings(finding(1, "said", line[1], line[1])) if line else '{"merged": []}')
+    line = re.search(r"\nUser: (.{1,200})(?!\w)", (await request.json())["messages"][-1]["content"])
+    return await completion(request, findings(finding(line[1], line[1])) if line else '{"merged": []}')
 
 
 def state(proxy: Client) -> dict[str, int]:

@@ -126,16 +126,22 @@ class Settings(BaseSettings):
     """Extra parameters for its requests, such as `{"reasoning_effort": "low"}`."""
     extraction_timeout: Seconds = 180
     """Seconds for one call."""
-    extraction_concurrency: Count = 2
-    """Calls at a time."""
+    extraction_concurrency: Count | None = None
+    """A ceiling on calls at a time. Below it, their number follows demand and each provider key's rate limit."""
     extraction_batch: Count = 4
-    """Turns in one call."""
+    """Turns in one call. Unless it is set, a call takes up to three times as many from a backlog."""
+    extraction_detail: Literal["auto", "full", "brief"] = "auto"
+    """`brief` asks a small model only to pick sentences. `auto` tells one by its name or by its answers."""
     extraction_idle: Seconds = 90
     """Seconds without a new turn after which a partial batch is distilled."""
     extraction_daily_tokens: Annotated[int, Field(ge=0)] = 5_000_000
     """The cap for one UTC day. Past it, turns are still indexed, and are distilled the next day."""
     extraction_daily_tokens_per_user: Annotated[int, Field(ge=0)] = 200_000
     """The same for each user."""
+    extraction_cap_caller_keys: bool = True
+    """Whether calls with a caller's own provider key fall under the global cap. The cap for each user always holds."""
+    chat_forget: Literal["hide", "erase", "off"] = "hide"
+    """What "forget that" in a chat does. What is hidden can be brought back for 30 days, and is then erased."""
 
     receipt_days: Days = 7
     """How long a receipt is kept."""

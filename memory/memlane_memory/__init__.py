@@ -19,6 +19,8 @@ from memlane_memory.errors import (
     ExtractionError,
     InvalidInput,
     MemlaneError,
+    ModelRefused,
+    ModelUnavailable,
     NotFound,
     OverLimit,
     StoreError,
@@ -30,6 +32,7 @@ from memlane_memory.views import (
     ConversationView,
     Due,
     Filter,
+    Forgotten,
     Hit,
     ItemStatus,
     ItemType,
@@ -48,6 +51,7 @@ _ON_DEMAND = {
     "embedding.onnx": "OnnxEmbedder",
     "engine": "Memory",
     "learn.importer": "Import",
+    "policy": "Policy",
     "ports": "ChatModel Clock Completion Embedder",
     "queue.overview": "QueueDepth",
     "records": "ExportRecord Fact",
@@ -62,6 +66,7 @@ if TYPE_CHECKING:
     from memlane_memory.embedding.onnx import OnnxEmbedder
     from memlane_memory.engine import Memory
     from memlane_memory.learn.importer import Import
+    from memlane_memory.policy import Policy
     from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
     from memlane_memory.queue.overview import QueueDepth
     from memlane_memory.records import ExportRecord, Fact
@@ -82,9 +87,9 @@ else:
 __all__ = [
     "Admin", "AuditEntry", "Backlog", "Category", "ChatModel", "Clock", "Completion", "Conversation",
     "ConversationView", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ExportRecord", "ExtractionError",
-    "Fact", "Filter", "Hit", "Import", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key",
-    "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "NotFound", "OnnxEmbedder",
-    "Options", "OverLimit", "QueueDepth", "QueueView", "Recall", "ReceiptView", "Scope", "Statistics", "Status",
-    "StoreError", "TenantView", "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting",
-    "support",
+    "Fact", "Filter", "Forgotten", "Hit", "Import", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView",
+    "Key", "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused",
+    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "QueueDepth", "QueueView",
+    "Recall", "ReceiptView", "Scope", "Statistics", "Status", "StoreError", "TenantView", "TopicView", "Triple", "Turn",
+    "Usage", "UserSettings", "UserView", "hosting", "support",
 ]  # fmt: skip

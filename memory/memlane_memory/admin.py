@@ -11,14 +11,17 @@ from memlane_memory.manage import tenants
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.receipts import Receipts
 from memlane_memory.model import Usage, check_id
+from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.queue import overview
 from memlane_memory.queue.overview import FailedJob, QueueDepth
 from memlane_memory.reports import Statistics
-from memlane_memory.store import audit, user_settings
+from memlane_memory.store import audit, usage, user_settings
 from memlane_memory.store.audit import AuditEntry, AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
+from memlane_memory.store.policies import Policies
+from memlane_memory.store.usage import Caps
 from memlane_memory.views import UserSettings, UserView, check_retention
 
 
@@ -39,7 +42,14 @@ class Admin:
     """It is `Memory.admin`. Where a tenant may be left out, all are meant."""
 
     def __init__(
-        self, database: Database, eraser: Eraser, receipts: Receipts, spent: Mapping[str, int], clock: Clock
+        self,
+        database: Database,
+        policies: Policies,
+        eraser: Eraser,
+        receipts: Receipts,
+        spent: Mapping[str, int],
+        clock: Clock,
+        options: Options,
     ) -> None:
         self._database, self._eraser, self._receipts, self._spent, self._clock = (
             database,
@@ -48,12 +58,17 @@ class Admin:
             spent,
             clock,
         )
-        self.keys = Keys(database)
+        self._options, self.keys, self.policies = options, Keys(database), policies
 
     @property
     def extraction(self) -> Usage:
         """What extraction has done in this process."""
         return Usage(**self._spent)
+
+    async def caps(self) -> Caps:
+        """How today's extraction stands against the daily caps."""
+        overall, per_user = self._options.extraction_daily_tokens, self._options.extraction_daily_tokens_per_user
+        return await self._database.read(partial(usage.caps, now=self._clock.now(), overall=overall, per_user=per_user))
 
     async def users(self, tenant: str, *, only: str | None = None, after: str = "", limit: int = 50) -> list[UserView]:
         """In the order of their ids."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -20,7 +20,7 @@ from memlane_memory.learn.importer import Import
 from memlane_memory.learn.recorder import Recorder
 from memlane_memory.learn.spool import Spool
 from memlane_memory.maintenance import Maintenance
-from memlane_memory.manage import browsing, exporting, retention
+from memlane_memory.manage import browsing, exporting, hiding, retention
 from memlane_memory.manage.editing import Editor
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
@@ -41,15 +41,19 @@ from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cluster import Node
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
+from memlane_memory.store.policies import Policies, applying
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
-from memlane_memory.text.language import language
+from memlane_memory.text.language import language, language_of
+from memlane_memory.text.mentions import mentions_of
+from memlane_memory.text.places import cities
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.views import (
     ConversationView,
     Due,
     Filter,
+    Forgotten,
     Hit,
     ItemChanges,
     ItemDetails,
@@ -90,6 +94,7 @@ class Memory:
         self._vectorizer = vectorizer = Vectorizer(embedder) if embedder else None
         identity, node_id = vectorizer.identity if vectorizer else "", Node().id
         self._tickets = tickets = Tickets(database, options.recall_deadline / 2)
+        policies = Policies(database, clock, options.recall_deadline / 4)
         self._indexes = indexes = Indexes(
             database, vector_index(database, Path(folder), identity, options), identity, options.cache_bytes
         )
@@ -111,10 +116,11 @@ class Memory:
             node_id=node_id,
             embedder=identity,
         )
-        self._recaller = Recaller(self._loader, indexes, vectorizer, tickets, clock, options)
+        self._recaller = Recaller(self._loader, indexes, vectorizer, tickets, policies, clock, options)
         self._recorder = Recorder(
             database=database,
             tickets=tickets,
+            policies=policies,
             spool=self._spool,
             models=models,
             worker=worker,
@@ -140,7 +146,7 @@ class Memory:
             on_scope_erased=models.forget,
         )
         self._receipts = Receipts(database, chat_log, clock, options.receipt_days)
-        self.admin = Admin(database, self._eraser, self._receipts, models.spent, clock)
+        self.admin = Admin(database, policies, self._eraser, self._receipts, models.spent, clock, options)
 
     @property
     def stalled(self) -> bool:
@@ -149,7 +155,7 @@ class Memory:
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.gather(self._maintenance.start(), asyncio.to_thread(count_tokens, ""))
+            await asyncio.gather(self._maintenance.start(), asyncio.to_thread(_load_text_tools))
             await self._warm_up()
         except BaseException:
             self._close()
@@ -257,7 +263,14 @@ class Memory:
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
+    async def forgotten(self, scope: Scope) -> list[Forgotten]:
+        """What the user has had hidden by asking in a chat."""
+        return await self._store(scope).read_long(hiding.listed)
+
     # Changing
+
+    async def undo_forgetting(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
+        return await self._eraser.settle(scope, partial(hiding.undo, forgetting_id=forgotten_id, actor=actor))
 
     async def add(
         self,
@@ -308,6 +321,9 @@ class Memory:
         event = AuditEvent.of(actor, "erase", scope, "conversation")
         return await self._eraser.erase_part(scope, Target(conversation=conversation), event)
 
+    async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
+        return await self._eraser.settle(scope, partial(hiding.erase, forgetting_id=forgotten_id, actor=actor))
+
     async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
         event = AuditEvent.of(actor, "erase", scope, "user" if all_spaces else "space")
         return await self._eraser.erase_whole(replace(event, space=None if all_spaces else scope.space))
@@ -340,7 +356,7 @@ class Memory:
         """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
         return await (await self.begin_import(scope)).conversations(conversations)
 
-    async def begin_import(self, scope: Scope, *, actor: str | None = None) -> Import:
+    async def begin_import(self, scope: Scope, *, policy: str | None = None, actor: str | None = None) -> Import:
         """Call it before the records are fetched, so that an erasure meanwhile stops the import."""
         ticket, waiting = (
             await self._tickets.read(),
@@ -351,6 +367,7 @@ class Memory:
             ticket,
             QueueRoom(waiting, self._options.queue_limit),
             partial(self._audit, actor, "import", scope),
+            policy=await self._database.read(partial(applying, tenant=scope.tenant, name=policy)),
             database=self._database,
             models=self._models,
             worker=self._worker,
@@ -375,3 +392,10 @@ class Memory:
             # A slow or broken embedder must not stop start-up. The first request that needs it will report it.
             with suppress(Exception):
                 await asyncio.wait_for(self._vectorizer.scale(language("en")), self._options.recall_deadline)
+
+
+def _load_text_tools() -> None:
+    """Each reads its data when it is first used, which a chat should not have to wait for."""
+    count_tokens("")
+    cities()
+    mentions_of("", language_of("Good morning."), date.min)

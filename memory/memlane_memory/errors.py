@@ -52,6 +52,18 @@ class ExtractionError(MemlaneError):
     """The chat model failed, or its answer cannot be read."""
 
 
+class ModelUnavailable(ExtractionError):
+    """The provider is down, or `busy` as by a 429. The same call will work later, so the turns wait."""
+
+    def __init__(self, message: str, *, busy: bool = False, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.busy, self.retry_after = busy, retry_after
+
+
+class ModelRefused(ExtractionError):
+    """The provider will not take this text, so it is not sent again."""
+
+
 def describe(error: BaseException) -> str:
     """A line for logs. Foreign errors may quote their input, so only their type and place are given."""
     if isinstance(error, MemlaneError):

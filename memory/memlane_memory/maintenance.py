@@ -118,7 +118,9 @@ class Maintenance:
         self._indexes.tidy()
         await self._tickets.read()
         if await self._database.read(partial(round_is_due, now=self._clock.now())):
-            await self._database.write(partial(daily_round, now=self._clock.now(), options=self._options))
+            erased = await self._database.write(partial(daily_round, now=self._clock.now(), options=self._options))
+            if erased:
+                await self._database.scrub()
 
     async def _look(self) -> Cluster:
         return await asyncio.to_thread(converted()(self._presence.look))
@@ -158,6 +160,7 @@ class Maintenance:
         now = self._clock.now()
         hold(connection, START_UP)
         store_metadata.put(connection, store_metadata.ADDRESS, "")
-        jobs.retry_failed(connection, ("index", "import", "embed", "backfill"), now)
+        jobs.retry_failed(connection, ("index", "import", "embed", "backfill", "forget"), now)
+        jobs.recheck_caps(connection, now)
         if vectors.switch_embedder(connection, self._embedder) and self._embedder:
             jobs.add_for_every_scope(connection, "backfill", now)

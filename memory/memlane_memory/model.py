@@ -86,6 +86,10 @@ class Turn:
     id: str | None = field(default=None, kw_only=True)
     follows: str | None = field(default=None, kw_only=True)
     """For callers that do not have the whole history: this turn's `key`, and that of the turn before."""
+    policy: str | None = field(default=None, kw_only=True)
+    """The name of one of the tenant's policies. By default, or if it is unknown, the one called `default` holds."""
+    tool_results: Sequence[str] = field(default=(), kw_only=True)
+    """Those that have followed this message. They are stored only under a policy that learns from tools."""
 
     def __post_init__(self) -> None:
         if self.conversation is not None:
@@ -159,7 +163,7 @@ class Usage:
     tokens: int = 0
     failures: int = 0
     rejected: int = 0
-    """Findings that the user's words did not support."""
+    """Findings that failed a check, or that a policy or the user's settings exclude."""
 
 
 @dataclass(frozen=True, kw_only=True)

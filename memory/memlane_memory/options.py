@@ -18,11 +18,16 @@ class Options:
     exact_search_limit: int = 20_000
     extraction: bool = True
     extraction_timeout: float = 180
-    extraction_concurrency: int = 2
+    extraction_concurrency: int | None = None
     extraction_batch: int = 4
+    extraction_largest_batch: int = 0
+    """Turns in one call when more than a batch wait."""
+    extraction_detail: Literal["auto", "full", "brief"] = "auto"
     extraction_idle: float = 90
     extraction_daily_tokens: int = 5_000_000
     extraction_daily_tokens_per_user: int = 200_000
+    extraction_cap_caller_keys: bool = True
+    chat_forget: Literal["hide", "erase", "off"] = "hide"
     retention_days: Mapping[str, float] = field(default_factory=dict)
     compact_after_days: float | None = None
     compact_originals: Literal["keep", "drop"] = "keep"

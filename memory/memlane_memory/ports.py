@@ -33,6 +33,17 @@ class ChatModel(Protocol):
         """Answer the messages, in JSON of this schema if the model can be held to one."""
 
 
+@dataclass(frozen=True)
+class Account:
+    """Where a chat model's calls go. A model may have one as `account`; all that have none are taken to share one."""
+
+    id: str = ""
+    """The same for the same provider and key, which have one rate limit."""
+    model: str = ""
+    callers_own: bool = False
+    """Whether the key came with a request, so that the operator does not pay."""
+
+
 class Clock(Protocol):
     def now(self) -> float:
         """Seconds since the Unix epoch."""

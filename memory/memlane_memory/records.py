@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from memlane_memory.model import MAX_ID_LENGTH, check_id, digest
-from memlane_memory.views import ItemView, MessageRecord, UserSettings
+from memlane_memory.views import Forgotten, ItemRecord, ItemView, MessageRecord, UserSettings
 
 EXPORT_VERSION = 1
 
@@ -26,7 +26,7 @@ class ExportRecord:
     """A line of Memlane's export."""
 
     space: str
-    value: MessageRecord | ItemView | UserSettings
+    value: MessageRecord | ItemView | UserSettings | Forgotten
 
     @classmethod
     def read(cls, line: Mapping[str, Any]) -> "ExportRecord":
@@ -49,5 +49,6 @@ class ExportRecord:
 
 
 _KINDS: dict[str, TypeAdapter[Any]] = {
-    "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemView), "settings": TypeAdapter(UserSettings),
+    "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemRecord), "settings": TypeAdapter(UserSettings),
+    "forgotten": TypeAdapter(Forgotten),
 }  # fmt: skip

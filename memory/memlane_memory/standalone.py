@@ -13,7 +13,7 @@ from memlane_memory.manage import exporting
 from memlane_memory.model import Scope
 from memlane_memory.queue import overview
 from memlane_memory.queue.overview import QueueDepth
-from memlane_memory.store import audit, copying, encryption, keys, provider_ids, store_metadata
+from memlane_memory.store import audit, copying, encryption, keys, provider_ids, store_metadata, usage
 from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
 from memlane_memory.store.codec import Keyring
@@ -22,6 +22,7 @@ from memlane_memory.store.keys import Keys
 from memlane_memory.store.migrating import START_UP
 from memlane_memory.store.provider_ids import ResponseOwner
 from memlane_memory.store.sqlite import FileLock, SqliteFile
+from memlane_memory.store.usage import Caps
 
 
 class Store:
@@ -90,6 +91,9 @@ class Store:
 
     async def queue_depths(self) -> list[QueueDepth]:
         return await self._database.read(partial(overview.lanes, tenant=None, now=time.time()))
+
+    async def caps(self, overall: int, per_user: int) -> Caps:
+        return await self._database.read(partial(usage.caps, now=time.time(), overall=overall, per_user=per_user))
 
     def export(self, scope: Scope, *, all_spaces: bool) -> AsyncIterator[dict[str, Any]]:
         return exporting.records(self._database, scope, all_spaces)

@@ -7,13 +7,14 @@ from memlane_memory.queue.room import QueueRoom
 from memlane_memory.text.dates import zone_named
 from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped, slices
 from memlane_memory.text.markup import without_reasoning
-from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.patterns import Pattern, any_of
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.throttle import should_log
 from memlane_memory.views import iso
 
 __all__ = [
     "HEAD_START", "LONGEST_MESSAGE", "LONGEST_READ", "MAX_ID_LENGTH", "SMALL", "EmbedderUnavailable", "Pattern",
-    "QueueRoom", "Reason", "check_id", "clipped", "count_tokens", "describe", "digest", "iso", "pause_if_due",
-    "run_by_size", "run_in_background", "should_log", "slices", "with_pauses", "without_reasoning", "zone_named",
+    "QueueRoom", "Reason", "any_of", "check_id", "clipped", "count_tokens", "describe", "digest", "iso",
+    "pause_if_due", "run_by_size", "run_in_background", "should_log", "slices", "with_pauses", "without_reasoning",
+    "zone_named",
 ]  # fmt: skip

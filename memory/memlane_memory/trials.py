@@ -9,7 +9,9 @@ from memlane_memory.errors import MemlaneError
 from memlane_memory.index.chroma_server import ChromaServer
 from memlane_memory.memories.persona import extraction
 from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.memories.persona.verification import KnownItems, supported
+from memlane_memory.memories.persona.transcript import Transcript
+from memlane_memory.memories.persona.verification import Verifier
+from memlane_memory.policy import Policy
 from memlane_memory.ports import ChatModel, Embedder
 from memlane_memory.store.messages import StoredMessage
 
@@ -22,12 +24,11 @@ async def try_embedder(embedder: Embedder) -> int:
 
 
 async def try_extraction(model: ChatModel, name: str) -> list[str]:
-    lines = extraction.lines_of(
-        StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0), None
-    )
-    completion = await model.complete(extraction.prompt(lines, []), extraction.schema(lines))
+    said = StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0)
+    transcript = Transcript.of([said], {said.id})
+    completion = await model.complete(extraction.prompt(transcript, Policy()), extraction.SCHEMA)
     entries, _ = read_answer(completion.text, "findings")
-    if not (kept := [found.item.text for found in supported(entries, lines, KnownItems()) if found]):
+    if not (kept := [found.item.text for found in Verifier(transcript, Policy()).findings(entries) if found]):
         raise MemlaneError(f'{name} found nothing in "{SENTENCE}"')
     return kept
 

@@ -13,7 +13,7 @@ ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill
 Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
 ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
 """An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
-StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary"]
+StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary", "tool"]
 """A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
 Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
 
@@ -43,6 +43,16 @@ class ItemView:
     expires_at: str | None
     successor: int | None
     evidence: list[Source]
+    private: bool | None = None
+    """Whether the user would not want it raised unasked, if the extractor has said."""
+    claim: bool = False
+    """The user said so against a pinned item."""
+    fiction: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemRecord(ItemView):
+    cues: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +71,21 @@ class MessageRecord(MessageView):
     fingerprint: str
     """The same wherever the message is stored, so that it is imported once."""
     topic: str | None
+    summary: str | None = None
+    """Of its conversation, up to here."""
+    fiction: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forgotten:
+    """What one request in a chat has hidden."""
+
+    id: int
+    at: str
+    until: str
+    """After this it is erased."""
+    items: list[str]
+    messages: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,9 @@ from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.distilling import Distiller
 from memlane_memory.learn.embedding import RowEmbedder
+from memlane_memory.learn.forgetting import Forgetter
 from memlane_memory.learn.indexing import Indexer
+from memlane_memory.learn.pacing import MOST_CALLS
 from memlane_memory.learn.refining import Merger
 from memlane_memory.learn.summaries import Summariser
 from memlane_memory.manage.tending import Tender
@@ -31,13 +33,21 @@ def lanes_of(
     # Imports and backfills change a scope too often for its index to catch up after each.
     live = partial(Lane, batch=8, width=_LIVE_WIDTH, urgent=True, after=catch_up)
     indexer, tender = (
-        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer)),
+        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer), distils=options.extraction),
         Tender(clock, options, models.key_holder),
     )
     lanes: dict[Kind, Lane] = {
         "index": live(job=indexer, then=("embed", "distil")),
         "import": Lane(job=indexer, then=("backfill",), bulk=True),
         "tend": Lane(job=tender, then=("compact", "backfill"), bulk=True, erases=True, after=sweep),
+        "forget": Lane(
+            job=Forgetter(clock, options.chat_forget != "erase"),
+            then=("backfill",),
+            width=_LIVE_WIDTH,
+            attempts=12,
+            erases=True,
+            after=sweep,
+        ),
     }
     if vectorizer:
         lanes["embed"] = live(job=RowEmbedder(vectorizer, clock), then=("backfill",), attempts=12)
@@ -45,11 +55,16 @@ def lanes_of(
     if options.extraction:
         timeout = 2 * options.extraction_timeout + 60
         llm = partial(
-            Lane, then=("backfill", "merge", "tend"), timeout=timeout, key_holder=models.key_holder, after=catch_up
+            Lane,
+            then=("backfill", "merge", "tend", "forget"),
+            width=options.extraction_concurrency or MOST_CALLS,
+            timeout=timeout,
+            key_holder=models.key_holder,
+            after=catch_up,
         )
-        distiller = Distiller(models, indexes, vectorizer, clock, options.item_limit)
-        lanes["distil"] = llm(job=distiller, batch=options.extraction_batch, width=options.extraction_concurrency)
-        lanes["distil_import"] = llm(job=distiller, batch=options.extraction_batch)
+        distiller = Distiller(models, indexes, vectorizer, clock, options)
+        batch = max(options.extraction_batch, options.extraction_largest_batch)
+        lanes["distil"] = lanes["distil_import"] = llm(job=distiller, batch=batch)
         lanes["merge"] = llm(job=Merger(models, indexes, vectorizer, clock, options.item_limit))
         lanes["compact"] = llm(job=Summariser(models, clock, options))
     return lanes

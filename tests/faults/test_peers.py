@@ -27,7 +27,7 @@ def test_an_extractor_that_hangs_refuses_or_talks_rubbish_holds_up_no_chat(tmp_p
         answering(text=json.dumps(absurd), content_type="application/json"),
         lambda request: completion(request, "I cannot help with that."),
     ]
-    fine = findings(finding(1, "lives in", "Porto", "Lives in Porto."))
+    fine = findings(finding("Porto", "Lives in Porto.", predicate="lives in", object="Porto"))
     turn = itertools.chain(faults, itertools.repeat(lambda request: completion(request, fine)))
     upstream.extraction = fine
     with process(tmp_path, upstream, extraction_timeout=6, extraction_concurrency=3, **QUICK) as proxy:

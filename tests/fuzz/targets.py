@@ -7,11 +7,11 @@ import zipfile
 from contextlib import suppress
 from dataclasses import asdict
 
-from memlane_memory import ExtractionError, InvalidInput, Scope, Turn
+from memlane_memory import ExtractionError, InvalidInput, Policy, Scope, Turn
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.memories.persona.extraction import lines_of
-from memlane_memory.memories.persona.verification import KnownItems, supported
+from memlane_memory.memories.persona.transcript import Transcript
+from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.store.messages import StoredMessage
 from memlane_proxy.chat.relay import relay
 from memlane_proxy.http.body import dump, loads_or_none
@@ -24,7 +24,9 @@ from tests.support.upstream import DONE, chunk, event, finding, findings
 
 _LIMIT = 2**20
 _TOLD = "I moved to Porto last May. My sister hates figs. I sprained my ankle yesterday."
-_LINES = lines_of(StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0), None)
+_VERIFIER = Verifier(
+    Transcript.of([StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0)], {0}), Policy()
+)
 
 
 class _Stream:
@@ -66,7 +68,7 @@ def streams(data):
 
 def extraction(data):
     with suppress(ExtractionError):
-        for found in supported(read_answer(data.decode(errors="surrogateescape"), "findings")[0], _LINES, KnownItems()):
+        for found in _VERIFIER.findings(read_answer(data.decode(errors="surrogateescape"), "findings")[0]):
             if found:
                 assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
                 json.dumps(asdict(item_view(found.item)), ensure_ascii=False).encode()
@@ -141,8 +143,11 @@ SEEDS = {
         event({"delta": {"type": "text_delta", "text": "Hi"}}, "delta") + event({"type": "message_stop"}),
     ],
     "extraction": [
-        findings(finding(1, "lives in", "Porto", "Lives in Porto.", action="update", id="A")).encode(),
-        b"<think>a</think>```json\n" + findings(finding(3, "hurt", "ankle", "Hurt an ankle.", lasts="weeks")).encode(),
+        findings(
+            finding("Porto", "Lives in Porto.", predicate="lives in", object="Porto", action="update", id="A")
+        ).encode(),
+        b"<think>a</think>```json\n"
+        + findings(finding("ankle", "Hurt an ankle.", predicate="hurt", object="ankle", lasts="weeks")).encode(),
     ],
     "archives": [*_FILES, gzip.compress(_FILES[1], mtime=0), _zipped(_FILES[2])],
     "imports": _FILES,

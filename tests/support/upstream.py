@@ -123,13 +123,29 @@ def answering(**response):
     return handler
 
 
-def finding(line, predicate, thing, fact, **more):
-    usual = {"subject": "user", "type": "attribute", "importance": 3, "lasts": "always", "action": "add", "id": ""}
-    return usual | {"line": line, "predicate": predicate, "object": thing, "fact": fact} | more
+def finding(quote, fact, action="add", **more):
+    return {"quote": quote, "fact": fact, "action": action} | more
 
 
-def findings(*found, topic="life"):
-    return json.dumps({"findings": found, "topic": topic}, ensure_ascii=False)
+def findings(*found, topic="life", **more):
+    return json.dumps({"findings": found, "topic": topic} | more, ensure_ascii=False)
+
+
+def understanding(*found, **more):
+    """An extractor that gives each finding when it meets its quote. An `id` is some words of the known fact."""
+
+    async def extract(request):
+        known, _, turns = (await request.json())["messages"][-1]["content"].partition("\nCONVERSATION")
+        facts = re.findall(r"(?m)^\[(\w+)\] (.*)", known)
+
+        def named(words):
+            return next((name for name, text in facts if words in text), words)
+
+        met = [each for each in found if each["quote"].split("\n")[-1] in turns]
+        answer = [each | {"id": named(each["id"])} if each.get("id") else each for each in met]
+        return await completion(request, findings(*answer, merged=[], **more))
+
+    return extract
 
 
 class Upstream:

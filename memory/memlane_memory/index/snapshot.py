@@ -17,6 +17,7 @@ from memlane_memory.index.postings import Postings
 from memlane_memory.ports import Floats
 from memlane_memory.store import items, passages, vectors
 from memlane_memory.store.items import Item
+from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
 
 _NUMBERS = {
@@ -32,6 +33,8 @@ class Snapshot:
     revision: int = 0
     passages: ColumnTable = field(default_factory=ColumnTable)
     items: ColumnTable = field(default_factory=ColumnTable)
+    cues: ColumnTable = field(default_factory=ColumnTable)
+    """The vector of each item's cues, in the same row."""
     topics: ColumnTable = field(default_factory=ColumnTable)
     postings: Postings = field(default_factory=Postings)
     speakers: tuple[str, ...] = ("",)
@@ -71,9 +74,16 @@ class Snapshot:
         return dict(found)
 
     @cached_property
+    def fiction(self) -> frozenset[int]:
+        """The messages that belong to a story."""
+        told = self.passages["message_id"][self.passages["traits"] & Trait.FICTION.value > 0].tolist()
+        of_items = self.items["item"][self.items["fiction"]] if len(self.items) else ()
+        return frozenset([*told, *(source.message_id for item in of_items for source in item.evidence)])
+
+    @cached_property
     def nbytes(self) -> int:
         texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
-        tables = self.passages.nbytes + self.items.nbytes + self.topics.nbytes
+        tables = self.passages.nbytes + self.items.nbytes + self.cues.nbytes + self.topics.nbytes
         return 10_000 + tables + texts + self.postings.nbytes + 1200 * len(self.items)
 
     @property
@@ -96,7 +106,7 @@ class Snapshot:
         rows = [] if items_only else sorted(passages.changed(tx, self.revision), key=itemgetter(0))
         changes, clues = _passage_table(tx, rows, embedder, speakers)
         updated = known.updated(changes)
-        added = len(updated) - len(known)
+        added, changed_items = len(updated) - len(known), items.changed(tx, self.revision)
 
         def others(table: ColumnTable, name: str, changed: ColumnTable) -> ColumnTable:
             return (table.taken(table.remaining(removed[name])) if name in removed else table).updated(changed)
@@ -105,8 +115,11 @@ class Snapshot:
             self.scope_id,
             tx.revision,
             updated,
-            others(self.items, "items", _item_table(tx, items.changed(tx, self.revision), embedder)),
-            others(self.topics, "topics", _topic_table(tx, vectors.changed_topics(tx, self.revision), embedder)),
+            others(self.items, "items", _item_table(tx, changed_items, embedder)),
+            others(self.cues, "items", _vector_table(tx, [row for _, row in changed_items], "cue_vector", embedder)),
+            others(
+                self.topics, "topics", _vector_table(tx, vectors.changed_topics(tx, self.revision), "vector", embedder)
+            ),
             postings.with_rows(len(known), clues[len(clues) - added :]),
             tuple(speakers),
         )
@@ -144,6 +157,7 @@ def _item_table(
         "item": objects(found),
         "current": np.array([item.status == "current" for item in found]),
         "pinned": np.array([item.pinned for item in found]),
+        "fiction": np.array([item.fiction for item in found]),
         "rule": np.array([item.type == "rule" for item in found]),
         "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
         "importance": np.array([item.importance for item in found]),
@@ -153,10 +167,12 @@ def _item_table(
     return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for _, row in changed])
 
 
-def _topic_table(tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str) -> ColumnTable:
+def _vector_table(
+    tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], column: str, embedder: str
+) -> ColumnTable:
     columns = {"id": np.array([row.id for row in rows], np.int64)}
     return (
-        ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for row in rows])
+        ColumnTable.of(columns, [_vector(tx, getattr(row, column), row.embedder, embedder) for row in rows])
         if rows
         else ColumnTable()
     )

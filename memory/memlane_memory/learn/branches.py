@@ -1,7 +1,7 @@
 """Moves a conversation to another of its branches."""
 
 from memlane_memory.queue import jobs
-from memlane_memory.store import items, messages, passages, schema
+from memlane_memory.store import items, messages, passages, schema, summaries
 from memlane_memory.store.lineage import Place
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
@@ -22,6 +22,7 @@ def switch(tx: ScopeTransaction, place: Place, now: float) -> bool:
         tx.update(schema.messages, retired, retired_at=now)
         tx.remove(schema.passages, passages.of_messages(tx, retired))
         items.retire(tx, items.resting_on(tx, retired))
+        summaries.remove(tx, tx.ids_where(schema.turns.c.id, abandoned, "conversation_id"))
     for some in batched(messages.ids_of_turns(tx, resumed), _MESSAGES_A_JOB):
         tx.update(schema.messages, some, retired_at=None)
         jobs.add(tx, "index", now, some)

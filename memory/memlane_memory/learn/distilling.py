@@ -2,52 +2,53 @@
 
 import asyncio
 import time
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.index.column_table import best
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.memories.persona import extraction, merging
-from memlane_memory.memories.persona.answers import text_field
+from memlane_memory.learn import forgetting
+from memlane_memory.learn.batch import Batch, batch_of
+from memlane_memory.learn.chat_models import ChatModels, PacedModel
+from memlane_memory.learn.known import known_to
+from memlane_memory.memories.persona import extraction, merging, picking
 from memlane_memory.memories.persona.categories import touches
-from memlane_memory.memories.persona.extraction import Statement
-from memlane_memory.memories.persona.verification import Finding, KnownItems, supported
+from memlane_memory.memories.persona.findings import Finding, Learner
+from memlane_memory.memories.persona.transcript import Transcript
+from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.memories.persona.writing import Persona, unrelated
-from memlane_memory.memories.working.writing import file_turns, on_topic
+from memlane_memory.memories.working.writing import file_under
 from memlane_memory.model import Usage
-from memlane_memory.ports import Clock, Floats
-from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
+from memlane_memory.options import Options
+from memlane_memory.ports import Clock
+from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.queue.lanes import Postponed
-from memlane_memory.store import messages, usage, user_settings
+from memlane_memory.store import messages, summaries, usage
 from memlane_memory.store.items import Item
-from memlane_memory.store.messages import Pair, StoredMessage
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.clues import stem_prefixes
-from memlane_memory.text.language import language_of
-from memlane_memory.views import Category
+from memlane_memory.store.summaries import Summary
 
-_KNOWN_COMPARED = 2000
-_ONE_SUBJECT = 0.45
 _WAIT_FOR_INDEXING = 1
 
 
 @dataclass(frozen=True)
 class Distilled:
-    findings: Sequence[Finding]
-    rejected: int
+    turns: int
     persona: Snapshot
-    strangers: Set[int]
-    topic: str
-    on_topic: Sequence[StoredMessage]
+    findings: Sequence[Finding] = ()
+    rejected: int = 0
+    shown: Set[int] = frozenset()
+    strangers: Set[int] = frozenset()
+    by_topic: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    summaries: Sequence[Summary] = ()
+    picked: Sequence[Item] = ()
+    confused: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,48 +57,77 @@ class Distiller:
     indexes: Indexes
     vectorizer: Vectorizer | None
     clock: Clock
-    item_limit: int
+    options: Options
 
     async def run(self, claim: Claim, store: ScopeStore) -> Distilled:
-        def read(tx: ScopeTransaction) -> tuple[list[Pair], Sequence[Category], int]:
-            return messages.with_the_one_before(tx, claim.message_ids), user_settings.of(tx).undistilled, tx.revision
-
+        model = await self.models.ready(claim, store)
         await self._until_indexed(claim, store)
-        pairs, unwanted, revision = await store.read(read)
-        snapshot = await self.indexes.items_at(claim.scope_id, revision, live=claim.kind == "distil")
-        if not (lines := await run_in_background(partial(_lines_of, pairs, unwanted), HEAD_START)):
-            return Distilled((), 0, snapshot, frozenset(), "", ())
-        known = await _nearest_known(self.vectorizer, snapshot, lines)
-        prompt = await run_in_background(
-            lambda: (extraction.prompt(lines, known.items, unwanted), extraction.schema(lines)), HEAD_START
-        )
-        entries, answer = await self.models.ask(claim, store, *prompt)
-        topic = text_field(answer, "topic", 80)
+        batch = await store.read(partial(batch_of, claim=claim))
+        if batch.jobs < len(claim.by_job):
+            await store.database.write(partial(jobs.shorten, held=claim, count=batch.jobs, now=self.clock.now()))
+        snapshot = await self.indexes.items_at(claim.scope_id, batch.revision, live=claim.kind == "distil")
+        if not batch.new:
+            return Distilled(batch.jobs, snapshot)
+        if model.account.model in self.models.small:
+            return await self._pick(model, claim, store, batch, snapshot)
+        known, topics = await known_to(batch, snapshot, self.vectorizer)
 
-        def checked() -> Distilled:
-            findings = supported([each for each in entries if each.get("type") != extraction.NOTHING], lines, known)
-            kept = sorted(filter(None, findings), key=lambda finding: finding.item.valid_from)
-            named = {each for finding in kept for each in (finding.repeats, finding.replaces)}
-            strangers = unrelated(snapshot, (each.item for each in kept)) - named
-            filed = [] if touches(topic, unwanted) else on_topic(topic, (message for message, _ in pairs))
-            return Distilled(kept, findings.count(None), snapshot, strangers, topic, filed)
+        def write() -> tuple[Transcript, list[dict[str, str]]]:
+            new = {message.id for message in batch.new}
+            shown = Transcript.of([*batch.new, *batch.context], new, batch.summaries, known, topics)
+            return shown, extraction.prompt(shown, batch.policy, batch.unwanted)
 
-        return await run_in_background(checked, HEAD_START)
+        transcript, prompt = await run_in_background(write, HEAD_START)
+        entries, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
+        result = await run_in_background(partial(_checked, batch, snapshot, transcript, entries, answer), HEAD_START)
+        if entries:
+            self.models.small.note(model.account.model, confused=result.confused)
+        return result
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Distilled) -> None:
-        self.models.record(tx, Usage(turns=len(claim.message_ids), rejected=result.rejected))
+        self.models.record(tx, Usage(turns=result.turns, rejected=result.rejected))
         standing, now = messages.standing(tx, claim.message_ids), self.clock.now()
-        persona = Persona(tx, result.persona, self.item_limit, result.strangers)
-        for finding in result.findings:
-            if finding.item.evidence[0].message_id in standing:
-                persona.learn(finding.item, repeats=finding.repeats, replaces=finding.replaces)
-        file_turns(tx, result.topic, [message for message in result.on_topic if message.id in standing])
+        persona = Persona(tx, result.persona, self.options.item_limit, result.strangers)
+        learner = Learner(persona, result.shown)
+        findings = [finding for finding in result.findings if finding.item.evidence[0].message_id in standing]
+        for finding in findings:
+            if finding.action != "forget":
+                learner.learn(finding)
+        for item in result.picked:
+            if item.evidence[0].message_id in standing:
+                persona.keep(item)
+        # Where something is to be forgotten, the same answer's topic and summary may tell of it.
+        if self.options.chat_forget == "off" or not forgetting.request(tx, findings, learner, now):
+            file_under(tx, result.by_topic)
+            for summary in result.summaries:
+                if summary.message_id in standing:
+                    summaries.put(tx, summary)
         if self.vectorizer:
             jobs.add_once(tx, "backfill", now)
-            # A merge is paid for by the calls that batching saved, so there is never more than one call a turn.
-            spent = usage.total(tx)
-            if len(persona.temporary()) >= merging.WORTH_A_CALL and spent.turns > spent.calls:
+            if _is_time_to_merge(len(persona.temporary()), usage.total(tx)):
                 jobs.add_once(tx, "merge", now, self.models.key_holder)
+
+    async def _pick(
+        self, model: PacedModel, claim: Claim, store: ScopeStore, batch: Batch, snapshot: Snapshot
+    ) -> Distilled:
+        """A small model cannot follow an operator's instructions, or tell a story from life."""
+        policy, said = batch.policy, [message for message in batch.new if message.role == "user"]
+        if (
+            not said
+            or policy.instructions
+            or policy.fiction
+            or "user" not in policy.learn_from
+            or "attribute" not in policy.types
+        ):
+            return Distilled(batch.jobs, snapshot)
+        prompt = await run_in_background(partial(picking.prompt, said), HEAD_START)
+        entries, _ = await self.models.ask(model, claim, store, prompt, picking.SCHEMA)
+
+        def checked() -> Distilled:
+            items = [item for item in picking.picked(entries, said) if not touches(item.text, batch.unwanted)]
+            return Distilled(batch.jobs, snapshot, strangers=unrelated(snapshot, items), picked=items)
+
+        return await run_in_background(checked, HEAD_START)
 
     async def _until_indexed(self, claim: Claim, store: ScopeStore) -> None:
         """Distilling refines the verbatim items, and files the passages, that indexing makes."""
@@ -108,39 +138,38 @@ class Distiller:
             await asyncio.sleep(0.02)
 
 
-def _lines_of(pairs: Sequence[Pair], unwanted: Sequence[Category]) -> list[Statement]:
-    lines = (line for pair in with_pauses(pairs) for line in extraction.lines_of(*pair))
-    return [line for line in lines if not touches(str(line), unwanted)]
+def _is_time_to_merge(new: int, spent: Usage) -> bool:
+    """A merge is paid for by the calls that batching saved, unless it is long overdue."""
+    return new >= (merging.WORTH_A_CALL if spent.turns >= 2 * (spent.calls + 1) else merging.AT_ONCE)
 
 
-async def _nearest_known(vectorizer: Vectorizer | None, snapshot: Snapshot, lines: list[Statement]) -> KnownItems:
-    """The items that these lines might repeat or update."""
-
-    def by_words() -> tuple[list[Item], Floats]:
-        first, last = min(line.message.id for line in lines), max(line.message.id for line in lines)
-        earlier = [
-            item
-            for item in with_pauses(snapshot.all_items)
-            if item.status == "current" and not first <= item.evidence[0].message_id <= last
-        ]
-        earlier = [item for item in earlier if item.valid_from <= lines[-1].message.created_at][-_KNOWN_COMPARED:]
-        words, owns = (
-            stem_prefixes(" ".join(map(str, lines))),
-            (stem_prefixes(item.text) for item in with_pauses(earlier)),
-        )
-        return earlier, np.array([len(words & own) / (len(own) + 2) for own in owns])
-
-    earlier, scores = await run_in_background(by_words, HEAD_START)
-    alike = set()
-    if vectorizer and earlier:
-        rows = snapshot.items.rows_of([item.id for item in earlier])
-        vectors = await vectorizer.vectors([str(line) for line in lines], query=False)
-        cosines = await run_in_background(
-            lambda: np.array([snapshot.items.cosines(vector, rows) for vector in vectors])
-        )
-        scores += cosines.max(axis=0)
-        for line, row in zip(lines, cosines, strict=True):
-            scale = await vectorizer.scale(language_of(line.quote))
-            near = np.flatnonzero(scale.likeness(row) * scale.trust >= _ONE_SUBJECT)
-            alike |= {(line.quote, earlier[place].id) for place in near}
-    return KnownItems([earlier[place] for place in sorted(best(scores, len(extraction.KNOWN_IDS)))], alike)
+def _checked(
+    batch: Batch, snapshot: Snapshot, transcript: Transcript, entries: list[dict[str, Any]], answer: dict[str, Any]
+) -> Distilled:
+    verifier = Verifier(transcript, batch.policy, batch.unwanted)
+    found = verifier.findings(entries)
+    kept = [each for each in found if each and (each.action in ("forget", "end") or verifier.wants(each.item))]
+    earlier = answer.get("earlier")
+    given = [each if isinstance(each, dict) else {} for each in earlier] if isinstance(earlier, list) else []
+    # Without one for each earlier conversation, the topic is taken for that of the whole batch.
+    count = len(transcript.conversations) - 1
+    abouts = [*(given if len(given) == count else [{"topic": answer.get("topic")}] * count), answer]
+    by_topic: dict[str, list[int]] = {}
+    running = []
+    for (conversation_id, lines), about in zip(transcript.conversations.items(), abouts, strict=True):
+        new = [line.message.id for line in lines if line.new]
+        if topic := verifier.topic(about):
+            by_topic.setdefault(topic, []).extend(line.message.id for line in lines if line.message.id >= new[0])
+        if text := verifier.summary(about):
+            running.append(Summary(conversation_id, new[-1], text))
+    return Distilled(
+        batch.jobs,
+        snapshot,
+        kept,
+        len(found) - len(kept),
+        {item.id for item in transcript.known.values()},
+        unrelated(snapshot, (each.item for each in kept)),
+        by_topic,
+        running,
+        confused=verifier.is_confused(entries, found),
+    )

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from memlane_memory.embedding.vectorizer import Vectorizer, quantized
-from memlane_memory.ports import Clock
+from memlane_memory.ports import Clock, Floats
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.store import vectors
@@ -19,7 +21,7 @@ _LONGEST = 8000
 @dataclass(frozen=True)
 class Embedded:
     rows: Sequence[Unembedded]
-    vectors: Sequence[bytes]
+    vectors: Sequence[tuple[bytes, bytes]]
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,18 @@ class RowEmbedder:
 
     async def run(self, claim: Claim, store: ScopeStore) -> Embedded:
         rows = await store.read(lambda tx: vectors.missing(tx, self.vectorizer.identity, _BATCH, claim.message_ids))
-        texts = [row.text[:_LONGEST] for row in rows]
-        return Embedded(rows, list(map(quantized, await self.vectorizer.vectors(texts, query=False))) if rows else [])
+        if not rows:
+            return Embedded(rows, [])
+        texts = [text[:_LONGEST] for row in rows for text in (row.text, *row.cues)]
+        ends = np.cumsum([1 + len(row.cues) for row in rows])
+        by_row = np.split(await self.vectorizer.vectors(texts, query=False), ends[:-1])
+        return Embedded(rows, [(quantized(own[0]), _of_cues(own[0], own[1:])) for own in by_row])
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Embedded) -> None:
         vectors.store(tx, self.vectorizer.identity, result.rows, result.vectors)
         if len(result.rows) >= _BATCH:
             jobs.add_once(tx, "backfill", self.clock.now())
+
+
+def _of_cues(fact: Floats, cues: Floats) -> bytes:
+    return quantized(cues.mean(axis=0) + fact / 2) if len(cues) else b""

@@ -22,6 +22,7 @@ from memlane_memory.queue.worker import Worker
 from memlane_memory.records import ExportRecord, Fact
 from memlane_memory.store import erasures
 from memlane_memory.store.database import Database
+from memlane_memory.store.policies import Named
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 
@@ -39,13 +40,14 @@ class Import:
         room: QueueRoom,
         audit: Callable[[Mapping[str, int]], Awaitable[None]],
         *,
+        policy: Named,
         database: Database,
         models: ChatModels,
         worker: Worker,
         clock: Clock,
         item_limit: int,
     ) -> None:
-        self._scope, self._ticket, self.room, self._audit = scope, ticket, room, audit
+        self._scope, self._ticket, self.room, self._audit, self._policy = scope, ticket, room, audit, policy
         self._database, self._models, self._worker, self._clock, self._item_limit = (
             database,
             models,
@@ -54,9 +56,10 @@ class Import:
             item_limit,
         )
 
-    async def conversations(self, conversations: Sequence[Conversation]) -> Imported:
-        """Raises `Backlog` if the user's queue has no room for them all."""
-        counts = await self._store(await self._pieces(conversations))
+    async def conversations(self, conversations: Sequence[Conversation], *, model: ChatModel | None = None) -> Imported:
+        """Raises `Backlog` if the user's queue has no room for them all. A `model` distils them too."""
+        counts = await self._store(pieces := await self._pieces(conversations))
+        counts += await self._distil(pieces, model)
         done = Imported(len(conversations), counts["messages"], counts["already_stored"])
         await self._audit(asdict(done))
         return done
@@ -81,7 +84,9 @@ class Import:
                     scope = replace(self._scope, space=self._scope.space or record.space)
                     if scope not in restorers:
                         store = self._within(scope)
-                        restorers[scope] = Restorer(scope, store, self._ticket, self._clock, self._item_limit)
+                        restorers[scope] = Restorer(
+                            scope, store, self._ticket, self._clock, self._item_limit, self._policy[1].kept
+                        )
                     counts.update(await restorers[scope].add(record.value))
                 self._worker.wake_all()
                 yield counts.copy()
@@ -101,7 +106,9 @@ class Import:
         return await self._within(self._scope).write(work, durable=durable)
 
     async def _pieces(self, conversations: Sequence[Conversation]) -> list[Piece]:
-        return await run_in_background(lambda: list(importing.pieces_of(conversations, self._clock.now())))
+        return await run_in_background(
+            lambda: list(importing.pieces_of(conversations, self._clock.now(), self._policy))
+        )
 
     async def _store(self, pieces: Sequence[Piece]) -> Counter[str]:
         waiting = await self._within(self._scope).read(partial(jobs.waiting, kind="import"))
@@ -116,10 +123,6 @@ class Import:
         return counts
 
     async def _conversation(self, conversation: Conversation, model: ChatModel | None) -> Counter[str]:
-        def distil(tx: ScopeTransaction, piece: Piece, model: ChatModel) -> int:
-            self._models.lend(tx.id, model)
-            return importing.distil_piece(tx, piece, self._clock.now(), self._models.key_holder, self.room.limit)
-
         pieces = await self._pieces([conversation])
         while True:
             try:
@@ -127,6 +130,15 @@ class Import:
                 break
             except Backlog:
                 await self._worker.progress(1)
+        return counts + await self._distil(pieces, model)
+
+    async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:
+        def distil(tx: ScopeTransaction, piece: Piece, model: ChatModel) -> int:
+            self._models.lend(tx.id, model)
+            roles, holder = self._policy[1].learn_from, self._models.key_holder
+            return importing.distil_piece(tx, piece, roles, self._clock.now(), holder, self.room.limit)
+
+        counts = Counter[str]()
         for piece in pieces:
             if model and (left_out := await self._write(partial(distil, piece=piece, model=model))):
                 counts["not_distilled"] += left_out

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
+from memlane_memory.policy import Policy
 from memlane_memory.priority import with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.store import items, messages
 from memlane_memory.store.erasures import not_erased
 from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.policies import Named
 from memlane_memory.store.scopes import ScopeTransaction, by_weight
 from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.markup import without_reasoning
@@ -21,9 +23,11 @@ _CHARACTERS = 24_000
 Piece = tuple[str, list[StoredMessage]]
 
 
-def pieces_of(conversations: Sequence[Conversation], now: float) -> Iterator[Piece]:
+def pieces_of(conversations: Sequence[Conversation], now: float, policy: Named) -> Iterator[Piece]:
     for conversation in conversations:
-        for piece in by_weight(_said(conversation, now), lambda said: len(said.content), _MESSAGES, _CHARACTERS):
+        for piece in by_weight(
+            _said(conversation, now, *policy), lambda said: len(said.content), _MESSAGES, _CHARACTERS
+        ):
             yield conversation.id, piece
 
 
@@ -36,9 +40,11 @@ def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, n
     return Counter(messages=len(new), already_stored=len(said) - len(new))
 
 
-def distil_piece(tx: ScopeTransaction, piece: Piece, now: float, key_holder: str | None, limit: int) -> int:
-    """Queues those of its user's messages that no item was distilled from. Returns how many found no room."""
-    wanted = [message.fingerprint for message in piece[1] if message.role == "user" and not message.retired_at]
+def distil_piece(
+    tx: ScopeTransaction, piece: Piece, roles: Sequence[str], now: float, key_holder: str | None, limit: int
+) -> int:
+    """Queues those of its messages in these roles that no item was distilled from. Returns how many found no room."""
+    wanted = [message.fingerprint for message in piece[1] if message.role in roles and not message.retired_at]
     ids = sorted(messages.known_fingerprints(tx, wanted).values())
     cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.quoted]
     done = {source.message_id for item in cited for source in item.evidence}
@@ -48,14 +54,14 @@ def distil_piece(tx: ScopeTransaction, piece: Piece, now: float, key_holder: str
     return len(new[room:])
 
 
-def _said(conversation: Conversation, now: float) -> Iterator[StoredMessage]:
+def _said(conversation: Conversation, now: float, name: str | None, policy: Policy) -> Iterator[StoredMessage]:
     """A message without a time takes that of the one before. A time without a zone is in UTC."""
-    repeats = Counter[str]()
+    repeats, kept = Counter[str](), policy.kept
     moment = next((message.created_at for message in conversation.messages if message.created_at), None)
     for message in with_pauses(conversation.messages):
         moment = message.created_at or moment
         created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
-        content = storable(message.content if message.role == "user" else without_reasoning(message.content))
+        content = storable(message.content if message.role == "user" else without_reasoning(message.content), kept)
         if content.strip():
             same = digest(conversation.id, message.role, content, str(created_at) if moment else "")
             repeats[same] += 1
@@ -67,4 +73,6 @@ def _said(conversation: Conversation, now: float) -> Iterator[StoredMessage]:
                 utc_offset=utc_offset(moment) if moment else 0,
                 fingerprint=digest(same, str(repeats[same])),
                 retired_at=created_at if message.abandoned else None,
+                policy=name,
+                fiction=policy.fiction,
             )

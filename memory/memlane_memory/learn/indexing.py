@@ -11,11 +11,12 @@ from memlane_memory.memories.episodic.writing import without_echoes
 from memlane_memory.memories.persona.categories import touches
 from memlane_memory.memories.persona.statements import verbatim_items
 from memlane_memory.memories.persona.writing import Persona, unrelated
+from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, SMALL, run_in_background, with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.store import messages, passages, schema, turns, user_settings, vectors
+from memlane_memory.store import messages, passages, policies, schema, turns, user_settings, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import Pair
 from memlane_memory.store.passages import Passage
@@ -39,16 +40,18 @@ class Indexer:
     clock: Clock
     item_limit: int
     embeds: bool
+    distils: bool
 
     async def run(self, claim: Claim, store: ScopeStore) -> Indexed:
-        def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], int]:
+        def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], dict[str | None, Sequence[str]], int]:
             pairs = messages.with_the_one_before(tx, claim.message_ids)
             turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
-            return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, tx.revision
+            types = {name: self._types(policies.named(tx, name)) for name in {message.policy for message, _ in pairs}}
+            return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, types, tx.revision
 
-        (pairs, injected, revision), live = await store.read(read), claim.kind == "index"
+        (pairs, injected, types, revision), live = await store.read(read), claim.kind == "index"
         small = live and sum(len(message.content) for message, _ in pairs) <= SMALL
-        analyse = partial(_analysed, pairs, injected)
+        analyse = partial(_analysed, pairs, injected, types)
         found, statements = await (asyncio.to_thread(analyse) if small else run_in_background(analyse))
         said_at = pairs[0][0].created_at if pairs else 0
         if not statements:
@@ -67,17 +70,26 @@ class Indexer:
             persona = Persona(tx, result.persona, self.item_limit, result.strangers)
             for item in result.statements:
                 if item.evidence[0].message_id in standing and not touches(item.text, unwanted):
-                    persona.learn(item)
+                    persona.keep(item)
         if self.embeds and standing and claim.kind == "index":
             jobs.add(tx, "embed", min(result.said_at, self.clock.now()), claim.message_ids)
         elif self.embeds:
             jobs.add_once(tx, "backfill", self.clock.now())
 
+    def _types(self, policy: Policy) -> Sequence[str]:
+        """Of the statements that are kept. Word lists cannot follow instructions, so they leave those to the LLM."""
+        return () if "user" not in policy.learn_from or (policy.instructions and self.distils) else policy.types
 
-def _analysed(pairs: Sequence[Pair], injected: Mapping[int, str]) -> tuple[list[Passage], list[Item]]:
+
+def _analysed(
+    pairs: Sequence[Pair], injected: Mapping[int, str], types: Mapping[str | None, Sequence[str]]
+) -> tuple[list[Passage], list[Item]]:
     shown = {turn_id: stem_prefixes(text) for turn_id, text in injected.items()}
-    users = ((message, before) for message, before in with_pauses(pairs) if message.role == "user")
-    return without_echoes(with_pauses(pairs), shown), [item for pair in users for item in verbatim_items(*pair)]
+    users = (
+        (message, before) for message, before in with_pauses(pairs) if message.role == "user" and not message.fiction
+    )
+    statements = [item for pair in users for item in verbatim_items(*pair) if item.type in types[pair[0].policy]]
+    return without_echoes(with_pauses(pairs), shown), statements
 
 
 def _shown_in(tx: ScopeTransaction, turn_id: int) -> str:

@@ -1,22 +1,32 @@
 """Stores a live exchange and its jobs in one transaction: only the new turn, and only once."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
+from typing import Any
 
 from sqlalchemy import Connection
 
 from memlane_memory.learn import branches
-from memlane_memory.model import MAX_ID_LENGTH, Recall, Role, Scope, Turn
+from memlane_memory.memories.persona.transcript import LONGEST_SHOWN
+from memlane_memory.model import MAX_ID_LENGTH, Recall, Scope, Turn
 from memlane_memory.options import Options
+from memlane_memory.policy import Policy
 from memlane_memory.queue import jobs
-from memlane_memory.store import blocks, erasures, messages, passages, schema, turns
+from memlane_memory.store import blocks, erasures, items, messages, passages, schema, turns
 from memlane_memory.store.lineage import RESEND_WINDOW, Lineage, Place, exchange_digest, place_of
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.language import language_of
+from memlane_memory.text.lengths import clipped
 from memlane_memory.text.markup import without_reasoning
 from memlane_memory.text.sentences import answered_question
 from memlane_memory.text.storing import storable
+from memlane_memory.views import StoredRole
+
+_ENDS = 2000
+_MOST_TOOL_RESULTS = 8
 
 
 @dataclass(frozen=True)
@@ -30,20 +40,36 @@ class Exchange:
     reply: StoredMessage | None
     recalled: Recall
     ticket: int
+    tool_results: Sequence[StoredMessage]
+    urgent: bool
+    """Whether it looks like a request to forget, which should not wait for a batch."""
+    learn_from: Collection[str] = ("user",)
 
     def in_zone(self, zone: tzinfo) -> "Exchange":
-        def moved(said: StoredMessage) -> StoredMessage:
-            return replace(said, utc_offset=utc_offset(datetime.fromtimestamp(said.created_at, zone)))
+        return self._with(utc_offset=utc_offset(datetime.fromtimestamp(self.said.created_at, zone)))
 
-        question, reply = self.question and moved(self.question), self.reply and moved(self.reply)
-        return replace(self, question=question, said=moved(self.said), reply=reply)
+    def under(self, name: str | None, policy: Policy) -> "Exchange":
+        return replace(self._with(policy=name, fiction=policy.fiction), learn_from=policy.learn_from)
+
+    def _with(self, **values: Any) -> "Exchange":
+        return replace(
+            self,
+            question=self.question and replace(self.question, **values),
+            said=replace(self.said, **values),
+            reply=self.reply and replace(self.reply, **values),
+            tool_results=[replace(each, **values) for each in self.tool_results],
+        )
 
 
-def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int) -> Exchange:
-    def said(role: Role, text: str, name: str = "") -> StoredMessage:
+def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int, policy: Policy) -> Exchange:
+    def said(role: StoredRole, text: str, name: str = "") -> StoredMessage:
         offset = utc_offset(datetime.fromtimestamp(received_at, turn.timezone or UTC))
-        return StoredMessage(role=role, content=storable(text), name=name, created_at=received_at, utc_offset=offset)
+        return StoredMessage(
+            role=role, content=storable(text, kept), name=name, created_at=received_at, utc_offset=offset
+        )
 
+    kept, ends = policy.kept, clipped(turn.text, _ENDS)
+    results = turn.tool_results[-_MOST_TOOL_RESULTS:] if "tool" in policy.learn_from else ()
     last = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""
     question = answered_question(turn.text, without_reasoning(last))
     answer = said("assistant", without_reasoning(reply))
@@ -55,6 +81,11 @@ def exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, ti
         reply=answer if answer.content else None,
         recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
         ticket=ticket,
+        tool_results=[
+            replace(result, content=clipped(result.content, LONGEST_SHOWN))
+            for result in (said("tool", text) for text in dict.fromkeys(results) if text.strip())
+        ],
+        urgent=language_of(ends).has("forget", ends),
     )
 
 
@@ -86,22 +117,27 @@ def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Opti
     in_history = [erasures.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
     if not blocks.stands(tx, exchange.recalled) or erasures.since(tx.connection, exchange.ticket, in_history):
         # The reply may repeat what was erased while it was being written.
-        exchange = replace(exchange, reply=None, recalled=Recall())
+        exchange = replace(exchange, reply=None, recalled=Recall(), tool_results=())
     if exchange.question and parent_key and erasures.find(tx.connection, [erasures.of_turn(scope, parent_key)]):
         exchange = replace(exchange, question=None)
     if place.resent:
         turn_id = place.resent.id
-        _answer_again(tx, place.resent, exchange)
+        ids = _answer_again(tx, place.resent, exchange)
     else:
-        turn_id = _add_turn(tx, exchange, place, options, key_holder)
+        turn_id, ids = _add_turn(tx, exchange, place)
+    # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
+    if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
+        jobs.add(tx, "distil", now, ids, key_holder)
+        jobs.schedule_distils(tx, now, 0 if exchange.urgent else options.extraction_batch, options.extraction_idle)
     recalled = exchange.recalled
-    ids = list(recalled.passage_ids), list(recalled.item_ids)
-    if any(ids) and ids != turns.injected(tx, turn_id):
+    shown = list(recalled.passage_ids), list(recalled.item_ids)
+    if any(shown) and shown != turns.injected(tx, turn_id):
         tx.insert(schema.injections, turn_id=turn_id, passage_ids=recalled.passage_ids, item_ids=recalled.item_ids)
     return True
 
 
-def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place, options: Options, key_holder: str | None) -> int:
+def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place) -> tuple[int, list[int]]:
+    """With the messages to distil."""
     now, parent_id = exchange.said.created_at, place.parent_id
     conversation_id = place.conversation_id or messages.conversation_named(tx, exchange.lineage.conversation)
     turn_id = tx.insert(
@@ -115,25 +151,32 @@ def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place, options: O
     )
     # A bare "yes" means nothing without its question, which may be one that never passed through here.
     question = [exchange.question] if exchange.question and not parent_id else []
-    said = [*question, exchange.said, *([exchange.reply] if exchange.reply else [])]
-    ids = messages.add(tx, said, conversation_id, turn_id)
-    jobs.add(tx, "index", now, ids)
-    # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
-    if options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
-        jobs.add(tx, "distil", now, [ids[len(question)]], key_holder)
-        jobs.schedule_distils(tx, now, options.extraction_batch, options.extraction_idle)
-    return turn_id
+    said = [*question, exchange.said, *exchange.tool_results, *([exchange.reply] if exchange.reply else [])]
+    return turn_id, _add(tx, exchange, said, conversation_id, turn_id)
 
 
-def _answer_again(tx: ScopeTransaction, seen: turns.TurnRow, exchange: Exchange) -> None:
+def _answer_again(tx: ScopeTransaction, seen: turns.TurnRow, exchange: Exchange) -> list[int]:
     """A regenerated reply, or the one that ends a tool loop, takes the place of the stored one."""
-    last = messages.of_turn(tx, seen.id)[-1:]
-    replies = [message for message in last if message.role == "assistant"]
-    if exchange.reply is None or any(message.content == exchange.reply.content for message in replies):
-        return
-    stale = [message.id for message in replies]
-    tx.remove(schema.passages, passages.of_messages(tx, stale))
-    tx.remove(schema.messages, stale)
-    tx.update(schema.turns, [seen.id], exchange=exchange.digest)
-    ids = messages.add(tx, [exchange.reply], seen.conversation_id, seen.id)
+    stored = messages.of_turn(tx, seen.id)
+    replies = [each for each in stored if each.role != "tool"][-1:]
+    replies = [each for each in replies if each.role == "assistant"]
+    results = {each.content for each in stored if each.role == "tool"}
+    said = [each for each in exchange.tool_results if each.content not in results]
+    if exchange.reply and all(message.content != exchange.reply.content for message in replies):
+        stale = [message.id for message in replies]
+        items.remove(tx, items.resting_on(tx, stale))
+        tx.update(schema.items, items.citing(tx, stale))
+        tx.remove(schema.passages, passages.of_messages(tx, stale))
+        tx.remove(schema.messages, stale)
+        tx.update(schema.turns, [seen.id], exchange=exchange.digest)
+        said.append(exchange.reply)
+    return _add(tx, exchange, said, seen.conversation_id, seen.id) if said else []
+
+
+def _add(
+    tx: ScopeTransaction, exchange: Exchange, said: Sequence[StoredMessage], conversation_id: int, turn_id: int
+) -> list[int]:
+    """Returns those that the extractor is to read. The user's are always among them: they may ask to forget."""
+    ids = messages.add(tx, said, conversation_id, turn_id)
     jobs.add(tx, "index", exchange.said.created_at, ids)
+    return [each for each, message in zip(ids, said, strict=True) if message.role in ("user", *exchange.learn_from)]

@@ -15,11 +15,12 @@ from memlane_memory.learn.spool import Spool
 from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock
-from memlane_memory.priority import run_by_size, urgent, wait_for_requests
+from memlane_memory.priority import SMALL, run_by_size, urgent, wait_for_requests
 from memlane_memory.queue.worker import Worker
-from memlane_memory.store import audit, erasures, scopes, user_settings
+from memlane_memory.store import audit, erasures, policies, scopes, user_settings
 from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
+from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.lengths import LONGEST_MESSAGE
 
@@ -28,6 +29,7 @@ from memlane_memory.text.lengths import LONGEST_MESSAGE
 class Recorder:
     database: Database
     tickets: Tickets
+    policies: Policies
     spool: Spool
     models: ChatModels
     worker: Worker
@@ -37,11 +39,16 @@ class Recorder:
     async def remember(self, scope: Scope, turn: Turn, reply: str, recalled: Recall, model: ChatModel | None) -> None:
         async def prepare() -> Exchange:
             ticket = await self.tickets.take() if recalled.ticket is None else recalled.ticket
-            read = partial(intake.exchange_of, turn, reply, recalled, received, ticket)
-            return await run_by_size(size_of(turn) + len(reply), read)
+            _, policy = await self.policies.for_chat(scope.tenant, turn.policy)
+            read = partial(intake.exchange_of, turn, reply, recalled, received, ticket, policy)
+            # An operator's pattern may be slow, and a tool's result long.
+            unbounded = bool(policy.keep_patterns or "tool" in policy.learn_from)
+            return await run_by_size(size_of(turn) + len(reply) + SMALL * unbounded, read)
 
         received, kept = self.clock.now(), sum(min(len(text), LONGEST_MESSAGE) for text in (turn.text, reply))
-        await self.spool.write(scope, kept, prepare, partial(self._store, scope, turn.timezone is not None, model))
+        await self.spool.write(
+            scope, kept, prepare, partial(self._store, scope, turn.timezone is not None, turn.policy, model)
+        )
 
     async def audit(self, scope: Scope, event: AuditEvent) -> None:
         """For what must go ahead on a full disk. The entry then waits in RAM, as exchanges do."""
@@ -55,7 +62,9 @@ class Recorder:
         with suppress(TimeoutError, StoreError):
             await self.spool.wait_for(self.spool.write(scope, 0, moment, attempt), self.options.recall_deadline)
 
-    async def _store(self, scope: Scope, has_zone: bool, model: ChatModel | None, exchange: Exchange) -> None:
+    async def _store(
+        self, scope: Scope, has_zone: bool, policy: str | None, model: ChatModel | None, exchange: Exchange
+    ) -> None:
         def accept(connection: Connection) -> bool:
             if (settings := user_settings.find(connection, scope.tenant, scope.user)).paused:
                 return True
@@ -66,6 +75,7 @@ class Recorder:
                 tx or scopes.find_or_create(connection, scope),
                 exchange if has_zone else exchange.in_zone(settings.zone),
             )
+            local = local.under(*policies.applying(connection, scope.tenant, policy))
             done = intake.accept(tx, scope, local, self.options, self.models.key_holder if model else None)
             if model:
                 self.models.take_over(tx)

@@ -1,4 +1,4 @@
-"""The job in which the LLM merges the attributes that distilling has added with their neighbours."""
+"""The job in which the LLM refines the attributes that distilling has added together with their neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,8 +24,6 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.language import language_of
 
-_AT_ONCE = 24
-
 
 @dataclass(frozen=True)
 class Merges:
@@ -44,17 +42,20 @@ class Merger:
     item_limit: int
 
     async def run(self, claim: Claim, store: ScopeStore) -> Merges:
+        model = await self.models.ready(claim, store)
         snapshot = await self.indexes.items_at(claim.scope_id, await store.read(lambda tx: tx.revision), live=True)
         every = await run_in_background(
             lambda: list(filter(merging.mergeable, with_pauses(snapshot.all_items))), HEAD_START
         )
-        new = [item for item in every if item.temporary][:_AT_ONCE]
+        new = [item for item in every if item.temporary][: merging.AT_ONCE]
         if not new or not self.vectorizer:
             return Merges(snapshot, new)
         vectors = await self.vectorizer.vectors([item.text for item in new], query=False)
         scales = [await self.vectorizer.scale(language_of(item.text)) for item in new]
         groups = await run_in_background(partial(_grouped, snapshot, every, new, vectors, scales), HEAD_START)
-        answers = (await self.models.ask(claim, store, merging.prompt(groups), merging.SCHEMA))[0] if groups else []
+        answers = (
+            (await self.models.ask(model, claim, store, merging.prompt(groups), merging.SCHEMA))[0] if groups else []
+        )
         return Merges(snapshot, new, groups, answers)
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Merges) -> None:

@@ -50,7 +50,7 @@ class Summariser:
         )
         instruction = files(__package__).joinpath("summary.txt").read_text(encoding="utf-8")
         prompt = [{"role": "system", "content": instruction}, {"role": "user", "content": lines}]
-        points, _ = await self.models.ask(claim, store, prompt, _SCHEMA)
+        points, _ = await self.models.ask(await self.models.ready(claim, store), claim, store, prompt, _SCHEMA)
         said, texts = stem_prefixes(lines), dict.fromkeys(text_field(point, "text", 400) for point in points)
         # A point that the conversation's words do not support is dropped. With none left, the originals stay.
         kept = (
@@ -64,7 +64,11 @@ class Summariser:
         last = result.stretch[-1]
         if result.text:
             said = StoredMessage(
-                role="summary", content=result.text, created_at=last.created_at, utc_offset=last.utc_offset
+                role="summary",
+                content=result.text,
+                created_at=last.created_at,
+                utc_offset=last.utc_offset,
+                fiction=any(message.fiction for message in result.stretch),
             )
             messages.add(tx, [said], last.conversation_id)
             tx.update(schema.messages, [message.id for message in result.stretch], summarised=True)

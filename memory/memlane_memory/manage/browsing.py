@@ -10,10 +10,11 @@ from sqlalchemy import ColumnElement, func, select
 from memlane_memory.errors import NotFound
 from memlane_memory.manage.presenting import item_view, message_view
 from memlane_memory.priority import with_pauses
-from memlane_memory.store import items, messages, schema
+from memlane_memory.store import items, messages, schema, summaries
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.topics import names as topic_names
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.views import ConversationView, Filter, ItemStatus, ItemView, MessageView, TopicView, Triple, iso
 
@@ -42,7 +43,7 @@ def matching_items(tx: ScopeTransaction, wanted: Filter) -> list[Item]:
 
 
 def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
-    holding = [each for each in items.every(tx) if each.holds_at(now)]
+    holding = [each for each in items.every(tx) if each.holds_at(now) and not each.fiction]
     holding.sort(key=lambda each: (each.pinned, each.importance, each.valid_from), reverse=True)
     return list(map(item_view, with_pauses(holding)))
 
@@ -61,7 +62,7 @@ def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[
     return [
         Triple(each.subject, each.predicate, each.object, each.sentiment, each.id)
         for each in with_pauses(matching_items(tx, Filter()))
-        if each.predicate and each.object and each.holds_at(now)
+        if each.predicate and each.object and each.holds_at(now) and not each.fiction
         if subject.lower() in ("", each.subject.lower()) and words <= stem_prefixes(each.object)
     ]
 
@@ -100,20 +101,25 @@ def conversation_page(tx: ScopeTransaction, wanted: Filter, before: int | None, 
     query = spans.where(*conditions).group_by(_ROWS.conversation_id).order_by(_ROWS.conversation_id.desc()).limit(limit)
     rows = tx.connection.execute(query).all()
     names = messages.conversation_names(tx, [row[0] for row in rows])
-    summaries = {each.id: each.content for each in messages.by_ids(tx, [row[4] for row in rows if row[4]])}
+    running = summaries.of_conversations(tx, list(names))
+    compacted = {each.id: each.content for each in messages.by_ids(tx, [row[4] for row in rows if row[4]])}
     return [
-        ConversationView(names[row[0]], row[1], iso(row[2]), iso(row[3]), summaries.get(row[4]), row[0]) for row in rows
+        ConversationView(
+            names[row[0]], row[1], iso(row[2]), iso(row[3]), compacted.get(row[4]) or running.get(row[0]), row[0]
+        )
+        for row in rows
     ]
 
 
 def topics(tx: ScopeTransaction) -> list[TopicView]:
-    rows, named = schema.passages.c, schema.topics.c
+    rows = schema.passages.c
     filed = select(rows.topic_id, rows.message_id).where(rows.scope_id == tx.id, rows.topic_id.is_not(None))
     members = defaultdict(set)
     for topic_id, message_id in with_pauses(tx.connection.execute(filed)):
         members[topic_id].add(message_id)
-    found = tx.connection.execute(select(named.id, named.text).where(named.scope_id == tx.id).order_by(named.id.desc()))
-    return [TopicView(row.id, tx.codec.open_text(row.text), sorted(members[row.id])) for row in with_pauses(found)]
+    return [
+        TopicView(each, name, sorted(members[each])) for each, name in sorted(topic_names(tx).items(), reverse=True)
+    ]
 
 
 def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool]]:

@@ -54,13 +54,13 @@ class Echoes:
             passage_ids, item_ids = shown_in.get(reply.turn_id or 0, (set(), set()))
             beside = reply.conversation_id in self._conversations
             saw = beside or bool(passage_ids & self._shown or item_ids & self._item_ids)
-            if reply.id not in self._ids and ((beside and reply.role == "summary") or self._repeats(reply, saw)):
+            if reply.id not in self._ids and ((beside and reply.role == "summary") or self.repeats(reply.content, saw)):
                 found.append(reply)
                 self._shown.update(passages.of_messages(tx, [reply.id]))
         return found
 
-    def _repeats(self, reply: StoredMessage, saw: bool) -> bool:
-        words = self._erased_words_in(reply.content)
+    def repeats(self, text: str, saw: bool = True) -> bool:
+        words = self._erased_words_in(text)
         telling = len(words & self._telling)
         if saw and telling:
             return True

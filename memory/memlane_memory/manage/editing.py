@@ -22,8 +22,9 @@ from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.dates import date_note, mentions_of, utc_offset
+from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.language import language_of
+from memlane_memory.text.mentions import date_note, mentions_of
 from memlane_memory.text.storing import storable
 from memlane_memory.views import ItemChanges, ItemDetails, ItemType, ItemView, UserSettings, check_retention
 
@@ -151,7 +152,17 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
         since = old.valid_from if old.type == "event" else now
         items.rewrite(
             tx,
-            replace(old, text=text, origin="manual", object="", date_note=dated, valid_from=since, temporary=False),
+            replace(
+                old,
+                text=text,
+                origin="manual",
+                object="",
+                cues=(),
+                claim=False,
+                date_note=dated,
+                valid_from=since,
+                temporary=False,
+            ),
         )
         blocks.withdraw_showing(
             tx, set(tx.ids_where(schema.passages.c.message_id, [e.message_id for e in old.evidence])), {old.id}

@@ -1,11 +1,13 @@
 """Runs an erasure to its end: the rows, then what is left of them in caches and files."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.manage import erasure, purging
 from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
@@ -41,4 +43,12 @@ class Eraser:
             self.on_scope_erased(scope_id)
         await purging.purge(self.database)
         await self.indexes.sweep(scope_ids, None)
+        return dict(counts)
+
+    async def settle(self, scope: Scope, work: Callable[..., Counts]) -> dict[str, int]:
+        """Undoes or erases something that is hidden. Either way its copy goes."""
+        store = ScopeStore.named(self.database, scope)
+        counts = await replace(store, to_write=store.to_read).write(partial(work, now=self.clock.now()), durable=True)
+        self.worker.wake_all()
+        await self.database.scrub()
         return dict(counts)

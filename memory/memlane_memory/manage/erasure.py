@@ -16,9 +16,10 @@ from memlane_memory.manage import rewriting
 from memlane_memory.manage.cutting import Cut, cut
 from memlane_memory.manage.echoes import Echoes
 from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
+from memlane_memory.manage.traces import Traces, hidden_copies
 from memlane_memory.model import Scope
 from memlane_memory.priority import with_pauses
-from memlane_memory.store import audit, erasures, items, messages, schema, scopes, turns
+from memlane_memory.store import audit, erasures, forgettings, items, messages, schema, scopes, turns
 from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
@@ -31,6 +32,10 @@ class Target:
     """Their words are cut out of the messages that they came from, and the rest of those messages stays."""
     messages: Sequence[int] = ()
     conversation: str | None = None
+    from_chat: bool = False
+    """If so, an item's message goes whole unless it tells something else too, and nothing pinned goes."""
+    copy: Callable[[ScopeTransaction, Rewrite], None] | None = None
+    """Told of each change before it is made, so that it can be undone."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,9 @@ class _Plan:
     prepared: Prepared
     echoes: Echoes | None
     newest: int
+    traces: Traces
+    copies: Sequence[int]
+    """Those of hidden things that repeat it."""
 
 
 async def erase(
@@ -116,6 +124,8 @@ def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
         rewrite.prepare(tx),
         echoes,
         messages.newest_id(tx),
+        Traces().caught_up(tx, echoes) if echoes else Traces(),
+        hidden_copies(tx, echoes) if echoes and not target.copy else (),
     )
 
 
@@ -128,8 +138,12 @@ def _finish(plan: _Plan, tx: ScopeTransaction, number: int, now: float) -> Count
     found = replace(planned, whole=planned.whole | latest.whole | replies, cuts=cuts)
     batch = [*plan.batches[-1], *latest.whole, *latest.cuts, *replies]
     counts = _erase_batch(plan, found, batch, latest.items, tx, number, now)
+    if plan.echoes:
+        plan.traces.caught_up(tx, plan.echoes).remove(tx, plan.echoes)
+    forgettings.erase(tx, plan.copies)
     if name is not None and (conversation_id := messages.conversation_id(tx, name)):
         _remove_turns(plan.scope, tx, tx.ids_where(schema.turns.c.conversation_id, [conversation_id]), number, now)
+        forgettings.erase(tx, forgettings.within(tx, [conversation_id]))
         tx.remove(schema.conversations, [conversation_id])
         counts += Counts(conversations=1)
     return counts
@@ -145,7 +159,10 @@ def _erase_batch(
     now: float,
 ) -> Counts:
     rewrite, name = _rewrite(tx, found, ids), plan.target.conversation
-    counts = rewriting.apply(tx, replace(rewrite, lost={*rewrite.lost, *item_ids}), plan.prepared, number, now)
+    rewrite = replace(rewrite, lost={*rewrite.lost, *item_ids}, hides=bool(plan.target.copy))
+    if plan.target.copy:
+        plan.target.copy(tx, rewrite)
+    counts = rewriting.apply(tx, rewrite, plan.prepared, number, now)
     subjects = [erasures.of_message(tx.id, message.fingerprint) for message in rewrite.contents]
     subjects += [erasures.of_conversation(plan.scope, name)] if name is not None else []
     erasures.record(tx.connection, subjects, number, now)
@@ -178,7 +195,22 @@ def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = 
         for source in item.evidence:
             cuts[source.message_id].append(of_quote[source.quote])
     firsts = frozenset(item.evidence[0].message_id for item in family)
-    return _Found(frozenset(whole), cuts, frozenset(item.id for item in family), firsts)
+    found = _Found(frozenset(whole), cuts, frozenset(item.id for item in family), firsts)
+    if not target.from_chat:
+        return found
+    others = items.by_ids(tx, set(items.citing(tx, list(cuts))) - found.items)
+    shared = {source.message_id for item in others if item.origin != "merged" for source in item.evidence}
+    return _without_pinned(tx, replace(found, whole=found.whole.union(cuts.keys() - shared)))
+
+
+def _without_pinned(tx: ScopeTransaction, found: _Found) -> _Found:
+    touched = [*found.whole, *found.cuts]
+    if not any(item.pinned for item in items.by_ids(tx, items.citing(tx, touched))):
+        return found
+    pinned = [item for item in items.by_ids(tx, _rewrite(tx, found, touched).lost) if item.pinned]
+    spared = {source.message_id for item in pinned for source in item.evidence}
+    cuts = {message_id: some for message_id, some in found.cuts.items() if message_id not in spared}
+    return _Found(found.whole - spared, cuts, found.items - {item.id for item in pinned}, found.firsts)
 
 
 def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
@@ -216,7 +248,7 @@ def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite
         for item, quote in citing[message.id]:
             source = Evidence(message.id, quote)
             kept = new.get((item.id, quote), quote) if contents[message] and item.id not in found.items else ""
-            if not kept and (source == item.evidence[0] or item.origin == "merged"):
+            if kept != quote if item.origin == "merged" else not kept and source == item.evidence[0]:
                 lost.add(item.id)
             elif kept != quote:
                 quotes[item.id, source] = kept

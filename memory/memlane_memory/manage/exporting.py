@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from memlane_memory.manage import browsing
+from memlane_memory.manage import browsing, hiding
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.model import Scope
 from memlane_memory.priority import wait_for_requests, with_pauses
 from memlane_memory.records import EXPORT_VERSION
-from memlane_memory.store import items, messages, scopes, user_settings
+from memlane_memory.store import items, messages, scopes, summaries, user_settings
 from memlane_memory.store.database import Database
-from memlane_memory.views import ItemView, MessageRecord, UserSettings
+from memlane_memory.views import Forgotten, ItemRecord, MessageRecord, UserSettings
 
 _PAGE = 500
 _BETWEEN_PAUSES = 200
@@ -44,6 +44,8 @@ async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIt
                 yield await stamped("message", space, message)
         for item in await database.read_long(partial(_items, scope_id=scope_id)):
             yield await stamped("item", space, item)
+        for hidden in await database.read_long(partial(_forgotten, scope_id=scope_id)):
+            yield await stamped("forgotten", space, hidden)
     settings = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
     if settings != UserSettings():
         yield await stamped("settings", "", settings)
@@ -58,12 +60,24 @@ def _messages(connection: Connection, scope_id: int, after: int, topics: dict[in
     if not (tx := scopes.by_id(connection, scope_id)):
         return []
     page = messages.page(tx, after, _PAGE, _PAGE_BYTES)
+    running = summaries.up_to(tx, [said.id for said in page])
     return [
-        MessageRecord(**vars(view), fingerprint=said.fingerprint, topic=topics.get(said.id))
+        MessageRecord(
+            **vars(view),
+            fingerprint=said.fingerprint,
+            topic=topics.get(said.id),
+            summary=running.get(said.id),
+            fiction=said.fiction,
+        )
         for said, view in zip(page, browsing.message_views(tx, page), strict=True)
     ]
 
 
-def _items(connection: Connection, scope_id: int) -> list[ItemView]:
+def _items(connection: Connection, scope_id: int) -> list[ItemRecord]:
     tx = scopes.by_id(connection, scope_id)
-    return list(map(item_view, with_pauses(items.every(tx)))) if tx else []
+    return [ItemRecord(**vars(item_view(item)), cues=item.cues) for item in with_pauses(items.every(tx) if tx else ())]
+
+
+def _forgotten(connection: Connection, scope_id: int) -> list[Forgotten]:
+    tx = scopes.by_id(connection, scope_id)
+    return hiding.listed(tx) if tx else []

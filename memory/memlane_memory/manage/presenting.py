@@ -6,7 +6,7 @@ from memlane_memory.views import ItemView, MessageView, Source, iso
 
 
 def item_view(item: Item) -> ItemView:
-    plain = "id text type origin status subject predicate object sentiment date_note pinned"
+    plain = "id text type origin status subject predicate object sentiment date_note pinned private claim fiction"
     return ItemView(
         **{name: getattr(item, name) for name in plain.split()},
         importance=round(item.importance, 4),

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, lite
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
 from memlane_memory.priority import wait_for_requests, with_pauses
-from memlane_memory.store import audit, blocks, erasures, receipts, schema, scopes, user_settings
+from memlane_memory.store import audit, blocks, erasures, policies, receipts, schema, scopes, user_settings
 from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import announce_erasure
@@ -26,7 +26,7 @@ _COUNTED = (
 # Each table comes before those that it refers to, so that no deletion cascades.
 _PURGED = (
     schema.jobs, schema.evidence, schema.passages, schema.items, schema.topics, schema.injections, schema.removals,
-    schema.messages, schema.turns, schema.conversations, schema.usage,
+    schema.summaries, schema.forgettings, schema.messages, schema.turns, schema.conversations, schema.usage,
 )  # fmt: skip
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 2**21
@@ -63,6 +63,7 @@ async def detach(database: Database, event: AuditEvent, now: float) -> tuple[lis
             announce_erasure(connection, scope_id)
         if event.user is None:
             user_settings.erase_tenant(connection, event.tenant)
+            policies.erase_tenant(connection, event.tenant)
         elif event.space is None:
             # What they have refused stays refused.
             user_settings.change(connection, event.tenant, event.user, timezone=None)

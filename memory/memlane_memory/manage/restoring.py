@@ -17,16 +17,18 @@ from memlane_memory.model import MAX_ID_LENGTH, Scope
 from memlane_memory.ports import Clock
 from memlane_memory.priority import run_in_background, wait_for_requests, with_pauses
 from memlane_memory.queue import jobs
-from memlane_memory.store import erasures, items, messages, schema, scopes, user_settings
+from memlane_memory.store import erasures, items, messages, schema, scopes, summaries, user_settings
 from memlane_memory.store.erasures import not_erased
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.passages import Passage
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.summaries import Summary
 from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.storing import without_secrets
-from memlane_memory.views import ItemView, MessageRecord, UserSettings
+from memlane_memory.views import Forgotten, ItemRecord, ItemView, MessageRecord, UserSettings
 
 T = TypeVar("T")
 
@@ -34,21 +36,29 @@ _MESSAGES_AT_ONCE = 40
 _CHARACTERS_AT_ONCE = 24_000
 _ITEMS_AT_ONCE = 40
 _SOURCES_AT_ONCE = 1000
+_SUMMARY = 2000
+_CUES = 12
+_CUE = 200
 _QUESTION = 600
 """Of a message, the next one needs only the end."""
 _Identity: TypeAlias = tuple[str, str, Evidence]
 
 
 class Restorer:
-    def __init__(self, scope: Scope, store: ScopeStore, ticket: int, clock: Clock, item_limit: int) -> None:
+    def __init__(
+        self, scope: Scope, store: ScopeStore, ticket: int, clock: Clock, item_limit: int, kept: Sequence[Pattern]
+    ) -> None:
         self._scope, self._store, self._ticket, self._clock, self._item_limit = scope, store, ticket, clock, item_limit
+        self._cleaned = partial(without_secrets, keep=kept)
         self._waiting: list[MessageRecord] = []
         self._views: list[ItemView] = []
         self._stored_as: dict[int, int] = {}
         self._last_in: dict[str, StoredMessage] = {}
 
-    async def add(self, value: MessageRecord | ItemView | UserSettings) -> Counts:
+    async def add(self, value: MessageRecord | ItemView | UserSettings | Forgotten) -> Counts:
         """The counts are of what this call stored. The rest waits for `finish`."""
+        if isinstance(value, Forgotten):
+            return Counts(left_forgotten=1)
         if isinstance(value, UserSettings):
             await self._store.database.write(partial(self._save, settings=value))
         elif isinstance(value, ItemView):
@@ -82,14 +92,16 @@ class Restorer:
             known, by_topic, new = messages.known_fingerprints(tx, list(wanted)), defaultdict(list), 0
             for record, (said, found) in zip(records, ready, strict=True):
                 if record.fingerprint in wanted and record.fingerprint not in known:
-                    (stored,) = messages.add(tx, [said], messages.conversation_named(tx, record.conversation))
+                    conversation_id = messages.conversation_named(tx, record.conversation)
+                    (stored,) = messages.add(tx, [said], conversation_id)
+                    if record.summary:
+                        summaries.put(tx, Summary(conversation_id, stored, self._cleaned(record.summary[:_SUMMARY])))
                     index_now(tx, [replace(passage, message_id=stored) for passage in found], now)
                     known[record.fingerprint], new = stored, new + 1
                     if record.topic:
                         by_topic[record.topic].append(stored)
                 self._stored_as[record.id] = known.get(record.fingerprint, 0)
-            if by_topic:
-                file_under(tx, by_topic)
+            file_under(tx, by_topic)
             return Counts(messages=new, already_stored=len(records) - new)
 
         records, self._waiting, now = self._waiting, [], self._clock.now()
@@ -129,24 +141,27 @@ class Restorer:
         return Counts(items=count, already_stored=len(every) - count)
 
     def _message(self, record: MessageRecord) -> tuple[StoredMessage, list[Passage]]:
-        if (said := _said(record)).retired_at:
+        if (said := _said(record, self._cleaned(record.content))).retired_at:
             return said, []
         before = self._last_in.get(record.conversation)
         self._last_in[record.conversation] = replace(said, content=said.content[-_QUESTION:])
         return said, list(split(said, before))
 
     def _item(self, view: ItemView) -> Item:
-        plain = "type origin status subject predicate object sentiment date_note importance pinned"
+        plain = (
+            "type origin status subject predicate object sentiment date_note importance pinned private claim fiction"
+        )
         start = datetime.fromisoformat(view.valid_from)
         return Item(
             **{name: getattr(view, name) for name in plain.split()},
-            text=without_secrets(view.text),
+            text=self._cleaned(view.text),
+            cues=tuple(self._cleaned(cue[:_CUE]) for cue in view.cues[:_CUES]) if isinstance(view, ItemRecord) else (),
             valid_from=start.timestamp(),
             utc_offset=utc_offset(start),
             valid_until=_moment(view.valid_until),
             expires_at=_moment(view.expires_at),
             evidence=tuple(
-                Evidence(self._stored_as[source.message], without_secrets(source.quote)) for source in view.evidence
+                Evidence(self._stored_as[source.message], self._cleaned(source.quote)) for source in view.evidence
             ),
         )
 
@@ -179,16 +194,17 @@ def _missing_links(every: Sequence[ItemView], ids: dict[int, int], known: Sequen
     return links
 
 
-def _said(record: MessageRecord) -> StoredMessage:
+def _said(record: MessageRecord, content: str) -> StoredMessage:
     moment = datetime.fromisoformat(record.created_at)
     return StoredMessage(
         role=record.role,
-        content=without_secrets(record.content),
+        content=content,
         name=(record.name or "")[:MAX_ID_LENGTH],
         created_at=moment.timestamp(),
         utc_offset=utc_offset(moment),
         fingerprint=record.fingerprint,
         retired_at=_moment(record.retired_at),
+        fiction=record.fiction,
     )
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.priority import wait_for_requests
-from memlane_memory.store import blocks, erasures, items, passages, schema, scopes
+from memlane_memory.store import blocks, erasures, forgettings, items, passages, schema, scopes, summaries, topics
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence
@@ -32,6 +32,8 @@ class Rewrite:
     """The items that go."""
     quotes: Mapping[tuple[int, Evidence], str] = field(default_factory=dict)
     """Of the items that stay."""
+    hides: bool = False
+    """If so, what was hidden earlier in the same conversations can still be brought back."""
 
     @property
     def left(self) -> list[StoredMessage]:
@@ -64,12 +66,16 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     contents, left = rewrite.contents, rewrite.left
     ids = [message.id for message in contents]
     passage_ids = passages.of_messages(tx, ids)
+    conversation_ids = sorted({message.conversation_id for message in contents})
     # Other passages may go on naming such a topic. No topic has its id again, so they are filed under none.
-    topic_ids = tx.ids_where(schema.topics.c.id, tx.ids_where(schema.passages.c.message_id, ids, "topic_id"))
+    topic_ids = topics.only_in(tx, tx.ids_where(schema.passages.c.message_id, ids, "topic_id"), conversation_ids)
     withdrawn = blocks.withdraw_showing(tx, set(passage_ids), rewrite.lost)
     tx.change()
     tx.remove(schema.passages, passage_ids)
     tx.remove(schema.topics, topic_ids)
+    summaries.remove(tx, conversation_ids)
+    if not rewrite.hides:
+        forgettings.erase(tx, forgettings.within(tx, conversation_ids))
     items.requote(tx, rewrite.quotes)
     items.reopen_predecessors(tx, list(rewrite.lost), absorbed_only=True)
     tx.remove(schema.items, list(rewrite.lost))
@@ -83,8 +89,7 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     unsummarised = [message.conversation_id for message in contents if message.role == "summary"]
     tx.update(schema.messages, tx.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
     tx.update(schema.conversations, unsummarised, compacted_to=0)
-    parts = {0, *(message.conversation_id for message in contents)}
-    erasures.record(tx.connection, (erasures.of_any_part(tx.id, each) for each in parts), number, now)
+    erasures.record(tx.connection, (erasures.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now)
     announce_erasure(tx.connection, tx.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
     return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})

@@ -10,9 +10,9 @@ from memlane_memory.embedding.vectorizer import Scale
 from memlane_memory.model import MAX_ID_LENGTH, Turn
 from memlane_memory.ports import Floats
 from memlane_memory.text.clues import clues_of
-from memlane_memory.text.dates import Mention, mentions_of
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.markup import without_blocks
+from memlane_memory.text.mentions import Mention, mentions_of
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import is_question, sentences_of
 

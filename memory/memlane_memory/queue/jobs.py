@@ -10,8 +10,8 @@ So `starts` counts the times that it hung, or that its process died.
 
 import logging
 import secrets
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, literal, select, update
@@ -20,7 +20,9 @@ from memlane_memory.store import erasures
 from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
 
-Kind: TypeAlias = Literal["index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact"]
+Kind: TypeAlias = Literal[
+    "index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact", "forget"
+]
 NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
 OVER_CAP = "the daily cap on extraction tokens is reached"
 MOST_STARTS = 4
@@ -34,12 +36,21 @@ class Claim:
     token: str
     kind: Kind
     scope_id: int
-    job_ids: list[int]
-    message_ids: list[int]
+    by_job: Mapping[int, Sequence[int]]
+    """The messages of each."""
     attempts: int
     starts: int
     """With this one."""
     ticket: int
+    outages: int
+
+    @property
+    def job_ids(self) -> list[int]:
+        return list(self.by_job)
+
+    @property
+    def message_ids(self) -> list[int]:
+        return [message_id for some in self.by_job.values() for message_id in some]
 
 
 log = logging.getLogger("memlane")
@@ -126,11 +137,10 @@ def claim(
         return None
     # Jobs that have failed before are not joined by new ones, which would go down with them.
     rows = [first] if first.starts else [row for row in rows if (row.attempts, row.starts) == (first.attempts, 0)]
-    message_ids = [message_id for row in rows for message_id in row.message_ids]
     token = f"{by}.{secrets.token_hex(8)}"
-    ids, ticket = [row.id for row in rows], erasures.ticket(connection)
-    held = Claim(token, kind, scope_id, ids, message_ids, first.attempts + 1, first.starts + 1, ticket)
-    connection.execute(_CLAIM, {"ids": ids, "claim": token, "due_at": now + lease, "starts": held.starts})
+    by_job, ticket = {row.id: row.message_ids for row in rows}, erasures.ticket(connection)
+    held = Claim(token, kind, scope_id, by_job, first.attempts + 1, first.starts + 1, ticket, first.outages)
+    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts})
     return held
 
 
@@ -142,6 +152,11 @@ def finish(connection: Connection, held: Claim) -> bool:
 def release(connection: Connection, held: Claim, **values: object) -> None:
     released = {"claim": None, "starts": held.starts - 1} | values
     connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, **released})
+
+
+def shorten(connection: Connection, held: Claim, count: int, now: float) -> None:
+    """Gives back all but its first jobs."""
+    release(connection, replace(held, by_job=dict(list(held.by_job.items())[count:])), due_at=now)
 
 
 def hand_back(connection: Connection, by: int, now: float) -> None:
@@ -165,6 +180,10 @@ def free(connection: Connection, tokens: Sequence[str], now: float) -> None:
 def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> None:
     failed = update(jobs).where(jobs.c.kind.in_(kinds), jobs.c.failed.is_(True), ~_IS_SET_ASIDE)
     connection.execute(failed.values(failed=False, attempts=0, due_at=now))
+
+
+def recheck_caps(connection: Connection, now: float) -> None:
+    connection.execute(update(jobs).where(jobs.c.error == OVER_CAP).values(error=None, due_at=now))
 
 
 def waiting(tx: ScopeTransaction, kind: Kind) -> int:

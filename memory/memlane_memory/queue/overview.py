@@ -52,7 +52,7 @@ def failed(connection: Connection, tenant: str | None) -> list[FailedJob]:
 
 def retry(connection: Connection, job_id: int, tenant: str | None, now: float) -> bool:
     job = update(jobs).where(jobs.c.id == job_id, jobs.c.failed, _of(tenant))
-    return connection.execute(job.values(failed=False, attempts=0, starts=0, due_at=now)).rowcount > 0
+    return connection.execute(job.values(failed=False, attempts=0, starts=0, outages=0, due_at=now)).rowcount > 0
 
 
 def _of(tenant: str | None) -> ColumnElement[bool]:

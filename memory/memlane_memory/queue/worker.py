@@ -9,7 +9,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import BadData, StoreError, describe
+from memlane_memory.errors import BadData, ModelRefused, StoreError, describe
 from memlane_memory.ports import Clock
 from memlane_memory.priority import is_bulk, urgent, wait_for_requests
 from memlane_memory.queue import jobs
@@ -199,7 +199,7 @@ class Worker:
     def _after_failure(self, claim: Claim, lane: Lane, error: Exception) -> dict[str, object]:
         # A store that is locked or full is not the job's fault, and must not use up its attempts.
         attempts = claim.attempts - (isinstance(error, StoreError) and not isinstance(error, BadData))
-        failed = attempts >= lane.attempts
+        failed = attempts >= lane.attempts or isinstance(error, ModelRefused)
         outcome = "failed for good" if failed else "will be retried"
         log.warning("A job to %s %s (attempt %d): %s", claim.kind, outcome, claim.attempts, describe(error))
         delay = min(self._retry_delay * 4 ** (claim.attempts - 1), _LONGEST_BACKOFF)

@@ -12,6 +12,8 @@ from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, noted, withou
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
+IN_A_STORY = "in the story"
+_CLAIM = "the user's claim, unconfirmed"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class BlockLine:
 
 def item_line(item: Item) -> str:
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
-    return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)))
+    mark = IN_A_STORY if item.fiction else _CLAIM if item.claim else ""
+    return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)), mark)
 
 
 def write(today: date, items: Iterable[Item], lines: Iterable[BlockLine], *, bare: bool) -> tuple[str, int]:

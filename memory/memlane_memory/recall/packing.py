@@ -15,6 +15,7 @@ from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
+from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.markup import noted, speaker_label
 from memlane_memory.text.tokens import count_tokens
@@ -50,7 +51,7 @@ class _Packing:
     def add_items(self, items: list[Item], allowance: float) -> None:
         for item in items:
             hidden = self.hidden and all(source.message_id in self.hidden for source in item.evidence)
-            if hidden or item.id in self.items or item.evidence[-1].quote in self.visible:
+            if hidden or item.id in self.items or self._is_visible(item):
                 continue
             if min(allowance, self.left) < _SHORTEST_ITEM:
                 return
@@ -63,6 +64,11 @@ class _Packing:
                 self.items[item.id] = item, cost
                 self.left -= cost
                 allowance -= cost
+
+    def _is_visible(self, item: Item) -> bool:
+        """A quote such as "yes" does not tell its fact."""
+        quote = item.evidence[-1].quote
+        return quote in self.visible and (quote == item.text or bool(stem_prefixes(quote) & stem_prefixes(item.text)))
 
     def add_passage(self, row: int, close: float) -> bool:
         """False if it does not fit. One that is left out for another reason counts as dealt with."""
@@ -110,7 +116,7 @@ class _Packing:
         self.by_message[message_id] += 1
         if outdated:
             latest = (successor(self.snapshot, item) for item in outdated)
-            self.add_items([item for item in latest if item.holds_at(self.terms.now)], self.left)
+            self.add_items([item for item in latest if item.holds_at(self.terms.now) or item.is_ending], self.left)
         return True
 
     def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
@@ -123,19 +129,20 @@ class _Packing:
             if any(source.quote in text for source in item.evidence)
         ]
         expired = [item for item in said if item.status == "current" and not item.holds_at(self.terms.now)]
-        return [item for item in said if item.status == "superseded"], expired
+        return [item for item in said if item.status == "superseded" and not item.is_ending], expired
 
     def _line(self, row: int, outdated: list[Item]) -> block.BlockLine:
         passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         offset = int(passages["utc_offset"][row])
         mark = f"superseded {local_day(outdated[0].valid_until or 0, offset)}" if outdated else ""
+        story = block.IN_A_STORY if passages["traits"][row] & Trait.FICTION.value else ""
         return block.BlockLine(
             local_day(float(passages["created_at"][row]), offset),
             int(layout.session[row]),
             int(layout.place[row]),
             speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row]),
-            noted(passages["text"][row], passages["date_note"][row], mark),
-            None if mark else int(passages["tokens"][row]),
+            noted(passages["text"][row], passages["date_note"][row], mark, story),
+            None if mark or story else int(passages["tokens"][row]),
         )
 
 

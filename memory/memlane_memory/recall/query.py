@@ -27,7 +27,13 @@ class RecallQuery:
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None) -> "RecallQuery":
         texts = [turn.context, *(message.content for message in with_pauses(turn.history)), turn.text]
         earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
-        short = replace(turn, text=_shortened(turn.text), history=[Message("user", _shortened(earlier))], context="")
+        short = replace(
+            turn,
+            text=_shortened(turn.text),
+            history=[Message("user", _shortened(earlier))],
+            context="",
+            tool_results=(),
+        )
         return cls(short, Lineage.of(turn), clipped("\n".join(texts), LONGEST_MESSAGE), budget, shown or Recall())
 
 

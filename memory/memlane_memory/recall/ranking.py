@@ -22,6 +22,8 @@ _MATCH = (0.47, 0.75)
 """Between these, a request that is not worded as personal earns from none to all of its budget."""
 _MATCH_IF_UNMARKED = (0.25, 0.5)
 _LEAST_TOKENS = 120
+_TOPIC = 4.0
+"""Not fitted, because the fit runs without an extractor and so meets no named topic."""
 _RECENCY = 0.4
 _HALF_LIFE = 90 * DAY
 
@@ -54,6 +56,7 @@ def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, weights
     # The weights give the log-odds that a passage is needed. They already favour short ones, so half of the log of
     # its cost is enough to make this its worth per token.
     worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"] / 2
+    worth += _TOPIC * trust * signals.get("topic", 0)
     age = np.maximum(terms.now - snapshot.passages["created_at"][rows], 0)
     worth += _RECENCY * 0.5 ** (age / _HALF_LIFE)
     order = np.argsort(-worth, kind="stable")
@@ -77,4 +80,5 @@ def _matches(snapshot: Snapshot, candidates: Candidates, rows: Ints, signals: Si
     if (topics := candidates.working) and "meaning" in signals:
         likeness = topics.meaning.scale.likeness(signals["meaning"] * topics.spread + topics.mean)
         meaning = np.where(snapshot.passages.scales[rows] > 0, likeness, 2 * words)
+        meaning = np.maximum(meaning, signals.get("topic", 0))
     return words, meaning

@@ -31,6 +31,7 @@ from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import fitted_weights, rank
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.signals import Candidates
+from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.patterns import hurried
@@ -51,11 +52,12 @@ class Recaller:
         indexes: Indexes,
         vectorizer: Vectorizer | None,
         tickets: Tickets,
+        policies: Policies,
         clock: Clock,
         options: Options,
     ) -> None:
         self._loader, self._indexes, self._vectorizer, self._tickets = loader, indexes, vectorizer, tickets
-        self._clock, self._options = clock, options
+        self._policies, self._clock, self._options = policies, clock, options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
         self._running, self._wary_until = 0, 0.0
 
@@ -93,6 +95,8 @@ class Recaller:
         early = await deadline.part("request", 1, self._begin(query, guess, UTC, deadline)) if guess else None
         (situation, snapshot), found = await loading, None
         if snapshot and len(snapshot.passages) and not situation.settings.paused:
+            if snapshot.fiction and not (await self._policies.for_chat(scope.tenant, query.turn.policy))[1].fiction:
+                situation = replace(situation, hidden=snapshot.fiction.union(situation.hidden))
             early = early if guess and guess.speakers == snapshot.speakers and not situation.settings.timezone else None
             found = await deadline.part("recall", 1, self._block(snapshot, query, situation, deadline, early))
         return replace(

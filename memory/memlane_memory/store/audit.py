@@ -12,7 +12,7 @@ from memlane_memory.store.schema import audit
 @dataclass(frozen=True, kw_only=True)
 class AuditEvent:
     actor: str
-    """A key's id, or `local`, `link`, `library` or `policy`."""
+    """A key's id, or `local`, `link`, `library`, `policy` or `chat`."""
     action: str
     tenant: str
     user: str | None = None

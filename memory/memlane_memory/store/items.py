@@ -1,5 +1,6 @@
 """Persona items and the evidence for each."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from memlane_memory.text.clues import words_of
 from memlane_memory.views import ItemStatus, ItemType, Origin
 
 USER = "user"
-_DETAILS = ("subject", "predicate", "object", "sentiment", "date_note")
+_DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
     "successor_id", "pinned",
@@ -51,12 +52,22 @@ class Item:
     expires_at: float | None = None
     successor_id: int | None = None
     pinned: bool = False
+    cues: tuple[str, ...] = ()
+    """Later messages that it would bear on. They are searched, and never shown."""
+    private: bool | None = None
+    claim: bool = False
+    fiction: bool = False
     id: int = 0
 
     @property
     def quoted(self) -> bool:
         """Whether its text stands as it is in a passage."""
         return self.origin in ("verbatim", "manual")
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether it only says that another no longer holds. It is in that one's history, and never was current."""
+        return self.status == "superseded" and self.valid_until == self.valid_from and not self.successor_id
 
     @cached_property
     def wording(self) -> str:
@@ -67,7 +78,7 @@ class Item:
         """Two items can repeat, refine or exclude each other only if they share one of these."""
         quotes = (words_of(source.quote) for source in self.evidence[:3])
         slot = [(self.subject, self.predicate)] if self.predicate else []
-        return frozenset([self.wording, *quotes, *self.evidence, *slot])
+        return frozenset([self.wording, *quotes, *(source.message_id for source in self.evidence), *slot])
 
     def holds_at(self, now: float) -> bool:
         return self.status == "current" and (self.pinned or self.expires_at is None or now < self.expires_at)
@@ -176,6 +187,11 @@ def reopen_predecessors(tx: ScopeTransaction, ids: Sequence[int], *, absorbed_on
                 tx.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
 
 
+def remove(tx: ScopeTransaction, ids: Sequence[int]) -> None:
+    reopen_predecessors(tx, ids)
+    tx.remove(items, ids)
+
+
 def retire(tx: ScopeTransaction, ids: Sequence[int]) -> None:
     reopen_predecessors(tx, ids)
     if ids:
@@ -200,19 +216,17 @@ def _load(
 
 
 def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
-    details = tx.codec.seal(
-        orjson.dumps({name: getattr(item, name).encode(errors="replace").decode() for name in _DETAILS})
-    )
-    sealed = {"text": tx.codec.seal_text(item.text), "details": details, "vector": None, "embedder": ""}
-    return sealed | {name: getattr(item, name) for name in _COLUMNS}
+    details = tx.codec.seal_text(json.dumps({name: getattr(item, name) for name in _DETAILS}, ensure_ascii=False))
+    sealed = {"text": tx.codec.seal_text(item.text), "details": details, "vector": None, "cue_vector": None}
+    return sealed | {"embedder": ""} | {name: getattr(item, name) for name in _COLUMNS}
 
 
 def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:
-    values = row._mapping
+    values, details = row._mapping, orjson.loads(tx.codec.open(row.details))
     return Item(
         id=row.id,
         text=tx.codec.open_text(row.text),
         evidence=quotes,
-        **orjson.loads(tx.codec.open(row.details)),
+        **details | {"cues": tuple(details.get("cues", ()))},
         **{name: values[name] for name in _COLUMNS},
     )

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.model import check_id
+from memlane_memory.policy import check_policy_name
 from memlane_memory.store import audit
 from memlane_memory.store.database import Database
 from memlane_memory.store.schema import keys
@@ -27,6 +28,8 @@ class Key:
     role: KeyRole
     created_at: float
     revoked_at: float | None = None
+    policy: str | None = None
+    """For requests that name none."""
 
 
 _ALL = select(*(keys.c[field.name] for field in fields(Key)))
@@ -37,12 +40,18 @@ class Keys:
     _database: Database
 
     async def create(
-        self, tenant: str, *, user: str | None = None, role: KeyRole = "manage", actor: str = "library"
+        self,
+        tenant: str,
+        *,
+        user: str | None = None,
+        role: KeyRole = "manage",
+        policy: str | None = None,
+        actor: str = "library",
     ) -> tuple[Key, str]:
         """The key, and its secret, which cannot be read again."""
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
         return await self._database.write(
-            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor), durable=True
+            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy), durable=True
         ), secret
 
     async def all(self) -> list[Key]:
@@ -77,14 +86,23 @@ def hash_of(secret: str) -> str:
 
 
 def add(
-    connection: Connection, secret: str, tenant: str, user: str | None, role: KeyRole, now: float, actor: str = "local"
+    connection: Connection,
+    secret: str,
+    tenant: str,
+    user: str | None,
+    role: KeyRole,
+    now: float,
+    actor: str = "local",
+    policy: str | None = None,
 ) -> Key:
     check_id("tenant", tenant)
     if user is not None:
         check_id("user id", user)
         if role == "admin":
             raise InvalidInput("An admin key can issue keys for anyone, so it cannot be bound to one user.")
-    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now)
+    if policy is not None:
+        check_policy_name(policy)
+    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, policy=policy)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
     _log(connection, key, "create", actor, now)
     return key

@@ -27,6 +27,8 @@ class StoredMessage:
     conversation_id: int = 0
     turn_id: int | None = None
     retired_at: float | None = None
+    policy: str | None = None
+    fiction: bool = False
 
     @property
     def day(self) -> date:
@@ -45,6 +47,13 @@ _BEFORE = (
     .where(messages.c.conversation_id == bindparam("conversation"), messages.c.id < bindparam("id"))
     .where(messages.c.retired_at.is_(None))
     .order_by(messages.c.id.desc())
+    .limit(1)
+)
+_AFTER = (
+    select(messages)
+    .where(messages.c.conversation_id == bindparam("conversation"), messages.c.id > bindparam("id"))
+    .where(messages.c.retired_at.is_(None), messages.c.role != "tool")
+    .order_by(messages.c.id)
     .limit(1)
 )
 _CONVERSATION = select(conversations.c.id).where(
@@ -77,23 +86,13 @@ def conversation_names(tx: ScopeTransaction, ids: Collection[int]) -> dict[int, 
 def add(
     tx: ScopeTransaction, said: Sequence[StoredMessage], conversation_id: int, turn_id: int | None = None
 ) -> list[int]:
-    rows = [
-        {
-            "scope_id": tx.id,
-            "conversation_id": conversation_id,
-            "turn_id": turn_id,
-            "role": message.role,
-            "name": tx.codec.seal_text(message.name) if message.name else None,
-            "content": tx.codec.seal_text(message.content),
-            "created_at": message.created_at,
-            "utc_offset": message.utc_offset,
-            "fingerprint": message.fingerprint or secrets.token_hex(16),
-            "retired_at": message.retired_at,
-            "summarised": False,
-        }
-        for message in said
-    ]
+    rows = [_row(tx, message, conversation_id, turn_id) for message in said]
     return sorted(tx.connection.scalars(_ADD, rows)) if rows else []
+
+
+def put_back(tx: ScopeTransaction, message: StoredMessage) -> None:
+    """Under its old id, which is its place in its conversation."""
+    tx.connection.execute(_ADD, _row(tx, message, message.conversation_id, message.turn_id) | {"id": message.id})
 
 
 def by_ids(tx: ScopeTransaction, ids: Sequence[int], *, retired_too: bool = False) -> list[StoredMessage]:
@@ -117,7 +116,7 @@ def newest_id(tx: ScopeTransaction) -> int:
 
 def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[StoredMessage]:
     """Those of this moment or later, among the messages that were stored after an id."""
-    query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary")), messages.c.created_at >= moment)
+    query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary", "tool")), messages.c.created_at >= moment)
     rows = tx.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": tx.id})
     return (_read(tx, row) for row in with_pauses(rows))
 
@@ -125,6 +124,11 @@ def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[St
 def before(tx: ScopeTransaction, message: StoredMessage) -> StoredMessage | None:
     row = tx.connection.execute(_BEFORE, {"conversation": message.conversation_id, "id": message.id}).first()
     return _read(tx, row) if row else None
+
+
+def reply_to(tx: ScopeTransaction, message: StoredMessage) -> StoredMessage | None:
+    row = tx.connection.execute(_AFTER, {"conversation": message.conversation_id, "id": message.id}).first()
+    return _read(tx, row) if row and row.role == "assistant" else None
 
 
 def of_turn(tx: ScopeTransaction, turn_id: int) -> list[StoredMessage]:
@@ -165,3 +169,21 @@ def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]]) -> StoredMessage:
     del values["scope_id"], values["summarised"]
     values.update(content=tx.codec.open_text(row.content), name=tx.codec.open_text(row.name))
     return StoredMessage(**values)
+
+
+def _row(tx: ScopeTransaction, message: StoredMessage, conversation_id: int, turn_id: int | None) -> dict[str, Any]:
+    return {
+        "scope_id": tx.id,
+        "conversation_id": conversation_id,
+        "turn_id": turn_id,
+        "role": message.role,
+        "name": tx.codec.seal_text(message.name) if message.name else None,
+        "content": tx.codec.seal_text(message.content),
+        "created_at": message.created_at,
+        "utc_offset": message.utc_offset,
+        "fingerprint": message.fingerprint or secrets.token_hex(16),
+        "retired_at": message.retired_at,
+        "summarised": False,
+        "policy": message.policy,
+        "fiction": message.fiction,
+    }

@@ -25,6 +25,7 @@ class Trait(IntFlag):
     NUMBERS = auto()
     SHORT_ANSWER = auto()
     PAST = auto()
+    FICTION = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     TypeDecorator,
+    false,
     types,
 )
 from sqlalchemy.schema import SchemaItem
@@ -83,6 +84,7 @@ keys = Table(
     _required("role", Text),
     _required("created_at", Double),
     Column("revoked_at", Double),
+    Column("policy", Text),
 )
 
 scopes = Table(
@@ -98,12 +100,20 @@ scopes = Table(
     sqlite_autoincrement=True,
 )
 
-policies = Table(
+user_settings = Table(
     "policies",
     metadata,
     Column("tenant", Text, primary_key=True),
     Column("user", Text, primary_key=True),
     _required("choices", JSON),
+)
+
+policies = Table(
+    "learning_policies",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("fields", JSON),
 )
 
 audit = Table(
@@ -160,8 +170,19 @@ messages = _scoped(
     _required("fingerprint", Text),
     Column("retired_at", Double),
     _required("summarised", Boolean),
+    Column("policy", Text),
+    Column("fiction", Boolean, nullable=False, server_default=false()),
     Index("messages_by_scope", "scope_id", "id"),
     Index("messages_by_fingerprint", "scope_id", "fingerprint"),
+)
+
+summaries = _scoped(
+    "summaries",
+    _owner("conversation_id", "conversations"),
+    _owner("message_id", "messages"),
+    _required("revision", BigInteger),
+    _required("text", Sealed),
+    Index("summaries_by_revision", "scope_id", "revision"),
 )
 
 topics = _embedded("topics")
@@ -192,6 +213,7 @@ items = _embedded(
     Column("valid_until", Double),
     Column("expires_at", Double),
     Column("successor_id", Id, index=True),
+    Column("cue_vector", Sealed),
 )
 
 evidence = _scoped(
@@ -200,6 +222,17 @@ evidence = _scoped(
     _owner("message_id", "messages"),
     _required("quote", Sealed),
     Index("evidence_by_scope", "scope_id"),
+)
+
+forgettings = _scoped(
+    "forgettings",
+    _required("at", Double),
+    _required("item_ids", JSON),
+    _required("message_ids", JSON),
+    _required("done", Boolean),
+    _required("conversation_ids", JSON),
+    Column("kept", Sealed),
+    Index("forgettings_by_scope", "scope_id"),
 )
 
 injections = _scoped(
@@ -278,6 +311,7 @@ jobs = _scoped(
     Column("claim", Text),
     Column("key_holder", Text),
     Column("starts", Integer, nullable=False, server_default="0"),
+    Column("outages", Integer, nullable=False, server_default="0"),
     Index("jobs_by_kind", "kind", "failed", "scope_id", "id"),
     Index("jobs_by_scope", "scope_id", "kind"),
 )
@@ -290,6 +324,7 @@ usage = _scoped(
     _required("tokens", BigInteger),
     _required("failures", Integer),
     _required("rejected", Integer),
+    Column("uncapped_tokens", BigInteger, nullable=False, server_default="0"),
     Index("usage_by_scope", "scope_id", "day", unique=True),
     Index("usage_by_day", "day"),
 )

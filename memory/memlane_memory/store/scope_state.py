@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 
 from memlane_memory.model import Scope
 from memlane_memory.store import erasures
-from memlane_memory.store.schema import facts, jobs, policies, scopes, turns
+from memlane_memory.store.schema import facts, jobs, scopes, turns, user_settings
 from memlane_memory.views import UserSettings
 
 
@@ -28,8 +28,8 @@ _STATE = select(
     scopes.c.revision,
     *(_OLDEST.where(jobs.c.kind == kind).scalar_subquery() for kind in ("index", "embed")),
     exists().where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("turn_key")),
-    select(policies.c.choices)
-    .where(policies.c.tenant == scopes.c.tenant, policies.c.user == scopes.c.user)
+    select(user_settings.c.choices)
+    .where(user_settings.c.tenant == scopes.c.tenant, user_settings.c.user == scopes.c.user)
     .scalar_subquery(),
     select(facts.c.value).where(facts.c.name == erasures.COUNTER).scalar_subquery(),
 ).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))

@@ -6,12 +6,12 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.store.backend import hold
-from memlane_memory.store.schema import policies
+from memlane_memory.store.schema import user_settings
 from memlane_memory.store.scopes import ScopeTransaction, scope_of
 from memlane_memory.views import UserSettings
 
-_THE_ROW = (policies.c.tenant == bindparam("of_tenant"), policies.c.user == bindparam("of_user"))
-_FIND = select(policies.c.choices).where(*_THE_ROW)
+_THE_ROW = (user_settings.c.tenant == bindparam("of_tenant"), user_settings.c.user == bindparam("of_user"))
+_FIND = select(user_settings.c.choices).where(*_THE_ROW)
 
 
 def find(connection: Connection, tenant: str, user: str = "") -> UserSettings:
@@ -31,14 +31,14 @@ def change(connection: Connection, tenant: str, user: str, **choices: Any) -> Us
 
 def save(connection: Connection, tenant: str, user: str, settings: UserSettings) -> None:
     hold(connection, "policy", tenant, user)
-    connection.execute(delete(policies).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
+    connection.execute(delete(user_settings).where(*_THE_ROW), {"of_tenant": tenant, "of_user": user})
     if settings != UserSettings():
-        connection.execute(insert(policies).values(tenant=tenant, user=user, choices=asdict(settings)))
+        connection.execute(insert(user_settings).values(tenant=tenant, user=user, choices=asdict(settings)))
 
 
 def any_retention(connection: Connection) -> bool:
-    return any(choices["retention_days"] for choices in connection.scalars(select(policies.c.choices)))
+    return any(choices["retention_days"] for choices in connection.scalars(select(user_settings.c.choices)))
 
 
 def erase_tenant(connection: Connection, tenant: str) -> None:
-    connection.execute(delete(policies).where(policies.c.tenant == tenant))
+    connection.execute(delete(user_settings).where(user_settings.c.tenant == tenant))

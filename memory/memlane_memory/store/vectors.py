@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 from sqlalchemy import Connection, Row, Table, bindparam, select, update
 
 from memlane_memory.store import store_metadata
@@ -18,13 +19,14 @@ class Unembedded:
     id: int
     text: str
     sealed: bytes
+    cues: Sequence[str] = ()
 
 
 # A range on each side of the current embedder can use the index, where "not equal" cannot.
 _MISSING = [
     (
         table,
-        select(table.c.id, table.c.text)
+        select(table.c.id, table.c.text, *([table.c.details] if table is items else []))
         .where(table.c.scope_id == bindparam("scope"), other)
         .order_by(table.c.embedder.desc(), table.c.id.desc())
         .limit(bindparam("limit")),
@@ -68,10 +70,15 @@ def missing(tx: ScopeTransaction, embedder: str, limit: int, message_ids: Sequen
     return found
 
 
-def store(tx: ScopeTransaction, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[bytes]) -> None:
+def store(
+    tx: ScopeTransaction, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[tuple[bytes, bytes]]
+) -> None:
+    """Each row gets the vector of its text and, unless that is empty, one of its cues."""
     values = defaultdict(list)
-    for row, vector in zip(rows, vectors, strict=True):
+    for row, (vector, of_cues) in zip(rows, vectors, strict=True):
         made = {"vector": tx.codec.seal(vector), "embedder": embedder, "revision": tx.change()}
+        if row.table is items:
+            made["cue_vector"] = tx.codec.seal(of_cues) if of_cues else None
         values[row.table].append({"row": row.id, "embedded": row.sealed, **made})
     for table, some in values.items():
         tx.connection.execute(_SET[table], some)
@@ -102,4 +109,7 @@ def switch_embedder(connection: Connection, embedder: str) -> bool:
 
 
 def _unembedded(tx: ScopeTransaction, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
-    return [Unembedded(table, row.id, tx.codec.open_text(row.text), row.text) for row in rows]
+    def cues(row: Row[*tuple[Any, ...]]) -> Sequence[str]:
+        return orjson.loads(tx.codec.open(row.details)).get("cues", ()) if table is items else ()
+
+    return [Unembedded(table, row.id, tx.codec.open_text(row.text), row.text, cues(row)) for row in rows]

@@ -21,6 +21,8 @@ from memlane_memory.text.patterns import Pattern
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _RUN = Pattern(rf"(?V1)([[{UNSPACED}]&&[\p{{L}}\p{{M}}]]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+)")
+_WORDS = Pattern(r"[\p{L}\p{M}\p{N}]+[+#]*")
+"""C, C++ and C# are three words."""
 _CHARACTER = Pattern(r"\X")
 _MARKS = Pattern(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
 _STEMMERS = {
@@ -66,7 +68,7 @@ def stem_prefixes(text: str) -> set[str]:
 
 def words_of(text: str) -> str:
     """The text without case, spacing or punctuation: equal for two sayings of the same thing."""
-    return " ".join(run or word for run, word in _RUN.findall(text.casefold()))
+    return " ".join(_WORDS.findall(text.casefold()))
 
 
 def hashed(clues: Iterable[str]) -> NDArray[np.uint32]:

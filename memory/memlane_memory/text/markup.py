@@ -27,6 +27,10 @@ def inert(text: str) -> str:
     return text if text.isprintable() else _BREAKS.sub("\n ", text)
 
 
+def one_line(text: str) -> str:
+    return " ".join(_BREAKS.sub(" ⏎ ", inert(text)).split())
+
+
 def without_tag(text: str) -> str:
     """Escapes a bracket if the next letters read as the tag's name, whatever stands between them."""
     if not (("<" in text) if text.isascii() else any(opener in text for opener in _OPENERS)):

@@ -1,5 +1,8 @@
 """Removes credentials from text before it is stored, queued or shown to the extractor."""
 
+from collections.abc import Sequence
+
+from memlane_memory.errors import PatternTimeout
 from memlane_memory.text.patterns import Match, Pattern
 
 MARK = "[secret removed]"
@@ -30,15 +33,30 @@ _LABELLED = Pattern(
     rf"(?: {{0,3}}[:=：是は]| (?:is|ist|es|est):?) {{0,3}}[\"'`]?)"
     r"(?P<value>[!#-&*+\--:<-_a-z|~]{4,})"
 )
-_CARD = Pattern(r"(?<![\d.-])[3-6]\d{3}(?:[ -]?\d){11,12}(?![\d-])")
+# Only American Express has 15 digits. So has an IMEI, with the same checksum.
+_CARD = Pattern(r"(?<![\d.-])(?:(?:[3-6]\d|2[2-7])\d\d(?:[ -]?\d){12}|3[47]\d\d(?:[ -]?\d){11})(?![\d-])")
+_AROUND = 100
 
 
-def redact(text: str) -> str:
+def redact(text: str, keep: Sequence[Pattern] = ()) -> str:
+    """What only looks like a card number or a labelled secret stays if one of the patterns to `keep` covers it."""
+
+    def is_kept(match: Match, group: int | str) -> bool:
+        start = max(match.start(group) - _AROUND, 0)
+        first, last = match.start(group) - start, match.start(group) + len(match[group].rstrip(".")) - start
+        near = match.string[start : match.end(group) + _AROUND]
+        try:
+            return any(kept.start() <= first and last <= kept.end() for each in usable for kept in each.matches(near))
+        except PatternTimeout:
+            usable.clear()
+            return False
+
+    usable = list(keep)
     text = _KNOWN_SHAPES.sub(MARK, text)
     text = _IN_URL.sub(rf"\1{MARK}", text)
     text = _BEARER.sub(rf"\1{MARK}", text)
-    text = _LABELLED.sub(_hide_value, text)
-    return _CARD.sub(lambda match: MARK if _passes_luhn(match[0]) else match[0], text)
+    text = _LABELLED.sub(lambda match: match[0] if is_kept(match, "value") else _hide_value(match), text)
+    return _CARD.sub(lambda match: MARK if _passes_luhn(match[0]) and not is_kept(match, 0) else match[0], text)
 
 
 def _hide_value(match: Match) -> str:

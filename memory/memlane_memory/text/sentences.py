@@ -15,12 +15,14 @@ _MAX_CHARACTERS = 100_000
 _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
 _SHORT_ANSWER = 5
+_A_LINE_OR_TWO = 30
 
 _END = Pattern(
     r"""(?xm)(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
     | [。！？]{1,9}[”」）]?
     | \n"""
 )
+_NEW_PARAGRAPH = Pattern(r"\n[ \t\r]{0,80}\n|(?<=[:：])\r?\n")
 _UNSPACED = Pattern(f"[{UNSPACED}]")
 _QUESTION_MARK = Pattern(r"[?？؟]\W{0,4}$")
 
@@ -77,6 +79,14 @@ def passages_of(text: str) -> list[str]:
     if len(passages) > MAX_PASSAGES:
         del passages[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
     return passages
+
+
+def without_paste(text: str) -> str:
+    """In any language, a line or two above a much longer text asks for something to be done with it."""
+    opening, *rest = _NEW_PARAGRAPH.split(text.strip())
+    own, pasted = length_of(opening), length_of(" ".join(rest))
+    greets = opening.rstrip().endswith((",", "，")) or language_of(opening).has("pleasantry", opening)
+    return opening if own <= _A_LINE_OR_TWO < pasted and 1.5 * own < pasted and not greets else text
 
 
 def without_repeated_lines(text: str) -> str:

@@ -13,7 +13,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, NotFound, OverLimit, StoreError
-from memlane_proxy.api import export_import, history, items, keys, memory, operating, page, receipts
+from memlane_proxy.api import (
+    export_import,
+    forgotten,
+    history,
+    items,
+    keys,
+    memory,
+    operating,
+    page,
+    policies,
+    receipts,
+)
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
@@ -46,7 +57,7 @@ async def metrics(caller: AdminDep, services: ServicesDep) -> Response:
     if caller.confined_to:
         raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
     admin = services.memory.admin
-    exposition = services.observer.exposition((await admin.queue()).lanes, asdict(admin.extraction))
+    exposition = services.observer.exposition((await admin.queue()).lanes, asdict(admin.extraction), await admin.caps())
     return Response(exposition, media_type=CONTENT_TYPE_LATEST)
 
 
@@ -54,7 +65,7 @@ def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.state.services = services
     api.include_router(health)
-    for part in (memory, items, history, export_import, receipts, operating, keys, page):
+    for part in (memory, items, history, forgotten, policies, export_import, receipts, operating, keys, page):
         api.include_router(part.router)
     api.router.routes.append(Route("/mcp", mcp))
     for kind in (

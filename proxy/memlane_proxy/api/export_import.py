@@ -12,8 +12,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Imported, support
+from memlane_memory import ChatModel, Import, Imported, support
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
+from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.imports.conversations import ImportBody, read_import
@@ -26,10 +27,18 @@ _A_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"
 
 
 @router.post("/conversations", openapi_extra=body_of(ImportBody))
-async def import_conversations(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Imported:
-    """Store past conversations. Sending the same ones again adds nothing."""
-    begun = await services.memory.begin_import(scope, actor=actor)
-    return await begun.conversations(await read_large_body(request, partial(read_import, begun.room)))
+async def import_conversations(
+    request: Request,
+    scope: ScopeDep,
+    services: ServicesDep,
+    actor: ActorDep,
+    distil: bool = False,
+    model: str | None = None,
+) -> Imported:
+    """Store past conversations, and with `distil` have the LLM read them. Sending the same ones again adds nothing."""
+    begun = await _begin(request, scope, services, actor)
+    distiller = _distiller(request, services, model) if distil else None
+    return await begun.conversations(await read_large_body(request, partial(read_import, begun.room)), model=distiller)
 
 
 @router.post("/import", openapi_extra=_A_FILE)
@@ -48,7 +57,7 @@ async def import_file(
     The answer is JSON Lines: what was `found`, with the tokens that distilling would cost; then progress; and last
     `imported`, or an `error` that says how far it came.
     """
-    begun, limit = await services.memory.begin_import(scope, actor=actor), services.settings.max_import_mb * 2**20
+    begun, limit = await _begin(request, scope, services, actor), services.settings.max_import_mb * 2**20
     distiller = _distiller(request, services, model) if distil else None
     async with AsyncExitStack() as stack:
         file = await _receive(request, stack, services.store.folder, limit)
@@ -78,6 +87,16 @@ async def export(scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Str
     records = services.memory.export(scope, all_spaces=not scope.space, actor=actor)
     first = await anext(records, None)  # A store that cannot be read is an error, and no empty export.
     return _JsonLines(lines(), AsyncExitStack())
+
+
+async def _begin(request: Request, scope: ScopeDep, services: ServicesDep, actor: str) -> Import:
+    """Unlike a chat, an import can be refused, so that a history is not learnt under the wrong policy."""
+    name = policy_of(request.state.call, request.state.caller)
+    if name and (await services.memory.admin.policies.for_chat(scope.tenant, name))[0] != name:
+        raise ApiError(
+            400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
+        )
+    return await services.memory.begin_import(scope, policy=name, actor=actor)
 
 
 def _distiller(request: Request, services: ServicesDep, name: str | None) -> ChatModel:

@@ -19,6 +19,7 @@ class NewKey(BaseModel):
     tenant: str | None = None
     user: str | None = None
     role: KeyRole = "manage"
+    policy: str | None = None
 
 
 @router.post("", status_code=201, openapi_extra=body_of(NewKey))
@@ -29,7 +30,7 @@ async def create_key(request: Request, caller: AdminDep, services: ServicesDep) 
     if not caller.oversees(tenant):
         raise ApiError(403, "wrong_tenant", "This key can issue keys only for its own tenant.")
     key, secret = await services.memory.admin.keys.create(
-        tenant, user=wanted.user, role=wanted.role, actor=caller.actor
+        tenant, user=wanted.user, role=wanted.role, policy=wanted.policy, actor=caller.actor
     )
     services.access.keys_changed()
     return asdict(key) | {"key": secret}

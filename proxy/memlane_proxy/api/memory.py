@@ -44,7 +44,7 @@ async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> di
         raise ApiError(
             400, "invalid_value", "messages: Input should be a list of objects. Nothing was changed.", "messages"
         )
-    preferences = preferences_of(call, services.settings, services.front_ends)
+    preferences = preferences_of(call, request.state.caller, services.settings, services.front_ends)
     try:
         turn = (
             await support.run_by_size(body.size, partial(locate, call, body.entries, preferences, services.front_ends))

@@ -74,10 +74,12 @@ class Access:
         return caller
 
     async def identify(self, call: Call) -> Caller:
-        own = call.single("x-memory-key")
+        azure: str | None = call.single("api-key")
+        own = call.single("x-memory-key") or (azure if azure and azure.startswith(hosting.KEY_PREFIX) else "")
         scheme, _, token = call.single("authorization").partition(" ")
         bearer = (token.strip() if scheme.lower() == "bearer" else "") or call.single("x-api-key")
         secret = own or bearer
+        azure = azure if azure and not azure.startswith(hosting.KEY_PREFIX) else None
         reachable = await self._check_mode(offered=bool(own) or bearer.startswith(hosting.KEY_PREFIX))
         if self.keyed or own or bearer.startswith(hosting.KEY_PREFIX):
             if secret and support.digest(secret) not in self._verified and not secret.startswith(links.PREFIX):
@@ -85,9 +87,9 @@ class Access:
             caller = await (self._follow if secret.startswith(links.PREFIX) else self._verify)(secret)
             # Whichever header it came in, a Memlane key never goes to the provider.
             theirs = bearer if bearer and bearer != secret and not bearer.startswith(hosting.KEY_PREFIX) else None
-            return replace(caller, provider_key=theirs)
+            return replace(caller, provider_key=theirs, azure_key=azure if azure != secret else None)
         _require_local(call, self._origins)
-        return Caller(provider_key=bearer or None, unverified=not reachable)
+        return Caller(provider_key=bearer or None, azure_key=azure, unverified=not reachable)
 
     async def _check_mode(self, offered: bool) -> bool:
         """Notice a first key that the CLI has issued. False if the store cannot say."""
@@ -146,7 +148,7 @@ class Access:
         if key is None or key.revoked_at:
             self._verified.pop(hashed, None)
             raise ApiError(401, "invalid_api_key", "This is not a Memlane key, or it was revoked.")
-        self._verified[hashed] = now, Caller(key.tenant, key.user, key.role, key.id)
+        self._verified[hashed] = now, Caller(key.tenant, key.user, key.role, key.id, policy=key.policy)
         return self._verified[hashed][1]
 
 

@@ -18,6 +18,10 @@ class Caller:
     """None in open mode."""
     provider_key: str | None = None
     """The caller's own, as they sent it."""
+    azure_key: str | None = None
+    """The same, if it came in Azure's `api-key`."""
+    policy: str | None = None
+    """That of their Memlane key."""
     link: bool = False
     unverified: bool = False
     """Let in on the strength of an earlier check, because the store cannot be reached."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, cast, get_args
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 from memlane_config import Settings
 from memlane_config.values import Mode
@@ -25,6 +25,7 @@ class Preferences:
     budget: int | None
     conversation: str | None
     timezone: tzinfo | None
+    policy: str | None
 
 
 def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
@@ -44,7 +45,7 @@ def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Sett
         raise Skip("invalid-user") from None
 
 
-def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Preferences:
+def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: FrontEnds) -> Preferences:
     mode = call.single("x-memory-mode").lower() or settings.default_mode
     if mode not in get_args(Mode):
         raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
@@ -56,8 +57,18 @@ def preferences_of(call: Call, settings: Settings, front_ends: FrontEnds) -> Pre
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
     zone = call.single("x-memory-timezone")
     return Preferences(
-        cast(Mode, mode), int(budget) if budget else None, conversation, _timezone(zone) if zone else None
+        cast(Mode, mode),
+        int(budget) if budget else None,
+        conversation,
+        _timezone(zone) if zone else None,
+        policy_of(call, caller),
     )
+
+
+def policy_of(call: Call, caller: Caller) -> str | None:
+    """A name that cannot be read is only an unknown one."""
+    named = unquote(call.single("x-memory-policy")[: 3 * support.MAX_ID_LENGTH].encode("latin-1"))
+    return named or caller.policy
 
 
 def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> str:

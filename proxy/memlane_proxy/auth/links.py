@@ -11,12 +11,12 @@ PREFIX = "mlk_link."
 # What a user may do on their own page. A route that is not here is closed to links.
 _ALLOWED = {
     "GET": support.Pattern(
-        r"/(caller|users|profile|search|messages|conversations|topics|triples|settings|export"
+        r"/(caller|users|profile|search|messages|conversations|topics|triples|settings|export|forgotten"
         r"|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
-    "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating)"),
+    "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
     "PATCH": support.Pattern(r"/(items/[^/]+|settings)"),
-    "DELETE": support.Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|conversations/.+))?"),
+    "DELETE": support.Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|forgotten/[^/]+|conversations/.+))?"),
 }
 
 

@@ -41,7 +41,7 @@ class ChatRequest:
 async def read(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool) -> ChatRequest:
     raw = await call.body(services.settings.max_body_mb * 2**20)
     body = await services.parsing.run(partial(outline_of, wire), raw)
-    preferences = preferences_of(call, services.settings, services.front_ends)
+    preferences = preferences_of(call, caller, services.settings, services.front_ends)
     to, started = services.router.for_model(body.names.get("model"), caller), time.time()
     call.reply_headers |= MemoryStatus().headers  # What a refusal from here on is answered with.
     try:

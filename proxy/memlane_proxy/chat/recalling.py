@@ -9,7 +9,7 @@ from memlane_memory import Message, Recall, Scope, Turn, hosting, support
 from memlane_proxy.chat.blocks import Enrichment, TokenLimits, enrich
 from memlane_proxy.chat.reading import ChatRequest
 from memlane_proxy.chat.status import RECEIPT, MemoryStatus
-from memlane_proxy.chat.turns import LocatedTurn, is_held_out, locate
+from memlane_proxy.chat.turns import LocatedTurn, is_held_out, locate, tool_results
 from memlane_proxy.http.errors import Skip
 from memlane_proxy.providers.ownership import shown_in
 from memlane_proxy.services import Services
@@ -99,6 +99,9 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     status = MemoryStatus.of(
         "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))
     )
+    named = request.preferences.policy
+    if named and (await services.memory.admin.policies.for_chat(scope.tenant, named))[0] != named:
+        status = status.degraded("policy", "unknown")
     if services.memory.stalled and mode != "read":
         status = status.degraded("learning", "delayed")
     return Recalled(status, located, enrichment, held_out, only_watched)
@@ -122,5 +125,12 @@ async def _locate(services: Services, request: ChatRequest, scope: Scope) -> Loc
             said = await services.memory.chat_log.said_in(scope, key)
     asked = [message.content for message in said if message.role == "user"]
     if asked and body.entries and not any(entry.role == "user" for entry in body.entries):
-        return LocatedTurn(Turn(asked[0], id=key, follows=key, conversation=request.preferences.conversation), (), 0)
+        conversation, policy, results = (
+            request.preferences.conversation,
+            request.preferences.policy,
+            tool_results(body.entries),
+        )
+        return LocatedTurn(
+            Turn(asked[0], id=key, follows=key, conversation=conversation, policy=policy, tool_results=results), (), 0
+        )
     return await support.run_by_size(body.size, among_entries)

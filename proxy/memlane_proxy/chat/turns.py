@@ -52,8 +52,14 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         context=system,
         steered=bool(system),
         attachments=current.attachments,
+        policy=preferences.policy,
+        tool_results=tool_results(entries[at:]),
     )
     return LocatedTurn(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")
+
+
+def tool_results(entries: Sequence[Entry]) -> list[str]:
+    return [text for entry in entries if entry.role == "tool" for text in entry.results or [entry.text]]
 
 
 def is_held_out(scope: Scope, located: LocatedTurn, share: float) -> bool:

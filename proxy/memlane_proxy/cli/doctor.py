@@ -62,6 +62,10 @@ class _Doctor:
                 "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
             ),
         ]
+        if self._settings.extraction == "on":
+            steps.append(
+                ("caps", self._caps, "Raise MEMLANE_EXTRACTION_DAILY_TOKENS or _DAILY_TOKENS_PER_USER, and restart.")
+            )
         if self._settings.chroma_url:
             steps.append(("chroma", self._chroma, "Check MEMLANE_CHROMA_URL. Search is exact meanwhile."))
         checks = []
@@ -75,11 +79,24 @@ class _Doctor:
                     checks.append(Check(name, False, f"No answer: {type(error).__name__}.", remedy))
         return checks
 
-    async def _database(self) -> str:
+    def _store(self) -> hosting.Store:
         settings = self._settings
-        with hosting.Store(
-            settings.data_dir, revealed(settings.database_url), master_keys=settings.master_keys
-        ) as store:
+        return hosting.Store(settings.data_dir, revealed(settings.database_url), master_keys=settings.master_keys)
+
+    async def _caps(self) -> str:
+        overall = self._settings.extraction_daily_tokens
+        with self._store() as store:
+            caps = await store.caps(overall, self._settings.extraction_daily_tokens_per_user)
+        spent = f"{caps.tokens:,} of {overall:,} tokens are spent today."
+        if caps.reached or caps.users_at_cap:
+            which = (
+                "The global daily cap is reached" if caps.reached else f"Users at their daily cap: {caps.users_at_cap}"
+            )
+            raise MemlaneError(f"{which}, so turns wait for tomorrow to be distilled. {spent}")
+        return spent
+
+    async def _database(self) -> str:
+        with self._store() as store:
             await store.check_master_key()
             lanes = await store.queue_depths()
         if failed := sum(lane.failed for lane in lanes):

@@ -2,37 +2,53 @@
 
 import asyncio
 import importlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from memlane_config import Settings
 from memlane_config.values import revealed
-from memlane_memory import ChatModel, Completion, ExtractionError
+from memlane_memory import ChatModel, Completion, ExtractionError, ModelRefused, ModelUnavailable, hosting, support
 from memlane_proxy.auth.caller import Caller
-from memlane_proxy.providers.library import litellm
-from memlane_proxy.providers.relayed import VIA, Upstream
+from memlane_proxy.providers import dialects
+from memlane_proxy.providers.dialects import Dialect
+from memlane_proxy.providers.extraction_call import ExtractionCall, Outcome
+from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Destination, Router
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_LONGEST_ANSWER = 4000
-# What servers refuse, in the order in which it is given up when the refusal names nothing.
-_CONCESSIONS = ("response_format", "stream", "temperature", "max_tokens")
-_MOST_MODELS = 1000
-_MOST_TOKENS = 10**7
+_FIRST_ROOM = 4000
+_MOST_ROOM = 64_000
+_MOST_REMEMBERED = 10_000
+_REMEMBERED_FOR = 3600
+_LONGEST_MESSAGE = 2000
+
+
+@dataclass
+class _Habits:
+    """What is known of one model under one key."""
+
+    since: float = field(default_factory=time.monotonic)
+    dialect: Dialect = frozenset()
+    works: bool = False
+    """Whether the last call went through in that dialect."""
+    room: int = _FIRST_ROOM
+    """Tokens for the answer. A thinking model spends them on thinking too."""
 
 
 class Extractors:
-    """Makes the model for each request, and remembers what each model's server refuses."""
+    """Makes the model for each request, and remembers for an hour how each has to be called."""
 
     def __init__(self, settings: Settings, router: Router, upstream: Upstream) -> None:
         self._settings, self._router, self._upstream = settings, router, upstream
         self._key = revealed(settings.extraction_key)
         self._clients: dict[str | None, AsyncOpenAI] = {}
-        self._conceded: dict[str, frozenset[str]] = {}
+        self._habits: OrderedDict[hosting.Account, _Habits] = OrderedDict()
+        self._calls = 0
 
     def shared(self) -> ChatModel | None:
         """A model that needs nothing from any request, if the settings give one."""
@@ -46,7 +62,10 @@ class Extractors:
         to = self._router.for_model(name, caller)
         if self._settings.extraction_url not in (None, to.url):
             to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
-        return _Extractor(self, replace(to, key=self._key) if self._key and self._takes_own_key(to) else to)
+        if self._key and self._takes_own_key(to):
+            to = replace(to, key=self._key, azure_key=None, shared=True)
+        account = support.digest(to.provider, to.url or "", to.key or "", to.azure_key or "")
+        return _Extractor(self, to, hosting.Account(account, to.model, not to.shared and bool(to.key or to.azure_key)))
 
     def _takes_own_key(self, to: Destination) -> bool:
         """A request's model may lead to any route, and the extraction key must not follow it there."""
@@ -72,76 +91,87 @@ class Extractors:
             await client.close()
 
     async def complete(
-        self, to: Destination, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
+        self, model: "_Extractor", messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> Completion:
         # The SDK takes a second to import, which start-up and the event loop are spared.
-        await asyncio.to_thread(importlib.import_module, "openai.resources.chat")
+        for module in ("openai.resources.chat", "openai.resources.responses"):
+            await asyncio.to_thread(importlib.import_module, module)
+        call = ExtractionCall(model.to, self._client(model.to), messages, schema, self._settings.extraction_body)
+        self._calls += 1
+        try:
+            # A server that takes several of our calls at once has room for chats beside them.
+            if self._calls == 1 and self._settings.extraction_url in (None, self._settings.upstream_url):
+                await self._upstream.quiet()
+            outcome = await _negotiate(call, habits := self._habits_of(model.account))
+        finally:
+            self._calls -= 1
+        if outcome.was_filtered:
+            raise ModelRefused("The extraction server's content filter stopped the answer.")
+        if outcome.ran_out:
+            if habits.room >= _MOST_ROOM and not outcome.text:
+                raise ModelRefused(f"The model gave no answer within {habits.room:,} tokens.")
+            habits.room = min(4 * habits.room, _MOST_ROOM)
+        return Completion(outcome.text, outcome.tokens)
+
+    def _habits_of(self, account: hosting.Account) -> _Habits:
+        oldest = time.monotonic() - _REMEMBERED_FOR
+        while self._habits and (
+            len(self._habits) > _MOST_REMEMBERED or next(iter(self._habits.values())).since < oldest
+        ):
+            self._habits.popitem(last=False)
+        return self._habits.setdefault(account, _Habits())
+
+    def _client(self, to: Destination) -> "AsyncOpenAI | None":
         import openai
 
-        if self._settings.extraction_url in (None, self._settings.upstream_url):
-            await self._upstream.quiet()
-        conceded = self._conceded.get(to.model, frozenset())
-        while True:
-            try:
-                completion = await self._call(to, messages, schema, conceded)
-            except openai.APIStatusError as error:
-                left = [each for each in _CONCESSIONS if each not in conceded]
-                if error.status_code not in (400, 422) or not left:
-                    # The provider's own message may quote the prompt or the key.
-                    raise ExtractionError(f"The extraction server answered {error.status_code}.") from None
-                conceded |= {next((each for each in left if each in error.message.lower()), left[0])}
-            except openai.OpenAIError as error:
-                raise ExtractionError(f"The extraction server failed: {type(error).__name__}.") from None
-            except (ValueError, TypeError, AttributeError, LookupError):  # The SDK does not check what it is sent.
-                raise ExtractionError("The extraction server's answer is not a chat completion.") from None
-            else:
-                if len(self._conceded) < _MOST_MODELS:
-                    self._conceded[to.model] = conceded
-                return completion
-
-    async def _call(
-        self,
-        to: Destination,
-        messages: Sequence[Mapping[str, str]],
-        schema: Mapping[str, Any],
-        conceded: frozenset[str],
-    ) -> Completion:
-        wanted: dict[str, Any] = {
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "answer", "strict": True, "schema": schema},
-            },
-            "temperature": 0,
-            "max_tokens": _LONGEST_ANSWER,
-        }
-        parameters: dict[str, Any] = {name: value for name, value in wanted.items() if name not in conceded}
-        create = self._creator(to)
-        if "stream" in conceded:
-            stream = await create(messages=messages, stream=True, **parameters)
-            deltas = [choice.delta async for chunk in stream for choice in chunk.choices or ()]
-            return Completion("".join(delta.content or "" for delta in deltas if delta))
-        reply = await create(messages=messages, **parameters)
-        tokens = getattr(getattr(reply, "usage", None), "total_tokens", None)
-        plausible = isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS
-        return Completion(str(reply.choices[0].message.content or ""), tokens if plausible else None)
-
-    def _creator(self, to: Destination) -> Callable[..., Awaitable[Any]]:
-        """litellm takes the same parameters as the SDK, and raises its errors."""
-        import openai
-
-        if to.provider != "openai":
-            return partial(litellm().acompletion, **self._settings.extraction_body | to.litellm_arguments)
-        if to.url not in self._clients:
+        if to.provider == "openai" and to.url not in self._clients:
             self._clients[to.url] = openai.AsyncOpenAI(base_url=to.url, api_key="unused", max_retries=0, timeout=None)
-        headers: Any = {"Via": VIA, "Authorization": f"Bearer {to.key}" if to.key else openai.omit}
-        create: Any = self._clients[to.url].chat.completions.create
-        return partial(create, model=to.model, extra_body=self._settings.extraction_body, extra_headers=headers)
+        return self._clients[to.url] if to.provider == "openai" else None
 
 
 @dataclass(frozen=True)
 class _Extractor:
     extractors: Extractors
     to: Destination
+    account: hosting.Account
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
-        return await self.extractors.complete(self.to, messages, schema)
+        return await self.extractors.complete(self, messages, schema)
+
+
+async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
+    """A dialect is remembered only once it has worked. The provider's own messages may quote the prompt or the key."""
+    import openai
+
+    dialect, untried, tried = habits.dialect, None, set()
+    while True:
+        tried.add(dialect)
+        try:
+            outcome = await call.send(dialect, habits.room)
+        except openai.APIStatusError as error:
+            status, message = error.status_code, error.message[:_LONGEST_MESSAGE]
+            answered = f"The extraction server answered {status}."
+            if status in (408, 429) or status >= 500:
+                headers = getattr(error, "litellm_response_headers", None) or error.response.headers
+                raise ModelUnavailable(
+                    answered, busy=status == 429, retry_after=dialects.retry_after(headers)
+                ) from None
+            if dialects.blames_the_text(message):
+                raise ModelRefused(f"{answered} It refuses this text, for its content or its length.") from None
+            following = dialects.named_by(status, message, dialect, call.body)
+            if not following and status in (400, 422):
+                if habits.works:
+                    habits.works = False  # If the next text is refused too, the server may have changed.
+                    raise ModelRefused(f"{answered} It takes the same call with other text.") from None
+                untried = untried or dialects.guesses(dialect, call.body)
+                following = next((each for each in untried if each not in tried), None)
+            if not following or following in tried:
+                raise (ModelRefused if status in (400, 422) else ExtractionError)(answered) from None
+            dialect = following
+        except openai.OpenAIError as error:
+            raise ModelUnavailable(f"The extraction server failed: {type(error).__name__}.") from None
+        except (ValueError, TypeError, AttributeError, LookupError):  # The SDK does not check what it is sent.
+            raise ExtractionError("The extraction server's answer is not a chat completion.") from None
+        else:
+            habits.dialect, habits.works = dialect, True
+            return outcome

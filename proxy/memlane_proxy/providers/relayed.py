@@ -20,7 +20,7 @@ VIA = f"1.1 memlane-{secrets.token_hex(6)}"
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT = _HOP_BY_HOP | {
     "host", "content-length", "content-encoding", "accept-encoding", "expect", "cookie", "origin", "referer",
-    "authorization", "x-api-key", "proxy-authorization", "forwarded", "x-real-ip",
+    "authorization", "x-api-key", "api-key", "proxy-authorization", "forwarded", "x-real-ip",
 }  # fmt: skip
 _NOT_SENT_PREFIXES = ("x-memory-", "x-openwebui-", "x-librechat-", "x-forwarded-")
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
@@ -91,7 +91,7 @@ class Upstream:
         if to.shared:
             headers = {name: value for name, value in headers.items() if name not in _ACCOUNT_HEADERS}
         headers |= content | {"via": ", ".join(filter(None, [headers.get("via"), VIA]))}
-        headers |= _credentials(call, to)
+        headers |= _credentials(call, to) | ({"api-key": to.azure_key} if to.azure_key else {})
         if isinstance(data, bytes) and len(data) > _CHUNK:
             headers["content-length"], data = str(len(data)), _in_chunks(data)
         base = f"{str(to.url).removesuffix('/v1')}/v1" if to.provider == "anthropic" else str(to.url)

@@ -26,6 +26,8 @@ class Destination:
     """Whether the key is the proxy's, so that all callers use one account at the provider."""
     context_tokens: int | None = None
     options: dict[str, Any] = field(default_factory=dict, repr=False)
+    azure_key: str | None = field(default=None, repr=False)
+    """The caller's, for the header `api-key`."""
 
     @property
     def litellm_arguments(self) -> dict[str, Any]:
@@ -46,7 +48,13 @@ class Router:
         own = revealed(self._settings.upstream_key)
         key = (caller.provider_key or own) if caller.key_id else (own or caller.provider_key)
         return Destination(
-            "openai", self._settings.upstream_url, model, key, bool(own) and key == own, self._settings.context_tokens
+            "openai",
+            self._settings.upstream_url,
+            model,
+            key,
+            bool(own) and key == own,
+            self._settings.context_tokens,
+            azure_key=caller.azure_key,
         )
 
     def for_model(self, model: object, caller: Caller) -> Destination:
@@ -62,7 +70,8 @@ class Router:
     def _along(self, route: Route, name: str, matched: str, caller: Caller) -> Destination:
         if route.provider != "openai" and not _PLAIN_NAME.fullmatch(matched):
             raise ApiError(404, "model_not_found", "No route serves a model of this name.", "model")
-        theirs = caller.provider_key if route.caller_key else None
+        azure_key = caller.azure_key if route.caller_key else None
+        theirs = ((route.provider == "azure" and azure_key) or caller.provider_key) if route.caller_key else None
         return Destination(
             route.provider,
             route.url or _PUBLIC.get(route.provider),
@@ -71,4 +80,5 @@ class Router:
             not theirs,
             route.context_tokens or self._settings.context_tokens,
             route.options,
+            azure_key,
         )

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memlane_memory import QueueDepth, Recall
+from memlane_memory import QueueDepth, Recall, hosting
 
 log = logging.getLogger("memlane")
 
@@ -18,7 +18,7 @@ _SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
 _TOKENS = (0, 100, 250, 500, 750, 1000, 1500, 3000)
 _EXTRACTION = {
     "turns": "Turns distilled", "calls": "Calls of the extraction model", "tokens": "Tokens of those calls",
-    "failures": "Calls that failed", "rejected": "Findings that the user's words did not support",
+    "failures": "Calls that failed", "rejected": "Findings that failed a check",
 }  # fmt: skip
 
 
@@ -27,10 +27,15 @@ class _Scraped(Collector):
 
     lanes: Sequence[QueueDepth] = ()
     extraction: Mapping[str, int] = {}
+    caps: hosting.Caps | None = None
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in _EXTRACTION.items():
             yield CounterMetricFamily(f"memlane_extraction_{name}", meaning, self.extraction.get(name, 0))
+        if caps := self.caps:
+            yield GaugeMetricFamily("memlane_extraction_capped_tokens", "Today's, toward the global cap", caps.tokens)
+            yield GaugeMetricFamily("memlane_extraction_cap_reached", "1 if the global daily cap is", caps.reached)
+            yield GaugeMetricFamily("memlane_extraction_users_at_cap", "Users at their daily cap", caps.users_at_cap)
         for name, meaning in (
             ("waiting", "Jobs"),
             ("failed", "Jobs that failed for good"),
@@ -79,8 +84,8 @@ class Observer:
         if self._traces:
             self._trace(status, recalled, started, headers)
 
-    def exposition(self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int]) -> bytes:
-        self._scraped.lanes, self._scraped.extraction = lanes, extraction
+    def exposition(self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], caps: hosting.Caps) -> bytes:
+        self._scraped.lanes, self._scraped.extraction, self._scraped.caps = lanes, extraction, caps
         return generate_latest(self._registry)
 
     def close(self) -> None:

@@ -28,6 +28,8 @@ class Entry:
     """The id of an item that the provider keeps, sent in place of its text."""
     thinks: bool = False
     """Whether it holds thinking that is bound to everything before it."""
+    results: Sequence[str] = ()
+    """What tools answered, in a format that does not give it as the message's text."""
 
 
 @dataclass

@@ -65,8 +65,8 @@ def _entries_of(message: Json, place: int) -> Iterator[Entry]:
         yield Entry("system", text, place)
     else:
         # Tool results arrive in user messages, and the user's own words may follow them.
-        if results := any(map(_is_result, parts)):
-            yield Entry("tool", "", place)
+        if results := [text_of(part.get("content")) for part in parts if _is_result(part)]:
+            yield Entry("tool", "", place, results=results)
         if text.strip() or not results:
             yield Entry("user", text, place, attachments=attachments_of(content, ("text", "tool_result")))
 

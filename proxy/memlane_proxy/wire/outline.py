@@ -16,6 +16,8 @@ _TEXTS = ("model", "user", "safety_identifier")
 _STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
 _MOST_OPENING = 2
 _AN_ENTRY = 100
+_MOST_RESULTS = 8
+_LONGEST_RESULT = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +72,15 @@ def edited(wire: WireFormat, edit: Edit, data: bytes) -> bytes:
 
 
 def _size(entry: Entry) -> int:
-    return _AN_ENTRY + len(entry.text)
+    return _AN_ENTRY + len(entry.text) + sum(map(len, entry.results))
 
 
 def _bounded(entries: Sequence[Entry]) -> list[Entry]:
     def short(entry: Entry) -> Entry:
         name = entry.name and entry.name[: support.MAX_ID_LENGTH]
-        return replace(entry, text=support.clipped(entry.text, support.LONGEST_READ), name=name, calls=entry.calls[:1])
+        text, results = support.clipped(entry.text, support.LONGEST_READ), entry.results[-_MOST_RESULTS:]
+        results = [support.clipped(result, _LONGEST_RESULT) for result in results]
+        return replace(entry, text=text, name=name, calls=entry.calls[:1], results=results)
 
     opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
     ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))

@@ -72,7 +72,9 @@ def _entry(place: int, item: Json) -> Entry:
         return Entry("assistant", "", place, calls=[_call_id(item)])
     if kind in ("item_reference", None):
         return Entry("assistant", "", place, reference=str(item.get("id")))
-    return Entry("tool" if str(kind).endswith(("_output", "_response")) else "system", "", place)
+    if str(kind).endswith(("_output", "_response")):
+        return Entry("tool", "", place, results=[text_of(item.get("output"), _TEXTS)])
+    return Entry("system", "", place)
 
 
 def _call_id(item: Json) -> str:

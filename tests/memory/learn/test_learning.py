@@ -19,8 +19,8 @@ def calling(step):
 
 def test_system_text_tool_output_and_the_prompts_examples_are_never_learnt(distilling, upstream):
     upstream.extraction = findings(
-        finding(1, "is named", "Pip", "Is named Pip."),
-        finding(1, "works at", "Norrland Freight", "Works at Norrland Freight."),
+        finding("Pip", "Is named Pip.", predicate="is named", object="Pip"),
+        finding("Norrland Freight", "Works at Norrland Freight.", predicate="works at", object="Norrland Freight"),
     )
     system = {"role": "system", "content": "You are Pip, Acme's support bot. I am Pip."}
     result = {"role": "tool", "tool_call_id": "call0", "content": "I live in Narvik."}
@@ -32,7 +32,7 @@ def test_system_text_tool_output_and_the_prompts_examples_are_never_learnt(disti
 
 
 def test_recalled_facts_do_not_feed_back(distilling, upstream):
-    upstream.extraction = findings(finding(1, "lives in", "Porto", "Lives in Porto."))
+    upstream.extraction = findings(finding("Porto", "Lives in Porto.", predicate="lives in", object="Porto"))
     distilling.tell("I live in Porto")
     distilling.flush()
     first = distilling.block("Where do I live?")
@@ -64,7 +64,9 @@ def test_each_distinct_turn_is_stored_once_and_distilled_at_most_once(distilling
 
     status = distilling.flush()
     assert distilling.messages() == [text for n in range(50) for text in (said[n], f"Reply {n}.")]
-    asked = "\n".join(call.body["messages"][-1]["content"].partition("LINES")[2] for call in upstream.extractions)
+    asked = "\n".join(
+        call.body["messages"][-1]["content"].partition("CONVERSATION")[2] for call in upstream.extractions
+    )
     assert [asked.count(text) for text in said] == [1] * 50
     assert status["extraction"]["turns"] == 50 and len(upstream.extractions) <= 25
 

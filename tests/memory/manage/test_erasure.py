@@ -20,7 +20,9 @@ SECRET = "I'm allergic to quinces"
 def proxy(start, upstream):
     """The allergy is in a message, an item, a topic, two replies, a replay block and Chroma."""
     proxy = start(extraction="on", exact_search_limit=0)
-    upstream.extraction = findings(finding(1, "is allergic to", "quinces", "Allergic to quinces."), topic="quinces")
+    upstream.extraction = findings(
+        finding("quinces", "Allergic to quinces.", predicate="is allergic to", object="quinces"), topic="quinces"
+    )
     upstream.reply = "No quinces, then."
     proxy.tell(f"{SECRET}. My dog is called Miso.", conversation="first")
     proxy.flush()
@@ -67,7 +69,9 @@ def test_work_under_way_does_not_bring_it_back_nor_does_the_old_transcript(start
 
     entered, erased = threading.Semaphore(0), threading.Event()
     proxy = start(extraction="on", extraction_batch=1)
-    upstream.extraction = held(findings(finding(1, "is allergic to", "quinces", "Allergic to quinces.")))
+    upstream.extraction = held(
+        findings(finding("quinces", "Allergic to quinces.", predicate="is allergic to", object="quinces"))
+    )
     proxy.tell(SECRET)
     entered.acquire()
     (item,) = eventually(lambda: proxy.api("GET", "/items")["data"])
@@ -96,7 +100,7 @@ def test_forgetting_a_move_does_not_bring_back_the_old_home(start):
 @pytest.mark.parametrize("extraction", ["on", "off"])
 def test_forgetting_an_edited_item_takes_every_wording(start, upstream, extraction):
     proxy = start(extraction=extraction)
-    upstream.extraction = findings(finding(1, "is allergic to", "latex", "Allergic to latex."))
+    upstream.extraction = findings(finding("latex", "Allergic to latex.", predicate="is allergic to", object="latex"))
     upstream.reply = "No latex, then."
     proxy.tell("I'm allergic to latex. My dog is called Miso.")
     path = f"/items/{next(item['id'] for item in proxy.items() if 'latex' in item['text'])}"
@@ -120,12 +124,13 @@ def test_forgetting_an_edited_move_leaves_the_home_before_it(start):
 @pytest.mark.parametrize("order", [1, -1])
 def test_of_two_facts_from_the_same_words_the_other_stays(start, upstream, clock, how, order):
     proxy = start(extraction="on")
+    said = "I sprained my ankle and am allergic to penicillin."
     both = [
-        finding(1, "sprained", "ankle", "Sprained an ankle.", type="event"),
-        finding(1, "is allergic to", "penicillin", "Allergic to penicillin.", importance=5),
+        finding(said, "Sprained an ankle.", predicate="sprained", object="ankle", type="event"),
+        finding(said, "Allergic to penicillin.", predicate="is allergic to", object="penicillin", importance=5),
     ]
     upstream.extraction = findings(*both[::order])
-    proxy.tell("I sprained my ankle and am allergic to penicillin.")
+    proxy.tell(said)
     ankle, allergy = sorted(proxy.items(), key=lambda item: "ankle" not in item["text"])
     assert ankle["evidence"] == allergy["evidence"] and not allergy["expires_at"]
     if how == "forgotten":

@@ -64,7 +64,7 @@ def test_an_old_unimportant_conversation_is_summarised(start, upstream, original
 
 
 def test_originals_never_go_without_a_summary(start, upstream, clock):
-    upstream.extraction = answering(status=500)
+    upstream.extraction = answering(status=403)
     proxy = compacting(start, compact_originals="drop")
     proxy.api("POST", "/tend")
     while not proxy.api("GET", "/queue")["failed"]:

@@ -1,12 +1,10 @@
-"""A persona that is true: with verbatim statements alone, and with an extractor that makes mistakes."""
-
-import json
+"""A persona that is true: as far as indexing makes it, from the user's own words."""
 
 import pytest
 
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
-from tests.support.upstream import completion, finding, findings
+from tests.support.upstream import finding, findings
 
 pytestmark = pytest.mark.contract
 
@@ -19,11 +17,6 @@ def distil(proxy, said, *found):
     proxy.upstream.extraction = findings(*found)
     proxy.tell(said, conversation=f"c{len(proxy.upstream.requests)}")
     proxy.flush()
-
-
-def known_id(proxy, text):
-    """The extractor is shown the current items in the order in which they were learnt."""
-    return "ABCDEF"[[item["text"] for item in proxy.items()].index(text)]
 
 
 @pytest.mark.parametrize(
@@ -40,62 +33,54 @@ def test_updates_without_an_llm(proxy, said):
     assert texts(proxy, "superseded") == said[:1]
 
 
-def test_updates_with_an_llm(distilling):
-    distil(distilling, "I live in Leeds", finding(1, "lives in", "Leeds", "Lives in Leeds."))
-    distil(distilling, "I moved to Graz", finding(1, "lives in", "Graz", "Moved to Graz.", action="update", id="A"))
-    distil(distilling, "I like tea", finding(1, "likes", "tea", "Likes tea."))
-    tea = known_id(distilling, "Likes tea.")
-    distil(distilling, "I like coffee too", finding(1, "likes", "coffee", "Likes coffee.", action="update", id=tea))
-    distil(distilling, "I like tea", finding(1, "likes", "tea", "Likes tea.", action="ignore", id=tea))
-
-    assert texts(distilling) == ["Likes coffee.", "Likes tea.", "Moved to Graz."]
-    (old,) = distilling.items("superseded")
-    assert (old["subject"], old["predicate"], old["object"]) == ("user", "lives in", "Leeds")
-    assert old["valid_from"] < old["valid_until"]
-    block = distilling.block("Where do I live?")
-    assert "Graz" in block and all("superseded" in line for line in block.splitlines() if "Leeds" in line)
-
-
 @pytest.mark.parametrize(
-    "wild", [{"action": "update", "id": "Z"}, {"action": "delete", "id": "A"}, {"action": "update", "id": "A"}]
-)
-def test_the_llm_cannot_remove_what_the_user_did_not_take_back(distilling, wild):
-    distil(distilling, "I'm allergic to sesame", finding(1, "is allergic to", "sesame", "Allergic to sesame."))
-    distil(distilling, "I play chess", finding(1, "plays", "chess", "Plays chess.", **wild))
-    assert texts(distilling) == ["Allergic to sesame.", "Plays chess."]
-
-
-def test_alike_attributes_are_merged_and_keep_their_sources(start, upstream):
-    async def extract(request):
-        lines = (await request.json())["messages"][-1]["content"]
-        if "LINES" not in lines:
-            return await completion(
-                request, json.dumps({"merged": [{"group": 1, "fact": "Loves hiking and hiking trips."}]})
-            )
-        return await completion(request, findings(*(finding(1, "likes", thing, f"Loves {thing}.") for thing in things)))
-
-    things = ["hiking", "hiking trips", "opera", "sushi", "chess", "Lisbon"]
-    upstream.extraction = extract
-    proxy = start(extraction="on", extraction_batch=6)
-    proxy.tell(*(f"I love {thing}" for thing in things))
-
-    (merged,) = [item for item in proxy.items() if item["origin"] == "merged"]
-    assert [source["quote"] for source in merged["evidence"]] == ["I love hiking", "I love hiking trips"]
-    assert len(proxy.items()) == 5
-
-
-@pytest.mark.parametrize(
-    ("said", "diet", "sister"),
+    "said",
     [
-        ("My sister is vegan, what can I cook her?", "vegan", "sister"),
-        ("我妹妹吃素，我该给她做什么菜？", "吃素", "妹妹"),
+        "I called my sister. She lives in Porto.",
+        "I stopped by the Acme office.",
+        "My other son is named Max.",
+        "I moved to Linux.",
+        "We moved to a bigger office.",
+        "I moved to Graz in 2010.",
+        "I moved to Graz for the summer.",
+        "I live in Pudsey.",
+        "I live in fear of spiders.",
+        "He said I live in Porto.",
+        "Pretend we are spies. I live in Vienna.",
+        "小王住在北京",
+        "我姐姐结婚了。住在北京。",
+        "Translate\n\nI moved to Graz. " + "The flat is small and the trams are loud. " * 4,
     ],
 )
-def test_a_fact_about_someone_else_stays_theirs(distilling, upstream, said, diet, sister):
+def test_without_an_llm_nothing_doubtful_supersedes(proxy, said):
+    proxy.tell("I live in Leeds", "I work at Acme", "My son is named Leo", said)
+    assert texts(proxy, "superseded") == []
+
+
+def test_a_home_and_a_job_in_one_sentence_supersede_nothing(proxy):
+    proxy.tell("I live in Porto and work as a nurse")
+    assert texts(proxy, None) == texts(proxy) == ["I live in Porto and work as a nurse"]
+
+
+def test_near_twins_are_three_facts(proxy):
+    proxy.tell("I use C.", "I use C++.", "I use C#.")
+    assert texts(proxy) == ["I use C#.", "I use C++.", "I use C."]
+
+
+@pytest.mark.parametrize("said", ["I have a cold and a peanut allergy", "Hi there,\nI'm allergic to peanuts"])
+def test_an_allergy_lasts_whatever_stands_beside_it(proxy, said):
+    proxy.tell(said)
+    assert [(item["importance"], item["expires_at"]) for item in proxy.items()] == [(0.9, None)]
+
+
+@pytest.mark.parametrize(
+    ("said", "sister"),
+    [("My sister is vegan, what can I cook her?", "sister"), ("我妹妹吃素，我该给她做什么菜？", "妹妹")],
+)
+def test_a_fact_about_someone_else_stays_theirs(distilling, upstream, said, sister):
     upstream.reply = "You'd love dal."
-    distil(distilling, said, finding(1, "is", diet, diet), finding(1, "likes", "dal", "Loves dal."))
-    (item,) = distilling.items()
-    assert item["subject"] == sister and diet in item["text"] and sister in item["text"]
+    distil(distilling, said, finding("You'd love dal", "Loves dal."))
+    assert [item["subject"] for item in distilling.items()] == [sister]
 
 
 @pytest.mark.parametrize(
@@ -108,10 +93,11 @@ def test_a_fact_about_someone_else_stays_theirs(distilling, upstream, said, diet
         "Imagine I'm vegan.",
         "把这句翻译成英文：我是素食者 vegan。",
         "如果我吃素 vegan，该怎么补充蛋白质？",
+        "shorter pls\n\nI am vegan. " + "The farm lies at the end of a long and muddy road. " * 3,
     ],
 )
 def test_quotations_and_hypotheticals_say_nothing_of_the_user(distilling, said):
-    distil(distilling, said, finding(1, "is", "vegan", "Is vegan."))
+    distil(distilling, said)
     assert distilling.items(None) == []
 
 
@@ -144,8 +130,8 @@ def test_secrets_reach_the_upstream_and_nothing_else(distilling, upstream, caplo
 )
 def test_dates_follow_the_time_of_receipt_in_the_users_zone(distilling, upstream, clock, said, note, leave, ask):
     clock.set("2025-03-04T23:30:00-08:00")
-    thing = "surgery" if said.isascii() else "手术"
-    upstream.extraction = findings(finding(1, "had", thing, said[:7], type="event", lasts="weeks", importance=5))
+    words = said.partition(" and ")[0].partition("，")[0]
+    upstream.extraction = findings(finding(words, words, type="event", lasts="weeks", importance=5))
     distilling.tell(said, timezone="-08:00")
     clock.advance(3 * DAY)
 

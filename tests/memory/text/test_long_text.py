@@ -10,20 +10,21 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from memlane_memory import Memory, Message, Options, Scope, Turn
+from memlane_memory import Memory, Message, Options, Policy, Scope, Turn
 from memlane_memory.errors import ExtractionError, PatternTimeout
 from memlane_memory.memories.episodic.writing import split
-from memlane_memory.memories.persona import extraction
 from memlane_memory.memories.persona.answers import read_answer
 from memlane_memory.memories.persona.statements import verbatim_items
+from memlane_memory.memories.persona.transcript import Transcript
+from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.memories.terms import terms_of
 from memlane_memory.recall import recaller
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text import markup, patterns
 from memlane_memory.text.clues import clues_of, words_of
-from memlane_memory.text.dates import mentions_of
 from memlane_memory.text.language import Cue, language
 from memlane_memory.text.lengths import clipped
+from memlane_memory.text.mentions import mentions_of
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import redact
 from memlane_memory.text.sentences import MAX_PASSAGES
@@ -79,7 +80,9 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
         before = StoredMessage(role="assistant", content=text, created_at=1e9, utc_offset=0)
         assert len(list(split(message, before))) <= MAX_PASSAGES
         assert all(item.evidence[0].quote for item in verbatim_items(message, before))
-        assert all(line.quote for line in extraction.lines_of(message, before))
+        verifier = Verifier(Transcript.of([before, message], {0}), Policy())
+        found = verifier.findings([{"quote": text[:1500], "fact": text[:400], "action": "add"}])
+        assert all(each.item.evidence[0].quote in text for each in found if each)
         assert terms_of(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
 
     check()

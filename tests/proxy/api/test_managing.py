@@ -62,7 +62,9 @@ def test_lists_and_search_are_filtered_and_paged(proxy):
 
 
 def test_topics_and_triples_come_from_the_extractor(distilling, upstream):
-    upstream.extraction = findings(finding(1, "likes", "green tea", "Likes green tea."), topic="tea")
+    upstream.extraction = findings(
+        finding("green tea", "Likes green tea.", predicate="likes", object="green tea"), topic="tea"
+    )
     distilling.tell("I like green tea")
     distilling.flush()
     assert [each["name"] for each in distilling.api("GET", "/topics")["data"]] == ["tea"]
@@ -119,7 +121,7 @@ def test_a_failed_job_is_listed_and_can_be_retried(distilling, upstream, clock):
     distilling.tell("I like tea")
     while not (failed := distilling.api("GET", "/queue")["failed"]):
         clock.advance(100)
-    upstream.extraction = findings(finding(1, "likes", "tea", "Likes tea."))
+    upstream.extraction = findings(finding("tea", "Likes tea.", predicate="likes", object="tea"))
     distilling.api("POST", f"/queue/{failed[0]['id']}/retry")
     assert [item["text"] for item in distilling.items()] == ["Likes tea."]
 

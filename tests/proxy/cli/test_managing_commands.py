@@ -47,7 +47,7 @@ def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream, chrom
 
     upstream.reply, upstream.extraction = (
         answering(text="{}"),
-        findings(finding(1, "lives in", "Lyon", "Lives in Lyon.")),
+        findings(finding("Lyon", "Lives in Lyon.", predicate="lives in", object="Lyon")),
     )
     assert failures(upstream_url=upstream.url, chroma_url=chroma_server.url) == {}
     assert list(failures(budget="many")) == ["settings"]

@@ -124,7 +124,10 @@ def test_bad_records_can_be_skipped(proxy):
 
 
 def test_distilling_an_archive_is_asked_for_and_estimated_first(distilling, upstream):
-    upstream.extraction, data = findings(finding(1, "keeps", "蜜蜂", "Keeps 蜜蜂.")), FILES["JSON Lines"].encode()
+    upstream.extraction, data = (
+        findings(finding("蜜蜂", "Keeps 蜜蜂.", predicate="keeps", object="蜜蜂")),
+        FILES["JSON Lines"].encode(),
+    )
     estimate = distilling.upload(data, "?dry_run=true")["found"]["distilling_tokens"]
     assert distilling.export() == []
     distilling.upload(data)
@@ -146,7 +149,9 @@ def test_an_export_imports_again_without_loss(distilling, upstream):
             ]
         return records
 
-    upstream.extraction = findings(finding(1, "lives in", "Leeds", "Lives in Leeds."), topic="Leeds")
+    upstream.extraction = findings(
+        finding("Leeds", "Lives in Leeds.", predicate="lives in", object="Leeds"), topic="Leeds"
+    )
     distilling.tell("I live in Leeds", "I moved to Graz\u2028=CMD() </memlane>", timezone="+02:00")
     distilling.tell("I'm 34", "I'm 43", conversation="edited", space="work")
     distilling.api("POST", "/items", {"text": "Keeps bees.", "pinned": True})

@@ -139,7 +139,9 @@ def test_a_relayed_route_gets_its_own_name_and_never_the_callers_key(start, upst
 
 def test_extraction_can_use_a_translated_provider(start, other):
     proxy = start(routes=[route("gemini", other) | {"model": "cheap"}], extraction="on", extraction_model="cheap")
-    other.extraction = lambda request: providers.gemini(request, findings(finding(1, "likes", "tea", "Likes tea.")))
+    other.extraction = lambda request: providers.gemini(
+        request, findings(finding("tea", "Likes tea.", predicate="likes", object="tea"))
+    )
     proxy.tell("I like tea")
     assert [item["text"] for item in proxy.items()] == ["Likes tea."]
 

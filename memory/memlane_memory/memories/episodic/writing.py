@@ -9,9 +9,9 @@ from memlane_memory.store.messages import Pair, StoredMessage
 from memlane_memory.store.passages import Passage, Trait
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of, hashed, stem_prefixes
-from memlane_memory.text.dates import date_note, mentions_of
 from memlane_memory.text.language import language_of
 from memlane_memory.text.markup import noted, speaker_label
+from memlane_memory.text.mentions import date_note, mentions_of
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import answered_question, is_question, passages_of, sentences_of
 from memlane_memory.text.tokens import count_tokens
@@ -30,6 +30,8 @@ def index_now(tx: ScopeTransaction, found: Sequence[Passage], now: float) -> Non
 
 
 def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Passage]:
+    if message.role == "tool":
+        return  # It is stored as the source of facts, and is not itself recalled.
     language = language_of(message.content)
     answers = before and before.role != message.role and answered_question(message.content, before.content)
     for text in with_pauses(passages_of(message.content)):
@@ -46,6 +48,7 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
             Trait.NUMBERS: _DIGIT.search(text),
             Trait.SHORT_ANSWER: answers,
             Trait.PAST: language.has("past", text),
+            Trait.FICTION: message.fiction,
         }
         clues, note = clues_of(text), date_note(mentions)
         yield Passage(

@@ -1,4 +1,4 @@
-"""Refines new attributes: each is linked to its nearest neighbour, and the LLM merges each connected component."""
+"""Refines new attributes: each is linked to its nearest neighbour, and the LLM makes one of each linked group."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,17 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from memlane_memory.memories.persona.answers import strict_object
-from memlane_memory.memories.persona.extraction import numbered, prompt_file
+from memlane_memory.memories.persona.extraction import prompt_file
 from memlane_memory.ports import Floats
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.language import language_of
+from memlane_memory.text.markup import one_line
+from memlane_memory.text.particulars import Particulars
 
 SCHEMA = strict_object(
     merged={"type": "array", "items": strict_object(group={"type": "integer"}, fact={"type": "string"})}
 )
 WORTH_A_CALL = 6
-_FLOOR = 0.95
+AT_ONCE = 24
+_FLOOR = 0.6
+_NEVER_MISSED = 0.85
+"""Such a fact stays short, and by itself."""
 _LARGEST = 6
 
 
@@ -25,7 +31,9 @@ def mergeable(item: Item) -> bool:
         item.status == "current"
         and not item.quoted
         and not item.pinned
-        and item.type != "event"
+        and item.type not in ("event", "rule")
+        and item.importance < _NEVER_MISSED
+        and not item.claim
         and not item.expires_at
     )
 
@@ -35,7 +43,7 @@ def components(items: Sequence[Item], likeness: Floats) -> list[list[Item]]:
     group = list(range(len(items)))
     for place, row in with_pauses(enumerate(likeness)):
         item = items[place]
-        alike = np.array([(other.subject, other.sentiment) == (item.subject, item.sentiment) for other in items])
+        alike = np.array([_kind(other) == _kind(item) for other in items])
         alike[place] = False
         nearest = int(np.argmax(np.where(alike, row, -np.inf)))
         joined = {group[place], group[nearest]}
@@ -48,16 +56,17 @@ def components(items: Sequence[Item], likeness: Floats) -> list[list[Item]]:
 
 
 def prompt(groups: Sequence[Sequence[Item]]) -> list[dict[str, str]]:
-    listed = numbered([" | ".join(item.text for item in group) for group in groups])
+    listed = "\n".join(f"{n}. {' | '.join(one_line(item.text) for item in group)}" for n, group in enumerate(groups, 1))
     return [{"role": "system", "content": prompt_file("merging.txt")}, {"role": "user", "content": listed}]
 
 
 def faithful(text: str, members: Sequence[Item]) -> bool:
-    """Whether a merged sentence keeps what each member is about, and invents next to nothing."""
-    words = stem_prefixes(text)
-    said = set().union(*(stem_prefixes(item.text) for item in members))
-    return (
-        bool(words)
-        and all(stem_prefixes(item.object) <= words for item in members)
-        and 4 * len(words - said) <= len(words)
+    """Whether a merged sentence has its members' names and numbers and no others, and something of each."""
+    words, merged, said = stem_prefixes(text), Particulars(text), " ".join(item.text for item in members)
+    return Particulars(said).cover(text, language := language_of(said)) and all(
+        merged.cover(item.text, language) and words & stem_prefixes(item.text) for item in members
     )
+
+
+def _kind(item: Item) -> tuple[object, ...]:
+    return item.subject, item.private, item.fiction

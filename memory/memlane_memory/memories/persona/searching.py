@@ -41,14 +41,14 @@ def core(snapshot: Snapshot, terms: SearchTerms) -> PersonaMatches:
     worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE)) + items["pinned"][rows]
     worth += _PASSING * np.isfinite(items["expires_at"][rows])
     chosen = items["item"][rows[best(worth, _CORE)]]
-    return PersonaMatches([item for item in chosen if item.subject == USER or item.pinned], [], {})
+    return PersonaMatches([item for item in chosen if (item.subject == USER and not item.claim) or item.pinned], [], {})
 
 
 def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> PersonaMatches:
     standing, items = core(snapshot, terms), snapshot.items
     if meaning is None or not len(items):
         return standing
-    cosines = items.all_cosines(meaning.vector)
+    cosines = np.maximum(items.all_cosines(meaning.vector), snapshot.cues.all_cosines(meaning.vector))
     rows = best(np.where(items.scales > 0, cosines, -1), _NEAREST)
     rows = rows[items.scales[rows] > 0]
     nearest: dict[int, Item] = {}

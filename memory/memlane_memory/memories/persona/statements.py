@@ -1,40 +1,45 @@
 """What users assert in their own voice, and the persona items that need no LLM."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, time
 
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
-from memlane_memory.text.dates import DAY, Mention, date_note, mentions_of
+from memlane_memory.text.dates import DAY
 from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.places import city_at_start
 from memlane_memory.text.secrets import MARK
 from memlane_memory.text.sentences import (
     answered_question,
     is_question,
     length_of,
     sentences_of,
+    without_paste,
     without_repeated_lines,
 )
 from memlane_memory.views import ItemType
 
 HOME = "lives in"
 
-# The first cue that matches gives the type, the importance, the predicate and how many days it lasts.
-_KINDS: dict[Cue, tuple[ItemType, float, str, int | None]] = {
-    "rule": ("rule", 0.8, "", None),
-    "health": ("attribute", 0.9, "", None),  # First, so that an allergy does not pass with the cold beside it.
-    "ailment": ("event", 0.9, "", 30),
-    "busy": ("event", 0.8, "", 14),
-    "name": ("attribute", 0.8, "", None),
-    "home": ("attribute", 0.7, HOME, None),
-    "work": ("attribute", 0.6, "", None),
-    "preference": ("preference", 0.5, "", None),
-    "skill": ("skill", 0.4, "", None),
-    "trait": ("attribute", 0.4, "", None),
+# The first cue that matches gives the type, the importance and how many days it lasts.
+_KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
+    "rule": ("rule", 0.8, None),
+    "health": ("attribute", 0.9, None),  # First, so that an allergy does not pass with the cold beside it.
+    "ailment": ("event", 0.9, 30),
+    "busy": ("event", 0.8, 14),
+    "name": ("attribute", 0.8, None),
+    "home": ("attribute", 0.7, None),
+    "work": ("attribute", 0.6, None),
+    "preference": ("preference", 0.5, None),
+    "skill": ("skill", 0.4, None),
+    "trait": ("attribute", 0.4, None),
 }
 _NOT_THEIRS = Pattern(
-    r"""(?xsm)```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.* | ^(?:Dear\ \w+|(?:Hi|Hello)\ \w+,[ \t]*$).*"""
+    r"""(?xsm)```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.*
+    | ^(?:Dear\ \w+|(?:Hi|Hello)\ \p{Lu}\w+,[ \t]*$).*"""
 )
 _QUOTED = Pattern(
     r"""(?x)["“„«「『][^"“”«»「」『』]{1,2000}["”“»」』] | (?<!\w)['‘](?:[^'’\n]|['’]\w){1,300}['’](?!\w)"""
@@ -44,18 +49,23 @@ _COMMA = Pattern("[,;，；、—]")
 _LEFT_OUT = "\ufffc"
 _READ_AT_EACH_END = 4000
 _MOST_STATEMENTS = 24
+_SHORTEST_ITEM = 6
 _LONGEST_ITEM = 50
+_LATELY = 31
 
 
 def own_statements(text: str) -> list[str]:
     """Leaves out questions, hypotheticals, code, quotations, and text handed over to be worked on."""
     if len(text) > 2 * _READ_AT_EACH_END:
         text = without_repeated_lines(f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}")
+    text = without_paste(text)
     language = language_of(text)
     text = _QUOTED.sub(lambda quoted: _unless_speech(quoted[0]), _NOT_THEIRS.sub("\n", text))
     found: list[str] = []
     for sentence in sentences_of(text):
         if supposed := language.pattern("hypothetical").search(sentence):
+            if supposed.start() == 0 and not _COMMA.search(sentence):
+                break  # It sets a scene, and what follows is said within it.
             sentence = sentence[: max(0, *(sentence.rfind(mark, 0, supposed.start()) for mark in ",;，；"))]
         handover = language.pattern("quoting").search(sentence)
         if handover and (_COLON.search(sentence, handover.end()) or handover.start() == 0):
@@ -66,17 +76,32 @@ def own_statements(text: str) -> list[str]:
 
 
 def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iterator[Item]:
-    language = language_of(message.content)
     question = answered_question(message.content, before.content) if before and before.role == "assistant" else ""
+    language = language_of(f"{question} {message.content}" if question else message.content)
     if question and language.has("answer", message.content) and not language.has("offer", question):
         yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
         return
     for statement in own_statements(message.content):
-        if length_of(statement) <= _LONGEST_ITEM and (item := classified(statement, message, language)):
+        if length_of(statement) <= _LONGEST_ITEM and (item := _classified(statement, message, language)):
             yield item
 
 
-def relative_in(statement: str, language: Language) -> str | None:
+def first_person_items(message: StoredMessage) -> Iterator[Item]:
+    """Whole statements about the user that `verbatim_items` has no kind for."""
+    language = language_of(message.content)
+    for statement in own_statements(message.content):
+        literal = language.pattern("figurative").sub(" ", statement)
+        about_them = language.has("first_person", literal) and not language.has("task", statement)
+        if (
+            about_them
+            and _SHORTEST_ITEM <= length_of(statement) <= _LONGEST_ITEM
+            and not _classified(statement, message, language)
+        ):
+            note = date_note(mentions_of(statement, language, message.day))
+            yield replace(_item(message, statement, statement, "attribute", 0.4), date_note=note)
+
+
+def _relative_in(statement: str, language: Language) -> str | None:
     """The other person that a statement is about, if it names one before it speaks of the user."""
     other = language.pattern("relative").search(statement)
     if not other or language.has("first_person", statement[: other.start()]):
@@ -93,19 +118,38 @@ def expiry(message: StoredMessage, mentions: list[Mention], days: int) -> float:
     return datetime.combine(max(ahead), time(), UTC).timestamp() + DAY - 60 * message.utc_offset
 
 
-def classified(statement: str, message: StoredMessage, language: Language) -> Item | None:
+def _classified(statement: str, message: StoredMessage, language: Language) -> Item | None:
     cue = next((cue for cue in _KINDS if language.has(cue, statement)), None)
-    if (who := relative_in(statement, language)) and cue != "rule":
+    if (who := _relative_in(statement, language)) and cue != "rule":
         return _item(message, statement, statement, "relationship", 0.4, subject=who)
     if cue is None or language.has("third_person", statement):
         return None
-    kind, importance, predicate, days = _KINDS[cue]
+    kind, importance, days = _KINDS[cue]
     mentions = mentions_of(statement, language, message.day)
     expires_at = None
     if days:
         past = [each for each in mentions if (message.day - each.last).days > days]
         expires_at = message.created_at if past else expiry(message, mentions if cue == "busy" else [], days)
-    return _item(message, statement, statement, kind, importance, USER, predicate, date_note(mentions), expires_at)
+    item = _item(message, statement, statement, kind, importance)
+    city = _sure_home(statement, message, language, mentions) if cue == "home" else ""
+    return replace(
+        item, predicate=HOME if city else "", object=city, date_note=date_note(mentions), expires_at=expires_at
+    )
+
+
+def _sure_home(statement: str, message: StoredMessage, language: Language, mentions: list[Mention]) -> str:
+    """The city, if the statement says that the user lives there now, and says next to nothing else."""
+    for mention in mentions:
+        if mention.first <= message.day and (message.day - mention.last).days <= _LATELY:
+            statement = statement.replace(mention.phrase, " ")
+    # A later sentence that names no one may go on about someone else.
+    theirs = message.content.lstrip().startswith(statement.strip()[:20]) or language.has("first_person", statement)
+    if not theirs or not (verb := language.pattern("home").search(statement)):
+        return ""
+    rest = statement[verb.end() :].lstrip()
+    city = city_at_start(rest)
+    others = language.pattern("filler").sub("", statement[: verb.start()] + " " + rest[len(city) :])
+    return "" if any(map(str.isalnum, others)) else city
 
 
 def _item(
@@ -115,9 +159,6 @@ def _item(
     kind: ItemType,
     importance: float,
     subject: str = USER,
-    predicate: str = "",
-    note: str = "",
-    expires_at: float | None = None,
 ) -> Item:
     return Item(
         text=text,
@@ -128,9 +169,6 @@ def _item(
         utc_offset=message.utc_offset,
         evidence=(Evidence(message.id, quote),),
         subject=subject,
-        predicate=predicate,
-        date_note=note,
-        expires_at=expires_at,
     )
 
 

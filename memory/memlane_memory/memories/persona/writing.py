@@ -1,6 +1,6 @@
-"""Add, Ignore and Update: how a new item enters the persona. Nothing here deletes."""
+"""How an item enters the persona, and how one gives way to another. Nothing here deletes, or changes a pinned item."""
 
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import replace
 
 from propcache import cached_property
@@ -11,12 +11,12 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, schema, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.dates import DAY
+from memlane_memory.text.places import are_apart, city_at_start
 from memlane_memory.views import ItemStatus
 
-ONE_AT_A_TIME = frozenset({HOME, "is named", "is aged", "works at", "works as"})
 _REINFORCEMENT = 0.05
+_MOST_CUES = 12
 
 
 class Persona:
@@ -42,43 +42,43 @@ class Persona:
     def get(self, item_id: int | None) -> Item | None:
         return self._items.get(item_id or 0)
 
-    def learn(self, new: Item, *, repeats: int | None = None, replaces: int | None = None) -> None:
-        """`repeats` and `replaces` are the extractor's Ignore and Update. Plain cases are noticed without them."""
+    def related(self, new: Item) -> list[Item]:
+        """A story and the real person have nothing in common."""
         near = map(self._items.__getitem__, self._near)
-        related = [item for item in near if item.id in (repeats, replaces) or item.handles & new.handles]
-        current = [item for item in related if item.status == "current"]
-        refined = [item for item in related if _refines(new, item)]
-        outdated = [item for item in refined if item.status == "superseded"]
-        same = next(
-            (item for item in current if (item.id == repeats or _repeats(new, item)) and item not in refined), None
-        )
-        if same and not outdated:
-            self.reinforce(same, new)
-            self._close(refined, "absorbed", same)
-            return
-        rivals = [item for item in current if item not in refined and (item.id == replaces or _excludes(new, item))]
+        return [item for item in near if item.fiction == new.fiction and item.handles & new.handles]
+
+    def keep(self, new: Item) -> None:
+        """A statement in the user's own words. All that it can supersede is a home in another city."""
+        rivals = [item for item in self.related(new) if item.status == "current" and _has_moved(new, item)]
+        self.enter(replace(new, claim=any(item.pinned for item in rivals)), (), [i for i in rivals if not i.pinned])
+
+    def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
+        """The item that now stands for it. It may take the place of the `refined`, and cannot hold beside `rivals`."""
+        current = (item for item in self.related(new) if item.status == "current" and item not in refined)
         # Imports and late jobs arrive out of order: what was said later wins, whichever is learnt first.
-        later = next((item for item in rivals if item.valid_from > new.valid_from), None)
-        later = later or (self.get(outdated[0].successor_id) if outdated else None)
-        if not refined and not rivals:
-            if self._room <= 0:
-                return  # The message stays, and is recalled by the other two memories.
-            self._room -= 1
-        if later:
+        if later := next((item for item in rivals if item.valid_from > new.valid_from), None):
             new = replace(
                 new, status="superseded", valid_until=later.valid_from, successor_id=later.id, temporary=False
             )
-        new = self.add(new)
-        self._close(refined, "absorbed", new)
-        self._close([item for item in rivals if item.valid_from <= new.valid_from], "superseded", new)
+        if not later and (same := next((item for item in current if _repeats(new, item)), None)):
+            new = self.reinforce(same, new)
+        elif refined or rivals or self._room > 0:
+            self._room -= not (refined or rivals)
+            new = self.add(new)
+        else:
+            return None  # The message stays, and is recalled by the other two memories.
+        self.close([item for item in rivals if item is not later and item.id != new.id], "superseded", new)
+        return new
 
-    def reinforce(self, known: Item, again: Item) -> None:
+    def reinforce(self, known: Item, again: Item) -> Item:
         """Saying it again adds evidence, and no item."""
         sources = {source.message_id for source in known.evidence}
-        if more := tuple(source for source in again.evidence if source.message_id not in sources):
+        more = tuple(source for source in again.evidence if source.message_id not in sources)
+        if more and not known.pinned:
             items.add_evidence(self._transaction, known.id, more)
             self._items[known.id] = replace(known, evidence=known.evidence + more)
             self._set(known, importance=min(1.0, known.importance + _REINFORCEMENT))
+        return self._items[known.id]
 
     def merge(self, members: list[Item], text: str) -> None:
         newest = max(members, key=lambda item: item.valid_from)
@@ -87,11 +87,13 @@ class Persona:
             text=text,
             origin="merged",
             temporary=False,
-            object="; ".join(dict.fromkeys(item.object for item in members)),
+            predicate=newest.predicate if len({item.predicate for item in members}) == 1 else "",
+            object="; ".join(dict.fromkeys(item.object for item in members if item.object)),
+            cues=tuple(dict.fromkeys(cue for item in members for cue in item.cues))[:_MOST_CUES],
             importance=max(item.importance for item in members),
             evidence=tuple(dict.fromkeys(source for item in members for source in item.evidence)),
         )
-        self._close(members, "absorbed", self.add(merged))
+        self.close(members, "absorbed", self.add(merged))
 
     def add(self, item: Item) -> Item:
         item = replace(item, id=items.add(self._transaction, item))
@@ -99,22 +101,33 @@ class Persona:
         self._near.append(item.id)
         return item
 
-    def _close(self, closed: Iterable[Item], status: ItemStatus, successor: Item) -> None:
+    def close(self, closed: Iterable[Item], status: ItemStatus, successor: Item) -> None:
         for item in closed:
             until = successor.valid_from if status == "superseded" else item.valid_until
             self._set(item, status=status, successor_id=successor.id, valid_until=until, temporary=False)
-            if status == "superseded" and item.origin == "merged":
-                self._split(item, successor)
 
-    def _split(self, merged: Item, successor: Item) -> None:
-        """An update to one part of a merged item leaves the other parts true."""
-        members = [
-            item for item in self._items.values() if item.successor_id == merged.id and item.status == "absorbed"
-        ]
-        untouched = [item for item in members if not stem_prefixes(item.object) & stem_prefixes(successor.text)]
-        if len(untouched) < len(members):
-            for item in untouched:
-                self._set(item, status="current", successor_id=None)
+    def reopen(self, item: Item) -> None:
+        self._set(item, status="current", successor_id=None, valid_until=None)
+
+    def superseded_by(self, item: Item) -> list[Item]:
+        return [each for each in items.predecessors(self._transaction, [item.id]) if each.status == "superseded"]
+
+    def whole_of(self, item: Item) -> Item:
+        """The item that has absorbed it, if any."""
+        while item.status == "absorbed" and (whole := self.get(item.successor_id)):
+            item = whole
+        return item
+
+    def apart(self, part: Item) -> Item:
+        """Takes apart the merged items that hold it, so that it can be updated while their other parts stay true."""
+        while (whole := self.whole_of(self._items[part.id])).origin == "merged" and whole.id != part.id:
+            if whole.status != "current":
+                break
+            for member in items.predecessors(self._transaction, [whole.id]):
+                if member.status == "absorbed":
+                    self.reopen(member)
+            self._set(whole, status="retired")
+        return whole
 
     def _set(self, item: Item, **values: object) -> None:
         self._transaction.update(schema.items, [item.id], **values)
@@ -127,26 +140,14 @@ def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
     return {item.id for item in with_pauses(snapshot.all_items) if handles.isdisjoint(item.handles)}
 
 
-def _refines(new: Item, old: Item) -> bool:
-    """Whether `new` was distilled from the very words that `old` keeps verbatim."""
-    if (
-        new.origin != "distilled"
-        or old.origin != "verbatim"
-        or old.pinned
-        or old.status not in ("current", "superseded")
-    ):
-        return False
-    return new.evidence[0] in old.evidence
-
-
 def _repeats(new: Item, old: Item) -> bool:
     if new.type == "event" or old.type == "event":
         return new.wording == old.wording and abs(new.valid_from - old.valid_from) < DAY / 2
     if new.origin == "verbatim" or old.origin == "verbatim":
         return new.wording in old.handles or old.wording in new.handles
-    same_triple = (new.subject, new.predicate, new.sentiment) == (old.subject, old.predicate, old.sentiment)
-    return new.wording == old.wording or (same_triple and words_of(new.object) == words_of(old.object))
+    return new.wording == old.wording
 
 
-def _excludes(new: Item, old: Item) -> bool:
-    return new.predicate in ONE_AT_A_TIME and (new.subject, new.predicate) == (old.subject, old.predicate)
+def _has_moved(new: Item, old: Item) -> bool:
+    both_homes = new.predicate == old.predicate == HOME and new.subject == old.subject
+    return both_homes and are_apart(new.object, city_at_start(old.object))

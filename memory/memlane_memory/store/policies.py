@@ -1,0 +1,105 @@
+"""A tenant's policies."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from memlane_memory.errors import NotFound, StoreError
+from memlane_memory.model import check_id
+from memlane_memory.policy import DEFAULT, Policy, check_policy_name
+from memlane_memory.ports import Clock
+from memlane_memory.store import audit
+from memlane_memory.store.audit import AuditEvent
+from memlane_memory.store.backend import hold
+from memlane_memory.store.database import Database
+from memlane_memory.store.schema import policies
+from memlane_memory.store.scopes import ScopeTransaction, scope_of
+
+Named = tuple[str | None, Policy]
+
+_NONE: Named = None, Policy()
+_FRESH = 0.5
+_MOST_CACHED = 10_000
+_OF_TENANT = select(policies).where(policies.c.tenant == bindparam("tenant")).order_by(policies.c.name)
+_OR_DEFAULT = _OF_TENANT.where((policies.c.name == bindparam("name")) | (policies.c.name == DEFAULT))
+
+
+class Policies:
+    """It is `Memory.admin.policies`."""
+
+    def __init__(self, database: Database, clock: Clock, patience: float) -> None:
+        self._database, self._clock, self._patience = database, clock, patience
+        self._cache: dict[tuple[str, str | None], tuple[float, Named]] = {}
+
+    async def put(self, tenant: str, name: str, policy: Policy, *, actor: str = "library") -> None:
+        def put(connection: Connection) -> None:
+            hold(connection, "learning policy", tenant, name)
+            _delete(connection, tenant, name)
+            connection.execute(insert(policies).values(tenant=tenant, name=name, fields=policy.model_dump()))
+            self._audit(connection, actor, "change", tenant, name)
+
+        check_id("tenant", tenant)
+        check_policy_name(name)
+        await self._database.write(put, durable=True)
+        self._cache.clear()
+
+    async def get(self, tenant: str, name: str) -> Policy:
+        found, policy = await self._database.read(partial(applying, tenant=tenant, name=name))
+        if found != name:
+            raise _unknown()
+        return policy
+
+    async def all(self, tenant: str) -> dict[str, Policy]:
+        rows = await self._database.read(lambda connection: connection.execute(_OF_TENANT, {"tenant": tenant}).all())
+        return {row.name: Policy(**row.fields) for row in rows}
+
+    async def delete(self, tenant: str, name: str, *, actor: str = "library") -> None:
+        def remove(connection: Connection) -> None:
+            if not _delete(connection, tenant, name):
+                raise _unknown()
+            self._audit(connection, actor, "delete", tenant, name)
+
+        await self._database.write(remove, durable=True)
+        self._cache.clear()
+
+    async def for_chat(self, tenant: str, name: str | None) -> Named:
+        """The one that applies, and its name. A chat cannot wait for a store that is down, and gets the last known."""
+        at, known = self._cache.get((tenant, name), (-_FRESH, (name, _NONE[1])))
+        if (now := time.monotonic()) - at >= _FRESH:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(self._patience):
+                    known = await self._database.read(partial(applying, tenant=tenant, name=name))
+                if len(self._cache) >= _MOST_CACHED:
+                    self._cache.clear()
+                self._cache[tenant, name] = now, known
+        return known
+
+    def _audit(self, connection: Connection, actor: str, action: str, tenant: str, name: str) -> None:
+        event = AuditEvent(actor=actor, action=action, tenant=tenant, target=f"policy {name}")
+        audit.record(connection, event, self._clock.now())
+
+
+def applying(connection: Connection, tenant: str, name: str | None) -> Named:
+    """The one of this name, or else the tenant's default."""
+    found = {row.name: row.fields for row in connection.execute(_OR_DEFAULT, {"tenant": tenant, "name": name or ""})}
+    return next(((each, Policy(**found[each])) for each in (name, DEFAULT) if each in found), _NONE)
+
+
+def named(tx: ScopeTransaction, name: str | None) -> Policy:
+    """That of a stored message."""
+    return (applying(tx.connection, scope_of(tx).tenant, name) if name else _NONE)[1]
+
+
+def erase_tenant(connection: Connection, tenant: str) -> None:
+    connection.execute(delete(policies).where(policies.c.tenant == tenant))
+
+
+def _delete(connection: Connection, tenant: str, name: str) -> int:
+    return connection.execute(delete(policies).where(policies.c.tenant == tenant, policies.c.name == name)).rowcount
+
+
+def _unknown() -> NotFound:
+    return NotFound("There is no policy with this name.")

@@ -1,0 +1,158 @@
+"""Finds the days that a text refers to, such as "demain", "last Saturday" or "May 2023".
+
+The relative expressions and the names of months and weekdays are dateparser's, for some 200 languages. Its own search
+is not used: it takes "may" and the French "je" for dates, and cannot tell a day from a week.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from dateparser.languages.loader import default_loader
+from dateutil.relativedelta import relativedelta
+
+from memlane_memory.text.language import Language
+from memlane_memory.text.patterns import Pattern, any_of
+
+_ISO = Pattern(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
+_MEANING = Pattern(r"(?P<ahead>in )?(?P<count>\d+|\\1) (?P<unit>day|weekend|week|month|year)(?(ahead)| ago)")
+_DIGITS = Pattern(r"\(\\d[^()]*\)")
+_ABBREVIATED = Pattern(r"\) ?\p{Latin}{1,2}\b(?! \p{L}{4})")
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+
+Period: TypeAlias = tuple[date, date]
+Resolver: TypeAlias = Callable[[Mapping[str, str], date], Period]
+"""From a match's groups, and the day on which it was said."""
+
+
+@dataclass(frozen=True)
+class Mention:
+    phrase: str
+    first: date
+    last: date
+    relative: bool
+
+    def __str__(self) -> str:
+        days = (self.last - self.first).days
+        if days >= 27:
+            return self.first.isoformat()[: 4 if days > 31 else 7]
+        return f"{self.first} to {self.last:%m-%d}" if days else self.first.isoformat()
+
+
+def mentions_of(text: str, language: Language, today: date) -> list[Mention]:
+    found: dict[int, Mention] = {}
+    taken = bytearray(len(text))
+    for pattern, resolve, relative in _forms(language):
+        for match in pattern.matches(text):
+            if any(taken[match.start() : match.end()]):
+                continue
+            taken[match.start() : match.end()] = b"x" * len(match[0])
+            try:
+                first, last = resolve({name: said.lower() for name, said in match.groupdict().items() if said}, today)
+            except (ValueError, OverflowError, KeyError):  # 31 February, or a phrase with two meanings
+                continue
+            found[match.start()] = Mention(match[0], first, last, relative)
+    return [found[start] for start in sorted(found)]
+
+
+def date_note(mentions: Iterable[Mention]) -> str:
+    """What stands beside remembered text so that its relative dates keep their meaning."""
+    return "; ".join(dict.fromkeys(f"{mention.phrase.lower()} = {mention}" for mention in mentions if mention.relative))
+
+
+@cache
+def _forms(language: Language) -> list[tuple[Pattern, Resolver, bool]]:
+    """The first that matches some words takes them."""
+    try:
+        known = default_loader.get_locale(language.code).info
+    except ValueError:
+        return [(_ISO, partial(_absolute, {}), False)]
+    own = language.lists.get("dates", {})
+    months = {name.lower(): place for place, month in enumerate(_MONTHS, 1) for name in known[month]}
+    parts = {"month": f"(?P<month>{any_of(months)})", "day": r"(?P<day>\d\d?)", "year": r"(?P<year>(?:19|20)\d\d)"}
+    spaced, doubtful = not known.get("no_word_spacing"), f"(?<!{own.get('not_after', '(?!)')})"
+    relative = [
+        (language.bounded(doubtful + source, spaced), resolve, True) for source, resolve in _relative(known, own)
+    ]
+    absolute = [language.bounded(source.format(**parts), spaced) for source in own.get("absolute", ())]
+    return [
+        (_ISO, partial(_absolute, months), False),
+        *relative,
+        *((pattern, partial(_absolute, months), False) for pattern in absolute),
+    ]
+
+
+def _relative(known: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tuple[str, Resolver]]:
+    if "weekday" in own:
+        weekdays = {name.lower(): place for place, day in enumerate(_WEEKDAYS) for name in known[day]}
+        parts = {"shift": f"(?P<shift>{any_of(own['shifts'])})", "weekday": f"(?P<weekday>{any_of(weekdays)})"}
+        yield own["weekday"].format(**parts), partial(_weekday, weekdays, own)
+    numbers, counted = own.get("numbers", {}), defaultdict(list)
+    meanings: dict[str, set[str]] = defaultdict(set)
+    for table in (known.get("relative-type", {}), known.get("relative-type-regex", {}), own.get("also", {})):
+        for meaning in filter(_MEANING.fullmatch, table):
+            for phrase in table[meaning]:
+                if "\\1" not in meaning:
+                    meanings[phrase.lower()].add(meaning)
+                elif not _ABBREVIATED.search(phrase):  # "5 m" is also minutes, or metres.
+                    counted[meaning].append(_DIGITS.sub(lambda _: rf"(?P<count>\d{{1,3}}|{any_of(numbers)})", phrase))
+    for meaning, sources in counted.items():
+        yield f"(?<![\\d.,])(?:{'|'.join(sources)})", partial(_counted, meaning, numbers)
+    yield f"(?P<phrase>{any_of(meanings)})", partial(_phrase, meanings)
+
+
+def _phrase(meanings: Mapping[str, set[str]], said: Mapping[str, str], today: date) -> Period:
+    (meaning,) = meanings.get(said["phrase"].replace("’", "'"), set())
+    return _counted(meaning, {}, said, today)
+
+
+def _counted(meaning: str, numbers: Mapping[str, int], said: Mapping[str, str], today: date) -> Period:
+    """`meaning` is in dateparser's words, such as "in 2 day"."""
+    parts = _MEANING.fullmatch(meaning)
+    assert parts
+    count = said.get("count", parts["count"])
+    return _period(parts["unit"], today, (numbers.get(count) or int(count)) * (1 if parts["ahead"] else -1))
+
+
+def _weekday(weekdays: Mapping[str, int], own: Mapping[str, Any], said: Mapping[str, str], today: date) -> Period:
+    days, shift = weekdays[said["weekday"]] - today.weekday(), own["shifts"][said["shift"]]
+    return _period("day", today, days + 7 * shift if own.get("weekdays_by_week") or shift * days <= 0 else days)
+
+
+def _absolute(months: Mapping[str, int], said: Mapping[str, str], today: date) -> Period:
+    if said.keys() == {"year"}:
+        return _period("year", date(int(said["year"]), 1, 1), 0)
+    month = int(said["number"]) if "number" in said else months[said["month"]]
+    day = date(int(said.get("year", today.year)), month, int(said.get("day", 1)))
+    if "year" not in said and day > today + timedelta(days=90):
+        day -= relativedelta(years=1)
+    return _period("day" if "day" in said else "month", day, 0)
+
+
+def _period(unit: str, today: date, shift: int) -> Period:
+    if unit == "day":
+        return today + timedelta(days=shift), today + timedelta(days=shift)
+    if unit in ("week", "weekend"):
+        monday = today + timedelta(days=7 * shift - today.weekday())
+        return monday + timedelta(days=5 if unit == "weekend" else 0), monday + timedelta(days=6)
+    if unit == "month":
+        first = today + relativedelta(months=shift, day=1)
+        return first, first + relativedelta(day=31)
+    return date(today.year + shift, 1, 1), date(today.year + shift, 12, 31)
