@@ -28,7 +28,7 @@ async def try_extraction(model: ChatModel, name: str) -> list[str]:
     transcript = Transcript.of([said], {said.id})
     completion = await model.complete(extraction.prompt(transcript, Policy()), extraction.SCHEMA)
     entries, _ = read_answer(completion.text, "findings")
-    if not (kept := [found.item.text for found in Verifier(transcript, Policy()).findings(entries) if found]):
+    if not (kept := [found.item.text for found in Verifier(transcript, entries, Policy()).findings if found]):
         raise MemlaneError(f'{name} found nothing in "{SENTENCE}"')
     return kept
 

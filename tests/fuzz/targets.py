@@ -24,9 +24,7 @@ from tests.support.upstream import DONE, chunk, event, finding, findings
 
 _LIMIT = 2**20
 _TOLD = "I moved to Porto last May. My sister hates figs. I sprained my ankle yesterday."
-_VERIFIER = Verifier(
-    Transcript.of([StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0)], {0}), Policy()
-)
+_TRANSCRIPT = Transcript.of([StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0)], {0})
 
 
 class _Stream:
@@ -68,7 +66,8 @@ def streams(data):
 
 def extraction(data):
     with suppress(ExtractionError):
-        for found in _VERIFIER.findings(read_answer(data.decode(errors="surrogateescape"), "findings")[0]):
+        entries, _ = read_answer(data.decode(errors="surrogateescape"), "findings")
+        for found in Verifier(_TRANSCRIPT, entries, Policy()).findings:
             if found:
                 assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
                 json.dumps(asdict(item_view(found.item)), ensure_ascii=False).encode()

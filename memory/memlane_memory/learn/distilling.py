@@ -146,8 +146,8 @@ def _is_time_to_merge(new: int, spent: Usage) -> bool:
 def _checked(
     batch: Batch, snapshot: Snapshot, transcript: Transcript, entries: list[dict[str, Any]], answer: dict[str, Any]
 ) -> Distilled:
-    verifier = Verifier(transcript, batch.policy, batch.unwanted)
-    found = verifier.findings(entries)
+    verifier = Verifier(transcript, entries, batch.policy, batch.unwanted)
+    found = verifier.findings
     kept = [each for each in found if each and (each.action in ("forget", "end") or verifier.wants(each.item))]
     earlier = answer.get("earlier")
     given = [each if isinstance(each, dict) else {} for each in earlier] if isinstance(earlier, list) else []
@@ -171,5 +171,5 @@ def _checked(
         unrelated(snapshot, (each.item for each in kept)),
         by_topic,
         running,
-        confused=verifier.is_confused(entries, found),
+        confused=verifier.is_confused,
     )

@@ -80,8 +80,8 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
         before = StoredMessage(role="assistant", content=text, created_at=1e9, utc_offset=0)
         assert len(list(split(message, before))) <= MAX_PASSAGES
         assert all(item.evidence[0].quote for item in verbatim_items(message, before))
-        verifier = Verifier(Transcript.of([before, message], {0}), Policy())
-        found = verifier.findings([{"quote": text[:1500], "fact": text[:400], "action": "add"}])
+        entries = [{"quote": text[:1500], "fact": text[:400], "action": "add"}]
+        found = Verifier(Transcript.of([before, message], {0}), entries, Policy()).findings
         assert all(each.item.evidence[0].quote in text for each in found if each)
         assert terms_of(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
 

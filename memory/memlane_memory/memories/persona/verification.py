@@ -43,25 +43,31 @@ _OPTIONAL = ("type", "importance", "lasts")
 @dataclass(frozen=True)
 class Verifier:
     transcript: Transcript
+    entries: Sequence[dict[str, Any]]
+    """The findings, as the model gave them."""
     policy: Policy
     unwanted: Sequence[Category] = ()
 
-    def findings(self, entries: Sequence[dict[str, Any]]) -> list[Finding | None]:
+    @cached_property
+    def findings(self) -> list[Finding | None]:
         """None for each that fails a check."""
         found: list[Finding | None] = []
-        for entry in with_pauses(entries[:_MOST_FINDINGS]):
+        for entry in with_pauses(self.entries[:_MOST_FINDINGS]):
             found.append(self._finding(entry, found))
-        return found + [None] * len(entries[_MOST_FINDINGS:])
+        return found + [None] * len(self.entries[_MOST_FINDINGS:])
 
-    def is_confused(self, entries: Sequence[dict[str, Any]], found: Sequence[Finding | None]) -> bool:
+    @property
+    def is_confused(self) -> bool:
         """Whether most findings fail although they quote what was shown: a model mixes up speakers, or actions."""
         quotes = (
-            text_field(entry, "quote", _LONGEST_QUOTE) for entry, each in zip(entries, found, strict=True) if not each
+            text_field(entry, "quote", _LONGEST_QUOTE)
+            for entry, each in zip(self.entries, self.findings, strict=True)
+            if not each
         )
         shown = (
             any(line.words.find(quote) for line in self.transcript.lines) for quote in islice(quotes, _MOST_FINDINGS)
         )
-        return 2 * sum(shown) > len(entries)
+        return 2 * sum(shown) > len(self.entries)
 
     def wants(self, item: Item) -> bool:
         """What the operator and the user have chosen is no check of the model."""
@@ -80,9 +86,11 @@ class Verifier:
 
     @cached_property
     def _shown(self) -> Particulars:
-        """With the dates that its relative ones come to."""
+        """With the days that its relative dates come to, by the library or by the model."""
         new = (line for line in self.transcript.lines if line.new)
-        dates = [str(mention) for line in new for mention in _mentions(line.words.text, line)]
+        days = [mention.first for line in new for mention in _mentions(line.words.text, line)]
+        days += filter(None, map(_date, self.entries[:_MOST_FINDINGS]))
+        dates = [f"{day} {day.day} {day.month} {day:%B %A}" for day in days]
         return Particulars(" ".join([_LABELS.sub("", self.transcript.text), "Assistant", *dates]))
 
     def _finding(self, entry: dict[str, Any], earlier: Sequence[Finding | None]) -> Finding | None:
@@ -123,7 +131,7 @@ class Verifier:
 
     def _item(self, entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
         message, kind = line.message, text_field(entry, "type").lower()
-        mentions = _dated(_mentions(f"{quote}\n{fact}", line), text_field(entry, "date"), message)
+        mentions = _dated(_mentions(f"{quote}\n{fact}", line), _date(entry), message)
         days, subject = DAYS.get(text_field(entry, "lasts").lower()), text_field(entry, "subject", 60).lower()
         subject = USER if subject in ("", "the user") else subject
         predicate = text_field(entry, "predicate", 60).lower().replace("_", " ")
@@ -154,11 +162,14 @@ def _mentions(text: str, line: Line) -> list[Mention]:
     return mentions_of(text, language_of(line.words.text), line.message.day)
 
 
-def _dated(mentions: list[Mention], given: str, message: StoredMessage) -> list[Mention]:
-    """The model knows the tense of "on Monday", so where it differs from the lists, its date stands."""
+def _date(entry: dict[str, Any]) -> date | None:
     with suppress(ValueError):
-        day = date.fromisoformat(given)
-        agreeing = any(each.first <= day <= each.last for each in mentions)
-        if not agreeing and abs(day - message.day).days < _FARTHEST_DAYS:
-            return [Mention("when", day, day, True)]
-    return mentions
+        return date.fromisoformat(text_field(entry, "date"))
+    return None
+
+
+def _dated(mentions: list[Mention], day: date | None, message: StoredMessage) -> list[Mention]:
+    """The model knows the tense of "on Monday", so where it differs from the library, its date stands."""
+    if not day or abs(day - message.day).days > _FARTHEST_DAYS or any(m.first <= day <= m.last for m in mentions):
+        return mentions
+    return [Mention("when", day, day, True)]
