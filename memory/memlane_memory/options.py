@@ -18,7 +18,8 @@ class Options:
     exact_search_limit: int = 20_000
     extraction: bool = True
     extraction_timeout: float = 180
-    extraction_concurrency: int | None = None
+    extraction_concurrency: int | None = 2
+    """A ceiling. With None, calls grow with demand until the model raises `ModelUnavailable`."""
     extraction_batch: int = 4
     extraction_largest_batch: int = 0
     """Turns in one call when more than a batch wait."""

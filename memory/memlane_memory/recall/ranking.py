@@ -22,7 +22,7 @@ _MATCH = (0.47, 0.75)
 """Between these, a request that is not worded as personal earns from none to all of its budget."""
 _MATCH_IF_UNMARKED = (0.25, 0.5)
 _LEAST_TOKENS = 120
-_TOPIC = 4.0
+_TOPIC = 6.0
 """Not fitted, because the fit runs without an extractor and so meets no named topic."""
 _RECENCY = 0.4
 _HALF_LIFE = 90 * DAY

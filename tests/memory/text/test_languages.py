@@ -47,3 +47,8 @@ def test_a_language_is_recognised_and_its_lists_can_be_used(code):
 )
 def test_a_relative_date_is_resolved_or_left_alone(text, days):
     assert list(map(str, mentions_of(text, language_of(text), date(2025, 3, 4)))) == days
+
+
+@pytest.mark.parametrize("text", ["I live in Graz.", "i live in utrecht", "I love pasta.", "My name is Björn Müller"])
+def test_a_foreign_name_does_not_change_a_short_sentences_language(text):
+    assert language_of(text).code == "en"

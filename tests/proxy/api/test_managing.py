@@ -109,15 +109,15 @@ def test_the_users_time_zone_dates_their_words(proxy, clock):
     assert proxy.request("PATCH", "/v1/memory/settings", {"timezone": "Mars"}).status_code == 400
 
 
-def test_an_unwanted_category_stays_out_of_the_persona_and_away_from_the_extractor(distilling, upstream):
+def test_an_unwanted_category_stays_out_of_the_persona_and_the_extractor_is_told(distilling, upstream):
     distilling.api("PATCH", "/settings", {"undistilled": ["health"]})
     distilling.tell("I'm allergic to sesame. I like tea.")
     assert [item["text"] for item in distilling.items()] == ["I like tea."]
-    assert b"sesame" not in upstream.extractions[0].raw
+    assert upstream.extractions[0].body["messages"][0]["content"].endswith("to tell of: health.")
 
 
 def test_a_failed_job_is_listed_and_can_be_retried(distilling, upstream, clock):
-    upstream.extraction = answering(status=500)
+    upstream.extraction = answering(status=403)
     distilling.tell("I like tea")
     while not (failed := distilling.api("GET", "/queue")["failed"]):
         clock.advance(100)

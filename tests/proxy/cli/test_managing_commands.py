@@ -50,6 +50,7 @@ def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream, chrom
         findings(finding("Lyon", "Lives in Lyon.", predicate="lives in", object="Lyon")),
     )
     assert failures(upstream_url=upstream.url, chroma_url=chroma_server.url) == {}
+    assert list(failures(upstream_url=upstream.url, extraction_daily_tokens=0)) == ["caps"]
     assert list(failures(budget="many")) == ["settings"]
     with process(tmp_path, upstream) as proxy:
         proxy.chat("hi", user=None)

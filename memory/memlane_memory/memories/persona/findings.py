@@ -102,5 +102,8 @@ def _completed(finding: Finding, verbatim: Sequence[Item]) -> Item:
     if not (old := max(verbatim, key=lambda item: item.importance, default=None)):
         return new
     fields = {"type": "type", "importance": "importance", "lasts": "expires_at"}
-    new = replace(new, **{fields[name]: getattr(old, fields[name]) for name in unstated})
+    # An allergy must not pass with the sprain that was told in the same breath.
+    words = stem_prefixes(old.text)
+    taken = unstated if 2 * len(words & stem_prefixes(new.text)) > len(words) else {"importance"}.intersection(unstated)
+    new = replace(new, **{fields[name]: getattr(old, fields[name]) for name in taken})
     return replace(new, predicate=HOME, object=old.object) if not new.predicate and _same_home(new, old) else new
