@@ -9,7 +9,7 @@ COPY config config
 COPY memory memory
 COPY proxy proxy
 RUN pip install --no-cache-dir --no-deps --no-build-isolation . \
-    && python -c "import memlane_memory; memlane_memory.OnnxEmbedder()"
+    && python -c "import memlane_memory; memlane_memory.OnnxEmbedder('multilingual')"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home memlane && install -d -o memlane -g memlane -m 700 /data

@@ -11,7 +11,6 @@ import numpy as np
 
 from bench.sets import User
 from memlane_memory import Embedder, Memory, OnnxEmbedder, Options, Scope
-from memlane_memory.embedding.onnx import DEFAULT_MODEL
 from memlane_memory.model import digest
 from memlane_memory.ports import Floats
 
@@ -23,19 +22,19 @@ class Remembering:
     """Keeps an embedder's vectors in a file, since embedding is most of a run's time."""
 
     def __init__(self, embedder: Embedder, shelf: shelve.Shelf[Floats]) -> None:
-        self._embedder, self._transaction, self.identity = embedder, shelf, embedder.identity
+        self._embedder, self._shelf, self.identity = embedder, shelf, embedder.identity
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
         keys = [digest(self.identity, str(query), text) for text in texts]
-        for key, text in zip(keys, texts, strict=True):
-            if key not in self._transaction:
-                self._transaction[key] = (await self._embedder.embed([text], query=query))[0]
-        return np.stack([self._transaction[key] for key in keys])
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in self._shelf}:
+            self._shelf.update(zip(new, await self._embedder.embed(list(new.values()), query=query), strict=True))
+        return np.stack([self._shelf[key] for key in keys])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sets", nargs="+", type=Path, help="recall sets, as JSON or gzipped JSON")
-    parser.add_argument("--embedder", default=DEFAULT_MODEL, help="a hub name or a folder")
+    parser.add_argument("--embedder", default="multilingual", help="a preset, a hub name or a folder")
+    parser.add_argument("--store", type=Path, help="a folder in which to keep the imported histories between runs")
     parser.add_argument("--vectors", type=Path, help="a file in which to keep vectors between runs")
 
 
@@ -50,9 +49,10 @@ def scope_of(user: User) -> Scope:
 
 
 @asynccontextmanager
-async def imported(users: Sequence[User], embedder: Embedder) -> AsyncIterator[Path]:
+async def imported(users: Sequence[User], embedder: Embedder, kept: Path | None = None) -> AsyncIterator[Path]:
     """A data folder that holds these users' histories."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = kept or temporary
         async with Memory(folder, embedder=embedder, options=Options(extraction=False)) as memory:
             for user in users:
                 await memory.import_conversations(scope_of(user), user.conversations)

@@ -21,6 +21,8 @@ class Question:
     text: str
     kind: str
     evidence: list[str]
+    stale: Sequence[tuple[str, str]] = ()
+    """Statements, each with the one that took it back."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,15 @@ def load(paths: Sequence[Path]) -> list[User]:
             path.name.partition(".")[0],
             user["id"],
             [Conversation(each["id"], list(map(_message, each["messages"]))) for each in user["conversations"]],
-            [Question(each["text"], each["kind"], each["evidence"]) for each in user["questions"]],
+            [
+                Question(
+                    each["text"],
+                    each["kind"],
+                    each["evidence"],
+                    [(pair["said"], pair["taken_back"]) for pair in each.get("stale", ())],
+                )
+                for each in user["questions"]
+            ],
         )
         for path in paths
         for user in read_json(path)["users"]
@@ -52,6 +62,11 @@ def load(paths: Sequence[Path]) -> list[User]:
 def phrases(text: str, size: int = 3) -> set[tuple[str, ...]]:
     units = _UNIT.findall(text.lower())
     return set(zip(*(units[start:] for start in range(size)), strict=False))
+
+
+def stale(block: str, said: str, taken_back: str) -> float:
+    """100 if the block has a statement without the one that took it back, and otherwise 0."""
+    return 100 * (evidence_recall(block, [said]) > evidence_recall(block, [taken_back]))
 
 
 def evidence_recall(block: str, evidence: Sequence[str]) -> float:

@@ -27,6 +27,12 @@ def embedder():
     return Remembering(OnnxEmbedder())
 
 
+@pytest.fixture(scope="session")
+def multilingual():
+    """The server's default. Most tests take the smaller English one."""
+    return Remembering(OnnxEmbedder("multilingual"))
+
+
 @pytest.fixture
 def clock():
     return Clock()

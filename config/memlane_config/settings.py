@@ -98,9 +98,9 @@ class Settings(BaseSettings):
     recall_deadline: Seconds = 0.8
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for a stalled store."""
 
-    embedder: str = "Xenova/all-MiniLM-L6-v2"
-    """A sentence model on the Hugging Face hub or in a folder; `multilingual`; `none`; a model at `embedder_url`; or
-    `litellm:` and one of litellm's model names."""
+    embedder: str = "multilingual"
+    """`multilingual` or `english`; a sentence model on the Hugging Face hub or in a folder; `none`; a model at
+    `embedder_url`; or `litellm:` and one of litellm's model names."""
     embedder_url: BaseUrl | None = None
     """An OpenAI-compatible server that makes the vectors, or the address for litellm. Remembered text goes there."""
     embedder_key: Key | None = None

@@ -48,6 +48,10 @@ class EmbedderUnavailable(EmbedderError):
     """The model is not here and cannot be downloaded now."""
 
 
+class EmbedderLoading(EmbedderError):
+    """The model is on its way."""
+
+
 class ExtractionError(MemlaneError):
     """The chat model failed, or its answer cannot be read."""
 

@@ -1,5 +1,6 @@
 """What a server needs of the engine beside `Memory`. It is not public."""
 
+from memlane_memory.embedding.deferred import DeferredEmbedder
 from memlane_memory.memories.persona.extraction import estimated_tokens
 from memlane_memory.ports import Account, Floats
 from memlane_memory.standalone import Store
@@ -11,6 +12,6 @@ from memlane_memory.store.usage import Caps
 from memlane_memory.trials import try_chroma, try_embedder, try_extraction
 
 __all__ = [
-    "KEY_PREFIX", "Account", "Block", "Caps", "Floats", "Receipt", "ResponseOwner", "Store", "estimated_tokens",
-    "try_chroma", "try_embedder", "try_extraction",
+    "KEY_PREFIX", "Account", "Block", "Caps", "DeferredEmbedder", "Floats", "Receipt", "ResponseOwner", "Store",
+    "estimated_tokens", "try_chroma", "try_embedder", "try_extraction",
 ]  # fmt: skip

@@ -161,6 +161,6 @@ class Maintenance:
         hold(connection, START_UP)
         store_metadata.put(connection, store_metadata.ADDRESS, "")
         jobs.retry_failed(connection, ("index", "import", "embed", "backfill", "forget"), now)
-        jobs.recheck_caps(connection, now)
+        jobs.recheck(connection, now)
         if vectors.switch_embedder(connection, self._embedder) and self._embedder:
             jobs.add_for_every_scope(connection, "backfill", now)

@@ -117,6 +117,8 @@ class Reason(NamedTuple):
     components: str
     """The memories that offered it, separated by spaces."""
     shown: bool
+    why: str = ""
+    """A key of `reports.WHY`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,7 @@ class Recall:
     block: str = ""
     tokens: int = 0
     failed: Mapping[str, str] = field(default_factory=dict)
-    """Each part that did not contribute, with `timeout`, `error` or `overloaded`."""
+    """Each part that did not contribute, with `timeout`, `error`, `overloaded`, `loading` or `over-budget`."""
     timings: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds from the start of recall until each part was done."""
     paused: bool = False

@@ -6,6 +6,26 @@ from pydantic import BaseModel, Field
 
 Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
+Why: TypeAlias = Literal[
+    "rule", "pinned", "core", "matches", "asked", "question", "withdraws", "last_time", "replay",
+    "no_room", "private", "withdrawn", "unneeded", "",
+]  # fmt: skip
+ALWAYS = ("rule", "pinned")
+WHY: dict[str, str] = {
+    "rule": "It is a rule, and rules go into every request.",
+    "pinned": "It is pinned, so it goes into every request.",
+    "core": "It is among the most important facts that are not private.",
+    "matches": "It bears on the request.",
+    "asked": "The request is about this very thing.",
+    "question": "It is the question to which a recalled answer was given.",
+    "withdraws": "It takes back something else that was recalled.",
+    "last_time": "The request asks for the last conversation, and this is from it.",
+    "replay": "It was recalled for an earlier step of this turn.",
+    "no_room": "The budget had no room for it.",
+    "private": "It is private, and the request is not about it.",
+    "withdrawn": "It was taken back, and what took it back could not be shown.",
+    "unneeded": "The request is unlikely to need it.",
+}
 
 
 class ReceiptEntry(BaseModel):
@@ -13,8 +33,9 @@ class ReceiptEntry(BaseModel):
     id: int
     text: str
     components: list[str]
-    score: float = Field(description="An item's importance, or a passage's worth per token, with the best at 1.")
+    score: float = Field(description="An item's importance, or the chance that the request needs this passage.")
     messages: list[int]
+    why: str = Field("", description="Why it went in, or did not, in plain words.")
 
 
 class ReceiptView(BaseModel):
@@ -28,6 +49,7 @@ class ReceiptView(BaseModel):
     included: list[ReceiptEntry]
     missed: list[ReceiptEntry]
     rating: float | None
+    why_empty: str | None = Field(None, description="Why no new block was added, in plain words.")
 
 
 class Bucket(BaseModel):

@@ -32,7 +32,7 @@ async def build_app(
     upstream = Upstream(settings, front_ends.headers)
     extractors = Extractors(settings, router, upstream)
     with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
-        memory = _engine(settings, embedder or load_embedder(settings, upstream), extractors, clock, worker=False)
+        memory = _engine(settings, embedder or await load_embedder(settings, upstream), extractors, clock, worker=False)
         async with extractors, upstream, memory:
             access, ownership = await Access.open(store, settings), Ownership(store)
             log.info(extractors.notice())
@@ -61,7 +61,11 @@ async def build_app(
 async def build_worker(settings: Settings) -> AsyncIterator[Extractors]:
     upstream = Upstream(settings)
     extractors = Extractors(settings, Router(settings), upstream)
-    async with extractors, upstream, _engine(settings, load_embedder(settings, upstream), extractors, worker=True):
+    async with (
+        extractors,
+        upstream,
+        _engine(settings, await load_embedder(settings, upstream), extractors, worker=True),
+    ):
         yield extractors
 
 

@@ -122,7 +122,7 @@ async def serving(settings, embedder, clock):
 
 def environment(folder, **settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MEMLANE_", "OPENAI_"))}
-    given = {"data_dir": folder / "data"} | settings
+    given = {"data_dir": folder / "data", "embedder": "english"} | settings
     return inherited | {f"MEMLANE_{name.upper()}": str(value) for name, value in given.items() if value is not None}
 
 

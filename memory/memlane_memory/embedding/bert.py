@@ -5,6 +5,7 @@ The graph takes one unpadded text, which is how `OnnxEmbedder` runs every model,
 
 import json
 import logging
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -99,3 +100,10 @@ def convert(weights: Path, target: Path) -> None:
         finally:
             logging.disable(logging.NOTSET)
         Path(folder, "model.onnx").replace(target)
+
+
+if __name__ == "__main__":
+    try:
+        convert(Path(sys.argv[1]), Path(sys.argv[2]))
+    except EmbedderError as error:
+        sys.exit(str(error))

@@ -1,6 +1,8 @@
 """Finds a sentence model's files in a folder or in the hub's cache, and downloads them if need be."""
 
 import logging
+import subprocess
+import sys
 from pathlib import Path
 
 from memlane_memory.errors import EmbedderError, EmbedderUnavailable
@@ -40,10 +42,15 @@ def _converted(weights: Path) -> Path:
     name = digest(str(weights.resolve()), str(stat.st_size), str(stat.st_mtime_ns))
     target = hub.cached_assets_path("memlane") / f"{name}.onnx"
     if not target.is_file():
-        from memlane_memory.embedding.bert import convert
-
         log.info("Converting the embedder to 8-bit ONNX. This is done once.")
-        convert(weights, target)
+        # In a process of its own, since it takes gigabytes and would hold the interpreter's lock for seconds.
+        command = [sys.executable, "-m", "memlane_memory.embedding.bert", str(weights), str(target)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            reason = done.stderr.strip().rpartition("\n")[2]
+            raise EmbedderError(
+                reason or f"Converting the embedder ended with {done.returncode}. It needs 3 GB of RAM."
+            )
     return target
 
 

@@ -21,7 +21,10 @@ from memlane_memory.errors import EmbedderError
 from memlane_memory.ports import Floats
 from memlane_memory.priority import is_bulk, pause_for_requests
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+PRESETS = {
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "english": "Xenova/all-MiniLM-L6-v2",
+}
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
 _WIDTH = min(os.cpu_count() or 1, 4)
 _NICENESS = 10
@@ -30,21 +33,21 @@ _MAX_QUERY_TOKENS = 128
 
 
 class OnnxEmbedder:
-    """`model` is a folder or a repository on the Hugging Face hub, with tokenizer.json and an ONNX file.
+    """`model` is `english`, `multilingual`, or a folder or hub repository with tokenizer.json and an ONNX file.
 
     A BERT model that has only safetensors is converted.
     """
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: str = PRESETS["english"],
         *,
         file: str | None = None,
         pooling: Pooling | None = None,
         query_prefix: str = "",
         passage_prefix: str = "",
     ) -> None:
-        weights, folder = locate(model, file)
+        weights, folder = locate(PRESETS.get(model, model), file)
         self._pooling = pooling or _declared_pooling(folder)
         self._prefixes = {True: query_prefix, False: passage_prefix}
         options = onnxruntime.SessionOptions()

@@ -1,9 +1,8 @@
 """Checks an embedder's output, and measures what its scores mean in each language."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from propcache import cached_property
@@ -12,9 +11,8 @@ from memlane_memory.errors import EmbedderError
 from memlane_memory.model import digest
 from memlane_memory.ports import Embedder, Floats
 from memlane_memory.text.language import Language, language
-from memlane_memory.throttle import should_log
 
-log = logging.getLogger("memlane")
+_FINGERPRINT = "The last ferry leaves at nine."
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,9 @@ class Scale:
     unrelated: float
     spread: float
     paraphrase: float
+    fingerprint: Floats = field(compare=False)
+    """The vector of one fixed sentence, by which a model is known under any name and on any server."""
+    least_trust: float = 0
 
     def likeness(self, cosines: Floats) -> Floats:
         """0 for unrelated text and 1 for a paraphrase, whatever the model."""
@@ -32,7 +33,7 @@ class Scale:
     @cached_property
     def trust(self) -> float:
         """From 0, where the model cannot tell a paraphrase from noise, to 1."""
-        return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, 0, 1))
+        return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, self.least_trust, 1))
 
 
 class Vectorizer:
@@ -67,16 +68,14 @@ class Vectorizer:
     async def _calibrate(self, code: str) -> Scale:
         firsts, seconds = zip(*language(code).lists["probes"], strict=True)
         async with asyncio.timeout(30):
-            asked, stored = await asyncio.gather(self.vectors(firsts, query=True), self.vectors(seconds, query=False))
-        cosines = asked @ stored.T
-        unrelated = cosines[~np.eye(len(cosines), dtype=bool)]
-        scale = Scale(float(unrelated.mean()), float(unrelated.std()) + 1e-4, float(cosines.diagonal().mean()))
-        if scale.trust < 0.7 and should_log("unknown language"):
-            log.warning(
-                "Users write in a language that the embedder hardly knows, so recall there rests on clue words. "
-                "MEMLANE_EMBEDDER=multilingual also finds paraphrases."
+            asked, stored = await asyncio.gather(
+                self.vectors([*firsts, _FINGERPRINT], query=True), self.vectors(seconds, query=False)
             )
-        return scale
+        cosines = asked[:-1] @ stored.T
+        unrelated = cosines[~np.eye(len(cosines), dtype=bool)]
+        return Scale(
+            float(unrelated.mean()), float(unrelated.std()) + 1e-4, float(cosines.diagonal().mean()), asked[-1]
+        )
 
 
 def quantized(vector: Floats) -> bytes:

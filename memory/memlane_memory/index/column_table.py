@@ -70,6 +70,16 @@ class ColumnTable:
             return self._floats @ vector
         return np.concatenate([self.vectors(slice(at, at + _SCAN)) @ vector for at in range(0, len(self), _SCAN)])
 
+    def along(self, direction: Floats) -> Floats:
+        """`all_cosines` for a direction that many requests use."""
+        if (key := direction.tobytes()) not in self._along:
+            self._along[key] = self.all_cosines(direction)
+        return self._along[key]
+
+    @cached_property
+    def _along(self) -> dict[bytes, Floats]:
+        return {}
+
     @cached_property
     def sample(self) -> Floats:
         """Vectors spread evenly over the rows that have one."""

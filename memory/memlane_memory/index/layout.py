@@ -58,5 +58,12 @@ class Layout:
     def rows_of_messages(self, ids: list[int]) -> Ints:
         return self.by_message[ranges(self.message_ids.searchsorted(ids), self.message_ids.searchsorted(ids, "right"))]
 
+    def answering(self, passages: ColumnTable) -> Ints:
+        """By row, the user's last passage up to it in the same session, or -1."""
+        places = np.maximum.accumulate(np.where(passages["by_user"][self.order], np.arange(len(self.order)), -1))[
+            self.place
+        ]
+        return np.where((places >= 0) & (self.session[self.order[places]] == self.session), self.order[places], -1)
+
     def rows_in(self, segments: Ints) -> Ints:
         return self.order[ranges(self.segment_bounds[segments], self.segment_bounds[segments + 1])]

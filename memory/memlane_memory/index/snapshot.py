@@ -2,10 +2,10 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from propcache import cached_property
@@ -16,9 +16,11 @@ from memlane_memory.index.layout import Layout
 from memlane_memory.index.postings import Postings
 from memlane_memory.ports import Floats
 from memlane_memory.store import items, passages, vectors
-from memlane_memory.store.items import Item
+from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
+
+T = TypeVar("T")
 
 _NUMBERS = {
     "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
@@ -90,6 +92,17 @@ class Snapshot:
     def all_items(self) -> list[Item]:
         return list(self.items["item"]) if len(self.items) else []
 
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """For what a higher layer works out of this snapshot alone."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        found: T = self._derived[key]
+        return found
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, Any]:
+        return {}
+
     def item(self, item_id: int | None) -> Item | None:
         rows = self.items.rows_of([item_id]).tolist() if item_id else []
         return self.items["item"][rows[0]] if rows else None
@@ -158,6 +171,8 @@ def _item_table(
         "current": np.array([item.status == "current" for item in found]),
         "pinned": np.array([item.pinned for item in found]),
         "fiction": np.array([item.fiction for item in found]),
+        "own": np.array([(item.subject == USER or item.type == "rule") and not item.claim for item in found]),
+        "private": np.array([bool(item.private) for item in found]),
         "rule": np.array([item.type == "rule" for item in found]),
         "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
         "importance": np.array([item.importance for item in found]),

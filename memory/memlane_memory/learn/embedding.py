@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer, quantized
+from memlane_memory.errors import EmbedderLoading, EmbedderUnavailable
 from memlane_memory.ports import Clock, Floats
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
+from memlane_memory.queue.lanes import Postponed
 from memlane_memory.store import vectors
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
@@ -16,6 +18,8 @@ from memlane_memory.store.vectors import Unembedded
 
 _BATCH = 64
 _LONGEST = 8000
+_WHILE_LOADING = 2
+_WHILE_MISSING = 60
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class RowEmbedder:
             return Embedded(rows, [])
         texts = [text[:_LONGEST] for row in rows for text in (row.text, *row.cues)]
         ends = np.cumsum([1 + len(row.cues) for row in rows])
-        by_row = np.split(await self.vectorizer.vectors(texts, query=False), ends[:-1])
+        try:
+            by_row = np.split(await self.vectorizer.vectors(texts, query=False), ends[:-1])
+        except EmbedderLoading as error:
+            raise Postponed(error=str(error), due_at=self.clock.now() + _WHILE_LOADING) from None
+        except EmbedderUnavailable:
+            raise Postponed(error=jobs.NO_EMBEDDER, due_at=self.clock.now() + _WHILE_MISSING) from None
         return Embedded(rows, [(quantized(own[0]), _of_cues(own[0], own[1:])) for own in by_row])
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Embedded) -> None:

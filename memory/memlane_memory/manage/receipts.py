@@ -13,10 +13,11 @@ from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.model import Reason, Scope
 from memlane_memory.ports import Clock
 from memlane_memory.priority import with_pauses
-from memlane_memory.reports import Arm, Bucket, Group, ReceiptEntry, ReceiptView, Statistics
+from memlane_memory.reports import WHY, Arm, Bucket, Group, ReceiptEntry, ReceiptView, Statistics
 from memlane_memory.store import items, passages, receipts
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
+from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
@@ -41,7 +42,13 @@ class Receipts:
         entries = await store.read(partial(_entries, reasons=found.reasons))
         plain = {name: getattr(found, name) for name in ("id", "space", "status", "arm", "tokens", "timings", "rating")}
         included, missed = ([entry for shown, entry in entries if shown == wanted] for wanted in (True, False))
-        return ReceiptView(at=iso(found.at), included=included, missed=missed, **plain)
+        return ReceiptView(
+            at=iso(found.at),
+            included=included,
+            missed=missed,
+            why_empty=None if found.tokens else _why_empty(found),
+            **plain,
+        )
 
     async def rate(self, scope: Scope, receipt_id: str, rating: float) -> None:
         if not 0 <= rating <= 1:
@@ -74,9 +81,22 @@ class Receipts:
         return self.clock.now() - DAY * self.days
 
 
+def _why_empty(receipt: Receipt) -> str:
+    outcome, *notes = receipt.status.split("; ")
+    if outcome not in ("empty", "replayed", "shadow", "held-out"):
+        return f"Memory was not asked: {receipt.status}."
+    if failed := [note for note in notes if not note.startswith(("policy=", "learning="))]:
+        return f"Nothing was found by what could be done: {', '.join(failed)}."
+    if outcome == "replayed":
+        return "All that the request needs is in an earlier block of the conversation."
+    if not receipt.reasons:
+        return "Nothing that is remembered of this user comes near the request."
+    return f"The nearest memory was left out. {WHY.get(receipt.reasons[0].why, '')}".strip()
+
+
 def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
     quoted, entries = passages.texts(tx, [each.id for each in reasons if each.kind == "passage"]), []
-    for kind, number, score, components, shown in reasons:
+    for kind, number, score, components, shown, why in reasons:
         if kind == "item" and (item := items.by_id(tx, number)):
             text, sources = item.text, [source.message_id for source in item.evidence]
         elif kind == "passage" and number in quoted:
@@ -87,7 +107,13 @@ def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool
             (
                 shown,
                 ReceiptEntry(
-                    kind=kind, id=number, text=text, components=components.split(), score=score, messages=sources
+                    kind=kind,
+                    id=number,
+                    text=text,
+                    components=components.split(),
+                    score=score,
+                    messages=sources,
+                    why=WHY.get(why, ""),
                 ),
             )
         )

@@ -21,7 +21,7 @@ _MOST_SPEAKERS = 200
 _SHORT_NAME = Pattern(r"(?<=\w )[A-Z][a-z]{2,}")
 _FIRST_NAME = Pattern(r"^[^\s_]*")
 _LETTERS = frozenset(ascii_letters)
-_CUES: tuple[Cue, ...] = ("first_person", "looks_back", "advice", "asks_when", "task", "asks_assistant")
+_CUES: tuple[Cue, ...] = ("looks_back", "advice", "asks_when", "task", "asks_assistant", "pleasantry", "last_time")
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,10 @@ class SearchTerms:
     speakers: list[int]
     """Those whom the request names."""
     dates: list[Mention]
-    personal: bool
-    """Whether its wording shows that it is about the user. If not, only a close match earns tokens."""
+    first_person: bool
+    """Apart from figures of speech such as "tell me"."""
     unmarked: bool
-    """Whether it could be about the user although its wording does not show it."""
-    small_talk: bool
+    """Whether its language could hide that it is about the user, or has no word lists."""
     now: float
     today: date
 
@@ -78,9 +77,7 @@ def terms_of(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC
         loose |= dict.fromkeys(clues.loose, weight)
     cues = frozenset(cue for cue in _CUES if language.has(cue, text))
     literal = [language.pattern("figurative").sub(" ", each) for each in texts]
-    about_them = any(language.has(cue, each) for cue in ("first_person", "looks_back", "advice") for each in literal)
     may_be = language.lists.get("drops_subject") or "first_person" not in language.lists.get("cues", {})
-    small_talk = language.has("pleasantry", text)
     return SearchTerms(
         texts=texts,
         exact=exact,
@@ -89,9 +86,8 @@ def terms_of(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC
         cues=cues,
         speakers=named,
         dates=dates,
-        personal=(about_them or bool(named or dates)) and not small_talk,
-        unmarked=bool(may_be) and not small_talk and "task" not in cues,
-        small_talk=small_talk,
+        first_person=any(language.has("first_person", each) for each in literal),
+        unmarked=bool(may_be),
         now=now,
         today=today,
     )

@@ -25,6 +25,7 @@ Kind: TypeAlias = Literal[
 ]
 NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
 OVER_CAP = "the daily cap on extraction tokens is reached"
+NO_EMBEDDER = "the embedder cannot be downloaded"
 MOST_STARTS = 4
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
@@ -182,8 +183,9 @@ def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> N
     connection.execute(failed.values(failed=False, attempts=0, due_at=now))
 
 
-def recheck_caps(connection: Connection, now: float) -> None:
-    connection.execute(update(jobs).where(jobs.c.error == OVER_CAP).values(error=None, due_at=now))
+def recheck(connection: Connection, now: float) -> None:
+    """Those that waited for something that a restart may have changed."""
+    connection.execute(update(jobs).where(jobs.c.error.in_((OVER_CAP, NO_EMBEDDER))).values(error=None, due_at=now))
 
 
 def waiting(tx: ScopeTransaction, kind: Kind) -> int:
@@ -214,11 +216,12 @@ def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:
 
 
 def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:
-    """Jobs that will finish without anyone's help: not failed, and not waiting for a key or for tomorrow.
+    """Jobs that will finish without anyone's help: not failed, and not waiting for a key, a model or tomorrow.
 
     `holders` are the processes that may hold a caller's key, or None if no job needs one.
     """
-    conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.error.is_distinct_from(OVER_CAP)]
+    held_up = select(jobs.c.kind).where(_OF_SCOPE, jobs.c.error.in_((OVER_CAP, NO_EMBEDDER))).correlate(None)
+    conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.kind.not_in(held_up)]
     if holders is not None:
         conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | jobs.c.key_holder.in_(holders))
     return tx.connection.scalar(select(func.count()).where(_OF_SCOPE, _OPEN, *conditions), {"scope": tx.id}) or 0

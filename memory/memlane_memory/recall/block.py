@@ -1,6 +1,6 @@
 """Writes the block that the model reads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -8,7 +8,16 @@ from operator import attrgetter
 
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
-from memlane_memory.text.markup import CLOSING, HANDOVER, OPENING, noted, without_tag
+from memlane_memory.text.markup import (
+    CLOSING,
+    HANDOVER,
+    MEMORIES,
+    OPENING,
+    OPENING_WITH_RULES,
+    inert,
+    noted,
+    without_tag,
+)
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
@@ -30,17 +39,29 @@ class BlockLine:
     """As a line of its own, if that is known."""
 
 
+def is_rule(item: Item) -> bool:
+    return item.type == "rule" and not item.claim
+
+
 def item_line(item: Item) -> str:
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
+    if is_rule(item):
+        return f"- {inert(text)}"
     mark = IN_A_STORY if item.fiction else _CLAIM if item.claim else ""
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)), mark)
 
 
-def write(today: date, items: Iterable[Item], lines: Iterable[BlockLine], *, bare: bool) -> tuple[str, int]:
+def write(
+    today: date, items: Sequence[Item], lines: Iterable[BlockLine], summary: str = "", *, bare: bool
+) -> tuple[str, int]:
     """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
-    parts: list[tuple[str, int | None]] = [(f"{OPENING} Today is {with_weekday(today)}.", None)]
-    if persona := [(item_line(item), None) for item in items]:
+    rules, dated = [item_line(item) for item in items if is_rule(item)], f"Today is {with_weekday(today)}."
+    opening = [OPENING_WITH_RULES, *rules, f"{MEMORIES} {dated}"] if rules else [f"{OPENING} {dated}"]
+    parts: list[tuple[str, int | None]] = [(text, None) for text in opening]
+    if persona := [(item_line(item), None) for item in items if not is_rule(item)]:
         parts += [(PERSONA_HEADING, None), *persona]
+    if summary:
+        parts.append((f"Last conversation: {inert(summary)}", None))
     for (day, _), group in groupby(
         sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
     ):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from memlane_memory.errors import describe
+from memlane_memory.errors import EmbedderLoading, describe
 from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
@@ -28,7 +28,13 @@ class Deadline:
             async with asyncio.timeout(self._start + share * self._seconds - time.perf_counter()):
                 return await work
         except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
-            self.failed[name] = "timeout" if isinstance(error, TimeoutError) else "error"
+            self.failed[name] = (
+                "timeout"
+                if isinstance(error, TimeoutError)
+                else "loading"
+                if isinstance(error, EmbedderLoading)
+                else "error"
+            )
             if should_log(f"recall {name}"):
                 log.warning("Recall went on without its %s part: %s", name, describe(error))
             return None

@@ -1,18 +1,18 @@
-"""Fills the token budget: first the persona's share, then passages in the order of their worth."""
+"""A block as it is being filled: what goes in with each entry, what stays out, and what it all costs."""
 
+import math
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.persona.searching import PersonaMatches, successor
+from memlane_memory.memories.persona.searching import successor
 from memlane_memory.memories.terms import SearchTerms
-from memlane_memory.model import Recall
 from memlane_memory.recall import block
-from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking
+from memlane_memory.recall.privacy import HARMLESS, is_withheld, private_item, private_passages
+from memlane_memory.recall.signals import Candidates
+from memlane_memory.recall.withdrawals import withdrawal_of
+from memlane_memory.reports import ALWAYS, Why
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
@@ -20,61 +20,81 @@ from memlane_memory.text.dates import local_day
 from memlane_memory.text.markup import noted, speaker_label
 from memlane_memory.text.tokens import count_tokens
 
-_FRAME = 38
-_HANDOVER = 12
 _HEADING = 7
 _PERSONA_HEADING = 4
-_CORE_SHARE = 0.07
-_PERSONA_SHARE = 0.18
-_SMALLEST_SHARE = 50
+_RULES_HEADING = 13
 _FROM_ONE_MESSAGE = 6
 _CLOSE = 0.45
 _SHORTEST_ITEM = 12
 _LONGEST_TOKEN = 128
 _SHORT_ANSWER = Trait.SHORT_ANSWER.value
-_MISSES_BEFORE_FULL = 8
+_LONGEST_CHAIN = 3
 
 
 @dataclass
-class _Packing:
+class Packing:
     snapshot: Snapshot
     terms: SearchTerms
+    candidates: Candidates
     hidden: Set[int]
     visible: str
     left: int
+    bearing: Mapping[int, float]
+    """By row, the chance that the request is about it."""
+    why: dict[tuple[str, int], Why] = field(default_factory=dict)
+    """Each item's id and passage's row that went in, or was kept out for a reason worth telling."""
     items: dict[int, tuple[Item, int]] = field(default_factory=dict)
     lines: dict[int, block.BlockLine] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
     headings: set[object] = field(default_factory=set)
     by_message: Counter[int] = field(default_factory=Counter)
 
-    def add_items(self, items: list[Item], allowance: float) -> None:
+    def add_items(self, items: Iterable[Item], why: Why, allowance: float = math.inf) -> None:
         for item in items:
             hidden = self.hidden and all(source.message_id in self.hidden for source in item.evidence)
             if hidden or item.id in self.items or self._is_visible(item):
                 continue
-            if min(allowance, self.left) < _SHORTEST_ITEM:
+            if why in ALWAYS:
+                self.why["item", item.id] = "no_room"
+            elif min(allowance, self.left) < _SHORTEST_ITEM:
                 return
+            elif why != "asked" and self._must_withhold(item, why):
+                self.why["item", item.id] = "private"
+                continue
             if len(item.text) > _LONGEST_TOKEN * self.left or (
                 item.quoted and any(item.text in text for text in self.texts)
             ):
                 continue
-            cost = count_tokens(block.item_line(item)) + (0 if self.items else _PERSONA_HEADING)
+            rule = block.is_rule(item)
+            heading = 0 if rule in self.headings else _RULES_HEADING if rule else _PERSONA_HEADING
+            cost = count_tokens(f"{block.item_line(item)}\n") + heading
             if cost <= min(allowance, self.left):
-                self.items[item.id] = item, cost
+                self.items[item.id], self.why["item", item.id] = (item, cost - heading), why
+                self.headings.add(rule)
                 self.left -= cost
                 allowance -= cost
+
+    def _must_withhold(self, item: Item, why: Why) -> bool:
+        if (private := private_item(item, self.snapshot, self.candidates.fit)) <= HARMLESS:
+            return False
+        sources = self.snapshot.layout.rows_of_messages([source.message_id for source in item.evidence[:3]])
+        return why == "core" or is_withheld(
+            private, max((self.bearing.get(row, 0) for row in sources.tolist()), default=0)
+        )
 
     def _is_visible(self, item: Item) -> bool:
         """A quote such as "yes" does not tell its fact."""
         quote = item.evidence[-1].quote
         return quote in self.visible and (quote == item.text or bool(stem_prefixes(quote) & stem_prefixes(item.text)))
 
-    def add_passage(self, row: int, close: float) -> bool:
+    def add_passage(self, row: int, close: float, why: Why, depth: int = 0) -> bool:
         """False if it does not fit. One that is left out for another reason counts as dealt with."""
         passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         text, message_id = passages["text"][row], int(passages["message_id"][row])
         if row in self.lines or message_id in self.hidden or self.by_message[message_id] >= _FROM_ONE_MESSAGE:
+            return True
+        if self._is_withheld(row):
+            self.why["passage", row] = "private"
             return True
         if passages["tokens"][row] > self.left:
             return False
@@ -88,7 +108,10 @@ class _Packing:
             beside = (
                 item for item in self.snapshot.by_first_source.get(message_id, ()) if item.evidence[0].quote in text
             )
-            self.add_items([item for item in beside if item.holds_at(self.terms.now)], self.left)
+            self.add_items([item for item in beside if item.holds_at(self.terms.now)], "matches")
+            return True
+        if not self._has_its_withdrawal(row, outdated, depth):
+            self.why["passage", row] = "withdrawn"
             return True
         line = self._line(row, outdated)
         cost = (
@@ -98,26 +121,48 @@ class _Packing:
         )
         question = int(layout.order[line.place - 1]) if answers and layout.depth[row] else None
         if question is not None and question not in self.lines:
-            if passages["text"][question] in self.visible:
+            if passages["text"][question] in self.visible or self._is_withheld(question):
                 return True
             cost += int(passages["tokens"][question])
         shown = [item for item, _ in self.items.values() if item.quoted and item.text in text]
+        if any(self.why["item", item.id] in ALWAYS and item.text == text for item in shown):
+            return True
+        shown = [item for item in shown if self.why["item", item.id] not in ALWAYS]
         cost -= sum(self.items[item.id][1] for item in shown)
         if cost > self.left:
             return False
         for item in shown:
-            del self.items[item.id]
+            del self.items[item.id], self.why["item", item.id]
         if question is not None:
             self.lines.setdefault(question, self._line(question, []))
-        self.lines[row] = line
+            self.why.setdefault(("passage", question), "question")
+        self.lines[row], self.why["passage", row] = line, why
         self.left -= cost
         self.texts.add(text)
         self.headings.add((line.day, line.session))
         self.by_message[message_id] += 1
-        if outdated:
-            latest = (successor(self.snapshot, item) for item in outdated)
-            self.add_items([item for item in latest if item.holds_at(self.terms.now) or item.is_ending], self.left)
         return True
+
+    def _is_withheld(self, row: int) -> bool:
+        return is_withheld(private_passages(self.snapshot, self.candidates.fit)[row], self.bearing.get(row, 0))
+
+    def _has_its_withdrawal(self, row: int, outdated: list[Item], depth: int) -> bool:
+        """Puts in whatever took the passage back. False if that cannot be shown, and so neither can the passage."""
+        latest = [successor(self.snapshot, item) for item in outdated]
+        latest = [item for item in latest if item.holds_at(self.terms.now) or item.is_ending]
+        self.add_items(latest, "withdraws")
+        if not all(
+            item.id in self.items or self._is_visible(item) or any(item.text in text for text in self.texts)
+            for item in latest
+        ):
+            return False
+        if outdated or (later := withdrawal_of(row, self.snapshot, self.candidates)) is None:
+            return True
+        if depth < _LONGEST_CHAIN:
+            self.add_passage(later, 1, "withdraws", depth + 1)
+        passages = self.snapshot.passages
+        shown = passages["text"][later] in self.texts or passages["text"][later] in self.visible
+        return shown or passages["message_id"][later] in self.hidden
 
     def _what_became_of(self, message_id: int, text: str) -> tuple[list[Item], list[Item]]:
         """The items said in this passage that were superseded, and those that have expired."""
@@ -144,46 +189,3 @@ class _Packing:
             noted(passages["text"][row], passages["date_note"][row], mark, story),
             None if mark or story else int(passages["tokens"][row]),
         )
-
-
-def pack(
-    snapshot: Snapshot,
-    terms: SearchTerms,
-    query: RecallQuery,
-    hidden: Set[int],
-    matches: PersonaMatches | None,
-    ranking: Ranking,
-) -> Recall:
-    turn, budget = query.turn, ranking.allowance(query.budget)
-    bare = turn.steered or budget < 10 * _HANDOVER
-    packing = _Packing(snapshot, terms, hidden, query.visible, budget - _FRAME - _HANDOVER * (not bare))
-    if matches:
-        packing.add_items(matches.nearest, max(_SMALLEST_SHARE, (_PERSONA_SHARE - _CORE_SHARE) * budget))
-        # Advice is where something that shares no words with the request most often matters.
-        packing.add_items(
-            matches.core, max(_SMALLEST_SHARE, _CORE_SHARE * budget) * (2 if "advice" in terms.cues else 1)
-        )
-    misses = 0
-    # A question that got a short answer is shown through that answer, which brings it along.
-    after = snapshot.layout.neighbours(ranking.rows, 1)
-    rows = np.where((after >= 0) & (snapshot.passages["traits"][after] & _SHORT_ANSWER > 0), after, ranking.rows)
-    for row, close in zip(rows.tolist(), ranking.close.tolist(), strict=True) if ranking.earned else ():
-        misses += not packing.add_passage(row, close)
-        if misses > _MISSES_BEFORE_FULL:
-            break
-    if matches:
-        packing.add_items(matches.core + matches.nearest, packing.left)
-    shown = set(snapshot.passages.rows_of(query.shown.passage_ids).tolist())
-    lines = {row: line for row, line in packing.lines.items() if row not in shown}
-    items = [item for item, _ in packing.items.values() if item.id not in query.shown.item_ids]
-    # The costs above are close estimates. The budget is a promise, so the finished block is counted.
-    while items or lines:
-        text, tokens = block.write(terms.today, items, lines.values(), bare=bare)
-        if tokens <= budget:
-            passage_ids = tuple(snapshot.passages["id"][list(lines)].tolist())
-            return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))
-        if lines:
-            lines.popitem()
-        else:
-            items.pop()
-    return Recall()

@@ -1,84 +1,128 @@
-"""Orders the candidates by what they are worth per token, and decides how many tokens the request has earned."""
+"""Orders the candidates by what they are worth per token, and tells how likely the request is to need any."""
 
-import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-from typing import TypeAlias
 
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Floats, Ints
-from memlane_memory.recall.signals import Candidates, Signals, gather
+from memlane_memory.recall.fit import Signals, chance
+from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
-Weights: TypeAlias = Mapping[str, Mapping[str, float]]
-"""Two sets, by signal: `semantic` for an embedder that knows the request's language, and `lexical` for none."""
-
-_MATCH = (0.47, 0.75)
-"""Between these, a request that is not worded as personal earns from none to all of its budget."""
-_MATCH_IF_UNMARKED = (0.25, 0.5)
-_LEAST_TOKENS = 120
+_NEED = (0.15, 0.45)
+"""Between these chances that it needs memory, a request earns from none to all of its budget."""
+_SURE = 0.8
+_LEADING = 5
 _TOPIC = 6.0
 """Not fitted, because the fit runs without an extractor and so meets no named topic."""
+_SAME_TOPIC = 0.9
 _RECENCY = 0.4
 _HALF_LIFE = 90 * DAY
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """The rows come best first, and the columns go with them."""
+
     rows: Ints
     close: Floats
     """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
-    worth: Floats
-    """Per token, with the best at 1."""
-    earned: float = 1
-    """The share of the budget that passages may take."""
+    relevance: Floats
+    """The chance that it is what the request needs."""
+    bearing: Floats
+    """The chance that the request is about it, should it be private."""
+    need: float
 
-    def allowance(self, budget: int) -> int:
-        return min(budget, max(_LEAST_TOKENS, int(self.earned * budget)))
-
-
-@cache
-def fitted_weights() -> Weights:
-    return tomllib.loads(files(__package__).joinpath("weights.toml").read_text(encoding="utf-8"))
+    @property
+    def earned(self) -> float:
+        """The share of the budget that may go to what is recalled by relevance."""
+        return float(np.interp(self.need, _NEED, (0, 1)))
 
 
-def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, weights: Weights) -> Ranking:
+@dataclass(frozen=True)
+class Scored:
+    """The candidates, best first, with the signals that are judged after ranking."""
+
+    rows: Ints
+    share: Floats
+    close: Floats
+    of_request: Signals
+    of_bearing: Signals
+    on_topic: bool
+
+
+def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> Ranking:
     rows, signals = gather(snapshot, terms, candidates)
     if not len(rows):
-        return Ranking(rows, np.zeros(0), np.zeros(0))
-    trust, semantic, lexical = candidates.trust, weights["semantic"], weights["lexical"]
-    blend = [trust * semantic.get(name, 0) + (1 - trust) * lexical.get(name, 0) for name in signals]
-    # The weights give the log-odds that a passage is needed. They already favour short ones, so half of the log of
-    # its cost is enough to make this its worth per token.
-    worth = np.array(blend) @ np.array(list(signals.values())) - signals["length"] / 2
-    worth += _TOPIC * trust * signals.get("topic", 0)
+        return Ranking(rows, np.zeros(0), np.zeros(0), np.zeros(0), 0)
+    fit, trust, scored = candidates.fit, candidates.trust, score(snapshot, terms, candidates, rows, signals)
+    need = max(float(chance(fit.need(scored.of_request, trust))), _NEED[1] * scored.on_topic)
+    bearing = min(need / _SURE, 1) * chance(fit.bearing(scored.of_bearing, trust))
+    return Ranking(scored.rows, scored.close, need * scored.share, bearing, need)
+
+
+def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: Ints, signals: Signals) -> Scored:
+    trust, topic = candidates.trust, candidates.trust * signals.get("topic", np.zeros(len(rows)))
+    odds = candidates.fit.ranking(signals, trust) + _TOPIC * topic
     age = np.maximum(terms.now - snapshot.passages["created_at"][rows], 0)
-    worth += _RECENCY * 0.5 ** (age / _HALF_LIFE)
-    order = np.argsort(-worth, kind="stable")
-    words, meaning = (each[order] for each in _matches(snapshot, candidates, rows, signals))
-    rows, worth = rows[order], np.exp(worth[order] - worth.max())
-    close = np.maximum(words, trust * meaning)
-    if terms.small_talk:
-        return Ranking(rows, close, worth, 0)
-    if terms.personal or (terms.unmarked and trust < 0.5):
-        return Ranking(rows, close, worth)
-    # One shared word or one near vector happens by chance. Both together seldom do.
-    match = 0.7 * trust * meaning.max() + (1 - 0.7 * trust) * words.max() - 0.1 * ("task" in terms.cues)
-    earned = float(np.interp(match, _MATCH_IF_UNMARKED if terms.unmarked else _MATCH, (0, 1))) ** 2
-    return Ranking(rows, close, worth, earned)
+    # The weights already favour short passages, so half of the log of its cost is enough to give worth per token.
+    order = np.argsort(signals["length"] / 2 - _RECENCY * 0.5 ** (age / _HALF_LIFE) - odds, kind="stable")
+    share = np.exp(odds - odds.max())[order]
+    share /= share.sum()
+    words, meaning, unusual = (each[order] for each in _matches(snapshot, candidates, rows, signals))
+    matches = {"words": words, "meaning": meaning, "meaning:unusual": unusual, "meaning:and_words": words * meaning}
+    matches["meaning:close"] = np.maximum(meaning - 0.6, 0)
+    theirs = snapshot.passages["by_user"][rows[order]]
+    return Scored(
+        rows[order],
+        share,
+        np.maximum(words, trust * meaning),
+        _of_wording(terms, candidates) | _of_matches(matches, share, theirs) | {"lead": float(share.max())},
+        _of_bearing(terms, candidates, matches, share),
+        bool(topic.max() >= _SAME_TOPIC),
+    )
 
 
-def _matches(snapshot: Snapshot, candidates: Candidates, rows: Ints, signals: Signals) -> tuple[Floats, Floats]:
+def _of_wording(terms: SearchTerms, candidates: Candidates) -> Signals:
+    """Not its length, which tells only what set a request came from."""
+    found = {cue: float(cue in terms.cues) for cue in ("looks_back", "advice", "task", "asks_assistant", "pleasantry")}
+    return found | {
+        "always": 1.0,
+        "first_person": float(terms.first_person),
+        "no_word_for_it": float(terms.unmarked),
+        "speaker": float(bool(terms.speakers)),
+        "date": float(bool(terms.dates)),
+        "vector:personal": float(np.clip(candidates.reads("personal"), -2, 3)),
+        "vector:advice": float(chance(candidates.reads("advice"))),
+    }
+
+
+def _of_matches(matches: Signals, share: Floats, theirs: Floats) -> Signals:
+    found: Signals = {}
+    for name, values in matches.items():
+        found |= {
+            f"{name}:best": float(values.max()),
+            f"{name}:theirs": float((values * theirs).max()),
+            f"{name}:expected": float(values @ share),
+            f"{name}:leading": float(values[:_LEADING].mean()),
+        }
+    return found
+
+
+def _of_bearing(terms: SearchTerms, candidates: Candidates, matches: Signals, share: Floats) -> Signals:
+    whole = {"always": 1.0, "speaker": float(bool(terms.speakers)), "vector:private": candidates.reads("private")}
+    matches = matches | {"meaning:if_private": matches["meaning"] * chance(candidates.reads("private"))}
+    return matches | {"share": np.log(share + 1e-6)} | {name: np.full(len(share), each) for name, each in whole.items()}
+
+
+def _matches(snapshot: Snapshot, candidates: Candidates, rows: Ints, signals: Signals) -> tuple[Floats, Floats, Floats]:
+    """By words, by meaning, and by meaning against what is usual for this request."""
     words = meaning = np.zeros(len(rows))
     if candidates.episodic:
         words = (candidates.episodic.exact[rows] + candidates.episodic.loose[rows]) / 2
     if (topics := candidates.working) and "meaning" in signals:
         likeness = topics.meaning.scale.likeness(signals["meaning"] * topics.spread + topics.mean)
         meaning = np.where(snapshot.passages.scales[rows] > 0, likeness, 2 * words)
-        meaning = np.maximum(meaning, signals.get("topic", 0))
-    return words, meaning
+    return words, meaning, signals.get("meaning", meaning) / 3

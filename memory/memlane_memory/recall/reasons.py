@@ -1,26 +1,39 @@
 """Explains a block, for its receipt."""
 
-from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.model import Reason, Recall
+from memlane_memory.recall.packing import Packing
 from memlane_memory.recall.ranking import Ranking
-from memlane_memory.recall.signals import Candidates
 
 _NEAR_MISSES = 5
 _LOOKED_AT = 40
 
 
-def reasons_for(found: Recall, snapshot: Snapshot, candidates: Candidates, ranking: Ranking) -> list[Reason]:
-    items = filter(None, map(snapshot.item, found.item_ids))
-    reasons = [Reason("item", item.id, round(item.importance, 2), "persona", True) for item in items]
-    shown, missed = dict.fromkeys(found.passage_ids), 0
-    rows = ranking.rows[: len(shown) + _LOOKED_AT]
+def reasons_for(found: Recall, packing: Packing, ranking: Ranking) -> list[Reason]:
+    return _of_items(found, packing) + _of_passages(found, packing, ranking)
+
+
+def _of_items(found: Recall, packing: Packing) -> list[Reason]:
+    whys = {number: why for (kind, number), why in packing.why.items() if kind == "item"}
+    missed = [number for number, why in whys.items() if why in ("no_room", "private")]
+    items = filter(None, map(packing.snapshot.item, [*found.item_ids, *missed]))
+    return [Reason("item", i.id, round(i.importance, 2), "persona", i.id in found.item_ids, whys[i.id]) for i in items]
+
+
+def _of_passages(found: Recall, packing: Packing, ranking: Ranking) -> list[Reason]:
+    candidates, passages = packing.candidates, packing.snapshot.passages
+    shown = dict(zip(passages.rows_of(found.passage_ids).tolist(), found.passage_ids, strict=True))
+    chances = dict(
+        zip(ranking.rows[: len(shown) + _LOOKED_AT].tolist(), ranking.relevance.round(4).tolist(), strict=False)
+    )
     near = set(candidates.working.rows.tolist()) if candidates.working else ()
     clued = set(candidates.episodic.rows.tolist()) if candidates.episodic else ()
     sources = candidates.persona.sources if candidates.persona else ()
-    columns = rows, snapshot.passages["id"][rows], snapshot.passages["message_id"][rows], ranking.worth.round(4)
-    for row, passage_id, message_id, worth in zip(*(column.tolist() for column in columns), strict=False):
-        if (is_shown := passage_id in shown) or (missed := missed + 1) <= _NEAR_MISSES:
-            offering = "persona " * (message_id in sources) + "working " * (row in near) + "episodic" * (row in clued)
-            reasons.append(Reason("passage", passage_id, worth, offering or "context", is_shown))
-            shown.pop(passage_id, None)
-    return reasons + [Reason("passage", passage_id, 0, "context", True) for passage_id in shown]
+    missed = [row for row in chances if row not in packing.lines][:_NEAR_MISSES]
+    reasons = []
+    for row in [*shown, *missed]:
+        of_persona = int(passages["message_id"][row]) in sources
+        offering = "persona " * of_persona + "working " * (row in near) + "episodic" * (row in clued)
+        why = packing.why.get(("passage", row), "no_room" if ranking.earned == 1 and packing.left < 50 else "unneeded")
+        number = int(passages["id"][row])
+        reasons.append(Reason("passage", number, chances.get(row, 0), offering or "context", row in shown, why))
+    return reasons

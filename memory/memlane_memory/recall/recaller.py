@@ -1,6 +1,7 @@
 """Runs the three memories side by side under one deadline. Each part fails open by itself."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import numpy as np
+from sqlalchemy import Connection
 
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderError, PatternTimeout
@@ -24,21 +26,27 @@ from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, run_by_size, run_in_background, urgent
+from memlane_memory.recall import last_time
+from memlane_memory.recall.composing import LastTime, compose
 from memlane_memory.recall.deadline import Deadline
+from memlane_memory.recall.fit import fit_for
 from memlane_memory.recall.loading import Loader, Situation
-from memlane_memory.recall.packing import pack
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import fitted_weights, rank
-from memlane_memory.recall.reasons import reasons_for
+from memlane_memory.recall.ranking import rank
 from memlane_memory.recall.signals import Candidates
+from memlane_memory.store import scopes, summaries
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.patterns import hurried
+from memlane_memory.throttle import should_log
 from memlane_memory.views import Filter, Hit
+
+log = logging.getLogger("memlane")
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+_KNOWN = 0.7
 _A_SECOND = 30
 _WARY_FOR = 30
 _SEARCH_PATIENCE = 5
@@ -60,6 +68,8 @@ class Recaller:
         self._policies, self._clock, self._options = policies, clock, options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
         self._running, self._wary_until = 0, 0.0
+        self._fit = fit_for(None)
+        """The embedder's, once it has answered. Stored vectors can then be read even when it does not."""
 
     async def recall(self, scope: Scope, turn: Turn, budget: int, shown: Recall | None) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
@@ -102,7 +112,7 @@ class Recaller:
         return replace(
             found or Recall(),
             paused=situation.settings.paused,
-            failed=dict(deadline.failed),
+            failed={**deadline.failed, **(found.failed if found else {})},
             timings=dict(deadline.timings),
             ticket=self._tickets.last if situation.ticket is None else situation.ticket,
         )
@@ -136,14 +146,23 @@ class Recaller:
             return deadline.part(name, 0.9, work()) if name in wanted else _nothing()
 
         parts = part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
-        return Candidates(*await asyncio.gather(*parts))
+        found, meaning = await asyncio.gather(*parts), await embedded
+        return Candidates(fit_for(meaning.scale) if meaning else self._fit, meaning, *found)
 
     async def _meaning(self, terms: SearchTerms) -> Meaning:
         if self._vectorizer is None:
             raise EmbedderError("there is no embedder")
         vectors = await self._vectorizer.vectors(list(terms.texts), query=True)
         vector = np.fromiter(terms.texts.values(), np.float32) @ vectors
-        return Meaning(vector / max(float(np.linalg.norm(vector)), 1e-9), await self._vectorizer.scale(terms.language))
+        scale = await self._vectorizer.scale(terms.language)
+        self._fit = fit_for(scale)
+        if self._fit.multilingual:
+            scale = replace(scale, least_trust=1)
+        elif scale.trust < _KNOWN and should_log("unknown language"):
+            log.warning(
+                "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
+            )
+        return Meaning(vector / max(float(np.linalg.norm(vector)), 1e-9), scale)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -170,18 +189,29 @@ class Recaller:
     ) -> Recall:
         terms, embedded = early or await self._begin(query, snapshot, situation.settings.zone, deadline)
         candidates = await self.candidates(snapshot, terms, deadline, embedded)
-        return await self._run(_finish, snapshot, terms, query, situation.hidden, candidates)
+        last = (
+            await self._last_time(snapshot, query, situation.hidden) if last_time.is_wanted(terms, candidates) else None
+        )
+
+        def finish() -> Recall:
+            ranking = rank(snapshot, terms, candidates)
+            return compose(snapshot, terms, query, situation.hidden, candidates, ranking, last)
+
+        return await self._run(finish)
+
+    async def _last_time(self, snapshot: Snapshot, query: RecallQuery, hidden: Set[int]) -> LastTime:
+        def read(connection: Connection) -> str:
+            tx, conversation_id = (
+                scopes.by_id(connection, snapshot.scope_id),
+                int(snapshot.passages["conversation_id"][rows[0]]),
+            )
+            return summaries.of_conversations(tx, [conversation_id]).get(conversation_id, "") if tx else ""
+
+        rows = await self._run(last_time.main_passages, snapshot, query.visible, hidden)
+        return LastTime(rows, await self._loader.database.read(read) if len(rows) else "")
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
-
-
-def _finish(
-    snapshot: Snapshot, terms: SearchTerms, query: RecallQuery, hidden: Set[int], candidates: Candidates
-) -> Recall:
-    ranking = rank(snapshot, terms, candidates, fitted_weights())
-    found = pack(snapshot, terms, query, hidden, candidates.persona, ranking)
-    return replace(found, reasons=reasons_for(found, snapshot, candidates, ranking))
 
 
 async def _nothing() -> None:

@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.index.column_table import distinct
+from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.episodic.searching import EpisodeMatches
 from memlane_memory.memories.persona.searching import PersonaMatches
-from memlane_memory.memories.terms import SearchTerms
+from memlane_memory.memories.terms import Meaning, SearchTerms
 from memlane_memory.memories.working.searching import TopicMatches
 from memlane_memory.ports import Floats, Ints
+from memlane_memory.recall.fit import UNREAD, Fit, Quality, Signals, chance
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import DAY, EPOCH_DAY
-
-Signals = dict[str, Floats]
 
 _LEADING = 20
 _FROM_PERSONA = 60
@@ -30,6 +29,8 @@ _TRAITS = {
 class Candidates:
     """What each memory recalled. One that failed or is switched off is None."""
 
+    fit: Fit
+    meaning: Meaning | None = None
     persona: PersonaMatches | None = None
     working: TopicMatches | None = None
     episodic: EpisodeMatches | None = None
@@ -38,6 +39,17 @@ class Candidates:
     def trust(self) -> float:
         """In the embedder, for this request's language."""
         return self.working.meaning.scale.trust if self.working else 0
+
+    def reads(self, quality: Quality) -> float:
+        """The log-odds that the request has it, by its vector."""
+        return self.fit.of_vector(quality, self.meaning.vector) if self.meaning and self.knows_language else UNREAD
+
+    @property
+    def knows_language(self) -> bool:
+        return bool(self.meaning and self.meaning.scale.trust >= 0.5)
+
+    def wants_advice(self, terms: SearchTerms) -> float:
+        return max(float("advice" in terms.cues), float(chance(self.reads("advice"))))
 
 
 def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tuple[Ints, Signals]:
@@ -58,10 +70,23 @@ def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tu
         sources = candidates.persona.sources
         found["persona"] = np.array([sources.get(each, 0) for each in snapshot.passages["message_id"][rows].tolist()])
     found |= _of_surroundings(snapshot, rows, found)
-    if "advice" in terms.cues:
+    if candidates.knows_language and candidates.fit.directions:
+        for quality in ("taste", "withdraws"):
+            found[quality] = chance(candidates.fit.of_rows(quality, snapshot.passages)[rows])
+    if (advice := candidates.wants_advice(terms)) > 0.05:
         # What bears on advice seldom shares its words, and the earlier requests that do share them tell nothing.
-        applying = ("words", "meaning", "preference", "first_person", "clues_in_session", "meaning_in_session")
-        found |= {f"advice:{name}": found[name] for name in applying if name in found}
+        applying = (
+            "words",
+            "meaning",
+            "preference",
+            "first_person",
+            "clues_in_session",
+            "meaning_in_session",
+            "taste",
+            "withdraws",
+            "only_asks",
+        )
+        found |= {f"advice:{name}": advice * found[name] for name in applying if name in found}
     return rows, found
 
 
@@ -72,8 +97,13 @@ def _offered(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> 
         offered.append(candidates.episodic.scenes)
     if candidates.persona and candidates.persona.sources:
         offered.append(snapshot.layout.rows_of_messages(list(candidates.persona.sources))[:_FROM_PERSONA])
-    if candidates.persona and "advice" in terms.cues:
-        offered.append(np.flatnonzero(passages["traits"] & Trait.PREFERENCE.value)[-_FROM_PERSONA:])
+    if candidates.persona and candidates.wants_advice(terms) > 0.5:
+        tastes = (passages["traits"] & Trait.PREFERENCE.value > 0) | (candidates.fit.of_rows("taste", passages) > 0)
+        rows = np.flatnonzero(tastes & passages["by_user"])
+        if candidates.meaning and candidates.knows_language:
+            offered.append(rows[best(passages.cosines(candidates.meaning.vector, rows), _FROM_PERSONA)])
+        else:
+            offered.append(rows[-_FROM_PERSONA:])
     if candidates.persona and candidates.trust < 1:
         # Without vectors a paraphrase has no handle, and the best guess is what the user told that was new.
         telling = passages["by_user"] & (passages["traits"] & Trait.ONLY_ASKS.value == 0)

@@ -118,8 +118,9 @@ async def enrich(
 
 def _as_before(recalled: Recall) -> Recall:
     """A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request."""
-    reasons = [support.Reason("item", each, 0, "replay", True) for each in recalled.item_ids]
+    reasons = [support.Reason("item", each, 0, "replay", True, "replay") for each in recalled.item_ids]
     return replace(
         recalled,
-        reasons=reasons + [support.Reason("passage", each, 0, "replay", True) for each in recalled.passage_ids],
+        reasons=reasons
+        + [support.Reason("passage", each, 0, "replay", True, "replay") for each in recalled.passage_ids],
     )

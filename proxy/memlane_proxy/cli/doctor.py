@@ -110,7 +110,7 @@ class _Doctor:
     async def _embedder(self) -> str:
         if self._settings.embedder == "none":
             return "Off: recall rests on clue words."
-        if not (embedder := load_embedder(self._settings, self._upstream)):
+        if not (embedder := await load_embedder(self._settings, self._upstream, None)):
             raise MemlaneError(f"{self._settings.embedder} cannot be downloaded.")
         return f"{self._settings.embedder}, {await hosting.try_embedder(embedder)} dimensions."
 

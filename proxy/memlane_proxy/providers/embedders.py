@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -16,10 +17,11 @@ from memlane_proxy.providers.relayed import VIA, Upstream
 
 log = logging.getLogger("memlane")
 
-PRESETS = {"multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
+_DEFAULT = "multilingual"
 _LITELLM = "litellm:"
 _BATCH = 32
 _TIMEOUT = 60
+_PATIENCE = 15
 
 
 class RemoteEmbedder:
@@ -62,21 +64,30 @@ class RemoteEmbedder:
         return await self._library.aembedding(model=self._model, input=texts, api_base=self._url, api_key=self._key)
 
 
-def load_embedder(settings: Settings, upstream: Upstream) -> Embedder | None:
+async def load_embedder(settings: Settings, upstream: Upstream, patience: float | None = _PATIENCE) -> Embedder | None:
+    """The default one is large. If it is not ready within `patience` seconds, it is returned while it still loads."""
     if settings.embedder == "none":
         return None
     if settings.embedder_url or settings.embedder.startswith(_LITELLM):
         if "embedder" not in settings.model_fields_set:
             raise SettingsError("MEMLANE_EMBEDDER_URL needs MEMLANE_EMBEDDER, to name that server's model.")
         return RemoteEmbedder(settings, upstream)
+    load = partial(
+        OnnxEmbedder,
+        settings.embedder,
+        file=settings.embedder_file,
+        pooling=settings.embedder_pooling,
+        query_prefix=settings.embedder_query_prefix,
+        passage_prefix=settings.embedder_passage_prefix,
+    )
+    if settings.embedder == _DEFAULT and patience is not None:
+        # Its vectors have to be named before its files are here.
+        variant = settings.embedder_file, settings.embedder_pooling, settings.embedder_passage_prefix
+        deferred = hosting.DeferredEmbedder(f"paraphrase-multilingual-MiniLM-L12-v2 {variant}", load)
+        await deferred.settled(patience)
+        return deferred
     try:
-        return OnnxEmbedder(
-            PRESETS.get(settings.embedder, settings.embedder),
-            file=settings.embedder_file,
-            pooling=settings.embedder_pooling,
-            query_prefix=settings.embedder_query_prefix,
-            passage_prefix=settings.embedder_passage_prefix,
-        )
+        return load()
     except support.EmbedderUnavailable as error:
         log.warning(
             "%s. Serving with clue recall only; what is learnt meanwhile is embedded after a restart that finds "

@@ -6,11 +6,11 @@ import { button, empty, field, form, h, heading, list, row, shown } from "./dom.
 const HINT = "Say something about yourself, start a new conversation, and ask for it. What was recalled shows here.";
 
 function receiptView(receipt) {
-  const rows = (entries) => entries.map((entry) => row(entry.text, [entry.components.map((name) => h("span.tag", {}, name)), `score ${entry.score.toFixed(2)} · message ${entry.messages.join(", ")}`]));
+  const rows = (entries) => entries.map((entry) => row(entry.text, [entry.components.map((name) => h("span.tag", {}, name)), `${entry.why} · score ${entry.score.toFixed(2)} · message ${entry.messages.join(", ")}`]));
   const delay = Math.max(0, ...Object.values(receipt.timings));
   return [
     h("p.meta", {}, `${receipt.status} · ${receipt.tokens} tokens · ${delay.toFixed(0)} ms`),
-    list(rows(receipt.included), "Nothing was recalled for this message."),
+    list(rows(receipt.included), receipt.why_empty ?? "Nothing was recalled for this message."),
     receipt.missed.length > 0 && [h("h2", {}, "Just missed"), list(rows(receipt.missed))],
   ];
 }

@@ -1,10 +1,14 @@
+import threading
+
 import pytest
 
 from memlane_memory import EmbedderError, Memory, OnnxEmbedder, Scope, Turn
+from memlane_memory.embedding.deferred import DeferredEmbedder
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.errors import EmbedderUnavailable
 from memlane_memory.options import Options
 from memlane_memory.text.language import language
-from memlane_proxy.providers.embedders import PRESETS
+from tests.support.proxy import process
 
 
 async def test_a_model_converted_from_safetensors_agrees_with_its_onnx_export(embedder):
@@ -14,9 +18,11 @@ async def test_a_model_converted_from_safetensors_agrees_with_its_onnx_export(em
     assert (ours @ theirs.T).diagonal().min() > 0.97 and (ours @ theirs.T)[0, 1] < 0.3
 
 
-async def test_the_multilingual_preset_finds_a_paraphrase_where_the_default_knows_that_it_cannot(tmp_path, embedder):
+async def test_the_multilingual_preset_finds_a_paraphrase_where_the_english_knows_that_it_cannot(
+    tmp_path, embedder, multilingual
+):
     assert (await Vectorizer(embedder).scale(language("zh"))).trust < 0.3
-    multilingual, options = OnnxEmbedder(PRESETS["multilingual"]), Options(recall_deadline=60)
+    options = Options(recall_deadline=60)
     async with Memory(tmp_path, embedder=multilingual, options=options) as memory:
         for text in ["一吃花生就浑身起疹子。", *(f"第{n}号会议改到了下午。" for n in range(40))]:
             await memory.remember(Scope(user="li"), Turn(text), "")
@@ -33,3 +39,37 @@ def test_a_model_that_cannot_be_converted_is_refused(tmp_path):
         (tmp_path / name).write_text(text)
     with pytest.raises(EmbedderError, match="only BERT"):
         OnnxEmbedder(str(tmp_path))
+
+
+async def test_while_a_model_is_on_its_way_clues_recall_and_its_vectors_are_pending(tmp_path, embedder):
+    arrived, ann = threading.Event(), Scope(user="ann")
+    deferred = DeferredEmbedder("late", lambda: arrived.wait() and embedder)
+    async with Memory(tmp_path, embedder=deferred, options=Options(recall_deadline=20, extraction=False)) as memory:
+        await memory.remember(ann, Turn("We adopted a greyhound."), "")
+        found = await memory.recall(ann, Turn("Where is my greyhound from?"))
+        assert "adopted" in found.block and found.failed == {"embedder": "loading"}
+        assert (await memory.flush(ann, timeout=0.2)).pending == 1
+        arrived.set()
+        assert (await memory.flush(ann)).pending == 0
+        assert "greyhound" in (await memory.recall(ann, Turn("What breed is my dog?"))).block
+
+
+async def test_a_model_that_cannot_be_downloaded_leaves_nothing_pending_or_failed(tmp_path):
+    def load():
+        raise EmbedderUnavailable("There is no network.")
+
+    ann, options = Scope(user="ann"), Options(extraction=False)
+    async with Memory(tmp_path, embedder=DeferredEmbedder("late", load), options=options) as memory:
+        for text in ("I like tea.", "I like figs."):
+            await memory.remember(ann, Turn(text), "")
+        status = await memory.flush(ann)
+        assert (status.pending, status.failed) == (0, 0)
+
+
+def test_a_store_moves_over_to_the_default_embedder(tmp_path, upstream, multilingual):
+    with process(tmp_path, upstream, extraction="off") as proxy:
+        proxy.tell("一吃花生就浑身起疹子。")
+        proxy.flush()
+    with process(tmp_path, upstream, extraction="off", embedder=None, recall_deadline=20) as proxy:
+        proxy.flush()
+        assert "花生" in proxy.block("Which nuts give me a rash?")

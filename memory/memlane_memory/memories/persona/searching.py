@@ -1,18 +1,19 @@
 """Recall from the persona: the items nearest the request, and a standing core."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import Meaning, SearchTerms
-from memlane_memory.store.items import USER, Item
+from memlane_memory.store.items import Item
 from memlane_memory.text.dates import DAY
 
 _NEAREST = 30
 _NEAR_ENOUGH = 0.4
-_CORE = 8
+_CORE = 24
+_MOST_FIXED = 500
 _CORE_IMPORTANCE = 0.7
 _PASSING = 0.2
 """A state that will pass, such as an injury or a deadline, bears on today more than a lasting trait does."""
@@ -21,11 +22,13 @@ _CORE_HALF_LIFE = 365 * DAY
 
 @dataclass(frozen=True)
 class PersonaMatches:
-    core: list[Item]
-    """What matters whatever the words of the request, most important first."""
-    nearest: list[Item]
-    """Distilled items only. A verbatim one is better shown by the passage that it stands in."""
-    sources: dict[int, float]
+    fixed: list[Item] = field(default_factory=list)
+    """Rules, and then pinned items."""
+    core: list[Item] = field(default_factory=list)
+    """What else matters whatever the words of the request, most important first."""
+    nearest: list[tuple[Item, float]] = field(default_factory=list)
+    """With how like the request each is. A verbatim item is better shown by the passage that it stands in."""
+    sources: dict[int, float] = field(default_factory=dict)
     """By message, how like the request the nearest item that came from it is, weighed by its importance."""
 
 
@@ -33,15 +36,17 @@ def core(snapshot: Snapshot, terms: SearchTerms) -> PersonaMatches:
     """All that can be recalled without a vector."""
     items = snapshot.items
     if not len(items):
-        return PersonaMatches([], [], {})
+        return PersonaMatches()
     standing = items["current"] & (items["expires_at"] > terms.now)
-    standing &= (items["importance"] >= _CORE_IMPORTANCE) | items["pinned"]
-    rows = np.flatnonzero(standing if terms.personal or terms.unmarked else standing & items["rule"])
+    always = items["pinned"] | (items["rule"] & items["own"])
+    fixed = np.flatnonzero(standing & always)[::-1][:_MOST_FIXED]
+    # Where they do not all fit, what the operator pinned goes first, and a later wish before an earlier.
+    fixed = fixed[np.lexsort((~items["pinned"][fixed], ~items["rule"][fixed]))]
+    rows = np.flatnonzero(standing & ~always & items["own"] & (items["importance"] >= _CORE_IMPORTANCE))
     age = np.maximum(terms.now - items["valid_from"][rows], 0)
-    worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE)) + items["pinned"][rows]
+    worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE))
     worth += _PASSING * np.isfinite(items["expires_at"][rows])
-    chosen = items["item"][rows[best(worth, _CORE)]]
-    return PersonaMatches([item for item in chosen if (item.subject == USER and not item.claim) or item.pinned], [], {})
+    return PersonaMatches(list(items["item"][fixed]), list(items["item"][rows[best(worth, _CORE)]]))
 
 
 def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> PersonaMatches:
@@ -51,7 +56,7 @@ def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> P
     cosines = np.maximum(items.all_cosines(meaning.vector), snapshot.cues.all_cosines(meaning.vector))
     rows = best(np.where(items.scales > 0, cosines, -1), _NEAREST)
     rows = rows[items.scales[rows] > 0]
-    nearest: dict[int, Item] = {}
+    nearest: dict[int, tuple[Item, float]] = {}
     sources: dict[int, float] = {}
     likenesses = np.clip(meaning.scale.likeness(cosines[rows]), 0, 1).tolist()
     near_enough = _NEAR_ENOUGH / max(meaning.scale.trust, 0.01)
@@ -62,8 +67,8 @@ def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> P
             sources.setdefault(source.message_id, likeness * (0.75 + item.importance / 2))
         latest = successor(snapshot, item)
         if likeness >= near_enough and latest.holds_at(terms.now) and not latest.quoted:
-            nearest.setdefault(latest.id, latest)
-    return PersonaMatches(standing.core, list(nearest.values()), sources)
+            nearest.setdefault(latest.id, (latest, likeness))
+    return replace(standing, nearest=list(nearest.values()), sources=sources)
 
 
 def successor(snapshot: Snapshot, item: Item) -> Item:
