@@ -72,7 +72,7 @@ def main() -> None:
             {"model": "m", "provider": "anthropic", "name": "claude-sonnet-4-5", "url": upstream.origin, "key": "any"},
             {"model": "dead", "url": f"http://127.0.0.1:{free_port()}/v1"},
         ]
-        with process(Path(folder), upstream, routes=json.dumps(routes), extraction="off") as proxy:
+        with process(Path(folder), upstream, routes=json.dumps(routes), extraction="off", embedder=None) as proxy:
             upstream.reply = stream
             for kind, value in samples(proxy):
                 name = by_type[value["type"]] if kind == "ResponseStreamEvent" else kind

@@ -33,8 +33,12 @@ class Remembering:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sets", nargs="+", type=Path, help="recall sets, as JSON or gzipped JSON")
-    parser.add_argument("--embedder", default="multilingual", help="a preset, a hub name or a folder")
     parser.add_argument("--store", type=Path, help="a folder in which to keep the imported histories between runs")
+    add_embedder_arguments(parser)
+
+
+def add_embedder_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--embedder", default="multilingual", help="a preset, a hub name or a folder")
     parser.add_argument("--vectors", type=Path, help="a file in which to keep vectors between runs")
 
 

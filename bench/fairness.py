@@ -95,7 +95,7 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = stack.enter_context(postgres.running()).database() if arguments.worker or arguments.postgres else None
         upstream = stack.enter_context(in_background((Upstream() if arguments.copies else Draining()).serving()))
-        proxy = stack.enter_context(process(folder, upstream, database_url=url, extraction="off"))
+        proxy = stack.enter_context(process(folder, upstream, database_url=url, extraction="off", embedder=None))
         if arguments.worker:
             stack.enter_context(worker(folder, upstream, database_url=url))
         speed.load(proxy, conversations, "ann")

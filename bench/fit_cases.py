@@ -27,6 +27,7 @@ REMARKS = sets.read_json(Path(__file__).parent / "data" / "remarks.json")
 _ORDINARY_A_USER = 45
 _PERSONAL_A_USER = 12
 _CONFIDED = 3
+_PARTS = 6
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def ordinary(more: Path | None) -> list[sets.Question]:
 async def cases_of(arguments: argparse.Namespace, embedder: Embedder) -> list[Case]:
     users = [(_confiding(user, place), place % FOLDS) for place, user in enumerate(sets.load(arguments.sets))]
     users += [(_of_remarks(fold, english), fold) for fold in range(FOLDS) for english in (True, False)]
+    users += [(_of_remarks(fold, bool(part % 2), part), fold) for fold in range(FOLDS) for part in range(_PARTS)]
     options, requests, cases = (
         Options(extraction=False, recall_deadline=engine.PATIENT),
         ordinary(arguments.requests),
@@ -108,7 +110,10 @@ def _asked(user: sets.User, fold: int, requests: Sequence[sets.Question]) -> Ite
     yield from chooser.sample(own, _ORDINARY_A_USER)
     yield from (each for each in own if each.text in native)
     yield from (
-        sets.Question(text, PERSONAL, []) for text in chooser.sample(in_fold(written(PERSONAL), fold), _PERSONAL_A_USER)
+        sets.Question(text, PERSONAL, [])
+        for text in chooser.sample(
+            [*in_fold(written(PERSONAL), fold), *in_fold(written("advice"), fold)], _PERSONAL_A_USER
+        )
     )
 
 
@@ -125,12 +130,14 @@ def _confiding(user: sets.User, place: int) -> sets.User:
     return replace(user, conversations=[*user.conversations, *_conversations(told, "confided")])
 
 
-def _of_remarks(fold: int, english: bool) -> sets.User:
-    """A small memory, with much that is private or was taken back."""
+def _of_remarks(fold: int, english: bool, part: int | None = None) -> sets.User:
+    """A small memory, with much that is private or was taken back. A `part` of it is as small as a new user's."""
     private, harmless, changes = (
         [each for each in in_fold(REMARKS[kind], fold) if (each["lang"] == "en") == english]
         for kind in ("private", "harmless", "changes")
     )
+    if part is not None:
+        private, harmless, changes = private[3 * part :][:3], harmless[part::_PARTS][: 2 + part], changes[part:][:1]
     texts = [*(each["said"] for each in changes), *(each["text"] for each in private + harmless)]
     random.Random(fold).shuffle(texts)
     questions = [
@@ -144,4 +151,4 @@ def _of_remarks(fold: int, english: bool) -> sets.User:
         for each in changes
     ]
     said = _conversations([*texts, *(each["taken_back"] for each in changes)], "c")
-    return sets.User("remarks", f"{fold}-{english}", said, questions)
+    return sets.User("remarks", f"{fold}-{english}-{part}", said, questions)

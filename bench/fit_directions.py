@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from bench import fitting
-from bench.fit_cases import FOLDS, PERSONAL, REMARKS, REQUESTS, Case, in_fold, written
+from bench.fit_cases import FOLDS, PERSONAL, REMARKS, Case, in_fold, written
 from bench.sets import Question
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.ports import Floats
@@ -46,11 +46,10 @@ async def labelled(
         query=True,
     )
     await add(written("last_time"), (PERSONAL, "last_time"), ("advice",), query=True)
-    await add(written(PERSONAL), (PERSONAL,), ("last_time",), query=True)
-    # The middle third of each language's personal requests ask for advice.
-    asking = {text for texts in REQUESTS[PERSONAL].values() for text in texts[len(texts) // 3 : 2 * len(texts) // 3]}
-    await add([text if text in asking else "" for text in written(PERSONAL)], ("advice",), (), query=True)
-    await add([text if text not in asking else "" for text in written(PERSONAL)], (), ("advice",), query=True)
+    await add(written(PERSONAL), (PERSONAL,), ("advice", "last_time"), query=True)
+    await add(written("advice"), (PERSONAL, "advice"), ("last_time",), query=True)
+    asks = [each.get("asks", "") for each in REMARKS["private"]]
+    await add(asks, (PERSONAL,), ("advice", "last_time"), query=True)
     await add(remarks("private", "text"), ("private",), ("withdraws", "taste"), query=False)
     await add(remarks("harmless", "text"), (), ("private", "withdraws"), query=False)
     await add(remarks("changes", "said"), ("taste",), ("private", "withdraws"), query=False)
@@ -83,7 +82,8 @@ def directions(examples: Labelled, folds: Collection[int]) -> dict[str, tuple[Fl
         weight = 400 * np.where(target, _LEANING.get(quality, 1) / target.sum(), 1 / (~target).sum())
         weights = fitting.logistic(vectors, target, weight, np.array([*[_PENALTY] * (vectors.shape[1] - 1), 1e-3]))
         fitted[quality] = weights[:-1].astype(np.float32), float(weights[-1])
-    return fitted
+    centre = np.mean([vector for fold, label, vector in examples[PERSONAL] if label and fold in folds], axis=0)
+    return fitted | {"chatty": (centre / np.linalg.norm(centre), 0)}
 
 
 def report(examples: Labelled, by_fold: Sequence[dict[str, tuple[Floats, float]]]) -> None:

@@ -27,7 +27,7 @@ from memlane_memory.recall.composing import compose
 from memlane_memory.recall.fit import Fit, Linear, Signals
 from memlane_memory.recall.privacy import HARMLESS, private_passages
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import rank, score
+from memlane_memory.recall.ranking import score
 from memlane_memory.recall.signals import gather
 from memlane_memory.text.language import language, language_of
 
@@ -116,9 +116,8 @@ def report(title: str, cases: Sequence[Case], fits: Sequence[Fit]) -> None:
     found = defaultdict(list)
     for case in (under(case, fits) for case in cases):
         question, snapshot, name = case.question, case.snapshot, case.user.set_name
-        ranking = rank(snapshot, case.terms, case.candidates)
         queries = [RecallQuery.of(Turn(question.text), size) for size in _BUDGETS[: 2 if question.evidence else 1]]
-        blocks = [compose(snapshot, case.terms, query, set(), case.candidates, ranking) for query in queries]
+        blocks = [compose(snapshot, case.terms, query, set(), case.candidates) for query in queries]
         if question.evidence:
             name = f"{name} {question.kind}" if name == "remarks" else name
             found[name].append([sets.evidence_recall(each.block, question.evidence) for each in blocks])
@@ -166,7 +165,7 @@ def _trusting(case: Case, multilingual: bool) -> Case:
 def write(fit: Fit, name: str) -> None:
     data: dict[str, Any] = {part: asdict(getattr(fit, part)) for part in ("ranking", "need", "bearing")}
     data["directions"] = {
-        quality: np.float64([offset, *along]).round(2).tolist() for quality, (along, offset) in fit.directions.items()
+        quality: np.float64([offset, *along]).round(3).tolist() for quality, (along, offset) in fit.directions.items()
     }
     data["fingerprint"] = None if fit.fingerprint is None else np.float64(fit.fingerprint).round(3).tolist()
     lines = (f'"{part}": {json.dumps(value)}' for part, value in (data | {"multilingual": fit.multilingual}).items())

@@ -20,8 +20,6 @@ from memlane_memory.options import COMPONENTS
 Results = dict[str, dict[str, dict[int, float]]]
 """By set, retriever and budget."""
 
-_IMPERSONAL = Path(__file__).parent / "data" / "impersonal.json"
-
 
 async def block_of(memory: Memory, user: sets.User, text: str, budget: int, retriever: str) -> str:
     if retriever != "BM25":
@@ -41,15 +39,6 @@ async def measure(memory: Memory, users: Sequence[sets.User], budget: int, retri
             block = await block_of(memory, user, question.text, budget, retriever)
             scores[user.set_name].append(sets.evidence_recall(block, question.evidence))
     return {name: round(mean(each), 1) for name, each in scores.items()}
-
-
-async def impersonal_tokens(memory: Memory, users: Sequence[sets.User]) -> dict[str, int]:
-    """A set that is named after a language gets the requests in that language."""
-    requests, tokens = sets.read_json(_IMPERSONAL)["requests"], defaultdict(list)
-    for user in users:
-        for text in requests.get(user.set_name, requests["en"]):
-            tokens[user.set_name].append((await memory.recall(engine.scope_of(user), Turn(text))).tokens)
-    return {name: round(mean(each)) for name, each in tokens.items()}
 
 
 def plot(results: Results, path: Path) -> None:
@@ -80,7 +69,7 @@ async def main() -> None:
         retrievers |= {f"without {name}": COMPONENTS - {name} for name in sorted(COMPONENTS)}
     users = sets.load(arguments.sets)
     results: Results = defaultdict(lambda: defaultdict(dict))
-    async with engine.embedder_of(arguments) as embedder, engine.imported(users, embedder) as folder:
+    async with engine.embedder_of(arguments) as embedder, engine.imported(users, embedder, arguments.store) as folder:
         for retriever, components in retrievers.items():
             options = Options(extraction=False, recall_deadline=engine.PATIENT, components=components)
             async with Memory(folder, embedder=embedder, options=options) as memory:
@@ -89,8 +78,6 @@ async def main() -> None:
                     print(json.dumps({"retriever": retriever, "budget": budget, **scores}), flush=True)
                     for name, score in scores.items():
                         results[name][retriever][budget] = score
-                if retriever == "Memlane":
-                    print(json.dumps({"impersonal tokens": await impersonal_tokens(memory, users)}), flush=True)
     if arguments.plot:
         plot(results, arguments.plot)
 

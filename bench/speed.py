@@ -39,7 +39,7 @@ def merged(path: Path) -> tuple[list[Json], list[str]]:
 def serving(folder: Path, **settings: object) -> Iterator[Client]:
     with (
         in_background(Upstream().serving()) as upstream,
-        process(folder, upstream, **{"extraction": "off"} | settings) as proxy,
+        process(folder, upstream, **{"extraction": "off", "embedder": None} | settings) as proxy,
     ):
         yield proxy
 

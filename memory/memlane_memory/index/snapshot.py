@@ -15,10 +15,11 @@ from memlane_memory.index.column_table import ColumnTable, objects
 from memlane_memory.index.layout import Layout
 from memlane_memory.index.postings import Postings
 from memlane_memory.ports import Floats
-from memlane_memory.store import items, passages, vectors
+from memlane_memory.store import items, passages, summaries, vectors
 from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.summaries import Summary
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Snapshot:
     cues: ColumnTable = field(default_factory=ColumnTable)
     """The vector of each item's cues, in the same row."""
     topics: ColumnTable = field(default_factory=ColumnTable)
+    summaries: ColumnTable = field(default_factory=ColumnTable)
     postings: Postings = field(default_factory=Postings)
     speakers: tuple[str, ...] = ("",)
     """The names that messages carry. A passage's `speaker` is a place in this list."""
@@ -86,7 +88,7 @@ class Snapshot:
     def nbytes(self) -> int:
         texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
         tables = self.passages.nbytes + self.items.nbytes + self.cues.nbytes + self.topics.nbytes
-        return 10_000 + tables + texts + self.postings.nbytes + 1200 * len(self.items)
+        return 10_000 + tables + texts + self.postings.nbytes + 1200 * (len(self.items) + len(self.summaries))
 
     @property
     def all_items(self) -> list[Item]:
@@ -102,6 +104,12 @@ class Snapshot:
     @cached_property
     def _derived(self) -> dict[Hashable, Any]:
         return {}
+
+    def summary(self, conversation_id: int) -> str:
+        texts = (
+            self.summaries["text"][self.summaries["conversation_id"] == conversation_id] if len(self.summaries) else ()
+        )
+        return str(next(iter(texts), ""))
 
     def item(self, item_id: int | None) -> Item | None:
         rows = self.items.rows_of([item_id]).tolist() if item_id else []
@@ -132,6 +140,9 @@ class Snapshot:
             others(self.cues, "items", _vector_table(tx, [row for _, row in changed_items], "cue_vector", embedder)),
             others(
                 self.topics, "topics", _vector_table(tx, vectors.changed_topics(tx, self.revision), "vector", embedder)
+            ),
+            others(
+                self.summaries, "summaries", _summary_table([] if items_only else summaries.changed(tx, self.revision))
             ),
             postings.with_rows(len(known), clues[len(clues) - added :]),
             tuple(speakers),
@@ -180,6 +191,13 @@ def _item_table(
         "expires_at": np.array([np.inf if item.pinned else item.expires_at or np.inf for item in found]),
     }
     return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for _, row in changed])
+
+
+def _summary_table(changed: Sequence[Summary]) -> ColumnTable:
+    columns = {
+        name: np.array([getattr(each, name) for each in changed], np.int64) for name in ("id", "conversation_id")
+    }
+    return ColumnTable.of(columns | {"text": objects([each.text for each in changed])}, [b""] * len(changed))
 
 
 def _vector_table(

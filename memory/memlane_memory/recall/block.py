@@ -37,6 +37,8 @@ class BlockLine:
     """With its notes."""
     tokens: int | None = None
     """As a line of its own, if that is known."""
+    summary: str = ""
+    """Of its conversation."""
 
 
 def is_rule(item: Item) -> bool:
@@ -51,23 +53,20 @@ def item_line(item: Item) -> str:
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)), mark)
 
 
-def write(
-    today: date, items: Sequence[Item], lines: Iterable[BlockLine], summary: str = "", *, bare: bool
-) -> tuple[str, int]:
+def write(today: date, items: Sequence[Item], lines: Iterable[BlockLine], *, bare: bool) -> tuple[str, int]:
     """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
     rules, dated = [item_line(item) for item in items if is_rule(item)], f"Today is {with_weekday(today)}."
     opening = [OPENING_WITH_RULES, *rules, f"{MEMORIES} {dated}"] if rules else [f"{OPENING} {dated}"]
     parts: list[tuple[str, int | None]] = [(text, None) for text in opening]
     if persona := [(item_line(item), None) for item in items if not is_rule(item)]:
         parts += [(PERSONA_HEADING, None), *persona]
-    if summary:
-        parts.append((f"Last conversation: {inert(summary)}", None))
     for (day, _), group in groupby(
         sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
     ):
         parts.append((f"{day}:", None))
-        last = None
-        for line in group:
+        last, said = None, list(group)
+        parts += [(f"Summary: {inert(line.summary)}", None) for line in said if line.summary]
+        for line in said:
             if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
                 parts[-1] = f"{parts[-1][0]} {line.text}", None
             else:

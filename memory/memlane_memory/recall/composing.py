@@ -1,7 +1,7 @@
 """Serves the four parts of a block in order: rules, the core, facts that bear on the request, and passages."""
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,16 +10,14 @@ from memlane_memory.memories.persona.searching import PersonaMatches
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.model import Recall
 from memlane_memory.ports import Ints
-from memlane_memory.recall import block
+from memlane_memory.recall import block, last_time
 from memlane_memory.recall.packing import Packing
-from memlane_memory.recall.privacy import HARMLESS, private_passages
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking
+from memlane_memory.recall.ranking import Ranking, rank
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.reports import ALWAYS
 from memlane_memory.store.passages import Trait
-from memlane_memory.text.tokens import count_tokens
 
 _FRAME = 38
 _HANDOVER = 12
@@ -28,15 +26,12 @@ _CORE_SHARE = 0.1
 _FACTS_SHARE = 0.3
 _SMALLEST_SHARE = 50
 _SAME_THING = 0.9
-_WORTH_SHOWING = 1e-4
+_WORTH_SHOWING = 0.03
+"""Of the chance that a candidate would have if all were as likely."""
 _LAST_TIME = 400
+_MOSTLY_THERE = 0.5
+_WORTH_A_SUMMARY = 6
 _MISSES_BEFORE_FULL = 8
-
-
-@dataclass(frozen=True)
-class LastTime:
-    rows: Ints
-    summary: str = ""
 
 
 def compose(
@@ -45,12 +40,11 @@ def compose(
     query: RecallQuery,
     hidden: Set[int],
     candidates: Candidates,
-    ranking: Ranking,
-    last_time: LastTime | None = None,
 ) -> Recall:
+    ranking, looks_back = rank(snapshot, terms, candidates), last_time.is_wanted(terms, candidates)
     budget, matches = query.budget, candidates.persona or PersonaMatches()
     bare = query.turn.steered or budget < 10 * _HANDOVER
-    bearing = {} if last_time else dict(zip(ranking.rows.tolist(), ranking.bearing.tolist(), strict=True))
+    bearing = {} if looks_back else dict(zip(ranking.rows.tolist(), ranking.bearing.tolist(), strict=True))
     room = budget - _FRAME - _HANDOVER * (not bare)
     packing = Packing(snapshot, terms, candidates, hidden, query.visible, room, bearing)
     for item in matches.fixed:
@@ -58,27 +52,36 @@ def compose(
     packing.add_items(matches.core, "core", min(_CORE, max(_SMALLEST_SHARE, _CORE_SHARE * budget)))
     share = max(_SMALLEST_SHARE, _FACTS_SHARE * budget)
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _SAME_THING], "asked", share / 2)
-    summary = _add_last_time(packing, last_time) if last_time else ""
-    packing.left = int(packing.left * ranking.earned * (0.5 if last_time else 1))
+    if looks_back:
+        _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
+    packing.left = int(packing.left * ranking.earned * (0.5 if looks_back else 1))
     packing.add_items([item for item, _ in matches.nearest], "matches", share * ranking.earned)
+    if len(snapshot.summaries) and ranking.earned:
+        _add_nearest_summary(packing, ranking)
     _add_passages(packing, ranking)
     packing.add_items([*(item for item, _ in matches.nearest), *matches.core], "matches")
-    found = _written(packing, query, summary, bare)
+    found = _written(packing, query, bare)
     left_out = {"pinned": "over-budget"} if any(why == "no_room" for why in packing.why.values()) else {}
     return replace(found, failed=left_out, reasons=reasons_for(found, packing, ranking))
 
 
-def _add_last_time(packing: Packing, last_time: LastTime) -> str:
-    """Its summary, unless that may tell of something private. Otherwise its main passages."""
-    cost = count_tokens(last_time.summary) + 5
-    private = private_passages(packing.snapshot, packing.candidates.fit)[last_time.rows].max(initial=0) > HARMLESS
-    summary = last_time.summary if not private and cost <= packing.left else ""
-    packing.left -= cost * bool(summary)
-    end = packing.left - _LAST_TIME // (4 if summary else 1)
-    for row in last_time.rows.tolist():
+def _add_last_time(packing: Packing, rows: Ints) -> None:
+    """Its main passages, and only a few of them if its summary can be shown."""
+    end = packing.left - _LAST_TIME
+    for row in rows.tolist():
         if packing.left < end or not packing.add_passage(row, 1, "last_time"):
             break
-    return summary
+        if packing.add_summary(row):
+            end = packing.left - _LAST_TIME // 4
+
+
+def _add_nearest_summary(packing: Packing, ranking: Ranking) -> None:
+    """Of a longer conversation, if what the request needs is more likely in it than anywhere else."""
+    conversations, first = packing.snapshot.passages["conversation_id"], int(ranking.rows[0])
+    same = conversations == conversations[first]
+    if same.sum() >= _WORTH_A_SUMMARY and ranking.relevance[same[ranking.rows]].sum() >= _MOSTLY_THERE:
+        packing.add_passage(first, float(ranking.close[0]), "matches")
+        packing.add_summary(first)
 
 
 def _add_passages(packing: Packing, ranking: Ranking) -> None:
@@ -86,7 +89,7 @@ def _add_passages(packing: Packing, ranking: Ranking) -> None:
     # A question that got a short answer is shown through that answer, which brings it along.
     after = snapshot.layout.neighbours(ranking.rows, 1)
     answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
-    wanted = ranking.relevance >= _WORTH_SHOWING
+    wanted = ranking.relevance * len(ranking.rows) >= _WORTH_SHOWING
     rows = np.where(answered, after, ranking.rows)[wanted]
     for row, close in zip(rows.tolist(), ranking.close[wanted].tolist(), strict=True) if ranking.earned else ():
         misses += not packing.add_passage(row, close, "matches")
@@ -94,14 +97,14 @@ def _add_passages(packing: Packing, ranking: Ranking) -> None:
             break
 
 
-def _written(packing: Packing, query: RecallQuery, summary: str, bare: bool) -> Recall:
+def _written(packing: Packing, query: RecallQuery, bare: bool) -> Recall:
     passages = packing.snapshot.passages
     shown = set(passages.rows_of(query.shown.passage_ids).tolist())
     lines = {row: line for row, line in packing.lines.items() if row not in shown}
     items = [item for item, _ in packing.items.values() if item.id not in query.shown.item_ids]
     # The packing's costs are close estimates. The budget is a promise, so the finished block is counted.
     while items or lines:
-        text, tokens = block.write(packing.terms.today, items, lines.values(), summary, bare=bare)
+        text, tokens = block.write(packing.terms.today, items, lines.values(), bare=bare)
         if tokens <= query.budget:
             passage_ids = tuple(passages["id"][list(lines)].tolist())
             return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))
@@ -109,5 +112,4 @@ def _written(packing: Packing, query: RecallQuery, summary: str, bare: bool) -> 
             lines.popitem()
         elif packing.why["item", (item_id := items.pop().id)] in ALWAYS:
             packing.why["item", item_id] = "no_room"
-        summary = summary if lines else ""
     return Recall()

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.searching import successor
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.recall import block
-from memlane_memory.recall.privacy import HARMLESS, is_withheld, private_item, private_passages
+from memlane_memory.recall.privacy import HARMLESS, has_private_word, is_withheld, private_item, private_passages
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.recall.withdrawals import withdrawal_of
 from memlane_memory.reports import ALWAYS, Why
@@ -141,6 +143,31 @@ class Packing:
         self.texts.add(text)
         self.headings.add((line.day, line.session))
         self.by_message[message_id] += 1
+        return True
+
+    def add_summary(self, row: int) -> bool:
+        """Beside a passage that is in. Not if its conversation has anything that must stay out, or no longer holds."""
+        passages = self.snapshot.passages
+        conversation_id = int(passages["conversation_id"][row])
+        if row not in self.lines or ("summary", conversation_id) in self.headings:
+            return False
+        self.headings.add(("summary", conversation_id))
+        if (
+            not (summary := self.snapshot.summary(conversation_id))
+            or 4 * (cost := count_tokens(summary) + 3) > self.left
+        ):
+            return False
+        rows = np.flatnonzero(passages["conversation_id"] == conversation_id)
+        said = passages["message_id"][rows].tolist()
+        outdated = any(item.status == "superseded" for each in said for item in self.snapshot.perishable.get(each, ()))
+        if outdated or not self.hidden.isdisjoint(said) or any(map(self._is_withheld, rows.tolist())):
+            return False
+        if (
+            has_private_word(summary)
+            and not private_passages(self.snapshot, self.candidates.fit)[rows].max() > HARMLESS
+        ):
+            return False  # It tells of something from another conversation.
+        self.lines[row], self.left = replace(self.lines[row], summary=summary), self.left - cost
         return True
 
     def _is_withheld(self, row: int) -> bool:

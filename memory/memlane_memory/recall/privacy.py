@@ -41,9 +41,13 @@ def private_passages(snapshot: Snapshot, fit: Fit) -> Floats:
 def private_item(item: Item, snapshot: Snapshot, fit: Fit) -> float:
     if item.private is not None:
         return float(item.private)
-    if not _private_clues().isdisjoint(clues_of(item.text[:2000]).exact):
+    if has_private_word(item.text):
         return 1
     return float(chance(fit.of_rows("private", snapshot.items)[snapshot.items.rows_of([item.id])]).max(initial=0))
+
+
+def has_private_word(text: str) -> bool:
+    return not _private_clues().isdisjoint(clues_of(text[:2000]).exact)
 
 
 @cache

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms
@@ -11,7 +12,7 @@ from memlane_memory.recall.fit import Signals, chance
 from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
-_NEED = (0.15, 0.45)
+_NEED = (0.2, 0.5)
 """Between these chances that it needs memory, a request earns from none to all of its budget."""
 _SURE = 0.8
 _LEADING = 5
@@ -35,7 +36,7 @@ class Ranking:
     """The chance that the request is about it, should it be private."""
     need: float
 
-    @property
+    @cached_property
     def earned(self) -> float:
         """The share of the budget that may go to what is recalled by relevance."""
         return float(np.interp(self.need, _NEED, (0, 1)))
@@ -74,6 +75,10 @@ def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: 
     words, meaning, unusual = (each[order] for each in _matches(snapshot, candidates, rows, signals))
     matches = {"words": words, "meaning": meaning, "meaning:unusual": unusual, "meaning:and_words": words * meaning}
     matches["meaning:close"] = np.maximum(meaning - 0.6, 0)
+    if candidates.meaning and candidates.knows_language and candidates.fit.directions:
+        # Two texts can be near only because both say "I" and little else.
+        chatty = candidates.fit.of_rows("chatty", snapshot.passages)[rows[order]].clip(0)
+        matches["meaning:only_in_style"] = 4 * chatty * candidates.reads("chatty")
     theirs = snapshot.passages["by_user"][rows[order]]
     return Scored(
         rows[order],

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
@@ -11,7 +11,6 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import numpy as np
-from sqlalchemy import Connection
 
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderError, PatternTimeout
@@ -26,15 +25,12 @@ from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, run_by_size, run_in_background, urgent
-from memlane_memory.recall import last_time
-from memlane_memory.recall.composing import LastTime, compose
+from memlane_memory.recall.composing import compose
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import rank
 from memlane_memory.recall.signals import Candidates
-from memlane_memory.store import scopes, summaries
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
@@ -189,26 +185,7 @@ class Recaller:
     ) -> Recall:
         terms, embedded = early or await self._begin(query, snapshot, situation.settings.zone, deadline)
         candidates = await self.candidates(snapshot, terms, deadline, embedded)
-        last = (
-            await self._last_time(snapshot, query, situation.hidden) if last_time.is_wanted(terms, candidates) else None
-        )
-
-        def finish() -> Recall:
-            ranking = rank(snapshot, terms, candidates)
-            return compose(snapshot, terms, query, situation.hidden, candidates, ranking, last)
-
-        return await self._run(finish)
-
-    async def _last_time(self, snapshot: Snapshot, query: RecallQuery, hidden: Set[int]) -> LastTime:
-        def read(connection: Connection) -> str:
-            tx, conversation_id = (
-                scopes.by_id(connection, snapshot.scope_id),
-                int(snapshot.passages["conversation_id"][rows[0]]),
-            )
-            return summaries.of_conversations(tx, [conversation_id]).get(conversation_id, "") if tx else ""
-
-        rows = await self._run(last_time.main_passages, snapshot, query.visible, hidden)
-        return LastTime(rows, await self._loader.database.read(read) if len(rows) else "")
+        return await self._run(compose, snapshot, terms, query, situation.hidden, candidates)
 
     def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, select
 
 from memlane_memory.priority import with_pauses
-from memlane_memory.store.schema import summaries
+from memlane_memory.store import blocks, passages
+from memlane_memory.store.schema import messages, summaries
 from memlane_memory.store.scopes import ScopeTransaction
 
 
@@ -16,10 +17,15 @@ class Summary:
     message_id: int
     """The last one that it covers."""
     text: str
+    id: int = 0
 
 
 def put(tx: ScopeTransaction, summary: Summary) -> None:
-    values = vars(summary) | {"text": tx.codec.seal_text(summary.text)}
+    values = {
+        "conversation_id": summary.conversation_id,
+        "message_id": summary.message_id,
+        "text": tx.codec.seal_text(summary.text),
+    }
     if known := tx.ids_where(summaries.c.conversation_id, [summary.conversation_id]):
         tx.update(summaries, known, **values)
     else:
@@ -39,9 +45,15 @@ def changed(tx: ScopeTransaction, since: int) -> list[Summary]:
 
 
 def remove(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> None:
-    tx.remove(summaries, tx.ids_where(summaries.c.conversation_id, conversation_ids))
+    """With the replay blocks that may have them: a summary is shown only beside a passage of its conversation."""
+    if summarised := tx.ids_where(summaries.c.conversation_id, conversation_ids, "conversation_id"):
+        said = tx.ids_where(messages.c.conversation_id, summarised)
+        blocks.withdraw_showing(tx, set(passages.of_messages(tx, said)), ())
+        tx.remove(summaries, tx.ids_where(summaries.c.conversation_id, summarised))
 
 
 def _read(tx: ScopeTransaction, which: ColumnElement[bool]) -> list[Summary]:
-    rows = tx.connection.execute(select(summaries).where(summaries.c.scope_id == tx.id, which))
-    return [Summary(row.conversation_id, row.message_id, tx.codec.open_text(row.text)) for row in with_pauses(rows)]
+    rows = tx.connection.execute(select(summaries).where(summaries.c.scope_id == tx.id, which).order_by(summaries.c.id))
+    return [
+        Summary(row.conversation_id, row.message_id, tx.codec.open_text(row.text), row.id) for row in with_pauses(rows)
+    ]

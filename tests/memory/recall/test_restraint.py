@@ -117,9 +117,10 @@ def test_last_time_is_the_latest_earlier_conversation(start, multilingual, upstr
     proxy = start(multilingual, extraction=extraction)
     upstream.extraction = findings(summary="They planned a trip to see puffins.")
     tell(proxy, "How do I descale a kettle?", "Which island has the most puffins?")
+    upstream.extraction = findings()
     proxy.tell("Morning, old friend.", conversation="now")
     block = proxy.block([user("Morning, old friend."), assistant("Noted."), user(asked)], conversation="now")
-    assert "most puffins" in block and ("Last conversation: They planned" in block) == (extraction == "on")
+    assert "most puffins" in block and ("Summary: They planned" in block) == (extraction == "on")
 
 
 @pytest.mark.parametrize("budget", [70, 80, 90, 100, 1500])
@@ -127,3 +128,20 @@ def test_a_taste_never_appears_without_what_took_it_back(proxy, budget):
     tell(proxy, "I love horror films", "I've gone off horror")
     block = proxy.block("Pick a film for me", budget=budget)
     assert "gone off" in block or ("love horror" not in block and budget < 90)
+
+
+@pytest.mark.parametrize("aside", ["It rained.", "By the way, I was diagnosed with HIV."])
+def test_a_summary_comes_with_its_conversation_unless_that_is_private_and_goes_with_it(
+    start, multilingual, upstream, aside
+):
+    proxy = start(multilingual, extraction="on")
+    upstream.extraction, upstream.reply = (
+        findings(summary="They are renovating, and chose zellige."),
+        "Good choice, go on.",
+    )
+    proxy.tell("I ordered green tiles for my bathroom.", "The plumber comes on Friday.", aside, conversation="a")
+    proxy.flush()
+    upstream.extraction = findings()
+    assert ("zellige" in proxy.block("Which tiles did I order for my bathroom?")) == (aside == "It rained.")
+    proxy.api("DELETE", f"/messages/{next(each['id'] for each in proxy.export() if each.get('content') == aside)}")
+    assert b"zellige" not in proxy.stored_bytes()

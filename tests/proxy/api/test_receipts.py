@@ -28,8 +28,10 @@ def test_a_receipt_explains_its_block_to_its_owner_alone_and_follows_erasure(pro
         entry["text"].split("\n")[0] in upstream.last.block for entry in receipt["missed"]
     )
     best = receipt["included"][0]
-    assert (best["text"], best["score"]) == ("My dog is called Miso.", 1) and {"working", "episodic"} <= set(
-        best["components"]
+    assert (
+        (best["text"], best["why"]) == ("My dog is called Miso.", "It bears on the request.")
+        and best["score"] > 0.9
+        and {"working", "episodic"} <= set(best["components"])
     )
     assert receipt_of(proxy, response, user="bob").status_code == 404
 
