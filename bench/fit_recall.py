@@ -35,6 +35,8 @@ _PENALTY = 0.4
 _WARY = {"by_person": 8, "length": 8}
 """Stronger penalties, for signals that owe much to how these sets were written."""
 _NEEDS_VECTORS = re.compile("meaning|persona|commonplace|taste|withdraws|vector")
+_ONE_PERSONAL_IN = 2
+"""Personal requests that nothing in the memory answers teach that wording is not enough. Some do have an answer."""
 _BUDGETS = (1500, 750)
 _UNFITTED = Linear({}, {})
 
@@ -99,11 +101,11 @@ def fit_ranking(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
 
 def fit_restraint(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
     needs, bearings = [], []
-    for case in (under(case, fits) for case in cases):
+    for place, case in enumerate(under(case, fits) for case in cases):
         if not len((gathered := gather(case.snapshot, case.terms, case.candidates))[0]):
             continue
         scored = score(case.snapshot, case.terms, case.candidates, *gathered)
-        if case.needed or case.is_ordinary:
+        if case.needed or case.is_ordinary or (not case.question.evidence and place % _ONE_PERSONAL_IN == 0):
             needs.append((case, scored.of_request, np.array([bool(case.needed)])))
         needed, private = np.isin(scored.rows, case.needed), private_passages(case.snapshot, case.candidates.fit)
         if (judged := np.isin(scored.rows, case.confided) | (needed & (private[scored.rows] > HARMLESS))).any():

@@ -12,7 +12,7 @@ from memlane_memory.recall.fit import Signals, chance
 from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
-_NEED = (0.2, 0.5)
+_NEED = (0.18, 0.65)
 """Between these chances that it needs memory, a request earns from none to all of its budget."""
 _SURE = 0.8
 _LEADING = 5
