@@ -26,6 +26,7 @@ _CORE_SHARE = 0.1
 _FACTS_SHARE = 0.3
 _SMALLEST_SHARE = 50
 _SAME_THING = 0.9
+_CLOSE = 0.65
 _WORTH_SHOWING = 0.03
 """Of the chance that a candidate would have if all were as likely."""
 _LAST_TIME = 400
@@ -52,6 +53,8 @@ def compose(
     packing.add_items(matches.core, "core", min(_CORE, max(_SMALLEST_SHARE, _CORE_SHARE * budget)))
     share = max(_SMALLEST_SHARE, _FACTS_SHARE * budget)
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _SAME_THING], "asked", share / 2)
+    # A close match of a cue shows by itself that the request needs memory.
+    packing.add_items([item for item, likeness in matches.nearest if likeness >= _CLOSE], "matches", share / 2)
     if looks_back:
         _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
     packing.left = int(packing.left * ranking.earned * (0.5 if looks_back else 1))
