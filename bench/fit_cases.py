@@ -16,6 +16,7 @@ from memlane_memory import Conversation, Embedder, Memory, Message, Options, Tur
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms, terms_of
 from memlane_memory.recall.deadline import Deadline
+from memlane_memory.recall.fit import Fit
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.text.language import language_of
 
@@ -67,7 +68,7 @@ def ordinary(more: Path | None) -> list[sets.Question]:
     return [sets.Question(text, group, []) for group, texts in groups.items() for text in texts]
 
 
-async def cases_of(arguments: argparse.Namespace, embedder: Embedder) -> list[Case]:
+async def cases_of(arguments: argparse.Namespace, embedder: Embedder, fit: Fit) -> list[Case]:
     users = [(_confiding(user, place), place % FOLDS) for place, user in enumerate(sets.load(arguments.sets))]
     users += [(_of_remarks(fold, english), fold) for fold in range(FOLDS) for english in (True, False)]
     users += [(_of_remarks(fold, bool(part % 2), part), fold) for fold in range(FOLDS) for part in range(_PARTS)]
@@ -81,20 +82,21 @@ async def cases_of(arguments: argparse.Namespace, embedder: Embedder) -> list[Ca
         Memory(folder, embedder=embedder, options=options) as memory,
     ):
         for user, fold in users:
-            cases += [
-                case async for case in _cases(memory, user, fold, [*user.questions, *_asked(user, fold, requests)])
-            ]
+            questions = [*user.questions, *_asked(user, fold, requests)]
+            cases += [case async for case in _cases(memory, fit, user, fold, questions)]
     return cases
 
 
-async def _cases(memory: Memory, user: sets.User, fold: int, questions: Sequence[sets.Question]) -> AsyncIterator[Case]:
+async def _cases(
+    memory: Memory, fit: Fit, user: sets.User, fold: int, questions: Sequence[sets.Question]
+) -> AsyncIterator[Case]:
     snapshot, recaller = await memory._loader.fresh(engine.scope_of(user), 0), memory._recaller
     assert snapshot is not None
     texts, private = snapshot.passages["text"], {each["text"] for each in REMARKS["private"]}
     passages, confided = list(map(sets.phrases, texts)), [row for row, text in enumerate(texts) if text in private]
     for question in questions:
         terms, deadline = terms_of(Turn(question.text), snapshot.speakers, time.time()), Deadline(engine.PATIENT)
-        candidates = await recaller.candidates(snapshot, terms, deadline, recaller.embed(terms, deadline))
+        candidates = await recaller.candidates(snapshot, terms, deadline, recaller.embed(terms, deadline, fit))
         shared = [[len(piece & each) for each in passages] for piece in map(sets.phrases, question.evidence)]
         needed = [int(np.argmax(counts)) for counts in shared if max(counts)]
         yield Case(user, fold, question, snapshot, terms, candidates, needed, confided)

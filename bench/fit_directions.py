@@ -18,6 +18,7 @@ Labelled = dict[str, list[tuple[int, bool, Floats]]]
 _ADVICE = ("preference", "taste", "advice", "single-session-preference", "inference")
 _PENALTY = 0.1
 _PASSAGES_A_USER = 60
+_DAMPED = 16
 _LEANING = {"private": 0.5, "last_time": 0.1, "withdraws": 0.3}
 """How much the examples that have a quality weigh together, beside those that do not. Otherwise as much."""
 
@@ -84,6 +85,13 @@ def directions(examples: Labelled, folds: Collection[int]) -> dict[str, tuple[Fl
         fitted[quality] = weights[:-1].astype(np.float32), float(weights[-1])
     centre = np.mean([vector for fold, label, vector in examples[PERSONAL] if label and fold in folds], axis=0)
     return fitted | {"chatty": (centre / np.linalg.norm(centre), 0)}
+
+
+async def commonplace(vectorizer: Vectorizer, readable: Callable[[str], bool]) -> Floats:
+    """Damps the main axes of short messages until they are no wider than the next. It uses no label, and so no fold."""
+    texts = [text for kind in ("ordinary", PERSONAL, "advice") for text in written(kind) if readable(text)]
+    _, widths, axes = np.linalg.svd(await vectorizer.vectors(texts, query=True), full_matrices=False)
+    return (axes[:_DAMPED] * np.sqrt(1 - widths[_DAMPED] / widths[:_DAMPED, None])).astype(np.float32)
 
 
 def report(examples: Labelled, by_fold: Sequence[dict[str, tuple[Floats, float]]]) -> None:

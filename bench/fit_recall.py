@@ -35,6 +35,7 @@ _PENALTY = 0.4
 _WARY = {"by_person": 8, "length": 8}
 """Stronger penalties, for signals that owe much to how these sets were written."""
 _NEEDS_VECTORS = re.compile("meaning|persona|commonplace|taste|withdraws|vector")
+_A_MATCH = re.compile("words|meaning(?!:only_in_style)")
 _ONE_PERSONAL_IN = 2
 """Personal requests that nothing in the memory answers teach that wording is not enough. Some do have an answer."""
 _BUDGETS = (1500, 750)
@@ -70,7 +71,9 @@ def fit_each(examples: Sequence[Example], solve: Callable[..., Floats]) -> list[
         )
         for case, signals, target in examples
     ]
-    fitted = (solve([row for fold, row in rows if fold != left_out], penalties) for left_out in range(FOLDS + 1))
+    fitted = (
+        solve([row for fold, row in rows if fold != left_out], penalties, names * 2) for left_out in range(FOLDS + 1)
+    )
     halves = (weights.reshape(2, -1).round(2).tolist() for weights in fitted)
     return [
         Linear(*({name: value for name, value in zip(names, half, strict=True) if value} for half in both))
@@ -78,12 +81,20 @@ def fit_each(examples: Sequence[Example], solve: Callable[..., Floats]) -> list[
     ]
 
 
-def logistic(rows: Sequence[tuple[Floats, Floats, float]], penalties: Floats) -> Floats:
-    """The positive examples together weigh as much as the negative ones."""
+def logistic(rows: Sequence[tuple[Floats, Floats, float]], penalties: Floats, names: Sequence[str]) -> Floats:
+    """The positive examples together weigh as much as the negative ones. A closer match may never count against."""
     signals, target = np.vstack([row[0] for row in rows]), np.concatenate([row[1] for row in rows])
     weight = np.concatenate([np.full(len(row[1]), float(row[2])) for row in rows])
     weight[target] *= weight[~target].sum() / weight[target].sum()
-    return fitting.logistic(signals, target, weight, penalties)
+    rising = np.array([bool(_A_MATCH.match(name)) for name in names])
+    while (falling := rising & ((weights := fitting.logistic(signals, target, weight, penalties)) < -0.005)).any():
+        worst = np.argsort(np.where(falling, weights, 0))[: min(3, falling.sum())]
+        penalties = penalties + 1e9 * np.isin(np.arange(len(names)), worst)
+    return weights
+
+
+def softmax(rows: Sequence[tuple[Floats, Floats, float]], penalties: Floats, _: Sequence[str]) -> Floats:
+    return fitting.softmax(rows, penalties)
 
 
 def under(case: Case, fits: Sequence[Fit]) -> Case:
@@ -96,7 +107,7 @@ def fit_ranking(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
         rows, signals = gather(case.snapshot, case.terms, case.candidates)
         if (target := np.isin(rows, case.needed)).any():
             examples.append((case, signals, target / target.sum()))
-    return [replace(fit, ranking=each) for fit, each in zip(fits, fit_each(examples, fitting.softmax), strict=True)]
+    return [replace(fit, ranking=each) for fit, each in zip(fits, fit_each(examples, softmax), strict=True)]
 
 
 def fit_restraint(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
@@ -143,25 +154,18 @@ async def prepare(arguments: argparse.Namespace) -> tuple[list[Case], list[Fit]]
         return bool(text) and (arguments.multilingual or language_of(text).code == "en")
 
     async with engine.embedder_of(arguments) as embedder:
-        cases, vectorizer = await cases_of(arguments, embedder), Vectorizer(embedder)
-        cases = [_trusting(case, arguments.multilingual) for case in cases]
+        bare, vectorizer = Fit(_UNFITTED, _UNFITTED, _UNFITTED), Vectorizer(embedder)
+        if arguments.name != "other":
+            commonplace = await fit_directions.commonplace(vectorizer, readable)
+            bare = replace(bare, multilingual=arguments.multilingual, commonplace=commonplace)
+        cases = await cases_of(arguments, embedder, bare)
         if arguments.name == "other":
-            return cases, [Fit(_UNFITTED, _UNFITTED, _UNFITTED)] * (FOLDS + 1)
+            return cases, [bare] * (FOLDS + 1)
         examples = await fit_directions.labelled(cases, ordinary(arguments.requests), vectorizer, readable)
         fingerprint = (await vectorizer.scale(language("en"))).fingerprint
     by_fold = [fit_directions.directions(examples, set(range(FOLDS)) - {fold}) for fold in range(FOLDS + 1)]
     fit_directions.report(examples, by_fold)
-    return cases, [Fit(_UNFITTED, _UNFITTED, _UNFITTED, each, fingerprint, arguments.multilingual) for each in by_fold]
-
-
-def _trusting(case: Case, multilingual: bool) -> Case:
-    """As the new fit will say, whatever the shipped one does."""
-    candidates = case.candidates
-    assert candidates.meaning and candidates.working
-    meaning = replace(candidates.meaning, scale=replace(candidates.meaning.scale, least_trust=float(multilingual)))
-    return replace(
-        case, candidates=replace(candidates, meaning=meaning, working=replace(candidates.working, meaning=meaning))
-    )
+    return cases, [replace(bare, directions=each, fingerprint=fingerprint) for each in by_fold]
 
 
 def write(fit: Fit, name: str) -> None:
@@ -169,7 +173,8 @@ def write(fit: Fit, name: str) -> None:
     data["directions"] = {
         quality: np.float64([offset, *along]).round(3).tolist() for quality, (along, offset) in fit.directions.items()
     }
-    data["fingerprint"] = None if fit.fingerprint is None else np.float64(fit.fingerprint).round(3).tolist()
+    for part in ("fingerprint", "commonplace"):
+        data[part] = None if (values := getattr(fit, part)) is None else np.float64(values).round(3).tolist()
     lines = (f'"{part}": {json.dumps(value)}' for part, value in (data | {"multilingual": fit.multilingual}).items())
     (Path(shipped.__file__).with_name("fits") / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

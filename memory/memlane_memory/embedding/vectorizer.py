@@ -24,7 +24,16 @@ class Scale:
     paraphrase: float
     fingerprint: Floats = field(compare=False)
     """The vector of one fixed sentence, by which a model is known under any name and on any server."""
+    probes: tuple[Floats, Floats] = field(compare=False)
+    """The vectors that it was measured on: of sentences, and of their paraphrases."""
     least_trust: float = 0
+
+    @classmethod
+    def measured(cls, asked: Floats, stored: Floats, fingerprint: Floats, least_trust: float = 0) -> "Scale":
+        cosines = asked @ stored.T
+        unrelated, alike = cosines[~np.eye(len(cosines), dtype=bool)], float(cosines.diagonal().mean())
+        spread = float(unrelated.std()) + 1e-4
+        return cls(float(unrelated.mean()), spread, alike, fingerprint, (asked, stored), least_trust)
 
     def likeness(self, cosines: Floats) -> Floats:
         """0 for unrelated text and 1 for a paraphrase, whatever the model."""
@@ -47,8 +56,7 @@ class Vectorizer:
         found = np.asarray(await self._embedder.embed(texts, query=query), dtype=np.float32)
         if found.ndim != 2 or len(found) != len(texts) or not np.isfinite(found).all():
             raise EmbedderError("The embedder did not answer with one finite vector for each text.")
-        unit: Floats = found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
-        return unit
+        return unit(found)
 
     async def scale(self, spoken: Language) -> Scale:
         code = spoken.lists.get("calibrated_as", spoken.code)
@@ -71,11 +79,12 @@ class Vectorizer:
             asked, stored = await asyncio.gather(
                 self.vectors([*firsts, _FINGERPRINT], query=True), self.vectors(seconds, query=False)
             )
-        cosines = asked[:-1] @ stored.T
-        unrelated = cosines[~np.eye(len(cosines), dtype=bool)]
-        return Scale(
-            float(unrelated.mean()), float(unrelated.std()) + 1e-4, float(cosines.diagonal().mean()), asked[-1]
-        )
+        return Scale.measured(asked[:-1], stored, asked[-1])
+
+
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled
 
 
 def quantized(vector: Floats) -> bytes:

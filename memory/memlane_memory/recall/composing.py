@@ -21,14 +21,17 @@ from memlane_memory.store.passages import Trait
 
 _FRAME = 38
 _HANDOVER = 12
+_USUAL_BUDGET = 1400
 _CORE = 120
 _CORE_SHARE = 0.1
 _FACTS_SHARE = 0.3
 _SMALLEST_SHARE = 50
 _SAME_THING = 0.9
 _CLOSE = 0.65
-_WORTH_SHOWING = 0.03
+_WORTH_SHOWING = 0.003
 """Of the chance that a candidate would have if all were as likely."""
+_IN_DOUBT = 0.015
+"""The chance that one must have when the request hardly seems to need memory."""
 _LAST_TIME = 400
 _MOSTLY_THERE = 0.5
 _WORTH_A_SUMMARY = 6
@@ -57,8 +60,11 @@ def compose(
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _CLOSE], "matches", share / 2)
     if looks_back:
         _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
-    packing.left = int(packing.left * ranking.earned * (0.5 if looks_back else 1))
-    packing.add_items([item for item, _ in matches.nearest], "matches", share * ranking.earned)
+    # Doubt limits the tokens, and does not shrink a budget that is small already.
+    packing.left = min(
+        packing.left, int(max(packing.left, _USUAL_BUDGET) * ranking.earned * (0.5 if looks_back else 1))
+    )
+    packing.add_items([item for item, _ in matches.nearest], "matches", share)
     if len(snapshot.summaries) and ranking.earned:
         _add_nearest_summary(packing, ranking)
     _add_passages(packing, ranking)
@@ -92,7 +98,7 @@ def _add_passages(packing: Packing, ranking: Ranking) -> None:
     # A question that got a short answer is shown through that answer, which brings it along.
     after = snapshot.layout.neighbours(ranking.rows, 1)
     answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
-    wanted = ranking.relevance * len(ranking.rows) >= _WORTH_SHOWING
+    wanted = ranking.relevance >= _WORTH_SHOWING / max(len(ranking.rows), 1) + _IN_DOUBT * (1 - ranking.earned) ** 2
     rows = np.where(answered, after, ranking.rows)[wanted]
     for row, close in zip(rows.tolist(), ranking.close[wanted].tolist(), strict=True) if ranking.earned else ():
         misses += not packing.add_passage(row, close, "matches")

@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from memlane_memory.embedding.vectorizer import Scale
+from memlane_memory.embedding.vectorizer import Scale, unit
 from memlane_memory.index.column_table import ColumnTable
+from memlane_memory.memories.terms import Meaning
 from memlane_memory.ports import Floats
 
 Signals: TypeAlias = dict[str, Any]
@@ -50,6 +51,14 @@ class Fit:
     """By quality, with the offset that makes log-odds of a vector's product with it."""
     fingerprint: Floats | None = None
     multilingual: bool = False
+    commonplace: Floats | None = None
+    """The directions in which chat messages lie whatever they are about, each as long as it should be damped."""
+
+    def sharpened(self, meaning: Meaning) -> Meaning:
+        """To search by. Left as it is, a short message is near every other short message."""
+        if self.commonplace is None:
+            return meaning
+        return Meaning(_damped(meaning.vector, self.commonplace), _sharpened_scale(self, meaning.scale))
 
     def of_vector(self, quality: Quality, vector: Floats) -> float:
         direction, offset = self.directions.get(quality, (None, UNREAD))
@@ -60,6 +69,17 @@ class Fit:
             return np.full(len(table), UNREAD)
         direction, offset = self.directions[quality]
         return np.where(table.scales > 0, table.along(direction) + offset, UNREAD)
+
+
+def _damped(vectors: Floats, directions: Floats) -> Floats:
+    return unit(vectors - vectors @ directions.T @ directions)
+
+
+@lru_cache(256)
+def _sharpened_scale(fit: Fit, scale: Scale) -> Scale:
+    asked, stored = scale.probes
+    assert fit.commonplace is not None
+    return Scale.measured(_damped(asked, fit.commonplace), stored, scale.fingerprint, scale.trust)
 
 
 def chance(log_odds: Any) -> Any:
@@ -84,8 +104,10 @@ def fit_for(scale: Scale | None) -> Fit:
 def read_fit(data: Mapping[str, Any]) -> Fit:
     directions = {name: (np.array(each[1:], np.float32), each[0]) for name, each in data["directions"].items()}
     ranking, need, bearing = (Linear(**data[name]) for name in ("ranking", "need", "bearing"))
-    fingerprint = np.array(data["fingerprint"], np.float32) if data["fingerprint"] else None
-    return Fit(ranking, need, bearing, directions, fingerprint, data["multilingual"])
+    fingerprint, commonplace = (
+        np.array(data[name], np.float32) if data.get(name) else None for name in ("fingerprint", "commonplace")
+    )
+    return Fit(ranking, need, bearing, directions, fingerprint, data["multilingual"], commonplace)
 
 
 @cache

@@ -31,6 +31,7 @@ _SHORTEST_ITEM = 12
 _LONGEST_TOKEN = 128
 _SHORT_ANSWER = Trait.SHORT_ANSWER.value
 _LONGEST_CHAIN = 3
+_HARMLESS_IF_PASSING = 0.75
 
 
 @dataclass
@@ -77,7 +78,9 @@ class Packing:
                 allowance -= cost
 
     def _must_withhold(self, item: Item, why: Why) -> bool:
-        if (private := private_item(item, self.snapshot, self.candidates.fit)) <= HARMLESS:
+        # What will soon pass, such as a sprain, reads a little like a diagnosis, and bears on every plan meanwhile.
+        harmless = _HARMLESS_IF_PASSING if item.expires_at else HARMLESS
+        if (private := private_item(item, self.snapshot, self.candidates.fit)) <= harmless:
             return False
         sources = self.snapshot.layout.rows_of_messages([source.message_id for source in item.evidence[:3]])
         return why == "core" or is_withheld(

@@ -12,8 +12,9 @@ from memlane_memory.recall.fit import Signals, chance
 from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
-_NEED = (0.18, 0.65)
-"""Between these chances that it needs memory, a request earns from none to all of its budget."""
+_NEED = (0.07, 0.12, 0.3, 0.65)
+_EARNED = (0, 0.07, 0.25, 1)
+"""The share of its budget that a request earns at each of these chances that it needs memory."""
 _SURE = 0.8
 _LEADING = 5
 _TOPIC = 6.0
@@ -39,7 +40,7 @@ class Ranking:
     @cached_property
     def earned(self) -> float:
         """The share of the budget that may go to what is recalled by relevance."""
-        return float(np.interp(self.need, _NEED, (0, 1)))
+        return float(np.interp(self.need, _NEED, _EARNED))
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> Rank
     if not len(rows):
         return Ranking(rows, np.zeros(0), np.zeros(0), np.zeros(0), 0)
     fit, trust, scored = candidates.fit, candidates.trust, score(snapshot, terms, candidates, rows, signals)
-    need = max(float(chance(fit.need(scored.of_request, trust))), _NEED[1] * scored.on_topic)
+    need = max(float(chance(fit.need(scored.of_request, trust))), _NEED[-1] * scored.on_topic)
     bearing = min(need / _SURE, 1) * chance(fit.bearing(scored.of_bearing, trust))
     return Ranking(scored.rows, scored.close, need * scored.share, bearing, need)
 

@@ -12,7 +12,7 @@ from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
-from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.embedding.vectorizer import Vectorizer, unit
 from memlane_memory.errors import EmbedderError, PatternTimeout
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
@@ -27,7 +27,7 @@ from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, run_by_size, run_in_background, urgent
 from memlane_memory.recall.composing import compose
 from memlane_memory.recall.deadline import Deadline
-from memlane_memory.recall.fit import fit_for
+from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.signals import Candidates
@@ -119,20 +119,26 @@ class Recaller:
             return situation, None
         return situation, await deadline.part("store", 0.8, self._indexes.snapshot(scope, situation.state))
 
-    def embed(self, terms: SearchTerms, deadline: Deadline) -> Embedding:
-        wanted = self._options.components - {"episodic"}
-        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._meaning(terms)) if wanted else _nothing())
+    def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
+        """By default with the embedder's own `fit`."""
+        if not self._options.components - {"episodic"}:
+            return asyncio.ensure_future(_nothing())
+        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._meaning(terms, fit)))
 
     async def candidates(
         self, snapshot: Snapshot, terms: SearchTerms, deadline: Deadline, embedded: Embedding
     ) -> Candidates:
         wanted = self._options.components
 
+        async def sharpened() -> Meaning | None:
+            meaning = await embedded
+            return meaning and self._fit.sharpened(meaning)
+
         async def from_persona() -> persona.PersonaMatches:
-            return await self._run(persona.recall, snapshot, terms, await embedded)
+            return await self._run(persona.recall, snapshot, terms, await sharpened())
 
         async def from_working() -> working.TopicMatches | None:
-            meaning = await embedded
+            meaning = await sharpened()
             return await self._run(working.recall, snapshot, meaning, self._indexes.vectors) if meaning else None
 
         async def from_episodic() -> episodic.EpisodeMatches:
@@ -143,22 +149,22 @@ class Recaller:
 
         parts = part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
         found, meaning = await asyncio.gather(*parts), await embedded
-        return Candidates(fit_for(meaning.scale) if meaning else self._fit, meaning, *found)
+        return Candidates(self._fit, meaning, *found)
 
-    async def _meaning(self, terms: SearchTerms) -> Meaning:
+    async def _meaning(self, terms: SearchTerms, fit: Fit | None = None) -> Meaning:
         if self._vectorizer is None:
             raise EmbedderError("there is no embedder")
         vectors = await self._vectorizer.vectors(list(terms.texts), query=True)
         vector = np.fromiter(terms.texts.values(), np.float32) @ vectors
         scale = await self._vectorizer.scale(terms.language)
-        self._fit = fit_for(scale)
+        self._fit = fit or fit_for(scale)
         if self._fit.multilingual:
             scale = replace(scale, least_trust=1)
         elif scale.trust < _KNOWN and should_log("unknown language"):
             log.warning(
                 "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
             )
-        return Meaning(vector / max(float(np.linalg.norm(vector)), 1e-9), scale)
+        return Meaning(unit(vector), scale)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -25,7 +25,7 @@ _KANA = Pattern(r"[\p{Hiragana}\p{Katakana}]")
 _HAN = Pattern(r"\p{Han}")
 _NAME = Pattern(r"(?<=[\p{Ll},I] )\p{Lu}\p{Ll}+")
 _WORD = Pattern(r"\p{L}+")
-_SURE = 0.9
+_SURE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
