@@ -13,7 +13,7 @@ from memlane_memory.text.language import listed_languages
 
 HARMLESS = 0.35
 """Up to this chance of being private, something is recalled like anything else."""
-_BEARING_IF_SURE = 0.8
+_BEARING_IF_SURE = 0.65
 
 
 def is_withheld(private: float, bearing: float) -> bool:

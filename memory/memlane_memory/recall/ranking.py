@@ -15,7 +15,7 @@ from memlane_memory.text.dates import DAY
 _NEED = (0.07, 0.12, 0.3, 0.65)
 _EARNED = (0, 0.07, 0.25, 1)
 """The share of its budget that a request earns at each of these chances that it needs memory."""
-_SURE = 0.8
+_SURE = 0.95
 _LEADING = 5
 _TOPIC = 6.0
 """Not fitted, because the fit runs without an extractor and so meets no named topic."""
