@@ -30,6 +30,8 @@ _WIDTH = min(os.cpu_count() or 1, 4)
 _NICENESS = 10
 _MAX_TOKENS = 256
 _MAX_QUERY_TOKENS = 128
+_SLOWER_FUSED = ["SkipLayerNormFusion"]
+"""On a CPU, the fused operator takes twice as long as the two that it replaces."""
 
 
 class OnnxEmbedder:
@@ -55,7 +57,9 @@ class OnnxEmbedder:
         options.log_severity_level = 3
         onnxruntime.disable_telemetry_events()
         try:
-            self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                weights, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+            )
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         except Exception as error:  # Both libraries raise bare exceptions.
             raise EmbedderError(f"The embedder {model} cannot be loaded: {str(error).splitlines()[0]}") from error

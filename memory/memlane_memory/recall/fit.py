@@ -83,7 +83,7 @@ def _sharpened_scale(fit: Fit, scale: Scale) -> Scale:
 
 
 def chance(log_odds: Any) -> Any:
-    return 1 / (1 + np.exp(-np.clip(log_odds, -30, 30)))
+    return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
 
 
 @lru_cache(64)

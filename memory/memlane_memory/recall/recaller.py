@@ -24,7 +24,7 @@ from memlane_memory.memories.working import searching as working
 from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
-from memlane_memory.priority import HEAD_START, run_by_size, run_in_background, urgent
+from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
 from memlane_memory.recall.composing import compose
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
@@ -46,6 +46,8 @@ _KNOWN = 0.7
 _A_SECOND = 30
 _WARY_FOR = 30
 _SEARCH_PATIENCE = 5
+_FEW_ROWS = 6000
+"""So many passages and items are searched in a few milliseconds."""
 Embedding = asyncio.Future[Meaning | None]
 
 
@@ -191,10 +193,17 @@ class Recaller:
     ) -> Recall:
         terms, embedded = early or await self._begin(query, snapshot, situation.settings.zone, deadline)
         candidates = await self.candidates(snapshot, terms, deadline, embedded)
-        return await self._run(compose, snapshot, terms, query, situation.hidden, candidates)
+        arguments, is_long = (snapshot, terms, query, situation.hidden, candidates), len(query.visible) > SMALL
+        return await (self._on_a_thread if is_long else self._run)(compose, *arguments)
 
-    def _run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+    async def _run(self, work: Callable[[Snapshot, *Arguments], T], snapshot: Snapshot, *arguments: *Arguments) -> T:
+        """Threads pass the interpreter's lock to and fro at every array, which costs a small memory half as much again."""
+        if len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit):
+            return work(snapshot, *arguments)
+        return await self._on_a_thread(work, snapshot, *arguments)
+
+    async def _on_a_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
 
 async def _nothing() -> None:
