@@ -37,7 +37,14 @@ class Scale:
 
     def likeness(self, cosines: Floats) -> Floats:
         """0 for unrelated text and 1 for a paraphrase, whatever the model."""
-        return (cosines - self.unrelated) / max(self.paraphrase - self.unrelated, 2 * self.spread)
+        return (cosines - self.unrelated) / self._range
+
+    def cosine_at(self, likeness: float) -> float:
+        return self.unrelated + likeness * self._range
+
+    @cached_property
+    def _range(self) -> float:
+        return max(self.paraphrase - self.unrelated, 2 * self.spread)
 
     @cached_property
     def trust(self) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, tzinfo
 from operator import itemgetter
 from string import ascii_letters
+from typing import NamedTuple
 
 from memlane_memory.embedding.vectorizer import Scale
 from memlane_memory.model import MAX_ID_LENGTH, Turn
@@ -56,19 +57,33 @@ class SearchTerms:
         return bool(self.cues & {"looks_back", "asks_when"}) or any(each.last < self.today for each in self.dates)
 
 
-def terms_of(turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC) -> SearchTerms:
-    text = _focus(turn.text)
-    language = language_of(text)
-    today = datetime.fromtimestamp(now, turn.timezone or zone).date()
-    dates = mentions_of(text, language, today)
+class Wording(NamedTuple):
+    """All that the embedder needs, and what else is found on the way."""
+
+    focus: str
+    texts: dict[str, float]
+    speakers: list[int]
+
+
+def wording_of(turn: Turn, speakers: Sequence[str]) -> Wording:
     # A speaker is matched as such. Left in the text, the name would favour the passages that greet them.
-    named, text = _without_speakers(text, speakers)
+    named, text = _without_speakers(focus := _focus(turn.text), speakers)
     texts = {text: 1.0}
     earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
     if earlier.strip() and (weight := _context_weight(text)):
         named_earlier, earlier = _without_speakers(_focus(earlier), speakers)
         named = named or named_earlier
         texts.setdefault(earlier, weight)
+    return Wording(focus, texts, named)
+
+
+def terms_of(
+    turn: Turn, speakers: Sequence[str], now: float, zone: tzinfo = UTC, wording: Wording | None = None
+) -> SearchTerms:
+    focus, texts, named = wording or wording_of(turn, speakers)
+    language, text = language_of(focus), next(iter(texts))
+    today = datetime.fromtimestamp(now, turn.timezone or zone).date()
+    dates = mentions_of(focus, language, today)
     exact: dict[str, float] = {}
     loose: dict[str, float] = {}
     for each, weight in reversed(texts.items()):

@@ -1,10 +1,10 @@
 """Writes the block that the model reads."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 from memlane_memory.store.items import Item
 from memlane_memory.text.dates import local_day, with_weekday
@@ -25,8 +25,7 @@ IN_A_STORY = "in the story"
 _CLAIM = "the user's claim, unconfirmed"
 
 
-@dataclass(frozen=True)
-class BlockLine:
+class BlockLine(NamedTuple):
     """A passage as it is shown."""
 
     day: date

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
+from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.searching import successor
 from memlane_memory.memories.terms import SearchTerms
+from memlane_memory.ports import Floats
 from memlane_memory.recall import block
 from memlane_memory.recall.privacy import HARMLESS, has_private_word, is_withheld, private_item, private_passages
 from memlane_memory.recall.signals import Candidates
@@ -30,6 +32,7 @@ _CLOSE = 0.45
 _SHORTEST_ITEM = 12
 _LONGEST_TOKEN = 128
 _SHORT_ANSWER = Trait.SHORT_ANSWER.value
+_FICTION = Trait.FICTION.value
 _LONGEST_CHAIN = 3
 _HARMLESS_IF_PASSING = 0.75
 
@@ -165,23 +168,24 @@ class Packing:
         outdated = any(item.status == "superseded" for each in said for item in self.snapshot.perishable.get(each, ()))
         if outdated or not self.hidden.isdisjoint(said) or any(map(self._is_withheld, rows.tolist())):
             return False
-        if (
-            has_private_word(summary)
-            and not private_passages(self.snapshot, self.candidates.fit)[rows].max() > HARMLESS
-        ):
+        if has_private_word(summary) and not self._private[rows].max() > HARMLESS:
             return False  # It tells of something from another conversation.
-        self.lines[row], self.left = replace(self.lines[row], summary=summary), self.left - cost
+        self.lines[row], self.left = self.lines[row]._replace(summary=summary), self.left - cost
         return True
 
+    @cached_property
+    def _private(self) -> Floats:
+        return private_passages(self.snapshot, self.candidates.fit)
+
     def _is_withheld(self, row: int) -> bool:
-        return is_withheld(private_passages(self.snapshot, self.candidates.fit)[row], self.bearing.get(row, 0))
+        return is_withheld(self._private.item(row), self.bearing.get(row, 0))
 
     def _has_its_withdrawal(self, row: int, outdated: list[Item], depth: int) -> bool:
         """Puts in whatever took the passage back. False if that cannot be shown, and so neither can the passage."""
         latest = [successor(self.snapshot, item) for item in outdated]
         latest = [item for item in latest if item.holds_at(self.terms.now) or item.is_ending]
         self.add_items(latest, "withdraws")
-        if not all(
+        if latest and not all(
             item.id in self.items or self._is_visible(item) or any(item.text in text for text in self.texts)
             for item in latest
         ):
@@ -210,7 +214,7 @@ class Packing:
         passages, layout = self.snapshot.passages.columns, self.snapshot.layout
         offset = int(passages["utc_offset"][row])
         mark = f"superseded {local_day(outdated[0].valid_until or 0, offset)}" if outdated else ""
-        story = block.IN_A_STORY if passages["traits"][row] & Trait.FICTION.value else ""
+        story = block.IN_A_STORY if passages["traits"].item(row) & _FICTION else ""
         return block.BlockLine(
             local_day(float(passages["created_at"][row]), offset),
             int(layout.session[row]),

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
@@ -13,17 +13,17 @@ from typing import TypeVar, TypeVarTuple
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer, unit
-from memlane_memory.errors import EmbedderError, PatternTimeout
+from memlane_memory.errors import PatternTimeout
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage.searching import hits_for
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
-from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of
+from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of, wording_of
 from memlane_memory.memories.working import searching as working
 from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
-from memlane_memory.ports import Clock
+from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
 from memlane_memory.recall.composing import compose
 from memlane_memory.recall.deadline import Deadline
@@ -46,6 +46,8 @@ _KNOWN = 0.7
 _A_SECOND = 30
 _WARY_FOR = 30
 _SEARCH_PATIENCE = 5
+_TO_WAKE = 0.001
+"""The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
 Embedding = asyncio.Future[Meaning | None]
@@ -91,17 +93,15 @@ class Recaller:
         if not (snapshot := await self._loader.fresh(scope, _SEARCH_PATIENCE)):
             return []
         terms = await run_in_background(partial(terms_of, Turn(text), (), self._clock.now()), HEAD_START)
-        meaning = (
-            await Deadline(_SEARCH_PATIENCE).part("embedder", 1, self._meaning(terms)) if self._vectorizer else None
-        )
+        meaning = await self.embed(terms, Deadline(_SEARCH_PATIENCE))
         store = ScopeStore.named(self._loader.database, scope)
         return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, limit))
 
     async def _recall(self, scope: Scope, query: RecallQuery, deadline: Deadline) -> Recall:
-        loading, guess = asyncio.ensure_future(self._load(scope, query, deadline)), self._indexes.last_seen(scope)
-        # Embedding takes longest, so it starts while the store is asked, if an earlier index can name the speakers.
+        # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
+        guess = self._indexes.last_seen(scope)
         early = await deadline.part("request", 1, self._begin(query, guess, UTC, deadline)) if guess else None
-        (situation, snapshot), found = await loading, None
+        (situation, snapshot), found = await self._load(scope, query, deadline), None
         if snapshot and len(snapshot.passages) and not situation.settings.paused:
             if snapshot.fiction and not (await self._policies.for_chat(scope.tenant, query.turn.policy))[1].fiction:
                 situation = replace(situation, hidden=snapshot.fiction.union(situation.hidden))
@@ -123,9 +123,7 @@ class Recaller:
 
     def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
         """By default with the embedder's own `fit`."""
-        if not self._options.components - {"episodic"}:
-            return asyncio.ensure_future(_nothing())
-        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._meaning(terms, fit)))
+        return asyncio.ensure_future(self._meaning(terms, self._vector(terms.texts, deadline), deadline, fit))
 
     async def candidates(
         self, snapshot: Snapshot, terms: SearchTerms, deadline: Deadline, embedded: Embedding
@@ -153,12 +151,21 @@ class Recaller:
         found, meaning = await asyncio.gather(*parts), await embedded
         return Candidates(self._fit, meaning, *found)
 
-    async def _meaning(self, terms: SearchTerms, fit: Fit | None = None) -> Meaning:
-        if self._vectorizer is None:
-            raise EmbedderError("there is no embedder")
-        vectors = await self._vectorizer.vectors(list(terms.texts), query=True)
-        vector = np.fromiter(terms.texts.values(), np.float32) @ vectors
-        scale = await self._vectorizer.scale(terms.language)
+    def _vector(self, texts: Mapping[str, float], deadline: Deadline) -> Awaitable[Floats | None]:
+        async def blended(vectorizer: Vectorizer) -> Floats:
+            return unit(np.fromiter(texts.values(), np.float32) @ await vectorizer.vectors(list(texts), query=True))
+
+        if not self._vectorizer or not self._options.components - {"episodic"}:
+            return asyncio.ensure_future(_nothing())
+        return asyncio.ensure_future(deadline.part("embedder", 0.8, blended(self._vectorizer)))
+
+    async def _meaning(
+        self, terms: SearchTerms, embedded: Awaitable[Floats | None], deadline: Deadline, fit: Fit | None = None
+    ) -> Meaning | None:
+        if (vector := await embedded) is None or not self._vectorizer:
+            return None
+        if not (scale := await deadline.part("embedder", 0.8, self._vectorizer.scale(terms.language))):
+            return None
         self._fit = fit or fit_for(scale)
         if self._fit.multilingual:
             scale = replace(scale, least_trust=1)
@@ -166,7 +173,7 @@ class Recaller:
             log.warning(
                 "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
             )
-        return Meaning(unit(vector), scale)
+        return Meaning(vector, scale)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -174,14 +181,11 @@ class Recaller:
     async def _begin(
         self, query: RecallQuery, snapshot: Snapshot, zone: tzinfo, deadline: Deadline
     ) -> tuple[SearchTerms, Embedding]:
-        await asyncio.sleep(0)  # Lets the read of the store get under way first.
-        read = partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone)
-        try:
-            with hurried():  # A thread would hold up the embedder by more than this takes.
-                terms = read()
-        except PatternTimeout:
-            terms = await run_in_background(read, HEAD_START)
-        return terms, self.embed(terms, deadline)
+        wording = await _in_a_hurry(partial(wording_of, query.turn, snapshot.speakers))
+        vector = self._vector(wording.texts, deadline)
+        await asyncio.sleep(_TO_WAKE if self._vectorizer else 0)
+        terms = await _in_a_hurry(partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone, wording))
+        return terms, asyncio.ensure_future(self._meaning(terms, vector, deadline))
 
     async def _block(
         self,
@@ -197,13 +201,22 @@ class Recaller:
         return await (self._on_a_thread if is_long else self._run)(compose, *arguments)
 
     async def _run(self, work: Callable[[Snapshot, *Arguments], T], snapshot: Snapshot, *arguments: *Arguments) -> T:
-        """Threads pass the interpreter's lock to and fro at every array, which costs a small memory half as much again."""
+        """Threads pass the interpreter's lock to and fro at every array, which makes short work half as long again."""
         if len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit):
             return work(snapshot, *arguments)
         return await self._on_a_thread(work, snapshot, *arguments)
 
     async def _on_a_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+async def _in_a_hurry(read: Callable[[], T]) -> T:
+    """On the event loop, unless a pattern is slow. A thread would hold up the embedder by more than this takes."""
+    try:
+        with hurried():
+            return read()
+    except PatternTimeout:
+        return await run_in_background(read, HEAD_START)
 
 
 async def _nothing() -> None:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.ports import Floats
+from memlane_memory.recall.fit import Fit
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.text.clues import clues_of, hashed
 
@@ -21,26 +23,28 @@ def withdrawal_of(row: int, snapshot: Snapshot, candidates: Candidates) -> int |
     fit, passages = candidates.fit, snapshot.passages
     if not candidates.meaning or not candidates.knows_language or not passages["by_user"][row]:
         return None
-    every = snapshot.derived(
-        ("withdraws", fit),
-        lambda: np.flatnonzero((fit.of_rows("withdraws", passages) > _LIKELY) & passages["by_user"])[-_MOST:],
-    )
-    if not len(every):
+    every, vectors, times = snapshot.derived(("withdraws", fit), lambda: _likely_withdrawals(snapshot, fit))
+    if not every:
         return None
     scale = candidates.meaning.scale
 
     def find() -> int | None:
-        said = passages["created_at"]
-        later = every[(said[every] > said[row]) | ((said[every] == said[row]) & (every > row))]
-        likeness = scale.likeness(passages.cosines(passages.vectors(np.array([row]))[0], later))
-        for place in np.argsort(-likeness)[:_COMPARED]:
-            if likeness[place] >= _SAME_THING or (
-                likeness[place] >= _RELATED and _share_a_rare_word(snapshot, row, later[place])
-            ):
-                return int(later[place])
+        said, cosines = passages["created_at"][row], vectors @ passages.codes[row] * passages.scales[row]
+        near = (cosines >= scale.cosine_at(_RELATED)).nonzero()[0].tolist()
+        later = [each for each in near if (times[each], every[each]) > (said, row)]
+        for each in sorted(later, key=cosines.item, reverse=True)[:_COMPARED]:
+            if cosines[each] >= scale.cosine_at(_SAME_THING) or _share_a_rare_word(snapshot, row, every[each]):
+                return every[each]
         return None
 
     return snapshot.derived(("withdrawal", fit, scale, row), find)
+
+
+def _likely_withdrawals(snapshot: Snapshot, fit: Fit) -> tuple[list[int], Floats, list[float]]:
+    """Their rows, vectors and times."""
+    passages = snapshot.passages
+    rows = np.flatnonzero((fit.of_rows("withdraws", passages) > _LIKELY) & passages["by_user"])[-_MOST:]
+    return rows.tolist(), passages.vectors(rows), passages["created_at"][rows].tolist()
 
 
 def _share_a_rare_word(snapshot: Snapshot, first: int, second: int) -> bool:
