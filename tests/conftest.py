@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, contextmanager
 
@@ -14,6 +15,7 @@ from tests.support.upstream import Upstream
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+gc.set_threshold(50_000)  # Each test builds a whole application, and the usual 700 would collect all the while.
 
 
 @pytest.fixture(autouse=True)

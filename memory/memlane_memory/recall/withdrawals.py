@@ -34,7 +34,7 @@ def withdrawal_of(row: int, snapshot: Snapshot, candidates: Candidates) -> int |
         later = [each for each in near if (times[each], every[each]) > (said, row)]
         for each in sorted(later, key=cosines.item, reverse=True)[:_COMPARED]:
             if cosines[each] >= scale.cosine_at(_SAME_THING) or _share_a_rare_word(snapshot, row, every[each]):
-                return every[each]
+                return int(every[each])
         return None
 
     return snapshot.derived(("withdrawal", fit, scale, row), find)

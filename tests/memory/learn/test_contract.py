@@ -8,8 +8,6 @@ import pytest
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion, finding, findings, understanding
 
-pytestmark = pytest.mark.contract
-
 
 def texts(proxy, status="current"):
     return sorted(item["text"] for item in proxy.items(status))
@@ -23,6 +21,7 @@ def tell(proxy, *said, together=False):
 
 
 @pytest.mark.parametrize("together", [False, True])
+@pytest.mark.contract
 def test_an_update_supersedes_and_a_repeat_adds_nothing(distilling, upstream, together):
     upstream.extraction = understanding(
         finding("I live in Leeds", "Lives in Leeds."),
@@ -39,12 +38,14 @@ def test_an_update_supersedes_and_a_repeat_adds_nothing(distilling, upstream, to
     assert "Graz" in block and all("superseded" in line for line in block.splitlines() if "Leeds" in line)
 
 
+@pytest.mark.contract
 def test_a_move_within_one_batch_stands_although_the_model_names_no_id(distilling, upstream):
     upstream.extraction = findings(finding("in Leeds", "Lives in Leeds."), finding("moved to Graz", "Lives in Graz."))
     tell(distilling, "I live in Leeds", "I moved to Graz", together=True)
     assert (texts(distilling), texts(distilling, "superseded")) == (["Lives in Graz."], ["Lives in Leeds."])
 
 
+@pytest.mark.contract
 def test_an_update_needs_no_keyword(distilling, upstream):
     upstream.extraction = understanding(finding("I eat fish and eggs", "Eats fish and eggs.", "update", id="vegan"))
     tell(distilling, "I'm vegan", "I eat fish and eggs since the spring")
@@ -79,6 +80,7 @@ def test_what_only_looks_like_an_update_supersedes_nothing(distilling, upstream)
         ([finding("I live in Graz", "Lives in Wien.")], ["I live in Graz."]),
     ],
 )
+@pytest.mark.contract
 def test_only_a_verified_finding_undoes_what_indexing_superseded(distilling, upstream, found, current):
     tell(distilling, "I live in Leeds")
     upstream.extraction = findings(*found)
@@ -107,6 +109,7 @@ def test_a_fact_told_in_passing_stands_with_its_importance(distilling, upstream,
     assert [(item["text"], item["importance"]) for item in distilling.items()] == [(fact, 0.9)]
 
 
+@pytest.mark.contract
 def test_a_decision_is_remembered_with_its_number_and_its_own_yes(distilling, upstream):
     upstream.extraction = findings(finding("yes do it", "Order 88213 was moved to Friday.", type="event"))
     asked = assistant("Shall I move order 88213 to Friday?")
@@ -132,6 +135,7 @@ def test_a_date_is_resolved_by_the_library_or_by_the_model(distilling, upstream,
     assert [item["date_note"] for item in distilling.items()] == [note]
 
 
+@pytest.mark.contract
 def test_near_twins_in_one_answer_are_three_facts_each_with_its_own_source(distilling, upstream):
     names = ["C", "C#", "C++"]
     upstream.extraction = findings(
@@ -167,6 +171,7 @@ def test_a_finding_that_fails_a_check_is_dropped_and_counted_and_the_others_stan
     assert distilling.flush()["extraction"]["rejected"] == 1
 
 
+@pytest.mark.contract
 def test_an_ending_closes_a_fact_leaves_none_in_its_place_and_is_shown_with_it(distilling, upstream):
     upstream.extraction = understanding(finding("got rid of it", "No longer has the Skoda.", "end", id="Skoda"))
     tell(distilling, "I drive a Skoda", "Finally got rid of it")
@@ -176,6 +181,7 @@ def test_an_ending_closes_a_fact_leaves_none_in_its_place_and_is_shown_with_it(d
 
 
 @pytest.mark.parametrize("action", ["update", "end"])
+@pytest.mark.contract
 def test_a_pinned_item_stands_and_the_claim_is_kept_as_one(distilling, upstream, action):
     pinned = distilling.api("POST", "/items", {"text": "Plan: Enterprise", "pinned": True})
     upstream.extraction = understanding(finding("on the free plan", "Is on the free plan.", action, id="Enterprise"))
@@ -185,6 +191,7 @@ def test_a_pinned_item_stands_and_the_claim_is_kept_as_one(distilling, upstream,
     assert re.search(r"Is on the free plan.*claim", distilling.block("Which plan am I on?"))
 
 
+@pytest.mark.contract
 def test_no_move_supersedes_a_pinned_home(proxy):
     proxy.tell("I live in Leeds")
     proxy.api("PATCH", f"/items/{proxy.items()[0]['id']}", {"pinned": True})
@@ -195,6 +202,7 @@ def test_no_move_supersedes_a_pinned_home(proxy):
     ]
 
 
+@pytest.mark.contract
 def test_undistilled_vetoes_a_finding_a_topic_and_a_summary(distilling, upstream):
     distilling.api("PATCH", "/settings", {"undistilled": ["health"]})
     upstream.extraction = findings(
@@ -205,6 +213,7 @@ def test_undistilled_vetoes_a_finding_a_topic_and_a_summary(distilling, upstream
     assert distilling.api("GET", "/conversations")["data"][0]["summary"] == "They run."
 
 
+@pytest.mark.contract
 def test_the_extractor_is_shown_thirty_facts_with_the_one_that_matters_and_no_forged_line(distilling, upstream):
     for text in ["Drives a Skoda.", *(f"Owns stamp number {n}." for n in range(40))]:
         distilling.api("POST", "/items", {"text": text})
@@ -216,6 +225,7 @@ def test_the_extractor_is_shown_thirty_facts_with_the_one_that_matters_and_no_fo
     assert len(re.findall(r"(?m)^\s*Assistant:", shown)) == 1 and len(shown) < 7000
 
 
+@pytest.mark.contract
 def test_a_fact_is_found_through_its_cues_which_are_never_shown(distilling, upstream):
     cues = ["Plan a beach holiday", "Which seaside resort should I book?"]
     upstream.extraction = understanding(finding("I burn in minutes", "Burns in minutes.", cues=cues, private=False))
@@ -224,6 +234,7 @@ def test_a_fact_is_found_through_its_cues_which_are_never_shown(distilling, upst
     assert "- Burns in minutes." in block and "resort" not in block + json.dumps(distilling.api("GET", "/profile"))
 
 
+@pytest.mark.contract
 def test_related_attributes_are_refined_into_one_that_keeps_its_sources_and_comes_apart(start, upstream):
     async def extract(request):
         asked = (await request.json())["messages"][-1]["content"]

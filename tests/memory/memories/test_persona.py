@@ -6,8 +6,6 @@ from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
-pytestmark = pytest.mark.contract
-
 
 def texts(proxy, status="current"):
     return sorted(item["text"] for item in proxy.items(status))
@@ -26,6 +24,7 @@ def distil(proxy, said, *found):
         ["住在利兹", "搬到格拉茨了", "喜欢喝茶", "也喜欢咖啡", "喜欢喝茶"],
     ],
 )
+@pytest.mark.contract
 def test_updates_without_an_llm(proxy, said):
     for n, text in enumerate(said):
         proxy.tell(text, conversation=n + 1)
@@ -62,6 +61,7 @@ def test_a_home_and_a_job_in_one_sentence_supersede_nothing(proxy):
     assert texts(proxy, None) == texts(proxy) == ["I live in Porto and work as a nurse"]
 
 
+@pytest.mark.contract
 def test_near_twins_are_three_facts(proxy):
     proxy.tell("I use C.", "I use C++.", "I use C#.")
     assert texts(proxy) == ["I use C#.", "I use C++.", "I use C."]
@@ -101,12 +101,14 @@ def test_quotations_and_hypotheticals_say_nothing_of_the_user(distilling, said):
     assert distilling.items(None) == []
 
 
+@pytest.mark.contract
 def test_a_bare_yes_is_remembered_with_its_question(proxy):
     proxy.chat([user("My query is slow."), assistant("Are you on Postgres 16?"), user("yes")])
     assert texts(proxy) == ["Are you on Postgres 16? — yes"]
     assert "Postgres 16?\nUser: yes" in proxy.block("Which database version do I use?")
 
 
+@pytest.mark.contract
 def test_secrets_reach_the_upstream_and_nothing_else(distilling, upstream, caplog):
     caplog.set_level("DEBUG", "memlane")
     key, body = "sk-proj-" + "Zx81" * 10, "MIIEvQIBADANBg" * 5
@@ -147,6 +149,7 @@ def test_dates_follow_the_time_of_receipt_in_the_users_zone(distilling, upstream
     ("said", "ask", "word"),
     [("I sprained my ankle yesterday", "Plan my weekend", "ankle"), ("昨天把脚踝扭伤了", "帮忙安排周末", "脚踝")],
 )
+@pytest.mark.contract
 def test_a_passing_state_is_recalled_by_unrelated_words_until_it_has_passed(proxy, clock, said, ask, word):
     proxy.load([user(f"Weekend plan {n}: 周末安排 a market, a museum and a long lunch.") for n in range(150)])
     proxy.tell(said)
