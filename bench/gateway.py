@@ -18,10 +18,12 @@ from statistics import median, quantiles
 
 import aiohttp
 import httpx
+from aiohttp import web
 
 from bench import speed
 from tests.support.background import eventually, free_port
 from tests.support.proxy import Client, child, user
+from tests.support.upstream import completion
 
 Target = tuple[str, Mapping[str, str]]
 
@@ -45,6 +47,11 @@ def litellm(command: Path, folder: Path, upstream_url: str) -> Iterator[Target]:
     with child(folder, arguments, os.environ | settings | {"LITELLM_MASTER_KEY": key}):
         eventually(is_up, 120)
         yield f"http://127.0.0.1:{port}/v1", {"Authorization": f"Bearer {key}"}
+
+
+async def chats_only(request: web.Request) -> web.StreamResponse:
+    """LiteLLM also sends requests of its own."""
+    return await completion(request, "Noted.") if request.method == "POST" else web.Response(status=404)
 
 
 async def compare(proxy: Client, targets: Mapping[str, Target], questions: list[str]) -> None:
@@ -89,6 +96,7 @@ def main() -> None:
         speed.serving(Path(folder)) as proxy,
         litellm(arguments.litellm, Path(folder), proxy.upstream.url) as peer,
     ):
+        proxy.upstream.reply = chats_only
         speed.load(proxy, conversations, "ann")
         ours = {f"Memlane, mode {mode}": (f"{proxy.url}/v1", proxy.headers(mode=mode)) for mode in ("off", "read")}
         asyncio.run(compare(proxy, {"direct": (proxy.upstream.url, {}), **ours, "LiteLLM": peer}, questions))
