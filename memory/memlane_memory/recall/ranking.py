@@ -1,5 +1,6 @@
 """Orders the candidates by what they are worth per token, and tells how likely the request is to need any."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,11 +82,13 @@ def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: 
         chatty = candidates.fit.of_rows("chatty", snapshot.passages)[rows[order]].clip(0)
         matches["meaning:only_in_style"] = 4 * chatty * candidates.reads("chatty")
     theirs = snapshot.passages["by_user"][rows[order]]
+    # The more passages there are, the closer the best of them is by chance alone.
+    chances = {"lead": float(share.max()), "size": math.log(len(snapshot.passages)) / 3}
     return Scored(
         rows[order],
         share,
         np.maximum(words, trust * meaning),
-        _of_wording(terms, candidates) | _of_matches(matches, share, theirs) | {"lead": float(share.max())},
+        _of_wording(terms, candidates) | _of_matches(matches, share, theirs) | chances,
         _of_bearing(terms, candidates, matches, share),
         bool(topic.max() >= _SAME_TOPIC),
     )
