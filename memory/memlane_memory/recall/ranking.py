@@ -13,7 +13,7 @@ from memlane_memory.recall.fit import Signals, chance
 from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
-_NEED = (0.07, 0.12, 0.3, 0.65)
+_NEED = (0.07, 0.12, 0.35, 0.8)
 _EARNED = (0, 0.07, 0.25, 1)
 """The share of its budget that a request earns at each of these chances that it needs memory."""
 _SURE = 0.95
