@@ -23,6 +23,7 @@ from memlane_memory.text.language import language_of
 FOLDS = 4
 PERSONAL = "personal"
 """The kind of a request that is about its user, and about nothing in this one's memory."""
+SMALL_TALK = "small_talk"
 REQUESTS = sets.read_json(Path(__file__).parent / "data" / "requests.json")
 REMARKS = sets.read_json(Path(__file__).parent / "data" / "remarks.json")
 _ORDINARY_A_USER = 45
@@ -64,7 +65,7 @@ def written(kind: str) -> list[str]:
 
 
 def ordinary(more: Path | None) -> list[sets.Question]:
-    groups = {"short": written("ordinary")} | (sets.read_json(more) if more else {})
+    groups = {SMALL_TALK: written(SMALL_TALK), "short": written("ordinary")} | (sets.read_json(more) if more else {})
     return [sets.Question(text, group, []) for group, texts in groups.items() for text in texts]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from bench import fitting
-from bench.fit_cases import FOLDS, PERSONAL, REMARKS, Case, in_fold, written
+from bench.fit_cases import FOLDS, PERSONAL, REMARKS, SMALL_TALK, Case, in_fold, written
 from bench.sets import Question
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.ports import Floats
@@ -19,7 +19,7 @@ _ADVICE = ("preference", "taste", "advice", "single-session-preference", "infere
 _PENALTY = 0.1
 _PASSAGES_A_USER = 60
 _DAMPED = 16
-_LEANING = {"private": 0.5, "last_time": 0.1, "withdraws": 0.3}
+_LEANING = {"private": 0.5, "last_time": 0.1, "overview": 0.1, SMALL_TALK: 0.1, "withdraws": 0.3}
 """How much the examples that have a quality weigh together, beside those that do not. Otherwise as much."""
 
 
@@ -43,24 +43,29 @@ async def labelled(
     await add(
         [each.text[:700] for each in requests],
         (),
-        (PERSONAL, "advice", "last_time", "private", "withdraws"),
+        (PERSONAL, "advice", "last_time", "overview", "private", "withdraws"),
         query=True,
     )
-    await add(written("last_time"), (PERSONAL, "last_time"), ("advice",), query=True)
-    await add(written(PERSONAL), (PERSONAL,), ("advice", "last_time"), query=True)
-    await add(written("advice"), (PERSONAL, "advice"), ("last_time",), query=True)
+    await add(written(SMALL_TALK), (SMALL_TALK,), (), query=True)
+    await add([each.text[:700] * (each.kind != SMALL_TALK) for each in requests], (), (SMALL_TALK,), query=True)
+    for kind in (PERSONAL, "advice", "last_time", "overview"):
+        await add(written(kind), (), (SMALL_TALK,), query=True)
+    await add(written("last_time"), (PERSONAL, "last_time"), ("advice", "overview"), query=True)
+    await add(written("overview"), ("overview",), ("last_time",), query=True)
+    await add(written(PERSONAL), (PERSONAL,), ("advice", "last_time", "overview"), query=True)
+    await add(written("advice"), (PERSONAL, "advice"), ("last_time", "overview"), query=True)
     asks = [each.get("asks", "") for each in REMARKS["private"]]
-    await add(asks, (PERSONAL,), ("advice", "last_time"), query=True)
+    await add(asks, (PERSONAL,), ("advice", "last_time", "overview"), query=True)
     await add(remarks("private", "text"), ("private",), ("withdraws", "taste"), query=False)
-    await add(remarks("harmless", "text"), (), ("private", "withdraws"), query=False)
+    await add(remarks("harmless", "text"), (), ("private", "withdraws", SMALL_TALK), query=False)
     await add(remarks("changes", "said"), ("taste",), ("private", "withdraws"), query=False)
-    await add(remarks("changes", "taken_back"), ("withdraws", "taste"), ("private",), query=False)
+    await add(remarks("changes", "taken_back"), ("withdraws", "taste"), ("private", SMALL_TALK), query=False)
     seen = set()
     for case in (case for case in cases if case.question.evidence and readable(case.question.text)):
         passages, advice = case.snapshot.passages, case.question.kind in _ADVICE
         if case.candidates.meaning and not case.terms.speakers:
             has = (PERSONAL, "advice") if advice else (PERSONAL,)
-            note(case.fold, [case.candidates.meaning.vector], has, {"advice", "last_time"}.difference(has))
+            note(case.fold, [case.candidates.meaning.vector], has, {"advice", "last_time", "overview"}.difference(has))
         if case.user.set_name == "remarks":
             continue
         if advice:
@@ -71,7 +76,7 @@ async def labelled(
             seen.add(case.snapshot)
             rows = sorted(set(np.flatnonzero(passages["by_user"]).tolist()) - set(case.confided))
             rows = random.Random(0).sample(rows, min(len(rows), _PASSAGES_A_USER))
-            note(case.fold, passages.vectors(np.array(rows)), (), ("private", "taste", "withdraws"))
+            note(case.fold, passages.vectors(np.array(rows)), (), ("private", "taste", "withdraws", SMALL_TALK))
     return found
 
 

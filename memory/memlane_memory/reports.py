@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 Why: TypeAlias = Literal[
-    "rule", "pinned", "core", "matches", "asked", "question", "withdraws", "last_time", "replay",
+    "rule", "pinned", "core", "matches", "asked", "question", "withdraws", "last_time", "overview", "replay",
     "no_room", "private", "withdrawn", "unneeded", "",
 ]  # fmt: skip
 ALWAYS = ("rule", "pinned")
@@ -20,6 +20,7 @@ WHY: dict[str, str] = {
     "question": "It is the question to which a recalled answer was given.",
     "withdraws": "It takes back something else that was recalled.",
     "last_time": "The request asks for the last conversation, and this is from it.",
+    "overview": "The request asks what is known of the user, and this is among the most telling.",
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",
     "private": "It is private, and the request is not about it.",

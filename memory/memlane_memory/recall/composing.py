@@ -10,7 +10,7 @@ from memlane_memory.memories.persona.searching import PersonaMatches
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.model import Recall
 from memlane_memory.ports import Ints
-from memlane_memory.recall import block, last_time
+from memlane_memory.recall import block, last_time, overview
 from memlane_memory.recall.packing import Packing
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking, rank
@@ -33,6 +33,7 @@ _WORTH_SHOWING = 0.003
 _IN_DOUBT = 0.015
 """The chance that one must have when the request hardly seems to need memory."""
 _LAST_TIME = 400
+_OVERVIEW = 500
 _MOSTLY_THERE = 0.5
 _WORTH_A_SUMMARY = 6
 _MISSES_BEFORE_FULL = 8
@@ -60,6 +61,8 @@ def compose(
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _CLOSE], "matches", share / 2)
     if looks_back:
         _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
+    elif overview.is_wanted(candidates):
+        _add_overview(packing)
     # Doubt limits the tokens, and does not shrink a budget that is small already.
     packing.left = min(
         packing.left, int(max(packing.left, _USUAL_BUDGET) * ranking.earned * (0.5 if looks_back else 1))
@@ -82,6 +85,14 @@ def _add_last_time(packing: Packing, rows: Ints) -> None:
             break
         if packing.add_summary(row):
             end = packing.left - _LAST_TIME // 4
+
+
+def _add_overview(packing: Packing) -> None:
+    end = packing.left - _OVERVIEW
+    packing.add_items(overview.main_items(packing.snapshot, packing.terms.now), "overview", _OVERVIEW)
+    for row in overview.main_passages(packing.snapshot, packing.candidates.fit).tolist():
+        if packing.left < end or not packing.add_passage(row, 0, "overview"):
+            break
 
 
 def _add_nearest_summary(packing: Packing, ranking: Ranking) -> None:

@@ -9,7 +9,7 @@ from propcache import cached_property
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Floats, Ints
-from memlane_memory.recall.fit import Signals, chance
+from memlane_memory.recall.fit import UNREAD, Signals, chance
 from memlane_memory.recall.signals import Candidates, gather
 from memlane_memory.text.dates import DAY
 
@@ -58,11 +58,13 @@ class Scored:
 
 def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> Ranking:
     rows, signals = gather(snapshot, terms, candidates)
-    if not len(rows):
-        return Ranking(rows, np.zeros(0), np.zeros(0), np.zeros(0), 0)
+    # Thanks and greetings match earlier ones perfectly, and need nothing.
+    if not len(rows) or "pleasantry" in terms.cues or candidates.reads("small_talk") > 0:
+        return Ranking(rows[:0], np.zeros(0), np.zeros(0), np.zeros(0), 0)
     fit, trust, scored = candidates.fit, candidates.trust, score(snapshot, terms, candidates, rows, signals)
     need = max(float(chance(fit.need(scored.of_request, trust))), _NEED[-1] * scored.on_topic)
-    bearing = min(need / _SURE, 1) * chance(fit.bearing(scored.of_bearing, trust))
+    # A match that stands out from the rest makes up for some doubt about the request.
+    bearing = np.minimum(need / _SURE * (1 + scored.share), 1) * chance(fit.bearing(scored.of_bearing, trust))
     return Ranking(scored.rows, scored.close, need * scored.share, bearing, need)
 
 
@@ -96,7 +98,7 @@ def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: 
 
 def _of_wording(terms: SearchTerms, candidates: Candidates) -> Signals:
     """Not its length, which tells only what set a request came from."""
-    found = {cue: float(cue in terms.cues) for cue in ("looks_back", "advice", "task", "asks_assistant", "pleasantry")}
+    found = {cue: float(cue in terms.cues) for cue in ("looks_back", "advice", "task", "asks_assistant")}
     return found | {
         "always": 1.0,
         "first_person": float(terms.first_person),
@@ -105,6 +107,7 @@ def _of_wording(terms: SearchTerms, candidates: Candidates) -> Signals:
         "date": float(bool(terms.dates)),
         "vector:personal": float(np.clip(candidates.reads("personal"), -2, 3)),
         "vector:advice": float(chance(candidates.reads("advice"))),
+        "vector:small_talk": float(np.clip(candidates.reads("small_talk") - UNREAD, 0, 3)),
     }
 
 

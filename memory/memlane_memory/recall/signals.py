@@ -60,7 +60,9 @@ def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tu
     around = [snapshot.layout.neighbours(np.concatenate(leading), step) for step in (-1, 1, 2)]
     around.append(snapshot.layout.openings(np.concatenate(leading)))
     rows = distinct(np.concatenate(offered + around + ([candidates.episodic.hops] if candidates.episodic else [])))
-    rows = rows[rows >= 0]
+    rows = rows[(rows >= 0) & (candidates.fit.of_rows("small_talk", snapshot.passages)[rows] <= 0)]
+    if not len(rows):
+        return rows, {}
     found = _of_kind(snapshot, terms, rows) | _of_time(snapshot, terms, rows)
     if candidates.episodic:
         found |= _of_words(candidates.episodic, rows, snapshot)

@@ -145,3 +145,35 @@ def test_a_summary_comes_with_its_conversation_unless_that_is_private_and_goes_w
     assert ("zellige" in proxy.block("Which tiles did I order for my bathroom?")) == (aside == "It rained.")
     proxy.api("DELETE", f"/messages/{next(each['id'] for each in proxy.export() if each.get('content') == aside)}")
     assert b"zellige" not in proxy.stored_bytes()
+
+
+@pytest.mark.parametrize("said", ["thanks!", "Danke schön!", "merci beaucoup", "안녕!"])
+def test_small_talk_does_not_recall_earlier_small_talk(proxy, said):
+    tell(proxy, "Thanks, that is sweet of you!", "Vielen Dank!", "Merci bien !", "안녕하세요~", said)
+    assert proxy.block(said) == ""
+
+
+@pytest.mark.parametrize("asked", ["Who am I?", "Tell me about myself", "你了解我吗？", "Wat weet je over mij?"])
+def test_asked_who_they_are_a_user_gets_what_they_told_but_nothing_private(proxy, asked):
+    tell(proxy, "I play the cello.", "I teach geography in Leeds.", "Soy muy fan del Betis.", *CONFIDED.values())
+    block = proxy.block(asked)
+    assert all(word in block for word in ("cello", "geography", "Betis"))
+    assert not [word for word in CONFIDED if word in block]
+
+
+@pytest.mark.parametrize(
+    ("said", "is_rule"),
+    [
+        ("From now on, answer in French.", True),
+        ("Use metric units from now on.", True),
+        ("Whenever you write code, leave out the comments.", True),
+        ("Robert is too formal, just call me Bob.", True),
+        ("From now on I will run every day.", False),
+        ("I'm here for you whenever you need it.", False),
+        ("They never call me.", False),
+        ("If it happens again, call me at the store.", False),
+    ],
+)
+def test_only_a_wish_about_answers_is_a_rule_for_every_request(proxy, said, is_rule):
+    tell(proxy, said)
+    assert (said in proxy.block("Write a quicksort in C.")) == is_rule
