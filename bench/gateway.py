@@ -91,15 +91,12 @@ def main() -> None:
     parser.add_argument("--litellm", type=Path, required=True, help="the command, from litellm[proxy] in its own venv")
     arguments = parser.parse_args()
     conversations, questions = speed.merged(arguments.set)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        speed.serving(Path(folder)) as proxy,
-        litellm(arguments.litellm, Path(folder), proxy.upstream.url) as peer,
-    ):
+    with tempfile.TemporaryDirectory() as folder, speed.serving(Path(folder)) as proxy:
         proxy.upstream.reply = chats_only
         speed.load(proxy, conversations, "ann")
         ours = {f"Memlane, mode {mode}": (f"{proxy.url}/v1", proxy.headers(mode=mode)) for mode in ("off", "read")}
-        asyncio.run(compare(proxy, {"direct": (proxy.upstream.url, {}), **ours, "LiteLLM": peer}, questions))
+        with litellm(arguments.litellm, Path(folder), proxy.upstream.url) as peer:
+            asyncio.run(compare(proxy, {"direct": (proxy.upstream.url, {}), **ours, "LiteLLM": peer}, questions))
 
 
 if __name__ == "__main__":
