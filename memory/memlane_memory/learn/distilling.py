@@ -131,11 +131,12 @@ class Distiller:
 
     async def _until_indexed(self, claim: Claim, store: ScopeStore) -> None:
         """Distilling refines the verbatim items, and files the passages, that indexing makes."""
-        end = time.monotonic() + _WAIT_FOR_INDEXING
+        start = time.monotonic()
         while await store.read(lambda tx: jobs.indexing_before(tx, claim)):
-            if time.monotonic() > end:
+            if (waited := time.monotonic() - start) > _WAIT_FOR_INDEXING:
                 raise Postponed(due_at=self.clock.now() + _WAIT_FOR_INDEXING)
-            await asyncio.sleep(0.02)
+            # Ever less often: under load dozens of jobs wait here, and their asking would hold indexing up.
+            await asyncio.sleep(0.02 + waited)
 
 
 def _is_time_to_merge(new: int, spent: Usage) -> bool:

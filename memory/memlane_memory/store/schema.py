@@ -35,7 +35,7 @@ class Text(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return _UNSTORABLE.sub("\x1a", value) if value else value
+        return value if value is None or value.isprintable() else _UNSTORABLE.sub("\x1a", value)
 
 
 _UNSTORABLE = Pattern("[\0\ud800-\udfff]")
