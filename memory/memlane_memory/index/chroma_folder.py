@@ -15,12 +15,14 @@ _OPEN_AT_ONCE = 16
 
 
 class _Opened:
-    def __init__(self, client: Any) -> None:
-        self.client = client
+    def __init__(self, client: Any, folder: Path) -> None:
+        self.client, self._folder = client, folder
         try:
             self._collection = client.get_or_create_collection(
                 "passages", configuration=CONFIGURATION, embedding_function=None
             )
+            self._collection.get(limit=1, include=["embeddings"])  # Loads the index, which may write its files.
+            self._clear_unsaved()
         except BaseException:
             client.close()
             raise
@@ -31,6 +33,7 @@ class _Opened:
 
     def upsert(self, ids: list[str], vectors: Floats) -> None:
         self._collection.upsert(ids, vectors)
+        self._clear_unsaved()
 
     def delete(self, ids: list[str]) -> None:
         self._collection.delete(ids)
@@ -38,6 +41,12 @@ class _Opened:
     def mark(self, stamp: Stamp) -> None:
         self._collection.modify(metadata=vars(stamp))
         self.stamp = stamp
+
+    def _clear_unsaved(self) -> None:
+        """Until it first saves an index, Chroma fills two files with freed memory, which can hold anyone's text."""
+        if not any(self._folder.glob("*/index_metadata.pickle")):
+            for file in (*self._folder.glob("*/data_level0.bin"), *self._folder.glob("*/length.bin")):
+                file.write_bytes(b"")
 
 
 class ChromaFolder:
@@ -63,7 +72,8 @@ class ChromaFolder:
 
             settings = chromadb.config.Settings(anonymized_telemetry=False, _env_file=None)
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._open[scope_id] = _Opened(chromadb.PersistentClient(self._folder / str(scope_id), settings))
+            folder = self._folder / str(scope_id)
+            self._open[scope_id] = _Opened(chromadb.PersistentClient(folder, settings), folder)
         self._open.move_to_end(scope_id)
         while len(self._open) > _OPEN_AT_ONCE:
             self._open.popitem(last=False)[1].client.close()

@@ -152,3 +152,21 @@ def test_an_index_that_is_ahead_of_a_restored_database_is_dropped(on_server, chr
     ledger.revision = 1
     on_server().sync(snapshot(range(100)))
     assert chroma_server.sizes() == [100]
+
+
+def test_no_freed_memory_is_left_in_the_files_of_a_small_index(tmp_path, ledger):
+    for ids in (range(50), range(300)):
+        with closing(ChromaIndex(ChromaFolder(tmp_path), ledger, "embedder", 0)) as index:
+            index.sync(known := snapshot(ids, revision=2 if len(ids) > 200 else 1))
+            assert nearest(index, known, 7)[0] == 7 and not index.is_behind(known)
+        sizes = {file.name: file.stat().st_size for file in tmp_path.rglob("*.bin")}
+        assert sizes["data_level0.bin"] == sizes["length.bin"] == 0
+
+
+def test_a_saved_index_is_whole_when_it_is_opened_again(tmp_path):
+    vectors = np.random.default_rng(2).normal(size=(1250, 8)).astype(np.float32)
+    with closing(ChromaFolder(tmp_path)) as folder:
+        for rows in np.split(np.arange(1250), 5):
+            folder.open(1).upsert([str(each) for each in rows], vectors[rows])
+    with closing(ChromaFolder(tmp_path)) as folder:
+        assert [folder.open(1).nearest(vectors[n], 1) for n in (3, 1200)] == [["3"], ["1200"]]
