@@ -49,7 +49,9 @@ async def labelled(
     await add(written(SMALL_TALK), (SMALL_TALK,), (), query=True)
     await add([each.text[:700] * (each.kind != SMALL_TALK) for each in requests], (), (SMALL_TALK,), query=True)
     for kind in (PERSONAL, "advice", "last_time", "overview"):
-        await add(written(kind), (), (SMALL_TALK,), query=True)
+        await add(written(kind), (), (SMALL_TALK, "follow_up"), query=True)
+    await add(written("follow_up"), ("follow_up",), (), query=True)
+    await add(written("ordinary"), (), ("follow_up",), query=True)
     await add(written("last_time"), (PERSONAL, "last_time"), ("advice", "overview"), query=True)
     await add(written("overview"), ("overview",), ("last_time",), query=True)
     await add(written(PERSONAL), (PERSONAL,), ("advice", "last_time", "overview"), query=True)

@@ -28,6 +28,7 @@ from memlane_memory.recall.fit import Fit, Linear, Signals
 from memlane_memory.recall.privacy import HARMLESS, private_passages
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import score
+from memlane_memory.recall.reading import Reading
 from memlane_memory.recall.signals import gather
 from memlane_memory.text.language import language, language_of
 
@@ -130,7 +131,8 @@ def report(title: str, cases: Sequence[Case], fits: Sequence[Fit]) -> None:
     for case in (under(case, fits) for case in cases):
         question, snapshot, name = case.question, case.snapshot, case.user.set_name
         queries = [RecallQuery.of(Turn(question.text), size) for size in _BUDGETS[: 2 if question.evidence else 1]]
-        blocks = [compose(snapshot, case.terms, query, set(), case.candidates) for query in queries]
+        reading = Reading.of(snapshot, case.terms, case.candidates)
+        blocks = [compose(snapshot, reading, query, set()) for query in queries]
         if question.evidence:
             name = f"{name} {question.kind}" if name == "remarks" else name
             found[name].append([sets.evidence_recall(each.block, question.evidence) for each in blocks])

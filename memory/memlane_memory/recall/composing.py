@@ -7,15 +7,14 @@ import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.searching import PersonaMatches
-from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.model import Recall
 from memlane_memory.ports import Ints
 from memlane_memory.recall import block, last_time, overview
 from memlane_memory.recall.packing import Packing
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking, rank
+from memlane_memory.recall.ranking import Ranking
+from memlane_memory.recall.reading import Reading
 from memlane_memory.recall.reasons import reasons_for
-from memlane_memory.recall.signals import Candidates
 from memlane_memory.reports import ALWAYS
 from memlane_memory.store.passages import Trait
 
@@ -39,19 +38,13 @@ _WORTH_A_SUMMARY = 6
 _MISSES_BEFORE_FULL = 8
 
 
-def compose(
-    snapshot: Snapshot,
-    terms: SearchTerms,
-    query: RecallQuery,
-    hidden: Set[int],
-    candidates: Candidates,
-) -> Recall:
-    ranking, looks_back = rank(snapshot, terms, candidates), last_time.is_wanted(terms, candidates)
+def compose(snapshot: Snapshot, reading: Reading, query: RecallQuery, hidden: Set[int]) -> Recall:
+    candidates, ranking, looks_back = reading.candidates, reading.ranking, reading.wants_last_time
     budget, matches = query.budget, candidates.persona or PersonaMatches()
     bare = query.turn.steered or budget < 10 * _HANDOVER
     bearing = {} if looks_back else dict(zip(ranking.rows.tolist(), ranking.bearing.tolist(), strict=True))
     room = budget - _FRAME - _HANDOVER * (not bare)
-    packing = Packing(snapshot, terms, candidates, hidden, query.visible, room, bearing)
+    packing = Packing(snapshot, reading.terms, candidates, hidden, query.visible, room, bearing)
     for item in matches.fixed:
         packing.add_items([item], "rule" if block.is_rule(item) else "pinned")
     packing.add_items(matches.core, "core", min(_CORE, max(_SMALLEST_SHARE, _CORE_SHARE * budget)))
@@ -61,7 +54,7 @@ def compose(
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _CLOSE], "matches", share / 2)
     if looks_back:
         _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
-    elif overview.is_wanted(candidates):
+    elif reading.wants_overview:
         _add_overview(packing)
     # Doubt limits the tokens, and does not shrink a budget that is small already.
     packing.left = min(

@@ -17,9 +17,9 @@ from memlane_memory.ports import Floats
 Signals: TypeAlias = dict[str, Any]
 """By name, a number or a column of them."""
 Quality: TypeAlias = Literal[
-    "personal", "advice", "last_time", "overview", "small_talk", "private", "taste", "withdraws", "chatty"
+    "personal", "advice", "last_time", "overview", "follow_up", "small_talk", "private", "taste", "withdraws", "chatty"
 ]
-"""What can be read from a vector. The first four are of a request, and the rest of anything that a person says.
+"""What can be read from a vector. The first five are of a request, and the rest of anything that a person says.
 
 `chatty` alone is no log-odds: it is the cosine with what all short messages in the first person have in common.
 """

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
@@ -30,6 +30,7 @@ from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
+from memlane_memory.recall.reading import Reading
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
@@ -50,7 +51,11 @@ _TO_WAKE = 0.001
 """The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
+_SURE = 0.97
+"""A request that is so likely to need memory is not read a second time."""
 Embedding = asyncio.Future[Meaning | None]
+Vectors = asyncio.Future[Floats | None]
+"""Of the request, and of the turn before if that counts."""
 
 
 class Recaller:
@@ -123,7 +128,7 @@ class Recaller:
 
     def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
         """By default with the embedder's own `fit`."""
-        return asyncio.ensure_future(self._meaning(terms, self._vector(terms.texts, deadline), deadline, fit))
+        return asyncio.ensure_future(self._meaning(terms, self._vectors(terms.texts, deadline), deadline, fit))
 
     async def candidates(
         self, snapshot: Snapshot, terms: SearchTerms, deadline: Deadline, embedded: Embedding
@@ -151,18 +156,15 @@ class Recaller:
         found, meaning = await asyncio.gather(*parts), await embedded
         return Candidates(self._fit, meaning, *found)
 
-    def _vector(self, texts: Mapping[str, float], deadline: Deadline) -> Awaitable[Floats | None]:
-        async def blended(vectorizer: Vectorizer) -> Floats:
-            return unit(np.fromiter(texts.values(), np.float32) @ await vectorizer.vectors(list(texts), query=True))
-
+    def _vectors(self, texts: Iterable[str], deadline: Deadline) -> Vectors:
         if not self._vectorizer or not self._options.components - {"episodic"}:
             return asyncio.ensure_future(_nothing())
-        return asyncio.ensure_future(deadline.part("embedder", 0.8, blended(self._vectorizer)))
+        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._vectorizer.vectors(list(texts), query=True)))
 
     async def _meaning(
-        self, terms: SearchTerms, embedded: Awaitable[Floats | None], deadline: Deadline, fit: Fit | None = None
+        self, terms: SearchTerms, embedded: Vectors, deadline: Deadline, fit: Fit | None = None
     ) -> Meaning | None:
-        if (vector := await embedded) is None or not self._vectorizer:
+        if (vectors := await embedded) is None or not self._vectorizer:
             return None
         if not (scale := await deadline.part("embedder", 0.8, self._vectorizer.scale(terms.language))):
             return None
@@ -173,19 +175,20 @@ class Recaller:
             log.warning(
                 "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
             )
-        return Meaning(vector, scale)
+        weights = np.fromiter(terms.texts.values(), np.float32)
+        return Meaning(unit(weights @ vectors[: len(weights)]), scale)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _begin(
         self, query: RecallQuery, snapshot: Snapshot, zone: tzinfo, deadline: Deadline
-    ) -> tuple[SearchTerms, Embedding]:
+    ) -> tuple[SearchTerms, Vectors]:
         wording = await _in_a_hurry(partial(wording_of, query.turn, snapshot.speakers))
-        vector = self._vector(wording.texts, deadline)
+        vectors = self._vectors(wording.texts, deadline)
         await asyncio.sleep(_TO_WAKE if self._vectorizer else 0)
         terms = await _in_a_hurry(partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone, wording))
-        return terms, asyncio.ensure_future(self._meaning(terms, vector, deadline))
+        return terms, vectors
 
     async def _block(
         self,
@@ -193,11 +196,23 @@ class Recaller:
         query: RecallQuery,
         situation: Situation,
         deadline: Deadline,
-        early: tuple[SearchTerms, Embedding] | None,
+        early: tuple[SearchTerms, Vectors] | None,
     ) -> Recall:
-        terms, embedded = early or await self._begin(query, snapshot, situation.settings.zone, deadline)
-        candidates = await self.candidates(snapshot, terms, deadline, embedded)
-        arguments, is_long = (snapshot, terms, query, situation.hidden, candidates), len(query.visible) > SMALL
+        async def read(terms: SearchTerms) -> Reading:
+            embedded = asyncio.ensure_future(self._meaning(terms, vectors, deadline))
+            return await self._run(
+                Reading.of, snapshot, terms, await self.candidates(snapshot, terms, deadline, embedded)
+            )
+
+        zone = situation.settings.zone
+        terms, vectors = early or await self._begin(query, snapshot, zone, deadline)
+        reading = await read(terms)
+        # The turn before may be about something else, and would then drown what the request asks.
+        if len(terms.texts) > 1 and reading.need < _SURE:
+            own_terms = partial(terms_of, replace(query.turn, history=()), snapshot.speakers, terms.now, zone)
+            alone = await read(await _in_a_hurry(own_terms))
+            reading = alone if alone.makes_sense_alone and alone.need > reading.need else reading
+        arguments, is_long = (snapshot, reading, query, situation.hidden), len(query.visible) > SMALL
         return await (self._on_a_thread if is_long else self._run)(compose, *arguments)
 
     async def _run(self, work: Callable[[Snapshot, *Arguments], T], snapshot: Snapshot, *arguments: *Arguments) -> T:
