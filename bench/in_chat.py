@@ -16,7 +16,8 @@ _QUESTIONS = 60
 _ORDINARY = 10
 _FOLLOW_UPS = (
     "Are you sure?", "Say more about that.", "And why?", "Can you make it shorter?", "Anything else?", "Now in Python",
-    "That didn't work for me", "Give me another example", "When was that?", "你确定吗？", "Сделай короче", "¿Y eso por qué?",
+    "That didn't work for me", "Give me another example", "When was that?", "你确定吗？", "Сделай короче",
+    "¿Y eso por qué?",
 )  # fmt: skip
 """None of these is among the follow-ups that the fit sees."""
 

@@ -177,3 +177,17 @@ def test_asked_who_they_are_a_user_gets_what_they_told_but_nothing_private(proxy
 def test_only_a_wish_about_answers_is_a_rule_for_every_request(proxy, said, is_rule):
     tell(proxy, said)
     assert (said in proxy.block("Write a quicksort in C.")) == is_rule
+
+
+@pytest.mark.parametrize("earlier", ["hello", "привет", "How do I reverse a list in Rust?"])
+def test_an_unrelated_turn_before_does_not_hide_what_a_request_needs(proxy, earlier):
+    tell(proxy, "My dog is called Miso.", "Моя сестра Оля живёт в Казани.")
+    for asked, word in (("What should I feed my dog?", "Miso"), ("Где живёт моя сестра?", "Казани")):
+        assert word in proxy.block([user(earlier), assistant("Right."), user(asked)])
+    assert "Казани" in proxy.block([user(earlier), assistant("Right."), user("Wo waren wir stehen geblieben?")])
+
+
+@pytest.mark.parametrize("asked", ["Anything else?", "That didn't work for me", "Can you make it shorter?"])
+def test_a_follow_up_to_an_ordinary_request_gets_nothing(proxy, asked):
+    tell(proxy, "I cycle to work most days.", "I make my own bread, and not much else.")
+    assert not proxy.block([user("How do I reverse a list in Rust?"), assistant("Call reverse()."), user(asked)])
