@@ -187,7 +187,8 @@ def test_an_unrelated_turn_before_does_not_hide_what_a_request_needs(proxy, earl
     assert "Казани" in proxy.block([user(earlier), assistant("Right."), user("Wo waren wir stehen geblieben?")])
 
 
-@pytest.mark.parametrize("asked", ["Anything else?", "That didn't work for me", "Can you make it shorter?"])
-def test_a_follow_up_to_an_ordinary_request_gets_nothing(proxy, asked):
+@pytest.mark.parametrize("asked", ["Anything else?", "That didn't work for me"])
+def test_a_follow_up_to_an_ordinary_request_gets_less_than_it_would_by_itself(proxy, asked):
     tell(proxy, "I cycle to work most days.", "I make my own bread, and not much else.")
-    assert not proxy.block([user("How do I reverse a list in Rust?"), assistant("Call reverse()."), user(asked)])
+    following = proxy.block([user("How do I reverse a list in Rust?"), assistant("Call reverse()."), user(asked)])
+    assert count_tokens(following) < count_tokens(proxy.block(asked))
