@@ -4,6 +4,7 @@ import re
 import pytest
 from aiohttp import web
 
+from memlane_memory.queue import jobs
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.upstream import completion, finding, findings
@@ -128,12 +129,15 @@ def test_a_wait_is_honoured_by_the_key_that_was_told_to_and_by_no_other(start, u
 @pytest.mark.parametrize("status", [429, 503])
 def test_an_outage_of_hours_and_a_restart_within_it_lose_nothing(start, upstream, clock, status):
     def has_lasted():
-        clock.advance(1800)
+        with proxy.transaction() as connection:
+            if not jobs.claims(connection):  # A job that is running would seem to have hung.
+                clock.advance(1800)
         return len(upstream.extractions) > 8
 
     scripted(upstream, lambda _: refusing(status, "Not now."))
     settings = {"extraction": "on", "extraction_model": "m", "upstream_key": "k", "extraction_batch": 1}
-    start(**settings).tell("I live in Porto", "I like tea")
+    proxy = start(**settings)
+    proxy.tell("I live in Porto", "I like tea")
     eventually(has_lasted)
     upstream.extraction, proxy = GOOD, start(**settings)
     clock.advance(30)
