@@ -3,9 +3,8 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -45,10 +44,6 @@ from memlane_memory.store.policies import Policies, applying
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
-from memlane_memory.text.language import language, language_of
-from memlane_memory.text.mentions import mentions_of
-from memlane_memory.text.places import cities
-from memlane_memory.text.tokens import count_tokens
 from memlane_memory.views import (
     ConversationView,
     Due,
@@ -65,6 +60,7 @@ from memlane_memory.views import (
     Triple,
     UserSettings,
 )
+from memlane_memory.warming import load_text_tools, warm_embedder
 from memlane_memory.wiring import lanes_of
 
 
@@ -155,8 +151,8 @@ class Memory:
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.gather(self._maintenance.start(), asyncio.to_thread(_load_text_tools))
-            await self._warm_up()
+            await asyncio.gather(self._maintenance.start(), asyncio.to_thread(load_text_tools))
+            await warm_embedder(self._vectorizer, self._options.recall_deadline)
         except BaseException:
             self._close()
             raise
@@ -386,16 +382,3 @@ class Memory:
         for part in (self._recaller, self._vectorizer, self._indexes, self._database, self._maintenance):
             if part:
                 part.close()
-
-    async def _warm_up(self) -> None:
-        if self._vectorizer:
-            # A slow or broken embedder must not stop start-up. The first request that needs it will report it.
-            with suppress(Exception):
-                await asyncio.wait_for(self._vectorizer.scale(language("en")), self._options.recall_deadline)
-
-
-def _load_text_tools() -> None:
-    """Each reads its data when it is first used, which a chat should not have to wait for."""
-    count_tokens("")
-    cities()
-    mentions_of("", language_of("Good morning."), date.min)
