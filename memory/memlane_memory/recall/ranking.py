@@ -79,7 +79,7 @@ def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: 
     words, meaning, unusual = (each[order] for each in _matches(snapshot, candidates, rows, signals))
     matches = {"words": words, "meaning": meaning, "meaning:unusual": unusual, "meaning:and_words": words * meaning}
     matches["meaning:close"] = np.maximum(meaning - 0.6, 0)
-    if candidates.meaning and candidates.knows_language and candidates.fit.directions:
+    if candidates.can_read:
         # Two texts can be near only because both say "I" and little else.
         chatty = candidates.fit.of_rows("chatty", snapshot.passages)[rows[order]].clip(0)
         matches["meaning:only_in_style"] = 4 * chatty * candidates.reads("chatty")

@@ -28,13 +28,13 @@ class Reading:
         return overview.is_wanted(self.candidates)
 
     @property
-    def makes_sense_alone(self) -> bool:
-        """Unlike "and why?" or "make it shorter". Where its vector cannot tell, it must speak of the user."""
-        if self.candidates.knows_language and self.candidates.fit.directions:
-            return self.candidates.reads("follow_up") < 0
-        return self.terms.first_person or self.wants_last_time
-
-    @property
     def need(self) -> float:
         """The chance that the request, so taken, needs memory."""
         return 1 if self.wants_last_time or self.wants_overview else self.ranking.need
+
+
+def makes_sense_alone(terms: SearchTerms, candidates: Candidates) -> bool:
+    """Unlike "and why?" or "make it shorter". Where its vector cannot tell, it must speak of the user."""
+    if candidates.can_read:
+        return candidates.reads("follow_up") < 0
+    return terms.first_person or last_time.is_wanted(terms, candidates)

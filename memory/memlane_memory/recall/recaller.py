@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
+from operator import attrgetter
 from typing import TypeVar, TypeVarTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.reading import Reading
+from memlane_memory.recall.reading import Reading, makes_sense_alone
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
@@ -51,7 +52,7 @@ _TO_WAKE = 0.001
 """The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
-_SURE = 0.97
+_PLAIN_NEED = 0.97
 """A request that is so likely to need memory is not read a second time."""
 Embedding = asyncio.Future[Meaning | None]
 Vectors = asyncio.Future[Floats | None]
@@ -198,20 +199,23 @@ class Recaller:
         deadline: Deadline,
         early: tuple[SearchTerms, Vectors] | None,
     ) -> Recall:
-        async def read(terms: SearchTerms) -> Reading:
-            embedded = asyncio.ensure_future(self._meaning(terms, vectors, deadline))
-            return await self._run(
-                Reading.of, snapshot, terms, await self.candidates(snapshot, terms, deadline, embedded)
-            )
+        def meaning_of(terms: SearchTerms) -> Embedding:
+            return asyncio.ensure_future(self._meaning(terms, vectors, deadline))
+
+        async def read(terms: SearchTerms, embedded: Embedding) -> Reading:
+            candidates = await self.candidates(snapshot, terms, deadline, embedded)
+            return await self._run(Reading.of, snapshot, terms, candidates)
 
         zone = situation.settings.zone
         terms, vectors = early or await self._begin(query, snapshot, zone, deadline)
-        reading = await read(terms)
+        reading = await read(terms, meaning_of(terms))
         # The turn before may be about something else, and would then drown what the request asks.
-        if len(terms.texts) > 1 and reading.need < _SURE:
-            own_terms = partial(terms_of, replace(query.turn, history=()), snapshot.speakers, terms.now, zone)
-            alone = await read(await _in_a_hurry(own_terms))
-            reading = alone if alone.makes_sense_alone and alone.need > reading.need else reading
+        if len(terms.texts) > 1 and reading.need < _PLAIN_NEED:
+            bare = replace(query.turn, history=())
+            alone = await _in_a_hurry(partial(terms_of, bare, snapshot.speakers, terms.now, zone))
+            embedded = meaning_of(alone)
+            if makes_sense_alone(alone, Candidates(reading.candidates.fit, await embedded)):
+                reading = max(reading, await read(alone, embedded), key=attrgetter("need"))
         arguments, is_long = (snapshot, reading, query, situation.hidden), len(query.visible) > SMALL
         return await (self._on_a_thread if is_long else self._run)(compose, *arguments)
 

@@ -48,6 +48,11 @@ class Candidates:
     def knows_language(self) -> bool:
         return bool(self.meaning and self.meaning.scale.trust >= 0.5)
 
+    @property
+    def can_read(self) -> bool:
+        """Whether qualities can be read from vectors for this request."""
+        return self.knows_language and bool(self.fit.directions)
+
     def wants_advice(self, terms: SearchTerms) -> float:
         return max(float("advice" in terms.cues), float(chance(self.reads("advice"))))
 
@@ -72,7 +77,7 @@ def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tu
         sources = candidates.persona.sources
         found["persona"] = np.array([sources.get(each, 0) for each in snapshot.passages["message_id"][rows].tolist()])
     found |= _of_surroundings(snapshot, rows, found)
-    if candidates.knows_language and candidates.fit.directions:
+    if candidates.can_read:
         for quality in ("taste", "withdraws"):
             found[quality] = chance(candidates.fit.of_rows(quality, snapshot.passages)[rows])
     if (advice := candidates.wants_advice(terms)) > 0.05:
