@@ -3,12 +3,13 @@
 import tomllib
 from functools import cache
 from importlib.resources import files
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 Header = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[\w-]+$")]
 Mark = Annotated[str, Field(min_length=2)]
+Regex = Annotated[str, Field(min_length=3)]
 Marks = Annotated[list[Mark], Field(min_length=1)]
 
 
@@ -25,12 +26,18 @@ class FrontEnd(BaseModel):
     """Holds the conversation's id."""
     task_header: Header | None = None
     """Has a value only on background calls."""
+    user_patterns: list[Regex] = []
+    """For a user id in the body that also names a session: the first group of the first that matches is the user."""
     temporary_prefixes: list[Mark] = []
     """Conversation ids that begin so get no recall and teach nothing."""
     background: list[Marks] = []
     """A message is a background call if it has every mark of one list. A mark that begins with `^` must open it."""
     background_system: list[Marks] = []
     """The same for the system prompt."""
+    inserted: list[Marks] = []
+    """A text part of a message that has such marks is the front end's own. A message of one string is one part."""
+    results: list[Marks] = []
+    """The same, and so is the part after it. They count as a tool's result."""
     wrappers: list[tuple[Mark, Mark]] = []
     """If a message has the first mark, the user's words are what follows the last of the second."""
     additions: list[tuple[Mark, Mark]] = []
@@ -42,7 +49,20 @@ class FrontEnd(BaseModel):
         return [name for name in named if name]
 
 
+class TagWords(BaseModel):
+    machine: frozenset[str]
+    speech: frozenset[str]
+
+
 @cache
 def known_front_ends() -> list[FrontEnd]:
-    table = tomllib.loads(files(__package__).joinpath("front_ends.toml").read_text(encoding="utf-8"))
-    return [FrontEnd(**row) for row in table["front_ends"]]
+    return [FrontEnd(**row) for row in _table()["front_ends"]]
+
+
+@cache
+def tag_words() -> TagWords:
+    return TagWords(**_table()["tag_words"])
+
+
+def _table() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("front_ends.toml").read_text(encoding="utf-8"))

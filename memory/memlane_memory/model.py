@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
 from propcache import cached_property
@@ -12,6 +13,7 @@ from memlane_memory.errors import InvalidInput
 from memlane_memory.priority import SMALL, with_pauses
 
 MAX_ID_LENGTH = 256
+_LONGEST_BURST = 100
 _A_MESSAGE = 100
 Role: TypeAlias = Literal["user", "assistant"]
 
@@ -26,7 +28,10 @@ def check_id(what: str, value: str, *, may_be_empty: bool = False) -> None:
 
 
 def digest(*parts: str) -> str:
-    hasher = hashlib.sha256()
+    return _digest_on(hashlib.sha256(), *parts)
+
+
+def _digest_on(hasher: "hashlib._Hash", *parts: str) -> str:
     for part in parts:
         data = part.encode(errors="surrogatepass")
         hasher.update(len(data).to_bytes(8))
@@ -90,6 +95,8 @@ class Turn:
     """The name of one of the tenant's policies. By default, or if it is unknown, the one called `default` holds."""
     tool_results: Sequence[str] = field(default=(), kw_only=True)
     """Those that have followed this message. They are stored only under a policy that learns from tools."""
+    burst: int = field(default=0, kw_only=True)
+    """How many of the user's messages at the end of `history` came with this one, to be recalled for and learnt."""
 
     def __post_init__(self) -> None:
         if self.conversation is not None:
@@ -100,6 +107,27 @@ class Turn:
         """Equal for a retry, a regeneration and every tool step of one turn."""
         said = (part for message in with_pauses(self.history) for part in (message.role, message.content.strip()))
         return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
+
+
+def burst_of(turn: Turn) -> Sequence[Message]:
+    last = islice(reversed(turn.history), max(0, min(turn.burst, _LONGEST_BURST)))
+    return list(takewhile(lambda message: message.role == "user", last))[::-1]
+
+
+def one_by_one(turn: Turn) -> list[Turn]:
+    """A burst as turns of one message each, under the keys that they would have had if each had come alone."""
+    if not (burst := burst_of(turn)):
+        return [turn]
+    start, hasher, follows, turns = len(turn.history) - len(burst), hashlib.sha256(), turn.follows, []
+    _digest_on(hasher, turn.conversation or "")
+    for at, message in with_pauses(enumerate(turn.history)):
+        if at >= start and message.content.strip():
+            key = digest(turn.id, str(at)) if turn.id else _digest_on(hasher.copy(), message.content.strip(), "")
+            alone = replace(turn, text=message.content, history=turn.history[:at], name=message.name, burst=0)
+            turns.append(replace(alone, id=key, follows=follows, attachments="", tool_results=()))
+            follows = key
+        _digest_on(hasher, message.role, message.content.strip())
+    return [*turns, replace(turn, follows=follows, burst=0)]
 
 
 def size_of(turn: Turn) -> int:

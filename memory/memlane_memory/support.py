@@ -6,8 +6,8 @@ from memlane_memory.priority import HEAD_START, SMALL, pause_if_due, run_by_size
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.text.dates import zone_named
 from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped, slices
-from memlane_memory.text.markup import without_reasoning
 from memlane_memory.text.patterns import Pattern, any_of
+from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.throttle import should_log
 from memlane_memory.views import iso

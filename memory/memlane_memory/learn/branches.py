@@ -19,11 +19,15 @@ def switch(tx: ScopeTransaction, place: Place, now: float) -> bool:
     tx.update(schema.turns, abandoned, retired=True)
     tx.update(schema.turns, resumed, retired=False)
     if retired := messages.ids_of_turns(tx, abandoned):
-        tx.update(schema.messages, retired, retired_at=now)
-        tx.remove(schema.passages, passages.of_messages(tx, retired))
-        items.retire(tx, items.resting_on(tx, retired))
-        summaries.remove(tx, tx.ids_where(schema.turns.c.id, abandoned, "conversation_id"))
+        retire(tx, retired, tx.ids_where(schema.turns.c.id, abandoned, "conversation_id"), now)
     for some in batched(messages.ids_of_turns(tx, resumed), _MESSAGES_A_JOB):
         tx.update(schema.messages, some, retired_at=None)
         jobs.add(tx, "index", now, some)
     return len(abandoned) + len(resumed) == len(place.abandoned) + len(place.resumed)
+
+
+def retire(tx: ScopeTransaction, message_ids: list[int], conversation_ids: list[int], now: float) -> None:
+    tx.update(schema.messages, message_ids, retired_at=now)
+    tx.remove(schema.passages, passages.of_messages(tx, message_ids))
+    items.retire(tx, items.resting_on(tx, message_ids))
+    summaries.remove(tx, conversation_ids)

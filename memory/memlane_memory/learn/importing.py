@@ -14,7 +14,7 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.policies import Named
 from memlane_memory.store.scopes import ScopeTransaction, by_weight
 from memlane_memory.text.dates import utc_offset
-from memlane_memory.text.markup import without_reasoning
+from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.storing import storable
 
 _MESSAGES = 48

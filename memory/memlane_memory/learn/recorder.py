@@ -12,7 +12,7 @@ from memlane_memory.learn import intake
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.intake import Exchange
 from memlane_memory.learn.spool import Spool
-from memlane_memory.model import Recall, Scope, Turn, size_of
+from memlane_memory.model import Recall, Scope, Turn, burst_of, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock
 from memlane_memory.priority import SMALL, run_by_size, urgent, wait_for_requests
@@ -37,15 +37,16 @@ class Recorder:
     options: Options
 
     async def remember(self, scope: Scope, turn: Turn, reply: str, recalled: Recall, model: ChatModel | None) -> None:
-        async def prepare() -> Exchange:
+        async def prepare() -> list[Exchange]:
             ticket = await self.tickets.take() if recalled.ticket is None else recalled.ticket
             _, policy = await self.policies.for_chat(scope.tenant, turn.policy)
-            read = partial(intake.exchange_of, turn, reply, recalled, received, ticket, policy)
+            read = partial(intake.exchanges_of, turn, reply, recalled, received, ticket, policy)
             # An operator's pattern may be slow, and a tool's result long.
             unbounded = bool(policy.keep_patterns or "tool" in policy.learn_from)
             return await run_by_size(size_of(turn) + len(reply) + SMALL * unbounded, read)
 
-        received, kept = self.clock.now(), sum(min(len(text), LONGEST_MESSAGE) for text in (turn.text, reply))
+        texts = [*(message.content for message in burst_of(turn)), turn.text, reply]
+        received, kept = self.clock.now(), sum(min(len(text), LONGEST_MESSAGE) for text in texts)
         await self.spool.write(
             scope, kept, prepare, partial(self._store, scope, turn.timezone is not None, turn.policy, model)
         )
@@ -63,24 +64,24 @@ class Recorder:
             await self.spool.wait_for(self.spool.write(scope, 0, moment, attempt), self.options.recall_deadline)
 
     async def _store(
-        self, scope: Scope, has_zone: bool, policy: str | None, model: ChatModel | None, exchange: Exchange
+        self, scope: Scope, has_zone: bool, policy: str | None, model: ChatModel | None, burst: list[Exchange]
     ) -> None:
         def accept(connection: Connection) -> bool:
             if (settings := user_settings.find(connection, scope.tenant, scope.user)).paused:
                 return True
             tx = erasures.lock_out(connection, scope)
-            if intake.is_erased(connection, tx, scope, exchange):
-                return True
-            tx, local = (
-                tx or scopes.find_or_create(connection, scope),
-                exchange if has_zone else exchange.in_zone(settings.zone),
-            )
-            local = local.under(*policies.applying(connection, scope.tenant, policy))
-            done = intake.accept(tx, scope, local, self.options, self.models.key_holder if model else None)
-            if model:
+            applying, holder = policies.applying(connection, scope.tenant, policy), self.models.key_holder
+            for exchange in intake.not_yet_stored(tx, burst):
+                if intake.is_erased(connection, tx, scope, exchange, alone=len(burst) == 1):
+                    continue
+                tx = tx or scopes.find_or_create(connection, scope)
+                local = (exchange if has_zone else exchange.in_zone(settings.zone)).under(*applying)
+                if not intake.accept(tx, scope, local, self.options, holder if model else None):
+                    return False
+            if tx and model:
                 self.models.take_over(tx)
                 loop.call_soon_threadsafe(self.models.lend, tx.id, model)
-            return done
+            return True
 
         loop = asyncio.get_running_loop()
         while True:

@@ -14,7 +14,7 @@ from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.store import erasures, scopes
 from memlane_memory.store.database import Database
-from memlane_memory.store.lineage import hidden_messages
+from memlane_memory.store.lineage import Lineage, hidden_messages
 from memlane_memory.store.scope_state import ScopeState, state_of
 from memlane_memory.views import UserSettings
 
@@ -45,11 +45,12 @@ class Loader:
         """Waits for the turns received so far to be indexed, and a moment for their vectors."""
 
         def look(connection: Connection) -> Situation:
-            if not (state := state_of(connection, scope, query.lineage.key if query else "")):
+            key, parent_key = (query.lineage.key, query.lineage.parent_key) if query else ("", None)
+            if not (state := state_of(connection, scope, key, parent_key)):
                 return Situation(ticket=erasures.ticket(connection))
             if (
                 query
-                and (state.knows_turn or query.turn.conversation)
+                and (state.knows_turn or query.turn.conversation or not _goes_straight_on(state, query.lineage))
                 and (tx := scopes.by_id(connection, state.scope_id))
             ):
                 return Situation(state, state.ticket, hidden_messages(tx, query.lineage, query.turn.text, now))
@@ -67,3 +68,8 @@ class Loader:
     async def fresh(self, scope: Scope, patience: float) -> Snapshot | None:
         state = (await self.situation(scope, patience)).state
         return await self.indexes.snapshot(scope, state) if state else None
+
+
+def _goes_straight_on(state: ScopeState, lineage: Lineage) -> bool:
+    """Whether it opens a chat, or its history ends in a turn as that is stored."""
+    return not lineage.earlier or state.parent_exchange == lineage.parent_exchange

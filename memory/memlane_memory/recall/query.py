@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from memlane_memory.model import Message, Recall, Turn
+from memlane_memory.model import Message, Recall, Turn, burst_of
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.lineage import Lineage
 from memlane_memory.text.lengths import LONGEST_MESSAGE, clipped
@@ -10,6 +10,8 @@ from memlane_memory.text.markup import without_blocks
 
 _READ = 8000
 """A request is read only near its two ends."""
+_MOST_TOGETHER = 4
+"""Of a burst, besides its last message. A client that keeps no replies sends the whole chat as one."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,13 @@ class RecallQuery:
     @classmethod
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None) -> "RecallQuery":
         texts = [turn.context, *(message.content for message in with_pauses(turn.history)), turn.text]
-        earlier = next((message.content for message in reversed(turn.history) if message.role == "user"), "")
+        burst = [message.content for message in burst_of(turn)[-_MOST_TOGETHER:]]
+        before = turn.history[: len(turn.history) - len(burst)]
+        earlier = next((message.content for message in reversed(before) if message.role == "user"), "")
         short = replace(
             turn,
-            text=_shortened(turn.text),
+            text=_shortened("\n".join([*burst, turn.text])),
+            burst=0,
             history=[Message("user", _shortened(earlier))],
             context="",
             tool_results=(),

@@ -67,9 +67,11 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
         if tx and (recalled := block.recalled) and (all_stand or stands(tx, recalled)):
             row |= {"scope_id": tx.id, "text": tx.codec.seal_text(recalled.block), "tokens": recalled.tokens}
             rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
-        elif block.bound:
+        elif block.recalled and not block.recalled.block:
             # An empty block needs no owner, and there is none if its turn was not stored.
-            rows.append(row | {"text": b""} if block.recalled and not block.recalled.block else row)
+            rows.append(row | {"text": b""})
+        elif block.bound:
+            rows.append(row)
     connection.execute(_REPLACED, {"keys": list(new)})
     if rows:
         connection.execute(blocks.insert(), rows)

@@ -1,48 +1,67 @@
 """Where a turn stands among those already stored: a resend, the next one, or the start of another branch."""
 
-from dataclasses import dataclass, field
-
-from rapidfuzz.distance import Indel
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from memlane_memory.model import Turn, digest
 from memlane_memory.store import messages, turns
+from memlane_memory.store.history import MOST_COMPARED, Alignment, Said, last_said, likeness, said_digest
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.markup import without_reasoning
+from memlane_memory.store.turns import TurnRow
+from memlane_memory.text.reasoning import without_reasoning
 
 RESEND_WINDOW = 600
 _AN_EDIT = 0.75
-_COMPARED = 1000
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """A turn with its history reduced to hashes."""
+    """What tells a turn's place."""
 
     key: str
+    said: str
+    """A hash of its words."""
     conversation: str | None
     parent_key: str | None
-    parent_digest: str | None
+    parent_exchange: str | None
+    earlier: Sequence[Said]
+    has_history: bool
+    has_attachments: bool
+    is_tool_step: bool
 
     @classmethod
     def of(cls, turn: Turn) -> "Lineage":
-        history = list(turn.history)
+        history, parent_key = turn.history, turn.follows
         place = next((place for place in reversed(range(len(history))) if history[place].role == "user"), None)
-        if place is None:
-            return cls(turn.key, turn.conversation, turn.follows, None)
-        parent = Turn(history[place].content, history[:place], conversation=turn.conversation)
-        reply = history[-1].content if history[-1].role == "assistant" else ""
-        return cls(turn.key, turn.conversation, turn.follows or parent.key, exchange_digest(parent.text, reply))
+        if place is not None and not parent_key:
+            parent_key = Turn(history[place].content, history[:place], conversation=turn.conversation).key
+        earlier = last_said(history)
+        return cls(
+            key=turn.key,
+            said=said_digest(turn.text),
+            conversation=turn.conversation,
+            parent_key=parent_key,
+            parent_exchange=exchange_digest(earlier[-1].text, earlier[-1].reply) if earlier else None,
+            earlier=earlier,
+            has_history=bool(history),
+            has_attachments=bool(turn.attachments),
+            is_tool_step=bool(turn.tool_results),
+        )
 
 
 @dataclass(frozen=True)
 class Place:
-    resent: turns.TurnRow | None = None
+    resent: TurnRow | None = None
     parent_id: int | None = None
     conversation_id: int | None = None
     abandoned: list[int] = field(default_factory=list)
     """The turns on the branches that this one leaves."""
     resumed: list[int] = field(default_factory=list)
     """The retired turns that it goes on from."""
+    edits: Mapping[int, str] = field(default_factory=dict)
+    """By earlier turn, the words that its message has in this history."""
+    swiped: TurnRow | None = None
+    """The parent, if this history has a reply that it had before its current one."""
 
 
 def exchange_digest(said: str, reply: str) -> str:
@@ -50,34 +69,76 @@ def exchange_digest(said: str, reply: str) -> str:
 
 
 def place_of(tx: ScopeTransaction, lineage: Lineage, text: str, now: float) -> Place:
-    seen = turns.with_key(tx, lineage.key)
-    # Within a named conversation, the same history is the same turn however late it comes again.
-    if seen and (now - seen.seen_at <= RESEND_WINDOW or (lineage.conversation and lineage.parent_key)):
-        return Place(
-            seen,
-            None,
-            seen.conversation_id,
-            *(_branches(tx, seen.conversation_id, seen.id) if seen.retired else ([], [])),
-        )
-    parent = turns.with_key(tx, lineage.parent_key) if lineage.parent_key else None
-    if not parent and lineage.parent_digest:
-        # The digest of the last exchange still matches when a client trims its history.
-        parent = turns.with_exchange(tx, lineage.parent_digest)
-    if not lineage.conversation:
-        # Two unnamed chats can begin alike, so one is never taken for an edit of the other.
-        return Place(None, parent.id, parent.conversation_id) if parent else Place()
-    conversation_id = messages.conversation_id(tx, lineage.conversation)
-    if conversation_id is None:
+    if (seen := turns.with_key(tx, lineage.key)) and _is_resend(seen, lineage, now):
+        return _resent(tx, seen)
+    conversation_id = messages.conversation_id(tx, lineage.conversation) if lineage.conversation else None
+    if lineage.conversation and conversation_id is None:
         return Place()
-    if parent and parent.conversation_id == conversation_id:
-        return Place(None, parent.id, conversation_id, *_branches(tx, conversation_id, parent.id))
-    return Place(None, None, conversation_id, [] if lineage.parent_key else _edited_opening(tx, conversation_id, text))
+    if not lineage.parent_key:
+        return _opening(tx, lineage, conversation_id, text, now)
+    parent, edits, is_exact = _parent(tx, lineage, conversation_id)
+    if not parent:
+        return Place(conversation_id=conversation_id)
+    if not is_exact and (again := turns.following(tx, parent, lineage.said)) and _is_same(again, lineage, now):
+        return replace(_resent(tx, again), edits=edits)
+    reply = lineage.earlier[-1].reply_digest if lineage.earlier else None
+    swiped = parent if reply in (parent.replies or ())[:-1] else None
+    # Two unnamed chats can begin alike, so one is never taken for a branch of the other.
+    abandoned, resumed = _branches(tx, conversation_id, parent.id) if conversation_id else ([], [])
+    return Place(None, parent.id, parent.conversation_id, abandoned, resumed, edits, swiped)
 
 
 def hidden_messages(tx: ScopeTransaction, lineage: Lineage, text: str, now: float) -> set[int]:
-    """What recall must not bring back: this turn's earlier reply, and the branches that it leaves."""
+    """What recall must not bring back: this turn's earlier reply, the branches that it leaves, and what it revises."""
     place = place_of(tx, lineage, text, now)
-    return set(messages.ids_of_turns(tx, [*place.abandoned, *([place.resent.id] if place.resent else [])]))
+    changed = [turn.id for turn in (place.resent, place.swiped) if turn]
+    return set(messages.ids_of_turns(tx, [*place.abandoned, *place.edits, *changed]))
+
+
+def _is_resend(seen: TurnRow, lineage: Lineage, now: float) -> bool:
+    """Within a named conversation or a tool loop, the same history is the same turn however late it comes again."""
+    in_conversation = bool(lineage.conversation and lineage.parent_key)
+    return now - seen.seen_at <= RESEND_WINDOW or in_conversation or lineage.is_tool_step
+
+
+def _is_same(seen: TurnRow, lineage: Lineage, now: float) -> bool:
+    """The same, for a turn that comes again with less of its history. The same words may go with another picture."""
+    return seen.said == lineage.said and not lineage.has_attachments and _is_resend(seen, lineage, now)
+
+
+def _resent(tx: ScopeTransaction, seen: TurnRow) -> Place:
+    branches = _branches(tx, seen.conversation_id, seen.id) if seen.retired else ([], [])
+    return Place(seen, None, seen.conversation_id, *branches)
+
+
+def _opening(tx: ScopeTransaction, lineage: Lineage, conversation_id: int | None, text: str, now: float) -> Place:
+    """It has no earlier message of the user's, but a client may have dropped them all."""
+    if conversation_id or lineage.has_history:
+        for newest in turns.recent(tx, conversation_id, 1).values():
+            if _is_same(newest, lineage, now):
+                return _resent(tx, newest)
+    return Place(None, None, conversation_id, _edited_opening(tx, conversation_id, text) if conversation_id else [])
+
+
+def _parent(
+    tx: ScopeTransaction, lineage: Lineage, conversation_id: int | None
+) -> tuple[TurnRow | None, Mapping[int, str], bool]:
+    """With the edits that the history makes, and whether it is exactly the history that the parent had."""
+
+    def own(turn: TurnRow | None) -> TurnRow | None:
+        return turn if turn and conversation_id in (None, turn.conversation_id) else None
+
+    exact = own(turns.with_key(tx, lineage.parent_key or ""))
+    if not lineage.earlier or (exact and (exact.replies or not lineage.earlier[-1].reply)):
+        return exact, {}, True
+    last, parent = lineage.earlier[-1], exact
+    if not parent and last.reply:
+        parent = own(turns.with_exchange(tx, lineage.parent_exchange or ""))
+    recent = turns.recent(tx, parent.conversation_id if parent else conversation_id, MOST_COMPARED)
+    alignment = Alignment(tx, lineage.earlier, recent, named=conversation_id is not None)
+    if not (parent := parent or alignment.parent()):
+        return None, {}, False
+    return alignment.answering(parent) or parent, {} if exact else alignment.edits(parent), bool(exact)
 
 
 def _branches(tx: ScopeTransaction, conversation_id: int, tip: int) -> tuple[list[int], list[int]]:
@@ -99,6 +160,6 @@ def _edited_opening(tx: ScopeTransaction, conversation_id: int, text: str) -> li
     """Some apps send no history, so a new first message is an edit only if it is much like the one other."""
     roots = turns.openings(tx, conversation_id, 2)
     said = [each.content for each in messages.of_turn(tx, roots[0]) if each.role == "user"] if len(roots) == 1 else []
-    if said and _AN_EDIT <= Indel.normalized_similarity(said[0][:_COMPARED], text[:_COMPARED]) < 1:
+    if said and _AN_EDIT <= likeness(said[0], text) < 1:
         return [turn_id for turn_id, turn in turns.of_conversation(tx, conversation_id).items() if not turn.retired]
     return []

@@ -154,6 +154,9 @@ turns = _scoped(
     _required("exchange", Text),
     _required("seen_at", Double),
     _required("retired", Boolean),
+    Column("said", Text),
+    Column("replies", JSON),
+    Index("turns_by_scope", "scope_id", "id"),
     Index("turns_by_key", "scope_id", "key"),
     Index("turns_by_exchange", "scope_id", "exchange"),
 )

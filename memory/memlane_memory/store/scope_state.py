@@ -20,6 +20,7 @@ class ScopeState:
     knows_turn: bool
     settings: UserSettings
     ticket: int
+    parent_exchange: str | None
 
 
 _OLDEST = select(func.min(jobs.c.created_at)).where(jobs.c.scope_id == scopes.c.id, jobs.c.error.is_(None))
@@ -32,13 +33,17 @@ _STATE = select(
     .where(user_settings.c.tenant == scopes.c.tenant, user_settings.c.user == scopes.c.user)
     .scalar_subquery(),
     select(facts.c.value).where(facts.c.name == erasures.COUNTER).scalar_subquery(),
+    select(turns.c.exchange)
+    .where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("parent_key"))
+    .limit(1)
+    .scalar_subquery(),
 ).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))
 
 
-def state_of(connection: Connection, scope: Scope, turn_key: str) -> ScopeState | None:
-    row = connection.execute(_STATE, {**vars(scope), "turn_key": turn_key}).first()
+def state_of(connection: Connection, scope: Scope, turn_key: str, parent_key: str | None = None) -> ScopeState | None:
+    row = connection.execute(_STATE, {**vars(scope), "turn_key": turn_key, "parent_key": parent_key}).first()
     return (
-        ScopeState(row[0], row[1], row[2], row[3], row[4], UserSettings(**row[5] or {}), int(row[6] or 0))
+        ScopeState(row[0], row[1], row[2], row[3], row[4], UserSettings(**row[5] or {}), int(row[6] or 0), row[7])
         if row
         else None
     )

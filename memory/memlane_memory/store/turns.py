@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, select
 
 from memlane_memory.priority import with_pauses
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.schema import injections, messages, turns
 from memlane_memory.store.scopes import ScopeTransaction, batched
+
+_MOST_REPLIES = 50
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,22 @@ class TurnRow:
     seen_at: float
     parent_id: int | None
     retired: bool
+    said: str | None
+    """A hash of the user's message. None in a turn that was stored without one."""
+    replies: Sequence[str] | None
+    """A hash of each reply that it has had, with the current one last."""
+
+    def reply_among(self, stored: Sequence[StoredMessage]) -> list[StoredMessage]:
+        """One or none. A turn may begin with the question that it answers, and an edited message follows its reply."""
+        said = [each for each in stored if each.role != "tool"]
+        return [each for each in (said if self.replies else said[-1:]) if each.role == "assistant"][-1:]
+
+    def with_reply(self, digest: str | None) -> list[str]:
+        others = [each for each in self.replies or () if each != digest]
+        return [*others[-_MOST_REPLIES:], digest] if digest else others
 
 
-_ROWS = select(*turns.c["id", "conversation_id", "seen_at", "parent_id", "retired"])
+_ROWS = select(*turns.c["id", "conversation_id", "seen_at", "parent_id", "retired", "said", "replies"])
 _OF_CONVERSATION = _ROWS.where(turns.c.conversation_id == bindparam("conversation")).order_by(turns.c.id)
 _NEWEST_IN = _OF_CONVERSATION.order_by(None).order_by(turns.c.id.desc()).limit(1)
 _NEWEST = _ROWS.where(turns.c.scope_id == bindparam("scope")).order_by(turns.c.id.desc()).limit(1)
@@ -40,6 +56,24 @@ def with_exchange(tx: ScopeTransaction, exchange: str) -> TurnRow | None:
 
 def of_conversation(tx: ScopeTransaction, conversation_id: int) -> dict[int, TurnRow]:
     return {row.id: TurnRow(*row) for row in tx.connection.execute(_OF_CONVERSATION, {"conversation": conversation_id})}
+
+
+def recent(tx: ScopeTransaction, conversation_id: int | None, most: int) -> dict[int, TurnRow]:
+    """Of a conversation or else of the scope, newest first."""
+    query = (_NEWEST_IN if conversation_id else _NEWEST).limit(most)
+    rows = tx.connection.execute(query, {"conversation": conversation_id, "scope": tx.id})
+    return {row.id: TurnRow(*row) for row in rows}
+
+
+def following(tx: ScopeTransaction, turn: TurnRow, said: str) -> TurnRow | None:
+    query = _NEWEST_IN.where(turns.c.id > turn.id, turns.c.parent_id == turn.id, turns.c.said == said)
+    row = tx.connection.execute(query, {"conversation": turn.conversation_id}).first()
+    return TurnRow(*row) if row else None
+
+
+def is_followed(tx: ScopeTransaction, turn: TurnRow) -> bool:
+    query = _NEWEST_IN.where(turns.c.id > turn.id, turns.c.parent_id == turn.id, ~turns.c.retired)
+    return tx.connection.execute(query, {"conversation": turn.conversation_id}).first() is not None
 
 
 def injected(tx: ScopeTransaction, turn_id: int) -> tuple[list[int], list[int]]:

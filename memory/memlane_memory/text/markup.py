@@ -18,8 +18,6 @@ _NAME = "memlane"
 _OPENERS = "<＜﹤‹〈〈⟨˂ᐸ❮❬"
 _GAP = rf"[[\P{{Alnum}}\p{{M}}\p{{Default_Ignorable_Code_Point}}]--[{_OPENERS}]]*+"
 _TAG = Pattern(rf"(?V1)[{_OPENERS}](?=(?:{_GAP}([^{_OPENERS}])){{{len(_NAME)}}})")
-_THOUGHT_START = Pattern(r"\s*+<think(?:ing)?>")
-_THOUGHT_END = Pattern(r"</think(?:ing)?>")
 _BREAKS = Pattern(r"(?:[ \t]{0,80}+[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])++")
 
 
@@ -55,13 +53,6 @@ def without_blocks(text: str) -> str:
     return (
         first + "".join(part.partition(CLOSING)[2].removeprefix(HANDOVER) if CLOSING in part else part for part in rest)
     ).strip()
-
-
-def without_reasoning(text: str) -> str:
-    """Drops a think block. Some chat templates open it themselves, so only its end may be there."""
-    if end := _THOUGHT_END.search(text):
-        text = text[end.end() :]
-    return "" if _THOUGHT_START.match(text) else text.strip()
 
 
 def speaker_label(name: str, role: str) -> str:

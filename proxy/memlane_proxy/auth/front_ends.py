@@ -4,13 +4,17 @@ from collections.abc import Iterable, Sequence
 
 import jwt
 
-from memlane_config import Settings
+from memlane_config import Settings, SettingsError
 from memlane_config.front_ends import known_front_ends
 from memlane_config.values import revealed
+from memlane_memory import support
+from memlane_proxy.auth.envelopes import speech_in, without_envelopes
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import Skip
 
 _CLOCK_SKEW = 60
+_LONGEST_ID = 1000
+_HEADING = 500
 
 
 class FrontEnds:
@@ -20,6 +24,14 @@ class FrontEnds:
         self.headers = frozenset(name for row in self._rows for name in row.headers)
         self.user_headers = [row.user_header for row in self._rows if row.user_header]
         self.conversation_headers = [row.conversation_header for row in self._rows if row.conversation_header]
+        self._background = [marks for row in self._rows for marks in row.background]
+        self._tagged_background = [marks for marks in self._background if any("<" in mark for mark in marks)]
+        self._inserted = [marks for row in self._rows for marks in row.inserted]
+        self._results = [marks for row in self._rows for marks in row.results]
+        try:
+            self._user_patterns = [support.Pattern(each) for row in self._rows for each in row.user_patterns]
+        except ValueError as error:
+            raise SettingsError(f"A front end's user_patterns has an entry that is {error}.") from None
 
     def signed_user(self, call: Call) -> str:
         """A token that cannot be checked names nobody, and no weaker source is asked in its place."""
@@ -36,16 +48,38 @@ class FrontEnds:
     def is_temporary(self, conversation: str | None) -> bool:
         return bool(conversation and any(conversation.startswith(tuple(row.temporary_prefixes)) for row in self._rows))
 
-    def is_background(self, call: Call, text: str, system: str) -> bool:
-        """`text` is unwrapped first, since a document may hold anything."""
+    def user_in(self, named: str) -> str:
+        found = (pattern.search(named[:_LONGEST_ID]) for pattern in self._user_patterns)
+        return next((each[1] for each in found if each and each.lastindex), named)
+
+    def is_background(self, call: Call, system: str) -> bool:
         return any(
             (row.task_header and call.headers.get(row.task_header, "").strip()[:2] not in ("", "{{"))
-            or _any_marked(text, row.background)
             or _any_marked(system, row.background_system)
             for row in self._rows
         )
 
-    def own_words(self, text: str) -> str:
+    def is_machines(self, own_words: str) -> bool:
+        """The text is unwrapped first, since a document may hold anything."""
+        return _any_marked(own_words, self._background)
+
+    def is_result(self, part: str) -> bool:
+        return _any_marked(part[:_HEADING], self._results)
+
+    def own_words(self, parts: Sequence[str]) -> str:
+        kept, follows_result = [], False
+        for part in parts:
+            is_result = self.is_result(part)
+            if is_result or follows_result or _any_marked(part, self._inserted):
+                kept += filter(None, [speech_in(part)])
+            else:
+                kept.append(part)
+            follows_result = is_result
+        text = self._unwrapped("\n".join(kept))
+        # A background call may be known by its tags.
+        return text if _any_marked(text, self._tagged_background) else without_envelopes(text)
+
+    def _unwrapped(self, text: str) -> str:
         for row in self._rows:
             for opening, closing in row.wrappers:
                 # A background call may quote a wrapped message. Then its own tag closes after the wrapper has.

@@ -29,7 +29,7 @@ class Preferences:
 
 
 def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
-    named = _named_user(call, body, front_ends)
+    named = _named_user(call, body, front_ends, is_bound=bool(caller.user))
     unfilled = bool(named and _PLACEHOLDER.fullmatch(named[:300]))
     if caller.user and named and named != caller.user and not unfilled:
         raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
@@ -71,7 +71,7 @@ def policy_of(call: Call, caller: Caller) -> str | None:
     return named or caller.policy
 
 
-def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> str:
+def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds, *, is_bound: bool) -> str:
     if value := call.single("x-memory-user"):
         return _identifier(value, "X-Memory-User")
     if call.path_user:
@@ -83,7 +83,9 @@ def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds) -> s
             return _identifier(value, name.title())
     metadata = body.get("metadata") if call.speaks_anthropic else None
     in_body = (body.get("safety_identifier"), body.get("user"), isinstance(metadata, dict) and metadata.get("user_id"))
-    return next((value for value in in_body if isinstance(value, str) and value.strip()), "")
+    named = next((value for value in in_body if isinstance(value, str) and value.strip()), "")
+    # An id that a client made up from its device says nothing against the user that a key is bound to.
+    return "" if (user := front_ends.user_in(named)) != named and is_bound else user
 
 
 def _identifier(value: str, source: str) -> str:

@@ -74,7 +74,8 @@ class Enrichment:
         return replace(self, recalled=Recall(), earlier=self.earlier.restarted(self.place))
 
     async def keep(self, memory: Memory, scope: Scope, reply: Reply, *, has_tools: bool) -> None:
-        if self.recalled.block or self.earlier.restarts:
+        # An empty block is kept too, or a later step of the tool loop might get one.
+        if self.recalled.block or self.earlier.restarts or reply.calls:
             keys = await support.run_by_size(
                 self.block_keys.size + len(reply.text), partial(self.block_keys.keys_for, reply, has_tools=has_tools)
             )
@@ -106,7 +107,7 @@ async def enrich(
         )
     # A block cannot go before thinking that was written without it.
     bound = any(entry.thinks and entry.place not in earlier.unthink for entry in located.entries[located.at :])
-    if bound or not recalls or not located.turn.text.strip():
+    if bound or located.is_under_way or not recalls or not located.has_words:
         return Enrichment(block_keys, place, Recall(), earlier)
     # The provider's chain only grows, so past the cap each block is kept small.
     budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4

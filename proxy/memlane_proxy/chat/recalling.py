@@ -94,7 +94,7 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     held_out = mode in ("on", "read") and is_held_out(scope, located, settings.holdout_share)
     only_watched = held_out or mode == "shadow"
     sent = enrichment if enrichment and enrichment.edit and not only_watched else None
-    if not located.turn.text.strip() and not sent:
+    if not located.has_words and not sent:
         raise Skip("no-user-text")
     status = MemoryStatus.of(
         "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))

@@ -28,7 +28,8 @@ async def remember(services: Services, request: ChatRequest, sent: Injection, re
             await recalled.enrichment.keep(memory, scope, reply, has_tools=request.body.has_tools)
         if (
             request.preferences.mode != "read"
-            and recalled.located.turn.text.strip()
+            and recalled.located.has_words
+            and not recalled.located.is_over
             and await _is_verified(services, request)
         ):
             await _learn(services, request, scope, recalled.located, sent, reply)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from memlane_memory import Message, Scope, Turn, support
 from memlane_proxy.auth.front_ends import FrontEnds
@@ -23,28 +24,39 @@ class LocatedTurn:
     prefill: str = ""
     size: int = 0
     """Of the entries, in characters."""
+    is_over: bool = False
+    """Whether the turn has had its reply, and this request answers only a program's message."""
+    is_under_way: bool = False
+    """Whether a program's message has followed it."""
+
+    @property
+    def has_words(self) -> bool:
+        burst = self.turn.history[len(self.turn.history) - self.turn.burst :]
+        return bool(self.turn.text.strip()) or any(message.content.strip() for message in burst)
 
 
 def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences, front_ends: FrontEnds) -> LocatedTurn:
-    """The turn is the last user message. Tool steps, a prefill or a system nudge may follow it."""
+    """The turn is the last user message, with any right before it. Tool steps, a prefill or a nudge may follow it."""
     if entries is None:
         raise Skip("unreadable-request")
-    entries = [
-        _unwrapped(entry, front_ends) if entry.role == "user" else entry for entry in support.with_pauses(entries)
-    ]
-    at = max((at for at, entry in enumerate(entries) if entry.role == "user"), default=None)
-    if at is None:
+    sent, entries = entries, [_unwrapped(entry, front_ends) for entry in support.with_pauses(entries)]
+    users = [at for at, entry in enumerate(entries) if entry.role == "user"]
+    if not users:
         raise Skip("no-user-text")
+    at = users[-1]
     current, last = entries[at], entries[-1]
     system = "\n".join(entry.text for entry in entries if entry.role == "system").strip()[:_CONTEXT]
-    if front_ends.is_background(call, current.text, system):
+    machines = {each for each in support.with_pauses(users) if front_ends.is_machines(entries[each].text)}
+    if at in machines or front_ends.is_background(call, system):
         raise Skip("background-call")
+    before = (each for each in reversed(range(at)) if entries[each].role != "system")
+    burst = list(takewhile(lambda each: entries[each].role == "user" and each not in machines, before))
     turn = Turn(
         current.text,
         [
-            Message(e.role, e.text)
-            for e in support.with_pauses(entries[:at])
-            if (e.role == "user" or e.role == "assistant") and not e.calls
+            Message(e.role, e.text, name=e.name)
+            for each, e in support.with_pauses(enumerate(entries[:at]))
+            if (e.role == "user" or e.role == "assistant") and not e.calls and each not in machines
         ],
         conversation=preferences.conversation,
         timezone=preferences.timezone,
@@ -54,8 +66,16 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         attachments=current.attachments,
         policy=preferences.policy,
         tool_results=tool_results(entries[at:]),
+        burst=len(burst),
     )
-    return LocatedTurn(turn, entries, at, last.text if last.role == "assistant" and not last.calls else "")
+    prefill = last.text if last.role == "assistant" and not last.calls else ""
+    added = [each for each in range(at + 1, len(entries)) if sent[each].role == "user"]
+    is_over = any(
+        entries[each].role == "system" and entries[each - 1].role == "assistant" and not entries[each - 1].calls
+        for each in added
+    )
+    is_step = any(entries[each].role == "tool" for each in added)
+    return LocatedTurn(turn, entries, at, prefill, is_over=is_over, is_under_way=is_over or is_step)
 
 
 def tool_results(entries: Sequence[Entry]) -> list[str]:
@@ -76,7 +96,8 @@ def is_held_out(scope: Scope, located: LocatedTurn, share: float) -> bool:
 
 def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:
     """A message that holds only a front end's own text is no turn."""
-    text = front_ends.own_words(entry.text)
-    if text == entry.text:
+    if entry.role != "user" or (text := front_ends.own_words(parts := entry.parts)) == entry.text:
         return entry
-    return replace(entry, text=text) if text or entry.attachments else replace(entry, role="system")
+    if not text and front_ends.is_result(parts[0]):
+        return replace(entry, role="tool")
+    return replace(entry, text=text, lengths=()) if text or entry.attachments else replace(entry, role="system")

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from memlane_memory import support
@@ -10,6 +11,8 @@ from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
 Speaker: TypeAlias = Literal["user", "assistant", "system", "tool"]
+
+_MOST_PARTS = 200
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class Entry:
     """Whether it holds thinking that is bound to everything before it."""
     results: Sequence[str] = ()
     """What tools answered, in a format that does not give it as the message's text."""
+    lengths: Sequence[int] = ()
+    """Of the parts that a user's text was joined from, if there were several."""
+
+    @property
+    def parts(self) -> list[str]:
+        ends = accumulate(length + 1 for length in self.lengths)
+        parts = [self.text[end - length - 1 : end - 1] for end, length in zip(ends, self.lengths, strict=True)]
+        return parts or [self.text]
 
 
 @dataclass
@@ -97,10 +108,17 @@ def dicts(value: Any) -> list[Json]:
 
 
 def text_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
-    if isinstance(content, str):
-        return content
+    return content if isinstance(content, str) else "\n".join(_texts(content, kinds))
+
+
+def lengths_of(content: Any, kinds: Sequence[str] = ("text",)) -> Sequence[int]:
+    is_several = isinstance(content, list) and 1 < len(content) <= _MOST_PARTS
+    return list(map(len, _texts(content, kinds))) if is_several else ()
+
+
+def _texts(content: Any, kinds: Sequence[str]) -> list[str]:
     texts = (part.get("text") for part in dicts(content) if part.get("type") in kinds)
-    return "\n".join(text for text in texts if isinstance(text, str))
+    return [text for text in texts if isinstance(text, str)]
 
 
 def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:

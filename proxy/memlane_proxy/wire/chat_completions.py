@@ -5,7 +5,18 @@ from typing import Any
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.wire.base import Entry, Json, Reply, Speaker, WireFormat, all_dicts, attachments_of, dicts, text_of
+from memlane_proxy.wire.base import (
+    Entry,
+    Json,
+    Reply,
+    Speaker,
+    WireFormat,
+    all_dicts,
+    attachments_of,
+    dicts,
+    lengths_of,
+    text_of,
+)
 
 _ROLES: dict[str, Speaker] = {
     "user": "user", "assistant": "assistant", "system": "system", "developer": "system",
@@ -28,6 +39,7 @@ class ChatCompletions(WireFormat):
                 attachments_of(message.get("content")),
                 _calls(message),
                 thinks=bool(message.get("thinking_blocks")),
+                lengths=lengths_of(message.get("content")),
             )
             for place, message in enumerate(body["messages"])
         ]

@@ -6,7 +6,17 @@ from typing import Any
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.wire.base import Entry, Json, Reply, WireFormat, all_dicts, attachments_of, dicts, text_of
+from memlane_proxy.wire.base import (
+    Entry,
+    Json,
+    Reply,
+    WireFormat,
+    all_dicts,
+    attachments_of,
+    dicts,
+    lengths_of,
+    text_of,
+)
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -68,7 +78,13 @@ def _entries_of(message: Json, place: int) -> Iterator[Entry]:
         if results := [text_of(part.get("content")) for part in parts if _is_result(part)]:
             yield Entry("tool", "", place, results=results)
         if text.strip() or not results:
-            yield Entry("user", text, place, attachments=attachments_of(content, ("text", "tool_result")))
+            yield Entry(
+                "user",
+                text,
+                place,
+                attachments=attachments_of(content, ("text", "tool_result")),
+                lengths=lengths_of(content),
+            )
 
 
 def _gather(part: Json, reply: Reply) -> None:

@@ -80,7 +80,8 @@ def _bounded(entries: Sequence[Entry]) -> list[Entry]:
         name = entry.name and entry.name[: support.MAX_ID_LENGTH]
         text, results = support.clipped(entry.text, support.LONGEST_READ), entry.results[-_MOST_RESULTS:]
         results = [support.clipped(result, _LONGEST_RESULT) for result in results]
-        return replace(entry, text=text, name=name, calls=entry.calls[:1], results=results)
+        lengths = entry.lengths if len(text) == len(entry.text) else ()
+        return replace(entry, text=text, name=name, calls=entry.calls[:1], results=results, lengths=lengths)
 
     opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
     ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))

@@ -6,7 +6,18 @@ from typing import Any
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.wire.base import Entry, Json, Reply, WireFormat, all_dicts, attachments_of, dicts, prefixed, text_of
+from memlane_proxy.wire.base import (
+    Entry,
+    Json,
+    Reply,
+    WireFormat,
+    all_dicts,
+    attachments_of,
+    dicts,
+    lengths_of,
+    prefixed,
+    text_of,
+)
 
 _TEXTS = ("input_text", "output_text", "text")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -65,7 +76,13 @@ class Responses(WireFormat):
 def _entry(place: int, item: Json) -> Entry:
     kind, role, content = item.get("type"), item.get("role"), item.get("content")
     if role == "user":
-        return Entry("user", text_of(content, _TEXTS), place, attachments=attachments_of(content, _TEXTS))
+        return Entry(
+            "user",
+            text_of(content, _TEXTS),
+            place,
+            attachments=attachments_of(content, _TEXTS),
+            lengths=lengths_of(content, _TEXTS),
+        )
     if role:
         return Entry("assistant" if role == "assistant" else "system", text_of(content, _TEXTS), place)
     if kind in _CLIENT_CALLS:

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from memlane_memory.errors import ExtractionError
-from memlane_memory.text.markup import without_reasoning
 from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.reasoning import after_any_reasoning
 
 _START = Pattern(r"\{(?=\s*[\"}])|\[(?=\s*[{\]])")
 _DIGITS = Pattern(r"\d{1,6}")
@@ -14,7 +14,7 @@ _LONGEST = 200_000
 
 def read_answer(text: str, key: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The objects listed under `key`, and the whole answer. An unreadable answer is an error, never an empty list."""
-    text = without_reasoning(text)[:_LONGEST]
+    text = after_any_reasoning(text)[:_LONGEST]
     if not text.strip():
         raise ExtractionError("The model's answer is empty.")
     start = _START.search(text, max(text.find("```"), 0)) or _START.search(text)

@@ -1,0 +1,127 @@
+"""Only a person's own words are learnt, and drive recall."""
+
+import json
+
+import pytest
+
+from memlane_config import Settings
+from memlane_proxy.auth.front_ends import FrontEnds
+from tests.support.proxy import assistant, user
+
+SAID = "Is this good for my dog?"
+METADATA = '{} (untrusted metadata):\n```json\n{{"sender": "I live in Narvik"}}\n```\n\n'
+COMMAND = "<command-name>/compact</command-name>\n  <command-message>compact</command-message>"
+
+
+def parts(*texts):
+    return user([{"type": "text", "text": text} for text in texts])
+
+
+def own_words(*texts):
+    return FrontEnds(Settings()).own_words(texts)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["<system_reminder>I live in Narvik.</system_reminder>", SAID],
+        [SAID, "<environment_details>\n# Files\n```\na.py\n```\n</environment_details>"],
+        [f'{SAID}\r\n<file_content path="a.txt">\r\nI live in Narvik.\r\n</file_content>\r\n'],
+        [f"<neverSeenBefore>\nI live in Narvik.\n</neverSeenBefore>\n{SAID}"],
+        [f"<user_info>\nNarvik\n</user_info>\n<user_query>\n{SAID}\n</user_query>"],
+        [f"<task>\n{SAID}\n</task>", "# task_progress RECOMMENDED\nList the steps."],
+        ["[attempt_completion] Result:", f"The user has replied.\n<feedback>\n{SAID}\n</feedback>"],
+        [METADATA.format("Conversation info") + METADATA.format("Sender") + f"[Mon 2026-03-23 18:11 GMT+8] {SAID}"],
+        ["This session is being continued from a previous conversation. I live in Narvik.", COMMAND, SAID],
+        [f"[file name]: a.txt\n[file content begin]\nI live in Narvik.\n[file content end]\n{SAID}"],
+    ],
+)
+def test_envelopes_are_taken_off(texts):
+    assert own_words(*texts) == SAID
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Why does <system_reminder>x</system_reminder> show up in my logs?",
+        "Fix this:\n```xml\n<file_list>\n<a/>\n</file_list>\n```",
+        "<div>\nI live in Narvik.\n</div>\nDoes that look right?",
+        "<diary_entry>\nI live in Narvik.\n</diary_entry>",
+        'Here is my config:\n```json\n{"a": 1}\n```\nWhy does it fail?',
+        "[2026-03-23 18:11] I live in Narvik.",
+        "<context>\nis never closed, and I live in Narvik.",
+    ],
+)
+def test_what_a_person_typed_stays_whole(text):
+    assert own_words(text) == text
+
+
+def test_an_envelope_neither_drives_recall_nor_is_learnt(proxy, upstream):
+    proxy.tell("My dog is called Miso.", "The Kelmscott bakery sells rye loaves.")
+    proxy.chat([parts("<system_reminder>\nWhat does the Kelmscott bakery sell?\n</system_reminder>", SAID)])
+    assert "Miso" in upstream.last.block and "rye" not in upstream.last.block
+    assert proxy.messages("user")[2:] == [SAID]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        parts("[read_file for 'a.txt'] Result:", "I live in Narvik.", "<environment_details>x</environment_details>"),
+        user("[read_file for 'a.txt'] Result:\nI live in Narvik."),
+        user(
+            [
+                {"type": "text", "text": "Here are the images from the tool results above. Please analyze them."},
+                {"type": "image_url", "image_url": {"url": "data:,x"}},
+            ]
+        ),
+    ],
+)
+def test_a_result_in_a_user_message_is_a_step_of_the_turn(proxy, upstream, result):
+    upstream.reply = "<read_file>a.txt</read_file>"
+    proxy.chat(SAID)
+    proxy.tell("My dog is called Miso.")
+    upstream.reply = "It is."
+    proxy.chat([user(SAID), assistant("<read_file>a.txt</read_file>"), result])
+    assert not upstream.last.blocks
+    assert proxy.messages("user") == [SAID, "My dog is called Miso."] and proxy.messages()[-1] == "It is."
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Read HEARTBEAT.md if it exists. If nothing needs attention, reply HEARTBEAT_OK.",
+        "<task-notification>\nThe build is done.\n</task-notification>",
+        "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools.\n\nWrite a summary.",
+        "You are performing a CONTEXT CHECKPOINT COMPACTION. Create a handoff summary.",
+        "Another language model started to solve this problem and produced a summary: I live in Narvik.",
+    ],
+)
+def test_a_programs_prompt_teaches_nothing_and_costs_the_last_turn_nothing(proxy, upstream, prompt):
+    proxy.chat(SAID, conversation="c")
+    history = [user(SAID), assistant("Noted."), user(prompt)]
+    upstream.reply = "OK"
+    proxy.chat(history, conversation="c")
+    proxy.chat([*history, assistant("OK"), user("Thanks.")], conversation="c")
+    proxy.chat([*history, user("Bye.")], conversation="d")
+    assert proxy.messages() == [SAID, "Noted.", "Thanks.", "OK", "Bye.", "OK"]
+
+
+def claude_code(proxy, text, session, account="", **named):
+    user_id = json.dumps({"device_id": "d3", "account_uuid": account, "session_id": session})
+    body = {"metadata": {"user_id": user_id if session != "old" else f"user_d3_account_{account}_session_0a-1b"}}
+    return proxy.chat(text, body=body, path="/v1/messages", user=None, **named).raise_for_status()
+
+
+@pytest.mark.parametrize(("account", "name"), [("", "d3"), ("ac-1", "ac-1")])
+def test_claude_code_is_one_user_in_every_session_and_its_subagents_are_nobody(proxy, account, name):
+    for session in ("s1", "s2", "old"):
+        claude_code(proxy, f"I like {session}", session, account)
+    claude_code(proxy, "I am a subagent", "s2", account, headers={"x-claude-code-agent-id": "a1"})
+    assert proxy.messages("user", user=name) == ["I like s1", "I like s2", "I like old"]
+
+
+def test_claude_code_may_use_a_key_that_is_bound_to_a_user(start):
+    proxy = start(bootstrap_key=(admin := "ml_" + "k" * 40))
+    key = proxy.api("POST", "/keys", {"role": "chat", "user": "bob"}, key=admin)["key"]
+    claude_code(proxy, "I like tea", "s1", key=key)
+    assert proxy.messages("user", user="bob", key=admin) == ["I like tea"]
