@@ -97,6 +97,9 @@ class Settings(BaseSettings):
     """The memories that recall uses, separated by commas. For ablations."""
     recall_deadline: Seconds = 0.8
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for a stalled store."""
+    recall_wait: Annotated[float, Field(ge=0, le=600)] = 8
+    """Seconds that a burst of chats may wait in line for the processor, before their deadlines begin. With 0 none
+    waits, and a large burst goes without memory."""
 
     embedder: str = "multilingual"
     """`multilingual` or `english`; a sentence model on the Hugging Face hub or in a folder; `none`; a model at
@@ -105,6 +108,10 @@ class Settings(BaseSettings):
     """An OpenAI-compatible server that makes the vectors, or the address for litellm. Remembered text goes there."""
     embedder_key: Key | None = None
     """That server's key."""
+    embedder_batch: Annotated[int, Field(ge=1)] = 32
+    """The most texts in one call to that server. If it refuses so many, fewer are sent."""
+    embedder_characters: Annotated[int, Field(ge=64)] = 2000
+    """How much of a text goes to that server. If it refuses so much, less is sent."""
     embedder_file: str | None = None
     """The ONNX file within a local model; by default the 8-bit one, if there is one."""
     embedder_pooling: Literal["mean", "cls", "last"] | None = None

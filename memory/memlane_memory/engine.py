@@ -25,13 +25,14 @@ from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn
+from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.loading import Loader
+from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.recaller import Recaller
 from memlane_memory.reports import ReceiptView
 from memlane_memory.store import user_settings
@@ -88,11 +89,14 @@ class Memory:
         self._clock = clock = clock or SystemClock()
         self._database = database = Database(Path(folder), database_url, Keyring(master_keys))
         self._vectorizer = vectorizer = Vectorizer(embedder) if embedder else None
-        identity, node_id = vectorizer.identity if vectorizer else "", Node().id
+        name, node_id = vectorizer.name if vectorizer else "", Node().id
         self._tickets = tickets = Tickets(database, options.recall_deadline / 2)
         policies = Policies(database, clock, options.recall_deadline / 4)
         self._indexes = indexes = Indexes(
-            database, vector_index(database, Path(folder), identity, options), identity, options.cache_bytes
+            database,
+            vector_index(database, Path(folder), name, options),
+            lambda: vectorizer.identity if vectorizer else "",
+            options.cache_bytes,
         )
         self._models = models = ChatModels(model, clock, options, node_id)
         self._worker = worker = Worker(
@@ -110,7 +114,7 @@ class Memory:
             clock=clock,
             options=options,
             node_id=node_id,
-            embedder=identity,
+            vectorizer=vectorizer,
         )
         self._recaller = Recaller(self._loader, indexes, vectorizer, tickets, policies, clock, options)
         self._recorder = Recorder(
@@ -169,10 +173,14 @@ class Memory:
     # Chats
 
     async def recall(
-        self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None
+        self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None, embed: bool = True
     ) -> Recall:
-        """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated."""
-        return await self._recaller.recall(scope, turn, self._options.budget if budget is None else budget, shown)
+        """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated.
+
+        Without `embed` it goes by words alone, which takes much less time.
+        """
+        query = partial(RecallQuery.of, turn, self._options.budget if budget is None else budget, shown, embeds=embed)
+        return await self._recaller.recall(scope, query, size_of(turn))
 
     async def remember(
         self,

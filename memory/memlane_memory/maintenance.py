@@ -8,6 +8,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import StoreError
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
@@ -43,7 +44,7 @@ class Maintenance:
         clock: Clock,
         options: Options,
         node_id: int,
-        embedder: str,
+        vectorizer: Vectorizer | None,
     ) -> None:
         self._database, self._tickets, self._models, self._worker, self._indexes = (
             database,
@@ -52,7 +53,7 @@ class Maintenance:
             worker,
             indexes,
         )
-        self._clock, self._options, self._node_id, self._embedder = clock, options, node_id, embedder
+        self._clock, self._options, self._node_id, self._vectorizer = clock, options, node_id, vectorizer
         self._erased: list[int] = []
         self._presence = database.backend.presence(self._erased.append)
 
@@ -66,7 +67,7 @@ class Maintenance:
             worker=options.worker,
             distils=options.worker and options.extraction and not self._models.key_holder,
             terms={
-                "embedders": self._embedder,
+                "embedders": self._vectorizer.name if self._vectorizer else "",
                 "master keys": repr(key),
                 "retention or compaction": json.dumps(lifecycle),
                 "use of Chroma": str(bool(options.chroma_url)),
@@ -85,6 +86,23 @@ class Maintenance:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_ticking())
             group.create_task(self._finish_erasures())
+            if self._vectorizer:
+                group.create_task(self._follow_sizes(self._vectorizer))
+
+    async def _follow_sizes(self, vectorizer: Vectorizer) -> None:
+        def record(connection: Connection) -> None:
+            hold(connection, START_UP)
+            vectors.record_sizes(connection, vectorizer.name, vectorizer.sizes)
+            self._switch_embedder(connection)
+
+        while await vectorizer.resized.wait():
+            vectorizer.resized.clear()
+            try:
+                await self._database.write(record)
+                self._worker.wake_all()
+            except StoreError:
+                vectorizer.resized.set()
+                await asyncio.sleep(_TICK)
 
     async def _finish_erasures(self) -> None:
         """Those that a process did not live to finish."""
@@ -162,5 +180,11 @@ class Maintenance:
         store_metadata.put(connection, store_metadata.ADDRESS, "")
         jobs.retry_failed(connection, ("index", "import", "embed", "backfill", "forget"), now)
         jobs.recheck(connection, now)
-        if vectors.switch_embedder(connection, self._embedder) and self._embedder:
-            jobs.add_for_every_scope(connection, "backfill", now)
+        if self._vectorizer:
+            self._vectorizer.sizes = vectors.sizes_of(connection, self._vectorizer.name)
+        self._switch_embedder(connection)
+
+    def _switch_embedder(self, connection: Connection) -> None:
+        identity = self._vectorizer.identity if self._vectorizer else ""
+        if vectors.switch_embedder(connection, identity) and identity:
+            jobs.add_for_every_scope(connection, "backfill", self._clock.now())

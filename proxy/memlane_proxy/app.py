@@ -11,6 +11,7 @@ from memlane_proxy.api.application import build_api
 from memlane_proxy.api.mcp_endpoint import McpEndpoint
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
+from memlane_proxy.chat.line import Line
 from memlane_proxy.gateway import Gateway
 from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
@@ -19,6 +20,7 @@ from memlane_proxy.providers.passthrough import Passthrough
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 from memlane_proxy.services import Services
+from memlane_proxy.telemetry.metrics import WorkerMetrics
 from memlane_proxy.telemetry.observer import Observer
 
 log = logging.getLogger("memlane")
@@ -48,6 +50,7 @@ async def build_app(
                 ownership=ownership,
                 passthrough=Passthrough(settings, front_ends, router, upstream, ownership),
                 observer=Observer(settings.otlp_url),
+                line=Line(settings.recall_wait),
             )
             mcp = McpEndpoint()
             try:
@@ -58,15 +61,13 @@ async def build_app(
 
 
 @asynccontextmanager
-async def build_worker(settings: Settings) -> AsyncIterator[Extractors]:
+async def build_worker(settings: Settings) -> AsyncIterator[tuple[Extractors, WorkerMetrics]]:
     upstream = Upstream(settings)
     extractors = Extractors(settings, Router(settings), upstream)
-    async with (
-        extractors,
-        upstream,
-        _engine(settings, await load_embedder(settings, upstream), extractors, worker=True),
-    ):
-        yield extractors
+    memory = _engine(settings, await load_embedder(settings, upstream), extractors, worker=True)
+    async with extractors, upstream, memory:
+        with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
+            yield extractors, WorkerMetrics(await Access.open(store, settings), memory.admin, Observer(None))
 
 
 def _engine(

@@ -9,6 +9,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from memlane_memory import support
 from memlane_proxy.auth import links
 from memlane_proxy.chat.path import handle
+from memlane_proxy.chat.polling import poll
+from memlane_proxy.chat.reading import COMPACT
 from memlane_proxy.http.call import Call, ClientLeft
 from memlane_proxy.http.errors import ApiError, internal_error
 from memlane_proxy.providers.relayed import VIA
@@ -20,8 +22,14 @@ from memlane_proxy.wire.responses import Responses
 
 log = logging.getLogger("memlane")
 
-_CHATS = {"/v1/chat/completions": ChatCompletions(), "/v1/responses": Responses(), "/v1/messages": Messages()}
+_CHATS = {
+    "/v1/chat/completions": ChatCompletions(),
+    "/v1/responses": Responses(),
+    "/v1/messages": Messages(),
+    COMPACT: Responses(),
+}
 _COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
+_RESPONSE = support.Pattern(r"/v1/responses/([\w-]{1,256})")
 _PUBLIC = ("/healthz", "/readyz")
 
 
@@ -58,7 +66,12 @@ class Gateway:
         caller = None if path in _PUBLIC or f"{path}/".startswith("/ui/") else await self.services.access.admit(call)
         if caller and caller.link and not links.allow(call.method, path):
             raise ApiError(403, "link_only_manages", "A link opens its user's page, and nothing else.")
-        if caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
+        if caller and "websocket" in call.headers.get("upgrade", "").lower():
+            # This is the status at which clients fall back at once.
+            raise ApiError(426, "websocket_not_supported", "Memlane does not relay WebSockets. Use HTTP.")
+        if caller and call.method == "GET" and (stored := _RESPONSE.fullmatch(path)):
+            await poll(self.services, call, caller, stored[1])
+        elif caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
             call.path = path
             await handle(self.services, call, caller, wire, counts=path in _COUNTS)
         elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):

@@ -31,11 +31,7 @@ async def serve(settings: Settings, host: str, port: int) -> None:
     if settings.bootstrap_key and len(settings.bootstrap_key.get_secret_value()) < _SHORTEST_GOOD_KEY:
         log.warning("MEMLANE_BOOTSTRAP_KEY is short enough to guess. `openssl rand -hex 24` makes a good one.")
     async with build_app(settings) as app:
-        if not is_loopback(host) and not app.services.access.keyed:
-            raise SettingsError(
-                f"Listening on {host} needs a key: set MEMLANE_BOOTSTRAP_KEY, or run `memlane keys create` first."
-            )
-        with _listening(host, port) as listener:
+        with listening(host, port, keyed=app.services.access.keyed) as listener:
             _tune()
             if hasattr(socket, "TCP_USER_TIMEOUT"):
                 # A client that has stopped reading, or vanished, would otherwise hold its upstream for ever.
@@ -61,7 +57,8 @@ async def serve(settings: Settings, host: str, port: int) -> None:
 
 
 def http_server(app: Gateway) -> uvicorn.Server:
-    origins, exposed = app.services.settings.cors_origins, [status.STATUS, status.TOKENS, status.RECEIPT, status.TIMING]
+    origins = app.services.settings.cors_origins
+    exposed = [status.DROPPED, status.STATUS, status.TOKENS, status.RECEIPT, status.TIMING]
     config = uvicorn.Config(
         CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=exposed) if origins else app,
         lifespan="off",
@@ -76,7 +73,11 @@ def http_server(app: Gateway) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _listening(host: str, port: int) -> socket.socket:
+def listening(host: str, port: int, *, keyed: bool) -> socket.socket:
+    if not is_loopback(host) and not keyed:
+        raise SettingsError(
+            f"Listening on {host} needs a key: set MEMLANE_BOOTSTRAP_KEY, or run `memlane keys create` first."
+        )
     try:
         return socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048

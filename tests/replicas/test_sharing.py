@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from sqlalchemy import create_engine
@@ -131,8 +132,12 @@ def test_a_worker_distils_with_its_own_key_and_the_proxy_takes_over_when_it_stop
     with worker(tmp_path, upstream, **settings):
         assert distilled_with() == PROVIDER_KEY
     assert "never sees a caller's key" in (tmp_path / "log").read_text()
-    with worker(tmp_path, upstream, extraction_model="small", extraction_key="sk-workers", **settings) as working:
+    settings |= {"extraction_model": "small", "extraction_key": "sk-workers"}
+    with worker(tmp_path, upstream, "--port", str(port := free_port()), **settings) as working:
         eventually(lambda: distilled_with() == "sk-workers")
+        metrics = partial(proxy.http.get, f"http://127.0.0.1:{port}/metrics")
+        assert "memlane_extraction_calls_total 1.0" in metrics().text and "memlane_queue_waiting" in metrics().text
+        assert metrics(headers={"X-Memory-Key": "mlk_wrong"}).status_code == 401
     assert working.returncode == 0 and distilled_with() == PROVIDER_KEY
 
 

@@ -146,7 +146,7 @@ def child(folder, command, env):
 
 
 @contextmanager
-def worker(folder, upstream, **settings):
+def worker(folder, upstream, *arguments, **settings):
     """A real `memlane worker`."""
 
     def ready():
@@ -155,7 +155,9 @@ def worker(folder, upstream, **settings):
 
     (folder / "log").touch()
     before = (folder / "log").stat().st_size
-    with child(folder, [COMMAND, "worker"], environment(folder, upstream_url=upstream.url, **settings)) as started:
+    with child(
+        folder, [COMMAND, "worker", *arguments], environment(folder, upstream_url=upstream.url, **settings)
+    ) as started:
         eventually(ready, 180)
         yield started
 

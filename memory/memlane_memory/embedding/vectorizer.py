@@ -55,14 +55,27 @@ class Scale:
 class Vectorizer:
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
-        self.identity = digest(embedder.identity)[:12]
+        self.name = digest(embedder.identity)[:12]
         self._scales: dict[str, asyncio.Task[Scale]] = {}
+        self.sizes = (0, 0)
+        """Of the first vectors that were made under this name, and of the latest."""
+        self.resized = asyncio.Event()
+
+    @property
+    def identity(self) -> str:
+        """A server may put another model behind the same name, at any time."""
+        first, latest = self.sizes
+        return self.name if latest == first else digest(self.name, str(latest))[:12]
 
     async def vectors(self, texts: Sequence[str], *, query: bool) -> Floats:
         """Of unit length."""
         found = np.asarray(await self._embedder.embed(texts, query=query), dtype=np.float32)
         if found.ndim != 2 or len(found) != len(texts) or not np.isfinite(found).all():
             raise EmbedderError("The embedder did not answer with one finite vector for each text.")
+        if (size := found.shape[1]) != self.sizes[1]:
+            self._scales = {code: task for code, task in self._scales.items() if not task.done()}
+            self.sizes = (self.sizes[0] or size, size)
+            self.resized.set()
         return unit(found)
 
     async def scale(self, spoken: Language) -> Scale:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable
 
 from sqlalchemy import Connection
 
@@ -11,9 +12,11 @@ from memlane_memory.store.database import Database
 
 
 class IndexCache:
-    def __init__(self, database: Database, embedder: str, max_bytes: int, *, items_only: bool = False) -> None:
-        self._items_only, self._epoch = items_only, database.backend.epoch
+    def __init__(
+        self, database: Database, embedder: Callable[[], str], max_bytes: int, *, items_only: bool = False
+    ) -> None:
         self._database, self._embedder, self._max_bytes = database, embedder, max_bytes
+        self._items_only, self._epoch = items_only, self._epoch_now()
         self._snapshots: OrderedDict[int, Snapshot] = OrderedDict()
         self._loads: dict[int, asyncio.Task[Snapshot]] = {}
         self.nbytes = 0
@@ -47,11 +50,10 @@ class IndexCache:
 
     async def _load(self, known: Snapshot, epoch: object) -> Snapshot:
         def catch_up(connection: Connection) -> tuple[Snapshot, object]:
-            tx, now, empty = scopes.by_id(connection, known.scope_id), backend.epoch, Snapshot(known.scope_id)
-            base = known if now == epoch else empty
-            return base.caught_up(tx, self._embedder, items_only=self._items_only) if tx else empty, now
+            tx, now, empty = scopes.by_id(connection, known.scope_id), self._epoch_now(), Snapshot(known.scope_id)
+            base = known if tx and now == epoch and known.revision >= tx.pruned_to else empty
+            return base.caught_up(tx, now[1], items_only=self._items_only) if tx else empty, now
 
-        backend = self._database.backend
         try:
             snapshot, epoch = await self._database.read(catch_up)
         finally:
@@ -65,9 +67,12 @@ class IndexCache:
             self._drop(next(iter(self._snapshots)))
         return snapshot
 
+    def _epoch_now(self) -> tuple[object, str]:
+        """After a failover, a revision or even a scope's id may stand for something else. So may a vector."""
+        return self._database.backend.epoch, self._embedder()
+
     def _drop_other_epochs(self) -> None:
-        """After a failover, a revision or even a scope's id may stand for something else."""
-        if self._epoch != (epoch := self._database.backend.epoch):
+        if self._epoch != (epoch := self._epoch_now()):
             self._epoch, self.nbytes = epoch, 0
             self._snapshots.clear()
 

@@ -9,7 +9,7 @@ from memlane_memory.index.chroma import ChromaIndex, Collections
 from memlane_memory.index.chroma_folder import ChromaFolder
 from memlane_memory.index.nearest import ExactIndex, VectorIndex
 from memlane_memory.options import Options
-from memlane_memory.store import scopes, store_metadata, vectors
+from memlane_memory.store import removals, scopes, store_metadata
 from memlane_memory.store.database import Database
 
 
@@ -17,7 +17,7 @@ def vector_index(database: Database, folder: Path, embedder: str, options: Optio
     def ledger(scope_id: int, since: int) -> tuple[int, list[int]] | None:
         def read(connection: Connection) -> tuple[int, list[int]] | None:
             tx = scopes.by_id(connection, scope_id)
-            return (tx.revision, vectors.removed(tx, since)["passages"]) if tx else None
+            return (tx.revision, removals.since(tx, since)["passages"]) if tx and since >= tx.pruned_to else None
 
         return database.run(read)
 

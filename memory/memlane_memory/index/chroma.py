@@ -30,7 +30,8 @@ _LAG_WORTH_A_SYNC = 0.01
 _PAUSE = 2
 
 Ledger: TypeAlias = Callable[[int, int], tuple[int, Sequence[int]] | None]
-"""From SQL: a scope's revision now, and its passages removed after a revision. None if the scope is erased."""
+"""From SQL: a scope's revision now, and its passages removed after a revision. None if the scope is erased, or
+if that is too long ago to tell."""
 
 
 class Unreachable(MemlaneError):
@@ -181,9 +182,10 @@ class ChromaIndex:
         return not stamp or not stamp.revision or (stamp.embedder == self._embedder and stamp.revision <= now[0])
 
     def _purge(self, scope_id: int, collection: Collection, since: int) -> bool:
-        """False if the whole scope has gone."""
+        """False if the whole collection had to go."""
         if not (now := self._ledger(scope_id, since)):
             self._collections.drop(scope_id)
+            self._synced.pop(scope_id, None)
             return False
         for some in batched(now[1], _BATCH):
             collection.delete(list(map(str, some)))

@@ -1,7 +1,7 @@
 """Every scope's index: snapshots in two caches, and the vector index, which is kept in step in the background."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from memlane_memory.index.cache import IndexCache
@@ -16,7 +16,7 @@ _SHARE_FOR_JOBS = 8
 
 
 class Indexes:
-    def __init__(self, database: Database, vectors: VectorIndex, embedder: str, cache_bytes: int) -> None:
+    def __init__(self, database: Database, vectors: VectorIndex, embedder: Callable[[], str], cache_bytes: int) -> None:
         self._database, self.vectors, for_jobs = database, vectors, cache_bytes // _SHARE_FOR_JOBS
         self._cache = IndexCache(database, embedder, cache_bytes - for_jobs)
         self._items_only = IndexCache(database, embedder, for_jobs, items_only=True)

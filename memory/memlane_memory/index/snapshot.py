@@ -15,7 +15,7 @@ from memlane_memory.index.column_table import ColumnTable, objects
 from memlane_memory.index.layout import Layout
 from memlane_memory.index.postings import Postings
 from memlane_memory.ports import Floats
-from memlane_memory.store import items, passages, summaries, vectors
+from memlane_memory.store import items, passages, removals, summaries, vectors
 from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
@@ -118,7 +118,7 @@ class Snapshot:
     def caught_up(self, tx: ScopeTransaction, embedder: str, *, items_only: bool = False) -> "Snapshot":
         if tx.revision <= self.revision:
             return self
-        removed = vectors.removed(tx, self.revision) if self.revision else {}
+        removed = removals.since(tx, self.revision) if self.revision else {}
         known, postings = self.passages, self.postings
         if "passages" in removed and not items_only:
             kept = known.remaining(removed["passages"])

@@ -26,6 +26,7 @@ _WHILE_MISSING = 60
 class Embedded:
     rows: Sequence[Unembedded]
     vectors: Sequence[tuple[bytes, bytes]]
+    embedder: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ class RowEmbedder:
             raise Postponed(error=str(error), due_at=self.clock.now() + _WHILE_LOADING) from None
         except EmbedderUnavailable:
             raise Postponed(error=jobs.NO_EMBEDDER, due_at=self.clock.now() + _WHILE_MISSING) from None
-        return Embedded(rows, [(quantized(own[0]), _of_cues(own[0], own[1:])) for own in by_row])
+        return Embedded(
+            rows, [(quantized(own[0]), _of_cues(own[0], own[1:])) for own in by_row], self.vectorizer.identity
+        )
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Embedded) -> None:
-        vectors.store(tx, self.vectorizer.identity, result.rows, result.vectors)
+        vectors.store(tx, result.embedder, result.rows, result.vectors)
         if len(result.rows) >= _BATCH:
             jobs.add_once(tx, "backfill", self.clock.now())
 

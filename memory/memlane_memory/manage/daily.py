@@ -11,6 +11,7 @@ from memlane_memory.store import (
     forgettings,
     provider_ids,
     receipts,
+    removals,
     scopes,
     store_metadata,
     user_settings,
@@ -36,6 +37,7 @@ def daily_round(connection: Connection, now: float, options: Options) -> bool:
     blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
     receipts.expire(connection, now - DAY * options.receipt_days)
     provider_ids.expire(connection, now - _MARKS_KEPT)
+    removals.prune(connection)
     erasures.expire(connection, now - _MARKS_KEPT)
     if options.retention_days or options.compact_after_days is not None or user_settings.any_retention(connection):
         jobs.add_for_every_scope(connection, "tend", now)

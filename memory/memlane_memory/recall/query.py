@@ -24,9 +24,10 @@ class RecallQuery:
     budget: int
     shown: Recall
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
+    embeds: bool
 
     @classmethod
-    def of(cls, turn: Turn, budget: int, shown: Recall | None = None) -> "RecallQuery":
+    def of(cls, turn: Turn, budget: int, shown: Recall | None = None, *, embeds: bool = True) -> "RecallQuery":
         texts = [turn.context, *(message.content for message in with_pauses(turn.history)), turn.text]
         burst = [message.content for message in burst_of(turn)[-_MOST_TOGETHER:]]
         before = turn.history[: len(turn.history) - len(burst)]
@@ -39,7 +40,9 @@ class RecallQuery:
             context="",
             tool_results=(),
         )
-        return cls(short, Lineage.of(turn), clipped("\n".join(texts), LONGEST_MESSAGE), budget, shown or Recall())
+        return cls(
+            short, Lineage.of(turn), clipped("\n".join(texts), LONGEST_MESSAGE), budget, shown or Recall(), embeds
+        )
 
 
 def _shortened(text: str) -> str:

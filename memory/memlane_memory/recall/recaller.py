@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, tzinfo
@@ -22,7 +22,7 @@ from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
 from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of, wording_of
 from memlane_memory.memories.working import searching as working
-from memlane_memory.model import Recall, Scope, Turn, size_of
+from memlane_memory.model import Recall, Scope, Turn
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
@@ -77,12 +77,12 @@ class Recaller:
         self._fit = fit_for(None)
         """The embedder's, once it has answered. Stored vectors can then be read even when it does not."""
 
-    async def recall(self, scope: Scope, turn: Turn, budget: int, shown: Recall | None) -> Recall:
+    async def recall(self, scope: Scope, read: Callable[[], RecallQuery], size: int) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
         if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
             return Recall(failed={"recall": "overloaded"})
-        deadline, read = Deadline(self._options.recall_deadline), partial(RecallQuery.of, turn, budget, shown)
-        if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
+        deadline = Deadline(self._options.recall_deadline)
+        if not (query := await deadline.part("request", 0.8, run_by_size(size, read))):
             return Recall(failed=deadline.failed)
         deadline.timings.clear()
         self._running += 1
@@ -157,8 +157,8 @@ class Recaller:
         found, meaning = await asyncio.gather(*parts), await embedded
         return Candidates(self._fit, meaning, *found)
 
-    def _vectors(self, texts: Iterable[str], deadline: Deadline) -> Vectors:
-        if not self._vectorizer or not self._options.components - {"episodic"}:
+    def _vectors(self, texts: Collection[str], deadline: Deadline) -> Vectors:
+        if not texts or not self._vectorizer or not self._options.components - {"episodic"}:
             return asyncio.ensure_future(_nothing())
         return asyncio.ensure_future(deadline.part("embedder", 0.8, self._vectorizer.vectors(list(texts), query=True)))
 
@@ -186,8 +186,10 @@ class Recaller:
         self, query: RecallQuery, snapshot: Snapshot, zone: tzinfo, deadline: Deadline
     ) -> tuple[SearchTerms, Vectors]:
         wording = await _in_a_hurry(partial(wording_of, query.turn, snapshot.speakers))
-        vectors = self._vectors(wording.texts, deadline)
-        await asyncio.sleep(_TO_WAKE if self._vectorizer else 0)
+        if self._vectorizer and not query.embeds:
+            deadline.failed["embedder"] = "overloaded"
+        vectors = self._vectors(wording.texts if query.embeds else (), deadline)
+        await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
         terms = await _in_a_hurry(partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone, wording))
         return terms, vectors
 

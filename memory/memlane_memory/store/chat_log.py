@@ -10,9 +10,9 @@ from functools import partial
 from sqlalchemy import Connection
 
 from memlane_memory.errors import StoreError
-from memlane_memory.model import Message, Scope
+from memlane_memory.model import Message, Scope, Turn
 from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, erasures, messages, receipts, scopes, turns
+from memlane_memory.store import blocks, erasures, messages, receipts, schema, scopes, turns
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
@@ -52,6 +52,28 @@ class ChatLog:
                 for said in messages.of_turn(tx, seen.id)
                 if said.role == "user" or said.role == "assistant"
             ]
+
+        return await self._database.read(read)
+
+    async def await_reply(self, scope: Scope, turn_key: str, response_id: str | None) -> None:
+        """Notes the response that will have this turn's reply, or that it has come."""
+
+        def write(connection: Connection) -> None:
+            if (tx := scopes.find(connection, scope)) and (seen := turns.with_key(tx, turn_key)):
+                tx.update(schema.turns, [seen.id], awaits=response_id)
+
+        await self._database.write(write)
+
+    async def awaiting(self, tenant: str, response_id: str) -> tuple[Scope, Turn] | None:
+        """The turn as its last step, which takes a reply however late."""
+
+        def read(connection: Connection) -> tuple[Scope, Turn] | None:
+            for scope_id, turn_id, key in turns.awaiting(connection, response_id):
+                if (tx := scopes.by_id(connection, scope_id)) and (scope := scopes.scope_of(tx)).tenant == tenant:
+                    for said in messages.of_turn(tx, turn_id):
+                        if said.role == "user":
+                            return scope, Turn(said.content, id=key, follows=key, policy=said.policy, tool_results=[""])
+            return None
 
         return await self._database.read(read)
 

@@ -119,7 +119,7 @@ class Alignment:
         for said in reversed(self.earlier):
             if not turn or not turn.said:
                 break
-            if turn.said != said.digest and said.reply_digest not in (turn.replies or [None]):
+            if turn.said != said.digest and not (said.reply_digest in turn.replies if turn.replies else not said.reply):
                 break
             pairs.append((turn, said))
             turn = self._before(turn)

@@ -37,6 +37,8 @@ class ScopeTransaction:
     id: int
     revision: int
     codec: Codec = field(default_factory=Codec)
+    pruned_to: int = 0
+    """The revision up to which word of removals has been dropped."""
     _raised: bool = False
 
     def change(self) -> int:
@@ -148,4 +150,4 @@ def _transaction(connection: Connection, row: Row[*tuple[Any, ...]]) -> ScopeTra
     codec = (
         keyring_of(connection).codec(row.data_key, owner(row.tenant, row.user, row.space)) if row.data_key else Codec()
     )
-    return ScopeTransaction(connection, row.id, row.revision, codec)
+    return ScopeTransaction(connection, row.id, row.revision, codec, row.pruned_to)

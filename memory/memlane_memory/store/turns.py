@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.messages import StoredMessage
@@ -111,3 +111,9 @@ def openings(tx: ScopeTransaction, conversation_id: int, most: int) -> list[int]
 def any_since(tx: ScopeTransaction, moment: float) -> bool:
     row = tx.connection.execute(_NEWEST, {"scope": tx.id}).first()
     return bool(row and row.seen_at > moment)
+
+
+def awaiting(connection: Connection, response_id: str) -> list[tuple[int, int, str]]:
+    """The scope, id and key of the turns whose reply that response will have."""
+    query = select(*turns.c["scope_id", "id", "key"]).where(turns.c.awaits == response_id)
+    return [(row.scope_id, row.id, row.key) for row in connection.execute(query)]

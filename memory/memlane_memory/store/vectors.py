@@ -9,7 +9,7 @@ import orjson
 from sqlalchemy import Connection, Row, Table, bindparam, select, update
 
 from memlane_memory.store import store_metadata
-from memlane_memory.store.schema import items, passages, removals, topics
+from memlane_memory.store.schema import items, passages, topics
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
 
@@ -51,9 +51,6 @@ _TEXTS = {
     )
     for table in (items, passages)
 }
-_REMOVED = select(removals.c.source, removals.c.row_id).where(
-    removals.c.scope_id == bindparam("scope"), removals.c.revision > bindparam("since")
-)
 _TOPICS = select(topics).where(topics.c.scope_id == bindparam("scope"), topics.c.revision > bindparam("since"))
 
 
@@ -89,13 +86,6 @@ def texts(tx: ScopeTransaction, table: Table, ids: Sequence[int]) -> list[str]:
     return [tx.codec.open_text(text) for some in found for text in some]
 
 
-def removed(tx: ScopeTransaction, since: int) -> dict[str, list[int]]:
-    ids = defaultdict(list)
-    for source, row_id in tx.connection.execute(_REMOVED, {"scope": tx.id, "since": since}):
-        ids[source].append(row_id)
-    return ids
-
-
 def changed_topics(tx: ScopeTransaction, since: int) -> list[Row[*tuple[Any, ...]]]:
     return sorted(tx.connection.execute(_TOPICS, {"scope": tx.id, "since": since}), key=lambda row: row.id)
 
@@ -106,6 +96,16 @@ def switch_embedder(connection: Connection, embedder: str) -> bool:
         return False
     store_metadata.put(connection, "embedder", embedder)
     return True
+
+
+def sizes_of(connection: Connection, name: str) -> tuple[int, int]:
+    """Of an embedder's first vectors and of its latest, or 0."""
+    first, latest = (store_metadata.get(connection, f"sizes {name}") or "0 0").split()
+    return int(first), int(latest)
+
+
+def record_sizes(connection: Connection, name: str, sizes: tuple[int, int]) -> None:
+    store_metadata.put(connection, f"sizes {name}", f"{sizes[0]} {sizes[1]}")
 
 
 def _unembedded(tx: ScopeTransaction, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:

@@ -1,7 +1,6 @@
 """Assembles the routes, and gives their errors OpenAI's shape."""
 
 import asyncio
-from dataclasses import asdict
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -28,6 +27,7 @@ from memlane_proxy.api import (
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
+from memlane_proxy.telemetry.metrics import metrics_for
 
 health = APIRouter(tags=["health"])
 
@@ -54,10 +54,7 @@ async def ready(services: ServicesDep) -> dict[str, str]:
 @health.get("/metrics")
 async def metrics(caller: AdminDep, services: ServicesDep) -> Response:
     """For Prometheus. In keyed mode it needs an admin key of the tenant `default`."""
-    if caller.confined_to:
-        raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
-    admin = services.memory.admin
-    exposition = services.observer.exposition((await admin.queue()).lanes, asdict(admin.extraction), await admin.caps())
+    exposition = await metrics_for(caller, services.memory.admin, services.observer)
     return Response(exposition, media_type=CONTENT_TYPE_LATEST)
 
 

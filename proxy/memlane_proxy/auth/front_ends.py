@@ -67,7 +67,7 @@ class FrontEnds:
         return _any_marked(part[:_HEADING], self._results)
 
     def own_words(self, parts: Sequence[str]) -> str:
-        kept, follows_result = [], False
+        kept, follows_result = list[str](), False
         for part in parts:
             is_result = self.is_result(part)
             if is_result or follows_result or _any_marked(part, self._inserted):

@@ -90,6 +90,7 @@ async def enrich(
     *,
     deadline: float,
     recalls: bool,
+    embeds: bool,
     held: Recall,
 ) -> Enrichment:
     """`held` is what the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
@@ -111,9 +112,10 @@ async def enrich(
         return Enrichment(block_keys, place, Recall(), earlier)
     # The provider's chain only grows, so past the cap each block is kept small.
     budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4
-    recalled = await memory.recall(scope, located.turn, budget=budget, shown=earlier.shown + held)
+    recall = partial(memory.recall, scope, located.turn, budget=budget, embed=embeds)
+    recalled = await recall(shown=earlier.shown + held)
     if earlier.blocks and earlier.shown.tokens + recalled.tokens > limits.conversation:
-        earlier, recalled = earlier.restarted(place), await memory.recall(scope, located.turn, budget=budget)
+        earlier, recalled = earlier.restarted(place), await recall()
     return Enrichment(block_keys, place, recalled, earlier)
 
 

@@ -8,10 +8,12 @@ from functools import partial
 from memlane_memory import support
 from memlane_proxy.chat.injecting import Injection
 from memlane_proxy.chat.reading import ChatRequest
+from memlane_proxy.chat.status import DROPPED
 from memlane_proxy.http.body import dump, parse_object
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers import translated
 from memlane_proxy.providers.answer import Answer, OwnAnswer
+from memlane_proxy.providers.parameters import parameters_for
 from memlane_proxy.services import Services
 from memlane_proxy.wire.outline import Edit, edited
 
@@ -44,9 +46,13 @@ async def _send(services: Services, request: ChatRequest, sent: Injection) -> Ab
         data = await services.parsing.run(partial(edited, wire, edit), raw)
         tokens = await support.run_in_background(lambda: support.count_tokens(data.decode()), support.HEAD_START)
         return nullcontext(OwnAnswer(dump({"input_tokens": tokens})))
+    if not request.relayed and request.compacts:
+        raise ApiError(400, "unsupported_route", "This model's provider cannot compact a history.")
     if not request.relayed:
         body = await support.run_by_size(len(raw), lambda: edit.applied_to(wire, parse_object(raw)))
-        return translated.request(wire, body, to, services.settings.upstream_timeout)
+        given = parameters_for(wire, body, request.call.headers.get("anthropic-beta"), to)
+        request.call.reply_headers |= {DROPPED: ", ".join(given.dropped)} if given.dropped else {}
+        return translated.request(wire, given.passed, to, services.settings.upstream_timeout)
     if to.model and to.model != request.body.names.get("model"):
         edit = replace(edit, model=to.model)
     data = raw if edit == Edit() else await services.parsing.run(partial(edited, wire, edit), raw)

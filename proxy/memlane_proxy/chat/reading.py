@@ -15,6 +15,8 @@ from memlane_proxy.services import Services
 from memlane_proxy.wire.base import WireFormat
 from memlane_proxy.wire.outline import Outline, outline_of
 
+COMPACT = "/v1/responses/compact"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest:
@@ -31,6 +33,8 @@ class ChatRequest:
     previous: hosting.ResponseOwner | None
     """The stored response that it goes on from."""
     counts: bool
+    compacts: bool
+    """Whether it asks the provider to shorten a history, where a block could no longer be taken out."""
     started: float
 
     @property
@@ -62,5 +66,6 @@ async def read(services: Services, call: Call, caller: Caller, wire: WireFormat,
         no_scope=no_scope,
         previous=previous,
         counts=counts,
+        compacts=call.path == COMPACT,
         started=started,
     )

@@ -37,6 +37,8 @@ class Recalled:
 async def recall(services: Services, request: ChatRequest) -> Recalled:
     if request.preferences.mode == "off":
         return Recalled(MemoryStatus())
+    if request.compacts:
+        return Recalled(MemoryStatus.skipped("background-call"))
     if request.scope is None:
         return Recalled(MemoryStatus.skipped(request.no_scope))
     try:
@@ -75,20 +77,22 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     settings, mode, held = services.settings, request.preferences.mode, shown_in(request.previous)
     if services.front_ends.is_temporary(request.preferences.conversation):
         raise Skip("temporary-chat")
-    located, enrichment = await _locate(services, request, scope), None
+    located, enrichment, in_time = await _locate(services, request, scope), None, True
     if request.caller.unverified:
         return Recalled(MemoryStatus.skipped("store-unavailable"), located)
     if located.entries:
         limits = await TokenLimits.of(settings, located, request.preferences.budget, request.to.context_tokens)
-        enrichment = await enrich(
-            services.memory,
-            scope,
-            located,
-            limits,
-            deadline=settings.recall_deadline,
-            recalls=mode != "write",
-            held=held,
-        )
+        async with services.line.turn() as in_time:
+            enrichment = await enrich(
+                services.memory,
+                scope,
+                located,
+                limits,
+                deadline=settings.recall_deadline,
+                recalls=mode != "write" and in_time,
+                embeds=not services.line.is_long,
+                held=held,
+            )
     if (new := enrichment.recalled if enrichment else Recall()).paused:
         raise Skip("paused")
     held_out = mode in ("on", "read") and is_held_out(scope, located, settings.holdout_share)
@@ -99,6 +103,8 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     status = MemoryStatus.of(
         "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))
     )
+    if not in_time:
+        status = status.degraded("recall", "overloaded")
     named = request.preferences.policy
     if named and (await services.memory.admin.policies.for_chat(scope.tenant, named))[0] != named:
         status = status.degraded("policy", "unknown")
@@ -108,15 +114,13 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
 
 
 async def _locate(services: Services, request: ChatRequest, scope: Scope) -> LocatedTurn:
-    """With previous_response_id the provider holds the history, and the last turn is read from our store."""
+    """Where the provider holds the history, the last turn is read from our store."""
 
     def among_entries() -> LocatedTurn:
         located = locate(request.call, body.entries, request.preferences, services.front_ends)
         turn = replace(located.turn, steered=located.turn.steered or body.steered)
-        if body.previous_response:
-            turn = replace(
-                turn, history=[*said, *turn.history], id=support.digest(body.previous_response, turn.key), follows=key
-            )
+        if before := body.previous_response or (body.stored_conversation and f"{body.stored_conversation} {key}"):
+            turn = replace(turn, history=[*said, *turn.history], id=support.digest(before, turn.key), follows=key)
         return replace(located, turn=turn, size=body.size)
 
     body, key, said = request.body, request.previous.turn_key if request.previous else None, list[Message]()

@@ -10,7 +10,7 @@ from memlane_proxy.chat.injecting import Injection
 from memlane_proxy.chat.reading import ChatRequest
 from memlane_proxy.chat.turns import LocatedTurn
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.providers.ownership import shown_in
+from memlane_proxy.providers.ownership import latest_in, shown_in
 from memlane_proxy.services import Services
 from memlane_proxy.wire.base import Reply
 
@@ -23,8 +23,11 @@ async def remember(services: Services, request: ChatRequest, sent: Injection, re
         return
     if reply.stored_ids and request.relayed:
         await _record_owner(services, request, sent, reply)
-    if scope and recalled.located and reply.whole:
-        if recalled.enrichment and not recalled.only_watched:
+    awaited = (
+        reply.stored_ids[0] if request.body.runs_in_background and reply.stored_ids and not reply.complete else None
+    )
+    if scope and recalled.located and (reply.whole or awaited) and not reply.failed:
+        if recalled.enrichment and reply.whole and not recalled.only_watched:
             await recalled.enrichment.keep(memory, scope, reply, has_tools=request.body.has_tools)
         if (
             request.preferences.mode != "read"
@@ -32,7 +35,7 @@ async def remember(services: Services, request: ChatRequest, sent: Injection, re
             and not recalled.located.is_over
             and await _is_verified(services, request)
         ):
-            await _learn(services, request, scope, recalled.located, sent, reply)
+            await _learn(services, request, scope, recalled.located, sent, reply, awaited)
     if scope and not memory.stalled and not request.caller.unverified and (memory.chat_log.shared or reply.thinks):
         # Thinking is bound to its block, and the next request may reach another replica at once.
         with suppress(TimeoutError):
@@ -44,7 +47,10 @@ async def _record_owner(services: Services, request: ChatRequest, sent: Injectio
     located, user = sent.recalled.located, request.scope.user if request.scope else None
     key = await support.run_by_size(located.size, lambda: located.turn.key) if located else None
     model, shown = str(request.body.names.get("model")), shown_in(request.previous) + sent.shown
-    await services.ownership.record(request.caller, user, reply.stored_ids, model, key, shown)
+    latest = latest_in(request.body, request.caller, user) if reply.whole or request.body.runs_in_background else ""
+    await services.ownership.record(
+        request.caller, user, [*reply.stored_ids, *filter(None, [latest])], model, key, shown
+    )
 
 
 async def _is_verified(services: Services, request: ChatRequest) -> bool:
@@ -56,14 +62,22 @@ async def _is_verified(services: Services, request: ChatRequest) -> bool:
 
 
 async def _learn(
-    services: Services, request: ChatRequest, scope: Scope, located: LocatedTurn, sent: Injection, reply: Reply
+    services: Services,
+    request: ChatRequest,
+    scope: Scope,
+    located: LocatedTurn,
+    sent: Injection,
+    reply: Reply,
+    awaited: str | None,
 ) -> None:
-    # A tool step stores the user's words, in case the loop never ends in a reply.
-    text = "" if reply.calls else located.prefill + reply.text
+    # A tool step or a background response stores the user's words, in case no reply ever comes.
+    text = "" if reply.calls or awaited else located.prefill + reply.text
     model = services.extractors.for_request(request.body.names.get("model"), request.caller)
     shown, patience = replace(sent.shown, ticket=sent.recalled.ticket), services.settings.recall_deadline
     try:
         await services.memory.remember(scope, located.turn, text, recalled=shown, model=model, patience=patience)
+        if request.body.runs_in_background:
+            await services.memory.chat_log.await_reply(scope, located.turn.key, awaited)
     except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
         how = "delayed" if isinstance(error, TimeoutError) else "error"
         request.call.reply_headers |= sent.recalled.status.degraded("learning", how).headers

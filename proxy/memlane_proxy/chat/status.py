@@ -13,6 +13,7 @@ log = logging.getLogger("memlane")
 STATUS = "x-memory-status"
 TOKENS = "x-memory-tokens"
 RECEIPT = "x-memory-receipt"
+DROPPED = "x-memory-dropped"
 TIMING = "server-timing"
 _ADVICE = {
     "no-user": "A chat named no user and got no memory. Send X-Memory-User, or set MEMLANE_DEFAULT_USER.",

@@ -56,12 +56,15 @@ def serve(
 
 
 @app.command()
-def worker() -> None:
+def worker(
+    host: Annotated[str, typer.Option(help="For --port. Anything but loopback needs keyed mode.")] = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve /metrics and /healthz here.")] = None,
+) -> None:
     """Run imports, embedding, retention and distilling for the proxies that share a PostgreSQL database."""
     settings = _configured()
     from memlane_proxy.cli.worker import work
 
-    _run(work(settings))
+    _run(work(settings, host, port))
 
 
 @app.command()

@@ -29,7 +29,7 @@ class Ownership:
             raise ApiError(403, "route_needs_own_key", message, "conversation")
         if to.shared and len(body.references) > MOST_ENTRIES:
             raise ApiError(413, "request_too_large", f"The input refers to more than {MOST_ENTRIES:,} items.", "input")
-        previous = body.previous_response
+        previous = body.previous_response or latest_in(body, caller, user)
         ids = [each for each in (previous, *body.references) if each]
         try:
             own = await self.own(caller, user, ids) if ids else {}
@@ -77,6 +77,11 @@ class Ownership:
         except (StoreError, TimeoutError):
             if support.should_log("ownership"):
                 log.warning("A response's owner was not recorded, so it cannot be chained to under the proxy's key.")
+
+
+def latest_in(body: Outline, caller: Caller, user: str | None) -> str:
+    """The id under which a stored conversation's latest response is recorded too, if there is one."""
+    return body.stored_conversation and support.digest(_owner(caller, user), body.stored_conversation)
 
 
 def shown_in(owned: hosting.ResponseOwner | None) -> Recall:

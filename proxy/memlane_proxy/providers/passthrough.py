@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from memlane_config import Settings
-from memlane_memory import support
+from memlane_memory import hosting, support
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import scope_of
@@ -61,16 +61,20 @@ class Passthrough:
                 await call.write(await answer.read_some())
             await call.write(b"", last=True)
 
+    async def owner_of(self, call: Call, caller: Caller, response_id: str) -> hosting.ResponseOwner | None:
+        """None unless the stored response is the caller's own."""
+        user, any_user = None, False
+        try:
+            user = scope_of(call, caller, {}, self.settings, self.front_ends).user
+        except Skip as skip:
+            any_user = str(skip) == "no-user"
+        # A key that is bound to no user could name any of its tenant's, so it need not name one.
+        return (await self.ownership.own(caller, user, [response_id], any_user=any_user)).get(response_id)
+
     async def _destination(self, call: Call, caller: Caller) -> Destination:
         to = self.router.default(caller)
         if stored := STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/")):
-            user, any_user = None, False
-            try:
-                user = scope_of(call, caller, {}, self.settings, self.front_ends).user
-            except Skip as skip:
-                any_user = str(skip) == "no-user"
-            # A key that is bound to no user could name any of its tenant's, so it need not name one.
-            if owned := (await self.ownership.own(caller, user, [stored[1]], any_user=any_user)).get(stored[1]):
+            if owned := await self.owner_of(call, caller, stored[1]):
                 return self.router.for_model(owned.model, caller)
             if to.shared:
                 raise ApiError(404, "not_found", "There is no response with this id.")

@@ -12,18 +12,8 @@ from memlane_proxy.http.errors import ApiError
 from memlane_proxy.providers.library import litellm
 from memlane_proxy.providers.routing import Destination
 from memlane_proxy.providers.shapes import Shapes
-from memlane_proxy.wire.base import Json, WireFormat, dicts
+from memlane_proxy.wire.base import Json, WireFormat
 
-# Only these reach litellm. Any other field might be one of its own, such as `api_base`, which would be sent the key.
-_COMMON = "stream temperature top_p tools tool_choice"
-_PARAMETERS = {
-    "chat": f"""{_COMMON} messages n stop max_tokens max_completion_tokens presence_penalty frequency_penalty logit_bias
-        response_format seed parallel_tool_calls logprobs top_logprobs reasoning_effort thinking stream_options
-        functions function_call modalities verbosity top_k""".split(),
-    "responses": f"{_COMMON} input instructions max_output_tokens parallel_tool_calls reasoning text".split(),
-    "messages": f"{_COMMON} messages system max_tokens stop_sequences thinking top_k output_config".split(),
-}
-_NEED_STORAGE = ("previous_response_id", "conversation", "background", "prompt")
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _LONGEST_MESSAGE = 1000
 
@@ -73,15 +63,13 @@ class Translated:
 
 
 @asynccontextmanager
-async def request(wire: WireFormat, body: Json, to: Destination, timeout: float) -> AsyncIterator[Translated]:
-    _refuse_unsupported(body)
+async def request(wire: WireFormat, given: Json, to: Destination, timeout: float) -> AsyncIterator[Translated]:
     library = litellm()
     call = {
         "chat": library.acompletion,
         "responses": library.aresponses,
         "messages": library.anthropic.messages.acreate,
     }
-    given = {name: body[name] for name in _PARAMETERS[wire.name] if body.get(name) is not None}
     with failures(to):
         result = await call[wire.name](**given | {"timeout": timeout} | to.litellm_arguments)
     answer = Translated(result, wire, to, timeout)
@@ -116,11 +104,3 @@ def failures(to: Destination) -> Iterator[None]:
             name.lower(): str(value) for name, value in headers.items() if name.lower() in _RETRY_HEADERS
         }
         raise converted from None
-
-
-def _refuse_unsupported(body: Json) -> None:
-    if name := next((name for name in _NEED_STORAGE if body.get(name)), None):
-        message = f"This model's provider stores no responses, so {name} cannot be used. Send the whole history."
-        raise ApiError(400, "unsupported_parameter", message, name)
-    if any(tool.get("type") == "mcp" for tool in dicts(body.get("tools"))):
-        raise ApiError(400, "unsupported_parameter", "Hosted MCP tools cannot be used with this model.", "tools")

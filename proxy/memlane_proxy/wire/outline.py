@@ -30,7 +30,8 @@ class Outline:
     steered: bool
     has_tools: bool
     previous_response: str
-    stored_conversation: bool
+    stored_conversation: str
+    runs_in_background: bool
     references: Sequence[str]
     """The ids of items that the provider keeps: at most one more than `MOST_ENTRIES`."""
 
@@ -55,6 +56,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
     if entries and (len(data) > support.LONGEST_READ or len(entries) > MOST_ENTRIES):
         entries = _bounded(entries)
     referring = (each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None))
+    kept = body.get("conversation")
     return Outline(
         names=names,
         entries=entries,
@@ -62,7 +64,10 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
         steered=any(map(body.get, _STEERING)),
         has_tools="tools" in body,
         previous_response=str(body.get("previous_response_id") or ""),
-        stored_conversation=bool(body.get("conversation")),
+        stored_conversation=str(kept.get("id", kept) if isinstance(kept, dict) and kept else kept or "")[
+            : support.MAX_ID_LENGTH
+        ],
+        runs_in_background=body.get("background") is True,
         references=[str(each["id"]) for each in referring if "id" in each and "role" not in each][: MOST_ENTRIES + 1],
     )
 

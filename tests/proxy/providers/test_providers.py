@@ -168,3 +168,17 @@ def test_vectors_can_come_from_a_server(start, other, embedder, name):
     assert "beagle" in proxy.block("What did my dog destroy?", budget=100)
     assert proxy.block("What is the boiling point of ethanol?") == ""
     assert other.last.headers["authorization"] == f"Bearer {KEY}"
+
+
+def test_what_a_translated_route_cannot_take_is_named_and_the_rest_goes_through(start, other):
+    asked = {"web_search_options": {}, "prediction": {"type": "content"}, "evil\r\nname": 1}
+    betas = {"anthropic-beta": "context-1m-2025-08-07"}
+    other.reply = lambda request: providers.claude(request, "Fine.")
+    answer = start(routes=[route("anthropic", other)]).chat("Hi", body=asked, headers=betas)
+    assert answer.headers["x-memory-dropped"] == "prediction, ?"
+    assert betas["anthropic-beta"] in other.last.headers["anthropic-beta"]
+    assert "web_search" in other.last.body["tools"][0]["type"]
+
+    other.reply = lambda request: providers.gemini(request, "Fine.")
+    answer = start(routes=[route("gemini", other)]).chat("Hi", headers=betas)
+    assert answer.headers["x-memory-dropped"] == "anthropic-beta"

@@ -8,7 +8,7 @@ from propcache import cached_property
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.statements import HOME
 from memlane_memory.priority import with_pauses
-from memlane_memory.store import items, schema, vectors
+from memlane_memory.store import items, removals, schema
 from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
@@ -28,7 +28,7 @@ class Persona:
         self._items = {item.id: item for item in snapshot.all_items}
         changed = {item.id: item for item, _ in items.changed(tx, snapshot.revision)}
         self._items |= changed
-        for item_id in vectors.removed(tx, snapshot.revision).get("items", ()):
+        for item_id in removals.since(tx, snapshot.revision).get("items", ()):
             self._items.pop(item_id, None)
         self._near = [each for each in self._items if each not in strangers or each in changed]
 
