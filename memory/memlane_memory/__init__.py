@@ -25,7 +25,7 @@ from memlane_memory.errors import (
     OverLimit,
     StoreError,
 )
-from memlane_memory.model import Conversation, Imported, Message, Recall, Scope, Status, Turn, Usage
+from memlane_memory.model import Conversation, Imported, ImportProgress, Message, Recall, Scope, Status, Turn, Usage
 from memlane_memory.options import Options
 from memlane_memory.views import (
     Category,
@@ -87,9 +87,9 @@ else:
 __all__ = [
     "Admin", "AuditEntry", "Backlog", "Category", "ChatModel", "Clock", "Completion", "Conversation",
     "ConversationView", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ExportRecord", "ExtractionError",
-    "Fact", "Filter", "Forgotten", "Hit", "Import", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView",
-    "Key", "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused",
-    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "QueueDepth", "QueueView",
-    "Recall", "ReceiptView", "Scope", "Statistics", "Status", "StoreError", "TenantView", "TopicView", "Triple", "Turn",
-    "Usage", "UserSettings", "UserView", "hosting", "support",
+    "Fact", "Filter", "Forgotten", "Hit", "Import", "ImportProgress", "Imported", "InvalidInput", "ItemStatus",
+    "ItemType", "ItemView", "Key", "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView",
+    "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "QueueDepth",
+    "QueueView", "Recall", "ReceiptView", "Scope", "Statistics", "Status", "StoreError", "TenantView", "TopicView",
+    "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting", "support",
 ]  # fmt: skip

@@ -25,7 +25,7 @@ from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Conversation, Imported, Recall, Scope, Status, Turn, size_of
+from memlane_memory.model import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.queue import jobs
@@ -204,6 +204,9 @@ class Memory:
     async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:
         """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""
         return await self._flusher.flush(scope, timeout)
+
+    async def import_progress(self, scope: Scope) -> ImportProgress:
+        return await self._flusher.import_progress(scope, self._vectorizer.identity if self._vectorizer else "")
 
     async def receipt(self, scope: Scope, receipt_id: str) -> ReceiptView:
         return await self._receipts.find(scope, receipt_id)

@@ -184,6 +184,14 @@ class Imported:
     already_stored: int
 
 
+@dataclass(frozen=True)
+class ImportProgress:
+    to_index: int = 0
+    """Jobs, of up to 48 messages each. What they hold cannot be recalled yet."""
+    to_embed: int = 0
+    """Passages that are as yet found only by their words."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     """What extraction has done and cost."""

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter
 
-from memlane_memory import MemlaneError
+from memlane_memory import ImportProgress, MemlaneError
 from memlane_proxy.schemas import Hit, Item, ItemType, Receipt, Status
 
 __all__ = ["Client", "ClientError", "Hit", "Item", "Receipt"]
@@ -111,15 +111,20 @@ class Client:
         distil: bool = False,
         model: str | None = None,
         provider_key: str | None = None,
+        person: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Yields `found`, progress, and `imported`. Nothing happens until it is iterated."""
-        params = {"dry_run": dry_run, "skip_bad": skip_bad, "distil": distil} | ({"model": model} if model else {})
+        params = {"dry_run": dry_run, "skip_bad": skip_bad, "distil": distil}
+        named = {name: value for name, value in (("model", model), ("person", person)) if value}
         headers = {"Authorization": f"Bearer {provider_key}"} if provider_key else {}
-        with self._response("POST", "/import", content=data, params=params, headers=headers) as response:
+        with self._response("POST", "/import", content=data, params=params | named, headers=headers) as response:
             for event in map(json.loads, response.iter_lines()):
                 if "error" in event:
                     raise ClientError(event["error"]["message"], 503)
                 yield event
+
+    def import_progress(self) -> ImportProgress:
+        return _typed(ImportProgress, self._json("GET", "/import/progress"))
 
     def _erase(self, path: str) -> dict[str, int]:
         return _typed(dict[str, int], self._json("DELETE", path)["erased"])

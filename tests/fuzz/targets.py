@@ -16,7 +16,7 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_proxy.chat.relay import relay
 from memlane_proxy.http.body import dump, loads_or_none
 from memlane_proxy.imports.importer import steps_of
-from memlane_proxy.imports.survey import good_records, survey
+from memlane_proxy.imports.survey import Reading, good_records, survey
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
 from memlane_proxy.wire.responses import Responses
@@ -75,7 +75,7 @@ def extraction(data):
 
 def archives(data):
     with suppress(InvalidInput):
-        return survey(io.BytesIO(data), _LIMIT)
+        return survey(io.BytesIO(data), Reading(_LIMIT))
 
 
 async def imports(memory, data):
@@ -84,16 +84,14 @@ async def imports(memory, data):
         return
     scope = Scope(user="ann")
     await memory.admin.erase_tenant(scope.tenant)
-    async for _ in steps_of(
-        await memory.begin_import(scope), good_records(io.BytesIO(data), _LIMIT), found, "ann", None
-    ):
+    async for _ in steps_of(await memory.begin_import(scope), good_records(io.BytesIO(data), Reading(_LIMIT)), None):
         pass
     status = await memory.flush(scope, timeout=10)
     assert (status.pending, status.failed) == (0, 0)
     assert (await memory.recall(scope, Turn("Where did I live last year?"))).failed.keys() <= {"embedder"}
     await memory.tend(scope, dry_run=True)
     exported = b"\n".join([dump(record) async for record in memory.export(scope, all_spaces=True)])
-    assert not (faults := survey(io.BytesIO(exported), 100 * _LIMIT).faults), faults
+    assert not (faults := survey(io.BytesIO(exported), Reading(100 * _LIMIT)).faults), faults
     oldest = (await memory.items(scope, status=None, limit=10**6))[::-1]
     for item in oldest[:3]:
         await memory.history(scope, item.id)

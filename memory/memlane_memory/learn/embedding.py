@@ -35,7 +35,13 @@ class RowEmbedder:
     clock: Clock
 
     async def run(self, claim: Claim, store: ScopeStore) -> Embedded:
-        rows = await store.read(lambda tx: vectors.missing(tx, self.vectorizer.identity, _BATCH, claim.message_ids))
+        def read(tx: ScopeTransaction) -> list[Unembedded]:
+            # Vectors cost many times what words do, so they follow an import. Each of its jobs asks for them again.
+            if claim.kind == "backfill" and jobs.waiting(tx, "import"):
+                return []
+            return vectors.missing(tx, self.vectorizer.identity, _BATCH, claim.message_ids)
+
+        rows = await store.read(read)
         if not rows:
             return Embedded(rows, [])
         texts = [text[:_LONGEST] for row in rows for text in (row.text, *row.cues)]

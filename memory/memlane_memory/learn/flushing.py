@@ -9,12 +9,12 @@ from sqlalchemy import Connection
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.spool import Spool
-from memlane_memory.model import Scope, Status
+from memlane_memory.model import ImportProgress, Scope, Status
 from memlane_memory.ports import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.loading import Loader
-from memlane_memory.store import scopes, usage
+from memlane_memory.store import scopes, usage, vectors
 from memlane_memory.store.database import Database
 
 
@@ -43,6 +43,14 @@ class Flusher:
                 await asyncio.sleep(0.02)
             return replace(status, pending=int(bool(syncing)))
         return status
+
+    async def import_progress(self, scope: Scope, embedder: str) -> ImportProgress:
+        def count(connection: Connection) -> ImportProgress:
+            if not (tx := scopes.find(connection, scope)):
+                return ImportProgress()
+            return ImportProgress(jobs.waiting(tx, "import"), vectors.count_missing(tx, embedder) if embedder else 0)
+
+        return await self.database.read_long(count)
 
     async def _status(self, scope: Scope) -> Status:
         def count(connection: Connection) -> Status:

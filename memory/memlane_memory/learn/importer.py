@@ -130,6 +130,7 @@ class Import:
                 break
             except Backlog:
                 await self._worker.progress(1)
+        counts["skipped_empty"] = len(conversation.messages) - sum(len(said) for _, said in pieces)
         return counts + await self._distil(pieces, model)
 
     async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:

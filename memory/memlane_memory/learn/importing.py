@@ -14,6 +14,7 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.policies import Named
 from memlane_memory.store.scopes import ScopeTransaction, by_weight
 from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.markup import without_citations
 from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.storing import storable
 
@@ -67,7 +68,7 @@ def _said(conversation: Conversation, now: float, name: str | None, policy: Poli
             repeats[same] += 1
             yield StoredMessage(
                 role=message.role,
-                content=content,
+                content=content if message.role == "user" else without_citations(content) or content,
                 name=(message.name or "")[:MAX_ID_LENGTH],
                 created_at=created_at,
                 utc_offset=utc_offset(moment) if moment else 0,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, Table, bindparam, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, func, select, update
 
 from memlane_memory.store import store_metadata
 from memlane_memory.store.schema import items, passages, topics
@@ -65,6 +65,13 @@ def missing(tx: ScopeTransaction, embedder: str, limit: int, message_ids: Sequen
         rows = tx.connection.execute(_OF_MESSAGES, {"ids": message_ids, "limit": limit}).all()
         found += _unembedded(tx, passages, rows)
     return found
+
+
+def count_missing(tx: ScopeTransaction, embedder: str) -> int:
+    """Of the passages."""
+    own = select(func.count()).where(passages.c.scope_id == tx.id)
+    others = (passages.c.embedder < embedder, passages.c.embedder > embedder)
+    return sum(tx.connection.scalar(own.where(other)) or 0 for other in others)
 
 
 def store(

@@ -18,6 +18,10 @@ _NAME = "memlane"
 _OPENERS = "<＜﹤‹〈〈⟨˂ᐸ❮❬"
 _GAP = rf"[[\P{{Alnum}}\p{{M}}\p{{Default_Ignorable_Code_Point}}]--[{_OPENERS}]]*+"
 _TAG = Pattern(rf"(?V1)[{_OPENERS}](?=(?:{_GAP}([^{_OPENERS}])){{{len(_NAME)}}})")
+_CITATION = Pattern(
+    r'(?P<space> ?)(?:\ue200(?:entity\ue202\["[^"]{0,80}", ?"(?P<name>[^"]{1,200})")?[^\ue200\ue201]{0,5000}+\ue201'
+    r"|【[^【】†]{1,40}†[^【】]{0,300}】)|[\ue203\ue204\ue206]"
+)
 _BREAKS = Pattern(r"(?:[ \t]{0,80}+[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])++")
 
 
@@ -53,6 +57,13 @@ def without_blocks(text: str) -> str:
     return (
         first + "".join(part.partition(CLOSING)[2].removeprefix(HANDOVER) if CLOSING in part else part for part in rest)
     ).strip()
+
+
+def without_citations(text: str) -> str:
+    """Markup that a chat's own page turns into links. Of a name that it marks, the name stays."""
+    if "\ue200" not in text and "†" not in text:
+        return text
+    return _CITATION.sub(lambda found: f"{found['space']}{found['name']}" if found["name"] else "", text).strip()
 
 
 def speaker_label(name: str, role: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -12,21 +13,26 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Import, Imported, support
+from memlane_memory import ChatModel, Import, Imported, ImportProgress, support
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
 from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.imports.conversations import ImportBody, read_import
-from memlane_proxy.imports.importer import report, steps_of
-from memlane_proxy.imports.survey import good_records, survey
+from memlane_proxy.imports.importer import person_among, report, steps_of
+from memlane_proxy.imports.survey import Reading, good_records, survey
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
 _A_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
 
 
-@router.post("/conversations", openapi_extra=body_of(ImportBody))
+@dataclass(frozen=True)
+class ImportedConversations(Imported):
+    skipped_empty: int | None = None
+
+
+@router.post("/conversations", openapi_extra=body_of(ImportBody), response_model_exclude_none=True)
 async def import_conversations(
     request: Request,
     scope: ScopeDep,
@@ -34,11 +40,14 @@ async def import_conversations(
     actor: ActorDep,
     distil: bool = False,
     model: str | None = None,
-) -> Imported:
+) -> ImportedConversations:
     """Store past conversations, and with `distil` have the LLM read them. Sending the same ones again adds nothing."""
     begun = await _begin(request, scope, services, actor)
     distiller = _distiller(request, services, model) if distil else None
-    return await begun.conversations(await read_large_body(request, partial(read_import, begun.room)), model=distiller)
+    conversations, empty = await read_large_body(request, partial(read_import, begun.room))
+    done = await begun.conversations(conversations, model=distiller)
+    empty += sum(len(each.messages) for each in conversations) - done.messages - done.already_stored
+    return ImportedConversations(**asdict(done), skipped_empty=empty or None)
 
 
 @router.post("/import", openapi_extra=_A_FILE)
@@ -51,8 +60,11 @@ async def import_file(
     skip_bad: bool = False,
     distil: bool = False,
     model: str | None = None,
+    person: str | None = None,
 ) -> StreamingResponse:
-    """Import a file: an account export of ChatGPT or Claude, JSON Lines, mem0's memories, or Memlane's export.
+    """Import a file: an export of ChatGPT, Claude, Open WebUI, mem0, OpenMemory or Memlane, or JSON Lines.
+
+    If it holds several people's records, `person` names the one to import; by default the user, if they are among them.
 
     The answer is JSON Lines: what was `found`, with the tokens that distilling would cost; then progress; and last
     `imported`, or an `error` that says how far it came.
@@ -62,16 +74,27 @@ async def import_file(
     async with AsyncExitStack() as stack:
         file = await _receive(request, stack, services.store.folder, limit)
         await stack.enter_async_context(services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock()))
-        found = await support.run_in_background(partial(survey, file, limit))
+        how = Reading(limit, services.store.folder)
+        found = await support.run_in_background(partial(survey, file, how))
+        only_looks = dry_run and person is None and scope.user not in found.people
+        if not only_looks and (person := person_among(found.people, person, scope.user)):
+            how = replace(how, person=person, people=frozenset(found.people))
+            found = await support.run_in_background(partial(survey, file, how))
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
             raise ApiError(
                 400, "bad_record", f"{found.faults[0]}.{more} Nothing was imported; skip_bad imports the rest."
             )
-        if not found.records and not found.bad:
+        if not found.records and not found.bad and not found.notes.total():
             raise ApiError(400, "empty_file", "The file holds no records.")
-        steps = None if dry_run else steps_of(begun, good_records(file, limit), found, scope.user, distiller)
+        steps = None if dry_run else steps_of(begun, good_records(file, how), distiller)
         return _JsonLines(report(found, steps, services.settings.extraction_batch), stack.pop_all())
+
+
+@router.get("/import/progress")
+async def import_progress(scope: ScopeDep, services: ServicesDep) -> ImportProgress:
+    """What is still to do for what has been imported. Recall by words is ready first, and by meaning after it."""
+    return await services.memory.import_progress(scope)
 
 
 @router.get("/export")

@@ -2,8 +2,8 @@
 
 import os
 import sys
-import time
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,11 @@ from memlane_memory import Scope, StoreError
 from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, harmless, memory_of, print_json
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from memlane_proxy.client import Client
+
+_REDRAW = 0.5
 
 
 def import_file(
@@ -29,21 +33,36 @@ def import_file(
     model: Annotated[
         str | None, typer.Option(help="For --distil, which sends OPENAI_API_KEY as the provider key.")
     ] = None,
+    person: Annotated[
+        str | None, typer.Option(help="Whose records to take from a file of several people's, by their id in it.")
+    ] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Import an export of ChatGPT, Claude, mem0 or Memlane, or OpenAI-style JSON Lines."""
+    """Import an export of ChatGPT, Claude, Open WebUI, mem0, OpenMemory or Memlane, or JSON Lines."""
     with memory_of(tenant, user, space) as memory:
         if distil and not dry_run:
-            estimate = _sent(memory, file, dry_run=True)["found"]["distilling_tokens"]
+            estimate = _sent(memory, file, dry_run=True, person=person)["found"]["distilling_tokens"]
             confirm(f"Distilling it takes up to about {estimate:,} tokens. Go on?", yes)
         key = os.environ.get("OPENAI_API_KEY") if distil else None
-        result = _sent(memory, file, dry_run=dry_run, skip_bad=skip_bad, distil=distil, model=model, provider_key=key)
+        result = _sent(
+            memory,
+            file,
+            dry_run=dry_run,
+            skip_bad=skip_bad,
+            distil=distil,
+            model=model,
+            provider_key=key,
+            person=person,
+        )
     for fault in result["found"]["faults"]:
         typer.echo(f"Bad record, {harmless(fault)}.", err=True)
+    for name, label in (("unread", "Not read"), ("people", "People in the file")):
+        if some := result["found"].get(name):
+            typer.echo(f"{label}: {harmless(', '.join(some))}.", err=True)
     if as_json:
         return print_json(result)
-    shown = result.get("imported") or {name: count for name, count in result["found"].items() if name != "faults"}
+    shown = result.get("imported") or {name: count for name, count in result["found"].items() if isinstance(count, int)}
     return print(
         f"{'Found' if dry_run else 'Imported'}: "
         + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in shown.items())
@@ -104,7 +123,20 @@ def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
                 progress.update(task, description="Storing", completed=event["done"], total=event["of"])
             else:
                 result |= event
-        progress.reset(task, description="Indexing", start=False)
-        while "imported" in result and memory.flush().pending:
-            time.sleep(0.1)
+        if "imported" in result:
+            progress.update(task, description="Stored", completed=1, total=1)
+            _wait_for_recall(memory, progress)
     return result
+
+
+def _wait_for_recall(memory: "Client", progress: "Progress") -> None:
+    by_words, by_meaning = (progress.add_task(f"Recall by {what}", total=None) for what in ("words", "meaning"))
+    most = {by_words: 1, by_meaning: 1}
+    with ThreadPoolExecutor(1) as waiting:
+        flushed = waiting.submit(memory.flush)
+        while not wait([flushed], _REDRAW).done or flushed.result().pending:
+            flushed = waiting.submit(memory.flush) if flushed.done() else flushed
+            left = memory.import_progress()
+            for task, count in ((by_words, left.to_index), (by_meaning, left.to_embed)):
+                most[task] = max(most[task], count)
+                progress.update(task, total=most[task], completed=most[task] - count)

@@ -1,131 +1,151 @@
-"""Tells what a record is by its fields: ChatGPT's, Claude's, OpenAI-style, mem0's or our own."""
+"""Tells what a record is by its fields: a conversation, a message, another memory layer's fact, or our own."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter
 
 from memlane_config.values import Retention
-from memlane_memory import Conversation, ExportRecord, Fact, UserSettings, support
+from memlane_memory import ExportRecord, Fact, UserSettings, support
 from memlane_proxy.http.times import read_time
-from memlane_proxy.imports.conversations import ImportedConversation
+from memlane_proxy.imports import chat_exports
+from memlane_proxy.imports.chat_exports import LEFT_OUT
+from memlane_proxy.imports.conversations import ImportedConversation, ImportedMessage
 from memlane_proxy.wire.base import Json, dicts, text_of
 
 
 @dataclass(frozen=True)
-class OwnedFact:
-    """One of mem0's memories."""
+class Chat:
+    conversation: ImportedConversation
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """By reason, the messages that its export marks as no part of the talk."""
+    instructions: Sequence[Fact] = ()
 
-    fact: Fact
+
+@dataclass(frozen=True)
+class Facts:
+    facts: Sequence[Fact]
     user: str | None
+    inactive: int = 0
 
 
 @dataclass(frozen=True)
 class LoneMessage:
-    """A message on a line of its own. Those that follow each other are one conversation."""
+    """A message on a line of its own."""
 
-    message: Json
+    message: ImportedMessage
+    conversation: str | None
+    words: str
 
 
-Parsed: TypeAlias = Conversation | OwnedFact | ExportRecord | LoneMessage
+Parsed: TypeAlias = Chat | Facts | ExportRecord | LoneMessage
 _LONGEST_FACT = 20_000
 _RETENTION = TypeAdapter(Retention)
+_PARAGRAPH = support.Pattern(r"\n\s*\n")
+_HEADING = support.Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
 
 
 def parse(value: Any) -> Parsed:
     """Raises ValueError, or InvalidInput, with the reason."""
     if not isinstance(value, dict):
         raise ValueError("not a JSON object")
-    readers: dict[str, Callable[[Json], Parsed]] = {
-        "record": _export_record, "mapping": _chatgpt, "chat_messages": _claude, "messages": plain,
-        "memory": _mem0, "role": _lone,
-    }  # fmt: skip
-    if reader := next((reader for name, reader in readers.items() if name in value), None):
+    if reader := _reader_of(value):
         return reader(value)
     raise ValueError("not a conversation, a message or a memory: it has no messages, mapping, role or memory")
 
 
-def plain(value: Json) -> Conversation:
+def is_record(value: Json) -> bool:
+    return _reader_of(value) is not None
+
+
+def messages_in(value: Any) -> int:
+    """Of a record that cannot be read."""
+    for record in dicts([value]):
+        record = next(iter(dicts([record.get("chat")])), record)
+        if isinstance(nodes := record.get("mapping"), dict):
+            return sum(bool(node.get("message")) for node in dicts(list(nodes.values())))
+        listed = record.get("chat_messages", record.get("messages"))
+        return len(listed) if isinstance(listed, list) else int("role" in record)
+    return 0
+
+
+def _reader_of(value: Json) -> Callable[[Json], Parsed] | None:
+    readers: dict[str, Callable[[Json], Parsed]] = {
+        "record": _export_record, "mapping": _chatgpt, "chat_messages": _claude, "messages": _plain,
+        "memory": _mem0, "role": _lone, "conversations_memory": _claude_memory, "project_memories": _claude_memory,
+    }  # fmt: skip
+    if any("messages" in each or "history" in each for each in dicts([value.get("chat"), value.get("history")])):
+        return _open_webui
+    is_open_memory = "state" in value and ("content" in value or "text" in value)
+    return next((reader for name, reader in readers.items() if name in value), _open_memory if is_open_memory else None)
+
+
+def _plain(value: Json) -> Chat:
     """Without an id, a conversation is known by its words, so that importing it again adds nothing."""
-    said = (f"{each.get('role')} {text_of(each.get('content'))}" for each in dicts(value["messages"]))
-    return ImportedConversation.model_validate(value | {"id": value.get("id") or support.digest(*said)}).spoken()
+    name = value.get("id") or value.get("conversation_id") or support.digest(*map(_words, dicts(value["messages"])))
+    return Chat(ImportedConversation.model_validate(value | {"id": name}))
+
+
+def _words(message: Json) -> str:
+    return f"{message.get('role')} {text_of(message.get('content'))}"
 
 
 def _lone(value: Json) -> LoneMessage:
-    plain({"messages": [value]})
-    return LoneMessage(value)
+    name = next(filter(None, map(value.get, ("conversation_id", "session_id", "thread_id", "chat_id"))), None)
+    checked = _plain({"id": name, "messages": [value]}).conversation
+    return LoneMessage(checked.messages[0], checked.id if name else None, _words(value))
 
 
-def _chatgpt(value: Json) -> Conversation:
-    if not isinstance(nodes := value["mapping"], dict) or len(dicts(list(nodes.values()))) < len(nodes):
-        raise ValueError("mapping: not an object of nodes")
-    said = {}
-    for name, node in nodes.items():
-        for message in dicts([node.get("message")]):
-            content, author, metadata = (
-                next(iter(dicts([message.get(part)])), {}) for part in ("content", "author", "metadata")
-            )
-            shown = not metadata.get("is_visually_hidden_from_conversation") and message.get("recipient") in (
-                None,
-                "all",
-            )
-            if (
-                shown
-                and content.get("content_type") in ("text", "multimodal_text")
-                and isinstance(content.get("parts"), list)
-            ):
-                parts = (
-                    part if isinstance(part, str) else part.get("text")
-                    for part in content["parts"]
-                    if isinstance(part, str | dict)
-                )
-                text = "\n".join(part for part in parts if isinstance(part, str) and part)
-                said[name] = {
-                    "role": author.get("role"),
-                    "content": text,
-                    "created_at": message.get("create_time") or value.get("create_time"),
-                }
-    parents = {name: node.get("parent") for name, node in nodes.items()}
-    return _tree(value.get("conversation_id") or value.get("id"), said, parents, value.get("current_node"))
-
-
-def _claude(value: Json) -> Conversation:
-    if not isinstance(value["chat_messages"], list):
-        raise ValueError("chat_messages: not a list")
-    said, parents, before = {}, {}, None
-    for number, message in enumerate(dicts(value["chat_messages"])):
-        name = str(message.get("uuid", number))
-        # `text` also holds the thinking and notes on tool use, so the parts come first.
-        text = text_of(message["content"]) if message.get("content") else message.get("text")
-        role = "user" if message.get("sender") == "human" else message.get("sender")
-        said[name] = {"role": role, "content": text, "created_at": message.get("created_at") or value.get("created_at")}
-        parents[name], before = message.get("parent_message_uuid", before), name
-    return _tree(value.get("uuid"), said, parents, value.get("current_leaf_message_uuid"))
-
-
-def _tree(name: Any, said: Mapping[str, Json], parents: Mapping[str, Any], leaf: Any) -> Conversation:
-    """The line that ends at the leaf, or else at the newest message. The other branches follow it, as abandoned."""
-    moments = {node: read_time(message["created_at"]) for node, message in said.items()}
-    in_time = sorted(said, key=lambda node: moment.timestamp() if (moment := moments[node]) else 0)
-    node = leaf if isinstance(leaf, str) and leaf in parents else next(reversed(in_time), None)
-    line: dict[str, None] = {}
-    while isinstance(node, str) and node in parents and node not in line:
-        line[node], node = None, parents[node]
-    messages = [said[node] for node in reversed(line) if node in said]
-    return plain(
-        {"id": name, "messages": messages + [said[node] | {"abandoned": True} for node in in_time if node not in line]}
+def _chatgpt(value: Json) -> Chat:
+    read = chat_exports.chatgpt(value)
+    chat = _plain(read | {"messages": [each for each in read["messages"] if not each[LEFT_OUT]]})
+    texts = chat_exports.custom_instructions(value)
+    return replace(
+        chat,
+        left_out=Counter(each[LEFT_OUT] for each in read["messages"] if each[LEFT_OUT]),
+        instructions=[Fact(text[:_LONGEST_FACT], read_time(value.get("create_time"))) for text in texts],
     )
 
 
-def _mem0(value: Json) -> OwnedFact:
-    if not isinstance(value["memory"], str) or not value["memory"].strip():
-        raise ValueError("memory: not a text")
-    if len(value["memory"]) > _LONGEST_FACT:
-        raise ValueError(f"memory: longer than {_LONGEST_FACT:,} characters")
-    user = value.get("user_id")
+def _claude(value: Json) -> Chat:
+    return _plain(chat_exports.claude(value))
+
+
+def _open_webui(value: Json) -> Chat:
+    return _plain(chat_exports.open_webui(value))
+
+
+def _mem0(value: Json) -> Facts:
     moment = read_time(value.get("updated_at") or value.get("created_at"))
-    return OwnedFact(Fact(value["memory"], moment), None if user is None else str(user))
+    return Facts([Fact(_fact_text(value["memory"]), moment)], _owner(value.get("user_id")))
+
+
+def _open_memory(value: Json) -> Facts:
+    if value["state"] != "active":
+        return Facts((), _owner(value.get("user_id")), inactive=1)
+    return _mem0(value | {"memory": value.get("content", value.get("text"))})
+
+
+def _claude_memory(value: Json) -> Facts:
+    """It is prose under headings, and each paragraph is an item."""
+    projects = (text for each in dicts([value.get("project_memories")]) for text in each.values())
+    texts = (_HEADING.sub("", text) for text in (value.get("conversations_memory"), *projects) if isinstance(text, str))
+    paragraphs = (part.strip() for text in texts for part in _PARAGRAPH.split(text))
+    return Facts([Fact(_fact_text(each)) for each in paragraphs if each], _owner(value.get("account_uuid")))
+
+
+def _fact_text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("memory: not a text")
+    if len(value) > _LONGEST_FACT:
+        raise ValueError(f"memory: longer than {_LONGEST_FACT:,} characters")
+    return value
+
+
+def _owner(value: Any) -> str | None:
+    return None if value is None else str(value)
 
 
 def _export_record(value: Json) -> ExportRecord:

@@ -1,14 +1,12 @@
 """Hands a surveyed file's records to the engine, and reports how far it has come."""
 
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Set
 from typing import Any
 
-from memlane_memory import ChatModel, Conversation, ErasedMeanwhile, ExportRecord, Fact, Import, MemlaneError, hosting
+from memlane_memory import ChatModel, ErasedMeanwhile, Import, MemlaneError, hosting
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.imports.formats import OwnedFact
-from memlane_proxy.imports.survey import Record, Survey
+from memlane_proxy.imports.survey import MOST_REPORTED, Record, Survey, printable
 
 _PROGRESS_EVERY = 0.25
 
@@ -16,31 +14,43 @@ Step = tuple[int, dict[str, int]]
 """How many records are done, and the counts so far."""
 
 
-async def steps_of(
-    begun: Import, records: Iterator[Record], found: Survey, user: str, model: ChatModel | None
-) -> AsyncIterator[Step]:
-    def own() -> Iterator[Conversation | Fact | ExportRecord]:
-        for record in records:
-            seen["records"] += 1
-            if not isinstance(record, OwnedFact):
-                yield record
-            elif len(found.owners) > 1 and record.user != user:
-                # A list that holds several people's memories gives each only their own.
-                seen["of_other_users"] += 1
-            else:
-                yield record.fact
+def person_among(people: Set[str], chosen: str | None, user: str) -> str | None:
+    """Whose part of a file is imported. None for all of it."""
+    if chosen is None and len(people) <= 1:
+        return None
+    if (person := user if chosen is None else chosen) not in people:
+        named = ", ".join(_some_of(people)) or "no one"
+        fault = "holds several people's records" if chosen is None else "has no such person"
+        message = f"The file {fault}. It names {named}. Choose one with `person`. Nothing was imported."
+        raise ApiError(400, "several_people" if chosen is None else "unknown_person", message, "person")
+    return person if len(people) > 1 else None
 
-    seen = Counter[str]()
-    async for counts in begun.records(own(), model=model):
-        yield seen["records"], dict(counts) | {name: count for name, count in seen.items() if name != "records"}
+
+def _some_of(people: Set[str]) -> list[str]:
+    return list(map(printable, sorted(people)[:MOST_REPORTED]))
+
+
+async def steps_of(begun: Import, records: Iterator[Record], model: ChatModel | None) -> AsyncIterator[Step]:
+    def counted() -> Iterator[Record]:
+        nonlocal seen
+        for record in records:
+            seen += 1
+            yield record
+
+    seen = 0
+    async for counts in begun.records(counted(), model=model):
+        yield seen, dict(counts)
 
 
 async def report(found: Survey, steps: AsyncIterator[Step] | None, batch: int) -> AsyncIterator[dict[str, Any]]:
     """What was found; then, unless it is a dry run, progress, and last what was imported or an error."""
-    shortened = {"shortened": found.shortened} if found.shortened else {}
+    notes = dict(sorted((+found.notes).items()))
+    named = {"unread": found.unread, "people": _some_of(found.people) if len(found.people) > 1 else []}
     counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
     tokens = hosting.estimated_tokens(found.user_messages, found.user_characters, batch)
-    yield {"found": counted | shortened | {"distilling_tokens": tokens}}
+    yield {
+        "found": counted | notes | {name: some for name, some in named.items() if some} | {"distilling_tokens": tokens}
+    }
     if steps is None:
         return
     done, counts, shown = 0, dict[str, int](), time.monotonic()
@@ -56,4 +66,8 @@ async def report(found: Survey, steps: AsyncIterator[Step] | None, batch: int) -
         message = f"{error} {done} of {found.records} records are stored. Send the file again for the rest."
         yield ApiError(503, "import_cut_short", message).in_openai_shape()
     else:
-        yield {"imported": counts | {"skipped": found.bad} | shortened}
+        yield {
+            "imported": counts
+            | {"skipped": found.bad}
+            | {name: count + counts.get(name, 0) for name, count in notes.items()}
+        }

@@ -1,31 +1,35 @@
-"""Finds the records in a file, one at a time, however it was packed and saved."""
+"""Finds the records in a file, one at a time, however it was saved."""
 
-import gzip
 import io
 import json
-import lzma
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, TypeAlias
 
 import ijson
 
-from memlane_memory import InvalidInput, support
+from memlane_memory import InvalidInput
+from memlane_proxy.imports.formats import is_record
+from memlane_proxy.imports.unpacking import DAMAGED, TOO_LARGE, files_in
 
 LARGEST_RECORD = 256 * 2**20
-_LISTS = ("conversations", "results", "memories")
-_IN_ACCOUNT_EXPORT = support.Pattern(r"(?>.*/)?conversations[^/]*\.json")
-_ANY_JSON = support.Pattern(r"(?>.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
-# A damaged zip can make its reader seek anywhere, and can name any of three compressors.
-_DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
+_LISTS = ("conversations", "results", "memories", "items", "data", "chats")
+_PARSER = ijson.get_backend("python")
+"""The faster one refuses what real exports hold: lone surrogates, and integers of 64 bits."""
 _LONGEST_PROBE = 2**20
+_LONGEST_REASON = 60
 _DEEPEST = 128
+_DEEPEST_PAGE = 3
 _MOST_VALUES = 5_000_000
 _TOO_MANY_VALUES = f"One record has more than {_MOST_VALUES:,} values."
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+Event: TypeAlias = tuple[str, Any]
+Events: TypeAlias = Iterator[Event]
+Unread: TypeAlias = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -62,77 +66,52 @@ class _Utf8:
         self.in_record += len(text) if text.isascii() else len(text.encode())
         self.since_value += len(text)
         if self._raw.tell() > self._limit:
-            raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
+            raise InvalidInput(TOO_LARGE)
         if self.in_record > LARGEST_RECORD:
             raise InvalidInput(f"One record is larger than {LARGEST_RECORD // 2**20} MB.")
         return text
 
 
-def records_in(file: IO[bytes], limit: int) -> Iterator[RawRecord]:
-    file.seek(0)
-    magic = file.read(2)
+def records_in(file: IO[bytes], limit: int, folder: Path | None, unread: Unread) -> Iterator[RawRecord]:
+    """`unread` is told of each file, and each list beside the records, that is passed over."""
     try:
-        if magic == b"PK":
-            with zipfile.ZipFile(file) as archive:
-                for name in _members(archive, limit):
-                    with archive.open(name) as member:
-                        yield from _records(member, f"{name}, ", limit)
-        else:
-            file.seek(0)
-            yield from _records(
-                cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if magic == b"\x1f\x8b" else file, "", limit
-            )
+        for name, stream in files_in(file, limit, folder, unread):
+            yield from _records(stream, f"{name}, " if name else "", limit, unread)
     except UnicodeError:
         raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.") from None
-    except _DAMAGED as error:
+    except DAMAGED as error:
         raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
 
 
-def unpacks_within(file: IO[bytes], size: int) -> bool:
-    if file.seek(0, io.SEEK_END) > size:
-        return False
-    file.seek(0)
-    magic = file.read(2)
-    file.seek(0)
-    with suppress(*_DAMAGED):
-        if magic == b"PK":
-            return sum(member.file_size for member in zipfile.ZipFile(file).infolist()) <= size
-        if magic == b"\x1f\x8b":
-            return len(gzip.GzipFile(fileobj=file, mode="rb").read(size + 1)) <= size
-    return True
-
-
-def _members(archive: zipfile.ZipFile, limit: int) -> list[str]:
-    names = sorted(name for name in archive.namelist() if "__MACOSX" not in name)
-    wanted = [name for name in names if _IN_ACCOUNT_EXPORT.fullmatch(name)] or list(filter(_ANY_JSON.fullmatch, names))
-    if not wanted:
-        raise InvalidInput("The archive holds no conversations.json, nor any other JSON file.")
-    if sum(archive.getinfo(name).file_size for name in wanted) > limit:
-        raise InvalidInput("The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows.")
-    return wanted
-
-
-def _records(raw: IO[bytes], within: str, limit: int) -> Iterator[RawRecord]:
+def _records(raw: IO[bytes], within: str, limit: int, unread: Unread) -> Iterator[RawRecord]:
     with _Utf8(raw, limit) as text:
-        prefix = _list_in(text)
+        opening = list(islice(_line_openings(text), 3))
     with _Utf8(raw, limit) as text:
-        first = next(filter(str.strip, iter(lambda: text.readline(_LONGEST_PROBE), "")), "").strip()
-    by_line = prefix is None and (first.endswith("}") or len(first) > _LONGEST_PROBE - 100)
-    with _Utf8(raw, limit) as text:
-        for found in _lines(text, within) if by_line else _values(text, prefix or "", within) if first else ():
+        for found in (_lines if _is_by_line(opening) else _values)(text, within) if opening else ():
             text.in_record = text.values = 0
-            yield found
+            yield from _unpaged(found, unread)
 
 
-def _list_in(text: _Utf8) -> str | None:
-    """Where the list of records is, if the file is one value that holds them."""
-    with suppress(ijson.JSONError):
-        for prefix, event, _ in _events(text):
-            if event == "start_array" and prefix in ("", *_LISTS):
-                return f"{prefix}.item".lstrip(".")
-            if (prefix, event) == ("", "end_map"):
-                break
-    return None
+def _line_openings(text: _Utf8) -> Iterator[str]:
+    while rest := text.readline(_LONGEST_PROBE):
+        if line := rest.strip():
+            yield line
+        while rest and not rest.endswith("\n"):
+            rest, text.in_record = text.readline(_LONGEST_PROBE), 0
+
+
+def _is_by_line(opening: Sequence[str]) -> bool:
+    """The first line may be cut, and one JSON value too may have a line for each record."""
+
+    def is_object(line: str) -> bool:
+        with suppress(ValueError, RecursionError):
+            return line.startswith("{") and (len(line) > _LONGEST_PROBE - 100 or bool(json.loads(line)))
+        return False
+
+    first, second, third = [*opening, "", ""][:3]
+    if len(first) < _LONGEST_PROBE - 100 and is_object(first):
+        return True
+    return is_object(second) and not first.endswith("[") and not third.startswith(("]", "}", ","))
 
 
 def _lines(text: _Utf8, within: str) -> Iterator[RawRecord]:
@@ -147,31 +126,75 @@ def _lines(text: _Utf8, within: str) -> Iterator[RawRecord]:
                 yield RawRecord(f"{within}line {number}", None, f"not valid JSON ({getattr(error, 'msg', 'too deep')})")
 
 
-def _values(text: _Utf8, prefix: str, within: str) -> Iterator[RawRecord]:
+def _values(text: _Utf8, within: str) -> Iterator[RawRecord]:
     number = 0
     try:
-        for number, value in enumerate(ijson.items(_events(text), prefix), 1):
+        for number, value in enumerate(_outermost(_events(text)), 1):
             yield RawRecord(f"{within}record {number}", value)
     except ijson.JSONError as error:
-        reason = (
-            error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        ).splitlines()[0]
+        reason = str(error).splitlines()[0][:_LONGEST_REASON]
         raise InvalidInput(f"The JSON is malformed or cut short in {within}record {number + 1} ({reason}).") from None
 
 
-def _events(text: _Utf8) -> Iterator[tuple[str, str, Any]]:
-    """Depth is checked before the parser names each event's path, which takes time in its square."""
+def _outermost(events: Events) -> Iterator[Any]:
+    """A file's values, or those of its lists of records, which may be too long to hold. The rest of a page follows."""
+    for event in events:
+        if event[0] == "start_array":
+            yield from _elements(events)
+        elif event[0] != "start_map":
+            yield event[1]
+        else:
+            rest: dict[str, Any] = {}
+            while (key := next(events))[0] == "map_key":
+                if (event := next(events))[0] == "start_array" and key[1] in _LISTS and not is_record(rest):
+                    yield from (_owned(each, rest) for each in _elements(events))
+                    rest[key[1]] = []
+                else:
+                    rest[key[1]] = _built(event, events)
+            yield rest
 
-    def shallow() -> Iterator[tuple[str, Any]]:
-        depth = 0
-        for event in ijson.basic_parse(text, use_float=True, multiple_values=True):
-            depth += _NESTING.get(event[0], 0)
-            text.values, text.since_value = text.values + 1, 0
-            if text.values > _MOST_VALUES:
-                raise InvalidInput(_TOO_MANY_VALUES)
-            if depth > _DEEPEST:
-                raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
-            yield event
 
-    events: Iterator[tuple[str, str, Any]] = ijson.parse(shallow())
-    return events
+def _elements(events: Events) -> Iterator[Any]:
+    while (event := next(events))[0] != "end_array":
+        yield _built(event, events)
+
+
+def _built(event: Event, events: Events) -> Any:
+    builder, depth = ijson.ObjectBuilder(), 0
+    while True:
+        builder.event(*event)
+        if not (depth := depth + _NESTING.get(event[0], 0)):
+            return builder.value
+        event = next(events)
+
+
+def _unpaged(record: RawRecord, unread: Unread, depth: int = 0) -> Iterator[RawRecord]:
+    """A page holds lists of records, wherever it stands."""
+    page = record.value if isinstance(record.value, dict) and depth < _DEEPEST_PAGE else {}
+    lists = {name: page[name] for name in _LISTS if isinstance(page.get(name), list | dict)}
+    if not lists or is_record(page):
+        yield record
+        return
+    for name, values in page.items():
+        if name in lists:
+            for number, value in enumerate(values if isinstance(values, list) else [values]):
+                inner = RawRecord(f"{record.place}, {name}[{number}]", _owned(value, page))
+                yield from _unpaged(inner, unread, depth + 1)
+        elif values and isinstance(values, list):
+            unread(f"the list {name}")
+
+
+def _owned(value: Any, page: Mapping[str, Any]) -> Any:
+    return {"user_id": page["user_id"]} | value if "user_id" in page and isinstance(value, dict) else value
+
+
+def _events(text: _Utf8) -> Events:
+    depth = 0
+    for event in _PARSER.basic_parse(text, use_float=True, multiple_values=True):
+        depth += _NESTING.get(event[0], 0)
+        text.values, text.since_value = text.values + 1, 0
+        if text.values > _MOST_VALUES:
+            raise InvalidInput(_TOO_MANY_VALUES)
+        if depth > _DEEPEST:
+            raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
+        yield event

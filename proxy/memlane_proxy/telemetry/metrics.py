@@ -6,8 +6,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Receive, Scope, Send
 
 from memlane_memory import Admin, StoreError
-from memlane_proxy.auth.access import Access, store_down
-from memlane_proxy.auth.caller import Caller
+from memlane_proxy.auth.access import Access
+from memlane_proxy.auth.caller import Caller, store_down
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.telemetry.observer import Observer

@@ -20,7 +20,7 @@ from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.memories.terms import terms_of
 from memlane_memory.recall import recaller
 from memlane_memory.store.messages import StoredMessage
-from memlane_memory.text import markup, patterns
+from memlane_memory.text import markup, patterns, reasoning
 from memlane_memory.text.clues import clues_of, words_of
 from memlane_memory.text.language import Cue, language
 from memlane_memory.text.lengths import clipped
@@ -92,7 +92,7 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
 @given(runs(MACHINE_WORDS, 60_000))
 def test_what_reads_a_whole_message_gets_through_repeats_of_its_marks(text):
     assert markup.CLOSING not in markup.inert(text)
-    assert len(markup.without_reasoning(markup.without_blocks(text))) <= len(text)
+    assert len(reasoning.without_reasoning(markup.without_blocks(text))) <= len(text)
     assert redact(text) and count_tokens(text)
     assert len(clues_of(text).exact) <= len(text) and len(words_of(text)) <= 2 * len(text)
     with pytest.raises(ExtractionError):
