@@ -55,6 +55,8 @@ class OnnxEmbedder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
+        # On x86 without VNNI, 8-bit sums would overflow, and the vectors differ from those of other machines.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         onnxruntime.disable_telemetry_events()
         try:
             self._session = onnxruntime.InferenceSession(

@@ -31,13 +31,14 @@ def _some_of(people: Set[str]) -> list[str]:
 
 
 async def steps_of(begun: Import, records: Iterator[Record], model: ChatModel | None) -> AsyncIterator[Step]:
+    seen = 0
+
     def counted() -> Iterator[Record]:
         nonlocal seen
         for record in records:
             seen += 1
             yield record
 
-    seen = 0
     async for counts in begun.records(counted(), model=model):
         yield seen, dict(counts)
 

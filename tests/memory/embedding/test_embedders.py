@@ -7,6 +7,7 @@ from memlane_memory.embedding.deferred import DeferredEmbedder
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderUnavailable
 from memlane_memory.options import Options
+from memlane_memory.recall.fit import fit_for
 from memlane_memory.text.language import language
 from tests.support.proxy import process
 
@@ -73,3 +74,8 @@ def test_a_store_moves_over_to_the_default_embedder(tmp_path, upstream, multilin
     with process(tmp_path, upstream, extraction="off", embedder=None, recall_deadline=20) as proxy:
         proxy.flush()
         assert "花生" in proxy.block("Which nuts give me a rash?")
+
+
+async def test_the_default_embedder_gives_this_machine_the_vectors_that_recall_was_fitted_on(multilingual):
+    scale = await Vectorizer(multilingual).scale(language("en"))
+    assert fit_for(scale).fingerprint @ scale.fingerprint > 0.999
