@@ -1,4 +1,4 @@
-"""The server's peak memory while it imports a large archive in ChatGPT's format, made of a recall set's messages."""
+"""An archive in ChatGPT's format, made of a recall set's messages: how soon it is recalled, and the server's memory."""
 
 import argparse
 import itertools
@@ -44,6 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", type=Path)
     parser.add_argument("--megabytes", type=int, default=500)
+    parser.add_argument("--stages", type=int, default=2, help="0 ends when it is stored, 1 when words are recalled")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, speed.serving(Path(folder)) as proxy:
         write_archive(
@@ -54,9 +55,14 @@ def main() -> None:
         threading.Thread(target=watch, daemon=True).start()
         with Client("ann", url=f"{proxy.url}/v1") as memory, path.open("rb") as stream:
             *_, last = memory.import_file(iter(lambda: stream.read(2**20), b""))
+            seconds = {"stored": round(time.perf_counter() - start, 1)}
+            for stage, left in (("by words", "to_index"), ("by meaning", "to_embed"))[: arguments.stages]:
+                while getattr(memory.import_progress(), left):
+                    time.sleep(0.5)
+                seconds[stage] = round(time.perf_counter() - start, 1)
         done.set()
         megabytes = {"before": resident[0] // 10**6, "peak": max(resident) // 10**6}
-        speed.report("stored", last | {"seconds": round(time.perf_counter() - start), "resident MB": megabytes})
+        speed.report("stored", last | {"seconds": seconds, "resident MB": megabytes})
 
 
 if __name__ == "__main__":

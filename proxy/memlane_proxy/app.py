@@ -9,10 +9,11 @@ from memlane_config.values import revealed
 from memlane_memory import Clock, Embedder, Memory, Options, hosting
 from memlane_proxy.api.application import build_api
 from memlane_proxy.api.mcp_endpoint import McpEndpoint
+from memlane_proxy.api.metrics import WorkerMetrics
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
-from memlane_proxy.chat.line import Line
 from memlane_proxy.gateway import Gateway
+from memlane_proxy.http.line import Line
 from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
@@ -20,7 +21,6 @@ from memlane_proxy.providers.passthrough import Passthrough
 from memlane_proxy.providers.relayed import Upstream
 from memlane_proxy.providers.routing import Router
 from memlane_proxy.services import Services
-from memlane_proxy.telemetry.metrics import WorkerMetrics
 from memlane_proxy.telemetry.observer import Observer
 
 log = logging.getLogger("memlane")

@@ -8,7 +8,7 @@ from memlane_config import Settings
 from memlane_memory import Memory, hosting
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
-from memlane_proxy.chat.line import Line
+from memlane_proxy.http.line import Line
 from memlane_proxy.http.parsing import Parsing
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership

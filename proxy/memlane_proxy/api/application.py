@@ -25,9 +25,9 @@ from memlane_proxy.api import (
     receipts,
 )
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
+from memlane_proxy.api.metrics import metrics_for
 from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
 from memlane_proxy.services import Services
-from memlane_proxy.telemetry.metrics import metrics_for
 
 health = APIRouter(tags=["health"])
 

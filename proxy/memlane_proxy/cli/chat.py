@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from openai import OpenAI
     from rich.console import Console
 
+_USUAL_MODELS = ("gpt-6-luna", "gpt-4.1-mini")
+
 
 def chat(
     user: Annotated[str, typer.Option(help="Whose memory to use.")],
     model: Annotated[
-        str | None, typer.Option(help="By default gpt-4.1-mini, or else the upstream's first model.")
+        str | None, typer.Option(help="By default gpt-6-luna, or else the upstream's first model.")
     ] = None,
     url: Annotated[str, typer.Option(help="The running Memlane.")] = "http://127.0.0.1:8484/v1",
     key: Annotated[str | None, typer.Option(help="A Memlane key, in keyed mode.")] = None,
@@ -86,7 +88,7 @@ def _default_model(client: "OpenAI") -> str:
         names = [model.id for model in client.models.list().data or ()]
     except (openai.NotFoundError, openai.BadRequestError):
         names = []
-    return names[0] if names and "gpt-4.1-mini" not in names else "gpt-4.1-mini"
+    return next((name for name in _USUAL_MODELS if name in names), names[0] if names else _USUAL_MODELS[0])
 
 
 def _explained(error: Exception, url: str) -> str:

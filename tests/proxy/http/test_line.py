@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from memlane_proxy.chat import line
+from memlane_proxy.http import line
 
 
 def crowd(longest_wait, work):
