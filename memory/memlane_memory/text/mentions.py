@@ -5,11 +5,11 @@ is not used: it takes "may" and the French "je" for dates, and cannot tell a day
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from dateparser.languages.loader import default_loader
 from dateutil.relativedelta import relativedelta
@@ -21,6 +21,7 @@ _ISO = Pattern(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?
 _MEANING = Pattern(r"(?P<ahead>in )?(?P<count>\d+|\\1) (?P<unit>day|weekend|week|month|year)(?(ahead)| ago)")
 _DIGITS = Pattern(r"\(\\d[^()]*\)")
 _ABBREVIATED = Pattern(r"\) ?\p{Latin}{1,2}\b(?! \p{L}{4})")
+_PLAIN = Pattern(r"(?:[\p{L} ](?![?*]))+")
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _MONTHS = [
     "january",
@@ -42,6 +43,14 @@ Resolver: TypeAlias = Callable[[Mapping[str, str], date], Period]
 """From a match's groups, and the day on which it was said."""
 
 
+class _Form(NamedTuple):
+    pattern: Pattern
+    resolve: Resolver
+    relative: bool
+    words: Sequence[str] = ("",)
+    """A text that matches has one of these. Looking for them takes a small part of the pattern's time."""
+
+
 @dataclass(frozen=True)
 class Mention:
     phrase: str
@@ -58,9 +67,9 @@ class Mention:
 
 def mentions_of(text: str, language: Language, today: date) -> list[Mention]:
     found: dict[int, Mention] = {}
-    taken = bytearray(len(text))
-    for pattern, resolve, relative in _forms(language):
-        for match in pattern.matches(text):
+    taken, folded = bytearray(len(text)), _folded(text)
+    for pattern, resolve, relative, words in _forms(language):
+        for match in pattern.matches(text) if any(word in folded for word in words) else ():
             if any(taken[match.start() : match.end()]):
                 continue
             taken[match.start() : match.end()] = b"x" * len(match[0])
@@ -78,32 +87,43 @@ def date_note(mentions: Iterable[Mention]) -> str:
 
 
 @cache
-def _forms(language: Language) -> list[tuple[Pattern, Resolver, bool]]:
+def _forms(language: Language) -> list[_Form]:
     """The first that matches some words takes them."""
     try:
         known = default_loader.get_locale(language.code).info
     except ValueError:
-        return [(_ISO, partial(_absolute, {}), False)]
+        return [_Form(_ISO, partial(_absolute, {}), False)]
     own = language.lists.get("dates", {})
     months = {name.lower(): place for place, month in enumerate(_MONTHS, 1) for name in known[month]}
     parts = {"month": f"(?P<month>{any_of(months)})", "day": r"(?P<day>\d\d?)", "year": r"(?P<year>(?:19|20)\d\d)"}
     spaced, doubtful = not known.get("no_word_spacing"), f"(?<!{own.get('not_after', '(?!)')})"
     relative = [
-        (language.bounded(doubtful + source, spaced), resolve, True) for source, resolve in _relative(known, own)
+        _Form(language.bounded(doubtful + source, spaced), resolve, True, words)
+        for source, resolve, words in _relative(known, own)
     ]
-    absolute = [language.bounded(source.format(**parts), spaced) for source in own.get("absolute", ())]
-    return [
-        (_ISO, partial(_absolute, months), False),
-        *relative,
-        *((pattern, partial(_absolute, months), False) for pattern in absolute),
+    absolute = [
+        _Form(language.bounded(source.format(**parts), spaced), partial(_absolute, months), False)
+        for source in own.get("absolute", ())
     ]
+    return [_Form(_ISO, partial(_absolute, months), False), *relative, *absolute]
 
 
-def _relative(known: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tuple[str, Resolver]]:
+def _folded(text: str) -> str:
+    """Patterns take Turkish dotted and dotless i for the same letter."""
+    return text.replace("İ", "i").casefold().replace("ı", "i")
+
+
+def _needed_word(phrase: str) -> str:
+    """The longest stretch of a pattern that every match of it holds, or nothing where that is not plain."""
+    rest = _DIGITS.sub("#", phrase)
+    return "" if any(mark in rest for mark in "|()[]{}\\") else _folded(max(_PLAIN.findall(rest), key=len, default=""))
+
+
+def _relative(known: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tuple[str, Resolver, Sequence[str]]]:
     if "weekday" in own:
         weekdays = {name.lower(): place for place, day in enumerate(_WEEKDAYS) for name in known[day]}
         parts = {"shift": f"(?P<shift>{any_of(own['shifts'])})", "weekday": f"(?P<weekday>{any_of(weekdays)})"}
-        yield own["weekday"].format(**parts), partial(_weekday, weekdays, own)
+        yield own["weekday"].format(**parts), partial(_weekday, weekdays, own), list(map(_needed_word, weekdays))
     numbers, counted = own.get("numbers", {}), defaultdict(list)
     meanings: dict[str, set[str]] = defaultdict(set)
     for table in (known.get("relative-type", {}), known.get("relative-type-regex", {}), own.get("also", {})):
@@ -112,10 +132,12 @@ def _relative(known: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tupl
                 if "\\1" not in meaning:
                     meanings[phrase.lower()].add(meaning)
                 elif not _ABBREVIATED.search(phrase):  # "5 m" is also minutes, or metres.
-                    counted[meaning].append(_DIGITS.sub(lambda _: rf"(?P<count>\d{{1,3}}|{any_of(numbers)})", phrase))
-    for meaning, sources in counted.items():
-        yield f"(?<![\\d.,])(?:{'|'.join(sources)})", partial(_counted, meaning, numbers)
-    yield f"(?P<phrase>{any_of(meanings)})", partial(_phrase, meanings)
+                    counted[meaning].append(phrase)
+    for meaning, phrases in counted.items():
+        sources = (_DIGITS.sub(lambda _: rf"(?P<count>\d{{1,3}}|{any_of(numbers)})", phrase) for phrase in phrases)
+        words = list(map(_needed_word, phrases))
+        yield f"(?<![\\d.,])(?:{'|'.join(sources)})", partial(_counted, meaning, numbers), words
+    yield f"(?P<phrase>{any_of(meanings)})", partial(_phrase, meanings), list(map(_needed_word, meanings))
 
 
 def _phrase(meanings: Mapping[str, set[str]], said: Mapping[str, str], today: date) -> Period:
