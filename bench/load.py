@@ -80,7 +80,8 @@ class Chats:
         except (aiohttp.ClientError, TimeoutError):
             whole = False
         status = response.headers["x-memory-status"] if whole else "ERROR"
-        self.statuses["degraded" if "=" in status else status] += 1
+        by_words = status.endswith("; embedder=overloaded") and status.count("=") == 1
+        self.statuses["by words alone" if by_words else "degraded" if "=" in status else status] += 1
         self.milliseconds.append(1000 * (time.perf_counter() - start))
 
     async def each(

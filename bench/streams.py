@@ -8,11 +8,13 @@ import asyncio
 import resource
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from aiohttp import web
 
 from bench import load, speed
+from memlane_memory.store.database import Database
 from tests.support.proxy import Client
 from tests.support.upstream import DONE, chunk, stream
 
@@ -35,14 +37,16 @@ async def run(proxy: Client, questions: list[str], count: int, seconds: float) -
     began: list[float] = []
     open_at_the_end: list[int] = []
     proxy.upstream.reply, before = answer, turns(proxy)
+    start = time.monotonic()
     async with load.chats() as chats:
         await asyncio.gather(*map(one, range(count)))
     found = {"open at once": open_at_the_end[0], "stored": turns(proxy) - before, "peak MB": load.peak_mb(proxy)}
+    found["seconds until the last was open"] = round(began[-1] - start, 1)
     speed.report(f"opened within {seconds:g} s", found | dict(chats.statuses))
 
 
 def turns(proxy: Client) -> int:
-    with proxy.transaction() as connection:
+    with closing(Database(proxy.folder, None)) as database, database.transaction(write=False) as connection:
         return int(connection.exec_driver_sql("SELECT count(*) FROM turns").scalar())
 
 

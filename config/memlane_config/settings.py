@@ -97,7 +97,7 @@ class Settings(BaseSettings):
     """The memories that recall uses, separated by commas. For ablations."""
     recall_deadline: Seconds = 0.8
     """Seconds after which a request goes on with what has been recalled. Also bounds the wait for a stalled store."""
-    recall_wait: Annotated[float, Field(ge=0, le=600)] = 8
+    recall_wait: Annotated[float, Field(ge=0, le=600)] = 15
     """Seconds that a burst of chats may wait in line for the processor, before their deadlines begin. With 0 none
     waits, and a large burst goes without memory."""
 

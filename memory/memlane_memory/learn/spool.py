@@ -19,6 +19,8 @@ _MOST_CHARACTERS = 50_000_000
 _OVERHEAD = 2000
 _PAUSE = 0.2
 _AT_ONCE = 3
+_TURNS_OF_THE_LOOP = 20
+"""A write needs several. When many replies end at once, each takes so long that the store would seem to hang."""
 
 
 class Spool:
@@ -69,9 +71,12 @@ class Spool:
         try:
             while True:
                 before = self._written
-                if (await asyncio.wait([task], timeout=patience))[0]:
-                    return task.result()
-                if self.stalled or self._written == before:
+                for timeout in (patience, *[0.001] * _TURNS_OF_THE_LOOP):
+                    if (await asyncio.wait([task], timeout=timeout))[0]:
+                        return task.result()
+                    if self._written != before and not self.stalled:
+                        break
+                else:
                     raise TimeoutError
         finally:
             task.cancel()
