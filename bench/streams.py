@@ -40,6 +40,9 @@ async def run(proxy: Client, questions: list[str], count: int, seconds: float) -
     start = time.monotonic()
     async with load.chats() as chats:
         await asyncio.gather(*map(one, range(count)))
+    end = time.monotonic() + 60  # A reply may go out before its turn is stored.
+    while turns(proxy) - before < count and time.monotonic() < end:
+        await asyncio.sleep(1)
     found = {"open at once": open_at_the_end[0], "stored": turns(proxy) - before, "peak MB": load.peak_mb(proxy)}
     found["seconds until the last was open"] = round(began[-1] - start, 1)
     speed.report(f"opened within {seconds:g} s", found | dict(chats.statuses))
