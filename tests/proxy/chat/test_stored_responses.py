@@ -5,8 +5,6 @@ from aiohttp import web
 
 from tests.support.proxy import user
 
-pytestmark = pytest.mark.contract
-
 
 def respond(proxy, text, path="/v1/responses", **body):
     return proxy.request("POST", path, {"model": "m", "input": text} | body)
@@ -34,6 +32,7 @@ def test_a_stored_conversation_is_not_shown_the_same_memory_again(proxy, upstrea
     assert shown == [True, False, True]
 
 
+@pytest.mark.contract
 def test_a_background_response_is_learnt_once_when_it_is_polled(start, upstream, clock):
     in_background(upstream, "Call it Petrel.")
     assert respond(start(), "Name my boat.", background=True).json()["status"] == "queued"
@@ -45,6 +44,7 @@ def test_a_background_response_is_learnt_once_when_it_is_polled(start, upstream,
     assert proxy.messages() == ["Name my boat.", "Call it Petrel."]
 
 
+@pytest.mark.contract
 def test_a_background_response_teaches_nothing_once_its_user_is_erased(proxy, upstream):
     in_background(upstream, "Call it Petrel.")
     respond(proxy, "Name my boat.", background=True)

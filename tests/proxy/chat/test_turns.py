@@ -5,7 +5,6 @@ import pytest
 from tests.proxy.chat.test_replay import converse
 from tests.support.proxy import assistant, user
 
-pytestmark = pytest.mark.contract
 named_or_not = pytest.mark.parametrize("name", ["c", None])
 
 BURST = ["I start at the Kelmscott bakery on Monday.", "bit nervous", "any tips?"]
@@ -24,6 +23,7 @@ def chat_of(proxy, *texts, **named):
 
 
 @named_or_not
+@pytest.mark.contract
 def test_a_burst_is_stored_once_and_drives_recall_together(proxy, upstream, name):
     proxy.tell("The Kelmscott bakery is run by my aunt Philippa.")
     history = converse(proxy, list(map(user, BURST[:2])), BURST[2], "Sleep well.", conversation=name)
@@ -48,6 +48,7 @@ def test_a_common_message_in_an_older_burst_costs_a_new_one_nothing(proxy):
     assert proxy.messages("user")[3:] == ["I own a kayak", "well", "any tips?"]
 
 
+@pytest.mark.contract
 def test_an_erased_message_does_not_come_back_with_its_burst(proxy, clock):
     proxy.chat("I'm allergic to latex")
     proxy.api("DELETE", f"/items/{proxy.items()[0]['id']}")
@@ -62,6 +63,7 @@ def test_a_burst_may_end_in_a_picture(proxy):
 
 
 @named_or_not
+@pytest.mark.contract
 def test_a_nudge_that_the_client_drops_from_its_history_leaves_no_branch(proxy, upstream, name):
     history = []
     for n, text in enumerate(["I live in Leeds", "I own a kayak", "I like tea"]):
@@ -85,6 +87,7 @@ def test_the_chat_goes_on_from_the_reply_that_was_chosen(proxy, upstream, name, 
     assert "Petrel" in block and "Fulmar" not in block
 
 
+@pytest.mark.contract
 def test_a_reply_that_was_passed_over_stays_retired_when_its_branch_comes_back(proxy):
     opening = chat_of(proxy, "I bought a boat.", conversation="c")
     first = converse(proxy, opening, "Name it.", "Petrel", conversation="c")
@@ -95,6 +98,7 @@ def test_a_reply_that_was_passed_over_stays_retired_when_its_branch_comes_back(p
     assert "Petrel" in proxy.messages() and "Fulmar" not in proxy.messages()
 
 
+@pytest.mark.contract
 def test_an_earlier_reply_cannot_bring_back_what_was_erased(proxy):
     proxy.tell("My dog is called Miso.")
     first = converse(proxy, [], "Name my boat.", "Call it Miso, like your dog.", conversation="c")
@@ -126,6 +130,7 @@ def test_a_message_that_is_edited_in_place_replaces_the_old(proxy, upstream, nam
     assert "Moulton" in block and "Brompton" not in block
 
 
+@pytest.mark.contract
 def test_an_edit_of_the_last_message_takes_the_reply_that_repeats_the_old_words(proxy):
     history = converse(proxy, [], "I live in Leeds", "Leeds is lovely.", conversation="c")
     proxy.flush()
@@ -165,6 +170,7 @@ def test_a_turn_that_is_regenerated_with_less_history_is_stored_once(proxy, name
     assert proxy.messages()[6:] == ["I own a kayak", "Another reply.", "Five", "Noted."] and not retired(proxy)
 
 
+@pytest.mark.contract
 def test_a_turn_that_had_no_block_gets_none_in_its_tool_steps_however_long_they_take(proxy, upstream, clock):
     call = {"id": "c1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
     step = {"role": "assistant", "content": None, "tool_calls": [call]}

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.proxy import assistant, user
 
-pytestmark = pytest.mark.contract
-
 TALK = [
     {"role": "system", "content": "You are Pip."},
     user("Zoë and I rented a cabin by Lake Bled.") | {"created_at": "2024-03-01T14:30:00Z", "name": "Ann"},
@@ -13,6 +11,7 @@ TALK = [
 ]
 
 
+@pytest.mark.contract
 def test_an_import_is_recalled_exported_and_idempotent(proxy):
     assert proxy.load(TALK).json()["messages"] == 2
     assert proxy.load([*TALK, user("It rained.")]).json() == {"conversations": 1, "messages": 1, "already_stored": 2}

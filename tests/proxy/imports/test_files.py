@@ -12,8 +12,6 @@ from memlane_proxy.imports import reading
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
-pytestmark = pytest.mark.contract
-
 SAID = ["Zoë and I keep 蜜蜂.", "How many hives?"]
 
 
@@ -82,6 +80,7 @@ def test_a_file_reads_the_same_however_it_was_saved(proxy, text):
     assert "蜜蜂" in (block := proxy.block("What do I keep?")) and "wasps" not in block
 
 
+@pytest.mark.contract
 def test_mem0s_memories_go_only_to_their_own_user(proxy):
     memories = [
         {"memory": f"Lives in {town}", "user_id": name, "created_at": "2024-07-20T01:30:36.275141-07:00"}
@@ -123,6 +122,7 @@ def test_bad_records_can_be_skipped(proxy):
     assert proxy.messages() == SAID
 
 
+@pytest.mark.contract
 def test_distilling_an_archive_is_asked_for_and_estimated_first(distilling, upstream):
     upstream.extraction, data = (
         findings(finding("蜜蜂", "Keeps 蜜蜂.", predicate="keeps", object="蜜蜂")),
@@ -138,6 +138,7 @@ def test_distilling_an_archive_is_asked_for_and_estimated_first(distilling, upst
     assert spent["calls"] == 1 and estimate / 2 < spent["tokens"] < estimate * 2
 
 
+@pytest.mark.contract
 def test_an_export_imports_again_without_loss(distilling, upstream):
     def comparable(name):
         records = distilling.export(user=name)
@@ -174,6 +175,7 @@ def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
         assert "values" in proxy.upload(data % (b"0," * 100))["error"]["message"]
 
 
+@pytest.mark.contract
 def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, monkeypatch):
     monkeypatch.setattr(restoring, "_ITEMS_AT_ONCE", 1)
     proxy = start(None)

@@ -136,6 +136,7 @@ def test_open_webuis_export_keeps_the_branch_that_was_shown(proxy, wrapped):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.contract
 def test_a_lone_surrogate_and_a_large_integer_cost_nothing(proxy, indent):
     said = [user("Half \udd3a an emoji \ud83d.") | {"name": "A\udd3a"}]
     data = json.dumps([{"id": 2**64 - 1, "messages": said}, {"memory": "Likes \udd3a"}], indent=indent).encode()
@@ -174,6 +175,7 @@ def test_memories_are_read_from_every_page(proxy, data, more):
     assert sorted(item["text"] for item in proxy.items()) == ["Keeps bees.", "Rows."]
 
 
+@pytest.mark.contract
 def test_words_are_recalled_while_the_vectors_still_wait(start, upstream):
     upstream.reply = lambda request: upstream.hang(request) if "embed" in request.path else completion(request, "Hm.")
     proxy = start(None, embedder="small", embedder_url=upstream.url, recall_deadline=0.5)
