@@ -23,12 +23,14 @@ from memlane_memory import Turn
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.ports import Floats
 from memlane_memory.recall import fit as shipped
-from memlane_memory.recall.composing import compose
+from memlane_memory.recall.assembling import assemble
+from memlane_memory.recall.composing import Source
 from memlane_memory.recall.fit import Fit, Linear, Signals
 from memlane_memory.recall.privacy import HARMLESS, private_passages
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import score
 from memlane_memory.recall.reading import Reading
+from memlane_memory.recall.shared import SharedMatches
 from memlane_memory.recall.signals import gather
 from memlane_memory.text.language import language, language_of
 
@@ -132,7 +134,10 @@ def report(title: str, cases: Sequence[Case], fits: Sequence[Fit]) -> None:
         question, snapshot, name = case.question, case.snapshot, case.user.set_name
         queries = [RecallQuery.of(Turn(question.text), size) for size in _BUDGETS[: 2 if question.evidence else 1]]
         reading = Reading.of(snapshot, case.terms, case.candidates)
-        blocks = [compose(snapshot, reading, query, set()) for query in queries]
+        blocks = [
+            assemble([Source(snapshot, reading, set())], SharedMatches(), query, reading.terms.today)
+            for query in queries
+        ]
         if question.evidence:
             name = f"{name} {question.kind}" if name == "remarks" else name
             found[name].append([sets.evidence_recall(each.block, question.evidence) for each in blocks])

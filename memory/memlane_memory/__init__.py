@@ -18,6 +18,7 @@ from memlane_memory.errors import (
     ErasedMeanwhile,
     ExtractionError,
     InvalidInput,
+    Locked,
     MemlaneError,
     ModelRefused,
     ModelUnavailable,
@@ -26,6 +27,7 @@ from memlane_memory.errors import (
     StoreError,
 )
 from memlane_memory.model import Conversation, Imported, ImportProgress, Message, Recall, Scope, Status, Turn, Usage
+from memlane_memory.operating import AuditEntry, Key, KeyRole, QueueDepth, QueueView, TenantView
 from memlane_memory.options import Options
 from memlane_memory.views import (
     Category,
@@ -39,6 +41,9 @@ from memlane_memory.views import (
     ItemView,
     MessageRecord,
     MessageView,
+    SharedView,
+    SpeakerView,
+    Synced,
     TopicView,
     Triple,
     UserSettings,
@@ -47,32 +52,26 @@ from memlane_memory.views import (
 
 # By module, the names that take long to import. A client, which needs only those above, is spared them.
 _ON_DEMAND = {
-    "admin": "Admin QueueView TenantView",
+    "admin": "Admin",
     "embedding.onnx": "OnnxEmbedder",
     "engine": "Memory",
     "learn.importer": "Import",
     "policy": "Policy",
     "ports": "ChatModel Clock Completion Embedder",
-    "queue.overview": "QueueDepth",
-    "records": "ExportRecord Fact",
+    "records": "ExportRecord Fact KeyedItem",
     "reports": "ReceiptView Statistics",
-    "store.audit": "AuditEntry",
-    "store.keys": "Key KeyRole",
 }
 
 if TYPE_CHECKING:
     from memlane_memory import hosting, support
-    from memlane_memory.admin import Admin, QueueView, TenantView
+    from memlane_memory.admin import Admin
     from memlane_memory.embedding.onnx import OnnxEmbedder
     from memlane_memory.engine import Memory
     from memlane_memory.learn.importer import Import
     from memlane_memory.policy import Policy
     from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
-    from memlane_memory.queue.overview import QueueDepth
-    from memlane_memory.records import ExportRecord, Fact
+    from memlane_memory.records import ExportRecord, Fact, KeyedItem
     from memlane_memory.reports import ReceiptView, Statistics
-    from memlane_memory.store.audit import AuditEntry
-    from memlane_memory.store.keys import Key, KeyRole
 else:
 
     def __getattr__(name: str) -> object:
@@ -88,8 +87,9 @@ __all__ = [
     "Admin", "AuditEntry", "Backlog", "Category", "ChatModel", "Clock", "Completion", "Conversation",
     "ConversationView", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ExportRecord", "ExtractionError",
     "Fact", "Filter", "Forgotten", "Hit", "Import", "ImportProgress", "Imported", "InvalidInput", "ItemStatus",
-    "ItemType", "ItemView", "Key", "KeyRole", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView",
-    "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "QueueDepth",
-    "QueueView", "Recall", "ReceiptView", "Scope", "Statistics", "Status", "StoreError", "TenantView", "TopicView",
-    "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting", "support",
+    "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem", "Locked", "MemlaneError", "Memory", "Message",
+    "MessageRecord", "MessageView", "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options",
+    "OverLimit", "Policy", "QueueDepth", "QueueView", "Recall", "ReceiptView", "Scope", "SharedView", "SpeakerView",
+    "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView", "Triple", "Turn", "Usage",
+    "UserSettings", "UserView", "hosting", "support",
 ]  # fmt: skip

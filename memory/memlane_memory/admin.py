@@ -1,7 +1,6 @@
 """`Admin`: all that an operator needs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import Connection
@@ -11,31 +10,17 @@ from memlane_memory.manage import tenants
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.receipts import Receipts
 from memlane_memory.model import Usage, check_id
+from memlane_memory.operating import AuditEntry, AuditEvent, QueueView, TenantView
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.queue import overview
-from memlane_memory.queue.overview import FailedJob, QueueDepth
 from memlane_memory.reports import Statistics
 from memlane_memory.store import audit, usage, user_settings
-from memlane_memory.store.audit import AuditEntry, AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.usage import Caps
-from memlane_memory.views import UserSettings, UserView, check_retention
-
-
-@dataclass(frozen=True)
-class TenantView:
-    id: str
-    users: int
-    retention_days: dict[str, float]
-
-
-@dataclass(frozen=True)
-class QueueView:
-    lanes: list[QueueDepth]
-    failed: list[FailedJob]
+from memlane_memory.views import SharedView, UserSettings, UserView, check_retention
 
 
 class Admin:
@@ -74,6 +59,10 @@ class Admin:
         """In the order of their ids."""
         return await self._database.read(partial(tenants.users, tenant=tenant, only=only, after=after, limit=limit))
 
+    async def shared(self, tenant: str) -> list[SharedView]:
+        check_id("tenant", tenant)
+        return await self._database.read_long(partial(tenants.shared, tenant=tenant))
+
     async def tenants(self) -> list[TenantView]:
         def read(connection: Connection) -> list[TenantView]:
             return [
@@ -95,7 +84,7 @@ class Admin:
         await self._database.write(change, durable=True)
 
     async def erase_tenant(self, tenant: str, *, actor: str = "library") -> dict[str, int]:
-        """Erases all of its users. Its keys stay valid until they are revoked."""
+        """Erases all of its users and shared memories. Its keys stay valid until they are revoked."""
         check_id("tenant", tenant)
         return await self._eraser.erase_whole(AuditEvent(actor=actor, action="erase", tenant=tenant, target="tenant"))
 

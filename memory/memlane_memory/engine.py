@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 
 from memlane_memory.admin import Admin
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.errors import InvalidInput
 from memlane_memory.index.choosing import vector_index
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
@@ -23,20 +24,21 @@ from memlane_memory.manage import browsing, exporting, hiding, retention
 from memlane_memory.manage.editing import Editor
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.keyed import KeyedItems
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn, size_of
+from memlane_memory.model import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn
+from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.loading import Loader
-from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.recaller import Recaller
+from memlane_memory.records import KeyedItem
 from memlane_memory.reports import ReceiptView
 from memlane_memory.store import user_settings
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cluster import Node
 from memlane_memory.store.codec import Keyring
@@ -57,6 +59,8 @@ from memlane_memory.views import (
     ItemView,
     MessageView,
     SettingsChanges,
+    SpeakerView,
+    Synced,
     TopicView,
     Triple,
     UserSettings,
@@ -71,7 +75,7 @@ class Memory:
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
     `database_url` names a PostgreSQL database that several processes can share, or another SQLite file.
     With `master_keys`, all is encrypted under the first; the others are earlier ones that data may still be under.
-    An `actor` is the name under which a call stands in the audit log.
+    An `actor` is the name under which a call stands in the audit log. A call `as_user` cannot change a locked item.
     """
 
     def __init__(
@@ -137,6 +141,7 @@ class Memory:
             clock=clock,
         )
         self._editor = Editor(database, worker, clock, options.item_limit)
+        self._keyed = KeyedItems(database, worker, clock, options.item_limit)
         self._eraser = Eraser(
             database=database,
             indexes=indexes,
@@ -179,8 +184,9 @@ class Memory:
 
         Without `embed` it goes by words alone, which takes much less time.
         """
-        query = partial(RecallQuery.of, turn, self._options.budget if budget is None else budget, shown, embeds=embed)
-        return await self._recaller.recall(scope, query, size_of(turn))
+        return await self._recaller.recall(
+            scope, turn, self._options.budget if budget is None else budget, shown, embeds=embed
+        )
 
     async def remember(
         self,
@@ -198,6 +204,8 @@ class Memory:
         recall, nothing is stored. `model` distils for this scope if the engine has none. With `patience`, it raises
         TimeoutError once the store has taken nothing for so many seconds.
         """
+        if scope.is_shared:
+            raise InvalidInput("A chat cannot write to a shared memory.")
         storing = self._recorder.remember(scope, turn, reply, recalled or Recall(), model)
         await (storing if patience is None else self._spool.wait_for(storing, patience))
 
@@ -226,6 +234,9 @@ class Memory:
 
     async def item(self, scope: Scope, item_id: int) -> ItemView:
         return await self._store(scope).read(lambda tx: item_view(browsing.item(tx, item_id)))
+
+    async def item_by_key(self, scope: Scope, key: str) -> ItemView:
+        return await self._keyed.get(scope, key)
 
     async def items(
         self,
@@ -267,6 +278,9 @@ class Memory:
             lambda tx: browsing.conversation_page(tx, where or Filter(), before, limit)
         )
 
+    async def speakers(self, scope: Scope) -> list[SpeakerView]:
+        return await self._store(scope).read_long(browsing.speakers)
+
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
@@ -293,17 +307,27 @@ class Memory:
             scope, text, happened_at, {"type": "attribute", "importance": 0.6, **details}, actor
         )
 
+    async def put(self, scope: Scope, item: KeyedItem, *, actor: str = "library") -> ItemView:
+        """Creates or replaces the item with this key. It keeps its id, and its old text stays in its history."""
+        await self._keyed.put([(scope, item)], actor)
+        return await self._keyed.get(scope, item.key)
+
+    async def put_all(self, items: Sequence[tuple[Scope, KeyedItem]], *, actor: str = "library") -> Synced:
+        """Up to 1,000, all or nothing."""
+        return await self._keyed.put(items, actor)
+
     async def edit(
         self,
         scope: Scope,
         item_id: int,
         *,
         text: str | None = None,
+        as_user: bool = False,
         actor: str = "library",
         **changes: Unpack[ItemChanges],
     ) -> ItemView:
         """The item keeps its id, and its old text stays in its history."""
-        return await self._editor.edit(scope, item_id, text, changes, actor)
+        return await self._editor.edit(scope, item_id, text, changes, actor, as_user=as_user)
 
     async def change_settings(
         self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
@@ -313,26 +337,39 @@ class Memory:
 
     # Erasing. When a call returns, with counts of what went, the text is in no table, cache or file.
 
-    async def forget(self, scope: Scope, item_id: int, *, actor: str = "library") -> dict[str, int]:
+    async def forget(
+        self, scope: Scope, item_id: int, *, as_user: bool = False, actor: str = "library"
+    ) -> dict[str, int]:
         """An item, the words that it came from, and the replies that repeated it."""
         return await self._eraser.erase_part(
-            scope, Target(items=[item_id]), AuditEvent.of(actor, "erase", scope, f"item {item_id}")
+            scope, Target(items=[item_id], as_user=as_user), AuditEvent.of(actor, "erase", scope, f"item {item_id}")
         )
 
-    async def erase_message(self, scope: Scope, message_id: int, *, actor: str = "library") -> dict[str, int]:
+    async def erase_message(
+        self, scope: Scope, message_id: int, *, as_user: bool = False, actor: str = "library"
+    ) -> dict[str, int]:
         event = AuditEvent.of(actor, "erase", scope, f"message {message_id}")
-        return await self._eraser.erase_part(scope, Target(messages=[message_id]), event)
+        return await self._eraser.erase_part(scope, Target(messages=[message_id], as_user=as_user), event)
 
-    async def erase_conversation(self, scope: Scope, conversation: str, *, actor: str = "library") -> dict[str, int]:
+    async def erase_conversation(
+        self, scope: Scope, conversation: str, *, as_user: bool = False, actor: str = "library"
+    ) -> dict[str, int]:
         # A conversation's id may be its title, so the audit log does not get it.
         event = AuditEvent.of(actor, "erase", scope, "conversation")
-        return await self._eraser.erase_part(scope, Target(conversation=conversation), event)
+        return await self._eraser.erase_part(scope, Target(conversation=conversation, as_user=as_user), event)
+
+    async def erase_speaker(self, scope: Scope, name: str, *, actor: str = "library") -> dict[str, int]:
+        """One speaker's messages, what was learnt from them, and the replies that repeated them."""
+        return await self._eraser.erase_part(
+            scope, Target(speaker=name), AuditEvent.of(actor, "erase", scope, "speaker")
+        )
 
     async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
         return await self._eraser.settle(scope, partial(hiding.erase, forgetting_id=forgotten_id, actor=actor))
 
     async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
-        event = AuditEvent.of(actor, "erase", scope, "user" if all_spaces else "space")
+        all_spaces = all_spaces and not scope.is_shared
+        event = AuditEvent.of(actor, "erase", scope, "shared" if scope.is_shared else "user" if all_spaces else "space")
         return await self._eraser.erase_whole(replace(event, space=None if all_spaces else scope.space))
 
     async def tend(self, scope: Scope, *, dry_run: bool = False, model: ChatModel | None = None) -> Due:

@@ -16,6 +16,10 @@ class OverLimit(InvalidInput):
     """The user has as many items as they may."""
 
 
+class Locked(InvalidInput):
+    """The item is the operator's, and its user cannot change it."""
+
+
 class Backlog(InvalidInput):
     """The user's queue is full. The same call will succeed when it has drained."""
 
@@ -66,6 +70,10 @@ class ModelUnavailable(ExtractionError):
 
 class ModelRefused(ExtractionError):
     """The provider will not take this text, so it is not sent again."""
+
+
+def locked() -> Locked:
+    return Locked("This item is locked: only the operator can change or erase it.")
 
 
 def describe(error: BaseException) -> str:

@@ -14,6 +14,8 @@ from memlane_memory.priority import SMALL, with_pauses
 
 MAX_ID_LENGTH = 256
 _LONGEST_BURST = 100
+_LONGEST_NAME = 64
+MOST_SHARED = 8
 _A_MESSAGE = 100
 Role: TypeAlias = Literal["user", "assistant"]
 
@@ -51,6 +53,33 @@ class Scope:
         check_id("user id", self.user)
         check_id("tenant", self.tenant)
         check_id("space", self.space, may_be_empty=True)
+
+    @staticmethod
+    def shared(name: str, *, tenant: str = "default") -> "Scope":
+        """One of a tenant's shared memories. It has no user, and its name is its space."""
+        return _Shared(user="", tenant=tenant, space=name)
+
+    @property
+    def is_shared(self) -> bool:
+        return not self.user
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shared(Scope):
+    """A class of its own, so that a user id that is empty by mistake can never mean a shared memory."""
+
+    def __post_init__(self) -> None:
+        check_id("tenant", self.tenant)
+        check_shared_name(self.space)
+
+
+def check_shared_name(name: str) -> None:
+    if not 0 < len(name) <= _LONGEST_NAME or not name[0].isalnum() or not all(c.isalnum() or c in "._-" for c in name):
+        raise InvalidInput("A shared memory's name is 1 to 64 letters, digits, dots, hyphens or underscores.")
+
+
+def stored_scope(tenant: str, user: str, space: str) -> Scope:
+    return Scope(tenant=tenant, user=user, space=space) if user else Scope.shared(space, tenant=tenant)
 
 
 @dataclass(frozen=True)
@@ -97,6 +126,8 @@ class Turn:
     """Those that have followed this message. They are stored only under a policy that learns from tools."""
     burst: int = field(default=0, kw_only=True)
     """How many of the user's messages at the end of `history` came with this one, to be recalled for and learnt."""
+    shared: Sequence[str] = field(default=(), kw_only=True)
+    """Up to eight of the tenant's shared memories to recall from as well."""
 
     def __post_init__(self) -> None:
         if self.conversation is not None:
@@ -106,7 +137,9 @@ class Turn:
     def key(self) -> str:
         """Equal for a retry, a regeneration and every tool step of one turn."""
         said = (part for message in with_pauses(self.history) for part in (message.role, message.content.strip()))
-        return self.id or digest(self.conversation or "", *said, self.text.strip(), self.attachments)
+        return self.id or digest(
+            self.conversation or "", *said, self.text.strip(), self.attachments + (self.name or "")
+        )
 
 
 def burst_of(turn: Turn) -> Sequence[Message]:
@@ -122,7 +155,11 @@ def one_by_one(turn: Turn) -> list[Turn]:
     _digest_on(hasher, turn.conversation or "")
     for at, message in with_pauses(enumerate(turn.history)):
         if at >= start and message.content.strip():
-            key = digest(turn.id, str(at)) if turn.id else _digest_on(hasher.copy(), message.content.strip(), "")
+            key = (
+                digest(turn.id, str(at))
+                if turn.id
+                else _digest_on(hasher.copy(), message.content.strip(), message.name or "")
+            )
             alone = replace(turn, text=message.content, history=turn.history[:at], name=message.name, burst=0)
             turns.append(replace(alone, id=key, follows=follows, attachments="", tool_results=()))
             follows = key
@@ -156,7 +193,7 @@ class Recall:
     block: str = ""
     tokens: int = 0
     failed: Mapping[str, str] = field(default_factory=dict)
-    """Each part that did not contribute, with `timeout`, `error`, `overloaded`, `loading` or `over-budget`."""
+    """Each part that did not contribute, and why: `timeout`, `error`, `overloaded`, `loading` and so on."""
     timings: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds from the start of recall until each part was done."""
     paused: bool = False

@@ -51,9 +51,9 @@ class Policy(BaseModel):
     ] = ()
     """Regular expressions for what looks like a card number or a labelled secret, and is none."""
     speaker_prefixes: StrictBool = False
-    """Reserved for group chats. It is stored, and has no effect yet."""
+    """Whether a message that opens with "Name:" was said by that person."""
     read_spaces: Annotated[tuple[Annotated[str, Field(max_length=MAX_ID_LENGTH)], ...], Field(max_length=20)] = ()
-    """Reserved for reading other spaces. It is stored, and has no effect yet."""
+    """The user's other spaces that are recalled from too, and not written to. The main one is ""."""
 
     @property
     def kept(self) -> list[Pattern]:

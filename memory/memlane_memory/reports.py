@@ -7,13 +7,14 @@ from pydantic import BaseModel, Field
 Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 Why: TypeAlias = Literal[
-    "rule", "pinned", "core", "matches", "asked", "question", "withdraws", "last_time", "overview", "replay",
-    "no_room", "private", "withdrawn", "unneeded", "",
+    "rule", "pinned", "locked", "core", "matches", "asked", "question", "withdraws", "last_time", "overview",
+    "replay", "no_room", "private", "withdrawn", "unneeded", "",
 ]  # fmt: skip
-ALWAYS = ("rule", "pinned")
+ALWAYS = ("rule", "pinned", "locked")
 WHY: dict[str, str] = {
     "rule": "It is a rule, and rules go into every request.",
     "pinned": "It is pinned, so it goes into every request.",
+    "locked": "The operator has set it, so it goes into every request.",
     "core": "It is among the most important facts that are not private.",
     "matches": "It bears on the request.",
     "asked": "The request is about this very thing.",
@@ -37,6 +38,8 @@ class ReceiptEntry(BaseModel):
     score: float = Field(description="An item's importance, or the chance that the request needs this passage.")
     messages: list[int]
     why: str = Field("", description="Why it went in, or did not, in plain words.")
+    shared: str | None = Field(None, description="The shared memory that it is from, if it is from one.")
+    space: str | None = Field(None, description="The user's space that it is from, if that is not the request's.")
 
 
 class ReceiptView(BaseModel):

@@ -11,10 +11,9 @@ from sqlalchemy import Connection
 
 from memlane_memory.manage import exporting
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent, QueueDepth
 from memlane_memory.queue import overview
-from memlane_memory.queue.overview import QueueDepth
 from memlane_memory.store import audit, copying, encryption, keys, provider_ids, store_metadata, usage
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database

@@ -1,7 +1,7 @@
 """Small helpers that the proxy shares with the engine. They are quick to import, and are not public."""
 
 from memlane_memory.errors import EmbedderUnavailable, describe
-from memlane_memory.model import MAX_ID_LENGTH, Reason, check_id, digest
+from memlane_memory.model import MAX_ID_LENGTH, MOST_SHARED, Reason, check_id, digest
 from memlane_memory.priority import HEAD_START, SMALL, pause_if_due, run_by_size, run_in_background, with_pauses
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.text.dates import zone_named
@@ -13,8 +13,8 @@ from memlane_memory.throttle import should_log
 from memlane_memory.views import iso
 
 __all__ = [
-    "HEAD_START", "LONGEST_MESSAGE", "LONGEST_READ", "MAX_ID_LENGTH", "SMALL", "EmbedderUnavailable", "Pattern",
-    "QueueRoom", "Reason", "any_of", "check_id", "clipped", "count_tokens", "describe", "digest", "iso",
+    "HEAD_START", "LONGEST_MESSAGE", "LONGEST_READ", "MAX_ID_LENGTH", "MOST_SHARED", "SMALL", "EmbedderUnavailable",
+    "Pattern", "QueueRoom", "Reason", "any_of", "check_id", "clipped", "count_tokens", "describe", "digest", "iso",
     "pause_if_due", "run_by_size", "run_in_background", "should_log", "slices", "with_pauses", "without_reasoning",
     "zone_named",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from memlane_memory.errors import InvalidInput
 from memlane_memory.text.dates import zone_named
@@ -48,6 +48,12 @@ class ItemView:
     claim: bool = False
     """The user said so against a pinned item."""
     fiction: bool = False
+    key: str | None = None
+    """The operator's own id for it."""
+    locked: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    speaker: str | None = None
+    """Who said it, if their message had a name. The subject `user` then means them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +102,28 @@ class Filter:
     since: float = -math.inf
     until: float = math.inf
     conversation: str | None = None
+    speaker: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Items must have each of these values. A text also matches the number or truth value that it spells."""
+
+
+@dataclass(frozen=True)
+class Synced:
+    created: int
+    changed: int
+    unchanged: int
+
+
+@dataclass(frozen=True)
+class SharedView:
+    name: str
+    items: int
+
+
+@dataclass(frozen=True)
+class SpeakerView:
+    name: str
+    messages: int
 
 
 @dataclass(frozen=True)
@@ -141,6 +169,9 @@ class Hit:
     """An item's type, or a message's role."""
     at: str
     score: float
+    key: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    speaker: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

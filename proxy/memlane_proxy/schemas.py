@@ -1,14 +1,18 @@
 """What the API answers with. The client imports it, so it imports nothing of the server."""
 
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from memlane_memory import Hit, ItemType, Status
+from memlane_memory import Hit, ItemType, Key, KeyRole, Policy, Statistics, Status
 from memlane_memory import ItemView as Item
 from memlane_memory import ReceiptView as Receipt
 
-__all__ = ["Erased", "Hit", "Item", "ItemType", "Page", "Profile", "Receipt", "Status"]
+__all__ = [
+    "Block", "Erased", "Hit", "Identity", "IssuedKey", "Item", "ItemType", "NamedPolicy", "Page", "Profile", "Receipt",
+    "ServerStatistics", "Status",
+]  # fmt: skip
 
 T = TypeVar("T")
 
@@ -28,3 +32,32 @@ class Profile(BaseModel):
 class Erased(BaseModel):
     erased: dict[str, int]
     """How many of each kind of thing."""
+
+
+class Block(BaseModel):
+    block: str
+    """Empty if nothing was worth its tokens."""
+    tokens: int
+    failed: dict[str, str]
+
+
+class Identity(BaseModel):
+    tenant: str
+    user: str | None
+    role: KeyRole
+    link: bool
+    open: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class IssuedKey(Key):
+    key: str
+    """The secret, which is never shown again."""
+
+
+class NamedPolicy(Policy):
+    name: str
+
+
+class ServerStatistics(Statistics):
+    skipped: dict[str, int] = Field(description="By reason, since this server started. Only for its operator.")

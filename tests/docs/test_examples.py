@@ -39,3 +39,20 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', ' ')}$", target.read_text()), anchor
+
+
+@pytest.mark.parametrize(
+    ("name", "shown", "left_out"),
+    [
+        ("support_bot", ["45 days", "Gold plan", "broken pole"], ["Free", "phone line"]),
+        ("group_bot", ["Tartu"], ["Ghent"]),
+        ("agent", ["Tuesdays", "billing"], ["backed up"]),
+    ],
+)
+def test_a_worked_example_gives_its_last_question_what_it_needs(proxy, upstream, tmp_path, name, shown, left_out):
+    path = ROOT / "examples" / f"{name}.py"
+    env = {"OPENAI_API_KEY": "any", "OPENAI_BASE_URL": upstream.url if name == "agent" else f"{proxy.url}/v1"}
+    ended = subprocess.run([sys.executable, path], cwd=tmp_path, env=os.environ | env, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert [word for word in (*shown, *left_out) if word in upstream.last.block] == shown
+    assert len(path.read_text().splitlines()) < 60

@@ -26,7 +26,7 @@ def test_the_client_manages_a_users_memory(proxy):
 async def test_the_mcp_client_searches_remembers_and_forgets_within_its_scope(start):
     async def call(name, tool, **arguments):
         async with (
-            httpx2.AsyncClient(headers={"Authorization": f"Bearer {ADMIN}"}) as http,
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {ADMIN}", "X-Memory-Shared": "handbook"}) as http,
             mcp.Client(streamable_http_client(f"{proxy.url}/u/{name}/mcp", http_client=http)) as client,
         ):
             return await client.call_tool(tool, arguments)
@@ -38,4 +38,8 @@ async def test_the_mcp_client_searches_remembers_and_forgets_within_its_scope(st
     assert (await call("bob", "forget", kind="item", id=item["id"])).is_error
     assert not (await call("ann", "forget", kind="item", id=item["id"])).is_error
     assert b"bees" not in proxy.stored_bytes()
+    locked = proxy.api("PUT", "/items/by-key/plan", {"text": "Is on Gold."}, key=ADMIN)
+    assert "locked" in (await call("ann", "forget", kind="item", id=locked["id"])).content[0].text
+    proxy.api("PUT", "/shared/handbook/items/by-key/hours", {"text": "We open at nine."}, key=ADMIN)
+    assert (await call("ann", "search_shared", query="open")).structured_content["result"][0]["key"] == "hours"
     assert proxy.request("POST", "/mcp", {}).status_code == 401

@@ -32,7 +32,8 @@ class Indexes:
     async def snapshot(self, scope: Scope, state: ScopeState) -> Snapshot:
         snapshot = await self._cache.at_least(state.scope_id, state.revision)
         self._scope_ids[hash(scope) % _GUESSES] = state.scope_id
-        self.mirror(snapshot)
+        if not scope.is_shared:  # Recall compares its items exactly, and never its passages.
+            self.mirror(snapshot)
         return snapshot
 
     async def items_at(self, scope_id: int, revision: int, *, live: bool) -> Snapshot:

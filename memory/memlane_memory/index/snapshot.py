@@ -84,6 +84,18 @@ class Snapshot:
         of_items = self.items["item"][self.items["fiction"]] if len(self.items) else ()
         return frozenset([*told, *(source.message_id for item in of_items for source in item.evidence)])
 
+    def is_group(self, asker: str) -> bool:
+        return len(self._people.union(filter(None, [asker.casefold()]))) > 1
+
+    @cached_property
+    def _people(self) -> frozenset[str]:
+        places = (
+            np.unique(self.passages["speaker"][self.passages["by_user"]])
+            if len(self.speakers) > 1 and len(self.passages)
+            else ()
+        )
+        return frozenset(self.speakers[place].casefold() for place in places if place)
+
     @cached_property
     def nbytes(self) -> int:
         texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
@@ -180,7 +192,7 @@ def _item_table(
         "id": np.array([item.id for item in found], np.int64),
         "item": objects(found),
         "current": np.array([item.status == "current" for item in found]),
-        "pinned": np.array([item.pinned for item in found]),
+        "fixed": np.array([item.fixed for item in found]),
         "fiction": np.array([item.fiction for item in found]),
         "own": np.array([(item.subject == USER or item.type == "rule") and not item.claim for item in found]),
         "private": np.array([bool(item.private) for item in found]),

@@ -45,13 +45,16 @@ class RowEmbedder:
         if not rows:
             return Embedded(rows, [])
         texts = [text[:_LONGEST] for row in rows for text in (row.text, *row.cues)]
+        # An item that was added by hand has the text of its note.
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         ends = np.cumsum([1 + len(row.cues) for row in rows])
         try:
-            by_row = np.split(await self.vectorizer.vectors(texts, query=False), ends[:-1])
+            made = await self.vectorizer.vectors(list(places), query=False)
         except EmbedderLoading as error:
             raise Postponed(error=str(error), due_at=self.clock.now() + _WHILE_LOADING) from None
         except EmbedderUnavailable:
             raise Postponed(error=jobs.NO_EMBEDDER, due_at=self.clock.now() + _WHILE_MISSING) from None
+        by_row = np.split(made[[places[text] for text in texts]], ends[:-1])
         return Embedded(
             rows, [(quantized(own[0]), _of_cues(own[0], own[1:])) for own in by_row], self.vectorizer.identity
         )

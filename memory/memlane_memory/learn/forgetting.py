@@ -9,11 +9,11 @@ from memlane_memory.errors import NotFound
 from memlane_memory.manage import erasure, hiding
 from memlane_memory.manage.erasure import Target
 from memlane_memory.memories.persona.findings import Finding, Learner
+from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.store import forgettings, messages, scopes
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 
@@ -24,7 +24,7 @@ def request(tx: ScopeTransaction, findings: Sequence[Finding], learner: Learner,
     item_ids, whole, answered = [], [], []
     for finding in (each for each in findings if each.action == "forget"):
         target, message_id = learner.target_of(finding), finding.item.evidence[0].message_id
-        if finding.target and (not target or learner.persona.whole_of(target).pinned):
+        if finding.target and (not target or learner.persona.whole_of(target).fixed):
             continue
         item_ids += [target.id] if target else []
         answered.append(message_id)

@@ -106,6 +106,8 @@ class Import:
         return await self._within(self._scope).write(work, durable=durable)
 
     async def _pieces(self, conversations: Sequence[Conversation]) -> list[Piece]:
+        if self._scope.is_shared:
+            raise InvalidInput("A shared memory holds items, and no conversations.")
         return await run_in_background(
             lambda: list(importing.pieces_of(conversations, self._clock.now(), self._policy))
         )
@@ -130,7 +132,7 @@ class Import:
                 break
             except Backlog:
                 await self._worker.progress(1)
-        counts["skipped_empty"] = len(conversation.messages) - sum(len(said) for _, said in pieces)
+        counts["skipped_empty"] = max(len(conversation.messages) - sum(len(said) for _, said in pieces), 0)
         return counts + await self._distil(pieces, model)
 
     async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:

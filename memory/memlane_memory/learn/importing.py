@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC
+from itertools import chain
 
 from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
 from memlane_memory.policy import Policy
@@ -16,6 +17,7 @@ from memlane_memory.store.scopes import ScopeTransaction, by_weight
 from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.markup import without_citations
 from memlane_memory.text.reasoning import without_reasoning
+from memlane_memory.text.speakers import by_speaker
 from memlane_memory.text.storing import storable
 
 _MESSAGES = 48
@@ -59,7 +61,8 @@ def _said(conversation: Conversation, now: float, name: str | None, policy: Poli
     """A message without a time takes that of the one before. A time without a zone is in UTC."""
     repeats, kept = Counter[str](), policy.kept
     moment = next((message.created_at for message in conversation.messages if message.created_at), None)
-    for message in with_pauses(conversation.messages):
+    said = with_pauses(conversation.messages)
+    for message in chain.from_iterable(map(by_speaker, said)) if policy.speaker_prefixes else said:
         moment = message.created_at or moment
         created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
         content = storable(message.content if message.role == "user" else without_reasoning(message.content), kept)

@@ -16,7 +16,7 @@ from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, SMALL, run_in_background, with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.store import messages, passages, policies, schema, turns, user_settings, vectors
+from memlane_memory.store import borrowings, messages, passages, policies, schema, turns, user_settings, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import Pair
 from memlane_memory.store.passages import Passage
@@ -94,4 +94,9 @@ def _analysed(
 
 def _shown_in(tx: ScopeTransaction, turn_id: int) -> str:
     passage_ids, item_ids = turns.injected(tx, turn_id)
-    return " ".join(vectors.texts(tx, schema.passages, passage_ids) + vectors.texts(tx, schema.items, item_ids))
+    return " ".join(
+        text
+        for table, ids in ((schema.passages, passage_ids), (schema.items, item_ids))
+        for owner, some in borrowings.by_scope(tx.connection, table, ids)
+        for text in vectors.texts(owner, table, some)
+    )

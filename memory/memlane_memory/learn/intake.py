@@ -24,6 +24,7 @@ from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.sentences import answered_question
+from memlane_memory.text.speakers import with_speakers
 from memlane_memory.text.storing import storable
 from memlane_memory.views import StoredRole
 
@@ -70,7 +71,7 @@ def exchanges_of(
     turn: Turn, reply: str, recalled: Recall, received_at: float, ticket: int, policy: Policy
 ) -> list[Exchange]:
     """One for each message of a burst. Only the last has the reply."""
-    *unanswered, last = one_by_one(turn)
+    *unanswered, last = one_by_one(with_speakers(turn) if policy.speaker_prefixes else turn)
     before = [_exchange_of(each, "", Recall(), received_at, ticket, policy) for each in unanswered]
     return [*before, _exchange_of(last, reply, recalled, received_at, ticket, policy)]
 

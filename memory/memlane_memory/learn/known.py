@@ -55,7 +55,7 @@ def _facts(batch: Batch, snapshot: Snapshot) -> Sequence[Item]:
     first, by_id = min(message.id for message in batch.new), {item.id: item for item in snapshot.all_items}
 
     def is_unread(item: Item) -> bool:
-        return item.origin == "verbatim" and not item.pinned and item.evidence[0].message_id >= first
+        return item.origin == "verbatim" and not item.fixed and item.evidence[0].message_id >= first
 
     def holds(item: Item) -> bool:
         if not (later := by_id.get(item.successor_id or 0)):

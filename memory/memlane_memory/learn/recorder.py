@@ -13,12 +13,12 @@ from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.intake import Exchange
 from memlane_memory.learn.spool import Spool
 from memlane_memory.model import Recall, Scope, Turn, burst_of, size_of
+from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock
 from memlane_memory.priority import SMALL, run_by_size, urgent, wait_for_requests
 from memlane_memory.queue.worker import Worker
 from memlane_memory.store import audit, erasures, policies, scopes, user_settings
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets

@@ -1,5 +1,6 @@
 """Lists of what is remembered. Each comes newest first."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +17,17 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.topics import names as topic_names
 from memlane_memory.text.clues import stem_prefixes
-from memlane_memory.views import ConversationView, Filter, ItemStatus, ItemView, MessageView, TopicView, Triple, iso
+from memlane_memory.views import (
+    ConversationView,
+    Filter,
+    ItemStatus,
+    ItemView,
+    MessageView,
+    SpeakerView,
+    TopicView,
+    Triple,
+    iso,
+)
 
 _ROWS = schema.messages.c
 
@@ -36,15 +47,30 @@ def item(tx: ScopeTransaction, item_id: int) -> Item:
 def matching_items(tx: ScopeTransaction, wanted: Filter) -> list[Item]:
     found = [each for each in items.every(tx) if wanted.type in (None, each.type)]
     found = [each for each in found if wanted.since <= each.valid_from < wanted.until]
+    found = [each for each in found if is_described(each, wanted)]
     if wanted.conversation:
         there = set(tx.ids_where(_ROWS.conversation_id, [conversation_id(tx, wanted.conversation)]))
         found = [each for each in found if any(source.message_id in there for source in each.evidence)]
     return found[::-1]
 
 
+def is_described(item: Item, wanted: Filter) -> bool:
+    """By its speaker and its metadata."""
+
+    def has(name: str, value: object) -> bool:
+        return name in item.metadata and value in (item.metadata[name], json.dumps(item.metadata[name]))
+
+    by_them = wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
+    return by_them and all(has(*pair) for pair in wanted.metadata.items())
+
+
+def speakers(tx: ScopeTransaction) -> list[SpeakerView]:
+    return [SpeakerView(name, len(ids)) for name, ids in sorted(messages.by_speaker(tx).items())]
+
+
 def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
     holding = [each for each in items.every(tx) if each.holds_at(now) and not each.fiction]
-    holding.sort(key=lambda each: (each.pinned, each.importance, each.valid_from), reverse=True)
+    holding.sort(key=lambda each: (each.fixed, each.importance, each.valid_from), reverse=True)
     return list(map(item_view, with_pauses(holding)))
 
 
@@ -90,7 +116,11 @@ def message_views(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[M
 
 def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
     conditions = _conditions(tx, wanted) + ([_ROWS.id < before] if before else [])
-    ids = tx.connection.scalars(select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc()).limit(limit)).all()
+    newest = select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc())
+    if wanted.speaker is None:
+        ids = list(tx.connection.scalars(newest.limit(limit)))
+    else:
+        ids = sorted(set(messages.of_speaker(tx, wanted.speaker)).intersection(tx.connection.scalars(newest)))[-limit:]
     return message_views(tx, messages.by_ids(tx, ids, retired_too=True)[::-1])
 
 

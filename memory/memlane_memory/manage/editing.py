@@ -8,15 +8,15 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
-from memlane_memory.errors import InvalidInput
+from memlane_memory.errors import InvalidInput, locked
 from memlane_memory.manage import browsing
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.memories.episodic.writing import index_now, split
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
 from memlane_memory.store import audit, blocks, items, messages, schema, user_settings
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
@@ -63,14 +63,14 @@ class Editor:
         return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
 
     async def edit(
-        self, scope: Scope, item_id: int, text: str | None, changes: Mapping[str, Any], actor: str
+        self, scope: Scope, item_id: int, text: str | None, changes: Mapping[str, Any], actor: str, *, as_user: bool
     ) -> ItemView:
-        event = AuditEvent.of(actor, "change", scope)
-        return await self._write(
-            scope,
-            lambda tx: edit(tx, item_id, self._now(tx), text, **_columns(changes, ItemChanges.__annotations__)),
-            event,
-        )
+        def change(tx: ScopeTransaction) -> Item:
+            if as_user and browsing.item(tx, item_id).locked:
+                raise locked()
+            return edit(tx, item_id, self._now(tx), text, **_columns(changes, ItemChanges.__annotations__))
+
+        return await self._write(scope, change, AuditEvent.of(actor, "change", scope))
 
     async def change_settings(self, scope: Scope, changes: Mapping[str, Any], actor: str) -> UserSettings:
         def change(connection: Connection) -> UserSettings:
@@ -141,28 +141,25 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
     if text is not None and (text := cleaned(text)) != old.text:
         if not text or old.status != "current":
             raise InvalidInput("The text is empty." if not text else "Only a current item's text can be edited.")
-        now, rows = moment.timestamp(), schema.items.c
-        earlier = tx.ids_where(rows.successor_id, [old.id])
-        closed = replace(old, status="superseded", valid_until=now, successor_id=old.id, pinned=False, temporary=False)
-        tx.update(schema.items, earlier, successor_id=items.add(tx, closed))
-        tx.remove(schema.evidence, tx.ids_where(schema.evidence.c.item_id, [old.id]))
-        note = _note(tx, text, moment, now)
-        items.add_evidence(tx, old.id, [Evidence(note.id, text)])
+        note = _note(tx, text, moment, now := moment.timestamp())
+        items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
         dated = date_note(mentions_of(text, language_of(text), note.day))
         since = old.valid_from if old.type == "event" else now
-        items.rewrite(
+        items.rewrite_all(
             tx,
-            replace(
-                old,
-                text=text,
-                origin="manual",
-                object="",
-                cues=(),
-                claim=False,
-                date_note=dated,
-                valid_from=since,
-                temporary=False,
-            ),
+            [
+                replace(
+                    old,
+                    text=text,
+                    origin="manual",
+                    object="",
+                    cues=(),
+                    claim=False,
+                    date_note=dated,
+                    valid_from=since,
+                    temporary=False,
+                )
+            ],
         )
         blocks.withdraw_showing(
             tx, set(tx.ids_where(schema.passages.c.message_id, [e.message_id for e in old.evidence])), {old.id}

@@ -9,9 +9,9 @@ from memlane_memory.manage import erasure, purging
 from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
 from memlane_memory.store.scope_store import ScopeStore

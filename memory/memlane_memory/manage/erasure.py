@@ -11,16 +11,16 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import NotFound
+from memlane_memory.errors import NotFound, locked
 from memlane_memory.manage import rewriting
 from memlane_memory.manage.cutting import Cut, cut
 from memlane_memory.manage.echoes import Echoes
 from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
 from memlane_memory.manage.traces import Traces, hidden_copies
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent
 from memlane_memory.priority import with_pauses
 from memlane_memory.store import audit, erasures, forgettings, items, messages, schema, scopes, turns
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.scopes import ScopeTransaction
@@ -32,6 +32,9 @@ class Target:
     """Their words are cut out of the messages that they came from, and the rest of those messages stays."""
     messages: Sequence[int] = ()
     conversation: str | None = None
+    speaker: str | None = None
+    as_user: bool = False
+    """If so, it is refused where it would touch a locked item."""
     from_chat: bool = False
     """If so, an item's message goes whole unless it tells something else too, and nothing pinned goes."""
     copy: Callable[[ScopeTransaction, Rewrite], None] | None = None
@@ -83,6 +86,7 @@ async def erase(
         plan = await make_plan()
     if not plan:
         kind = "item" if target.items else "message" if target.messages else "conversation"
+        kind = kind if target.speaker is None else "speaker"
         raise NotFound(f"There is no {kind} with this id.")
     counts = Counts()
     for batch in plan.batches[:-1]:
@@ -109,6 +113,8 @@ def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
     rewrite = _rewrite(tx, found, [*found.whole, *found.cuts])
     if not rewrite.contents and not (target.conversation and messages.conversation_id(tx, target.conversation)):
         return None
+    if target.as_user and any(item.locked for item in items.by_ids(tx, {*rewrite.lost, *found.items})):
+        raise locked()
     whole = [message for message in rewrite.contents if message.id in found.whole]
     erased = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
     erased += [each.said for cuts in found.cuts.values() for each in cuts]
@@ -185,7 +191,7 @@ def _subjects(scope: Scope, tx: ScopeTransaction, turn_ids: Sequence[int]) -> li
 
 
 def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = None) -> _Found:
-    whole = list(target.messages)
+    whole = [*target.messages, *(messages.of_speaker(tx, target.speaker) if target.speaker else ())]
     if target.conversation is not None and (conversation_id := messages.conversation_id(tx, target.conversation)):
         whole += tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
     family, cuts = _family(tx, target.items), defaultdict(list)
@@ -205,9 +211,9 @@ def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = 
 
 def _without_pinned(tx: ScopeTransaction, found: _Found) -> _Found:
     touched = [*found.whole, *found.cuts]
-    if not any(item.pinned for item in items.by_ids(tx, items.citing(tx, touched))):
+    if not any(item.fixed for item in items.by_ids(tx, items.citing(tx, touched))):
         return found
-    pinned = [item for item in items.by_ids(tx, _rewrite(tx, found, touched).lost) if item.pinned]
+    pinned = [item for item in items.by_ids(tx, _rewrite(tx, found, touched).lost) if item.fixed]
     spared = {source.message_id for item in pinned for source in item.evidence}
     cuts = {message_id: some for message_id, some in found.cuts.items() if message_id not in spared}
     return _Found(found.whole - spared, cuts, found.items - {item.id for item in pinned}, found.firsts)

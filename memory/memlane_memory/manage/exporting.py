@@ -34,7 +34,7 @@ async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIt
 
     sent, spaces = (
         itertools.count(1),
-        await database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces)),
+        await database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces and not scope.is_shared)),
     )
     for space, scope_id in spaces.items():
         topics, after = await database.read_long(partial(_topics, scope_id=scope_id)), 0
@@ -47,7 +47,7 @@ async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIt
         for hidden in await database.read_long(partial(_forgotten, scope_id=scope_id)):
             yield await stamped("forgotten", space, hidden)
     settings = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
-    if settings != UserSettings():
+    if settings != UserSettings() and not scope.is_shared:
         yield await stamped("settings", "", settings)
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.manage.rewriting import Counts, Rewrite
 from memlane_memory.memories.episodic.writing import index_now, passages_for
+from memlane_memory.operating import AuditEvent
 from memlane_memory.store import audit, forgettings, items, messages, passages, schema, scopes
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.forgettings import UNDO_FOR, Copy
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.views import Forgotten, iso

@@ -9,6 +9,10 @@ def item_view(item: Item) -> ItemView:
     plain = "id text type origin status subject predicate object sentiment date_note pinned private claim fiction"
     return ItemView(
         **{name: getattr(item, name) for name in plain.split()},
+        key=item.key,
+        locked=item.locked,
+        metadata=item.metadata,
+        speaker=item.speaker or None,
         importance=round(item.importance, 4),
         valid_from=iso(item.valid_from, item.utc_offset),
         valid_until=_iso_or_none(item.valid_until, item.utc_offset),

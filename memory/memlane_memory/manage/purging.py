@@ -12,9 +12,9 @@ from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, lite
 
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent
 from memlane_memory.priority import wait_for_requests, with_pauses
 from memlane_memory.store import audit, blocks, erasures, policies, receipts, schema, scopes, user_settings
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
@@ -27,6 +27,7 @@ _COUNTED = (
 _PURGED = (
     schema.jobs, schema.evidence, schema.passages, schema.items, schema.topics, schema.injections, schema.removals,
     schema.summaries, schema.forgettings, schema.messages, schema.turns, schema.conversations, schema.usage,
+    schema.borrowings,
 )  # fmt: skip
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 2**21

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean, stdev
+from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection
@@ -14,7 +15,7 @@ from memlane_memory.model import Reason, Scope
 from memlane_memory.ports import Clock
 from memlane_memory.priority import with_pauses
 from memlane_memory.reports import WHY, Arm, Bucket, Group, ReceiptEntry, ReceiptView, Statistics
-from memlane_memory.store import items, passages, receipts
+from memlane_memory.store import borrowings, items, passages, receipts, schema, scopes
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
@@ -95,29 +96,35 @@ def _why_empty(receipt: Receipt) -> str:
 
 
 def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
-    quoted, entries = passages.texts(tx, [each.id for each in reasons if each.kind == "passage"]), []
-    for kind, number, score, components, shown, why in reasons:
-        if kind == "item" and (item := items.by_id(tx, number)):
-            text, sources = item.text, [source.message_id for source in item.evidence]
-        elif kind == "passage" and number in quoted:
-            text, sources = quoted[number][0], [quoted[number][1]]
-        else:
-            continue
-        entries.append(
-            (
-                shown,
-                ReceiptEntry(
-                    kind=kind,
-                    id=number,
-                    text=text,
-                    components=components.split(),
-                    score=score,
-                    messages=sources,
-                    why=WHY.get(why, ""),
-                ),
-            )
+    own, found = scopes.scope_of(tx) if tx.id else None, dict[tuple[str, int], dict[str, Any]]()
+    for kind, table in (("item", schema.items), ("passage", schema.passages)):
+        for owner, ids in borrowings.by_scope(tx.connection, table, [each.id for each in reasons if each.kind == kind]):
+            scope = scopes.scope_of(owner)
+            origin = {} if scope == own else {"shared" if scope.is_shared else "space": scope.space}
+            for number, (text, sources) in _texts(owner, kind, ids).items():
+                found[kind, number] = {"text": text, "messages": sources, **origin}
+    return [
+        (
+            shown,
+            ReceiptEntry(
+                kind=kind,
+                id=number,
+                components=offering.split(),
+                score=score,
+                why=WHY.get(why, ""),
+                **found[kind, number],
+            ),
         )
-    return entries
+        for kind, number, score, offering, shown, why in reasons
+        if (kind, number) in found
+    ]
+
+
+def _texts(tx: ScopeTransaction, kind: str, ids: Sequence[int]) -> dict[int, tuple[str, list[int]]]:
+    """With the messages that each came from."""
+    if kind == "item":
+        return {item.id: (item.text, [source.message_id for source in item.evidence]) for item in items.by_ids(tx, ids)}
+    return {number: (text, [message_id]) for number, (text, message_id) in passages.texts(tx, ids).items()}
 
 
 def _bucket(at: float, rows: Sequence[tuple[int, float]]) -> Bucket:

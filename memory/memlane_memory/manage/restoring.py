@@ -82,7 +82,7 @@ class Restorer:
 
     def _save(self, connection: Connection, settings: UserSettings) -> None:
         erasures.hold_off(connection)
-        if not erasures.since(connection, self._ticket, erasures.covering(self._scope)):
+        if not self._scope.is_shared and not erasures.since(connection, self._ticket, erasures.covering(self._scope)):
             user_settings.save(connection, self._scope.tenant, self._scope.user, settings)
 
     async def _messages(self) -> Counts:
@@ -112,7 +112,7 @@ class Restorer:
         def add(tx: ScopeTransaction, some: Sequence[Item]) -> dict[_Identity, int]:
             if erasures.ticket(tx.connection) != self._ticket:
                 some = [item for item in some if not _lost_a_source(tx, item, self._ticket)]
-            added = {_identity(item): items.add(tx, item) for item in some}
+            added = {_identity(item): items.add(tx, _giving_way(tx, item, now)) for item in some}
             if items.room(tx, limit, 0) < 0:
                 raise items.over_limit(limit)
             jobs.add_once(tx, "backfill", now)
@@ -154,6 +154,10 @@ class Restorer:
         start = datetime.fromisoformat(view.valid_from)
         return Item(
             **{name: getattr(view, name) for name in plain.split()},
+            key=view.key,
+            locked=view.locked,
+            metadata=view.metadata,
+            speaker=(view.speaker or "")[:MAX_ID_LENGTH],
             text=self._cleaned(view.text),
             cues=tuple(self._cleaned(cue[:_CUE]) for cue in view.cues[:_CUES]) if isinstance(view, ItemRecord) else (),
             valid_from=start.timestamp(),
@@ -171,6 +175,15 @@ def _lost_a_source(tx: ScopeTransaction, item: Item, ticket: int) -> bool:
     found = messages.by_ids(tx, list(ids), retired_too=True)
     subjects = [erasures.of_message(tx.id, message.fingerprint) for message in found]
     return len(found) < len(ids) or bool(erasures.since(tx.connection, ticket, subjects))
+
+
+def _giving_way(tx: ScopeTransaction, item: Item, now: float) -> Item:
+    """A key that is in use keeps its item, and the imported one becomes part of that one's history."""
+    if not item.key or not (held := items.by_keys(tx, [item.key]).get(item.key)):
+        return item
+    return replace(
+        item, key=None, locked=False, pinned=False, status="superseded", valid_until=now, successor_id=held.id
+    )
 
 
 def _identity(item: Item) -> _Identity:

@@ -20,9 +20,9 @@ _ROWS = schema.messages.c
 
 
 def due(tx: ScopeTransaction, options: Options, now: float) -> Due:
-    if not tx.id:
+    if not tx.id or (scope := scopes.scope_of(tx)).is_shared:
         return Due([], [], [], [])
-    scope, known = scopes.scope_of(tx), items.every(tx)
+    known = items.every(tx)
     chosen = [user_settings.find(tx.connection, scope.tenant, user).retention_days for user in ("", scope.user)]
 
     def oldest(kind: str) -> float:
@@ -31,7 +31,7 @@ def due(tx: ScopeTransaction, options: Options, now: float) -> Due:
 
     times = tx.connection.execute(select(_ROWS.id, _ROWS.created_at).where(_ROWS.scope_id == tx.id))
     said_at = {row.id: row.created_at for row in with_pauses(times)}
-    pinned_words = {source for item in known if item.pinned for source in item.evidence}
+    pinned_words = {source for item in known if item.fixed for source in item.evidence}
     pinned = {source.message_id for source in pinned_words}
     # An item's age counts from when it was last said.
     lapsed = [

@@ -19,7 +19,7 @@ def hits_for(
     tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter, limit: int
 ) -> list[Hit]:
     hits = _items(tx, snapshot, terms, meaning, wanted) if wanted.type != "message" else []
-    if wanted.type in (None, "message") and len(snapshot.passages):
+    if wanted.type in (None, "message") and len(snapshot.passages) and not wanted.metadata:
         hits += _messages(tx, snapshot, terms, meaning, wanted, limit)
     return sorted((hit for hit in hits if hit.score >= _WORTH_SHOWING), key=lambda hit: -hit.score)[:limit]
 
@@ -36,7 +36,10 @@ def _items(
         if item.status == "current":
             words = len(stem_prefixes(item.text) & terms.loose.keys()) / max(len(terms.loose), 1)
             score = round((words + likeness.get(item.id, 0)) / 2, 3)
-            hits.append(Hit("item", item.id, item.text, item.type, iso(item.valid_from, item.utc_offset), score))
+            at = iso(item.valid_from, item.utc_offset)
+            hits.append(
+                Hit("item", item.id, item.text, item.type, at, score, item.key, item.metadata, item.speaker or None)
+            )
     return hits
 
 
@@ -48,6 +51,12 @@ def _messages(
     if meaning:
         scores += np.clip(meaning.scale.likeness(passages.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust / 2
     scores *= (passages["created_at"] >= wanted.since) & (passages["created_at"] < wanted.until)
+    if wanted.type is None:
+        scores *= passages["role"] != "note"  # It is found as its item.
+    if wanted.speaker is not None:
+        scores *= np.array([name.casefold() == wanted.speaker.casefold() for name in snapshot.speakers])[
+            passages["speaker"]
+        ]
     if wanted.conversation:
         scores *= passages["conversation_id"] == browsing.conversation_id(tx, wanted.conversation)
     hits: dict[int, Hit] = {}
@@ -58,6 +67,14 @@ def _messages(
         )
         hits.setdefault(
             message_id,
-            Hit("message", message_id, passages["text"][row], passages["role"][row], at, round(float(scores[row]), 3)),
+            Hit(
+                "message",
+                message_id,
+                passages["text"][row],
+                passages["role"][row],
+                at,
+                round(float(scores[row]), 3),
+                speaker=snapshot.speakers[passages["speaker"][row]] or None,
+            ),
         )
     return list(hits.values())

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, func, select
 
 from memlane_memory.store import schema
 from memlane_memory.store.scopes import IS_LIVE
-from memlane_memory.views import UserView
+from memlane_memory.views import SharedView, UserView
 
 
 def users(connection: Connection, tenant: str, only: str | None, after: str, limit: int) -> list[UserView]:
@@ -31,10 +31,19 @@ def users(connection: Connection, tenant: str, only: str | None, after: str, lim
     ]
 
 
+def shared(connection: Connection, tenant: str) -> list[SharedView]:
+    scopes, items = schema.scopes.c, schema.items.c
+    count = select(func.count()).where(items.scope_id == scopes.id, items.status == "current").scalar_subquery()
+    query = select(scopes.space, count).where(scopes.tenant == tenant, scopes.user == "").order_by(scopes.space)
+    return [SharedView(*row) for row in connection.execute(query)]
+
+
 def tenants(connection: Connection) -> dict[str, int]:
     """With the number of users of each."""
     scopes = schema.scopes.c
     counted = connection.execute(
-        select(scopes.tenant, func.count(scopes.user.distinct())).where(IS_LIVE).group_by(scopes.tenant)
+        select(scopes.tenant, func.count(scopes.user.distinct()).filter(scopes.user != ""))
+        .where(IS_LIVE)
+        .group_by(scopes.tenant)
     )
     return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | {row[0]: row[1] for row in counted}

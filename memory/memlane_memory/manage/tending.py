@@ -13,13 +13,13 @@ from memlane_memory.manage.erasure import Target
 from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
 from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.model import Scope
+from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
 from memlane_memory.ports import Clock
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.store import audit, messages, passages, schema, scopes
-from memlane_memory.store.audit import AuditEvent
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.views import Due

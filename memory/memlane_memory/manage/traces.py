@@ -29,7 +29,7 @@ class Traces:
         summaries.remove(tx, sorted(self.conversations))
         tx.remove(schema.topics, tx.ids_where(schema.topics.c.id, sorted(self.topics)))
         for item in items.by_ids(tx, self.items):
-            items.rewrite(tx, replace(item, cues=tuple(cue for cue in item.cues if not echoes.repeats(cue))))
+            items.rewrite_all(tx, [replace(item, cues=tuple(cue for cue in item.cues if not echoes.repeats(cue)))])
 
 
 def hidden_copies(tx: ScopeTransaction, echoes: Echoes) -> list[int]:

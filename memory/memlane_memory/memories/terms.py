@@ -48,6 +48,9 @@ class SearchTerms:
     """Whether its language could hide that it is about the user, or has no word lists."""
     now: float
     today: date
+    asker: str = ""
+    about_asker: bool = False
+    """Whether it says "I", and speaks of no one else in their group."""
 
     @property
     def looks_back(self) -> bool:
@@ -105,6 +108,10 @@ def terms_of(
         unmarked=bool(may_be),
         now=now,
         today=today,
+        asker=(turn.name or "")[:MAX_ID_LENGTH],
+        about_asker=bool(turn.name and not named)
+        and language.has("first_person", literal[0])
+        and not language.has("others", text),
     )
 
 

@@ -1,30 +1,11 @@
 """The queue as an operator sees it. A tenant of None stands for all."""
 
-from dataclasses import dataclass
-
 from sqlalchemy import ColumnElement, Connection, func, select, true, update
 
+from memlane_memory.operating import FailedJob, QueueDepth
 from memlane_memory.store.schema import jobs, scopes
 
 _MOST_LISTED = 200
-
-
-@dataclass(frozen=True)
-class QueueDepth:
-    kind: str
-    waiting: int
-    failed: int
-    oldest_seconds: float
-
-
-@dataclass(frozen=True)
-class FailedJob:
-    id: int
-    kind: str
-    tenant: str
-    user: str
-    attempts: int
-    error: str
 
 
 def lanes(connection: Connection, tenant: str | None, now: float) -> list[QueueDepth]:

@@ -16,11 +16,13 @@ from memlane_memory.text.markup import (
     OPENING_WITH_RULES,
     inert,
     noted,
+    speaker_label,
     without_tag,
 )
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
+_GROUP_HEADING = "About the people here:"
 IN_A_STORY = "in the story"
 _CLAIM = "the user's claim, unconfirmed"
 
@@ -40,30 +42,59 @@ class BlockLine(NamedTuple):
     """Of its conversation."""
 
 
+class SharedLine(NamedTuple):
+    memory: str
+    item: Item
+    score: float
+
+
+class Group(NamedTuple):
+    asker: str
+
+
+def shared_heading(name: str) -> str:
+    return f"From the shared memory {name}:"
+
+
+def shared_line(item: Item) -> str:
+    return f"- {noted(item.text, item.date_note)}"
+
+
 def is_rule(item: Item) -> bool:
     return item.type == "rule" and not item.claim
 
 
-def item_line(item: Item) -> str:
+def item_line(item: Item, *, named: bool) -> str:
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
+    text = f"{speaker_label(item.speaker, 'user')}: {text}" if named and item.speaker else text
     if is_rule(item):
         return f"- {inert(text)}"
     mark = IN_A_STORY if item.fiction else _CLAIM if item.claim else ""
     return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)), mark)
 
 
-def write(today: date, items: Sequence[Item], lines: Iterable[BlockLine], *, bare: bool) -> tuple[str, int]:
+def write(
+    today: date,
+    items: Sequence[Item],
+    lines: Iterable[BlockLine],
+    shared: Iterable[SharedLine],
+    *,
+    bare: bool,
+    group: Group | None,
+) -> tuple[str, int]:
     """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
-    rules, dated = [item_line(item) for item in items if is_rule(item)], f"Today is {with_weekday(today)}."
+    rules = [item_line(item, named=bool(group)) for item in items if is_rule(item)]
+    dated = f"Today is {with_weekday(today)}."
+    dated += f" {speaker_label(group.asker, 'user')} is speaking." if group and group.asker else ""
     opening = [OPENING_WITH_RULES, *rules, f"{MEMORIES} {dated}"] if rules else [f"{OPENING} {dated}"]
     parts: list[tuple[str, int | None]] = [(text, None) for text in opening]
-    if persona := [(item_line(item), None) for item in items if not is_rule(item)]:
-        parts += [(PERSONA_HEADING, None), *persona]
-    for (day, _), group in groupby(
+    if persona := [(item_line(item, named=bool(group)), None) for item in items if not is_rule(item)]:
+        parts += [(_GROUP_HEADING if group else PERSONA_HEADING, None), *persona]
+    for (day, _), of_session in groupby(
         sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
     ):
         parts.append((f"{day}:", None))
-        last, said = None, list(group)
+        last, said = None, list(of_session)
         parts += [(f"Summary: {inert(line.summary)}", None) for line in said if line.summary]
         for line in said:
             if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
@@ -71,6 +102,8 @@ def write(today: date, items: Sequence[Item], lines: Iterable[BlockLine], *, bar
             else:
                 parts.append((f"{line.speaker}: {line.text}", line.tokens))
             last = line
+    for name, entries in groupby(sorted(shared, key=attrgetter("memory")), attrgetter("memory")):
+        parts += [(shared_heading(name), None), *((shared_line(each.item), None) for each in entries)]
     closing = CLOSING if bare else CLOSING + HANDOVER
     body = "\n".join(text for text, _ in parts[1:])
     # Each text is inert by itself, but two that stand side by side could spell the tag between them.

@@ -1,25 +1,20 @@
 """Serves the four parts of a block in order: rules, the core, facts that bear on the request, and passages."""
 
 from collections.abc import Set
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.searching import PersonaMatches
-from memlane_memory.model import Recall
 from memlane_memory.ports import Ints
 from memlane_memory.recall import block, last_time, overview
 from memlane_memory.recall.packing import Packing
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking
 from memlane_memory.recall.reading import Reading
-from memlane_memory.recall.reasons import reasons_for
-from memlane_memory.reports import ALWAYS
 from memlane_memory.store.passages import Trait
 
-_FRAME = 38
-_HANDOVER = 12
 _USUAL_BUDGET = 1400
 _CORE = 120
 _CORE_SHARE = 0.1
@@ -38,36 +33,43 @@ _WORTH_A_SUMMARY = 6
 _MISSES_BEFORE_FULL = 8
 
 
-def compose(snapshot: Snapshot, reading: Reading, query: RecallQuery, hidden: Set[int]) -> Recall:
+@dataclass(frozen=True)
+class Source:
+    """One of the user's memories, as a request reads it."""
+
+    snapshot: Snapshot
+    reading: Reading
+    hidden: Set[int]
+    """Messages that must not be recalled."""
+
+
+def packed(source: Source, query: RecallQuery, room: int) -> Packing:
+    snapshot, reading = source.snapshot, source.reading
     candidates, ranking, looks_back = reading.candidates, reading.ranking, reading.wants_last_time
     budget, matches = query.budget, candidates.persona or PersonaMatches()
-    bare = query.turn.steered or budget < 10 * _HANDOVER
     bearing = {} if looks_back else dict(zip(ranking.rows.tolist(), ranking.bearing.tolist(), strict=True))
-    room = budget - _FRAME - _HANDOVER * (not bare)
-    packing = Packing(snapshot, reading.terms, candidates, hidden, query.visible, room, bearing)
+    packing = Packing(snapshot, reading.terms, candidates, source.hidden, query.visible, room, bearing)
     for item in matches.fixed:
-        packing.add_items([item], "rule" if block.is_rule(item) else "pinned")
+        packing.add_items([item], "rule" if block.is_rule(item) else "pinned" if item.pinned else "locked")
+    packing.for_always = room - packing.left
     packing.add_items(matches.core, "core", min(_CORE, max(_SMALLEST_SHARE, _CORE_SHARE * budget)))
     share = max(_SMALLEST_SHARE, _FACTS_SHARE * budget)
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _SAME_THING], "asked", share / 2)
     # A close match of a cue shows by itself that the request needs memory.
     packing.add_items([item for item, likeness in matches.nearest if likeness >= _CLOSE], "matches", share / 2)
     if looks_back:
-        _add_last_time(packing, last_time.main_passages(snapshot, query.visible, hidden))
+        _add_last_time(packing, last_time.main_passages(snapshot, query.visible, source.hidden))
     elif reading.wants_overview:
         _add_overview(packing)
     # Doubt limits the tokens, and does not shrink a budget that is small already.
-    packing.left = min(
-        packing.left, int(max(packing.left, _USUAL_BUDGET) * ranking.earned * (0.5 if looks_back else 1))
-    )
+    earned = int(max(packing.left, _USUAL_BUDGET) * ranking.earned * (0.5 if looks_back else 1))
+    packing.unearned, packing.left = max(packing.left - earned, 0), min(packing.left, earned)
     packing.add_items([item for item, _ in matches.nearest], "matches", share)
     if len(snapshot.summaries) and ranking.earned:
         _add_nearest_summary(packing, ranking)
     _add_passages(packing, ranking)
     packing.add_items([*(item for item, _ in matches.nearest), *matches.core], "matches")
-    found = _written(packing, query, bare)
-    left_out = {"pinned": "over-budget"} if any(why == "no_room" for why in packing.why.values()) else {}
-    return replace(found, failed=left_out, reasons=reasons_for(found, packing, ranking))
+    return packing
 
 
 def _add_last_time(packing: Packing, rows: Ints) -> None:
@@ -108,21 +110,3 @@ def _add_passages(packing: Packing, ranking: Ranking) -> None:
         misses += not packing.add_passage(row, close, "matches")
         if misses > _MISSES_BEFORE_FULL:
             break
-
-
-def _written(packing: Packing, query: RecallQuery, bare: bool) -> Recall:
-    passages = packing.snapshot.passages
-    shown = set(passages.rows_of(query.shown.passage_ids).tolist())
-    lines = {row: line for row, line in packing.lines.items() if row not in shown}
-    items = [item for item, _ in packing.items.values() if item.id not in query.shown.item_ids]
-    # The packing's costs are close estimates. The budget is a promise, so the finished block is counted.
-    while items or lines:
-        text, tokens = block.write(packing.terms.today, items, lines.values(), bare=bare)
-        if tokens <= query.budget:
-            passage_ids = tuple(passages["id"][list(lines)].tolist())
-            return Recall(block=text, tokens=tokens, passage_ids=passage_ids, item_ids=tuple(item.id for item in items))
-        if lines:
-            lines.popitem()
-        elif packing.why["item", (item_id := items.pop().id)] in ALWAYS:
-            packing.why["item", item_id] = "no_room"
-    return Recall()

@@ -1,8 +1,8 @@
 """Finds what a request must know of its scope, once the turns that came before it can be recalled."""
 
 import time
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
@@ -12,7 +12,7 @@ from memlane_memory.model import Scope
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.store import erasures, scopes
+from memlane_memory.store import erasures, scopes, user_settings
 from memlane_memory.store.database import Database
 from memlane_memory.store.lineage import Lineage, hidden_messages
 from memlane_memory.store.scope_state import ScopeState, state_of
@@ -28,10 +28,9 @@ class Situation:
     ticket: int | None = None
     hidden: Set[int] = frozenset()
     """Messages that must not be recalled."""
-
-    @property
-    def settings(self) -> UserSettings:
-        return self.state.settings if self.state else UserSettings()
+    settings: UserSettings = field(default_factory=UserSettings)
+    others: Mapping[Scope, ScopeState] = field(default_factory=dict)
+    """Of the other memories that were asked for, those that exist."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,25 @@ class Loader:
     worker: Worker
     clock: Clock
 
-    async def situation(self, scope: Scope, patience: float, query: RecallQuery | None = None) -> Situation:
+    async def situation(
+        self, scope: Scope, patience: float, query: RecallQuery | None = None, others: Sequence[Scope] = ()
+    ) -> Situation:
         """Waits for the turns received so far to be indexed, and a moment for their vectors."""
 
         def look(connection: Connection) -> Situation:
             key, parent_key = (query.lineage.key, query.lineage.parent_key) if query else ("", None)
+            known = {each: state for each in others if (state := state_of(connection, each, ""))}
             if not (state := state_of(connection, scope, key, parent_key)):
-                return Situation(ticket=erasures.ticket(connection))
+                settings = user_settings.find(connection, scope.tenant, scope.user) if known else UserSettings()
+                return Situation(ticket=erasures.ticket(connection), settings=settings, others=known)
+            hidden = set[int]()
             if (
                 query
                 and (state.knows_turn or query.turn.conversation or not _goes_straight_on(state, query.lineage))
                 and (tx := scopes.by_id(connection, state.scope_id))
             ):
-                return Situation(state, state.ticket, hidden_messages(tx, query.lineage, query.turn.text, now))
-            return Situation(state, state.ticket)
+                hidden = hidden_messages(tx, query.lineage, query.turn.text, now)
+            return Situation(state, state.ticket, hidden, state.settings, known)
 
         start, now = time.perf_counter(), self.clock.now()
         while state := (found := await self.database.read(look)).state:

@@ -22,6 +22,7 @@ from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.markup import noted, speaker_label
+from memlane_memory.text.speakers import may_be_same
 from memlane_memory.text.tokens import count_tokens
 
 _HEADING = 7
@@ -54,11 +55,19 @@ class Packing:
     texts: set[str] = field(default_factory=set)
     headings: set[object] = field(default_factory=set)
     by_message: Counter[int] = field(default_factory=Counter)
+    for_always: int = 0
+    """The tokens of what goes into every request."""
+    unearned: int = 0
+    """The tokens that were taken off `left` because the request hardly needs memory."""
+
+    @cached_property
+    def is_group(self) -> bool:
+        return self.snapshot.is_group(self.terms.asker)
 
     def add_items(self, items: Iterable[Item], why: Why, allowance: float = math.inf) -> None:
         for item in items:
             hidden = self.hidden and all(source.message_id in self.hidden for source in item.evidence)
-            if hidden or item.id in self.items or self._is_visible(item):
+            if hidden or item.id in self.items or self._is_visible(item) or self._is_anothers(item, why):
                 continue
             if why in ALWAYS:
                 self.why["item", item.id] = "no_room"
@@ -73,12 +82,17 @@ class Packing:
                 continue
             rule = block.is_rule(item)
             heading = 0 if rule in self.headings else _RULES_HEADING if rule else _PERSONA_HEADING
-            cost = count_tokens(f"{block.item_line(item)}\n") + heading
+            cost = count_tokens(f"{block.item_line(item, named=self.is_group)}\n") + heading
             if cost <= min(allowance, self.left):
                 self.items[item.id], self.why["item", item.id] = (item, cost - heading), why
                 self.headings.add(rule)
                 self.left -= cost
                 allowance -= cost
+
+    def _is_anothers(self, item: Item, why: Why) -> bool:
+        """A speaker's rules are for their own requests, and "I" means the one who asks."""
+        only_own = why == "rule" or (self.terms.about_asker and why not in ALWAYS)
+        return only_own and not item.fixed and self.is_group and not may_be_same(item.speaker, self.terms.asker)
 
     def _must_withhold(self, item: Item, why: Why) -> bool:
         # What will soon pass, such as a sprain, reads a little like a diagnosis, and bears on every plan meanwhile.

@@ -15,13 +15,13 @@ def reasons_for(found: Recall, packing: Packing, ranking: Ranking) -> list[Reaso
 def _of_items(found: Recall, packing: Packing) -> list[Reason]:
     whys = {number: why for (kind, number), why in packing.why.items() if kind == "item"}
     missed = [number for number, why in whys.items() if why in ("no_room", "private")]
-    items = filter(None, map(packing.snapshot.item, [*found.item_ids, *missed]))
+    items = filter(None, map(packing.snapshot.item, [*(each for each in found.item_ids if each in whys), *missed]))
     return [Reason("item", i.id, round(i.importance, 2), "persona", i.id in found.item_ids, whys[i.id]) for i in items]
 
 
 def _of_passages(found: Recall, packing: Packing, ranking: Ranking) -> list[Reason]:
     candidates, passages = packing.candidates, packing.snapshot.passages
-    shown = dict(zip(passages.rows_of(found.passage_ids).tolist(), found.passage_ids, strict=True))
+    shown = passages.rows_of(found.passage_ids).tolist()
     chances = dict(
         zip(ranking.rows[: len(shown) + _LOOKED_AT].tolist(), ranking.relevance.round(4).tolist(), strict=False)
     )

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
@@ -14,7 +15,7 @@ from typing import TypeVar, TypeVarTuple
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer, unit
-from memlane_memory.errors import PatternTimeout
+from memlane_memory.errors import InvalidInput, PatternTimeout
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage.searching import hits_for
@@ -22,21 +23,25 @@ from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
 from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of, wording_of
 from memlane_memory.memories.working import searching as working
-from memlane_memory.model import Recall, Scope, Turn
+from memlane_memory.model import MOST_SHARED, Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
+from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
-from memlane_memory.recall.composing import compose
+from memlane_memory.recall.assembling import assemble
+from memlane_memory.recall.composing import Source
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reading import Reading, makes_sense_alone
+from memlane_memory.recall.shared import SharedMatches
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.patterns import hurried
+from memlane_memory.text.speakers import with_speakers
 from memlane_memory.throttle import should_log
 from memlane_memory.views import Filter, Hit
 
@@ -52,6 +57,7 @@ _TO_WAKE = 0.001
 """The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
+_FEW_SHARED = 20_000
 _PLAIN_NEED = 0.97
 """A request that is so likely to need memory is not read a second time."""
 Embedding = asyncio.Future[Meaning | None]
@@ -77,18 +83,25 @@ class Recaller:
         self._fit = fit_for(None)
         """The embedder's, once it has answered. Stored vectors can then be read even when it does not."""
 
-    async def recall(self, scope: Scope, read: Callable[[], RecallQuery], size: int) -> Recall:
+    async def recall(self, scope: Scope, turn: Turn, budget: int, shown: Recall | None, *, embeds: bool) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
+
+        def read() -> RecallQuery:
+            return RecallQuery.of(
+                with_speakers(turn) if policy.speaker_prefixes else turn, budget, shown, embeds=embeds
+            )
+
         if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
             return Recall(failed={"recall": "overloaded"})
         deadline = Deadline(self._options.recall_deadline)
-        if not (query := await deadline.part("request", 0.8, run_by_size(size, read))):
+        _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
+        if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
             return Recall(failed=deadline.failed)
         deadline.timings.clear()
         self._running += 1
         try:
             with urgent():
-                found = await self._recall(scope, query, deadline)
+                found = await self._recall(scope, query, policy, deadline)
         finally:
             self._running -= 1
         if "timeout" in found.failed.values():
@@ -103,16 +116,21 @@ class Recaller:
         store = ScopeStore.named(self._loader.database, scope)
         return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, limit))
 
-    async def _recall(self, scope: Scope, query: RecallQuery, deadline: Deadline) -> Recall:
+    async def _recall(self, scope: Scope, query: RecallQuery, policy: Policy, deadline: Deadline) -> Recall:
         # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
         guess = self._indexes.last_seen(scope)
-        early = await deadline.part("request", 1, self._begin(query, guess, UTC, deadline)) if guess else None
-        (situation, snapshot), found = await self._load(scope, query, deadline), None
-        if snapshot and len(snapshot.passages) and not situation.settings.paused:
-            if snapshot.fiction and not (await self._policies.for_chat(scope.tenant, query.turn.policy))[1].fiction:
-                situation = replace(situation, hidden=snapshot.fiction.union(situation.hidden))
-            early = early if guess and guess.speakers == snapshot.speakers and not situation.settings.timezone else None
-            found = await deadline.part("recall", 1, self._block(snapshot, query, situation, deadline, early))
+        early = await deadline.part("request", 1, self._begin(query, guess.speakers, UTC, deadline)) if guess else None
+        others, found = _others(scope, query.turn, policy), None
+        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
+        situation = await deadline.part("store", 0.8, looking) or Situation()
+        loaded = {} if situation.settings.paused else await self._snapshots(scope, situation, deadline)
+        if situation.ticket is not None and set(query.turn.shared) - {s.space for s in situation.others if s.is_shared}:
+            deadline.failed["shared"] = "unknown"
+        if loaded:
+            speakers = next((snapshot.speakers for each, snapshot in loaded.items() if not each.is_shared), ("",))
+            early = early if guess and guess.speakers == speakers and not situation.settings.timezone else None
+            making = self._block(loaded, query, situation, policy, deadline, speakers, early)
+            found = await deadline.part("recall", 1, making)
         return replace(
             found or Recall(),
             paused=situation.settings.paused,
@@ -121,11 +139,15 @@ class Recaller:
             ticket=self._tickets.last if situation.ticket is None else situation.ticket,
         )
 
-    async def _load(self, scope: Scope, query: RecallQuery, deadline: Deadline) -> tuple[Situation, Snapshot | None]:
-        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query)
-        if not (situation := await deadline.part("store", 0.8, looking) or Situation()).state:
-            return situation, None
-        return situation, await deadline.part("store", 0.8, self._indexes.snapshot(scope, situation.state))
+    async def _snapshots(self, scope: Scope, situation: Situation, deadline: Deadline) -> dict[Scope, Snapshot]:
+        """Those that hold anything. A shared memory that is slow to load must leave time for the user's own."""
+        found = {}
+        for each, state in {scope: situation.state, **situation.others}.items():
+            part, share = ("shared", 0.5) if each.is_shared and each != scope else ("store", 0.8)
+            snapshot = await deadline.part(part, share, self._indexes.snapshot(each, state)) if state else None
+            if snapshot and len(snapshot.passages):
+                found[each] = snapshot
+        return found
 
     def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
         """By default with the embedder's own `fit`."""
@@ -183,52 +205,90 @@ class Recaller:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _begin(
-        self, query: RecallQuery, snapshot: Snapshot, zone: tzinfo, deadline: Deadline
+        self, query: RecallQuery, speakers: Sequence[str], zone: tzinfo, deadline: Deadline
     ) -> tuple[SearchTerms, Vectors]:
-        wording = await _in_a_hurry(partial(wording_of, query.turn, snapshot.speakers))
+        wording = await _in_a_hurry(partial(wording_of, query.turn, speakers))
         if self._vectorizer and not query.embeds:
             deadline.failed["embedder"] = "overloaded"
         vectors = self._vectors(wording.texts if query.embeds else (), deadline)
         await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
-        terms = await _in_a_hurry(partial(terms_of, query.turn, snapshot.speakers, self._clock.now(), zone, wording))
+        terms = await _in_a_hurry(partial(terms_of, query.turn, speakers, self._clock.now(), zone, wording))
         return terms, vectors
 
     async def _block(
         self,
-        snapshot: Snapshot,
+        loaded: Mapping[Scope, Snapshot],
         query: RecallQuery,
         situation: Situation,
+        policy: Policy,
         deadline: Deadline,
+        speakers: Sequence[str],
         early: tuple[SearchTerms, Vectors] | None,
     ) -> Recall:
+        """The terms are made for `speakers`: those of the first of the user's memories."""
+
         def meaning_of(terms: SearchTerms) -> Embedding:
             return asyncio.ensure_future(self._meaning(terms, vectors, deadline))
 
-        async def read(terms: SearchTerms, embedded: Embedding) -> Reading:
-            candidates = await self.candidates(snapshot, terms, deadline, embedded)
+        async def read(snapshot: Snapshot, terms: SearchTerms) -> Reading:
+            named = [
+                snapshot.speakers.index(name) for at in terms.speakers if (name := speakers[at]) in snapshot.speakers
+            ]
+            terms = replace(terms, speakers=named)
+            candidates = await self.candidates(snapshot, terms, deadline, meaning_of(terms))
             return await self._run(Reading.of, snapshot, terms, candidates)
 
-        zone = situation.settings.zone
-        terms, vectors = early or await self._begin(query, snapshot, zone, deadline)
-        reading = await read(terms, meaning_of(terms))
-        # The turn before may be about something else, and would then drown what the request asks.
-        if len(terms.texts) > 1 and reading.need < _PLAIN_NEED:
+        async def by_itself() -> SearchTerms | None:
+            """The turn before may be about something else, and would then drown what the request asks."""
             bare = replace(query.turn, history=())
-            alone = await _in_a_hurry(partial(terms_of, bare, snapshot.speakers, terms.now, zone))
-            embedded = meaning_of(alone)
-            if makes_sense_alone(alone, Candidates(reading.candidates.fit, await embedded)):
-                reading = max(reading, await read(alone, embedded), key=attrgetter("need"))
-        arguments, is_long = (snapshot, reading, query, situation.hidden), len(query.visible) > SMALL
-        return await (self._on_a_thread if is_long else self._run)(compose, *arguments)
+            alone = await _in_a_hurry(partial(terms_of, bare, speakers, terms.now, situation.settings.zone))
+            meaning = await meaning_of(alone)
+            return alone if makes_sense_alone(alone, Candidates(self._fit, meaning)) else None
+
+        terms, vectors = early or await self._begin(query, speakers, situation.settings.zone, deadline)
+        is_follow_up, sources, matches = len(terms.texts) > 1, [], SharedMatches()
+        for snapshot in (snapshot for each, snapshot in loaded.items() if not each.is_shared):
+            reading = await read(snapshot, terms)
+            if is_follow_up and reading.need < _PLAIN_NEED and (alone := await by_itself()):
+                reading = max(reading, await read(snapshot, alone), key=attrgetter("need"))
+            hidden = (
+                situation.hidden if policy.fiction or not snapshot.fiction else snapshot.fiction.union(situation.hidden)
+            )
+            sources.append(Source(snapshot, reading, hidden))
+        if shared := [(each.space, snapshot) for each, snapshot in loaded.items() if each.is_shared]:
+            for asked in filter(None, [await by_itself() if is_follow_up else None, terms]):
+                meaning = await meaning_of(asked)
+                match = partial(SharedMatches.of, shared, asked, meaning and self._fit.sharpened(meaning))
+                is_large = sum(len(snapshot.items) for _, snapshot in shared) > _FEW_SHARED
+                if (matches := await self._on_a_thread(match) if is_large else match()).nearest:
+                    break
+        write = partial(assemble, sources, matches, query, terms.today)
+        is_small = len(query.visible) <= SMALL and all(self._is_small(source.snapshot) for source in sources)
+        return write() if is_small else await self._on_a_thread(write)
+
+    def _is_small(self, snapshot: Snapshot) -> bool:
+        return len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit)
 
     async def _run(self, work: Callable[[Snapshot, *Arguments], T], snapshot: Snapshot, *arguments: *Arguments) -> T:
         """Threads pass the interpreter's lock to and fro at every array, which makes short work half as long again."""
-        if len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit):
+        if self._is_small(snapshot):
             return work(snapshot, *arguments)
         return await self._on_a_thread(work, snapshot, *arguments)
 
     async def _on_a_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+def _others(scope: Scope, turn: Turn, policy: Policy) -> list[Scope]:
+    """A name that no memory can have is left out, as one is that none has."""
+    found = []
+    for space in policy.read_spaces:
+        with suppress(InvalidInput):
+            found.append(Scope(tenant=scope.tenant, user=scope.user, space=space))
+    for name in turn.shared[:MOST_SHARED]:
+        with suppress(InvalidInput):
+            found.append(Scope.shared(name, tenant=scope.tenant))
+    return [each for each in found if each != scope]
 
 
 async def _in_a_hurry(read: Callable[[], T]) -> T:

@@ -15,6 +15,7 @@ from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall.fit import UNREAD, Fit, Quality, Signals, chance
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import DAY, EPOCH_DAY
+from memlane_memory.text.speakers import may_be_same
 
 _LEADING = 20
 _FROM_PERSONA = 60
@@ -66,6 +67,8 @@ def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tu
     around.append(snapshot.layout.openings(np.concatenate(leading)))
     rows = distinct(np.concatenate(offered + around + ([candidates.episodic.hops] if candidates.episodic else [])))
     rows = rows[(rows >= 0) & (candidates.fit.of_rows("small_talk", snapshot.passages)[rows] <= 0)]
+    if terms.about_asker and snapshot.is_group(terms.asker):
+        rows = rows[~_of_others(snapshot, terms.asker, rows)]
     if not len(rows):
         return rows, {}
     found = _of_kind(snapshot, terms, rows) | _of_time(snapshot, terms, rows)
@@ -95,6 +98,15 @@ def gather(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> tu
         )
         found |= {f"advice:{name}": advice * found[name] for name in applying if name in found}
     return rows, found
+
+
+def _of_others(snapshot: Snapshot, asker: str, rows: Ints) -> Ints:
+    """Which were said by another of the group, or in reply to one."""
+    passages = snapshot.passages
+    asked = snapshot.derived("answering", lambda: snapshot.layout.answering(passages))[rows]
+    speakers = passages["speaker"][np.where(passages["by_user"][rows] | (asked < 0), rows, asked)]
+    others: Ints = np.array([not may_be_same(name, asker) for name in snapshot.speakers])[speakers]
+    return others
 
 
 def _offered(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> list[Ints]:

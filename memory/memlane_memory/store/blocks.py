@@ -7,10 +7,11 @@ be dropped from then on.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
 from memlane_memory.model import Recall
-from memlane_memory.store.schema import blocks, items, passages
+from memlane_memory.store.borrowings import blocks_showing, owners
+from memlane_memory.store.schema import blocks, borrowings, items, passages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_id
 
 _KEPT_FOR_A_SCOPE = 400
@@ -28,13 +29,7 @@ class Block:
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
 _REPLACED = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
-# Adding 0 makes SQLite look the ids up, and not walk the scope.
-_STANDING = {
-    table: select(func.count()).where(
-        table.c.scope_id + 0 == bindparam("scope"), table.c.id.in_(bindparam("ids", expanding=True))
-    )
-    for table in (passages, items)
-}
+_INSERT = insert(blocks).returning(blocks.c.id, blocks.c.key)
 
 
 def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
@@ -52,19 +47,26 @@ def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
 
 def stands(tx: ScopeTransaction, recalled: Recall) -> bool:
     """False if something in the block was erased while its request was under way."""
-    wanted = ((passages, set(recalled.passage_ids)), (items, set(recalled.item_ids)))
-    return all(
-        not ids or tx.connection.scalar(_STANDING[table], {"scope": tx.id, "ids": list(ids)}) == len(ids)
-        for table, ids in wanted
-    )
+    return _owners(tx.connection, recalled).keys() == _shown_in(recalled)
+
+
+def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
+    return {*(("passages", each) for each in recalled.passage_ids), *(("items", each) for each in recalled.item_ids)}
+
+
+def _owners(connection: Connection, recalled: Recall) -> dict[tuple[str, int], int]:
+    wanted = ((passages, recalled.passage_ids), (items, recalled.item_ids))
+    return {(table.name, row): scope for table, ids in wanted for row, scope in owners(connection, table, ids).items()}
 
 
 def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Block], now: float) -> None:
     rows = []
-    all_stand = tx and stands(tx, sum((block.recalled for block in new.values() if block.recalled), Recall()))
+    standing = _owners(connection, sum((block.recalled for block in new.values() if block.recalled), Recall()))
+    borrowed: dict[str, list[tuple[str, int]]] = {}
     for key, block in new.items():
         row = {"key": key, "restarts": block.restarts, "bound": block.bound, "created_at": now, **_WITHDRAWN}
-        if tx and (recalled := block.recalled) and (all_stand or stands(tx, recalled)):
+        if tx and (recalled := block.recalled) and (shown := _shown_in(recalled)) <= standing.keys():
+            borrowed[key] = [each for each in shown if standing[each] != tx.id]
             row |= {"scope_id": tx.id, "text": tx.codec.seal_text(recalled.block), "tokens": recalled.tokens}
             rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
         elif block.recalled and not block.recalled.block:
@@ -73,8 +75,13 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
         elif block.bound:
             rows.append(row)
     connection.execute(_REPLACED, {"keys": list(new)})
-    if rows:
-        connection.execute(blocks.insert(), rows)
+    lent = [
+        {"block_id": row.id, "scope_id": standing[source, row_id], "source": source, "row_id": row_id}
+        for row in (connection.execute(_INSERT, rows).all() if rows else ())
+        for source, row_id in borrowed.get(row.key, ())
+    ]
+    if lent:
+        connection.execute(insert(borrowings), lent)
 
 
 def trim(tx: ScopeTransaction) -> None:
@@ -89,6 +96,7 @@ def trim(tx: ScopeTransaction) -> None:
 def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
     for some in batched(scope_ids):
         _withdraw(connection, blocks.c.scope_id.in_(some))
+        _withdraw(connection, blocks.c.id.in_(select(borrowings.c.block_id).where(borrowings.c.scope_id.in_(some))))
 
 
 def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
@@ -98,7 +106,9 @@ def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_id
         for row in tx.connection.execute(own)
         if any(each in passage_ids for each in row.passage_ids) or any(each in item_ids for each in row.item_ids)
     ]
-    _withdraw(tx.connection, blocks.c.id.in_(showing))
+    showing += {*blocks_showing(tx, passages, passage_ids), *blocks_showing(tx, items, item_ids)}
+    for some in batched(showing):
+        _withdraw(tx.connection, blocks.c.id.in_(some))
     return len(showing)
 
 

@@ -48,7 +48,7 @@ class ChatLog:
             if not tx or not (seen := turns.with_key(tx, turn_key)):
                 return []
             return [
-                Message(said.role, said.content)
+                Message(said.role, said.content, name=said.name or None)
                 for said in messages.of_turn(tx, seen.id)
                 if said.role == "user" or said.role == "assistant"
             ]

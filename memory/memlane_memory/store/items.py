@@ -3,14 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 from propcache import cached_property
-from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select
+from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select, update
 
 from memlane_memory.errors import OverLimit
+from memlane_memory.model import digest
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
@@ -19,6 +20,7 @@ from memlane_memory.views import ItemStatus, ItemType, Origin
 
 USER = "user"
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
+_OFTEN_EMPTY = ("key", "locked", "metadata", "speaker")
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
     "successor_id", "pinned",
@@ -57,7 +59,16 @@ class Item:
     private: bool | None = None
     claim: bool = False
     fiction: bool = False
+    key: str | None = None
+    locked: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    speaker: str = ""
     id: int = 0
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it is beyond the reach of chats and of retention."""
+        return self.pinned or self.locked
 
     @property
     def quoted(self) -> bool:
@@ -90,16 +101,46 @@ _EVIDENCE = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _BY_IDS = select(items).where(items.c.scope_id + 0 == bindparam("scope"), items.c.id.in_(_IDS))
 _EVIDENCE_BY_IDS = select(evidence).where(evidence.c.scope_id + 0 == bindparam("scope"), evidence.c.item_id.in_(_IDS))
+_WITH_KEYS = select(items.c.id).where(items.c.key_hash.in_(bindparam("hashes", expanding=True)))
+_REWRITE = update(items).where(items.c.id == bindparam("row"))
+_RELINK = (
+    update(items)
+    .where(items.c.successor_id == bindparam("row"), items.c.id != bindparam("copy"))
+    .values(successor_id=bindparam("copy"))
+)
 
 
 def add(tx: ScopeTransaction, item: Item) -> int:
-    item_id = tx.insert(items, revision=tx.change(), **_values(tx, item))
-    add_evidence(tx, item_id, item.evidence)
-    return item_id
+    return add_all(tx, [item])[0]
 
 
-def rewrite(tx: ScopeTransaction, item: Item) -> None:
-    tx.update(items, [item.id], **_values(tx, item))
+def add_all(tx: ScopeTransaction, new: Sequence[Item]) -> list[int]:
+    ids = tx.insert_many(items, [_values(tx, item) for item in new])
+    _add_sources(tx, [(item_id, source) for item_id, item in zip(ids, new, strict=True) for source in item.evidence])
+    return ids
+
+
+def rewrite_all(tx: ScopeTransaction, changed: Sequence[Item]) -> None:
+    """All but their evidence."""
+    if changed:
+        tx.connection.execute(_REWRITE, [{"row": item.id, **_values(tx, item)} for item in changed])
+
+
+def move_to_history(tx: ScopeTransaction, old: Sequence[Item], sources: Mapping[int, Evidence], now: float) -> None:
+    """Each stays as it is in a superseded copy, and gets a new source, by its id, for the text that it will have."""
+    closed = {"status": "superseded", "valid_until": now, "pinned": False, "locked": False, "temporary": False}
+    copies = add_all(tx, [replace(item, key=None, successor_id=item.id, **closed) for item in old])  # type: ignore[arg-type]
+    if pairs := [{"row": item.id, "copy": copy} for item, copy in zip(old, copies, strict=True)]:
+        tx.connection.execute(_RELINK, pairs)
+        tx.update(items, tx.ids_where(items.c.successor_id, copies))
+    tx.remove(evidence, tx.ids_where(evidence.c.item_id, [item.id for item in old]))
+    _add_sources(tx, [(item.id, sources[item.id]) for item in old])
+
+
+def by_keys(tx: ScopeTransaction, keys: Sequence[str]) -> dict[str, Item]:
+    hashes = batched([_key_hash(tx, key) for key in keys])
+    ids = [item_id for some in hashes for item_id in tx.connection.scalars(_WITH_KEYS, {"hashes": some})]
+    return {item.key or "": item for item in by_ids(tx, ids)}
 
 
 def requote(tx: ScopeTransaction, quotes: Mapping[tuple[int, Evidence], str]) -> None:
@@ -139,6 +180,7 @@ def room(tx: ScopeTransaction, limit: int, enough: int = 1000) -> int:
     """How many more current items the user may have, in all their spaces. Above `enough` it may be too low."""
     scope = scope_of(tx)
     own = select(scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
+    own = own.where(scopes.c.id == tx.id) if scope.is_shared else own
     count = select(func.count()).where(items.c.scope_id.in_(own))
     # The first count needs only an index, and is nearly always enough.
     if (left := limit - (tx.connection.scalar(count) or 0)) >= enough:
@@ -147,11 +189,17 @@ def room(tx: ScopeTransaction, limit: int, enough: int = 1000) -> int:
 
 
 def over_limit(limit: int) -> OverLimit:
-    return OverLimit(f"This user has reached the limit on items, {limit:,}. Forget some, or raise MEMLANE_ITEM_LIMIT.")
+    return OverLimit(
+        f"This memory has reached the limit on items, {limit:,}. Forget some, or raise MEMLANE_ITEM_LIMIT."
+    )
 
 
 def add_evidence(tx: ScopeTransaction, item_id: int, more: Sequence[Evidence]) -> None:
-    rows = ({"item_id": item_id, "message_id": e.message_id, "quote": tx.codec.seal_text(e.quote)} for e in more)
+    _add_sources(tx, [(item_id, source) for source in more])
+
+
+def _add_sources(tx: ScopeTransaction, pairs: Sequence[tuple[int, Evidence]]) -> None:
+    rows = ({"item_id": item, "message_id": e.message_id, "quote": tx.codec.seal_text(e.quote)} for item, e in pairs)
     tx.insert_all(evidence, rows)
 
 
@@ -216,9 +264,21 @@ def _load(
 
 
 def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
-    details = tx.codec.seal_text(json.dumps({name: getattr(item, name) for name in _DETAILS}, ensure_ascii=False))
-    sealed = {"text": tx.codec.seal_text(item.text), "details": details, "vector": None, "cue_vector": None}
-    return sealed | {"embedder": ""} | {name: getattr(item, name) for name in _COLUMNS}
+    details = {name: getattr(item, name) for name in _DETAILS}
+    details |= {name: value for name in _OFTEN_EMPTY if (value := getattr(item, name))}
+    return {name: getattr(item, name) for name in _COLUMNS} | {
+        "text": tx.codec.seal_text(item.text),
+        "details": tx.codec.seal_text(json.dumps(details, ensure_ascii=False)),
+        "key_hash": item.key and _key_hash(tx, item.key),
+        "revision": tx.change(),
+        "vector": None,
+        "cue_vector": None,
+        "embedder": "",
+    }
+
+
+def _key_hash(tx: ScopeTransaction, key: str) -> str:
+    return digest(str(tx.id), key)
 
 
 def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:

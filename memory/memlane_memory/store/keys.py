@@ -3,36 +3,24 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Literal, TypeAlias
 
 from sqlalchemy import Connection, insert, select, update
 
 from memlane_memory.errors import InvalidInput, NotFound
-from memlane_memory.model import check_id
+from memlane_memory.model import check_id, check_shared_name
+from memlane_memory.operating import AuditEvent, Key, KeyRole
 from memlane_memory.policy import check_policy_name
 from memlane_memory.store import audit
 from memlane_memory.store.database import Database
 from memlane_memory.store.schema import keys
 
-KeyRole: TypeAlias = Literal["chat", "manage", "admin"]
 KEY_PREFIX = "mlk_"
 
 
-@dataclass(frozen=True)
-class Key:
-    id: str
-    tenant: str
-    user: str | None
-    role: KeyRole
-    created_at: float
-    revoked_at: float | None = None
-    policy: str | None = None
-    """For requests that name none."""
-
-
-_ALL = select(*(keys.c[field.name] for field in fields(Key)))
+_ALL = select(*(keys.c[each.name] for each in fields(Key)))
 
 
 @dataclass(frozen=True)
@@ -46,12 +34,14 @@ class Keys:
         user: str | None = None,
         role: KeyRole = "manage",
         policy: str | None = None,
+        shared: Sequence[str] = (),
         actor: str = "library",
     ) -> tuple[Key, str]:
         """The key, and its secret, which cannot be read again."""
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
         return await self._database.write(
-            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy), durable=True
+            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy, shared),
+            durable=True,
         ), secret
 
     async def all(self) -> list[Key]:
@@ -94,6 +84,7 @@ def add(
     now: float,
     actor: str = "local",
     policy: str | None = None,
+    shared: Sequence[str] = (),
 ) -> Key:
     check_id("tenant", tenant)
     if user is not None:
@@ -102,7 +93,11 @@ def add(
             raise InvalidInput("An admin key can issue keys for anyone, so it cannot be bound to one user.")
     if policy is not None:
         check_policy_name(policy)
-    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, policy=policy)
+    if shared and user is None:
+        raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
+    for name in shared:
+        check_shared_name(name)
+    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, policy=policy, shared=list(shared) or None)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
     _log(connection, key, "create", actor, now)
     return key
@@ -120,5 +115,5 @@ def _with_id(connection: Connection, key_id: str) -> Key | None:
 
 def _log(connection: Connection, key: Key, action: str, actor: str, now: float) -> None:
     audit.record(
-        connection, audit.AuditEvent(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
+        connection, AuditEvent(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
     )

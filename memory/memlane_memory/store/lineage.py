@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from memlane_memory.model import Turn, digest
+from memlane_memory.model import MAX_ID_LENGTH, Turn, digest
 from memlane_memory.store import messages, turns
 from memlane_memory.store.history import MOST_COMPARED, Alignment, Said, last_said, likeness, said_digest
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.turns import TurnRow
 from memlane_memory.text.reasoning import without_reasoning
+from memlane_memory.text.speakers import may_be_same
 
 RESEND_WINDOW = 600
 _AN_EDIT = 0.75
@@ -21,6 +22,7 @@ class Lineage:
     key: str
     said: str
     """A hash of its words."""
+    speaker: str
     conversation: str | None
     parent_key: str | None
     parent_exchange: str | None
@@ -34,11 +36,14 @@ class Lineage:
         history, parent_key = turn.history, turn.follows
         place = next((place for place in reversed(range(len(history))) if history[place].role == "user"), None)
         if place is not None and not parent_key:
-            parent_key = Turn(history[place].content, history[:place], conversation=turn.conversation).key
+            parent_key = Turn(
+                history[place].content, history[:place], conversation=turn.conversation, name=history[place].name
+            ).key
         earlier = last_said(history)
         return cls(
             key=turn.key,
             said=said_digest(turn.text),
+            speaker=(turn.name or "")[:MAX_ID_LENGTH],
             conversation=turn.conversation,
             parent_key=parent_key,
             parent_exchange=exchange_digest(earlier[-1].text, earlier[-1].reply) if earlier else None,
@@ -79,13 +84,13 @@ def place_of(tx: ScopeTransaction, lineage: Lineage, text: str, now: float) -> P
     parent, edits, is_exact = _parent(tx, lineage, conversation_id)
     if not parent:
         return Place(conversation_id=conversation_id)
-    if not is_exact and (again := turns.following(tx, parent, lineage.said)) and _is_same(again, lineage, now):
+    if not is_exact and (again := turns.following(tx, parent, lineage.said)) and _is_same(tx, again, lineage, now):
         return replace(_resent(tx, again), edits=edits)
     reply = lineage.earlier[-1].reply_digest if lineage.earlier else None
     swiped = parent if reply in (parent.replies or ())[:-1] else None
     # Two unnamed chats can begin alike, so one is never taken for a branch of the other.
     abandoned, resumed = _branches(tx, conversation_id, parent.id) if conversation_id else ([], [])
-    return Place(None, parent.id, parent.conversation_id, abandoned, resumed, edits, swiped)
+    return Place(None, parent.id, parent.conversation_id, _left_behind(tx, abandoned, lineage), resumed, edits, swiped)
 
 
 def hidden_messages(tx: ScopeTransaction, lineage: Lineage, text: str, now: float) -> set[int]:
@@ -101,9 +106,20 @@ def _is_resend(seen: TurnRow, lineage: Lineage, now: float) -> bool:
     return now - seen.seen_at <= RESEND_WINDOW or in_conversation or lineage.is_tool_step
 
 
-def _is_same(seen: TurnRow, lineage: Lineage, now: float) -> bool:
+def _is_same(tx: ScopeTransaction, seen: TurnRow, lineage: Lineage, now: float) -> bool:
     """The same, for a turn that comes again with less of its history. The same words may go with another picture."""
-    return seen.said == lineage.said and not lineage.has_attachments and _is_resend(seen, lineage, now)
+    same_words = seen.said == lineage.said and not lineage.has_attachments
+    return same_words and _is_resend(seen, lineage, now) and _is_theirs(tx, seen.id, lineage)
+
+
+def _is_theirs(tx: ScopeTransaction, turn_id: int, lineage: Lineage) -> bool:
+    said = messages.of_turn(tx, turn_id) if lineage.speaker else ()
+    return all(may_be_same(each.name, lineage.speaker) for each in said if each.role == "user")
+
+
+def _left_behind(tx: ScopeTransaction, abandoned: list[int], lineage: Lineage) -> list[int]:
+    """In a group, two people may write at the same moment, and neither has edited the other."""
+    return abandoned if not abandoned or _is_theirs(tx, min(abandoned), lineage) else []
 
 
 def _resent(tx: ScopeTransaction, seen: TurnRow) -> Place:
@@ -115,9 +131,10 @@ def _opening(tx: ScopeTransaction, lineage: Lineage, conversation_id: int | None
     """It has no earlier message of the user's, but a client may have dropped them all."""
     if conversation_id or lineage.has_history:
         for newest in turns.recent(tx, conversation_id, 1).values():
-            if _is_same(newest, lineage, now):
+            if _is_same(tx, newest, lineage, now):
                 return _resent(tx, newest)
-    return Place(None, None, conversation_id, _edited_opening(tx, conversation_id, text) if conversation_id else [])
+    abandoned = _edited_opening(tx, conversation_id, text) if conversation_id else []
+    return Place(None, None, conversation_id, _left_behind(tx, abandoned, lineage))
 
 
 def _parent(

@@ -1,6 +1,7 @@
 """Conversations and their messages, as they were said."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -69,9 +70,7 @@ def conversation_id(tx: ScopeTransaction, name: str) -> int | None:
 
 def conversation_named(tx: ScopeTransaction, name: str | None) -> int:
     """Finds or starts it. Without a name it is always new, and is given one."""
-    return (name and conversation_id(tx, name)) or tx.insert(
-        conversations, name=name or f"chat-{secrets.token_hex(6)}", compacted_to=0
-    )
+    return (name and conversation_id(tx, name)) or tx.insert(conversations, name=name or _new_name(), compacted_to=0)
 
 
 def conversation_names(tx: ScopeTransaction, ids: Collection[int]) -> dict[int, str]:
@@ -88,6 +87,25 @@ def add(
 ) -> list[int]:
     rows = [_row(tx, message, conversation_id, turn_id) for message in said]
     return sorted(tx.connection.scalars(_ADD, rows)) if rows else []
+
+
+def add_apart(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[int]:
+    """Each in a new conversation of its own."""
+    started = tx.insert_many(conversations, [{"name": _new_name(), "compacted_to": 0} for _ in said])
+    return tx.insert_many(messages, [_row(tx, *pair, None) for pair in zip(said, started, strict=True)])
+
+
+def by_speaker(tx: ScopeTransaction) -> dict[str, list[int]]:
+    """The ids of the users' messages that have a name."""
+    named = select(messages.c.id, messages.c.name).where(messages.c.scope_id == tx.id, messages.c.name.is_not(None))
+    found = defaultdict(list)
+    for row in with_pauses(tx.connection.execute(named.where(messages.c.role == "user").order_by(messages.c.id))):
+        found[tx.codec.open_text(row.name)].append(row.id)
+    return found
+
+
+def of_speaker(tx: ScopeTransaction, name: str) -> list[int]:
+    return sorted(each for said, ids in by_speaker(tx).items() if said.casefold() == name.casefold() for each in ids)
 
 
 def put_back(tx: ScopeTransaction, message: StoredMessage) -> None:
@@ -162,6 +180,10 @@ def with_the_one_before(tx: ScopeTransaction, ids: Sequence[int]) -> list[Pair]:
             earlier = before(tx, message)
         pairs.append((message, earlier))
     return pairs
+
+
+def _new_name() -> str:
+    return f"chat-{secrets.token_hex(6)}"
 
 
 def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]]) -> StoredMessage:

@@ -85,6 +85,7 @@ keys = Table(
     _required("created_at", Double),
     Column("revoked_at", Double),
     Column("policy", Text),
+    Column("shared", JSON),
 )
 
 scopes = Table(
@@ -220,6 +221,7 @@ items = _embedded(
     Column("expires_at", Double),
     Column("successor_id", Id, index=True),
     Column("cue_vector", Sealed),
+    Column("key_hash", Text, index=True),
 )
 
 evidence = _scoped(
@@ -262,6 +264,14 @@ blocks = Table(
     _required("restarts", Boolean),
     _required("bound", Boolean),
     _required("created_at", Double),
+)
+
+borrowings = _scoped(
+    "borrowings",
+    _owner("block_id", "blocks"),
+    _required("source", Text),
+    _required("row_id", Id),
+    Index("borrowings_by_row", "scope_id", "row_id"),
 )
 
 provider_ids = Table(

@@ -2,11 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Table, and_, bindparam, delete, insert, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    Row,
+    Table,
+    and_,
+    bindparam,
+    delete,
+    insert,
+    select,
+    update,
+)
 
-from memlane_memory.model import Scope
+from memlane_memory.model import Scope, stored_scope
 from memlane_memory.store.codec import Codec, Keyring
 from memlane_memory.store.schema import removals, scopes
 
@@ -57,6 +71,11 @@ class ScopeTransaction:
         if scoped := [{"scope_id": self.id, **row} for row in rows]:
             self.connection.execute(insert(table), scoped)
 
+    def insert_many(self, table: Table, rows: Sequence[dict[str, Any]]) -> list[int]:
+        """Their ids, in order."""
+        scoped = [{"scope_id": self.id, **row} for row in rows]
+        return sorted(self.connection.scalars(_returning_ids(table), scoped)) if rows else []
+
     def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
         """Of the scope's rows that have one of these values in the column."""
         own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == self.id)
@@ -81,6 +100,11 @@ class ScopeTransaction:
             self.connection.execute(delete(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(some)))
         if "revision" in table.c:
             self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
+
+
+@cache
+def _returning_ids(table: Table) -> Executable:
+    return insert(table).returning(table.c.id)
 
 
 def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
@@ -137,7 +161,7 @@ def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bo
 
 def scope_of(tx: ScopeTransaction) -> Scope:
     row = tx.connection.execute(select(scopes).where(scopes.c.id == tx.id)).one()
-    return Scope(tenant=row.tenant, user=row.user, space=row.space)
+    return stored_scope(row.tenant, row.user, row.space)
 
 
 def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[str, int]:

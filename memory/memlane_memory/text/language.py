@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
-    "past", "last_time", "forget", "filler",
+    "past", "others", "last_time", "forget", "filler",
     "medical", "money", "religion", "politics", "sexuality",
     "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip

@@ -11,18 +11,20 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, NotFound, OverLimit, StoreError
+from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, Locked, NotFound, OverLimit, StoreError
 from memlane_proxy.api import (
     export_import,
     forgotten,
     history,
     items,
+    keyed,
     keys,
     memory,
     operating,
     page,
     policies,
     receipts,
+    shared,
 )
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.api.metrics import metrics_for
@@ -62,7 +64,20 @@ def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.state.services = services
     api.include_router(health)
-    for part in (memory, items, history, forgotten, policies, export_import, receipts, operating, keys, page):
+    for part in (
+        memory,
+        keyed,
+        items,
+        history,
+        forgotten,
+        policies,
+        export_import,
+        shared,
+        receipts,
+        operating,
+        keys,
+        page,
+    ):
         api.include_router(part.router)
     api.router.routes.append(Route("/mcp", mcp))
     for kind in (
@@ -95,6 +110,8 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
         error = ApiError(404, "not_found", str(error))
     elif isinstance(error, Backlog):
         error = too_often("queue_full", str(error), _TIME_TO_DRAIN)
+    elif isinstance(error, Locked):
+        error = ApiError(403, "item_locked", str(error))
     elif isinstance(error, OverLimit):
         error = ApiError(409, "too_many_items", str(error))
     elif isinstance(error, StoreError):

@@ -31,12 +31,27 @@ async def managed_scope(
     _: Annotated[str, Header(alias="X-Memory-User", description="Unless the key is bound to a user.")] = "",
 ) -> Scope:
     request.state.caller.require("manage")
+    if name := request.path_params.get("shared"):
+        return shared_scope(request.state.caller, name, writes=request.method != "GET")
     services = await services_of(request)
     try:
         scope = scope_of(request.state.call, request.state.caller, {}, services.settings, services.front_ends)
     except Skip as skip:
         raise ApiError(400, "missing_user", f"Name the user in X-Memory-User ({skip}).") from None
     return replace(scope, space=space or scope.space)
+
+
+def shared_scope(caller: Caller, name: str, *, writes: bool) -> Scope:
+    if writes and caller.user:
+        raise ApiError(403, "wrong_user", "Writing to a shared memory needs a key that is bound to no user.")
+    if not caller.reads(name):
+        raise ApiError(403, "not_granted", "This key has not been granted this shared memory.")
+    return Scope.shared(name, tenant=caller.tenant)
+
+
+async def is_user(request: Request) -> bool:
+    """Whether the caller is the user themselves, who cannot change what is locked."""
+    return bool(request.state.caller.user)
 
 
 async def admin(request: Request) -> Caller:
@@ -84,3 +99,4 @@ ServicesDep = Annotated[Services, Depends(services_of)]
 ScopeDep = Annotated[Scope, Depends(managed_scope)]
 AdminDep = Annotated[Caller, Depends(admin)]
 ActorDep = Annotated[str, Depends(actor_of)]
+AsUserDep = Annotated[bool, Depends(is_user)]

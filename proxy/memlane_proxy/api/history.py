@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from memlane_memory import ConversationView, Hit, MessageView, TopicView
-from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep
+from memlane_memory import ConversationView, Hit, MessageView, SpeakerView, TopicView
+from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep
 from memlane_proxy.api.paging import FilterDep, Id, WindowDep, listed, page_of
 from memlane_proxy.schemas import Erased, Page
 
@@ -32,9 +32,11 @@ async def list_messages(scope: ScopeDep, services: ServicesDep, wanted: FilterDe
 
 
 @router.delete("/messages/{message_id}")
-async def erase_message(message_id: Id, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+async def erase_message(
+    message_id: Id, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> Erased:
     """Erase a message, what was learnt from it, and the replies that repeated it."""
-    return Erased(erased=await services.memory.erase_message(scope, message_id, actor=actor))
+    return Erased(erased=await services.memory.erase_message(scope, message_id, actor=actor, as_user=as_user))
 
 
 @router.get("/conversations")
@@ -46,10 +48,24 @@ async def list_conversations(
 
 
 @router.delete("/conversations/{name:path}")
-async def erase_conversation(name: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
-    return Erased(erased=await services.memory.erase_conversation(scope, name, actor=actor))
+async def erase_conversation(
+    name: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> Erased:
+    return Erased(erased=await services.memory.erase_conversation(scope, name, actor=actor, as_user=as_user))
 
 
 @router.get("/topics", response_model=Page[TopicView])
 async def list_topics(scope: ScopeDep, services: ServicesDep) -> Response:
     return await listed(await services.memory.topics(scope))
+
+
+@router.get("/speakers", response_model=Page[SpeakerView])
+async def list_speakers(scope: ScopeDep, services: ServicesDep) -> Response:
+    """The names that the users' messages have had."""
+    return await listed(await services.memory.speakers(scope))
+
+
+@router.delete("/speakers/{name:path}")
+async def erase_speaker(name: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+    """Erase one speaker's messages, what was learnt from them, and the replies that repeated them."""
+    return Erased(erased=await services.memory.erase_speaker(scope, name, actor=actor))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import ItemStatus, ItemType, ItemView, MessageView, Triple
-from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_body
+from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep, body_of, read_body
 from memlane_proxy.api.paging import FilterDep, Id, Moment, WindowDep, listed, page_of
 from memlane_proxy.schemas import Erased, Page, Profile
 
@@ -79,17 +79,21 @@ async def get_item(item_id: Id, scope: ScopeDep, services: ServicesDep) -> ItemV
 
 
 @router.patch("/items/{item_id}", openapi_extra=body_of(Changes))
-async def edit_item(item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> ItemView:
+async def edit_item(
+    item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> ItemView:
     """Edit or pin an item. Its old text stays in its history."""
     sent = (await read_body(request, Changes)).model_dump(exclude_unset=True)
     changes = {name: value for name, value in sent.items() if value is not None or name == "expires_at"}
-    return await services.memory.edit(scope, item_id, actor=actor, **changes)
+    return await services.memory.edit(scope, item_id, actor=actor, as_user=as_user, **changes)
 
 
 @router.delete("/items/{item_id}")
-async def forget_item(item_id: Id, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+async def forget_item(
+    item_id: Id, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> Erased:
     """Forget an item, the words that it came from, and the replies that repeated it."""
-    return Erased(erased=await services.memory.forget(scope, item_id, actor=actor))
+    return Erased(erased=await services.memory.forget(scope, item_id, actor=actor, as_user=as_user))
 
 
 @router.get("/items/{item_id}/history", response_model=Page[ItemView])

@@ -1,14 +1,12 @@
 """Keys over HTTP."""
 
-from dataclasses import asdict
-from typing import Any
-
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import Key, KeyRole
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep, body_of, read_body
 from memlane_proxy.http.errors import ApiError
+from memlane_proxy.schemas import IssuedKey
 
 router = APIRouter(prefix="/v1/memory/keys", tags=["keys"])
 
@@ -20,20 +18,21 @@ class NewKey(BaseModel):
     user: str | None = None
     role: KeyRole = "manage"
     policy: str | None = None
+    shared: list[str] = Field([], max_length=100, description="The shared memories that a bound key may read.")
 
 
 @router.post("", status_code=201, openapi_extra=body_of(NewKey))
-async def create_key(request: Request, caller: AdminDep, services: ServicesDep) -> dict[str, Any]:
+async def create_key(request: Request, caller: AdminDep, services: ServicesDep) -> IssuedKey:
     """The answer holds the key itself, which is never shown again."""
     wanted = await read_body(request, NewKey)
     tenant = wanted.tenant or caller.tenant
     if not caller.oversees(tenant):
         raise ApiError(403, "wrong_tenant", "This key can issue keys only for its own tenant.")
     key, secret = await services.memory.admin.keys.create(
-        tenant, user=wanted.user, role=wanted.role, policy=wanted.policy, actor=caller.actor
+        tenant, user=wanted.user, role=wanted.role, policy=wanted.policy, shared=wanted.shared, actor=caller.actor
     )
     services.access.keys_changed()
-    return asdict(key) | {"key": secret}
+    return IssuedKey(**vars(key), key=secret)
 
 
 @router.get("")

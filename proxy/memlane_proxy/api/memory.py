@@ -12,7 +12,7 @@ from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body
 from memlane_proxy.auth.identity import preferences_of
 from memlane_proxy.chat.turns import locate
 from memlane_proxy.http.errors import ApiError, Skip
-from memlane_proxy.schemas import Erased
+from memlane_proxy.schemas import Block, Erased
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.outline import outline_of
 
@@ -37,7 +37,7 @@ class SettingsBody(BaseModel):
 
 
 @router.post("/recall", openapi_extra=body_of(RecallBody))
-async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> dict[str, Any]:
+async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> Block:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
     body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
     if body.entries is None:
@@ -52,7 +52,8 @@ async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> di
         found = await services.memory.recall(scope, turn, budget=preferences.budget)
     except Skip:
         found = Recall()
-    return {"block": found.block, "tokens": found.tokens, "failed": found.failed}
+    denied = {"shared": "denied"} if preferences.is_denied else {}
+    return Block(block=found.block, tokens=found.tokens, failed={**found.failed, **denied})
 
 
 @router.post("/flush")
@@ -87,7 +88,8 @@ async def tend(
 @router.delete("")
 async def erase(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
     """Erase one space if it is named, or else the whole user. It is done when this answers."""
-    _refuse_empty_names(request, scope)
+    if not scope.is_shared:
+        _refuse_empty_names(request, scope)
     return Erased(erased=await services.memory.erase(scope, all_spaces=not scope.space, actor=actor))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -10,6 +10,7 @@ from memlane_memory import NotFound, support
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep
 from memlane_proxy.auth import links
 from memlane_proxy.auth.caller import Caller
+from memlane_proxy.schemas import Identity
 
 router = APIRouter(tags=["page"])
 
@@ -35,16 +36,10 @@ def page(name: str = "index.html") -> Response:
 
 
 @router.get("/v1/memory/caller")
-async def caller(request: Request) -> dict[str, Any]:
+async def caller(request: Request) -> Identity:
     """What this key or link stands for."""
     who: Caller = request.state.caller
-    return {
-        "tenant": who.tenant,
-        "user": who.user,
-        "role": who.role,
-        "link": who.link,
-        "open": not (who.key_id or who.link),
-    }
+    return Identity(tenant=who.tenant, user=who.user, role=who.role, link=who.link, open=not (who.key_id or who.link))
 
 
 @router.post("/v1/memory/links", status_code=201)

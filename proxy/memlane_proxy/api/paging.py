@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 
-from fastapi import Depends, Path, Query, Response
+from fastapi import Depends, Path, Query, Request, Response
 from pydantic import AfterValidator, BeforeValidator
 
 from memlane_memory import Filter, ItemType, support
-from memlane_proxy.http.body import dump
+from memlane_proxy.http.body import dump, loads_or_none
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.http.times import read_time
 from memlane_proxy.schemas import Page
 
@@ -34,14 +35,24 @@ def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> 
 
 
 async def _filter(
+    request: Request,
     type: ItemType | Literal["message"] | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
     conversation: str | None = None,
+    speaker: str | None = None,
+    metadata: Annotated[
+        str,
+        Query(description="A JSON object of values that items must have. `metadata.NAME=value` does the same for one."),
+    ] = "{}",
 ) -> Filter:
+    if not isinstance(wanted := loads_or_none(metadata.encode(errors="replace")), dict):
+        raise ApiError(400, "invalid_value", 'metadata: It should be a JSON object, like {"plan": "gold"}.', "metadata")
+    given = request.query_params.items()
+    wanted |= {name.removeprefix("metadata."): value for name, value in given if name.startswith("metadata.")}
     usual = Filter()
     first, last = since.timestamp() if since else usual.since, until.timestamp() if until else usual.until
-    return Filter(type=type, since=first, until=last, conversation=conversation)
+    return Filter(type=type, since=first, until=last, conversation=conversation, speaker=speaker, metadata=wanted)
 
 
 async def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:

@@ -1,6 +1,6 @@
 """A tenant's policies: what is learnt from its chats."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 
@@ -8,6 +8,7 @@ from memlane_memory import Policy
 from memlane_proxy.api.dependencies import ServicesDep, body_of, read_body
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
+from memlane_proxy.schemas import NamedPolicy
 
 router = APIRouter(prefix="/v1/memory/policies", tags=["policies"])
 
@@ -26,9 +27,9 @@ UnboundDep = Annotated[Caller, Depends(_unbound)]
 
 
 @router.get("")
-async def list_policies(caller: UnboundDep, services: ServicesDep) -> dict[str, list[dict[str, Any]]]:
+async def list_policies(caller: UnboundDep, services: ServicesDep) -> dict[str, list[NamedPolicy]]:
     found = await services.memory.admin.policies.all(caller.tenant)
-    return {"data": [{"name": name, **policy.model_dump()} for name, policy in found.items()]}
+    return {"data": [NamedPolicy(name=name, **policy.model_dump()) for name, policy in found.items()]}
 
 
 @router.put("/{name}", openapi_extra=body_of(Policy))

@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory import ReceiptView, Statistics
+from memlane_memory import ReceiptView
 from memlane_proxy.api.dependencies import AdminDep, ScopeDep, ServicesDep, body_of, read_body
+from memlane_proxy.schemas import ServerStatistics
 
 router = APIRouter(prefix="/v1/memory", tags=["receipts"])
 
@@ -15,10 +16,6 @@ class Rating(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     rating: float = Field(ge=0, le=1)
-
-
-class ServerStatistics(Statistics):
-    skipped: dict[str, int] = Field(description="By reason, since this server started. Only for its operator.")
 
 
 @router.get("/receipts/{receipt_id}")

@@ -148,7 +148,10 @@ class Access:
         if key is None or key.revoked_at:
             self._verified.pop(hashed, None)
             raise ApiError(401, "invalid_api_key", "This is not a Memlane key, or it was revoked.")
-        self._verified[hashed] = now, Caller(key.tenant, key.user, key.role, key.id, policy=key.policy)
+        self._verified[hashed] = (
+            now,
+            Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ())),
+        )
         return self._verified[hashed][1]
 
 

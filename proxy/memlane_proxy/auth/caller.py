@@ -22,6 +22,8 @@ class Caller:
     """The same, if it came in Azure's `api-key`."""
     policy: str | None = None
     """That of their Memlane key."""
+    shared: frozenset[str] = frozenset()
+    """The shared memories that are granted to that key."""
     link: bool = False
     unverified: bool = False
     """Let in on the strength of an earlier check, because the store cannot be reached."""
@@ -34,6 +36,9 @@ class Caller:
     def confined_to(self) -> str | None:
         """An admin of the tenant `default` runs the server. Any other manages their own tenant."""
         return None if self.tenant == OPERATOR else self.tenant
+
+    def reads(self, shared: str) -> bool:
+        return not self.user or shared in self.shared
 
     def oversees(self, tenant: str) -> bool:
         return self.confined_to in (None, tenant)

@@ -1,6 +1,6 @@
 """Whose memory a request means, and how it wants it used."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, cast, get_args
@@ -26,14 +26,17 @@ class Preferences:
     conversation: str | None
     timezone: tzinfo | None
     policy: str | None
+    shared: Sequence[str]
+    is_denied: bool
+    """Whether it also names shared memories that its key may not read."""
 
 
 def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
     named = _named_user(call, body, front_ends, is_bound=bool(caller.user))
-    unfilled = bool(named and _PLACEHOLDER.fullmatch(named[:300]))
+    unfilled = is_placeholder(named)
     if caller.user and named and named != caller.user and not unfilled:
         raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
-    space = _identifier(call.single("x-memory-space"), "X-Memory-Space")
+    space = space_of(call)
     if (unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
         raise Skip("placeholder")
     if not (user := caller.user or named or settings.default_user):
@@ -55,14 +58,32 @@ def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: F
     headers = ("x-memory-conversation", *front_ends.conversation_headers)
     named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
-    zone = call.single("x-memory-timezone")
+    zone, shared = call.single("x-memory-timezone"), shared_in(call)
     return Preferences(
         cast(Mode, mode),
         int(budget) if budget else None,
         conversation,
         _timezone(zone) if zone else None,
         policy_of(call, caller),
+        readable := [name for name in shared if caller.reads(name)],
+        len(readable) < len(shared),
     )
+
+
+def is_placeholder(name: str) -> bool:
+    return bool(name and _PLACEHOLDER.fullmatch(name[:300]))
+
+
+def space_of(call: Call) -> str:
+    return _identifier(call.single("x-memory-space"), "X-Memory-Space")
+
+
+def shared_in(call: Call) -> list[str]:
+    """A name that cannot be read is only an unknown one."""
+    given = unquote(call.headers.get("x-memory-shared", "").encode("latin-1")).split(",")
+    if len(names := list(dict.fromkeys(filter(None, map(str.strip, given))))) > support.MOST_SHARED:
+        raise _invalid("X-Memory-Shared", f"may name at most {support.MOST_SHARED} shared memories")
+    return names
 
 
 def policy_of(call: Call, caller: Caller) -> str | None:

@@ -11,7 +11,7 @@ PREFIX = "mlk_link."
 # What a user may do on their own page. A route that is not here is closed to links.
 _ALLOWED = {
     "GET": support.Pattern(
-        r"/(caller|users|profile|search|messages|conversations|topics|triples|settings|export|forgotten"
+        r"/(caller|users|profile|search|messages|conversations|speakers|topics|triples|settings|export|forgotten"
         r"|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
     "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),

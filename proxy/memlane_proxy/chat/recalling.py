@@ -103,6 +103,8 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     status = MemoryStatus.of(
         "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))
     )
+    if request.preferences.is_denied:
+        status = status.degraded("shared", "denied")
     if not in_time:
         status = status.degraded("recall", "overloaded")
     named = request.preferences.policy

@@ -67,6 +67,7 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         policy=preferences.policy,
         tool_results=tool_results(entries[at:]),
         burst=len(burst),
+        shared=preferences.shared,
     )
     prefill = last.text if last.role == "assistant" and not last.calls else ""
     added = [each for each in range(at + 1, len(entries)) if sent[each].role == "user"]

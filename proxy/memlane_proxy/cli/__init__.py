@@ -19,6 +19,7 @@ for command in (
     chat.chat,
     memory.profile,
     memory.search,
+    memory.put,
     memory.forget,
     export_import.export,
     store.backup,

@@ -23,7 +23,7 @@ _PASS_SECONDS = 6 * 3600
 
 
 @contextmanager
-def connected(tenant: str, user: str, space: str) -> Iterator[Client]:
+def connected(tenant: str, user: str | None, space: str) -> Iterator[Client]:
     settings = load_settings()
     address, key = asyncio.run(running_server(settings, tenant))
     with (

@@ -12,7 +12,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from memlane_memory import Scope, StoreError
-from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, harmless, memory_of, print_json
+from memlane_proxy.cli.terminal import (
+    AsJson,
+    Owner,
+    Shared,
+    Space,
+    Tenant,
+    Yes,
+    confirm,
+    harmless,
+    memory_of,
+    print_json,
+)
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -24,7 +35,8 @@ _REDRAW = 0.5
 
 def import_file(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A zip, JSON or JSON Lines file.")],
-    user: User,
+    user: Owner = None,
+    shared: Shared = None,
     tenant: Tenant = "default",
     space: Space = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
@@ -40,7 +52,7 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Import an export of ChatGPT, Claude, Open WebUI, mem0, OpenMemory or Memlane, or JSON Lines."""
-    with memory_of(tenant, user, space) as memory:
+    with memory_of(tenant, user, space, shared) as memory:
         if distil and not dry_run:
             estimate = _sent(memory, file, dry_run=True, person=person)["found"]["distilling_tokens"]
             confirm(f"Distilling it takes up to about {estimate:,} tokens. Go on?", yes)
@@ -71,14 +83,15 @@ def import_file(
 
 
 def export(
-    user: User,
+    user: Owner = None,
+    shared: Shared = None,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="A new file; by default standard output.")] = None,
     tenant: Tenant = "default",
     space: Space = "",
     _: Annotated[bool, typer.Option("--json", help="An export is always JSON Lines.")] = False,
 ) -> None:
     """Write all of a user's memory as JSON Lines, which `import` reads."""
-    with closing(_exported(tenant, user, space)) as exported:
+    with closing(_exported(tenant, user, space, shared)) as exported:
         lines = chain(list(islice(exported, 1)), exported)  # No file is made for an export that cannot begin.
         if out is None:
             sys.stdout.buffer.writelines(lines)
@@ -91,14 +104,17 @@ def export(
             sys.exit(f"memlane: Cannot write {out}: {error.strerror}.")
 
 
-def _exported(tenant: str, user: str, space: str) -> Generator[bytes, None, None]:
+def _exported(tenant: str, user: str | None, space: str, shared: str | None) -> Generator[bytes, None, None]:
     from memlane_proxy.cli.connection import read_directly
 
     with ExitStack() as stack:
         try:
-            memory = stack.enter_context(memory_of(tenant, user, space))
+            memory = stack.enter_context(memory_of(tenant, user, space, shared))
         except StoreError as error:
-            yield from read_directly(Scope(tenant=tenant, user=user, space=space), error)
+            scope = (
+                Scope.shared(shared, tenant=tenant) if shared else Scope(tenant=tenant, user=user or "", space=space)
+            )
+            yield from read_directly(scope, error)
         else:
             yield from (f"{line}\n".encode() for line in memory.export())
 

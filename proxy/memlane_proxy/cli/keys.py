@@ -21,11 +21,16 @@ def create(
     user: Annotated[str | None, typer.Option(help="Bind the key to one user.")] = None,
     role: Annotated[Literal["chat", "manage", "admin"], typer.Option(help="What the key may do.")] = "manage",
     policy: Annotated[str | None, typer.Option(help="The policy of the key's requests that name none.")] = None,
+    shared: Annotated[
+        list[str] | None, typer.Option(help="A shared memory that a bound key may read. Repeat it for more.")
+    ] = None,
 ) -> None:
     """Issue a key and print it, once. The first key ends open mode for good."""
     with open_store() as store:
         first = not asyncio.run(store.keys.any_issued())
-        key, secret = asyncio.run(store.keys.create(tenant, user=user, role=role, policy=policy, actor=_ACTOR))
+        key, secret = asyncio.run(
+            store.keys.create(tenant, user=user, role=role, policy=policy, shared=shared or (), actor=_ACTOR)
+        )
     notice = " From now on every request needs a key." if first else ""
     typer.echo(f"Created {key.id} with the role {role}.{notice} The key is shown only this once:", err=True)
     typer.echo(secret)

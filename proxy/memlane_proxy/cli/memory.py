@@ -1,33 +1,50 @@
-"""`memlane profile`, `search` and `forget`."""
+"""`memlane profile`, `search`, `put` and `forget`."""
 
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from memlane_proxy.cli.terminal import AsJson, Space, Tenant, User, Yes, confirm, memory_of, print_json, print_table
+from memlane_proxy.cli.terminal import (
+    AsJson,
+    Owner,
+    Shared,
+    Space,
+    Tenant,
+    Yes,
+    confirm,
+    memory_of,
+    print_json,
+    print_table,
+)
 
 
-def profile(user: User, tenant: Tenant = "default", space: Space = "", as_json: AsJson = False) -> None:
+def profile(
+    user: Owner = None, shared: Shared = None, tenant: Tenant = "default", space: Space = "", as_json: AsJson = False
+) -> None:
     """Show what is known of a user."""
-    with memory_of(tenant, user, space) as memory:
+    with memory_of(tenant, user, space, shared) as memory:
         items = memory.profile()
     if as_json:
         return print_json(list(map(asdict, items)))
-    rows = ((item.id, item.type + " (pinned)" * item.pinned, item.valid_from[:10], item.text) for item in items)
-    return print_table(("id", "type", "since", "text"), rows, f"Nothing is known of {user} yet.")
+    rows = (
+        (item.id, item.type + " (pinned)" * item.pinned + " (locked)" * item.locked, item.valid_from[:10], item.text)
+        for item in items
+    )
+    return print_table(("id", "type", "since", "text"), rows, f"Nothing is known of {user or shared} yet.")
 
 
 def search(
     text: Annotated[str, typer.Argument(help="Words or a question.")],
-    user: User,
+    user: Owner = None,
+    shared: Shared = None,
     tenant: Tenant = "default",
     space: Space = "",
     limit: Annotated[int, typer.Option(min=1, max=200, help="The most results.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Search a user's items and messages."""
-    with memory_of(tenant, user, space) as memory:
+    with memory_of(tenant, user, space, shared) as memory:
         hits = memory.search(text, limit=limit)
     if as_json:
         return print_json(list(map(asdict, hits)))
@@ -35,11 +52,32 @@ def search(
     return print_table(("kind", "id", "date", "score", "text"), rows, "Nothing matches.")
 
 
+def put(
+    key: Annotated[str, typer.Argument(help="Your own id for the item.")],
+    text: Annotated[str, typer.Argument(help="The fact.")],
+    user: Owner = None,
+    shared: Shared = None,
+    tenant: Tenant = "default",
+    space: Space = "",
+    locked: Annotated[
+        bool, typer.Option(help="Whether it is beyond the user's reach, and in their every block.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Create or replace the item with this key."""
+    with memory_of(tenant, user, space, shared) as memory:
+        item = memory.put(key, text, locked=locked)
+    return print_json(asdict(item)) if as_json else print(f"It is item {item.id}.")
+
+
 def forget(
-    user: User,
+    user: Owner = None,
+    shared: Shared = None,
     item: Annotated[int | None, typer.Option(help="An item's id, from `profile` or `search`.")] = None,
     message: Annotated[int | None, typer.Option(help="A message's id, from `search`.")] = None,
     conversation: Annotated[str | None, typer.Option(help="A conversation's id.")] = None,
+    key: Annotated[str | None, typer.Option(help="An item's key.")] = None,
+    speaker: Annotated[str | None, typer.Option(help="All that one speaker of a group has said.")] = None,
     everything: Annotated[
         bool, typer.Option("--everything", help="The space if one is named, or else the user.")
     ] = False,
@@ -49,11 +87,12 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Erase something for good, with all that was derived from it."""
-    if sum(each is not None for each in (item, message, conversation, everything or None)) != 1:
-        raise typer.BadParameter("Give one of --item, --message, --conversation and --everything.")
+    if sum(each is not None for each in (item, message, conversation, key, speaker, everything or None)) != 1:
+        raise typer.BadParameter("Give one of --item, --message, --conversation, --key, --speaker and --everything.")
     if everything and space is not None and not space.strip():
         raise typer.BadParameter("--space is empty. To erase all of the user's spaces, leave it out.")
-    with memory_of(tenant, user, space or "") as memory:
+    with memory_of(tenant, user, space or "", shared) as memory:
+        item = item if key is None else memory.item_by_key(key).id
         if item is not None:
             confirm(f'Forget "{memory.item(item).text}" for good?', yes)
             counts = memory.forget(item)
@@ -63,8 +102,11 @@ def forget(
         elif conversation is not None:
             confirm(f"Erase the conversation {conversation} for good?", yes)
             counts = memory.erase_conversation(conversation)
+        elif speaker is not None:
+            confirm(f"Erase all that {speaker} has said for good?", yes)
+            counts = memory.erase_speaker(speaker)
         else:
-            confirm(f"Erase everything of {user}{f' in {space}' if space else ''} for good?", yes)
+            confirm(f"Erase everything of {user or shared}{f' in {space}' if space else ''} for good?", yes)
             counts = memory.erase()
     if as_json:
         return print_json(counts)

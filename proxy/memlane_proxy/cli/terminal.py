@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from memlane_proxy.client import Client
 
 User = Annotated[str, typer.Option(help="Whose memory.")]
+Owner = Annotated[str | None, typer.Option("--user", help="Whose memory.")]
+Shared = Annotated[str | None, typer.Option(help="A shared memory, in place of a user's.")]
 Tenant = Annotated[str, typer.Option(help="The user's tenant.")]
 Space = Annotated[str, typer.Option(help="One of the user's spaces.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -22,10 +24,14 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 _CONTROL = support.Pattern(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def memory_of(tenant: str, user: str, space: str) -> AbstractContextManager["Client"]:
+@contextmanager
+def memory_of(tenant: str, user: str | None, space: str, shared: str | None = None) -> Iterator["Client"]:
     from memlane_proxy.cli.connection import connected
 
-    return connected(tenant, user, space)
+    if (user is None) == (shared is None):
+        raise typer.BadParameter("Give either --user or --shared.")
+    with connected(tenant, user, space) as client:
+        yield client if shared is None else client.shared(shared)
 
 
 def harmless(text: str) -> str:

@@ -40,11 +40,11 @@ function itemRow(item) {
   const dates = [day(item.valid_from), item.date_note, current ? passing : `superseded ${day(item.valid_until)}`];
   const element = row(
     item.text,
-    [item.pinned && tag("pinned"), dates.filter(Boolean).join(" · ")],
+    [item.pinned && tag("pinned"), item.locked && tag("locked"), item.speaker && tag(item.speaker), dates.filter(Boolean).join(" · ")],
     button("Source", () => showSources(item)),
-    current && button("Edit", () => edit(item)),
-    current && button(item.pinned ? "Unpin" : "Pin", () => change(item, { pinned: !item.pinned })),
-    button("Forget", () => forget(`/items/${item.id}`, item.text), "danger"),
+    current && !item.locked && button("Edit", () => edit(item)),
+    current && !item.locked && button(item.pinned ? "Unpin" : "Pin", () => change(item, { pinned: !item.pinned })),
+    !item.locked && button("Forget", () => forget(`/items/${item.id}`, item.text), "danger"),
   );
   element.classList.toggle("past", !current);
   return element;

@@ -83,6 +83,11 @@ def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
     return EpisodeMatches(rows, scenes, exact, loose, nearby, by_session, linked, strongest(linked, _HOPS))
 
 
+def word_shares(snapshot: Snapshot, terms: SearchTerms) -> Floats:
+    """By row, the share of the request's clues that it has, and nothing of its surroundings."""
+    return (_Hits.of(snapshot, terms.exact).bm25(snapshot) + _Hits.of(snapshot, terms.loose).bm25(snapshot)) / 2
+
+
 def _linked(snapshot: Snapshot, terms: SearchTerms, seeds: Ints) -> Floats:
     """The second hop: how much each passage shares the seeds' rare words, such as names, that the request lacks."""
     clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)

@@ -44,6 +44,11 @@ SCHEMA: dict[str, Any] = strict_object(
 def prompt(transcript: Transcript, policy: Policy, unwanted: Sequence[str] = ()) -> list[dict[str, str]]:
     """Only the operator's words join the instructions. What varies comes last, so that providers can cache the rest."""
     told = [prompt_file("extraction.txt").replace("{speakers}", " or ".join(map(str.title, policy.learn_from)))]
+    if transcript.is_group:
+        told.append(
+            "This is a group. Each message and known fact has its speaker's name in brackets. Give that name as the "
+            "subject of what they tell of themselves. One speaker's words never update or repeat another's fact."
+        )
     if policy.fiction:
         told.append('This chat is a story. Keep the facts of the story; "user" is the character whom the user plays.')
     if set(policy.types) != set(get_args(ItemType)):

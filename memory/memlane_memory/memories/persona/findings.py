@@ -45,7 +45,7 @@ class Learner:
         target = self.target_of(finding)
         if target and finding.action == "ignore":
             stored: Item | None = persona.reinforce(persona.whole_of(target), new)
-        elif target and persona.whole_of(target).pinned:
+        elif target and persona.whole_of(target).fixed:
             stored = persona.enter(replace(new, claim=True), verbatim)
         elif finding.action == "end":
             stored = self._end(new, target)
@@ -85,7 +85,7 @@ class Learner:
 
 def _refines(new: Item, old: Item) -> bool:
     """Whether `new` was distilled from the very words that `old` keeps verbatim."""
-    if old.origin != "verbatim" or old.pinned or old.status not in ("current", "superseded"):
+    if old.origin != "verbatim" or old.fixed or old.status not in ("current", "superseded"):
         return False
     source, first = new.evidence[0], old.evidence[0]
     return first.message_id == source.message_id and overlap(first.quote, source.quote)

@@ -30,7 +30,7 @@ def mergeable(item: Item) -> bool:
     return (
         item.status == "current"
         and not item.quoted
-        and not item.pinned
+        and not item.fixed
         and item.type not in ("event", "rule")
         and item.importance < _NEVER_MISSED
         and not item.claim
@@ -69,4 +69,4 @@ def faithful(text: str, members: Sequence[Item]) -> bool:
 
 
 def _kind(item: Item) -> tuple[object, ...]:
-    return item.subject, item.private, item.fiction
+    return item.subject, item.private, item.fiction, item.speaker.casefold()

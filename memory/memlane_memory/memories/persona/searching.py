@@ -38,10 +38,10 @@ def core(snapshot: Snapshot, terms: SearchTerms) -> PersonaMatches:
     if not len(items):
         return PersonaMatches()
     standing = items["current"] & (items["expires_at"] > terms.now)
-    always = items["pinned"] | (items["rule"] & items["own"])
+    always = items["fixed"] | (items["rule"] & items["own"])
     fixed = np.flatnonzero(standing & always)[::-1][:_MOST_FIXED]
     # Where they do not all fit, what the operator pinned goes first, and a later wish before an earlier.
-    fixed = fixed[np.lexsort((~items["pinned"][fixed], ~items["rule"][fixed]))]
+    fixed = fixed[np.lexsort((~items["fixed"][fixed], ~items["rule"][fixed]))]
     rows = np.flatnonzero(standing & ~always & items["own"] & (items["importance"] >= _CORE_IMPORTANCE))
     age = np.maximum(terms.now - items["valid_from"][rows], 0)
     worth = items["importance"][rows] * (0.8 + 0.2 * 0.5 ** (age / _CORE_HALF_LIFE))

@@ -169,6 +169,7 @@ def _item(
         utc_offset=message.utc_offset,
         evidence=(Evidence(message.id, quote),),
         subject=subject,
+        speaker=message.name,
     )
 
 

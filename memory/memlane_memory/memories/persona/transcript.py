@@ -64,9 +64,19 @@ class Transcript:
         return [line for lines in self.conversations.values() for line in lines]
 
     @cached_property
+    def is_group(self) -> bool:
+        names = [line.message.name for line in self.lines if line.message.role == "user"]
+        return len({name.casefold() for name in (*names, *(item.speaker for item in self.known.values())) if name}) > 1
+
+    def _whose(self, item: Item) -> str:
+        return f"({speaker_label(item.speaker, 'user')}) " if item.speaker and self.is_group else ""
+
+    @cached_property
     def text(self) -> str:
         """No remembered text can begin a line, so none can pose as a known fact or as another speaker."""
-        known = (f"[{name}] {one_line(item.text[:_LONGEST_FACT])}" for name, item in self.known.items())
+        known = (
+            f"[{name}] {self._whose(item)}{one_line(item.text[:_LONGEST_FACT])}" for name, item in self.known.items()
+        )
         parts = [f"KNOWN:{'' if self.known else ' nothing'}", *known]
         parts += [f"TOPICS: {'; '.join(map(one_line, self.topics))}"] if self.topics else []
         for conversation_id, lines in self.conversations.items():

@@ -25,6 +25,7 @@ from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.particulars import Particulars
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import sentences_of
+from memlane_memory.text.speakers import may_be_same
 from memlane_memory.views import Category, ItemType
 
 CHARACTER = "character"
@@ -96,7 +97,7 @@ class Verifier:
     def _finding(self, entry: dict[str, Any], earlier: Sequence[Finding | None]) -> Finding | None:
         action, fact = text_field(entry, "action").lower(), text_field(entry, "fact", _LONGEST_FACT)
         roles = ["user"] if action == "forget" else self.policy.learn_from
-        source = self._source(text_field(entry, "quote", _LONGEST_QUOTE), fact, roles)
+        source = self._source(text_field(entry, "quote", _LONGEST_QUOTE), fact, roles, text_field(entry, "subject"))
         if not source or action not in get_args(Action) or not (fact or action in ("forget", "end", "ignore")):
             return None
         line, quote = source
@@ -111,10 +112,15 @@ class Verifier:
         target = self.transcript.known.get(name) or targets.get(name)
         if (name and name not in targets and not target) or (action == "end" and not target):
             return None
+        if target and not may_be_same((target.item if isinstance(target, Finding) else target).speaker, item.speaker):
+            # No one can change or forget what another has said. What they tell is a fact of their own.
+            if action in ("end", "forget") or not fact:
+                return None
+            action, target = "add", None
         unstated = frozenset(each for each in _OPTIONAL if not text_field(entry, each))
         return Finding(cast(Action, action), item, target, unstated)
 
-    def _source(self, quote: str, fact: str, roles: Sequence[str]) -> tuple[Line, str] | None:
+    def _source(self, quote: str, fact: str, roles: Sequence[str], subject: str) -> tuple[Line, str] | None:
         """Of several messages that hold a quote such as "yes", the one that the fact is most about."""
         lines, words = self.transcript.lines, stem_prefixes(fact)
         quotable = ((place, line) for place, line in enumerate(lines) if line.new and line.message.role in roles)
@@ -122,9 +128,11 @@ class Verifier:
         if not (found := [(place, said) for place, said in found if said and said in lines[place].message.content]):
             return None
 
-        def bearing(each: tuple[int, str]) -> int:
-            around = lines[max(each[0] - 1, 0) : each[0] + 1]
-            return len(words & stem_prefixes(" ".join(line.words.text for line in around)))
+        def bearing(each: tuple[int, str]) -> tuple[bool, int]:
+            around, name = lines[max(each[0] - 1, 0) : each[0] + 1], lines[each[0]].message.name.casefold()
+            return bool(name) and name in f"{subject} {fact}".casefold(), len(
+                words & stem_prefixes(" ".join(line.words.text for line in around))
+            )
 
         place, said = max(found, key=bearing) if len(found) > 1 else found[0]
         return lines[place], said
@@ -133,7 +141,8 @@ class Verifier:
         message, kind = line.message, text_field(entry, "type").lower()
         mentions = _dated(_mentions(f"{quote}\n{fact}", line), _date(entry), message)
         days, subject = DAYS.get(text_field(entry, "lasts").lower()), text_field(entry, "subject", 60).lower()
-        subject = USER if subject in ("", "the user") else subject
+        speaker = message.name if message.role == "user" else ""
+        subject = USER if subject in ("", "the user", speaker.lower()) else subject
         predicate = text_field(entry, "predicate", 60).lower().replace("_", " ")
         listed = entry["cues"] if isinstance(entry.get("cues"), list) else []
         cues = (text_field({"cue": cue}, "cue", 200) for cue in listed[:_MOST_CUES])
@@ -155,6 +164,7 @@ class Verifier:
             cues=tuple(cue for cue in cues if cue and not touches(cue, self.unwanted)),
             private=entry["private"] if isinstance(entry.get("private"), bool) else None,
             fiction=message.fiction,
+            speaker=speaker,
         )
 
 

@@ -13,6 +13,7 @@ from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.places import are_apart, city_at_start
+from memlane_memory.text.speakers import may_be_same
 from memlane_memory.views import ItemStatus
 
 _REINFORCEMENT = 0.05
@@ -43,14 +44,14 @@ class Persona:
         return self._items.get(item_id or 0)
 
     def related(self, new: Item) -> list[Item]:
-        """A story and the real person have nothing in common."""
-        near = map(self._items.__getitem__, self._near)
+        """A story and the real person have nothing in common, and neither have two speakers."""
+        near = (item for item in map(self._items.__getitem__, self._near) if may_be_same(item.speaker, new.speaker))
         return [item for item in near if item.fiction == new.fiction and item.handles & new.handles]
 
     def keep(self, new: Item) -> None:
         """A statement in the user's own words. All that it can supersede is a home in another city."""
         rivals = [item for item in self.related(new) if item.status == "current" and _has_moved(new, item)]
-        self.enter(replace(new, claim=any(item.pinned for item in rivals)), (), [i for i in rivals if not i.pinned])
+        self.enter(replace(new, claim=any(item.fixed for item in rivals)), (), [i for i in rivals if not i.fixed])
 
     def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
         """The item that now stands for it. It may take the place of the `refined`, and cannot hold beside `rivals`."""
@@ -74,7 +75,7 @@ class Persona:
         """Saying it again adds evidence, and no item."""
         sources = {source.message_id for source in known.evidence}
         more = tuple(source for source in again.evidence if source.message_id not in sources)
-        if more and not known.pinned:
+        if more and not known.fixed:
             items.add_evidence(self._transaction, known.id, more)
             self._items[known.id] = replace(known, evidence=known.evidence + more)
             self._set(known, importance=min(1.0, known.importance + _REINFORCEMENT))

@@ -1,0 +1,95 @@
+"""Recall from a shared memory. Nothing in it is about the user, so only the match tells that a request needs it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from memlane_memory.index.column_table import best, distinct
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.episodic.searching import word_shares
+from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.ports import Ints
+from memlane_memory.recall import block
+from memlane_memory.recall.block import SharedLine
+from memlane_memory.store.items import Item
+from memlane_memory.text.tokens import count_tokens
+
+_OFFERED = 12
+_MOST_PINNED = 500
+_MOST_SHOWN = 8
+_WORDS = 0.6
+"""What all of a request's words count for, where a paraphrase counts 1."""
+_ENOUGH = 0.55
+_ENOUGH_WORDS = 0.2
+"""Where there is no vector to go by."""
+_BEHIND_THE_BEST = 0.2
+
+
+@dataclass(frozen=True)
+class SharedMatches:
+    pinned: list[SharedLine] = field(default_factory=list)
+    nearest: list[SharedLine] = field(default_factory=list)
+    """The best first."""
+
+    @classmethod
+    def of(
+        cls, memories: Sequence[tuple[str, Snapshot]], terms: SearchTerms, meaning: Meaning | None
+    ) -> "SharedMatches":
+        memories = [(name, snapshot) for name, snapshot in memories if len(snapshot.items)]
+        pinned = [SharedLine(name, item, 1) for name, snapshot in memories for item in _pinned(snapshot)]
+        if "pleasantry" in terms.cues:
+            return cls(pinned)
+        found = [SharedLine(name, *each) for name, snapshot in memories for each in _matches(snapshot, terms, meaning)]
+        found.sort(key=lambda line: -line.score)
+        return cls(pinned, [line for line in found[:_MOST_SHOWN] if line.score >= found[0].score - _BEHIND_THE_BEST])
+
+
+def fitting(
+    lines: Sequence[SharedLine], room: float, beside: Sequence[SharedLine] = ()
+) -> tuple[list[SharedLine], int]:
+    """Those that fit, in order, and their tokens."""
+    taken, cost, headed = [], 0, {line.memory for line in beside}
+    for line in lines:
+        heading = "" if line.memory in headed else f"{block.shared_heading(line.memory)}\n"
+        if cost + (tokens := count_tokens(f"{heading}{block.shared_line(line.item)}\n")) <= room:
+            taken.append(line)
+            headed.add(line.memory)
+            cost += tokens
+    return taken, cost
+
+
+def _pinned(snapshot: Snapshot) -> list[Item]:
+    def find() -> list[Item]:
+        table = snapshot.items
+        return [item for item in table["item"][table["current"] & table["fixed"]] if item.pinned][:_MOST_PINNED]
+
+    return snapshot.derived("pinned", find)
+
+
+def _matches(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> list[tuple[Item, float]]:
+    table, words = snapshot.items, np.zeros(len(snapshot.items), np.float32)
+    if len(snapshot.passages):
+        shares, owners = word_shares(snapshot, terms), _owners(snapshot)
+        hit = np.flatnonzero((shares > 0) & (owners >= 0))
+        np.maximum.at(words, owners[hit], np.minimum(shares[hit], 1))
+    standing, scores = table["current"] & (table["expires_at"] > terms.now), words + (_ENOUGH - _ENOUGH_WORDS)
+    if meaning:
+        likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1)
+        trust = meaning.scale.trust * (table.scales > 0)
+        scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
+    rows = distinct(best(scores * standing, _OFFERED))
+    rows = rows[standing[rows] & (scores[rows] >= _ENOUGH)]
+    return [
+        (item, score) for item, score in zip(table["item"][rows], scores[rows].tolist(), strict=True) if not item.pinned
+    ]
+
+
+def _owners(snapshot: Snapshot) -> Ints:
+    """By passage, the row of the item whose note it is, or -1."""
+
+    def find() -> Ints:
+        rows = {item.evidence[0].message_id: row for row, item in enumerate(snapshot.all_items)}
+        return np.array([rows.get(each, -1) for each in snapshot.passages["message_id"].tolist()], np.int64)
+
+    return snapshot.derived("owners", find)

@@ -1,0 +1,106 @@
+"""Items under the operator's own ids, one at a time and in batches."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field
+
+from memlane_memory import InvalidInput, ItemView, KeyedItem, Scope, Synced
+from memlane_proxy.api.dependencies import (
+    ActorDep,
+    ScopeDep,
+    ServicesDep,
+    body_of,
+    managed_scope,
+    read_body,
+    read_large_body,
+)
+from memlane_proxy.api.paging import Moment
+from memlane_proxy.auth.caller import Caller
+from memlane_proxy.auth.identity import is_placeholder, space_of
+from memlane_proxy.http.body import parse_object
+from memlane_proxy.http.errors import ApiError
+from memlane_proxy.http.validation import validated
+from memlane_proxy.schemas import Erased
+
+router = APIRouter(prefix="/v1/memory/items", tags=["items by key"])
+
+
+def _user(name: str) -> str:
+    if is_placeholder(name):
+        raise ValueError("an unfilled placeholder")
+    try:
+        return Scope(user=name).user
+    except InvalidInput as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+class Record(KeyedItem):
+    happened_at: Moment | None = None
+    expires_at: Moment | None = None
+
+
+class UnkeyedRecord(Record):
+    key: str = Field("", description="It may be left out, since the path has it.")
+
+
+class UsersRecord(Record):
+    user: Annotated[str, AfterValidator(_user)] | None = None
+    """By default the one that the request names."""
+
+
+class Batch(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    items: Annotated[list[UsersRecord], Field(max_length=1000), FailFast()]
+
+
+@router.put("/by-key/{key:path}", openapi_extra=body_of(UnkeyedRecord))
+async def put_item(key: str, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> ItemView:
+    """Create or replace it. Its old text stays in its history, and the same again changes nothing."""
+    sent = await read_body(request, UnkeyedRecord)
+    if sent.key not in ("", key):
+        raise ApiError(400, "invalid_value", "key: It differs from the path's. Nothing was changed.", "key")
+    return await services.memory.put(scope, validated(dict(sent) | {"key": key}, KeyedItem), actor=actor)
+
+
+@router.get("/by-key/{key:path}")
+async def get_item_by_key(key: str, scope: ScopeDep, services: ServicesDep) -> ItemView:
+    return await services.memory.item_by_key(scope, key)
+
+
+@router.delete("/by-key/{key:path}")
+async def forget_item_by_key(key: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+    """Forget it, with its history."""
+    item = await services.memory.item_by_key(scope, key)
+    return Erased(erased=await services.memory.forget(scope, item.id, actor=actor))
+
+
+@router.post("/batch", openapi_extra=body_of(Batch))
+async def put_items(request: Request, services: ServicesDep, actor: ActorDep, space: str = "") -> Synced:
+    """Up to 1,000 items by key, of any users. A bad one is named by its place, and then none is stored."""
+    caller: Caller = request.state.caller
+    caller.require("manage")
+    records, space = (await read_large_body(request, _batch)).items, space or space_of(request.state.call)
+    is_shared = "shared" in request.path_params
+    named = await managed_scope(request, space) if is_shared or not all(each.user for each in records) else None
+    scoped = []
+    for place, record in enumerate(records):
+        fault = partial(_fault, f"items[{place}].user")
+        if record.user and is_shared:
+            raise fault(400, "invalid_value", "A shared memory has no users")
+        if record.user and caller.user not in (None, record.user):
+            raise fault(403, "wrong_user", "This key is bound to another user")
+        scope = Scope(tenant=caller.tenant, user=record.user, space=space) if record.user else named
+        assert scope
+        scoped.append((scope, record))
+    return await services.memory.put_all(scoped, actor=actor)
+
+
+def _batch(data: bytes) -> Batch:
+    return validated(parse_object(data), Batch)
+
+
+def _fault(place: str, status: int, code: str, reason: str) -> ApiError:
+    return ApiError(status, code, f"{place}: {reason}. Nothing was changed.", place)
