@@ -27,7 +27,7 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
         seen(request)
 
     def seen(request):
-        sent.add(f"{request.method} {request.url.path}")
+        sent.add(f"{request.method} {request.url.path}".rstrip("/"))
 
     monkeypatch.setattr(client, "_PAGE", 2)
     proxy, sent = start(bootstrap_key=ADMIN), set()

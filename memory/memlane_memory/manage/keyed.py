@@ -142,8 +142,9 @@ def _draft(place: int, record: KeyedItem, now: datetime) -> _Draft:
         raise InvalidInput(f"items[{place}].text: The text is empty. Nothing was changed.")
     moment, end = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (record.happened_at, record.expires_at))
     given: dict[str, Any] = {name: getattr(record, name) for name in _SET}
+    given |= {"text": text, "expires_at": end.timestamp() if end else None}
     item = Item(
-        **given | {"text": text, "expires_at": end and end.timestamp()},
+        **given,
         origin="manual",
         valid_from=(moment or now).timestamp(),
         utc_offset=utc_offset(moment or now),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memlane_memory.index.column_table import best, distinct
+from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.episodic.searching import word_shares
 from memlane_memory.memories.terms import Meaning, SearchTerms
@@ -18,11 +18,14 @@ from memlane_memory.text.tokens import count_tokens
 _OFFERED = 12
 _MOST_PINNED = 500
 _MOST_SHOWN = 8
-_WORDS = 0.6
+_WORDS = 0.4
 """What all of a request's words count for, where a paraphrase counts 1."""
-_ENOUGH = 0.55
-_ENOUGH_WORDS = 0.2
-"""Where there is no vector to go by."""
+_ENOUGH = 0.5
+_BY_CHANCE = 10
+_STANDS_OUT = 0.25
+"""In a large memory something is near any request. A match has to be so much nearer than the tenth nearest."""
+_WORDS_WITHOUT_A_VECTOR, _WORDS_IN_A_CROWD, _WORDS_ALONE = 0.2, 0.3, 0.45
+"""The share of the request's words that is enough."""
 _BEHIND_THE_BEST = 0.2
 
 
@@ -73,13 +76,16 @@ def _matches(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) ->
         shares, owners = word_shares(snapshot, terms), _owners(snapshot)
         hit = np.flatnonzero((shares > 0) & (owners >= 0))
         np.maximum.at(words, owners[hit], np.minimum(shares[hit], 1))
-    standing, scores = table["current"] & (table["expires_at"] > terms.now), words + (_ENOUGH - _ENOUGH_WORDS)
+    standing = table["current"] & (table["expires_at"] > terms.now)
+    scores, by_chance = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR), 0.0
     if meaning:
-        likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1)
+        likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1) * standing
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
-    rows = distinct(best(scores * standing, _OFFERED))
-    rows = rows[standing[rows] & (scores[rows] >= _ENOUGH)]
+        by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
+    stands_out = (scores - by_chance >= _STANDS_OUT) | (words >= _WORDS_IN_A_CROWD)
+    rows = np.flatnonzero(standing & ((stands_out & (scores >= _ENOUGH)) | (words >= _WORDS_ALONE)))
+    rows = rows[best(scores[rows], _OFFERED)]
     return [
         (item, score) for item, score in zip(table["item"][rows], scores[rows].tolist(), strict=True) if not item.pinned
     ]

@@ -10,7 +10,8 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.text.patterns import Pattern
 
 # One word of any script, as handles are, or up to three that each begin with a capital.
-_NAME = r"(?:\p{Lu}[\w.'’-]{0,19} ){1,2}\p{Lu}[\w.'’-]{0,19}|@?\p{L}[\w.'’#-]{0,31}"
+_PARTICLE = "(?:(?:van|von|d[aeiu]|de[lnr]|l[ae]|bin|al) ){0,2}"
+_NAME = rf"(?:\p{{Lu}}[\w.'’-]{{0,19}} {_PARTICLE}){{1,2}}\p{{Lu}}[\w.'’-]{{0,19}}|@?\p{{L}}[\w.'’#-]{{0,31}}"
 _PREFIX = Pattern(rf"(?m)^[ \t]*+(?P<name>{_NAME})(?::[ \t]++|：[ \t]*+)(?=\S)")
 _MOST_LINES = 100
 

@@ -107,9 +107,8 @@ def test_a_bound_key_reads_only_what_it_was_granted_and_tenants_never_cross(star
     granted, other, stranger = key(user="ann", shared=["handbook"]), key(user="ann"), key(tenant="rival")
     link = {"key": proxy.api("POST", "/links", key=ADMIN)["url"].partition("#link=")[2]}
     chatting = key(role="chat")
-    assert ["45" in proxy.block(QUESTION, shared="handbook", **each) for each in (granted, chatting, other, stranger)] == [
-        True, True, False, False,
-    ]  # fmt: skip
+    shown = ["45" in proxy.block(QUESTION, shared="handbook", **each) for each in (granted, chatting, other, stranger)]
+    assert shown == [True, True, False, False]
     assert "shared=denied" in proxy.chat(QUESTION, shared="handbook", **other).headers["x-memory-status"]
     for each in (other, link):
         assert (

@@ -50,7 +50,11 @@ def test_a_link_reaches_only_the_routes_of_a_users_own_page(start):
         for method, path in routes
         if "link_only_manages" in proxy.request(method, path, {}, key=link).text
     }
-    assert refused == {
+    assert {"GET /shared", "GET /shared/1/items", "DELETE /shared/1"} <= refused
+    assert all(f"{method} {path[10:]}" in refused for method, path in routes if "/shared" in path)
+    assert {route for route in refused if "/shared" not in route} == {
+        "GET /import/progress", "DELETE /speakers/1", "POST /items/batch",
+        "GET /items/by-key/1", "PUT /items/by-key/1", "DELETE /items/by-key/1",
         "POST /conversations", "POST /import", "POST /links", "POST /tend", "GET /metrics", "GET /statistics",
         "GET /audit", "GET /queue", "POST /queue/1/retry", "GET /tenants", "PATCH /tenants/1", "DELETE /tenants/1",
         "GET /keys", "POST /keys", "DELETE /keys/1",
