@@ -16,7 +16,7 @@ from memlane_memory.memories.episodic.writing import index_now, split
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
-from memlane_memory.priority import HEAD_START, run_in_background, wait_for_requests, with_pauses
+from memlane_memory.priority import HEAD_START, run_in_background, urgent, wait_for_requests, with_pauses
 from memlane_memory.queue.worker import Worker
 from memlane_memory.records import KeyedItem
 from memlane_memory.store import audit, blocks, items, messages, passages, scopes, user_settings
@@ -100,7 +100,8 @@ class KeyedItems:
         changing, counts = await run_in_background(drafts, HEAD_START), Counter[str]()
         if changing:
             await wait_for_requests()
-            counts = await self.database.write(write, durable=True)
+            with urgent():  # Chats wait for the same lock, so bulk work must not slow it down.
+                counts = await self.database.write(write, durable=True)
             self.worker.wake("backfill")
         return Synced(counts["created"], counts["changed"], len(records) - counts["created"] - counts["changed"])
 

@@ -17,16 +17,21 @@ from memlane_memory.reports import ALWAYS
 _FRAME = 38
 _HANDOVER = 12
 _FOR_LATER_SPACES = 0.3
+_LITTLE = 0.25
 _SESSIONS = 2**32
 
 
 def assemble(sources: Sequence[Source], shared: SharedMatches, query: RecallQuery, today: date) -> Recall:
     bare = query.turn.steered or query.budget < 10 * _HANDOVER
     room, sources = query.budget - _FRAME - _HANDOVER * (not bare), sorted(sources, key=lambda each: -each.reading.need)
-    packings, used = _packed(sources, query, room)
     offered = [
         [line for line in some if line.item.text not in query.visible] for some in (shared.pinned, shared.nearest)
     ]
+    # Most often they take little, and then the user's memory need be packed only once.
+    wanted = fitting([*offered[0], *offered[1]], room)[1]
+    packings, used = _packed(sources, query, room - wanted if wanted <= _LITTLE * room else room)
+    if wanted and _is_over(packings):
+        packings, used = _packed(sources, query, room)
     free = room - sum(packing.for_always for packing in packings)
     pinned, cost = fitting(offered[0], free)
     allowance = max(room - used - cost, _share(offered[1], sources, free - cost))
@@ -42,7 +47,7 @@ def assemble(sources: Sequence[Source], shared: SharedMatches, query: RecallQuer
     for line in (line for some in offered for line in some if line.item.id not in query.shown.item_ids):
         why = "no_room" if line not in lines else "pinned" if line.item.pinned else "matches"
         reasons.append(Reason("item", line.item.id, round(line.score, 2), "shared", line in lines, why))
-    is_over = any("no_room" in packing.why.values() for packing in packings) or len(pinned) < len(offered[0])
+    is_over = _is_over(packings) or len(pinned) < len(offered[0])
     return replace(found, failed={"pinned": "over-budget"} if is_over else {}, reasons=reasons)
 
 
@@ -54,6 +59,10 @@ def _packed(sources: Sequence[Source], query: RecallQuery, room: int) -> tuple[l
         packings.append(packing := packed(source, query, own))
         left -= own - packing.left - packing.unearned
     return packings, room - left
+
+
+def _is_over(packings: Sequence[Packing]) -> bool:
+    return any("no_room" in packing.why.values() for packing in packings)
 
 
 def _share(nearest: Sequence[SharedLine], sources: Sequence[Source], free: int) -> float:

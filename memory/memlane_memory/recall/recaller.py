@@ -35,7 +35,7 @@ from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reading import Reading, makes_sense_alone
-from memlane_memory.recall.shared import SharedMatches
+from memlane_memory.recall.shared import SharedMatches, SharedSearch
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
@@ -245,7 +245,16 @@ class Recaller:
             meaning = await meaning_of(alone)
             return alone if makes_sense_alone(alone, Candidates(self._fit, meaning)) else None
 
+        async def from_shared(search: SharedSearch) -> SharedMatches:
+            meaning = await meaning_of(search.terms)
+            match = partial(search.matches, meaning and self._fit.sharpened(meaning))
+            return (
+                await self._on_a_thread(match) if sum(len(each.items) for _, each in shared) > _FEW_SHARED else match()
+            )
+
         terms, vectors = early or await self._begin(query, speakers, situation.settings.zone, deadline)
+        shared = [(each.space, snapshot) for each, snapshot in loaded.items() if each.is_shared]
+        search = SharedSearch(shared, terms)
         is_follow_up, sources, matches = len(terms.texts) > 1, [], SharedMatches()
         for snapshot in (snapshot for each, snapshot in loaded.items() if not each.is_shared):
             reading = await read(snapshot, terms)
@@ -255,13 +264,10 @@ class Recaller:
                 situation.hidden if policy.fiction or not snapshot.fiction else snapshot.fiction.union(situation.hidden)
             )
             sources.append(Source(snapshot, reading, hidden))
-        if shared := [(each.space, snapshot) for each, snapshot in loaded.items() if each.is_shared]:
-            for asked in filter(None, [await by_itself() if is_follow_up else None, terms]):
-                meaning = await meaning_of(asked)
-                match = partial(SharedMatches.of, shared, asked, meaning and self._fit.sharpened(meaning))
-                is_large = sum(len(snapshot.items) for _, snapshot in shared) > _FEW_SHARED
-                if (matches := await self._on_a_thread(match) if is_large else match()).nearest:
-                    break
+        if shared:
+            if is_follow_up and (alone := await by_itself()):
+                matches = await from_shared(SharedSearch(shared, alone))
+            matches = matches if matches.nearest else await from_shared(search)
         write = partial(assemble, sources, matches, query, terms.today)
         is_small = len(query.visible) <= SMALL and all(self._is_small(source.snapshot) for source in sources)
         return write() if is_small else await self._on_a_thread(write)

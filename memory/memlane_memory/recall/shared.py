@@ -9,7 +9,7 @@ from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.episodic.searching import word_shares
 from memlane_memory.memories.terms import Meaning, SearchTerms
-from memlane_memory.ports import Ints
+from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall import block
 from memlane_memory.recall.block import SharedLine
 from memlane_memory.store.items import Item
@@ -24,6 +24,7 @@ _ENOUGH = 0.5
 _BY_CHANCE = 10
 _STANDS_OUT = 0.25
 """In a large memory something is near any request. A match has to be so much nearer than the tenth nearest."""
+_SAME_THING = 0.9
 _WORDS_WITHOUT_A_VECTOR, _WORDS_IN_A_CROWD, _WORDS_ALONE = 0.2, 0.3, 0.45
 """The share of the request's words that is enough."""
 _BEHIND_THE_BEST = 0.2
@@ -35,17 +36,27 @@ class SharedMatches:
     nearest: list[SharedLine] = field(default_factory=list)
     """The best first."""
 
-    @classmethod
-    def of(
-        cls, memories: Sequence[tuple[str, Snapshot]], terms: SearchTerms, meaning: Meaning | None
-    ) -> "SharedMatches":
-        memories = [(name, snapshot) for name, snapshot in memories if len(snapshot.items)]
-        pinned = [SharedLine(name, item, 1) for name, snapshot in memories for item in _pinned(snapshot)]
-        if "pleasantry" in terms.cues:
-            return cls(pinned)
-        found = [SharedLine(name, *each) for name, snapshot in memories for each in _matches(snapshot, terms, meaning)]
+
+class SharedSearch:
+    """The words are matched at once, while the request is still being embedded."""
+
+    def __init__(self, memories: Sequence[tuple[str, Snapshot]], terms: SearchTerms) -> None:
+        self.terms = terms
+        self._memories = [(name, each, _words(each, terms)) for name, each in memories if len(each.items)]
+
+    def matches(self, meaning: Meaning | None) -> SharedMatches:
+        pinned = [SharedLine(name, item, 1) for name, snapshot, _ in self._memories for item in _pinned(snapshot)]
+        if "pleasantry" in self.terms.cues:
+            return SharedMatches(pinned)
+        found = [
+            SharedLine(name, *each)
+            for name, snapshot, words in self._memories
+            for each in _matches(snapshot, words, meaning, self.terms.now)
+        ]
         found.sort(key=lambda line: -line.score)
-        return cls(pinned, [line for line in found[:_MOST_SHOWN] if line.score >= found[0].score - _BEHIND_THE_BEST])
+        return SharedMatches(
+            pinned, [line for line in found[:_MOST_SHOWN] if line.score >= found[0].score - _BEHIND_THE_BEST]
+        )
 
 
 def fitting(
@@ -70,20 +81,24 @@ def _pinned(snapshot: Snapshot) -> list[Item]:
     return snapshot.derived("pinned", find)
 
 
-def _matches(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> list[tuple[Item, float]]:
-    table, words = snapshot.items, np.zeros(len(snapshot.items), np.float32)
-    if len(snapshot.passages):
-        shares, owners = word_shares(snapshot, terms), _owners(snapshot)
-        hit = np.flatnonzero((shares > 0) & (owners >= 0))
-        np.maximum.at(words, owners[hit], np.minimum(shares[hit], 1))
-    standing = table["current"] & (table["expires_at"] > terms.now)
+def _words(snapshot: Snapshot, terms: SearchTerms) -> Floats:
+    """By item, the share of the request's words that it has."""
+    words, shares, owners = np.zeros(len(snapshot.items), np.float32), word_shares(snapshot, terms), _owners(snapshot)
+    hit = np.flatnonzero((shares > 0) & (owners >= 0))
+    np.maximum.at(words, owners[hit], np.minimum(shares[hit], 1))
+    return words
+
+
+def _matches(snapshot: Snapshot, words: Floats, meaning: Meaning | None, now: float) -> list[tuple[Item, float]]:
+    table = snapshot.items
+    standing = table["current"] & (table["expires_at"] > now)
     scores, by_chance = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR), 0.0
     if meaning:
         likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1) * standing
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
         by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
-    stands_out = (scores - by_chance >= _STANDS_OUT) | (words >= _WORDS_IN_A_CROWD)
+    stands_out = (scores - by_chance >= _STANDS_OUT) | (scores >= _SAME_THING) | (words >= _WORDS_IN_A_CROWD)
     rows = np.flatnonzero(standing & ((stands_out & (scores >= _ENOUGH)) | (words >= _WORDS_ALONE)))
     rows = rows[best(scores[rows], _OFFERED)]
     return [

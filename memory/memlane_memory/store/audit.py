@@ -1,7 +1,5 @@
 """Who did what, and when. It holds ids and counts, never remembered text, and the database refuses to change it."""
 
-from dataclasses import asdict
-
 from sqlalchemy import Connection, insert, select
 
 from memlane_memory.operating import AuditEntry, AuditEvent
@@ -9,7 +7,7 @@ from memlane_memory.store.schema import audit
 
 
 def record(connection: Connection, event: AuditEvent, now: float) -> None:
-    connection.execute(insert(audit).values(at=now, **asdict(event) | {"counts": dict(event.counts)}))
+    connection.execute(insert(audit), vars(event) | {"at": now, "counts": dict(event.counts)})
 
 
 def page(

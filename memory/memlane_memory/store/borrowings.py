@@ -16,6 +16,11 @@ _OWNERS = {
     .where(table.c.id.in_(bindparam("ids", expanding=True)), IS_LIVE)
     for table in (passages, items)
 }
+_SHOWING = select(borrowings.c.block_id).where(
+    borrowings.c.scope_id == bindparam("scope"),
+    borrowings.c.source == bindparam("source"),
+    borrowings.c.row_id.in_(bindparam("ids", expanding=True)),
+)
 
 
 def owners(connection: Connection, table: Table, ids: Collection[int]) -> dict[int, int]:
@@ -37,9 +42,5 @@ def by_scope(
 
 
 def blocks_showing(tx: ScopeTransaction, table: Table, ids: Collection[int]) -> list[int]:
-    lent = select(borrowings.c.block_id).where(borrowings.c.scope_id == tx.id, borrowings.c.source == table.name)
-    return [
-        block_id
-        for some in batched(list(ids))
-        for block_id in tx.connection.scalars(lent.where(borrowings.c.row_id.in_(some)))
-    ]
+    values = {"scope": tx.id, "source": table.name}
+    return [each for some in batched(list(ids)) for each in tx.connection.scalars(_SHOWING, values | {"ids": some})]

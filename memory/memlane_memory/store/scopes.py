@@ -69,7 +69,7 @@ class ScopeTransaction:
 
     def insert_all(self, table: Table, rows: Iterable[dict[str, Any]]) -> None:
         if scoped := [{"scope_id": self.id, **row} for row in rows]:
-            self.connection.execute(insert(table), scoped)
+            self.connection.execute(_inserting(table), scoped)
 
     def insert_many(self, table: Table, rows: Sequence[dict[str, Any]]) -> list[int]:
         """Their ids, in order."""
@@ -78,15 +78,9 @@ class ScopeTransaction:
 
     def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
         """Of the scope's rows that have one of these values in the column."""
-        own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == self.id)
-        return sorted(
-            {
-                found
-                for some in batched(values)
-                for found in self.connection.scalars(own.where(column.in_(some)))
-                if found
-            }
-        )
+        query = _where_in(column, wanted)
+        rows = (self.connection.scalars(query, {"scope": self.id, "values": some}) for some in batched(values))
+        return sorted({found for some in rows for found in some if found})
 
     def update(self, table: Table, ids: Sequence[int], **values: Any) -> None:
         if "revision" in table.c and ids:
@@ -97,9 +91,29 @@ class ScopeTransaction:
     def remove(self, table: Table, ids: Sequence[int]) -> None:
         """Delete rows, leaving word for the cached indexes if they mirror this table."""
         for some in batched(ids):
-            self.connection.execute(delete(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(some)))
+            self.connection.execute(_deleting(table), {"scope": self.id, "values": some})
         if "revision" in table.c:
             self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
+
+
+# Building a statement takes longer than running it.
+
+
+@cache
+def _where_in(column: Column[Any], wanted: str) -> Executable:
+    own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == bindparam("scope"))
+    return own.where(column.in_(bindparam("values", expanding=True)))
+
+
+@cache
+def _deleting(table: Table) -> Executable:
+    own = delete(table).where(table.c.scope_id + 0 == bindparam("scope"))
+    return own.where(table.c.id.in_(bindparam("values", expanding=True)))
+
+
+@cache
+def _inserting(table: Table) -> Executable:
+    return insert(table)
 
 
 @cache
