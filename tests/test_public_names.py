@@ -67,8 +67,5 @@ def test_every_released_route_is_served(start):
 def test_the_client_imports_nothing_of_the_server():
     listing = "import sys, memlane_proxy.client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
-    assert {name for name in loaded if name.startswith("memlane_proxy.")} == {
-        "memlane_proxy.client",
-        "memlane_proxy.schemas",
-    }
+    assert {name.split(".")[1] for name in loaded if name.startswith("memlane_proxy.")} == {"client", "schemas"}
     assert not loaded & {"fastapi", "sqlalchemy", "numpy", "onnxruntime", "aiohttp"}

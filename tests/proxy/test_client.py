@@ -29,7 +29,7 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
     def seen(request):
         sent.add(f"{request.method} {request.url.path}".rstrip("/"))
 
-    monkeypatch.setattr(client, "_PAGE", 2)
+    monkeypatch.setattr(client.routes, "_PAGE", 2)
     proxy, sent = start(bootstrap_key=ADMIN), set()
     memory = kind("ann", url=f"{proxy.url}/v1", key=ADMIN)
     memory._http.event_hooks["request"] = [seen if kind is client.Client else note]

@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from memlane_memory.errors import InvalidInput
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.model import Scope
+from memlane_memory.model import MOST_SHARED, Scope, Turn
+from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.store import erasures, scopes, user_settings
 from memlane_memory.store.database import Database
@@ -69,9 +73,31 @@ class Loader:
             await self.worker.progress(min(left, 0.01))
         return found
 
+    async def snapshots(self, scope: Scope, situation: Situation, deadline: Deadline) -> dict[Scope, Snapshot]:
+        """Those that hold anything. A shared memory that is slow to load must leave time for the user's own."""
+        found = {}
+        for each, state in {scope: situation.state, **situation.others}.items():
+            part, share = ("shared", 0.5) if each.is_shared and each != scope else ("store", 0.8)
+            snapshot = await deadline.part(part, share, self.indexes.snapshot(each, state)) if state else None
+            if snapshot and len(snapshot.passages):
+                found[each] = snapshot
+        return found
+
     async def fresh(self, scope: Scope, patience: float) -> Snapshot | None:
         state = (await self.situation(scope, patience)).state
         return await self.indexes.snapshot(scope, state) if state else None
+
+
+def others_for(scope: Scope, turn: Turn, policy: Policy) -> list[Scope]:
+    """A name that no memory can have is left out, as one is that none has."""
+    found = []
+    for space in policy.read_spaces:
+        with suppress(InvalidInput):
+            found.append(Scope(tenant=scope.tenant, user=scope.user, space=space))
+    for name in turn.shared[:MOST_SHARED]:
+        with suppress(InvalidInput):
+            found.append(Scope.shared(name, tenant=scope.tenant))
+    return [each for each in found if each != scope]
 
 
 def _goes_straight_on(state: ScopeState, lineage: Lineage) -> bool:

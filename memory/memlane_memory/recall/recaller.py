@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
@@ -15,7 +14,7 @@ from typing import TypeVar, TypeVarTuple
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer, unit
-from memlane_memory.errors import InvalidInput, PatternTimeout
+from memlane_memory.errors import PatternTimeout
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage.searching import hits_for
@@ -23,7 +22,7 @@ from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
 from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of, wording_of
 from memlane_memory.memories.working import searching as working
-from memlane_memory.model import MOST_SHARED, Recall, Scope, Turn, size_of
+from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options
 from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock, Floats
@@ -32,7 +31,7 @@ from memlane_memory.recall.assembling import assemble
 from memlane_memory.recall.composing import Source
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
-from memlane_memory.recall.loading import Loader, Situation
+from memlane_memory.recall.loading import Loader, Situation, others_for
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reading import Reading, makes_sense_alone
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
@@ -120,10 +119,10 @@ class Recaller:
         # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
         guess = self._indexes.last_seen(scope)
         early = await deadline.part("request", 1, self._begin(query, guess.speakers, UTC, deadline)) if guess else None
-        others, found = _others(scope, query.turn, policy), None
+        others, found = others_for(scope, query.turn, policy), None
         looking = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
         situation = await deadline.part("store", 0.8, looking) or Situation()
-        loaded = {} if situation.settings.paused else await self._snapshots(scope, situation, deadline)
+        loaded = {} if situation.settings.paused else await self._loader.snapshots(scope, situation, deadline)
         if situation.ticket is not None and set(query.turn.shared) - {s.space for s in situation.others if s.is_shared}:
             deadline.failed["shared"] = "unknown"
         if loaded:
@@ -138,16 +137,6 @@ class Recaller:
             timings=dict(deadline.timings),
             ticket=self._tickets.last if situation.ticket is None else situation.ticket,
         )
-
-    async def _snapshots(self, scope: Scope, situation: Situation, deadline: Deadline) -> dict[Scope, Snapshot]:
-        """Those that hold anything. A shared memory that is slow to load must leave time for the user's own."""
-        found = {}
-        for each, state in {scope: situation.state, **situation.others}.items():
-            part, share = ("shared", 0.5) if each.is_shared and each != scope else ("store", 0.8)
-            snapshot = await deadline.part(part, share, self._indexes.snapshot(each, state)) if state else None
-            if snapshot and len(snapshot.passages):
-                found[each] = snapshot
-        return found
 
     def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
         """By default with the embedder's own `fit`."""
@@ -283,18 +272,6 @@ class Recaller:
 
     async def _on_a_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
-
-
-def _others(scope: Scope, turn: Turn, policy: Policy) -> list[Scope]:
-    """A name that no memory can have is left out, as one is that none has."""
-    found = []
-    for space in policy.read_spaces:
-        with suppress(InvalidInput):
-            found.append(Scope(tenant=scope.tenant, user=scope.user, space=space))
-    for name in turn.shared[:MOST_SHARED]:
-        with suppress(InvalidInput):
-            found.append(Scope.shared(name, tenant=scope.tenant))
-    return [each for each in found if each != scope]
 
 
 async def _in_a_hurry(read: Callable[[], T]) -> T:

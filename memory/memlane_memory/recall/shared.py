@@ -24,7 +24,6 @@ _ENOUGH = 0.5
 _BY_CHANCE = 10
 _STANDS_OUT = 0.25
 """In a large memory something is near any request. A match has to be so much nearer than the tenth nearest."""
-_SAME_THING = 0.9
 _WORDS_WITHOUT_A_VECTOR, _WORDS_IN_A_CROWD, _WORDS_ALONE = 0.2, 0.3, 0.45
 """The share of the request's words that is enough."""
 _BEHIND_THE_BEST = 0.2
@@ -98,7 +97,7 @@ def _matches(snapshot: Snapshot, words: Floats, meaning: Meaning | None, now: fl
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
         by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
-    stands_out = (scores - by_chance >= _STANDS_OUT) | (scores >= _SAME_THING) | (words >= _WORDS_IN_A_CROWD)
+    stands_out = (scores - by_chance >= _STANDS_OUT) | (words >= _WORDS_IN_A_CROWD)
     rows = np.flatnonzero(standing & ((stands_out & (scores >= _ENOUGH)) | (words >= _WORDS_ALONE)))
     rows = rows[best(scores[rows], _OFFERED)]
     return [

@@ -44,7 +44,7 @@ class BlockKeys:
         prefix = support.digest(scope.tenant, scope.user, scope.space, located.turn.conversation or "")
         for at, entry in support.with_pauses(enumerate(located.entries[: located.at + 1])):
             if entry.role == "user":
-                prefix = support.digest(prefix, entry.text.strip(), entry.attachments)
+                prefix = support.digest(prefix, entry.text.strip(), entry.attachments + (entry.name or ""))
                 self._keys[entry.place] = [support.digest(prefix, mark) for mark in _marks_after(located.entries, at)]
             elif entry.role == "assistant" and not entry.calls:
                 prefix = support.digest(prefix, _text_mark(entry.text))

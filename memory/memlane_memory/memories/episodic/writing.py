@@ -35,7 +35,7 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
     language = language_of(message.content)
     answers = before and before.role != message.role and answered_question(message.content, before.content)
     for text in with_pauses(passages_of(message.content)):
-        if language.has("pleasantry", text):
+        if message.role != "note" and language.has("pleasantry", text):
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]
         mentions = mentions_of(text, language, message.day)

@@ -1,0 +1,63 @@
+"""The client's errors, by what a caller can do about them."""
+
+import json
+from contextlib import suppress
+
+from memlane_memory import (
+    MemlaneError,
+)
+
+
+class ClientError(MemlaneError):
+    """`status` is None if the server did not answer. `code` names the cause, and `param` the field or place."""
+
+    def __init__(
+        self, message: str, status: int | None = None, *, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+        self.retry_after: float | None = None
+
+
+class InvalidRequest(ClientError):
+    """Nothing was changed."""
+
+
+class Unauthorized(ClientError):
+    """The key is missing, unknown or revoked."""
+
+
+class Forbidden(ClientError):
+    """The key may not do this, or the item is locked."""
+
+
+class NotFound(ClientError):
+    """Or it is someone else's."""
+
+
+class Conflict(ClientError):
+    """The limit on items is reached, or the memory was erased meanwhile."""
+
+
+class RateLimited(ClientError):
+    """Try again after `retry_after` seconds."""
+
+
+class Unavailable(ClientError):
+    """The server did not answer, or cannot reach its store."""
+
+
+_ERRORS = {
+    400: InvalidRequest, 401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 413: InvalidRequest,
+    429: RateLimited,
+}  # fmt: skip
+
+
+def error_of(data: bytes, status: int, retry_after: str | None = None) -> ClientError:
+    kind = _ERRORS.get(status, Unavailable if status >= 500 else ClientError)
+    error = kind(f"The server answered {status}.", status)
+    with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        said = json.loads(data)["error"]
+        error = kind(str(said["message"] or error), status, code=said.get("code"), param=said.get("param"))
+    error.retry_after = float(retry_after) if retry_after and retry_after.isdecimal() else None
+    return error

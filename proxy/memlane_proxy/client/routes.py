@@ -1,0 +1,386 @@
+"""Each route of the memory API, as a function that makes its request. The clients' methods are made of these."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal, NotRequired, TypedDict, Unpack
+
+from memlane_memory import (
+    AuditEntry,
+    Category,
+    ConversationView,
+    Due,
+    Forgotten,
+    Imported,
+    ImportProgress,
+    ItemStatus,
+    Key,
+    KeyRole,
+    MessageView,
+    Policy,
+    QueueView,
+    SharedView,
+    SpeakerView,
+    Synced,
+    TenantView,
+    TopicView,
+    Triple,
+    UserSettings,
+    UserView,
+)
+from memlane_proxy.client.calls import Call, bearer, memory_headers, segment, without_none
+from memlane_proxy.schemas import (
+    Block,
+    Hit,
+    Identity,
+    IssuedKey,
+    Item,
+    ItemType,
+    NamedPolicy,
+    Receipt,
+    ServerStatistics,
+    Status,
+)
+
+Counts = dict[str, int]
+
+_PAGE = 200
+
+
+class _Where(TypedDict, total=False):
+    type: ItemType | Literal["message"]
+    since: datetime
+    until: datetime
+    conversation: str
+    speaker: str
+    metadata: Mapping[str, Any]
+
+
+class _Keyed(TypedDict, total=False):
+    importance: float
+    expires_at: datetime | None
+    subject: str
+    predicate: str
+    object: str
+    type: ItemType
+    pinned: bool
+    locked: bool
+    happened_at: datetime | None
+    metadata: Mapping[str, Any]
+
+
+class _Record(_Keyed):
+    key: str
+    text: str
+    user: NotRequired[str]
+
+
+class _Settings(TypedDict, total=False):
+    paused: bool
+    timezone: str | None
+    retention_days: Mapping[str, float]
+    undistilled: Sequence[Category]
+
+
+# A memory
+
+
+def recall(
+    messages: str | Sequence[Mapping[str, Any]],
+    *,
+    budget: int | None = None,
+    shared: Sequence[str] = (),
+    policy: str | None = None,
+    conversation: str | None = None,
+    timezone: str | None = None,
+) -> Call[Block]:
+    """The block that a chat with this text, or these messages, would get. Nothing is learnt."""
+    said = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    named = {"Budget": budget, "Policy": policy, "Conversation": conversation, "Timezone": timezone}
+    headers = memory_headers(Shared=",".join([shared] if isinstance(shared, str) else shared), **named)
+    return Call(Block, "POST", "/recall", body={"messages": said}, headers=headers)
+
+
+def profile() -> Call[list[Item]]:
+    return Call(list[Item], "GET", "/profile", under="items")
+
+
+def search(
+    text: str,
+    *,
+    limit: int = 20,
+    type: ItemType | Literal["message"] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    conversation: str | None = None,
+    speaker: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> Call[list[Hit]]:
+    params = {"q": text, "limit": limit, "type": type, "since": since, "until": until, "conversation": conversation}
+    return Call(list[Hit], "GET", "/search", params | {"speaker": speaker, "metadata": metadata}, under="data")
+
+
+def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_Where]) -> Call[Item]:
+    return Call(Item, "GET", "/items", {"status": status, "limit": _PAGE, **where})
+
+
+def item(item_id: int) -> Call[Item]:
+    return Call(Item, "GET", f"/items/{item_id}")
+
+
+def history(item_id: int) -> Call[list[Item]]:
+    return Call(list[Item], "GET", f"/items/{item_id}/history", under="data")
+
+
+def sources(item_id: int) -> Call[list[MessageView]]:
+    return Call(list[MessageView], "GET", f"/items/{item_id}/sources", under="data")
+
+
+def remember(
+    text: str,
+    *,
+    type: ItemType = "attribute",
+    happened_at: datetime | None = None,
+    pinned: bool = False,
+    importance: float | None = None,
+    expires_at: datetime | None = None,
+    subject: str | None = None,
+    predicate: str | None = None,
+    object: str | None = None,
+) -> Call[Item]:
+    body = {"text": text, "type": type, "pinned": pinned, "happened_at": happened_at, "expires_at": expires_at}
+    details = without_none(importance=importance, subject=subject, predicate=predicate, object=object)
+    return Call(Item, "POST", "/items", body=body | details)
+
+
+def edit(
+    item_id: int,
+    *,
+    text: str | None = None,
+    pinned: bool | None = None,
+    type: ItemType | None = None,
+    importance: float | None = None,
+    expires_at: datetime | Literal["never"] | None = None,
+) -> Call[Item]:
+    body = without_none(text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at)
+    return Call(Item, "PATCH", f"/items/{item_id}", body=body | ({"expires_at": None} if expires_at == "never" else {}))
+
+
+def put(key: str, text: str, **details: Unpack[_Keyed]) -> Call[Item]:
+    """Creates or replaces the item with this key. It is locked unless you say otherwise."""
+    return Call(Item, "PUT", f"/items/by-key/{segment(key)}", body={"text": text, **details})
+
+
+def put_all(items: Sequence[_Record]) -> Call[Synced]:
+    """Up to 1,000, all or nothing. Each has a `key` and a `text`, and may name its own `user`."""
+    return Call(Synced, "POST", "/items/batch", body={"items": items})
+
+
+def item_by_key(key: str) -> Call[Item]:
+    return Call(Item, "GET", f"/items/by-key/{segment(key)}")
+
+
+def messages(**where: Unpack[_Where]) -> Call[MessageView]:
+    return Call(MessageView, "GET", "/messages", {"limit": _PAGE, **where})
+
+
+def conversations(**where: Unpack[_Where]) -> Call[ConversationView]:
+    return Call(ConversationView, "GET", "/conversations", {"limit": _PAGE, **where})
+
+
+def speakers() -> Call[list[SpeakerView]]:
+    return Call(list[SpeakerView], "GET", "/speakers", under="data")
+
+
+def topics() -> Call[list[TopicView]]:
+    return Call(list[TopicView], "GET", "/topics", under="data")
+
+
+def triples(*, subject: str = "", object: str = "") -> Call[list[Triple]]:
+    return Call(list[Triple], "GET", "/triples", {"subject": subject, "object": object}, under="data")
+
+
+def settings() -> Call[UserSettings]:
+    return Call(UserSettings, "GET", "/settings")
+
+
+def change_settings(**changes: Unpack[_Settings]) -> Call[UserSettings]:
+    return Call(UserSettings, "PATCH", "/settings", body=changes)
+
+
+def forgotten() -> Call[list[Forgotten]]:
+    return Call(list[Forgotten], "GET", "/forgotten", under="data")
+
+
+def undo_forgetting(forgotten_id: int) -> Call[Counts]:
+    return Call(Counts, "POST", f"/forgotten/{forgotten_id}/undo", under="restored")
+
+
+def _erasing(path: str) -> Call[Counts]:
+    return Call(Counts, "DELETE", path, under="erased")
+
+
+def forget(item_id: int) -> Call[Counts]:
+    return _erasing(f"/items/{item_id}")
+
+
+def forget_by_key(key: str) -> Call[Counts]:
+    return _erasing(f"/items/by-key/{segment(key)}")
+
+
+def erase_message(message_id: int) -> Call[Counts]:
+    return _erasing(f"/messages/{message_id}")
+
+
+def erase_conversation(conversation: str) -> Call[Counts]:
+    return _erasing(f"/conversations/{segment(conversation)}")
+
+
+def erase_speaker(name: str) -> Call[Counts]:
+    return _erasing(f"/speakers/{segment(name)}")
+
+
+def erase_forgotten(forgotten_id: int) -> Call[Counts]:
+    return _erasing(f"/forgotten/{forgotten_id}")
+
+
+def erase() -> Call[Counts]:
+    """The shared memory or the space, if the client has one, or else the whole user."""
+    return _erasing("")
+
+
+def tend(*, dry_run: bool = False, model: str | None = None, provider_key: str | None = None) -> Call[Due]:
+    return Call(Due, "POST", "/tend", {"dry_run": dry_run, "model": model}, headers=bearer(provider_key))
+
+
+def receipt(receipt_id: str) -> Call[Receipt]:
+    return Call(Receipt, "GET", f"/receipts/{segment(receipt_id)}")
+
+
+def rate(receipt_id: str, rating: float) -> Call[None]:
+    return Call(type(None), "POST", f"/receipts/{segment(receipt_id)}/rating", body={"rating": rating})
+
+
+def link(*, minutes: int = 30) -> Call[str]:
+    return Call(str, "POST", "/links", {"minutes": minutes}, under="url")
+
+
+def flush() -> Call[Status]:
+    return Call(Status, "POST", "/flush")
+
+
+def export() -> Call[str]:
+    """JSON Lines, without their line ends."""
+    return Call(str, "GET", "/export")
+
+
+def import_conversations(
+    conversations: Sequence[Mapping[str, Any]],
+    *,
+    distil: bool = False,
+    model: str | None = None,
+    provider_key: str | None = None,
+    policy: str | None = None,
+) -> Call[Imported]:
+    params, headers = {"distil": distil, "model": model}, bearer(provider_key) | memory_headers(Policy=policy)
+    return Call(Imported, "POST", "/conversations", params, {"conversations": conversations}, headers=headers)
+
+
+def import_file(
+    data: Iterable[bytes] | AsyncIterable[bytes],
+    *,
+    dry_run: bool = False,
+    skip_bad: bool = False,
+    distil: bool = False,
+    model: str | None = None,
+    provider_key: str | None = None,
+    person: str | None = None,
+    policy: str | None = None,
+) -> Call[dict[str, Any]]:
+    """Yields `found`, progress, and `imported`. Nothing happens until it is iterated."""
+    params = {"dry_run": dry_run, "skip_bad": skip_bad, "distil": distil, "model": model, "person": person}
+    headers = bearer(provider_key) | memory_headers(Policy=policy)
+    return Call(dict[str, Any], "POST", "/import", params, headers=headers, content=data)
+
+
+def import_progress() -> Call[ImportProgress]:
+    return Call(ImportProgress, "GET", "/import/progress")
+
+
+# A tenant
+
+
+def caller() -> Call[Identity]:
+    return Call(Identity, "GET", "/caller", of_tenant=True)
+
+
+def users() -> Call[UserView]:
+    return Call(UserView, "GET", "/users", {"limit": _PAGE}, of_tenant=True)
+
+
+def shared_memories() -> Call[list[SharedView]]:
+    return Call(list[SharedView], "GET", "/shared", under="data", of_tenant=True)
+
+
+def policies() -> Call[list[NamedPolicy]]:
+    return Call(list[NamedPolicy], "GET", "/policies", under="data", of_tenant=True)
+
+
+def policy(name: str) -> Call[Policy]:
+    return Call(Policy, "GET", f"/policies/{segment(name)}", of_tenant=True)
+
+
+def put_policy(name: str, policy: Policy) -> Call[Policy]:
+    return Call(Policy, "PUT", f"/policies/{segment(name)}", body=policy, of_tenant=True)
+
+
+def delete_policy(name: str) -> Call[None]:
+    return Call(type(None), "DELETE", f"/policies/{segment(name)}", of_tenant=True)
+
+
+def keys() -> Call[list[Key]]:
+    return Call(list[Key], "GET", "/keys", under="data", of_tenant=True)
+
+
+def create_key(
+    *,
+    tenant: str | None = None,
+    user: str | None = None,
+    role: KeyRole = "manage",
+    policy: str | None = None,
+    shared: Sequence[str] = (),
+) -> Call[IssuedKey]:
+    body = {"tenant": tenant, "user": user, "role": role, "policy": policy, "shared": shared}
+    return Call(IssuedKey, "POST", "/keys", body=body, of_tenant=True)
+
+
+def revoke_key(key_id: str) -> Call[Key]:
+    return Call(Key, "DELETE", f"/keys/{segment(key_id)}", of_tenant=True)
+
+
+def tenants() -> Call[list[TenantView]]:
+    return Call(list[TenantView], "GET", "/tenants", under="data", of_tenant=True)
+
+
+def set_retention(tenant: str, days: Mapping[str, float]) -> Call[None]:
+    return Call(type(None), "PATCH", f"/tenants/{segment(tenant)}", body={"retention_days": days}, of_tenant=True)
+
+
+def erase_tenant(tenant: str) -> Call[Counts]:
+    return replace(_erasing(f"/tenants/{segment(tenant)}"), of_tenant=True)
+
+
+def queue() -> Call[QueueView]:
+    return Call(QueueView, "GET", "/queue", of_tenant=True)
+
+
+def retry(job_id: int) -> Call[None]:
+    return Call(type(None), "POST", f"/queue/{job_id}/retry", of_tenant=True)
+
+
+def audit(*, user: str | None = None) -> Call[AuditEntry]:
+    return Call(AuditEntry, "GET", "/audit", {"user": user, "limit": _PAGE}, of_tenant=True)
+
+
+def statistics(*, hours: int = 24) -> Call[ServerStatistics]:
+    return Call(ServerStatistics, "GET", "/statistics", {"hours": hours}, of_tenant=True)
