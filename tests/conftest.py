@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 
 from memlane_config import Settings
 from memlane_memory import OnnxEmbedder
+from memlane_memory.store.database import Database
 from tests.support import chroma, postgres
 from tests.support.background import in_background
 from tests.support.fakes import Clock, Remembering
@@ -71,9 +73,23 @@ def postgres_server(postgres_installed):
         yield server
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    """Migrating takes longer than many a test, so most start from a copy of an empty store."""
+    Database(folder := tmp_path_factory.mktemp("migrated")).close()
+    return folder / "memlane.db"
+
+
+@pytest.fixture(scope="session")
+def migrated_database(postgres_server, tmp_path_factory):
+    Database(tmp_path_factory.mktemp("migrated"), url := postgres_server.database()).close()
+    return url.rpartition("/")[2]
+
+
 @pytest.fixture
-def postgres_url(postgres_server):
-    url = postgres_server.database()
+def postgres_url(request, postgres_server):
+    is_served = "start" in request.fixturenames
+    url = postgres_server.database(f"TEMPLATE {request.getfixturevalue('migrated_database')}" if is_served else "")
     yield url
     postgres.execute(postgres_server.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
@@ -100,11 +116,14 @@ def serve(tmp_path, upstream, embedder, clock):
 
 
 @pytest.fixture
-def start(serve, database_url):
+def start(serve, database_url, migrated_file, tmp_path):
     """Starts the proxy with these settings. Called again, it restarts it on the same data."""
 
     def restart(*using, **settings):
         running.close()
+        if not (data := tmp_path / "data").exists() and not settings.get("database_url", database_url):
+            data.mkdir(0o700)
+            shutil.copy(migrated_file, data)
         return running.enter_context(serve(*using, **{"database_url": database_url} | settings))
 
     with ExitStack() as running:

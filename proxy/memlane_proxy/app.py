@@ -54,7 +54,7 @@ async def build_app(
             )
             mcp = McpEndpoint()
             try:
-                yield Gateway(services, build_api(services, mcp))
+                yield Gateway(services, build_api(), mcp)
             finally:
                 await mcp.close()
                 services.observer.close()

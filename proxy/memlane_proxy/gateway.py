@@ -37,6 +37,7 @@ _PUBLIC = ("/healthz", "/readyz")
 class Gateway:
     services: Services
     api: ASGIApp
+    mcp: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call(scope, receive, send)
@@ -77,6 +78,5 @@ class Gateway:
         elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
             await self.services.passthrough.relay(call, caller)
         else:
-            await self.api(
-                {**call.scope, "path": path or "/", "state": {"call": call, "caller": caller}}, receive, call.send
-            )
+            state = {"call": call, "caller": caller, "services": self.services, "mcp": self.mcp}
+            await self.api({**call.scope, "path": path or "/", "state": state}, receive, call.send)

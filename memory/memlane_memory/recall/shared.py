@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memlane_memory.index.column_table import best
+from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.episodic.searching import word_shares
 from memlane_memory.memories.terms import Meaning, SearchTerms
@@ -13,6 +13,7 @@ from memlane_memory.ports import Floats, Ints
 from memlane_memory.recall import block
 from memlane_memory.recall.block import SharedLine
 from memlane_memory.store.items import Item
+from memlane_memory.text.clues import clues_of
 from memlane_memory.text.tokens import count_tokens
 
 _OFFERED = 12
@@ -26,6 +27,7 @@ _STANDS_OUT = 0.25
 """In a large memory something is near any request. A match has to be so much nearer than the tenth nearest."""
 _WORDS_WITHOUT_A_VECTOR, _WORDS_IN_A_CROWD, _WORDS_ALONE = 0.2, 0.3, 0.45
 """The share of the request's words that is enough."""
+_WORDS_IN_COMMON = 2
 _BEHIND_THE_BEST = 0.2
 
 
@@ -50,7 +52,7 @@ class SharedSearch:
         found = [
             SharedLine(name, *each)
             for name, snapshot, words in self._memories
-            for each in _matches(snapshot, words, meaning, self.terms.now)
+            for each in _matches(snapshot, words, meaning, self.terms)
         ]
         found.sort(key=lambda line: -line.score)
         return SharedMatches(
@@ -88,21 +90,30 @@ def _words(snapshot: Snapshot, terms: SearchTerms) -> Floats:
     return words
 
 
-def _matches(snapshot: Snapshot, words: Floats, meaning: Meaning | None, now: float) -> list[tuple[Item, float]]:
+def _matches(
+    snapshot: Snapshot, words: Floats, meaning: Meaning | None, terms: SearchTerms
+) -> list[tuple[Item, float]]:
     table = snapshot.items
-    standing = table["current"] & (table["expires_at"] > now)
+    standing = table["current"] & (table["expires_at"] > terms.now)
     scores, by_chance = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR), 0.0
     if meaning:
         likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1) * standing
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
         by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
-    stands_out = (scores - by_chance >= _STANDS_OUT) | (words >= _WORDS_IN_A_CROWD)
-    rows = np.flatnonzero(standing & ((stands_out & (scores >= _ENOUGH)) | (words >= _WORDS_ALONE)))
-    rows = rows[best(scores[rows], _OFFERED)]
-    return [
-        (item, score) for item, score in zip(table["item"][rows], scores[rows].tolist(), strict=True) if not item.pinned
-    ]
+
+    def is_wanted(row: int) -> bool:
+        if scores[row] < _ENOUGH:
+            return bool(words[row] >= _WORDS_ALONE)
+        if scores[row] - by_chance >= _STANDS_OUT or words[row] >= _WORDS_IN_A_CROWD:
+            return True
+        # Where many entries are on one subject, none stands out and their words are not rare.
+        in_common = terms.exact.keys() & clues_of(table["item"][row].text).exact
+        return len(in_common) >= _WORDS_IN_COMMON and 2 * len(in_common) > len(terms.exact)
+
+    rows = distinct(np.concatenate([best(scores * standing, _OFFERED), best(words * standing, _MOST_SHOWN)]))
+    found = ((table["item"][row], float(scores[row])) for row in rows.tolist() if standing[row] and is_wanted(row))
+    return [(item, score) for item, score in found if not item.pinned]
 
 
 def _owners(snapshot: Snapshot) -> Ints:

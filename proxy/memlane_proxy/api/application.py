@@ -1,6 +1,7 @@
 """Assembles the routes, and gives their errors OpenAI's shape."""
 
 import asyncio
+from functools import cache
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -9,7 +10,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import Receive, Scope, Send
 
 from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, Locked, NotFound, OverLimit, StoreError
 from memlane_proxy.api import (
@@ -29,7 +30,6 @@ from memlane_proxy.api import (
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.api.metrics import metrics_for
 from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
-from memlane_proxy.services import Services
 
 health = APIRouter(tags=["health"])
 
@@ -60,9 +60,15 @@ async def metrics(caller: AdminDep, services: ServicesDep) -> Response:
     return Response(exposition, media_type=CONTENT_TYPE_LATEST)
 
 
-def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
+class _ToMcp:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await scope["state"]["mcp"](scope, receive, send)
+
+
+@cache
+def build_api() -> FastAPI:
+    """It holds nothing of one server: each request brings the services in its state."""
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
-    api.state.services = services
     api.include_router(health)
     for part in (
         memory,
@@ -79,7 +85,7 @@ def build_api(services: Services, mcp: ASGIApp) -> FastAPI:
         page,
     ):
         api.include_router(part.router)
-    api.router.routes.append(Route("/mcp", mcp))
+    api.router.routes.append(Route("/mcp", _ToMcp()))
     for kind in (
         ApiError,
         InvalidInput,

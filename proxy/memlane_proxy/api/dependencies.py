@@ -21,7 +21,7 @@ _LARGEST_FORM = 2**20
 
 
 async def services_of(request: Request) -> Services:
-    found: Services = request.app.state.services
+    found: Services = request.state.services
     return found
 
 

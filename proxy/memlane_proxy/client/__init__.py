@@ -7,45 +7,16 @@ with Client("ann", key="mlk_...") as memory:
 
 import inspect
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from copy import copy
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cache
-from typing import Any, Concatenate, Generic, Literal, NotRequired, ParamSpec, Self, TypedDict, TypeVar, Unpack
-from urllib.parse import quote
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from memlane_memory import (
-    AuditEntry,
-    Category,
-    ConversationView,
-    Due,
-    Forgotten,
-    Imported,
-    ImportProgress,
-    ItemStatus,
-    Key,
-    KeyRole,
-    MemlaneError,
-    MessageView,
-    Policy,
-    QueueView,
-    SharedView,
-    SpeakerView,
-    Synced,
-    TenantView,
-    TopicView,
-    Triple,
-    UserSettings,
-    UserView,
-)
 from memlane_proxy.client import routes
-from memlane_proxy.client.calls import Call, bearer, memory_headers, segment, without_none
+from memlane_proxy.client.calls import Call, memory_headers, segment, without_none
 from memlane_proxy.client.errors import (
     ClientError,
     Conflict,
@@ -60,14 +31,8 @@ from memlane_proxy.client.errors import (
 from memlane_proxy.schemas import (
     Block,
     Hit,
-    Identity,
-    IssuedKey,
     Item,
-    ItemType,
-    NamedPolicy,
     Receipt,
-    ServerStatistics,
-    Status,
 )
 
 __all__ = [
