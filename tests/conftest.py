@@ -49,7 +49,9 @@ def upstream():
 
 
 def pytest_generate_tests(metafunc):
-    if "database_url" in metafunc.fixturenames and metafunc.definition.get_closest_marker("contract"):
+    marks = list(metafunc.definition.iter_markers("contract"))
+    wanted = os.environ.get("TEST_POSTGRES") == "all" or not all(mark.kwargs.get("optional") for mark in marks)
+    if "database_url" in metafunc.fixturenames and marks and wanted:
         metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
 

@@ -87,6 +87,8 @@ def _put_back_items(tx: ScopeTransaction, kept: Copy) -> int:
     lost = (kept.items[each] for each in sorted(kept.lost & kept.items.keys()))
     back = [replace(item, evidence=tuple(e for e in item.evidence if e.message_id in stored)) for item in lost]
     back = [item for item in back if item.evidence and item.origin != "merged"]
+    taken = items.by_keys(tx, [item.key for item in back if item.key])
+    back = [replace(item, key=None) if item.key in taken else item for item in back]
     ids = {each: each for each in tx.ids_where(schema.items.c.id, [item.successor_id for item in back])}
     ids |= {item.id: items.add(tx, item) for item in back}
     for item in back:

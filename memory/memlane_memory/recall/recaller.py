@@ -86,19 +86,19 @@ class Recaller:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
 
         def read() -> RecallQuery:
-            return RecallQuery.of(
-                with_speakers(turn) if policy.speaker_prefixes else turn, budget, shown, embeds=embeds
-            )
+            spoken = with_speakers(turn) if policy.speaker_prefixes else turn
+            return RecallQuery.of(spoken, budget, shown, embeds=embeds)
 
         if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
             return Recall(failed={"recall": "overloaded"})
         deadline = Deadline(self._options.recall_deadline)
-        _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
-        if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
-            return Recall(failed=deadline.failed)
-        deadline.timings.clear()
         self._running += 1
         try:
+            with urgent():
+                _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
+            if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
+                return Recall(failed=deadline.failed)
+            deadline.timings.clear()
             with urgent():
                 found = await self._recall(scope, query, policy, deadline)
         finally:

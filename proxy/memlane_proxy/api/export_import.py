@@ -85,7 +85,7 @@ async def import_file(
             raise ApiError(
                 400, "bad_record", f"{found.faults[0]}.{more} Nothing was imported; skip_bad imports the rest."
             )
-        if scope.is_shared and found.user_messages:
+        if scope.is_shared and found.has_talk:
             raise ApiError(400, "invalid_value", "A shared memory holds items, and no conversations.")
         if not found.records and not found.bad and not found.notes.total():
             raise ApiError(400, "empty_file", "The file holds no records.")

@@ -45,6 +45,8 @@ class Survey:
     messages: int = 0
     user_messages: int = 0
     user_characters: int = 0
+    has_talk: bool = False
+    """Whether it has other messages than those of items that were added by hand."""
     bad: int = 0
     faults: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
@@ -90,7 +92,10 @@ def _survey(file: IO[bytes], how: Reading) -> Survey:
             found.notes["shortened"] += sum(len(each.content) > support.LONGEST_MESSAGE for each in record.messages)
             found.user_messages += len(own)
             found.user_characters += sum(min(len(text), 4000) for text in own)
-        found.messages += isinstance(record, ExportRecord) and isinstance(record.value, MessageRecord)
+            found.has_talk = True
+        elif isinstance(record, ExportRecord) and isinstance(record.value, MessageRecord):
+            found.messages += 1
+            found.has_talk |= record.value.role != "note"
     return found
 
 

@@ -52,6 +52,7 @@ def test_an_update_needs_no_keyword(distilling, upstream):
     assert (texts(distilling), texts(distilling, "superseded")) == (["Eats fish and eggs."], ["I'm vegan"])
 
 
+@pytest.mark.contract
 def test_what_only_looks_like_an_update_supersedes_nothing(distilling, upstream):
     upstream.extraction = understanding(
         finding("I live in Leeds", "Lives in Leeds.", predicate="lives in", object="Leeds"),

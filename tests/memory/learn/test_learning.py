@@ -7,7 +7,7 @@ from tests.support.fakes import DAY, Stallable
 from tests.support.proxy import PROVIDER_KEY, assistant, user
 from tests.support.upstream import finding, findings
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(optional=True)
 
 TITLE = "### Task:\nGenerate a title.\n<chat_history>\nUSER: I live in Oslo\n</chat_history>"
 
@@ -17,6 +17,7 @@ def calling(step):
     return assistant(None) | {"tool_calls": [call]}
 
 
+@pytest.mark.contract
 def test_system_text_tool_output_and_the_prompts_examples_are_never_learnt(distilling, upstream):
     upstream.extraction = findings(
         finding("Pip", "Is named Pip.", predicate="is named", object="Pip"),
@@ -31,6 +32,7 @@ def test_system_text_tool_output_and_the_prompts_examples_are_never_learnt(disti
     assert b"Pip" not in distilling.stored_bytes() and b"Narvik" not in distilling.stored_bytes()
 
 
+@pytest.mark.contract
 def test_recalled_facts_do_not_feed_back(distilling, upstream):
     upstream.extraction = findings(finding("Porto", "Lives in Porto.", predicate="lives in", object="Porto"))
     distilling.tell("I live in Porto")

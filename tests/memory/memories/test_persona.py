@@ -56,6 +56,7 @@ def test_without_an_llm_nothing_doubtful_supersedes(proxy, said):
     assert texts(proxy, "superseded") == []
 
 
+@pytest.mark.contract
 def test_a_home_and_a_job_in_one_sentence_supersede_nothing(proxy):
     proxy.tell("I live in Porto and work as a nurse")
     assert texts(proxy, None) == texts(proxy) == ["I live in Porto and work as a nurse"]

@@ -124,3 +124,17 @@ def test_keys_come_through_an_export_and_one_that_is_in_use_keeps_its_item(proxy
     moved = proxy.api("GET", PLAN, user="bob")
     assert (moved["text"], moved["locked"], moved["metadata"]) == ("Is on the Gold plan.", True, {"n": 1})
     assert [item["text"] for item in proxy.items(user="cy")] == ["Is on no plan."]
+
+
+def test_a_key_that_was_put_again_stays_with_its_new_item_when_the_old_is_brought_back(distilling, upstream):
+    proxy = distilling
+    proxy.api("PUT", "/items/by-key/home", {"text": "Lives in Leeds.", "locked": False})
+    upstream.extraction = understanding(finding("Forget where I live", "", "forget", id="Leeds"))
+    proxy.tell("Forget where I live.")
+    proxy.flush()
+    proxy.api("PUT", "/items/by-key/home", {"text": "Lives in Oslo."})
+    proxy.api("POST", f"/forgotten/{proxy.api('GET', '/forgotten')['data'][0]['id']}/undo")
+    assert [(item["key"], item["text"]) for item in proxy.items()] == [
+        ("home", "Lives in Oslo."),
+        (None, "Lives in Leeds."),
+    ]

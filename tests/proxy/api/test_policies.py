@@ -5,7 +5,7 @@ import pytest
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings, understanding
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(optional=True)
 
 CARD, ORDER, IMEI = "4111 1111 1111 1111", "4500000000000007", "356938035643809"
 
@@ -14,6 +14,7 @@ def texts(proxy):
     return sorted(item["text"] for item in proxy.items())
 
 
+@pytest.mark.contract
 def test_a_policy_is_put_read_listed_and_deleted_within_its_tenant(proxy):
     def key(**wanted):
         return proxy.api("POST", "/keys", wanted, **admin)["key"]
@@ -51,6 +52,7 @@ def test_a_bad_policy_gets_a_400_that_names_the_field(proxy, bad):
     assert proxy.api("GET", "/policies")["data"] == []
 
 
+@pytest.mark.contract
 def test_the_header_goes_before_the_key_and_the_key_before_the_default(distilling, upstream):
     for name in ("default", "keyed", "named"):
         distilling.api("PUT", f"/policies/{name}", {"instructions": f"Follow {name}."})

@@ -91,8 +91,9 @@ def test_it_outlives_a_user_and_retention_and_moves_by_export_under_encryption(s
         assert "45 days" in proxy.block(QUESTION, shared=name)
     assert proxy.api("GET", "/shared/copy/search?q=refund")["data"][0]["key"] == "refunds"
     assert b"Larkspur" not in proxy.stored_bytes()
-    chat = b'{"role": "user", "content": "Hi"}'
-    assert proxy.request("POST", "/v1/memory/shared/copy/import", chat).status_code == 400
+    proxy.tell("I live in Leeds.")
+    for talk in (b'{"role": "user", "content": "Hi"}', proxy.request("GET", "/v1/memory/export").content):
+        assert proxy.request("POST", "/v1/memory/shared/copy/import", talk).status_code == 400
 
 
 def test_a_bound_key_reads_only_what_it_was_granted_and_tenants_never_cross(start, upstream):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.proxy import PROVIDER_KEY
 
-pytestmark = pytest.mark.contract
+pytestmark = pytest.mark.contract(optional=True)
 
 ADMIN = "the-first-admin-key"
 
@@ -26,6 +26,7 @@ def test_open_mode_serves_only_this_machine(proxy, upstream, headers):
     assert upstream.requests == []
 
 
+@pytest.mark.contract
 def test_the_first_key_ends_open_mode_and_revoking_it_does_not_bring_it_back(start):
     proxy = start()
     proxy.tell("I live in Porto.")
@@ -38,6 +39,7 @@ def test_the_first_key_ends_open_mode_and_revoking_it_does_not_bring_it_back(sta
     assert start().chat("hi").status_code == 401
 
 
+@pytest.mark.contract
 def test_a_memlane_key_never_reaches_the_provider_and_is_stored_hashed(keyed, upstream):
     keyed.chat("hi", key=ADMIN)
     assert upstream.last.headers["authorization"] == f"Bearer {PROVIDER_KEY}"
@@ -47,6 +49,7 @@ def test_a_memlane_key_never_reaches_the_provider_and_is_stored_hashed(keyed, up
     assert ADMIN.encode() not in keyed.stored_bytes()
 
 
+@pytest.mark.contract
 def test_a_bound_key_names_its_user_and_no_other(keyed):
     key = issue(keyed, user="ann")["key"]
     keyed.tell("I live in Porto.", user=None, key=key)

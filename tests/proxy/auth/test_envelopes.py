@@ -48,6 +48,7 @@ def test_envelopes_are_taken_off(texts):
         "<div>\nI live in Narvik.\n</div>\nDoes that look right?",
         "<diary_entry>\nI live in Narvik.\n</diary_entry>",
         'Here is my config:\n```json\n{"a": 1}\n```\nWhy does it fail?',
+        "Tool results look odd today. Why?",
         "[2026-03-23 18:11] I live in Narvik.",
         "<context>\nis never closed, and I live in Narvik.",
     ],
