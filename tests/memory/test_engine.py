@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -54,3 +55,19 @@ async def test_under_overload_some_requests_go_without_memory_at_once(tmp_path, 
         await memory.flush(ann)
         slow.stalled = True
         assert (await recalls(100), await recalls(100), await recalls(10)) == (0, 75, 0)
+
+
+async def test_a_loop_that_is_held_up_past_several_deadlines_at_once_raises_nothing(tmp_path, embedder):
+    class Blocking(Stallable):
+        async def embed(self, texts, *, query):
+            if self.stalled:
+                await asyncio.sleep(0.1)
+                time.sleep(0.83)  # noqa: ASYNC251
+            return await super().embed(texts, query=query)
+
+    ann, slow = Scope(user="ann"), Blocking(embedder)
+    async with Memory(tmp_path, embedder=slow, options=Options(extraction=False, recall_deadline=1)) as memory:
+        await memory.remember(ann, Turn("My dog is called Miso."), "")
+        await memory.flush(ann)
+        slow.stalled = True
+        assert "timeout" in (await memory.recall(ann, Turn("What is my dog called?"))).failed.values()

@@ -148,7 +148,8 @@ class Recaller:
         wanted = self._options.components
 
         async def sharpened() -> Meaning | None:
-            meaning = await embedded
+            # Others wait for it too, so a part that runs out of time must not cancel it.
+            meaning = await asyncio.shield(embedded)
             return meaning and self._fit.sharpened(meaning)
 
         async def from_persona() -> persona.PersonaMatches:
@@ -176,7 +177,7 @@ class Recaller:
     async def _meaning(
         self, terms: SearchTerms, embedded: Vectors, deadline: Deadline, fit: Fit | None = None
     ) -> Meaning | None:
-        if (vectors := await embedded) is None or not self._vectorizer:
+        if (vectors := await asyncio.shield(embedded)) is None or not self._vectorizer:
             return None
         if not (scale := await deadline.part("embedder", 0.8, self._vectorizer.scale(terms.language))):
             return None
