@@ -185,6 +185,6 @@ def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, An
 
 def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float) -> StoredMessage:
     note = StoredMessage(role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment))
-    note = replace(note, id=messages.add(tx, [note], messages.conversation_named(tx, None))[0])
+    note = replace(note, id=messages.add_apart(tx, [note])[0])
     index_now(tx, list(split(note, None)), now)
     return note

@@ -85,8 +85,7 @@ def conversation_names(tx: ScopeTransaction, ids: Collection[int]) -> dict[int, 
 def add(
     tx: ScopeTransaction, said: Sequence[StoredMessage], conversation_id: int, turn_id: int | None = None
 ) -> list[int]:
-    rows = [_row(tx, message, conversation_id, turn_id) for message in said]
-    return sorted(tx.connection.scalars(_ADD, rows)) if rows else []
+    return tx.insert_many(messages, [_row(tx, message, conversation_id, turn_id) for message in said])
 
 
 def add_apart(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[int]:

@@ -13,7 +13,6 @@ from memlane_memory import support
 if TYPE_CHECKING:
     from memlane_proxy.client import Client
 
-User = Annotated[str, typer.Option(help="Whose memory.")]
 Owner = Annotated[str | None, typer.Option("--user", help="Whose memory.")]
 Shared = Annotated[str | None, typer.Option(help="A shared memory, in place of a user's.")]
 Tenant = Annotated[str, typer.Option(help="The user's tenant.")]
