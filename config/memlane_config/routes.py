@@ -29,6 +29,8 @@ class Route(BaseModel):
     """Whether callers' own provider keys may go there. By default they go only to `upstream_url`."""
     context_tokens: Count | None = None
     """The model's context size; by default the setting of that name."""
+    window_tokens: Annotated[int, Field(ge=0)] | None = None
+    """The most tokens of messages to send it; by default the setting of that name."""
     options: dict[str, Any] = {}
     """More arguments for litellm, such as `api_version`, `aws_region_name` or `vertex_project`."""
 

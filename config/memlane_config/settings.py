@@ -43,6 +43,8 @@ class Settings(BaseSettings):
     """Models that other providers answer. See [Routes](#routes)."""
     context_tokens: Count | None = None
     """The models' context size. Blocks shrink to fit it. Set it for Ollama, which overflows silently."""
+    window_tokens: Annotated[int, Field(ge=0)] = 0
+    """The most tokens of messages, blocks included, to send upstream. See [Windows](windows.md). 0 is no limit."""
 
     bootstrap_key: Key | None = None
     """A first admin key, for the tenant `default`. Setting it ends open mode."""

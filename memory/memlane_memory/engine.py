@@ -66,6 +66,7 @@ from memlane_memory.views import (
     UserSettings,
 )
 from memlane_memory.warming import load_text_tools, warm_embedder
+from memlane_memory.window.windows import Windows
 from memlane_memory.wiring import lanes_of
 
 
@@ -140,6 +141,16 @@ class Memory:
             indexes=indexes,
             clock=clock,
         )
+        self.windows = Windows(
+            database=database,
+            chat_log=chat_log,
+            recaller=self._recaller,
+            models=models,
+            worker=worker,
+            clock=clock,
+            options=options,
+        )
+        """For the proxy. It is not public."""
         self._editor = Editor(database, worker, clock, options.item_limit)
         self._keyed = KeyedItems(database, worker, clock, options.item_limit)
         self._eraser = Eraser(

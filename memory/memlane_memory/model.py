@@ -1,7 +1,7 @@
 """The values that callers hand to the engine and get back from it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from itertools import islice, takewhile
@@ -151,20 +151,23 @@ def one_by_one(turn: Turn) -> list[Turn]:
     """A burst as turns of one message each, under the keys that they would have had if each had come alone."""
     if not (burst := burst_of(turn)):
         return [turn]
-    start, hasher, follows, turns = len(turn.history) - len(burst), hashlib.sha256(), turn.follows, []
-    _digest_on(hasher, turn.conversation or "")
-    for at, message in with_pauses(enumerate(turn.history)):
-        if at >= start and message.content.strip():
-            key = (
-                digest(turn.id, str(at))
-                if turn.id
-                else _digest_on(hasher.copy(), message.content.strip(), message.name or "")
-            )
+    follows, turns = turn.follows, []
+    for at, own_key in keys_in_history(turn, len(turn.history) - len(burst)):
+        if (message := turn.history[at]).content.strip():
+            key = digest(turn.id, str(at)) if turn.id else own_key
             alone = replace(turn, text=message.content, history=turn.history[:at], name=message.name, burst=0)
             turns.append(replace(alone, id=key, follows=follows, attachments="", tool_results=()))
             follows = key
-        _digest_on(hasher, message.role, message.content.strip())
     return [*turns, replace(turn, follows=follows, burst=0)]
+
+
+def keys_in_history(turn: Turn, start: int = 0) -> Iterator[tuple[int, str]]:
+    """The place of each of the user's messages from `start` on, and the key that it had as a turn."""
+    _digest_on(hasher := hashlib.sha256(), turn.conversation or "")
+    for at, message in with_pauses(enumerate(turn.history)):
+        if at >= start and message.role == "user":
+            yield at, _digest_on(hasher.copy(), message.content.strip(), message.name or "")
+        _digest_on(hasher, message.role, message.content.strip())
 
 
 def size_of(turn: Turn) -> int:

@@ -8,7 +8,7 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 Why: TypeAlias = Literal[
     "rule", "pinned", "locked", "core", "matches", "asked", "question", "withdraws", "last_time", "overview",
-    "replay", "no_room", "private", "withdrawn", "unneeded", "",
+    "cut", "replay", "no_room", "private", "withdrawn", "unneeded", "",
 ]  # fmt: skip
 ALWAYS = ("rule", "pinned", "locked")
 WHY: dict[str, str] = {
@@ -22,6 +22,7 @@ WHY: dict[str, str] = {
     "withdraws": "It takes back something else that was recalled.",
     "last_time": "The request asks for the last conversation, and this is from it.",
     "overview": "The request asks what is known of the user, and this is among the most telling.",
+    "cut": "It is from a turn of this conversation that the window has cut, and it bears on the request.",
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",
     "private": "It is private, and the request is not about it.",
@@ -54,6 +55,8 @@ class ReceiptView(BaseModel):
     missed: list[ReceiptEntry]
     rating: float | None
     why_empty: str | None = Field(None, description="Why no new block was added, in plain words.")
+    tokens_received: int | None = Field(None, description="Under a window, of the messages as the client sent them.")
+    tokens_sent: int | None = Field(None, description="The same as they went upstream, with their blocks.")
 
 
 class Bucket(BaseModel):

@@ -68,6 +68,8 @@ class Recorder:
     ) -> None:
         def accept(connection: Connection) -> bool:
             if (settings := user_settings.find(connection, scope.tenant, scope.user)).paused:
+                unstored = (erasures.of_unstored(scope, exchange.lineage.said) for exchange in burst)
+                erasures.record(connection, unstored, 0, self.clock.now())
                 return True
             tx = erasures.lock_out(connection, scope)
             applying, holder = policies.applying(connection, scope.tenant, policy), self.models.key_holder

@@ -7,6 +7,7 @@ from memlane_memory.options import Options
 from memlane_memory.queue import jobs
 from memlane_memory.store import (
     blocks,
+    cuts,
     erasures,
     forgettings,
     provider_ids,
@@ -35,6 +36,7 @@ def daily_round(connection: Connection, now: float, options: Options) -> bool:
         return False
     store_metadata.put(connection, _LAST_ROUND, str(now))
     blocks.expire(connection, now - _BLOCKS_KEPT, now - _MARKS_KEPT)
+    cuts.expire(connection, now - _BLOCKS_KEPT)
     receipts.expire(connection, now - DAY * options.receipt_days)
     provider_ids.expire(connection, now - _MARKS_KEPT)
     removals.prune(connection)

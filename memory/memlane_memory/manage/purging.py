@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, literal, select, true, update
+from sqlalchemy import ColumnElement, Connection, Text, cast, delete, exists, func, literal, select, true, update
 
 from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
 from memlane_memory.priority import wait_for_requests, with_pauses
-from memlane_memory.store import audit, blocks, erasures, policies, receipts, schema, scopes, user_settings
+from memlane_memory.store import audit, blocks, erasures, messages, policies, receipts, schema, scopes, user_settings
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
+from memlane_memory.store.history import said_digest
 from memlane_memory.store.lineage import RESEND_WINDOW
 
 _COUNTED = (
@@ -27,7 +28,7 @@ _COUNTED = (
 _PURGED = (
     schema.jobs, schema.evidence, schema.passages, schema.items, schema.topics, schema.injections, schema.removals,
     schema.summaries, schema.forgettings, schema.messages, schema.turns, schema.conversations, schema.usage,
-    schema.borrowings,
+    schema.borrowings, schema.cuts,
 )  # fmt: skip
 _ROWS_AT_ONCE = 500
 _BYTES_AT_ONCE = 2**21
@@ -39,16 +40,16 @@ async def detach(database: Database, event: AuditEvent, now: float) -> tuple[lis
     whose = event.tenant, event.user, event.space
     own = select(schema.scopes.c.id).where(scopes.within(*whose)).correlate(None)
 
-    def survey(connection: Connection) -> tuple[Counts, list[tuple[int, str]]]:
+    def survey(connection: Connection) -> tuple[Counts, list[tuple[int, str]], list[tuple[int, str]]]:
         counts = (connection.scalar(select(func.count()).where(table.c.scope_id.in_(own))) for table in _COUNTED)
-        return Counts(dict(zip((table.name for table in _COUNTED), counts, strict=True))), _turns(
-            connection, event, true()
-        )
+        named = Counts(dict(zip((table.name for table in _COUNTED), counts, strict=True)))
+        return named, _turns(connection, event, true()), _words(connection, event, 0)
 
     def finish(connection: Connection) -> tuple[list[int], Counts]:
         number, rows = erasures.begin(connection), schema.scopes.c
         ids = list(connection.scalars(select(rows.id).where(scopes.within(*whose)).order_by(rows.id).with_for_update()))
         _mark(connection, _turns(connection, event, schema.turns.c.id > marked), now)
+        _mark(connection, _words(connection, event, marked_words), now)
         newest = (
             select(func.max(schema.turns.c.id))
             .where(schema.turns.c.scope_id.in_(own))
@@ -72,11 +73,8 @@ async def detach(database: Database, event: AuditEvent, now: float) -> tuple[lis
         audit.record(connection, replace(event, counts=total), now)
         return ids, total
 
-    (counts, turns), marked = await database.read_long(survey), 0
-    for some in list(scopes.batched(turns, _ROWS_AT_ONCE))[:-1]:
-        await wait_for_requests()
-        await database.write(partial(_mark, turns=some, now=now))
-        marked = some[-1][0]
+    counts, turns, words = await database.read_long(survey)
+    marked, marked_words = await _mark_most(database, turns, now), await _mark_most(database, words, now)
     while erased := await database.write(lambda connection: receipts.erase(connection, *whose, _ROWS_AT_ONCE)):
         counts["receipts"] += erased
         if erased < _ROWS_AT_ONCE:
@@ -105,9 +103,33 @@ def _turns(connection: Connection, event: AuditEvent, which: ColumnElement[bool]
     ]
 
 
-def _mark(connection: Connection, turns: Sequence[tuple[int, str]], now: float) -> None:
+def _words(connection: Connection, event: AuditEvent, after: int) -> list[tuple[int, str]]:
+    """The same for the users' messages. Those that were imported have no turns."""
+    rows, said = schema.scopes.c, schema.messages.c
+    has_more = exists().where(said.scope_id == rows.id, said.id > after)
+    found = []
+    for scope_id in connection.scalars(
+        select(rows.id).where(scopes.within(event.tenant, event.user, event.space), has_more)
+    ).all():
+        if tx := scopes.by_id(connection, scope_id):
+            scope, texts = scopes.scope_of(tx), messages.texts(tx, ["user"], after)
+            found += [(number, erasures.of_words(scope, said_digest(text))) for number, _, text in texts]
+    return sorted(found)
+
+
+async def _mark_most(database: Database, rows: Sequence[tuple[int, str]], now: float) -> int:
+    """All but the last batch. Returns the last id that is marked."""
+    marked = 0
+    for some in list(scopes.batched(rows, _ROWS_AT_ONCE))[:-1]:
+        await wait_for_requests()
+        await database.write(partial(_mark, rows=some, now=now))
+        marked = some[-1][0]
+    return marked
+
+
+def _mark(connection: Connection, rows: Sequence[tuple[int, str]], now: float) -> None:
     """Dated back, because someone who starts afresh may well open a chat as they did before."""
-    erasures.record(connection, (subject for _, subject in turns), 0, now - 2 * RESEND_WINDOW)
+    erasures.record(connection, (subject for _, subject in rows), 0, now - 2 * RESEND_WINDOW)
 
 
 def _purge_some(connection: Connection) -> bool:

@@ -25,6 +25,7 @@ from memlane_memory.text.dates import DAY
 from memlane_memory.views import iso
 
 _BUCKETS = 48
+_AS_STORED = ("id", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Receipts:
             raise NotFound("There is no receipt with this id.")
         store = ScopeStore.named(self.database, replace(scope, space=found.space))
         entries = await store.read(partial(_entries, reasons=found.reasons))
-        plain = {name: getattr(found, name) for name in ("id", "space", "status", "arm", "tokens", "timings", "rating")}
+        plain = {name: getattr(found, name) for name in _AS_STORED}
         included, missed = ([entry for shown, entry in entries if shown == wanted] for wanted in (True, False))
         return ReceiptView(
             at=iso(found.at),

@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 
 from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.priority import wait_for_requests
-from memlane_memory.store import blocks, erasures, forgettings, items, passages, schema, scopes, summaries, topics
+from memlane_memory.store import blocks, cuts, erasures, forgettings, items, passages, schema, scopes, summaries, topics
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
+from memlane_memory.store.history import said_digest
 from memlane_memory.store.items import Evidence
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.passages import Passage
@@ -74,6 +75,7 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     tx.remove(schema.passages, passage_ids)
     tx.remove(schema.topics, topic_ids)
     summaries.remove(tx, conversation_ids)
+    cuts.withdraw_summaries(tx)  # They are copies of earlier summaries, which no one has searched for these words.
     if not rewrite.hides:
         forgettings.erase(tx, forgettings.within(tx, conversation_ids))
     items.requote(tx, rewrite.quotes)
@@ -90,6 +92,8 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     tx.update(schema.messages, tx.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
     tx.update(schema.conversations, unsummarised, compacted_to=0)
     erasures.record(tx.connection, (erasures.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now)
+    scope = scopes.scope_of(tx)
+    erasures.record(tx.connection, (erasures.of_words(scope, said_digest(each.content)) for each in contents), 0, now)
     announce_erasure(tx.connection, tx.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
     return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})

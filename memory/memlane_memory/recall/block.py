@@ -1,5 +1,6 @@
 """Writes the block that the model reads."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import groupby
@@ -19,10 +20,12 @@ from memlane_memory.text.markup import (
     speaker_label,
     without_tag,
 )
+from memlane_memory.text.sentences import sentences_of
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
 _GROUP_HEADING = "About the people here:"
+_CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
 IN_A_STORY = "in the story"
 _CLAIM = "the user's claim, unconfirmed"
 
@@ -112,3 +115,14 @@ def write(
         return whole, count_tokens(whole)
     uncounted = "\n".join([*(text for text, tokens in parts if tokens is None), closing])
     return whole, count_tokens(uncounted) + sum(n or 0 for _, n in parts)
+
+
+def write_summary(summaries: Sequence[str], room: int) -> str:
+    """What stands in place of a conversation's cut turns: as much of their summaries' end as fits in so many tokens."""
+
+    def written(first: int) -> str:
+        return "\n".join([OPENING, f"{_CUT_HEADING} {inert(' '.join(sentences[first:]))}", CLOSING])
+
+    sentences = [sentence for summary in summaries for sentence in sentences_of(summary)]
+    first = bisect_left(range(len(sentences)), True, key=lambda first: count_tokens(written(first)) <= room)
+    return written(first) if first < len(sentences) else ""

@@ -1,5 +1,6 @@
 """What a block is wanted for. All that recall needs of a turn is taken from it here, within bounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memlane_memory.model import Message, Recall, Turn, burst_of
@@ -15,6 +16,17 @@ _MOST_TOGETHER = 4
 
 
 @dataclass(frozen=True)
+class CutTurns:
+    """The turns of the history that the model will not see."""
+
+    count: int
+    conversation_ids: Sequence[int]
+    """Where they are stored."""
+    pace: int
+    """The tokens that a block can take on every turn, without bringing the next cut too soon."""
+
+
+@dataclass(frozen=True)
 class RecallQuery:
     turn: Turn
     """Shortened, and of its history only the user's last message."""
@@ -25,10 +37,11 @@ class RecallQuery:
     shown: Recall
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
     embeds: bool
+    cut: CutTurns | None = None
 
     @classmethod
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None, *, embeds: bool = True) -> "RecallQuery":
-        texts = [turn.context, *(message.content for message in with_pauses(turn.history)), turn.text]
+        visible = _visible(turn, turn.history)
         burst = [message.content for message in burst_of(turn)[-_MOST_TOGETHER:]]
         before = turn.history[: len(turn.history) - len(burst)]
         earlier = next((message.content for message in reversed(before) if message.role == "user"), "")
@@ -40,9 +53,18 @@ class RecallQuery:
             context="",
             tool_results=(),
         )
-        return cls(
-            short, Lineage.of(turn), clipped("\n".join(texts), LONGEST_MESSAGE), budget, shown or Recall(), embeds
-        )
+        return cls(short, Lineage.of(turn), visible, budget, shown or Recall(), embeds)
+
+    def without(self, cut: CutTurns, turn: Turn) -> "RecallQuery":
+        """The turn is as it came, since that is how its history was counted."""
+        starts = [at for at, message in enumerate(turn.history) if message.role == "user"]
+        first = [*starts, len(turn.history)][cut.count] if cut.count else 0
+        return replace(self, cut=cut, visible=_visible(turn, turn.history[first:]))
+
+
+def _visible(turn: Turn, history: Sequence[Message]) -> str:
+    texts = [turn.context, *(message.content for message in with_pauses(history)), turn.text]
+    return clipped("\n".join(texts), LONGEST_MESSAGE)
 
 
 def _shortened(text: str) -> str:

@@ -32,7 +32,7 @@ from memlane_memory.recall.composing import Source
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation, others_for
-from memlane_memory.recall.query import RecallQuery
+from memlane_memory.recall.query import CutTurns, RecallQuery
 from memlane_memory.recall.reading import Reading, makes_sense_alone
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
 from memlane_memory.recall.signals import Candidates
@@ -82,12 +82,15 @@ class Recaller:
         self._fit = fit_for(None)
         """The embedder's, once it has answered. Stored vectors can then be read even when it does not."""
 
-    async def recall(self, scope: Scope, turn: Turn, budget: int, shown: Recall | None, *, embeds: bool) -> Recall:
+    async def recall(
+        self, scope: Scope, turn: Turn, budget: int, shown: Recall | None, *, embeds: bool, cut: CutTurns | None = None
+    ) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
 
         def read() -> RecallQuery:
             spoken = with_speakers(turn) if policy.speaker_prefixes else turn
-            return RecallQuery.of(spoken, budget, shown, embeds=embeds)
+            query = RecallQuery.of(spoken, budget, shown, embeds=embeds)
+            return query.without(cut, turn) if cut else query
 
         if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
             return Recall(failed={"recall": "overloaded"})

@@ -15,6 +15,7 @@ from memlane_memory.ports import Clock
 from memlane_memory.store import blocks, erasures, messages, receipts, schema, scopes, turns
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
+from memlane_memory.store.history import said_digest
 from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.throttle import should_log
@@ -23,6 +24,7 @@ log = logging.getLogger("memlane")
 
 _GATHERING = 0.3
 _MOST_WAITING = 10_000
+_MOST_UNSTORED = 100_000
 
 
 class ChatLog:
@@ -33,6 +35,7 @@ class ChatLog:
         self._database, self._most_receipts = database, most_receipts
         self._blocks: dict[str, tuple[Scope, Block]] = {}
         self._receipts: list[tuple[Receipt, int]] = []
+        self._unstored: set[str] = set()
         self._writing = asyncio.Lock()
         self._later: asyncio.Task[None] | None = None
 
@@ -86,6 +89,12 @@ class ChatLog:
             self._receipts.append((receipt, ticket))
         self._later = self._later or asyncio.create_task(self._flush_later())
 
+    def note_unstored(self, scope: Scope, texts: Sequence[str], *, only_read: bool) -> None:
+        """So that these messages are not stored when they come again, as history."""
+        if texts and len(self._unstored) < _MOST_UNSTORED:
+            self._unstored |= {erasures.of_unstored(scope, said_digest(text), only_read=only_read) for text in texts}
+            self._later = self._later or asyncio.create_task(self._flush_later())
+
     async def flush(self) -> None:
         async with self._writing:
             await self._write(dict(self._blocks))
@@ -106,11 +115,13 @@ class ChatLog:
                 if tx:
                     blocks.trim(tx)
             receipts.add(connection, _not_erased(connection, issued), self._most_receipts)
+            erasures.record(connection, unstored, 0, self.now())
 
-        issued, self._receipts = self._receipts, []
+        issued, self._receipts, unstored = self._receipts, [], frozenset(self._unstored)
         try:
-            if batch or issued:
+            if batch or issued or unstored:
                 await self._database.write(write)
+            self._unstored -= unstored
         except StoreError as error:
             if should_log("chat log"):
                 log.warning("Some receipts and replay blocks were not kept. %s", error)

@@ -51,6 +51,16 @@ def of_message(scope_id: int, fingerprint: str) -> str:
     return digest("message", str(scope_id), fingerprint)
 
 
+def of_words(scope: Scope, said: str) -> str:
+    """By the hash of its stored text, so that a message is known in whatever history it comes again."""
+    return digest("words", scope.tenant, scope.user, scope.space, said)
+
+
+def of_unstored(scope: Scope, said: str, *, only_read: bool = False) -> str:
+    """By the hash of its text, a message that was said while memory was off or paused, or else in mode `read`."""
+    return digest("read" if only_read else "off", scope.tenant, scope.user, scope.space, said)
+
+
 def of_any_part(scope_id: int, conversation_id: int = 0) -> str:
     """Of the scope, or of one of its conversations."""
     return digest("part", str(scope_id), str(conversation_id))

@@ -3,12 +3,14 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, TypeAlias
 
 from sqlalchemy import Row, bindparam, func, insert, select
 
+from memlane_memory.errors import BadData
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import conversations, messages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
@@ -168,6 +170,15 @@ def known_fingerprints(tx: ScopeTransaction, among: Sequence[str]) -> dict[str, 
     """With each one's message."""
     query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == tx.id)
     return {row.fingerprint: row.id for row in tx.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
+
+
+def texts(tx: ScopeTransaction, roles: Sequence[StoredRole], after: int = 0) -> Iterator[tuple[int, int, str]]:
+    """The id, the conversation and the text of each, retired or not. A damaged one is left out."""
+    query = select(*messages.c["id", "conversation_id", "content"]).where(messages.c.scope_id == tx.id)
+    rows = tx.connection.execute(query.where(messages.c.role.in_(roles), messages.c.id > after).order_by(messages.c.id))
+    for row in with_pauses(rows):
+        with suppress(BadData):
+            yield row.id, row.conversation_id, tx.codec.open_text(row.content)
 
 
 def with_the_one_before(tx: ScopeTransaction, ids: Sequence[int]) -> list[Pair]:

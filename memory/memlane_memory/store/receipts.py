@@ -25,6 +25,8 @@ class Receipt:
     timings: Mapping[str, float]
     reasons: Sequence[Reason]
     rating: float | None = None
+    tokens_received: int | None = None
+    tokens_sent: int | None = None
 
 
 _NEWEST = select(func.max(receipts.c.number)).scalar_subquery()

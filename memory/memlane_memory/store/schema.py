@@ -274,6 +274,20 @@ borrowings = _scoped(
     Index("borrowings_by_row", "scope_id", "row_id"),
 )
 
+cuts = _scoped(
+    "cuts",
+    _required("key", Text),
+    _required("turn", Integer),
+    _required("step", Integer),
+    _required("start", Integer),
+    _required("shortened", Integer),
+    _required("head", Integer),
+    _required("conversation_ids", JSON),
+    _required("summary", Sealed),
+    _required("created_at", Double),
+    Index("cuts_by_scope", "scope_id", "id"),
+)
+
 provider_ids = Table(
     "provider_ids",
     metadata,
@@ -304,6 +318,8 @@ receipts = Table(
     _required("timings", JSON),
     _required("reasons", JSON),
     Column("rating", Double),
+    Column("tokens_received", Integer),
+    Column("tokens_sent", Integer),
     Index("receipts_by_user", "tenant", "user"),
 )
 

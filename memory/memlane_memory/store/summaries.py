@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, select
 
 from memlane_memory.priority import with_pauses
-from memlane_memory.store import blocks, passages
+from memlane_memory.store import blocks, cuts, passages
 from memlane_memory.store.schema import messages, summaries
 from memlane_memory.store.scopes import ScopeTransaction
 
@@ -49,6 +49,7 @@ def remove(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> None:
     if summarised := tx.ids_where(summaries.c.conversation_id, conversation_ids, "conversation_id"):
         said = tx.ids_where(messages.c.conversation_id, summarised)
         blocks.withdraw_showing(tx, set(passages.of_messages(tx, said)), ())
+        cuts.withdraw_summaries(tx, summarised)
         tx.remove(summaries, tx.ids_where(summaries.c.conversation_id, summarised))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from sqlalchemy import Connection, bindparam, select
 
@@ -52,6 +53,13 @@ def with_key(tx: ScopeTransaction, key: str) -> TurnRow | None:
 def with_exchange(tx: ScopeTransaction, exchange: str) -> TurnRow | None:
     row = tx.connection.execute(_BY_EXCHANGE, {"scope": tx.id, "digest": exchange}).first()
     return TurnRow(*row) if row else None
+
+
+def having(tx: ScopeTransaction, column: Literal["key", "exchange"], digests: Sequence[str]) -> dict[str, TurnRow]:
+    """By each digest, the newest turn that has it."""
+    query = _ROWS.add_columns(turns.c[column]).where(turns.c.scope_id == tx.id).order_by(turns.c.id)
+    rows = (row for some in batched(digests) for row in tx.connection.execute(query.where(turns.c[column].in_(some))))
+    return {row[-1]: TurnRow(*row[:-1]) for row in rows}
 
 
 def of_conversation(tx: ScopeTransaction, conversation_id: int) -> dict[int, TurnRow]:

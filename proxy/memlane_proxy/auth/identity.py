@@ -16,13 +16,14 @@ from memlane_proxy.http.errors import ApiError, Skip
 
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
 _PLACEHOLDER = support.Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
-_BUDGET = support.Pattern("[0-9]{1,7}")
+_TOKENS = support.Pattern("[0-9]{1,7}")
 
 
 @dataclass(frozen=True)
 class Preferences:
     mode: Mode
     budget: int | None
+    window: int | None
     conversation: str | None
     timezone: tzinfo | None
     policy: str | None
@@ -52,16 +53,15 @@ def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: F
     mode = call.single("x-memory-mode").lower() or settings.default_mode
     if mode not in get_args(Mode):
         raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
-    budget = call.single("x-memory-budget")
-    if budget and not _BUDGET.fullmatch(budget):
-        raise _invalid("X-Memory-Budget", "must be a whole number of tokens, from 0 to 9999999")
+    budget, window = _tokens(call, "X-Memory-Budget"), _tokens(call, "X-Memory-Window")
     headers = ("x-memory-conversation", *front_ends.conversation_headers)
     named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
     zone, shared = call.single("x-memory-timezone"), shared_in(call)
     return Preferences(
         cast(Mode, mode),
-        int(budget) if budget else None,
+        budget,
+        window,
         conversation,
         _timezone(zone) if zone else None,
         policy_of(call, caller),
@@ -118,6 +118,12 @@ def _identifier(value: str, source: str) -> str:
     except InvalidInput as error:
         raise _invalid(source, str(error).removeprefix("The value ").rstrip(".")) from None
     return decoded
+
+
+def _tokens(call: Call, header: str) -> int | None:
+    if (value := call.single(header.lower())) and not _TOKENS.fullmatch(value):
+        raise _invalid(header, "must be a whole number of tokens, from 0 to 9999999")
+    return int(value) if value else None
 
 
 def _timezone(name: str) -> tzinfo | None:

@@ -7,15 +7,17 @@ from functools import partial
 
 from memlane_config import Settings
 from memlane_memory import Memory, Recall, Scope, StoreError, hosting, support
+from memlane_proxy.chat.cutting import NO_WINDOW, Window
+from memlane_proxy.chat.reading import PROMPT_SHARE
 from memlane_proxy.chat.replay import BlockKeys, Replayed
 from memlane_proxy.chat.turns import LocatedTurn
+from memlane_proxy.services import Services
 from memlane_proxy.wire.base import Reply
 from memlane_proxy.wire.outline import Edit
+from memlane_proxy.wire.sizes import PER_MESSAGE
 
 _BLOCK_SHARE = 1 / 6
 _CONVERSATION_SHARE = 1 / 3
-_REPLY_SHARE = 1 / 8
-_PER_MESSAGE = 5
 _SLOWER_THAN_READING = 10
 
 
@@ -41,12 +43,10 @@ class TokenLimits:
                 len(text) if len(text.encode(errors="replace")) < context / 4 else support.count_tokens(text, context)
             )
 
-        prompt = _PER_MESSAGE * len(located.entries) + await support.run_by_size(
+        prompt = PER_MESSAGE * len(located.entries) + await support.run_by_size(
             _SLOWER_THAN_READING * located.size, count
         )
-        cap = max(
-            0, min(settings.conversation_budget, context * _CONVERSATION_SHARE, context * (1 - _REPLY_SHARE) - prompt)
-        )
+        cap = max(0, min(settings.conversation_budget, context * _CONVERSATION_SHARE, context * PROMPT_SHARE - prompt))
         return cls(int(min(block, cap, context * _BLOCK_SHARE if budget is None else block)), int(cap))
 
 
@@ -57,6 +57,9 @@ class Enrichment:
     recalled: Recall
     """The current turn's block."""
     earlier: Replayed
+    of_window: Edit
+    in_time: bool
+    """False if it waited in line for too long to recall anything."""
 
     @property
     def shown(self) -> Recall:
@@ -66,8 +69,10 @@ class Enrichment:
     def edit(self) -> Edit | None:
         """None if nothing changes."""
         recalls = {**self.earlier.blocks, self.place: self.recalled}
-        blocks = {place: each.block for place, each in recalls.items() if each.block}
-        return Edit(blocks, self.earlier.unthink) if blocks or self.earlier.unthink else None
+        edit = self.of_window.with_blocks(
+            {at: each.block for at, each in recalls.items() if each.block}, self.earlier.unthink
+        )
+        return None if edit == Edit() else edit
 
     def emptied(self) -> "Enrichment":
         """For a second try without memory."""
@@ -82,41 +87,51 @@ class Enrichment:
             memory.chat_log.keep_block(scope, keys, hosting.Block(self.recalled, self.earlier.restarts, reply.thinks))
 
 
-async def enrich(
-    memory: Memory,
-    scope: Scope,
-    located: LocatedTurn,
-    limits: TokenLimits,
-    *,
-    deadline: float,
-    recalls: bool,
-    embeds: bool,
-    held: Recall,
-) -> Enrichment:
-    """`held` is what the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
-    block_keys = await support.run_by_size(located.size, partial(BlockKeys, scope, located))
-    place, stored = located.entries[located.at].place, {}
-    with suppress(StoreError, TimeoutError):
-        async with asyncio.timeout(deadline / 2):
-            stored = await memory.chat_log.blocks(block_keys.keys)
-    earlier = block_keys.replayed(stored)
-    if place in earlier.blocks:
-        before = {at: each for at, each in earlier.blocks.items() if at != place}
-        restarts = bool(earlier.unthink) and earlier.unthink.stop == place
-        return Enrichment(
-            block_keys, place, _as_before(earlier.blocks[place]), Replayed(before, earlier.unthink, restarts)
-        )
-    # A block cannot go before thinking that was written without it.
-    bound = any(entry.thinks and entry.place not in earlier.unthink for entry in located.entries[located.at :])
-    if bound or located.is_under_way or not recalls or not located.has_words:
-        return Enrichment(block_keys, place, Recall(), earlier)
-    # The provider's chain only grows, so past the cap each block is kept small.
-    budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4
-    recall = partial(memory.recall, scope, located.turn, budget=budget, embed=embeds)
-    recalled = await recall(shown=earlier.shown + held)
-    if earlier.blocks and earlier.shown.tokens + recalled.tokens > limits.conversation:
-        earlier, recalled = earlier.restarted(place), await recall()
-    return Enrichment(block_keys, place, recalled, earlier)
+@dataclass(frozen=True)
+class Enricher:
+    services: Services
+    scope: Scope
+    located: LocatedTurn
+    block_keys: BlockKeys
+    recalls: bool
+    held: Recall
+    """What the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
+
+    async def enrich(self, limits: TokenLimits, window: Window = NO_WINDOW) -> Enrichment:
+        async with self.services.line.turn() as in_time:
+            recalled, earlier = await self._blocks(limits, window, recalls=self.recalls and in_time)
+        return Enrichment(self.block_keys, self._place, recalled, earlier, window.edit, in_time)
+
+    @property
+    def _place(self) -> int:
+        return self.located.entries[self.located.at].place
+
+    async def _blocks(self, limits: TokenLimits, window: Window, *, recalls: bool) -> tuple[Recall, Replayed]:
+        located, place, held, memory = self.located, self._place, self.held, self.services.memory
+        earlier = await self._replayed(window)
+        if place in earlier.blocks:
+            before = {at: each for at, each in earlier.blocks.items() if at != place}
+            restarts = bool(earlier.unthink) and earlier.unthink.stop == place
+            return _as_before(earlier.blocks[place]), Replayed(before, earlier.unthink, restarts)
+        # A block cannot go before thinking that was written without it.
+        bound = any(entry.thinks and entry.place not in earlier.unthink for entry in located.entries[located.at :])
+        if bound or located.is_under_way or not recalls or not located.has_words:
+            return Recall(), earlier
+        # The provider's chain only grows, so past the cap each block is kept small.
+        budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4
+        recalling = partial(memory.windows.recall, cut=window.cut_turns) if window.cut_turns else memory.recall
+        recall = partial(recalling, self.scope, located.turn, budget=budget, embed=not self.services.line.is_long)
+        recalled = await recall(shown=earlier.shown + held)
+        if earlier.blocks and earlier.shown.tokens + recalled.tokens > limits.conversation:
+            return await recall(), earlier.restarted(place)
+        return recalled, earlier
+
+    async def _replayed(self, window: Window) -> Replayed:
+        keys, stored = await support.run_by_size(self.located.size, partial(self.block_keys.since, window.since)), {}
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(self.services.settings.recall_deadline / 2):
+                stored = await self.services.memory.chat_log.blocks([key for some in keys.values() for key in some])
+        return self.block_keys.replayed(keys, stored)
 
 
 def _as_before(recalled: Recall) -> Recall:

@@ -25,3 +25,5 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
             await relay(call, answer, wire, partial(remember, services, request, sent))
     finally:
         services.observer.chat(call.reply_headers[STATUS], recalled.new, request.started, call.headers)
+        if recalled.windowed and not counts:
+            services.observer.window(recalled.windowed)

@@ -4,15 +4,19 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 from memlane_memory import Message, Recall, Scope, Turn, hosting, support
-from memlane_proxy.chat.blocks import Enrichment, TokenLimits, enrich
+from memlane_proxy.chat.blocks import Enricher, Enrichment, TokenLimits
 from memlane_proxy.chat.reading import ChatRequest
+from memlane_proxy.chat.replay import BlockKeys
 from memlane_proxy.chat.status import RECEIPT, MemoryStatus
-from memlane_proxy.chat.turns import LocatedTurn, is_held_out, locate, tool_results
+from memlane_proxy.chat.turns import LocatedTurn, is_held_out, last_words, locate, tool_results
+from memlane_proxy.chat.windowing import Uncut, Windowing
 from memlane_proxy.http.errors import Skip
 from memlane_proxy.providers.ownership import shown_in
 from memlane_proxy.services import Services
+from memlane_proxy.telemetry.observer import Windowed
 
 log = logging.getLogger("memlane")
 
@@ -27,6 +31,7 @@ class Recalled:
     """Held out or in shadow mode: the blocks are not sent."""
     ticket: int | None = None
     """None if memory has no part in this request."""
+    windowed: Windowed | None = None
 
     @property
     def new(self) -> Recall:
@@ -35,6 +40,16 @@ class Recalled:
 
 
 async def recall(services: Services, request: ChatRequest) -> Recalled:
+    recalled = await _or_without_memory(services, request)
+    mode, entries = request.preferences.mode, request.body.entries
+    is_off = mode == "off" or recalled.status.outcome == MemoryStatus.skipped("paused").outcome
+    if request.scope and entries and not request.counts and (is_off or mode == "read"):
+        said = await support.run_by_size(request.body.size, partial(last_words, entries, services.front_ends))
+        services.memory.chat_log.note_unstored(request.scope, said, only_read=not is_off)
+    return recalled
+
+
+async def _or_without_memory(services: Services, request: ChatRequest) -> Recalled:
     if request.preferences.mode == "off":
         return Recalled(MemoryStatus())
     if request.compacts:
@@ -67,6 +82,8 @@ def issue_receipt(services: Services, request: ChatRequest, recalled: Recalled) 
         milliseconds=1000 * (time.time() - request.started),
         timings={part: round(milliseconds, 1) for part, milliseconds in recalled.new.timings.items()},
         reasons=recalled.new.reasons,
+        tokens_received=recalled.windowed.received if recalled.windowed else None,
+        tokens_sent=recalled.windowed.sent if recalled.windowed else None,
         **vars(request.scope),
     )
     chat_log.keep_receipt(receipt, recalled.ticket)
@@ -77,25 +94,25 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     settings, mode, held = services.settings, request.preferences.mode, shown_in(request.previous)
     if services.front_ends.is_temporary(request.preferences.conversation):
         raise Skip("temporary-chat")
-    located, enrichment, in_time = await _locate(services, request, scope), None, True
+    located, enrichment, windowed = await _locate(services, request, scope), None, None
     if request.caller.unverified:
         return Recalled(MemoryStatus.skipped("store-unavailable"), located)
+    held_out = mode in ("on", "read") and is_held_out(scope, located, settings.holdout_share)
     if located.entries:
-        limits = await TokenLimits.of(settings, located, request.preferences.budget, request.to.context_tokens)
-        async with services.line.turn() as in_time:
-            enrichment = await enrich(
-                services.memory,
-                scope,
-                located,
-                limits,
-                deadline=settings.recall_deadline,
-                recalls=mode != "write" and in_time,
-                embeds=not services.line.is_long,
-                held=held,
-            )
+        block_keys = await support.run_by_size(located.size, partial(BlockKeys, scope, located))
+        enricher = Enricher(services, scope, located, block_keys, mode != "write", held)
+        windowing = await Windowing.of(request, enricher) if request.window and mode in ("on", "read") else None
+        if windowing and not (held_out := held_out and windowing.fits_uncut):
+            try:
+                enrichment = await windowing.enrich()
+            except Uncut as uncut:
+                return Recalled(uncut.status, located, windowed=windowing.tokens(None))
+            windowed = windowing.tokens(enrichment.edit)
+        else:
+            budget, context = request.preferences.budget, request.to.context_tokens
+            enrichment = await enricher.enrich(await TokenLimits.of(settings, located, budget, context))
     if (new := enrichment.recalled if enrichment else Recall()).paused:
         raise Skip("paused")
-    held_out = mode in ("on", "read") and is_held_out(scope, located, settings.holdout_share)
     only_watched = held_out or mode == "shadow"
     sent = enrichment if enrichment and enrichment.edit and not only_watched else None
     if not located.has_words and not sent:
@@ -103,16 +120,23 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
     status = MemoryStatus.of(
         "held-out" if held_out else mode, new, replayed=bool(held.tokens or (sent and sent.shown.tokens))
     )
+    if enrichment and not enrichment.in_time:
+        status = status.degraded("recall", "overloaded")
+    status = await _with_warnings(services, request, scope, status)
+    return Recalled(status, located, enrichment, held_out, only_watched, windowed=windowed)
+
+
+async def _with_warnings(services: Services, request: ChatRequest, scope: Scope, status: MemoryStatus) -> MemoryStatus:
     if request.preferences.is_denied:
         status = status.degraded("shared", "denied")
-    if not in_time:
-        status = status.degraded("recall", "overloaded")
+    if request.window and request.body.is_chained:
+        status = status.degraded("window", "history-at-provider")
     named = request.preferences.policy
     if named and (await services.memory.admin.policies.for_chat(scope.tenant, named))[0] != named:
         status = status.degraded("policy", "unknown")
-    if services.memory.stalled and mode != "read":
+    if services.memory.stalled and request.preferences.mode != "read":
         status = status.degraded("learning", "delayed")
-    return Recalled(status, located, enrichment, held_out, only_watched)
+    return status
 
 
 async def _locate(services: Services, request: ChatRequest, scope: Scope) -> LocatedTurn:

@@ -40,19 +40,27 @@ class BlockKeys:
 
     def __init__(self, scope: Scope, located: LocatedTurn) -> None:
         self._located, self.size = located, located.size
-        self._keys: dict[int, list[str]] = {}
+        self._through: dict[int, str] = {}
+        self.before: dict[int, str] = {}
+        """By the place of each of the user's messages, a hash of the history before it."""
         prefix = support.digest(scope.tenant, scope.user, scope.space, located.turn.conversation or "")
         for at, entry in support.with_pauses(enumerate(located.entries[: located.at + 1])):
             if entry.role == "user":
+                self.before[entry.place] = prefix
                 prefix = support.digest(prefix, entry.text.strip(), entry.attachments + (entry.name or ""))
-                self._keys[entry.place] = [support.digest(prefix, mark) for mark in _marks_after(located.entries, at)]
+                self._through[at] = prefix
             elif entry.role == "assistant" and not entry.calls:
                 prefix = support.digest(prefix, _text_mark(entry.text))
         self._prefix = prefix
 
-    @property
-    def keys(self) -> list[str]:
-        return [key for keys in self._keys.values() for key in keys]
+    def since(self, place: int) -> dict[int, list[str]]:
+        """By place, the keys that each message's block may be under."""
+        entries = self._located.entries
+        return {
+            entries[at].place: [support.digest(prefix, mark) for mark in _marks_after(entries, at)]
+            for at, prefix in support.with_pauses(self._through.items())
+            if entries[at].place >= place
+        }
 
     def keys_for(self, reply: Reply, *, has_tools: bool) -> list[str]:
         """However a client may quote this reply later: by its tool call, its text, or a reference to it."""
@@ -63,8 +71,8 @@ class BlockKeys:
             marks.append(_text_mark(self._located.prefill + reply.text))
         return [support.digest(self._prefix, mark) for mark in marks]
 
-    def replayed(self, stored: Mapping[str, hosting.Block]) -> Replayed:
-        found = {place: stored[key] for place, keys in self._keys.items() for key in reversed(keys) if key in stored}
+    def replayed(self, wanted: Mapping[int, Sequence[str]], stored: Mapping[str, hosting.Block]) -> Replayed:
+        found = {place: stored[key] for place, keys in wanted.items() for key in reversed(keys) if key in stored}
         if not found:
             return Replayed()
         start = max((place for place, block in found.items() if block.restarts), default=min(found))

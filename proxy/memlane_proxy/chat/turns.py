@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from memlane_memory import Message, Scope, Turn, support
 from memlane_proxy.auth.front_ends import FrontEnds
@@ -12,6 +12,7 @@ from memlane_proxy.http.errors import Skip
 from memlane_proxy.wire.base import Entry
 
 _CONTEXT = 400_000
+_LONGEST_BURST = 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class LocatedTurn:
     """Whether the turn has had its reply, and this request answers only a program's message."""
     is_under_way: bool = False
     """Whether a program's message has followed it."""
+    users: Sequence[int] = ()
+    """Which of the entries are the user's own, up to the turn's."""
 
     @property
     def has_words(self) -> bool:
@@ -76,7 +79,15 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         for each in added
     )
     is_step = any(entries[each].role == "tool" for each in added)
-    return LocatedTurn(turn, entries, at, prefill, is_over=is_over, is_under_way=is_over or is_step)
+    own = [each for each in users if each not in machines and not entries[each].calls]
+    return LocatedTurn(turn, entries, at, prefill, is_over=is_over, is_under_way=is_over or is_step, users=own)
+
+
+def last_words(entries: Sequence[Entry], front_ends: FrontEnds) -> list[str]:
+    """What the user has said since the last reply. It reads no more of the history than that."""
+    newest_first = dropwhile(lambda entry: entry.role != "user", reversed(entries[-_LONGEST_BURST:]))
+    said = (_unwrapped(entry, front_ends) for entry in takewhile(lambda entry: entry.role != "assistant", newest_first))
+    return [entry.text for entry in said if entry.role == "user" and not front_ends.is_machines(entry.text)]
 
 
 def tool_results(entries: Sequence[Entry]) -> list[str]:

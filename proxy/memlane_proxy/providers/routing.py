@@ -28,6 +28,7 @@ class Destination:
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     azure_key: str | None = field(default=None, repr=False)
     """The caller's, for the header `api-key`."""
+    window_tokens: int = 0
 
     @property
     def litellm_arguments(self) -> dict[str, Any]:
@@ -55,6 +56,7 @@ class Router:
             bool(own) and key == own,
             self._settings.context_tokens,
             azure_key=caller.azure_key,
+            window_tokens=self._settings.window_tokens,
         )
 
     def for_model(self, model: object, caller: Caller) -> Destination:
@@ -81,4 +83,5 @@ class Router:
             route.context_tokens or self._settings.context_tokens,
             route.options,
             azure_key,
+            self._settings.window_tokens if route.window_tokens is None else route.window_tokens,
         )

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -20,6 +20,13 @@ _EXTRACTION = {
     "turns": "Turns distilled", "calls": "Calls of the extraction model", "tokens": "Tokens of those calls",
     "failures": "Calls that failed", "rejected": "Findings that failed a check",
 }  # fmt: skip
+
+
+class Windowed(NamedTuple):
+    """The tokens of the messages of a request that has a window."""
+
+    received: int
+    sent: int
 
 
 class _Scraped(Collector):
@@ -62,6 +69,10 @@ class Observer:
         self._tokens = Histogram(
             "memlane_injected_tokens", "Tokens of each new block", buckets=_TOKENS, registry=registry
         )
+        self._received = Counter(
+            "memlane_window_received_tokens", "Of the messages of requests that have a window", registry=registry
+        )
+        self._sent = Counter("memlane_window_sent_tokens", "Of the same as they went upstream", registry=registry)
         self._scraped = _Scraped()
         registry.register(self._scraped)
         ProcessCollector(registry=registry)
@@ -83,6 +94,10 @@ class Observer:
         log.debug("Chat: %s, %d tokens, %.0f ms.", status, recalled.tokens, 1000 * (time.time() - started))
         if self._traces:
             self._trace(status, recalled, started, headers)
+
+    def window(self, tokens: Windowed) -> None:
+        self._received.inc(tokens.received)
+        self._sent.inc(tokens.sent)
 
     def exposition(self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], caps: hosting.Caps) -> bytes:
         self._scraped.lanes, self._scraped.extraction, self._scraped.caps = lanes, extraction, caps

@@ -35,6 +35,8 @@ class Entry:
     """What tools answered, in a format that does not give it as the message's text."""
     lengths: Sequence[int] = ()
     """Of the parts that a user's text was joined from, if there were several."""
+    answers: Sequence[str] = ()
+    """The ids of the tool calls whose results it has."""
 
     @property
     def parts(self) -> list[str]:
@@ -69,6 +71,8 @@ class Reply:
 class WireFormat(ABC):
     name: ClassVar[Literal["chat", "responses", "messages"]]
     _list: ClassVar[str] = "messages"
+    prompt: ClassVar[str] = ""
+    """The field for a system prompt, if that is not among the messages."""
 
     @abstractmethod
     def entries(self, body: Json) -> list[Entry] | None:
@@ -84,9 +88,34 @@ class WireFormat(ABC):
     @abstractmethod
     def error_event(self, error: ApiError) -> bytes: ...
 
+    def messages(self, body: Json) -> list[Json]:
+        """Of a body that has entries."""
+        found: list[Json] = body[self._list]
+        return found
+
+    def is_instruction(self, message: Json) -> bool:
+        """Whether it is no part of any turn, and so is never cut."""
+        return message.get("role") in ("system", "developer")
+
+    @abstractmethod
+    def shortened(self, message: Json, head: int) -> Json:
+        """With no more than the start of each tool result. The very same object, if it has none."""
+
+    def with_shortened(self, body: Json, places: Sequence[int], head: int) -> Json:
+        messages = list(body[self._list])
+        for place in places:
+            messages[place] = self.shortened(messages[place], head)
+        return body | {self._list: messages}
+
+    def without(self, body: Json, places: range) -> Json:
+        """A copy in which only the instructions are left of these messages."""
+        messages = body[self._list]
+        staying = filter(self.is_instruction, messages[places.start : places.stop])
+        return body | {self._list: [*messages[: places.start], *staying, *messages[places.stop :]]}
+
     def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
         """A copy with each block before the user's words in that message, and without the thinking in a range."""
-        messages = [self._without_thinking(each) if at in unthink else each for at, each in enumerate(body[self._list])]
+        messages = [self.without_thinking(each) if at in unthink else each for at, each in enumerate(body[self._list])]
         for place, block in blocks.items():
             messages[place] = messages[place] | {"content": self._with_block(messages[place]["content"], block)}
         return body | {self._list: messages}
@@ -94,7 +123,7 @@ class WireFormat(ABC):
     def _with_block(self, content: Any, block: str) -> Any:
         return prefixed(content, block)
 
-    def _without_thinking(self, message: Json) -> Json:
+    def without_thinking(self, message: Json) -> Json:
         return message
 
 
@@ -132,3 +161,10 @@ def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
 
 def prefixed(content: Any, block: str, kind: str = "text") -> Any:
     return f"{block}\n\n{content}" if isinstance(content, str) else [{"type": kind, "text": f"{block}\n\n"}, *content]
+
+
+def short_result(content: Any, head: int, kinds: Sequence[str] = ("text",)) -> Any:
+    """Its start, and a mark. Pictures go too. One that would be no shorter stays as it is."""
+    text = text_of(content, kinds)
+    short = f"{text[:head]}\n[shortened: {max(len(text) - head, 0)} characters left out]".lstrip()
+    return short if len(short) < len(text) or any(part.get("type") not in kinds for part in dicts(content)) else content

@@ -15,6 +15,7 @@ from memlane_proxy.wire.base import (
     attachments_of,
     dicts,
     lengths_of,
+    short_result,
     text_of,
 )
 
@@ -40,6 +41,7 @@ class ChatCompletions(WireFormat):
                 _calls(message),
                 thinks=bool(message.get("thinking_blocks")),
                 lengths=lengths_of(message.get("content")),
+                answers=[str(message["tool_call_id"])] if "tool_call_id" in message else (),
             )
             for place, message in enumerate(body["messages"])
         ]
@@ -59,7 +61,11 @@ class ChatCompletions(WireFormat):
     def error_event(self, error: ApiError) -> bytes:
         return sse.encode(error.in_openai_shape())
 
-    def _without_thinking(self, message: Json) -> Json:
+    def shortened(self, message: Json, head: int) -> Json:
+        is_result = message.get("role") in ("tool", "function")
+        return message | {"content": short_result(message.get("content"), head)} if is_result else message
+
+    def without_thinking(self, message: Json) -> Json:
         """litellm carries Claude's thinking in this field."""
         return {name: value for name, value in message.items() if name != "thinking_blocks"}
 

@@ -15,6 +15,7 @@ from memlane_proxy.wire.base import (
     attachments_of,
     dicts,
     lengths_of,
+    short_result,
     text_of,
 )
 
@@ -23,6 +24,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 class Messages(WireFormat):
     name = "messages"
+    prompt = "system"
 
     def entries(self, body: Json) -> list[Entry] | None:
         if not all_dicts(body.get("messages")):
@@ -49,16 +51,36 @@ class Messages(WireFormat):
     def error_event(self, error: ApiError) -> bytes:
         return sse.encode(error.in_anthropic_shape(), "error")
 
+    def shortened(self, message: Json, head: int) -> Json:
+        if not any(map(_is_result, parts := dicts(message.get("content")))):
+            return message
+        short = (
+            part | {"content": short_result(part["content"], head)} if _is_result(part) and "content" in part else part
+            for part in parts
+        )
+        return message | {"content": list(short)}
+
+    def without(self, body: Json, places: range) -> Json:
+        """The first message has to be the user's, so system messages from among them join the system prompt."""
+        messages = body["messages"]
+        staying = [each.get("content") for each in messages[places.start : places.stop] if self.is_instruction(each)]
+        system = {"system": [part for each in (body.get("system"), *staying) if each for part in _as_parts(each)]}
+        return body | (system if staying else {}) | {"messages": [*messages[: places.start], *messages[places.stop :]]}
+
     def _with_block(self, content: Any, block: str) -> Any:
         """Always as a part of its own: clients turn a string into parts and back as they move their cache marker."""
-        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts = _as_parts(content)
         at = max((at + 1 for at, part in enumerate(parts) if _is_result(part)), default=0)
         return [*parts[:at], {"type": "text", "text": f"{block}\n\n"}, *parts[at:]]
 
-    def _without_thinking(self, message: Json) -> Json:
+    def without_thinking(self, message: Json) -> Json:
         parts = dicts(message.get("content"))
         kept = [part for part in parts if part.get("type") not in _THINKING]
         return message if len(kept) == len(parts) else message | {"content": kept or [{"type": "text", "text": "…"}]}
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _is_result(part: Any) -> bool:
@@ -76,7 +98,8 @@ def _entries_of(message: Json, place: int) -> Iterator[Entry]:
     else:
         # Tool results arrive in user messages, and the user's own words may follow them.
         if results := [text_of(part.get("content")) for part in parts if _is_result(part)]:
-            yield Entry("tool", "", place, results=results)
+            answers = [str(part.get("tool_use_id")) for part in parts if _is_result(part)]
+            yield Entry("tool", "", place, results=results, answers=answers)
         if text.strip() or not results:
             yield Entry(
                 "user",

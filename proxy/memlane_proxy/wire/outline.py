@@ -35,15 +35,32 @@ class Outline:
     references: Sequence[str]
     """The ids of items that the provider keeps: at most one more than `MOST_ENTRIES`."""
 
+    @property
+    def is_chained(self) -> bool:
+        """Whether the provider holds the history."""
+        return bool(self.previous_response or self.stored_conversation)
+
 
 @dataclass(frozen=True)
 class Edit:
     blocks: Mapping[int, str] = field(default_factory=dict)
     unthink: range = range(0)
     model: str | None = None
+    cut: range = range(0)
+    shortened: Sequence[int] = ()
+    head: int = 0
+    """The messages whose tool results are shortened, and to how many characters."""
+
+    def with_blocks(self, blocks: Mapping[int, str], unthink: range) -> "Edit":
+        """They go after any that it has in the same message."""
+        joined = {place: f"{self.blocks[place]}\n\n{blocks[place]}" for place in blocks.keys() & self.blocks.keys()}
+        both = range(max(self.unthink.stop, unthink.stop if unthink else 0)) if self.unthink else unthink
+        return replace(self, blocks={**self.blocks, **blocks, **joined}, unthink=both)
 
     def applied_to(self, wire: WireFormat, body: Json) -> Json:
+        body = wire.with_shortened(body, self.shortened, self.head) if self.shortened else body
         body = wire.edited(body, self.blocks, self.unthink) if self.blocks or self.unthink else body
+        body = wire.without(body, self.cut) if self.cut else body
         return body | {"model": self.model} if self.model else body
 
 
@@ -85,8 +102,9 @@ def _bounded(entries: Sequence[Entry]) -> list[Entry]:
         name = entry.name and entry.name[: support.MAX_ID_LENGTH]
         text, results = support.clipped(entry.text, support.LONGEST_READ), entry.results[-_MOST_RESULTS:]
         results = [support.clipped(result, _LONGEST_RESULT) for result in results]
+        calls, answers = entry.calls[:_MOST_RESULTS], entry.answers[:_MOST_RESULTS]
         lengths = entry.lengths if len(text) == len(entry.text) else ()
-        return replace(entry, text=text, name=name, calls=entry.calls[:1], results=results, lengths=lengths)
+        return replace(entry, text=text, name=name, calls=calls, answers=answers, results=results, lengths=lengths)
 
     opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
     ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))

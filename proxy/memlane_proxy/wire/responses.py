@@ -16,10 +16,17 @@ from memlane_proxy.wire.base import (
     dicts,
     lengths_of,
     prefixed,
+    short_result,
     text_of,
 )
 
 _TEXTS = ("input_text", "output_text", "text")
+_TEXT_RESULTS = (
+    "function_call_output",
+    "custom_tool_call_output",
+    "local_shell_call_output",
+    "apply_patch_call_output",
+)
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 # The client answers these. The provider's own tools, such as web search, run within one reply.
 _CLIENT_CALLS = (
@@ -31,13 +38,23 @@ _CLIENT_CALLS = (
 class Responses(WireFormat):
     name = "responses"
     _list = "input"
+    prompt = "instructions"
 
     def entries(self, body: Json) -> list[Entry] | None:
-        items = body.get("input")
-        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-        if items is None or not all_dicts(items):
+        if not all_dicts(items := _items(body)):
             return None
         return [Entry("system", text_of(body.get("instructions")), -1), *(_entry(*each) for each in enumerate(items))]
+
+    def messages(self, body: Json) -> list[Json]:
+        return dicts(_items(body))
+
+    def is_instruction(self, message: Json) -> bool:
+        """What the provider has made of a history is all that is left of it."""
+        return super().is_instruction(message) or message.get("type") == "compaction"
+
+    def shortened(self, message: Json, head: int) -> Json:
+        is_result = message.get("type") in _TEXT_RESULTS and "output" in message
+        return message | {"output": short_result(message["output"], head, _TEXTS)} if is_result else message
 
     def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
         if isinstance(body["input"], str):
@@ -73,6 +90,11 @@ class Responses(WireFormat):
         return prefixed(content, block, "input_text")
 
 
+def _items(body: Json) -> Any:
+    items = body.get("input")
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
 def _entry(place: int, item: Json) -> Entry:
     kind, role, content = item.get("type"), item.get("role"), item.get("content")
     if role == "user":
@@ -90,7 +112,13 @@ def _entry(place: int, item: Json) -> Entry:
     if kind in ("item_reference", None):
         return Entry("assistant", "", place, reference=str(item.get("id")))
     if str(kind).endswith(("_output", "_response")):
-        return Entry("tool", "", place, results=[text_of(item.get("output"), _TEXTS)])
+        return Entry(
+            "tool",
+            "",
+            place,
+            results=[text_of(item.get("output"), _TEXTS)],
+            answers=[str(item.get("approval_request_id") or _call_id(item))],
+        )
     return Entry("system", "", place)
 
 
