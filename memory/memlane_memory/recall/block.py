@@ -43,6 +43,7 @@ class BlockLine(NamedTuple):
     """As a line of its own, if that is known."""
     summary: str = ""
     """Of its conversation."""
+    is_cut: bool = False
 
 
 class SharedLine(NamedTuple):
@@ -96,8 +97,10 @@ def write(
     for (day, _), of_session in groupby(
         sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
     ):
-        parts.append((f"{day}:", None))
         last, said = None, list(of_session)
+        parts.append(
+            (f"{day}, earlier in this conversation:" if any(line.is_cut for line in said) else f"{day}:", None)
+        )
         parts += [(f"Summary: {inert(line.summary)}", None) for line in said if line.summary]
         for line in said:
             if last and (last.speaker, last.place + 1) == (line.speaker, line.place):

@@ -1,14 +1,14 @@
 """Serves the four parts of a block in order: rules, the core, facts that bear on the request, and passages."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.searching import PersonaMatches
-from memlane_memory.ports import Ints
-from memlane_memory.recall import block, last_time, overview
+from memlane_memory.ports import Floats, Ints
+from memlane_memory.recall import block, cut_turns, last_time, overview
 from memlane_memory.recall.packing import Packing
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking
@@ -48,7 +48,7 @@ def packed(source: Source, query: RecallQuery, room: int) -> Packing:
     candidates, ranking, looks_back = reading.candidates, reading.ranking, reading.wants_last_time
     budget, matches = query.budget, candidates.persona or PersonaMatches()
     bearing = {} if looks_back else dict(zip(ranking.rows.tolist(), ranking.bearing.tolist(), strict=True))
-    packing = Packing(snapshot, reading.terms, candidates, source.hidden, query.visible, room, bearing)
+    packing = Packing(snapshot, reading.terms, candidates, source.hidden, query.visible, room, bearing, query.cut_text)
     for item in matches.fixed:
         packing.add_items([item], "rule" if block.is_rule(item) else "pinned" if item.pinned else "locked")
     packing.for_always = room - packing.left
@@ -62,12 +62,18 @@ def packed(source: Source, query: RecallQuery, room: int) -> Packing:
     elif reading.wants_overview:
         _add_overview(packing)
     # Doubt limits the tokens, and does not shrink a budget that is small already.
-    earned = int(max(packing.left, _USUAL_BUDGET) * ranking.earned * (0.5 if looks_back else 1))
+    offered, close = _worth_showing(snapshot, ranking)
+    of_cut = cut_turns.rank(snapshot, reading, query, query.cut, offered) if query.cut else None
+    earned = int(max(packing.left, _USUAL_BUDGET) * (of_cut or ranking).earned * (0.5 if looks_back else 1))
+    earned = int(min(earned, of_cut.allowance)) if of_cut else earned
     packing.unearned, packing.left = max(packing.left - earned, 0), min(packing.left, earned)
-    packing.add_items([item for item, _ in matches.nearest], "matches", share)
+    packing.add_items([item for item, _ in matches.nearest], "matches", min(share, earned / 2) if of_cut else share)
     if len(snapshot.summaries) and ranking.earned:
-        _add_nearest_summary(packing, ranking)
-    _add_passages(packing, ranking)
+        _add_nearest_summary(packing, ranking, query.cut.conversation_ids if query.cut else ())
+    if of_cut and of_cut.earned:
+        _add_passages(packing, of_cut.rows, of_cut.close, of_cut.own)
+    else:
+        _add_passages(packing, offered, close)
     packing.add_items([*(item for item, _ in matches.nearest), *matches.core], "matches")
     return packing
 
@@ -90,23 +96,28 @@ def _add_overview(packing: Packing) -> None:
             break
 
 
-def _add_nearest_summary(packing: Packing, ranking: Ranking) -> None:
+def _add_nearest_summary(packing: Packing, ranking: Ranking, but: Collection[int]) -> None:
     """Of a longer conversation, if what the request needs is more likely in it than anywhere else."""
     conversations, first = packing.snapshot.passages["conversation_id"], int(ranking.rows[0])
-    same = conversations == conversations[first]
+    same = (conversations == conversations[first]) & (conversations[first] not in but)
     if same.sum() >= _WORTH_A_SUMMARY and ranking.relevance[same[ranking.rows]].sum() >= _MOSTLY_THERE:
         packing.add_passage(first, float(ranking.close[0]), "matches")
         packing.add_summary(first)
 
 
-def _add_passages(packing: Packing, ranking: Ranking) -> None:
-    snapshot, misses = packing.snapshot, 0
+def _worth_showing(snapshot: Snapshot, ranking: Ranking) -> tuple[Ints, Floats]:
+    """Their rows, and how close each is."""
     # A question that got a short answer is shown through that answer, which brings it along.
     after = snapshot.layout.neighbours(ranking.rows, 1)
     answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
     wanted = ranking.relevance >= _WORTH_SHOWING / max(len(ranking.rows), 1) + _IN_DOUBT * (1 - ranking.earned) ** 2
-    rows = np.where(answered, after, ranking.rows)[wanted]
-    for row, close in zip(rows.tolist(), ranking.close[wanted].tolist(), strict=True) if ranking.earned else ():
-        misses += not packing.add_passage(row, close, "matches")
+    wanted &= ranking.earned > 0
+    return np.where(answered, after, ranking.rows)[wanted], ranking.close[wanted]
+
+
+def _add_passages(packing: Packing, rows: Ints, closeness: Floats, cut: Set[int] = frozenset()) -> None:
+    misses = 0
+    for row, close in zip(rows.tolist(), closeness.tolist(), strict=True):
+        misses += not packing.add_passage(row, close, "cut" if row in cut else "matches")
         if misses > _MISSES_BEFORE_FULL:
             break

@@ -48,6 +48,8 @@ class Packing:
     left: int
     bearing: Mapping[int, float]
     """By row, the chance that the request is about it."""
+    cut_text: str
+    """What a window has cut from the request. The model would have seen it, so it is no secret."""
     why: dict[tuple[str, int], Why] = field(default_factory=dict)
     """Each item's id and passage's row that went in, or was kept out for a reason worth telling."""
     items: dict[int, tuple[Item, int]] = field(default_factory=dict)
@@ -135,7 +137,7 @@ class Packing:
         if not self._has_its_withdrawal(row, outdated, depth):
             self.why["passage", row] = "withdrawn"
             return True
-        line = self._line(row, outdated)
+        line = self._line(row, outdated)._replace(is_cut=why == "cut")
         cost = (
             int(passages["tokens"][row])
             + 8 * bool(outdated)
@@ -192,7 +194,8 @@ class Packing:
         return private_passages(self.snapshot, self.candidates.fit)
 
     def _is_withheld(self, row: int) -> bool:
-        return is_withheld(self._private.item(row), self.bearing.get(row, 0))
+        withheld = is_withheld(self._private.item(row), self.bearing.get(row, 0))
+        return withheld and self.snapshot.passages["text"][row] not in self.cut_text
 
     def _has_its_withdrawal(self, row: int, outdated: list[Item], depth: int) -> bool:
         """Puts in whatever took the passage back. False if that cannot be shown, and so neither can the passage."""

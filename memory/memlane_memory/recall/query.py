@@ -22,8 +22,8 @@ class CutTurns:
     count: int
     conversation_ids: Sequence[int]
     """Where they are stored."""
-    pace: int
-    """The tokens that a block can take on every turn, without bringing the next cut too soon."""
+    allowance: int
+    """The tokens that the blocks since the cut can take by now, without bringing the next cut too soon."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class RecallQuery:
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
     embeds: bool
     cut: CutTurns | None = None
+    cut_text: str = ""
 
     @classmethod
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None, *, embeds: bool = True) -> "RecallQuery":
@@ -59,7 +60,8 @@ class RecallQuery:
         """The turn is as it came, since that is how its history was counted."""
         starts = [at for at, message in enumerate(turn.history) if message.role == "user"]
         first = [*starts, len(turn.history)][cut.count] if cut.count else 0
-        return replace(self, cut=cut, visible=_visible(turn, turn.history[first:]))
+        cut_text = "\n".join(message.content for message in turn.history[:first])
+        return replace(self, cut=cut, cut_text=cut_text, visible=_visible(turn, turn.history[first:]))
 
 
 def _visible(turn: Turn, history: Sequence[Message]) -> str:

@@ -129,6 +129,14 @@ def _of_bearing(terms: SearchTerms, candidates: Candidates, matches: Signals, sh
     return matches | {"share": np.log(share + 1e-6)} | {name: np.full(len(share), each) for name, each in whole.items()}
 
 
+def closeness(snapshot: Snapshot, candidates: Candidates, rows: Ints) -> Floats:
+    """As in a `Ranking`, for any rows."""
+    signals: Signals = {"meaning": candidates.working.standardised(snapshot, rows)} if candidates.working else {}
+    words, meaning, _ = _matches(snapshot, candidates, rows, signals)
+    close: Floats = np.maximum(words, candidates.trust * meaning)
+    return close
+
+
 def _matches(snapshot: Snapshot, candidates: Candidates, rows: Ints, signals: Signals) -> tuple[Floats, Floats, Floats]:
     """By words, by meaning, and by meaning against what is usual for this request."""
     words = meaning = np.zeros(len(rows))

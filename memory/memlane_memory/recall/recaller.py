@@ -29,6 +29,7 @@ from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
 from memlane_memory.recall.assembling import assemble
 from memlane_memory.recall.composing import Source
+from memlane_memory.recall.cut_turns import asks_back
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation, others_for
@@ -246,6 +247,8 @@ class Recaller:
             )
 
         terms, vectors = early or await self._begin(query, speakers, situation.settings.zone, deadline)
+        if len(terms.texts) > 1 and query.cut and asks_back(query.turn.text, terms):
+            terms = await by_itself() or terms  # In one long conversation, the turn before always finds a match.
         shared = [(each.space, snapshot) for each, snapshot in loaded.items() if each.is_shared]
         search = SharedSearch(shared, terms)
         is_follow_up, sources, matches = len(terms.texts) > 1, [], SharedMatches()

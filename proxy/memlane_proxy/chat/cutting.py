@@ -22,8 +22,9 @@ _FOR_THE_LATEST = (3 / 4, 1 / 2)
 """So much may be taken in order to keep the turn before, and the one before that."""
 _ROOMY = 1 / 2
 """Up to this share no turn is cut, since dropping the blocks makes room enough."""
-_TURNS_BETWEEN_CUTS = 10
-_SLOWEST_PACE = 1 / 50
+_TURNS_BETWEEN_CUTS = 12
+_SLOWEST_PACE = 1 / 60
+_ADVANCE = 2
 _TOGETHER = 4
 """Of a burst, so many messages count as the last turn besides its own."""
 
@@ -64,7 +65,7 @@ class History:
         summary = {self._starts[cut.start]: cut.summary} if cut.summary else {}
         # Thinking is bound to all that came before it, and that has changed.
         edit = replace(self._edit(cut), blocks=summary, unthink=range(newest))
-        return Window(edit, made_at, hosting.CutTurns(cut.start, cut.conversation_ids, self._pace(cut)))
+        return Window(edit, made_at, hosting.CutTurns(cut.start, cut.conversation_ids, self._allowance(cut)))
 
     def tokens(self, edit: Edit | None) -> int:
         """Of the messages, once they are so edited."""
@@ -126,11 +127,12 @@ class History:
         shortened = self._old_results(cut)[: cut.shortened]
         return Edit(cut=places, shortened=shortened, head=cut.head if shortened else 0)
 
-    def _pace(self, cut: hosting.Cut) -> int:
-        """What is left for each turn's block, if the turns to come are as long as those so far."""
+    def _allowance(self, cut: hosting.Cut) -> int:
+        """Each turn adds what it can spare, if those to come are as long as those so far. What is not used is saved."""
         kept = self._cuttable[self._starts[cut.turn]] - self._cuttable[self._starts[cut.start]]
-        free = self.limit - (self.sizes.total - self._cuttable[-1]) - kept
-        return int(max(free / _TURNS_BETWEEN_CUTS - self._cuttable[-1] / len(self._starts), _SLOWEST_PACE * self.limit))
+        free = self.limit - (self.sizes.total - self._cuttable[-1]) - kept - tokens_of(cut.summary)
+        spare = free / _TURNS_BETWEEN_CUTS - self._cuttable[-1] / len(self._starts)
+        return int(max(spare, _SLOWEST_PACE * self.limit) * (len(self._starts) - cut.turn + _ADVANCE))
 
     def _old_results(self, cut: hosting.Cut) -> Sequence[int]:
         """The places of the tool results that are sent, but for those that the model has yet to answer."""

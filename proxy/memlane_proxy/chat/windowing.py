@@ -14,7 +14,7 @@ from memlane_proxy.wire.outline import Edit
 from memlane_proxy.wire.sizes import sizes_of
 
 _SUMMARY_SHARE = 1 / 8
-_BLOCK_SHARE = 1 / 3
+_BLOCK_SHARE = 3 / 8
 _NEEDED = ("request", "store", "recall")
 """Without any of these parts, nothing of the cut turns can come back."""
 
