@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, desc, select
 
 from memlane_memory.store.schema import cuts
 from memlane_memory.store.scopes import ScopeTransaction
@@ -32,13 +32,13 @@ class Cut:
 
 
 _OWN = cuts.c.scope_id == bindparam("scope")
-_HEADS = select(*cuts.c["turn", "step", "id", "key"]).where(_OWN)
+_HEADS = select(*cuts.c["turn", "step", "id", "key"]).where(_OWN).order_by(*map(desc, cuts.c["turn", "step", "id"]))
 _BY_ID = select(cuts).where(cuts.c.id == bindparam("id"))
 
 
 def latest(tx: ScopeTransaction, key_at: Callable[[int, int], str | None]) -> Cut | None:
     """Of those that were made for a history. `key_at` gives its key at a turn and step, if it has them."""
-    for turn, step, cut_id, key in sorted(tx.connection.execute(_HEADS, {"scope": tx.id}).tuples(), reverse=True):
+    for turn, step, cut_id, key in tx.connection.execute(_HEADS, {"scope": tx.id}).all():
         if key == key_at(turn, step) and (row := tx.connection.execute(_BY_ID, {"id": cut_id}).first()):
             values = {name: row._mapping[name] for name in vars(Cut())}
             values["summary"] = tx.codec.open_text(row.summary)
