@@ -88,19 +88,20 @@ def _added(messages: Sequence[Json], question: sets.Question) -> str:
 
 def live(proxy: Client, chat: Joined, window: int) -> Json:
     """Turn by turn. Short messages are joined into as many turns, so that the chat is long at its end."""
-    size = max(len(chat.messages) // 2 // _TURNS, 1)
-    pairs = [chat.messages[at : at + 2 * size] for at in range(0, len(chat.messages), 2 * size)][:_TURNS]
-    history, requests, received = list[Json](), [], 0
+    turns = len(chat.messages) // 2
+    bounds = [2 * (turns * n // _TURNS) for n in range(_TURNS + 1)]
+    pairs = [chat.messages[start:end] for start, end in pairwise(bounds) if start < end]
+    name, history, requests, received = f"live-{time.time()}", list[Json](), [], 0
     for pair in pairs:
         proxy.upstream.reply = text_of(pair[1::2])
         history.append(user(text_of(pair[::2])))
-        requests.append(sent(proxy, history, window, user=f"{chat.name}-live"))
+        requests.append(sent(proxy, history, window, user=name))
         received += tokens(history)
         history.append(assistant(proxy.upstream.reply))
-    proxy.flush(user=f"{chat.name}-live")
+    proxy.flush(user=name)
     whole = text_of(history)
     asked = [each for each in chat.questions if sets.evidence_recall(whole, each.evidence) == 100]
-    after = evidence(proxy, Joined(f"{chat.name}-live", chat.set_name, history, asked), window)
+    after = evidence(proxy, Joined(name, chat.set_name, history, asked), window)
     return {
         "turns": len(pairs),
         "tokens at the end": tokens(history),
