@@ -27,12 +27,14 @@ from memlane_memory.errors import (
     StoreError,
 )
 from memlane_memory.model import Conversation, Imported, ImportProgress, Message, Recall, Scope, Status, Turn, Usage
-from memlane_memory.operating import AuditEntry, Key, KeyRole, QueueDepth, QueueView, TenantView
+from memlane_memory.operating import AuditEntry, Costs, Key, KeyRole, QueueDepth, QueueView, TenantView
 from memlane_memory.options import Options
 from memlane_memory.views import (
     Category,
+    Change,
     ConversationView,
     Due,
+    ErasurePreview,
     Filter,
     Forgotten,
     Hit,
@@ -41,6 +43,7 @@ from memlane_memory.views import (
     ItemView,
     MessageRecord,
     MessageView,
+    PolicyTrial,
     SharedView,
     SpeakerView,
     Synced,
@@ -59,7 +62,7 @@ _ON_DEMAND = {
     "policy": "Policy",
     "ports": "ChatModel Clock Completion Embedder",
     "records": "ExportRecord Fact KeyedItem",
-    "reports": "ReceiptView Statistics",
+    "reports": "ReceiptSummary ReceiptView Statistics",
 }
 
 if TYPE_CHECKING:
@@ -71,7 +74,7 @@ if TYPE_CHECKING:
     from memlane_memory.policy import Policy
     from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
     from memlane_memory.records import ExportRecord, Fact, KeyedItem
-    from memlane_memory.reports import ReceiptView, Statistics
+    from memlane_memory.reports import ReceiptSummary, ReceiptView, Statistics
 else:
 
     def __getattr__(name: str) -> object:
@@ -84,12 +87,12 @@ else:
 
 
 __all__ = [
-    "Admin", "AuditEntry", "Backlog", "Category", "ChatModel", "Clock", "Completion", "Conversation",
-    "ConversationView", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ExportRecord", "ExtractionError",
-    "Fact", "Filter", "Forgotten", "Hit", "Import", "ImportProgress", "Imported", "InvalidInput", "ItemStatus",
-    "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem", "Locked", "MemlaneError", "Memory", "Message",
-    "MessageRecord", "MessageView", "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options",
-    "OverLimit", "Policy", "QueueDepth", "QueueView", "Recall", "ReceiptView", "Scope", "SharedView", "SpeakerView",
-    "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView", "Triple", "Turn", "Usage",
-    "UserSettings", "UserView", "hosting", "support",
+    "Admin", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion", "Conversation",
+    "ConversationView", "Costs", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ErasurePreview",
+    "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import", "ImportProgress", "Imported",
+    "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem", "Locked", "MemlaneError",
+    "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder",
+    "Options", "OverLimit", "Policy", "PolicyTrial", "QueueDepth", "QueueView", "Recall", "ReceiptSummary",
+    "ReceiptView", "Scope", "SharedView", "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView",
+    "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting", "support",
 ]  # fmt: skip

@@ -1,26 +1,29 @@
 """`Admin`: all that an operator needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from sqlalchemy import Connection
 
 from memlane_memory.errors import NotFound
+from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.trying import try_policy
 from memlane_memory.manage import tenants
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Usage, check_id
-from memlane_memory.operating import AuditEntry, AuditEvent, QueueView, TenantView
+from memlane_memory.model import Message, Usage, check_id
+from memlane_memory.operating import AuditEntry, AuditEvent, Costs, QueueView, TenantView
 from memlane_memory.options import Options
-from memlane_memory.ports import Clock
+from memlane_memory.policy import Policy
+from memlane_memory.ports import ChatModel, Clock
 from memlane_memory.queue import overview
-from memlane_memory.reports import Statistics
+from memlane_memory.reports import ReceiptSummary, ReceiptView, Statistics
 from memlane_memory.store import audit, usage, user_settings
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.usage import Caps
-from memlane_memory.views import SharedView, UserSettings, UserView, check_retention
+from memlane_memory.views import Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
 
 
 class Admin:
@@ -32,32 +35,28 @@ class Admin:
         policies: Policies,
         eraser: Eraser,
         receipts: Receipts,
-        spent: Mapping[str, int],
+        models: ChatModels,
         clock: Clock,
         options: Options,
     ) -> None:
-        self._database, self._eraser, self._receipts, self._spent, self._clock = (
-            database,
-            eraser,
-            receipts,
-            spent,
-            clock,
-        )
-        self._options, self.keys, self.policies = options, Keys(database), policies
+        self._database, self._eraser, self._receipts, self._models = database, eraser, receipts, models
+        self._clock, self._options, self.keys, self.policies = clock, options, Keys(database), policies
 
     @property
     def extraction(self) -> Usage:
         """What extraction has done in this process."""
-        return Usage(**self._spent)
+        return Usage(**self._models.spent)
 
     async def caps(self) -> Caps:
         """How today's extraction stands against the daily caps."""
         overall, per_user = self._options.extraction_daily_tokens, self._options.extraction_daily_tokens_per_user
         return await self._database.read(partial(usage.caps, now=self._clock.now(), overall=overall, per_user=per_user))
 
-    async def users(self, tenant: str, *, only: str | None = None, after: str = "", limit: int = 50) -> list[UserView]:
+    async def users(
+        self, tenant: str, *, only: str | None = None, containing: str = "", after: str = "", limit: int = 50
+    ) -> list[UserView]:
         """In the order of their ids."""
-        return await self._database.read(partial(tenants.users, tenant=tenant, only=only, after=after, limit=limit))
+        return await self._database.read(lambda each: tenants.users(each, tenant, only, containing, after, limit))
 
     async def shared(self, tenant: str) -> list[SharedView]:
         check_id("tenant", tenant)
@@ -90,20 +89,62 @@ class Admin:
 
     async def queue(self, tenant: str | None = None) -> QueueView:
         def read(connection: Connection) -> QueueView:
-            return QueueView(overview.lanes(connection, tenant, self._clock.now()), overview.failed(connection, tenant))
+            return QueueView(
+                overview.lanes(connection, tenant, self._clock.now()),
+                overview.failed(connection, tenant),
+                [] if holders is None else overview.waiting_for_key(connection, tenant, holders),
+            )
 
+        holders = self._models.needed_holders if self._options.extraction else None
         return await self._database.read(read)
 
     async def retry(self, job_id: int, tenant: str | None = None) -> None:
         if not await self._database.write(partial(overview.retry, job_id=job_id, tenant=tenant, now=self._clock.now())):
             raise NotFound("There is no failed job with this id.")
 
+    async def retry_all(self, tenant: str | None = None) -> int:
+        """Returns how many jobs had failed."""
+        return await self._database.write(partial(overview.retry, job_id=None, tenant=tenant, now=self._clock.now()))
+
     async def audit(
-        self, tenant: str | None = None, *, user: str | None = None, before: int | None = None, limit: int = 50
+        self,
+        tenant: str | None = None,
+        *,
+        user: str | None = None,
+        actor: str | None = None,
+        action: str | None = None,
+        where: Filter | None = None,
+        before: int | None = None,
+        limit: int = 50,
     ) -> list[AuditEntry]:
-        """Newest first."""
-        return await self._database.read(partial(audit.page, tenant=tenant, user=user, before=before, limit=limit))
+        """Newest first. Of a filter, only the times count."""
+        equal, when = {"tenant": tenant, "user": user, "actor": actor, "action": action}, where or Filter()
+        return await self._database.read_long(
+            lambda each: audit.page(each, equal, when.since, when.until, before, limit)
+        )
 
     async def statistics(self, tenant: str | None = None, *, hours: float = 24) -> Statistics:
         """Drawn from the receipts."""
         return await self._receipts.statistics(tenant, hours)
+
+    async def receipts(
+        self, tenant: str, *, where: Filter | None = None, before: int | None = None, limit: int = 50
+    ) -> list[ReceiptSummary]:
+        """Of all of its users, newest first. Of a filter, only the times count."""
+        return await self._receipts.page((tenant, None, None), where or Filter(), before, limit)
+
+    async def receipt(self, tenant: str, receipt_id: str) -> ReceiptView:
+        return await self._receipts.find(tenant, None, receipt_id)
+
+    async def costs(self, tenant: str | None = None, *, user: str | None = None, days: int = 30) -> Costs:
+        """A user's go when they are erased."""
+        await self._receipts.chat_log.flush()
+        return await self._database.read_long(lambda each: usage.costs(each, tenant, user, self._clock.now(), days))
+
+    async def try_policy(
+        self, policy: Policy, chat: Sequence[Message], *, model: ChatModel | None = None
+    ) -> PolicyTrial:
+        """What it would learn. Without a model, only the user's own statements are found. Nothing is stored."""
+        return await try_policy(
+            policy, chat, model, self._models.small, self._clock.now(), self._options.extraction_timeout
+        )

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from memlane_memory.admin import Admin
 from memlane_memory.embedding.vectorizer import Vectorizer
@@ -20,7 +20,7 @@ from memlane_memory.learn.importer import Import
 from memlane_memory.learn.recorder import Recorder
 from memlane_memory.learn.spool import Spool
 from memlane_memory.maintenance import Maintenance
-from memlane_memory.manage import browsing, exporting, hiding, retention
+from memlane_memory.manage import browsing, exporting, hiding, item_lists, previewing, retention
 from memlane_memory.manage.editing import Editor
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
@@ -31,25 +31,29 @@ from memlane_memory.model import Conversation, Imported, ImportProgress, Recall,
 from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
+from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.loading import Loader
 from memlane_memory.recall.recaller import Recaller
 from memlane_memory.records import KeyedItem
-from memlane_memory.reports import ReceiptView
+from memlane_memory.reports import ReceiptSummary, ReceiptView
 from memlane_memory.store import user_settings
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cluster import Node
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
+from memlane_memory.store.items import Item
 from memlane_memory.store.policies import Policies, applying
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.views import (
+    Change,
     ConversationView,
     Due,
+    ErasurePreview,
     Filter,
     Forgotten,
     Hit,
@@ -68,6 +72,8 @@ from memlane_memory.views import (
 from memlane_memory.warming import load_text_tools, warm_embedder
 from memlane_memory.window.windows import Windows
 from memlane_memory.wiring import lanes_of
+
+T = TypeVar("T")
 
 
 class Memory:
@@ -162,7 +168,7 @@ class Memory:
             on_scope_erased=models.forget,
         )
         self._receipts = Receipts(database, chat_log, clock, options.receipt_days)
-        self.admin = Admin(database, policies, self._eraser, self._receipts, models.spent, clock, options)
+        self.admin = Admin(database, policies, self._eraser, self._receipts, models, clock, options)
 
     @property
     def stalled(self) -> bool:
@@ -228,7 +234,15 @@ class Memory:
         return await self._flusher.import_progress(scope, self._vectorizer.identity if self._vectorizer else "")
 
     async def receipt(self, scope: Scope, receipt_id: str) -> ReceiptView:
-        return await self._receipts.find(scope, receipt_id)
+        return await self._receipts.find(scope.tenant, scope.user, receipt_id)
+
+    async def receipts(
+        self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
+    ) -> list[ReceiptSummary]:
+        """Of the space if one is named, or else of all of the user's. They are filtered only by time."""
+        return await self._receipts.page(
+            (scope.tenant, scope.user, scope.space or None), where or Filter(), before, limit
+        )
 
     async def rate(self, scope: Scope, receipt_id: str, rating: float) -> None:
         await self._receipts.rate(scope, receipt_id, rating)
@@ -258,9 +272,24 @@ class Memory:
         before: int | None = None,
         limit: int = 50,
     ) -> list[ItemView]:
-        return await self._store(scope).read_long(
-            lambda tx: browsing.item_page(tx, where or Filter(), status, before, limit)
+        return await self._among_items(
+            scope, where, partial(item_lists.page, status=status, before=before, limit=limit)
         )
+
+    async def item_counts(self, scope: Scope, *, where: Filter | None = None) -> dict[str, int]:
+        """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
+        return await self._among_items(scope, where, item_lists.counts)
+
+    async def private_among(self, scope: Scope, item_ids: Sequence[int]) -> list[int]:
+        """Those that recall takes for private: because they are marked so, or else by their words or meaning."""
+        snapshot = await self._loader.items(scope)
+        is_private, known = await self._recaller.privacy_of(snapshot), filter(None, map(snapshot.item, item_ids))
+        return await run_in_background(lambda: [item.id for item in with_pauses(known) if is_private(item)], HEAD_START)
+
+    async def timeline(self, scope: Scope, *, skip: int = 0, limit: int = 50) -> list[Change]:
+        """Events, and facts that have changed, by when that was."""
+        snapshot = await self._loader.items(scope)
+        return await run_in_background(partial(item_lists.timeline, snapshot, skip, limit), HEAD_START)
 
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
         """The item as it stands today, then all that this replaced or absorbed."""
@@ -283,10 +312,17 @@ class Memory:
         )
 
     async def conversations(
-        self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
+        self,
+        scope: Scope,
+        *,
+        where: Filter | None = None,
+        before: int | None = None,
+        limit: int = 50,
+        by_time: bool = False,
     ) -> list[ConversationView]:
+        """By when they were first stored, or `by_time` of their last message."""
         return await self._store(scope).read_long(
-            lambda tx: browsing.conversation_page(tx, where or Filter(), before, limit)
+            lambda tx: browsing.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
         )
 
     async def speakers(self, scope: Scope) -> list[SpeakerView]:
@@ -310,12 +346,13 @@ class Memory:
         text: str,
         *,
         happened_at: datetime | None = None,
+        timezone: tzinfo | None = None,
         actor: str = "library",
         **details: Unpack[ItemDetails],
     ) -> ItemView:
-        """The same text is added once. A time without a zone is in UTC."""
+        """The same text is added once. A time without a zone is in UTC. Today is in `timezone`, or else the user's."""
         return await self._editor.add(
-            scope, text, happened_at, {"type": "attribute", "importance": 0.6, **details}, actor
+            scope, text, happened_at, {"type": "attribute", "importance": 0.6, **details}, actor, timezone
         )
 
     async def put(self, scope: Scope, item: KeyedItem, *, actor: str = "library") -> ItemView:
@@ -333,12 +370,13 @@ class Memory:
         item_id: int,
         *,
         text: str | None = None,
+        timezone: tzinfo | None = None,
         as_user: bool = False,
         actor: str = "library",
         **changes: Unpack[ItemChanges],
     ) -> ItemView:
         """The item keeps its id, and its old text stays in its history."""
-        return await self._editor.edit(scope, item_id, text, changes, actor, as_user=as_user)
+        return await self._editor.edit(scope, item_id, text, changes, actor, timezone, as_user=as_user)
 
     async def change_settings(
         self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
@@ -347,6 +385,22 @@ class Memory:
         return await self._editor.change_settings(scope, changes, actor)
 
     # Erasing. When a call returns, with counts of what went, the text is in no table, cache or file.
+
+    async def preview_erasure(
+        self,
+        scope: Scope,
+        *,
+        item_id: int | None = None,
+        message_id: int | None = None,
+        conversation: str | None = None,
+        as_user: bool = False,
+    ) -> ErasurePreview:
+        """All that erasing one of these would take. Nothing is changed."""
+        if sum(each is not None for each in (item_id, message_id, conversation)) != 1:
+            raise InvalidInput("Name one item, message or conversation.")
+        items, messages = ([] if each is None else [each] for each in (item_id, message_id))
+        target = Target(items=items, messages=messages, conversation=conversation, as_user=as_user)
+        return await self._store(scope).read_long(partial(previewing.preview, scope=scope, target=target))
 
     async def forget(
         self, scope: Scope, item_id: int, *, as_user: bool = False, actor: str = "library"
@@ -428,6 +482,13 @@ class Memory:
             worker=self._worker,
             clock=self._clock,
             item_limit=self._options.item_limit,
+        )
+
+    async def _among_items(self, scope: Scope, where: Filter | None, gather: Callable[[Iterator[Item]], T]) -> T:
+        snapshot, wanted = await self._loader.items(scope), where or Filter()
+        is_private = await self._recaller.privacy_of(snapshot)
+        return await self._store(scope).read_long(
+            lambda tx: gather(item_lists.matching(tx, snapshot, wanted, is_private))
         )
 
     def _store(self, scope: Scope) -> ScopeStore:

@@ -25,6 +25,16 @@ class FailedJob:
     user: str
     attempts: int
     error: str
+    failed_at: float | None = None
+
+
+@dataclass(frozen=True)
+class WaitingUser:
+    """Their jobs need their provider key, which is held in RAM. Their next chat brings it."""
+
+    tenant: str
+    user: str
+    jobs: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,29 @@ class TenantView:
 class QueueView:
     lanes: list[QueueDepth]
     failed: list[FailedJob]
+    waiting_for_key: list[WaitingUser] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Of one UTC day, or of one user."""
+
+    day: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    extraction_calls: int
+    extraction_tokens: int
+    injected_tokens: int
+    """Of each block, when it was first sent."""
+    saved_tokens: int
+    """By windows."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    by_day: list[Cost]
+    by_user: list[Cost]
+    """Those with the most tokens of each kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,3 +109,6 @@ class Key:
     """For requests that name none."""
     shared: Sequence[str] | None = field(default=None, hash=False)
     """The shared memories that it may read, if it is bound to a user."""
+    name: str | None = None
+    last_used_at: float | None = field(default=None, compare=False)
+    """To the minute."""

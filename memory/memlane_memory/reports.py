@@ -39,6 +39,7 @@ class ReceiptEntry(BaseModel):
     score: float = Field(description="An item's importance, or the chance that the request needs this passage.")
     messages: list[int]
     why: str = Field("", description="Why it went in, or did not, in plain words.")
+    reason: str = Field("", description="The same as a code, such as `pinned`, `matches` or `no_room`.")
     shared: str | None = Field(None, description="The shared memory that it is from, if it is from one.")
     space: str | None = Field(None, description="The user's space that it is from, if that is not the request's.")
 
@@ -57,6 +58,21 @@ class ReceiptView(BaseModel):
     why_empty: str | None = Field(None, description="Why no new block was added, in plain words.")
     tokens_received: int | None = Field(None, description="Under a window, of the messages as the client sent them.")
     tokens_sent: int | None = Field(None, description="The same as they went upstream, with their blocks.")
+    user: str = ""
+
+
+class ReceiptSummary(BaseModel):
+    id: str
+    at: str
+    user: str
+    space: str
+    status: str
+    tokens: int
+    milliseconds: float
+    rating: float | None
+    tokens_received: int | None
+    tokens_sent: int | None
+    cursor: int
 
 
 class Bucket(BaseModel):

@@ -105,6 +105,58 @@ class Filter:
     speaker: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Items must have each of these values. A text also matches the number or truth value that it spells."""
+    text: str = ""
+    pinned: bool | None = None
+    private: bool | None = None
+    """Items must have this text, in any case, and be so or not. Locked ones count as pinned."""
+    topic: int | None = None
+    notes: bool = True
+    """Conversations must have this topic. Each item that was added by hand has one of its own, with only its note."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """An event, or a fact with what held before it, newest first."""
+
+    item: ItemView
+    earlier: list[ItemView]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasedMessage(MessageView):
+    left: str
+    """What stays of it, if anything."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErasurePreview:
+    """All that an erasure would take."""
+
+    messages: list[ErasedMessage]
+    """For a conversation, only those outside it."""
+    items: list[ItemView]
+    summaries: list[str]
+    topics: list[str]
+    forgotten: list[str]
+    """Texts that are hidden, and could no longer be brought back."""
+
+
+@dataclass(frozen=True)
+class Learnt:
+    text: str
+    type: ItemType
+    quote: str
+    speaker: str | None
+    private: bool | None
+
+
+@dataclass(frozen=True)
+class PolicyTrial:
+    items: list[Learnt]
+    rejected: int
+    messages: list[str]
+    """As they would be stored."""
+    used_model: bool
 
 
 @dataclass(frozen=True)
@@ -134,6 +186,9 @@ class ConversationView:
     last_at: str
     summary: str | None
     cursor: int
+    opening: str = ""
+    """The start of the user's first message."""
+    topics: Sequence[str] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True)
@@ -172,6 +227,8 @@ class Hit:
     key: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     speaker: str | None = None
+    conversation: str | None = None
+    """Of a message."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +260,7 @@ class ItemChanges(TypedDict, total=False):
     importance: float
     pinned: bool
     expires_at: datetime | None
+    private: bool
 
 
 class ItemDetails(ItemChanges, total=False):

@@ -10,8 +10,8 @@ from memlane_memory import ItemView as Item
 from memlane_memory import ReceiptView as Receipt
 
 __all__ = [
-    "Block", "Erased", "Hit", "Identity", "IssuedKey", "Item", "ItemType", "NamedPolicy", "Page", "Profile", "Receipt",
-    "ServerStatistics", "Status",
+    "Block", "Erased", "Hit", "Identity", "IssuedKey", "Item", "ItemPage", "ItemType", "NamedPolicy", "Page",
+    "Profile", "Receipt", "ServerStatistics", "Status",
 ]  # fmt: skip
 
 T = TypeVar("T")
@@ -21,6 +21,10 @@ class Page(BaseModel, Generic[T]):
     data: list[T]
     next: int | str | None = None
     """The `cursor` of the following page, if there is one."""
+
+
+class ItemPage(Page[Item]):
+    private: list[int] = Field(description="Those that recall takes for private: marked so, or else by their text.")
 
 
 class Profile(BaseModel):
@@ -47,6 +51,7 @@ class Identity(BaseModel):
     role: KeyRole
     link: bool
     open: bool
+    key_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

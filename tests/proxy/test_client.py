@@ -43,6 +43,8 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
         assert not (await done(each.flush())).pending and not (await done(each.import_progress())).to_embed
         assert len(await done(each.items())) == len(await done(each.profile())) == 5
         assert [hit.key for hit in await done(each.search("rows", metadata={"n": 1}))] == ["a/b."]
+        assert await done(each.item_counts(pinned=False)) == {"attribute": 1}
+        assert len((await done(each.preview_erasure(item_id=item.id))).items) == 2
         assert len(await done(each.history(item.id))) == 2 and (await done(each.item(item.id))).pinned is False
         assert (await done(each.sources(item.id)))[0].role == "note"
         exported = [f"{line}\n".encode() for line in await done(each.export())]
@@ -61,6 +63,10 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
     assert (await done(memory.tend(dry_run=True))).items == [] and "#link=" in await done(memory.link())
     receipt = proxy.chat("Hi", key=ADMIN).headers["x-memory-receipt"]
     assert await done(memory.rate(receipt, 1)) is None and (await done(memory.receipt(receipt))).rating == 1
+    assert [each.id for each in await done(memory.receipts())] == [receipt]
+    assert await done(memory.timeline()) == [] and await done(memory.retry_all()) == 0
+    assert len((await done(memory.costs(days=3))).by_day) == 3
+    assert (await done(memory.try_policy(Policy(), [{"role": "user", "content": "I live in Lyon."}]))).items
     for missing in (memory.undo_forgetting, memory.erase_forgotten, memory.retry):
         with pytest.raises(client.NotFound):
             await done(missing(99))

@@ -70,6 +70,11 @@ class ChatModels:
         """The processes that are alive, and so may hold a key."""
         return frozenset(map(str, self.cluster.ids))
 
+    @property
+    def needed_holders(self) -> frozenset[str] | None:
+        """The same, or None if no job needs a caller's key."""
+        return self.holders if self.key_holder and not self.cluster.has_distiller else None
+
     def record(self, tx: ScopeTransaction, more: Usage, *, capped: bool = True) -> None:
         usage.record(tx, self._clock.now(), more, capped=capped)
         self.spent.update(asdict(more))

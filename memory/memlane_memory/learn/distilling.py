@@ -110,14 +110,8 @@ class Distiller:
     async def _pick(
         self, model: PacedModel, claim: Claim, store: ScopeStore, batch: Batch, snapshot: Snapshot
     ) -> Distilled:
-        """A small model cannot follow an operator's instructions, or tell a story from life."""
-        policy, said = batch.policy, [message for message in batch.new if message.role == "user"]
-        if (
-            not said
-            or policy.instructions
-            or policy.fiction
-            or "user" not in policy.learn_from
-            or "attribute" not in policy.types
+        if not (said := [message for message in batch.new if message.role == "user"]) or not picking.suits(
+            batch.policy
         ):
             return Distilled(batch.jobs, snapshot)
         prompt = await run_in_background(partial(picking.prompt, said), HEAD_START)

@@ -59,6 +59,5 @@ class Flusher:
             pending = spooled + jobs.pending(tx, list(self.worker.lanes), holders)
             return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
 
-        spooled, models = self.spool.waiting(scope), self.models
-        holders = models.holders if models.key_holder and not models.cluster.has_distiller else None
+        spooled, holders = self.spool.waiting(scope), self.models.needed_holders
         return await self.database.read(count)

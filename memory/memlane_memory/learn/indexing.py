@@ -46,7 +46,8 @@ class Indexer:
         def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], dict[str | None, Sequence[str]], int]:
             pairs = messages.with_the_one_before(tx, claim.message_ids)
             turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
-            types = {name: self._types(policies.named(tx, name)) for name in {message.policy for message, _ in pairs}}
+            names = {message.policy for message, _ in pairs}
+            types = {name: statement_types(policies.named(tx, name), distils=self.distils) for name in names}
             return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, types, tx.revision
 
         (pairs, injected, types, revision), live = await store.read(read), claim.kind == "index"
@@ -76,9 +77,10 @@ class Indexer:
         elif self.embeds:
             jobs.add_once(tx, "backfill", self.clock.now())
 
-    def _types(self, policy: Policy) -> Sequence[str]:
-        """Of the statements that are kept. Word lists cannot follow instructions, so they leave those to the LLM."""
-        return () if "user" not in policy.learn_from or (policy.instructions and self.distils) else policy.types
+
+def statement_types(policy: Policy, *, distils: bool) -> Sequence[str]:
+    """Of the statements that are kept. Word lists cannot follow instructions, so they leave those to the LLM."""
+    return () if "user" not in policy.learn_from or (policy.instructions and distils) else policy.types
 
 
 def _analysed(

@@ -1,10 +1,7 @@
 """Lists of what is remembered. Each comes newest first."""
 
-import json
-import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 
 from sqlalchemy import ColumnElement, func, select
 
@@ -20,7 +17,6 @@ from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.views import (
     ConversationView,
     Filter,
-    ItemStatus,
     ItemView,
     MessageView,
     SpeakerView,
@@ -30,6 +26,13 @@ from memlane_memory.views import (
 )
 
 _ROWS = schema.messages.c
+_OPENING = 200
+_FILED = (
+    select(_ROWS.conversation_id, schema.passages.c.topic_id)
+    .join_from(schema.passages, schema.messages)
+    .where(schema.passages.c.topic_id.is_not(None))
+    .correlate(None)
+)
 
 
 def conversation_id(tx: ScopeTransaction, name: str) -> int:
@@ -44,26 +47,6 @@ def item(tx: ScopeTransaction, item_id: int) -> Item:
     raise NotFound("There is no item with this id.")
 
 
-def matching_items(tx: ScopeTransaction, wanted: Filter) -> list[Item]:
-    found = [each for each in items.every(tx) if wanted.type in (None, each.type)]
-    found = [each for each in found if wanted.since <= each.valid_from < wanted.until]
-    found = [each for each in found if is_described(each, wanted)]
-    if wanted.conversation:
-        there = set(tx.ids_where(_ROWS.conversation_id, [conversation_id(tx, wanted.conversation)]))
-        found = [each for each in found if any(source.message_id in there for source in each.evidence)]
-    return found[::-1]
-
-
-def is_described(item: Item, wanted: Filter) -> bool:
-    """By its speaker and its metadata."""
-
-    def has(name: str, value: object) -> bool:
-        return name in item.metadata and value in (item.metadata[name], json.dumps(item.metadata[name]))
-
-    by_them = wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
-    return by_them and all(has(*pair) for pair in wanted.metadata.items())
-
-
 def speakers(tx: ScopeTransaction) -> list[SpeakerView]:
     return [SpeakerView(name, len(ids)) for name, ids in sorted(messages.by_speaker(tx).items())]
 
@@ -74,20 +57,11 @@ def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
     return list(map(item_view, with_pauses(holding)))
 
 
-def item_page(
-    tx: ScopeTransaction, wanted: Filter, status: ItemStatus | None, before: int | None, limit: int
-) -> list[ItemView]:
-    found = (
-        each for each in matching_items(tx, wanted) if status in (None, each.status) and each.id < (before or math.inf)
-    )
-    return list(map(item_view, islice(found, limit)))
-
-
 def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[Triple]:
     words = stem_prefixes(thing)
     return [
         Triple(each.subject, each.predicate, each.object, each.sentiment, each.id)
-        for each in with_pauses(matching_items(tx, Filter()))
+        for each in with_pauses(reversed(items.every(tx)))
         if each.predicate and each.object and each.holds_at(now) and not each.fiction
         if subject.lower() in ("", each.subject.lower()) and words <= stem_prefixes(each.object)
     ]
@@ -124,21 +98,50 @@ def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit
     return message_views(tx, messages.by_ids(tx, ids, retired_too=True)[::-1])
 
 
-def conversation_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[ConversationView]:
-    summary = func.max(_ROWS.id).filter(_ROWS.role == "summary")
-    spans = select(_ROWS.conversation_id, func.count(), func.min(_ROWS.created_at), func.max(_ROWS.created_at), summary)
-    conditions = _conditions(tx, wanted) + ([_ROWS.conversation_id < before] if before else [])
-    query = spans.where(*conditions).group_by(_ROWS.conversation_id).order_by(_ROWS.conversation_id.desc()).limit(limit)
-    rows = tx.connection.execute(query).all()
+def conversation_page(
+    tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int, *, by_time: bool
+) -> list[ConversationView]:
+    """By when they were first stored, or `by_time` of their last message."""
+    own, last = _ROWS.conversation_id, func.max(_ROWS.created_at)
+    ids = func.max(_ROWS.id).filter(_ROWS.role == "summary"), func.min(_ROWS.id).filter(_ROWS.role == "user")
+    query = (
+        select(own, func.count(), func.min(_ROWS.created_at), last, *ids).where(*_conditions(tx, wanted)).group_by(own)
+    )
+    if not wanted.notes:
+        query = query.where(_ROWS.role != "note")
+    if wanted.topic is not None:
+        query = query.where(own.in_(_FILED.with_only_columns(own).where(schema.passages.c.topic_id == wanted.topic)))
+    if before and by_time:
+        reached = tx.connection.scalar(select(last).where(*_conditions(tx, wanted), own == before)) or 0
+        query = query.having((last < reached) | ((last == reached) & (own < before)))
+    elif before:
+        query = query.where(own < before)
+    rows = tx.connection.execute(query.order_by(*[last.desc()] * by_time, own.desc()).limit(limit)).all()
     names = messages.conversation_names(tx, [row[0] for row in rows])
-    running = summaries.of_conversations(tx, list(names))
-    compacted = {each.id: each.content for each in messages.by_ids(tx, [row[4] for row in rows if row[4]])}
+    running, filed = summaries.of_conversations(tx, list(names)), _topics_of(tx, list(names))
+    said = messages.by_ids(tx, [each for row in rows for each in row[4:] if each], retired_too=True)
+    texts = {each.id: each.content if each.role == "summary" else each.content[:_OPENING] for each in said}
     return [
         ConversationView(
-            names[row[0]], row[1], iso(row[2]), iso(row[3]), compacted.get(row[4]) or running.get(row[0]), row[0]
+            id=names[number],
+            messages=count,
+            first_at=iso(first_at),
+            last_at=iso(last_at),
+            summary=texts.get(summary_id) or running.get(number),
+            cursor=number,
+            opening=texts.get(opening_id, ""),
+            topics=filed[number],
         )
-        for row in rows
+        for number, count, first_at, last_at, summary_id, opening_id in rows
     ]
+
+
+def _topics_of(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> dict[int, list[str]]:
+    pairs = tx.connection.execute(_FILED.where(_ROWS.conversation_id.in_(conversation_ids)).distinct()).all()
+    names, found = topic_names(tx) if pairs else {}, defaultdict[int, list[str]](list)
+    for number, topic_id in sorted(pairs):
+        found[number] += [names[topic_id]] if topic_id in names else []
+    return found
 
 
 def topics(tx: ScopeTransaction) -> list[TopicView]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
@@ -41,7 +41,13 @@ class Editor:
     item_limit: int
 
     async def add(
-        self, scope: Scope, text: str, moment: datetime | None, details: Mapping[str, Any], actor: str
+        self,
+        scope: Scope,
+        text: str,
+        moment: datetime | None,
+        details: Mapping[str, Any],
+        actor: str,
+        zone: tzinfo | None,
     ) -> ItemView:
         def look(tx: ScopeTransaction) -> tuple[list[int], int]:
             wanted = cleaned(text)
@@ -52,7 +58,7 @@ class Editor:
             return add(
                 tx,
                 text,
-                _aware(moment) if moment else self._now(tx),
+                _aware(moment) if moment else self._now(tx, zone),
                 self.clock.now(),
                 self.item_limit,
                 among,
@@ -63,12 +69,20 @@ class Editor:
         return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
 
     async def edit(
-        self, scope: Scope, item_id: int, text: str | None, changes: Mapping[str, Any], actor: str, *, as_user: bool
+        self,
+        scope: Scope,
+        item_id: int,
+        text: str | None,
+        changes: Mapping[str, Any],
+        actor: str,
+        zone: tzinfo | None,
+        *,
+        as_user: bool,
     ) -> ItemView:
         def change(tx: ScopeTransaction) -> Item:
             if as_user and browsing.item(tx, item_id).locked:
                 raise locked()
-            return edit(tx, item_id, self._now(tx), text, **_columns(changes, ItemChanges.__annotations__))
+            return edit(tx, item_id, self._now(tx, zone), text, **_columns(changes, ItemChanges.__annotations__))
 
         return await self._write(scope, change, AuditEvent.of(actor, "change", scope))
 
@@ -95,8 +109,8 @@ class Editor:
         self.worker.wake_all()
         return item_view(item)
 
-    def _now(self, tx: ScopeTransaction) -> datetime:
-        return datetime.fromtimestamp(self.clock.now(), user_settings.of(tx).zone)
+    def _now(self, tx: ScopeTransaction, zone: tzinfo | None) -> datetime:
+        return datetime.fromtimestamp(self.clock.now(), zone or user_settings.of(tx).zone)
 
 
 def cleaned(text: str) -> str:
@@ -164,6 +178,8 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
         blocks.withdraw_showing(
             tx, set(tx.ids_where(schema.passages.c.message_id, [e.message_id for e in old.evidence])), {old.id}
         )
+    if "private" in columns:
+        items.set_details(tx, replace(browsing.item(tx, item_id), private=bool(columns.pop("private"))))
     if columns:
         tx.update(schema.items, [item_id], **columns)
     return browsing.item(tx, item_id)

@@ -85,14 +85,25 @@ async def erase(
         await database.write(partial(_bar, scope=scope, name=target.conversation, now=now()), durable=True)
         plan = await make_plan()
     if not plan:
-        kind = "item" if target.items else "message" if target.messages else "conversation"
-        kind = kind if target.speaker is None else "speaker"
-        raise NotFound(f"There is no {kind} with this id.")
+        raise _not_found(target)
     counts = Counts()
     for batch in plan.batches[:-1]:
         step = partial(_erase_batch, plan, plan.found, batch, (), now=now())
         counts.update(await rewriting.erasing(database, plan.scope_id, step, last=False))
     return plan.scope_id, _sum(counts, await rewriting.erasing(database, plan.scope_id, finish, last=True))
+
+
+def foreseen(connection: Connection, scope: Scope, target: Target) -> tuple[Rewrite, Traces, Sequence[int]]:
+    """What `erase` would do now: to messages and items, to what repeats them, and to which hidden copies."""
+    if not (plan := _plan(connection, scope, target)) or not (tx := scopes.by_id(connection, plan.scope_id)):
+        raise _not_found(target)
+    rewrite = _rewrite(tx, plan.found, [each for batch in plan.batches for each in batch])
+    return replace(rewrite, lost={*rewrite.lost, *plan.found.items}), plan.traces, plan.copies
+
+
+def _not_found(target: Target) -> NotFound:
+    kind = "item" if target.items else "message" if target.messages else "conversation"
+    return NotFound(f"There is no {kind if target.speaker is None else 'speaker'} with this id.")
 
 
 def _sum(first: Counts, second: Counts) -> Counts:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from statistics import mean, stdev
 from typing import Any
@@ -14,7 +14,7 @@ from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.model import Reason, Scope
 from memlane_memory.ports import Clock
 from memlane_memory.priority import with_pauses
-from memlane_memory.reports import WHY, Arm, Bucket, Group, ReceiptEntry, ReceiptView, Statistics
+from memlane_memory.reports import WHY, Arm, Bucket, Group, ReceiptEntry, ReceiptSummary, ReceiptView, Statistics
 from memlane_memory.store import borrowings, items, passages, receipts, schema, scopes
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
@@ -22,10 +22,10 @@ from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
-from memlane_memory.views import iso
+from memlane_memory.views import Filter, iso
 
 _BUCKETS = 48
-_AS_STORED = ("id", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
+_AS_STORED = ("id", "user", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,19 @@ class Receipts:
     clock: Clock
     days: float
 
-    async def find(self, scope: Scope, receipt_id: str) -> ReceiptView:
+    async def page(
+        self, whose: tuple[str, str | None, str | None], where: Filter, before: int | None, limit: int
+    ) -> list[ReceiptSummary]:
         await self.chat_log.flush()
-        found = await self.database.read(partial(receipts.find, scope=scope, receipt_id=receipt_id, since=self._oldest))
+        since = max(where.since, self._oldest)
+        return await self.database.read_long(lambda each: receipts.page(each, whose, since, where.until, before, limit))
+
+    async def find(self, tenant: str, user: str | None, receipt_id: str) -> ReceiptView:
+        await self.chat_log.flush()
+        found = await self.database.read(lambda each: receipts.find(each, tenant, user, receipt_id, self._oldest))
         if found is None:
             raise NotFound("There is no receipt with this id.")
-        store = ScopeStore.named(self.database, replace(scope, space=found.space))
+        store = ScopeStore.named(self.database, found.scope)
         entries = await store.read(partial(_entries, reasons=found.reasons))
         plain = {name: getattr(found, name) for name in _AS_STORED}
         included, missed = ([entry for shown, entry in entries if shown == wanted] for wanted in (True, False))
@@ -113,6 +120,7 @@ def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool
                 components=offering.split(),
                 score=score,
                 why=WHY.get(why, ""),
+                reason=why,
                 **found[kind, number],
             ),
         )

@@ -9,10 +9,13 @@ from memlane_memory.store.scopes import IS_LIVE
 from memlane_memory.views import SharedView, UserView
 
 
-def users(connection: Connection, tenant: str, only: str | None, after: str, limit: int) -> list[UserView]:
+def users(
+    connection: Connection, tenant: str, only: str | None, containing: str, after: str, limit: int
+) -> list[UserView]:
     """In the order of their ids."""
     scopes = schema.scopes.c
     own = [scopes.tenant == tenant, *([scopes.user == only] if only else [])]
+    own += [scopes.user.icontains(containing, autoescape=True)] if containing else []
     names = select(scopes.user).distinct().where(*own, scopes.user > after).order_by(scopes.user).limit(limit)
     counts = [
         select(func.count()).where(table.c.scope_id == scopes.id).scalar_subquery()

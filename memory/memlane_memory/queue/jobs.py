@@ -131,7 +131,7 @@ def claim(
     first = rows[0]
     if first.starts >= MOST_STARTS:
         aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
-        connection.execute(_CLAIM, {"ids": [first.id], **aside})
+        connection.execute(_CLAIM, {"ids": [first.id], "failed_at": now, **aside})
         log.warning("Job %d, to %s: %s", first.id, kind, SET_ASIDE)
         return None
     if first.starts + 1 == MOST_STARTS and not may_be_last():

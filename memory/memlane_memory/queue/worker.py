@@ -203,7 +203,8 @@ class Worker:
         outcome = "failed for good" if failed else "will be retried"
         log.warning("A job to %s %s (attempt %d): %s", claim.kind, outcome, claim.attempts, describe(error))
         delay = min(self._retry_delay * 4 ** (claim.attempts - 1), _LONGEST_BACKOFF)
-        return {"attempts": attempts, "failed": failed, "error": describe(error), "due_at": self._clock.now() + delay}
+        now, why = self._clock.now(), describe(error)
+        return {"attempts": attempts, "failed": failed, "error": why, "failed_at": now, "due_at": now + delay}
 
     async def _release(self, claim: Claim, values: dict[str, object]) -> None:
         while True:

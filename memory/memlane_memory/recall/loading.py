@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -82,6 +83,11 @@ class Loader:
             if snapshot and len(snapshot.passages):
                 found[each] = snapshot
         return found
+
+    async def items(self, scope: Scope) -> Snapshot:
+        """As they are now. Only its items may be used."""
+        tx = await self.database.read(partial(scopes.find, scope=scope))
+        return await self.indexes.items_at(tx.id, tx.revision, live=True) if tx else Snapshot(0)
 
     async def fresh(self, scope: Scope, patience: float) -> Snapshot | None:
         state = (await self.situation(scope, patience)).state

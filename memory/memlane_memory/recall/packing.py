@@ -13,7 +13,14 @@ from memlane_memory.memories.persona.searching import successor
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Floats
 from memlane_memory.recall import block
-from memlane_memory.recall.privacy import HARMLESS, has_private_word, is_withheld, private_item, private_passages
+from memlane_memory.recall.privacy import (
+    HARMLESS,
+    harmless_up_to,
+    has_private_word,
+    is_withheld,
+    private_item,
+    private_passages,
+)
 from memlane_memory.recall.signals import Candidates
 from memlane_memory.recall.withdrawals import withdrawal_of
 from memlane_memory.reports import ALWAYS, Why
@@ -35,7 +42,6 @@ _LONGEST_TOKEN = 128
 _SHORT_ANSWER = Trait.SHORT_ANSWER.value
 _FICTION = Trait.FICTION.value
 _LONGEST_CHAIN = 3
-_HARMLESS_IF_PASSING = 0.75
 
 
 @dataclass
@@ -97,9 +103,7 @@ class Packing:
         return only_own and not item.fixed and self.is_group and not may_be_same(item.speaker, self.terms.asker)
 
     def _must_withhold(self, item: Item, why: Why) -> bool:
-        # What will soon pass, such as a sprain, reads a little like a diagnosis, and bears on every plan meanwhile.
-        harmless = _HARMLESS_IF_PASSING if item.expires_at else HARMLESS
-        if (private := private_item(item, self.snapshot, self.candidates.fit)) <= harmless:
+        if (private := private_item(item, self.snapshot, self.candidates.fit)) <= harmless_up_to(item):
             return False
         sources = self.snapshot.layout.rows_of_messages([source.message_id for source in item.evidence[:3]])
         return why == "core" or is_withheld(

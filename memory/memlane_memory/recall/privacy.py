@@ -13,6 +13,7 @@ from memlane_memory.text.language import listed_languages
 
 HARMLESS = 0.35
 """Up to this chance of being private, something is recalled like anything else."""
+_HARMLESS_IF_PASSING = 0.75
 _BEARING_IF_SURE = 0.65
 
 
@@ -43,7 +44,13 @@ def private_item(item: Item, snapshot: Snapshot, fit: Fit) -> float:
         return float(item.private)
     if has_private_word(item.text):
         return 1
-    return float(chance(fit.of_rows("private", snapshot.items)[snapshot.items.rows_of([item.id])]).max(initial=0))
+    chances = snapshot.derived(("private items", fit), lambda: chance(fit.of_rows("private", snapshot.items)))
+    return float(chances[snapshot.items.rows_of([item.id])].max(initial=0))
+
+
+def harmless_up_to(item: Item) -> float:
+    """What will soon pass, such as a sprain, reads a little like a diagnosis, and bears on every plan meanwhile."""
+    return _HARMLESS_IF_PASSING if item.expires_at else HARMLESS
 
 
 def has_private_word(text: str) -> bool:

@@ -17,6 +17,7 @@ from memlane_memory.embedding.vectorizer import Vectorizer, unit
 from memlane_memory.errors import PatternTimeout
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.manage.item_lists import IsPrivate
 from memlane_memory.manage.searching import hits_for
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.persona import searching as persona
@@ -33,6 +34,7 @@ from memlane_memory.recall.cut_turns import asks_back
 from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for
 from memlane_memory.recall.loading import Loader, Situation, others_for
+from memlane_memory.recall.privacy import harmless_up_to, private_item
 from memlane_memory.recall.query import CutTurns, RecallQuery
 from memlane_memory.recall.reading import Reading, makes_sense_alone
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
@@ -40,6 +42,7 @@ from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
+from memlane_memory.text.language import language
 from memlane_memory.text.patterns import hurried
 from memlane_memory.text.speakers import with_speakers
 from memlane_memory.throttle import should_log
@@ -117,7 +120,17 @@ class Recaller:
         terms = await run_in_background(partial(terms_of, Turn(text), (), self._clock.now()), HEAD_START)
         meaning = await self.embed(terms, Deadline(_SEARCH_PATIENCE))
         store = ScopeStore.named(self._loader.database, scope)
-        return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, limit))
+        is_private = await self.privacy_of(snapshot)
+        return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, is_private, limit))
+
+    async def privacy_of(self, snapshot: Snapshot) -> IsPrivate:
+        """Tells which of its items recall takes for private."""
+        scaling = (
+            self._vectorizer.scale(language("en")) if self._vectorizer and not self._fit.directions else _nothing()
+        )
+        scale = await Deadline(self._options.recall_deadline).part("embedder", 1, scaling)
+        fit = fit_for(scale) if scale else self._fit
+        return lambda item: private_item(item, snapshot, fit) > harmless_up_to(item)
 
     async def _recall(self, scope: Scope, query: RecallQuery, policy: Policy, deadline: Deadline) -> Recall:
         # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.

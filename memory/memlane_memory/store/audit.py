@@ -1,5 +1,7 @@
 """Who did what, and when. It holds ids and counts, never remembered text, and the database refuses to change it."""
 
+from collections.abc import Mapping
+
 from sqlalchemy import Connection, insert, select
 
 from memlane_memory.operating import AuditEntry, AuditEvent
@@ -11,11 +13,10 @@ def record(connection: Connection, event: AuditEvent, now: float) -> None:
 
 
 def page(
-    connection: Connection, tenant: str | None, user: str | None, before: int | None, limit: int
+    connection: Connection, equal: Mapping[str, str | None], since: float, until: float, before: int | None, limit: int
 ) -> list[AuditEntry]:
-    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
-    for column, value in ((audit.c.tenant, tenant), (audit.c.user, user)):
-        query = query.where(column == value) if value else query
-    return [
-        AuditEntry(**row._asdict()) for row in connection.execute(query.where(audit.c.id < before) if before else query)
-    ]
+    """`equal` has values by column. An empty one matches all."""
+    wanted = [audit.c[name] == value for name, value in equal.items() if value]
+    wanted += [audit.c.at >= since, audit.c.at < until, *([audit.c.id < before] if before else [])]
+    query = select(audit).where(*wanted).order_by(audit.c.id.desc()).limit(limit)
+    return [AuditEntry(**row._asdict()) for row in connection.execute(query)]

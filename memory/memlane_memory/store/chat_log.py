@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from memlane_memory.errors import StoreError
 from memlane_memory.model import Message, Scope, Turn
 from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, erasures, messages, receipts, schema, scopes, turns
+from memlane_memory.store import blocks, erasures, messages, receipts, schema, scopes, turns, usage
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
 from memlane_memory.store.history import said_digest
@@ -109,12 +109,18 @@ class ChatLog:
             by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
             for key, (scope, block) in batch.items():
                 by_scope[scope][key] = block
+            standing = _not_erased(connection, issued)
+            costs = _costs(standing)
             # Replicas lock scopes in the same order, so that they cannot deadlock.
-            for scope in sorted(by_scope, key=astuple):
-                blocks.keep(connection, tx := scopes.find(connection, scope), by_scope[scope], self.now())
-                if tx:
+            for scope in sorted({*by_scope, *costs}, key=astuple):
+                tx = scopes.find(connection, scope)
+                if scope in by_scope:
+                    blocks.keep(connection, tx, by_scope[scope], self.now())
+                if tx and scope in by_scope:
                     blocks.trim(tx)
-            receipts.add(connection, _not_erased(connection, issued), self._most_receipts)
+                if tx and scope in costs:
+                    usage.record_chats(tx, self.now(), **costs[scope])
+            receipts.add(connection, standing, self._most_receipts)
             erasures.record(connection, unstored, 0, self.now())
 
         issued, self._receipts, unstored = self._receipts, [], frozenset(self._unstored)
@@ -143,8 +149,14 @@ def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -
     return [
         each
         for each, ticket in issued
-        if ticket == latest
-        or not erasures.since(
-            connection, ticket, erasures.covering(Scope(tenant=each.tenant, user=each.user, space=each.space))
-        )
+        if ticket == latest or not erasures.since(connection, ticket, erasures.covering(each.scope))
     ]
+
+
+def _costs(issued: Sequence[Receipt]) -> dict[Scope, Counter[str]]:
+    found: dict[Scope, Counter[str]] = defaultdict(Counter)
+    for each in issued:
+        injected = each.tokens if each.status.startswith("recalled") else 0  # In shadow mode a block is not sent.
+        if (saved := max((each.tokens_received or 0) - (each.tokens_sent or 0), 0)) or injected:
+            found[each.scope].update(injected=injected, saved=saved)
+    return found

@@ -126,6 +126,11 @@ def rewrite_all(tx: ScopeTransaction, changed: Sequence[Item]) -> None:
         tx.connection.execute(_REWRITE, [{"row": item.id, **_values(tx, item)} for item in changed])
 
 
+def set_details(tx: ScopeTransaction, item: Item) -> None:
+    """Its text and cues must be as they were, since its vectors stay."""
+    tx.update(items, [item.id], details=_values(tx, item)["details"])
+
+
 def move_to_history(tx: ScopeTransaction, old: Sequence[Item], sources: Mapping[int, Evidence], now: float) -> None:
     """Each stays as it is in a superseded copy, and gets a new source, by its id, for the text that it will have."""
     closed = {"status": "superseded", "valid_until": now, "pinned": False, "locked": False, "temporary": False}

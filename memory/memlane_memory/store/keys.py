@@ -15,7 +15,7 @@ from memlane_memory.operating import AuditEvent, Key, KeyRole
 from memlane_memory.policy import check_policy_name
 from memlane_memory.store import audit
 from memlane_memory.store.database import Database
-from memlane_memory.store.schema import keys
+from memlane_memory.store.schema import keys, scopes
 
 KEY_PREFIX = "mlk_"
 
@@ -35,12 +35,13 @@ class Keys:
         role: KeyRole = "manage",
         policy: str | None = None,
         shared: Sequence[str] = (),
+        name: str | None = None,
         actor: str = "library",
     ) -> tuple[Key, str]:
         """The key, and its secret, which cannot be read again."""
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
         return await self._database.write(
-            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy, shared),
+            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy, shared, name),
             durable=True,
         ), secret
 
@@ -57,6 +58,10 @@ class Keys:
 
     async def any_issued(self) -> bool:
         return await self._database.read(lambda connection: connection.scalar(select(keys.c.id).limit(1)) is not None)
+
+    async def note_use(self, key_id: str) -> None:
+        used = update(keys).where(keys.c.id == key_id).values(last_used_at=time.time())
+        await self._database.write(lambda connection: connection.execute(used).rowcount)
 
     async def revoke(self, key_id: str, *, actor: str = "library") -> Key:
         def revoke(connection: Connection) -> Key:
@@ -85,8 +90,10 @@ def add(
     actor: str = "local",
     policy: str | None = None,
     shared: Sequence[str] = (),
+    name: str | None = None,
 ) -> Key:
-    check_id("tenant", tenant)
+    _check_tenant(connection, tenant)
+    check_id("key's name", name or "", may_be_empty=True)
     if user is not None:
         check_id("user id", user)
         if role == "admin":
@@ -97,7 +104,7 @@ def add(
         raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
     for name in shared:
         check_shared_name(name)
-    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, policy=policy, shared=list(shared) or None)
+    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, None, policy, list(shared) or None, name or None)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
     _log(connection, key, "create", actor, now)
     return key
@@ -106,6 +113,15 @@ def add(
 def with_hash(connection: Connection, hashed: str) -> Key | None:
     row = connection.execute(_ALL.where(keys.c.hash == hashed)).first()
     return Key(*row) if row else None
+
+
+def _check_tenant(connection: Connection, tenant: str) -> None:
+    """A new one must not look like another that it is not."""
+    check_id("tenant", tenant)
+    if any(end.isspace() or not end.isprintable() for end in (tenant[0], tenant[-1])) and not any(
+        connection.scalar(select(table.c.tenant).where(table.c.tenant == tenant).limit(1)) for table in (keys, scopes)
+    ):
+        raise InvalidInput("The tenant begins or ends with a space, or with a character that cannot be seen.")
 
 
 def _with_id(connection: Connection, key_id: str) -> Key | None:

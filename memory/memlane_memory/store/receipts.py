@@ -7,8 +7,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
 
 from memlane_memory.model import Reason, Scope
-from memlane_memory.reports import Arm
+from memlane_memory.reports import Arm, ReceiptSummary
 from memlane_memory.store.schema import receipts
+from memlane_memory.views import iso
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,10 @@ class Receipt:
     tokens_received: int | None = None
     tokens_sent: int | None = None
 
+    @property
+    def scope(self) -> Scope:
+        return Scope(tenant=self.tenant, user=self.user, space=self.space)
+
 
 _NEWEST = select(func.max(receipts.c.number)).scalar_subquery()
 _SURPLUS = delete(receipts).where(receipts.c.number <= _NEWEST - bindparam("most"))
@@ -39,19 +44,38 @@ def add(connection: Connection, new: Sequence[Receipt], most: int) -> None:
         connection.execute(_SURPLUS, {"most": most})
 
 
-def find(connection: Connection, scope: Scope, receipt_id: str, since: float) -> Receipt | None:
-    row = connection.execute(select(receipts).where(*_own(scope, receipt_id, since))).first()
-    if row is None:
+def find(connection: Connection, tenant: str, user: str | None, receipt_id: str, since: float) -> Receipt | None:
+    query = select(receipts).where(receipts.c.id == receipt_id, receipts.c.at >= since, *_of(tenant, user))
+    if (row := connection.execute(query).first()) is None:
         return None
     values = {each.name: row._mapping[each.name] for each in fields(Receipt)}
     values["reasons"] = [Reason(*each) for each in row.reasons]
     return Receipt(**values)
 
 
+def page(
+    connection: Connection,
+    whose: tuple[str, str | None, str | None],
+    since: float,
+    until: float,
+    before: int | None,
+    limit: int,
+) -> list[ReceiptSummary]:
+    """Of a tenant, or of its user, or of their space."""
+    plain = receipts.c["id", "user", "space", "status", "tokens", "rating", "tokens_received", "tokens_sent"]
+    query = select(*plain, receipts.c.at, receipts.c.milliseconds, receipts.c.number.label("cursor"))
+    query = query.where(*_of(*whose), receipts.c.at >= since, receipts.c.at < until)
+    query = query.where(receipts.c.number < before) if before else query
+    rows = connection.execute(query.order_by(receipts.c.number.desc()).limit(limit))
+    return [
+        ReceiptSummary(**row._asdict() | {"at": iso(row.at), "milliseconds": round(row.milliseconds, 1)})
+        for row in rows
+    ]
+
+
 def rate(connection: Connection, scope: Scope, receipt_id: str, since: float, rating: float) -> bool:
-    return (
-        connection.execute(update(receipts).where(*_own(scope, receipt_id, since)).values(rating=rating)).rowcount > 0
-    )
+    own = update(receipts).where(receipts.c.id == receipt_id, receipts.c.at >= since, *_of(scope.tenant, scope.user))
+    return connection.execute(own.values(rating=rating)).rowcount > 0
 
 
 def measures(connection: Connection, tenant: str | None, since: float) -> Sequence[Row[*tuple[Any, ...]]]:
@@ -60,8 +84,7 @@ def measures(connection: Connection, tenant: str | None, since: float) -> Sequen
 
 
 def erase(connection: Connection, tenant: str, user: str | None, space: str | None, most: int | None = None) -> int:
-    named = ((receipts.c.tenant, tenant), (receipts.c.user, user), (receipts.c.space, space))
-    own = select(receipts.c.number).where(*(column == value for column, value in named if value is not None))
+    own = select(receipts.c.number).where(*_of(tenant, user, space))
     return connection.execute(delete(receipts).where(receipts.c.number.in_(own.limit(most)))).rowcount
 
 
@@ -69,10 +92,6 @@ def expire(connection: Connection, before: float) -> None:
     connection.execute(delete(receipts).where(receipts.c.at < before))
 
 
-def _own(scope: Scope, receipt_id: str, since: float) -> list[ColumnElement[bool]]:
-    return [
-        receipts.c.id == receipt_id,
-        receipts.c.tenant == scope.tenant,
-        receipts.c.user == scope.user,
-        receipts.c.at >= since,
-    ]
+def _of(tenant: str, user: str | None, space: str | None = None) -> list[ColumnElement[bool]]:
+    named = ((receipts.c.tenant, tenant), (receipts.c.user, user), (receipts.c.space, space))
+    return [column == value for column, value in named if value is not None]

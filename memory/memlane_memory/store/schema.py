@@ -86,6 +86,8 @@ keys = Table(
     Column("revoked_at", Double),
     Column("policy", Text),
     Column("shared", JSON),
+    Column("name", Text),
+    Column("last_used_at", Double),
 )
 
 scopes = Table(
@@ -344,6 +346,7 @@ jobs = _scoped(
     Column("key_holder", Text),
     Column("starts", Integer, nullable=False, server_default="0"),
     Column("outages", Integer, nullable=False, server_default="0"),
+    Column("failed_at", Double),
     Index("jobs_by_kind", "kind", "failed", "scope_id", "id"),
     Index("jobs_by_scope", "scope_id", "kind"),
 )
@@ -357,6 +360,8 @@ usage = _scoped(
     _required("failures", Integer),
     _required("rejected", Integer),
     Column("uncapped_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("injected_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("saved_tokens", BigInteger, nullable=False, server_default="0"),
     Index("usage_by_scope", "scope_id", "day", unique=True),
     Index("usage_by_day", "day"),
 )

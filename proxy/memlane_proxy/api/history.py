@@ -1,12 +1,13 @@
 """What was said: messages, conversations and topics, and search through it all."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from memlane_memory import ConversationView, Hit, MessageView, SpeakerView, TopicView
+from memlane_memory import ConversationView, ErasurePreview, Hit, MessageView, SpeakerView, TopicView
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep
-from memlane_proxy.api.paging import FilterDep, Id, WindowDep, listed, page_of
+from memlane_proxy.api.paging import FilterDep, Id, OptionalId, WindowDep, listed, page_from, page_of
 from memlane_proxy.schemas import Erased, Page
 
 router = APIRouter(prefix="/v1/memory", tags=["history"])
@@ -19,9 +20,29 @@ async def search(
     services: ServicesDep,
     wanted: FilterDep,
     limit: Annotated[int, Query(ge=1, le=200)] = 20,
+    cursor: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Page[Hit]:
     """Items and messages, by their words and their meaning. The best come first."""
-    return Page(data=await services.memory.search(scope, q, where=wanted, limit=limit))
+    found = await services.memory.search(scope, q, where=wanted, limit=cursor + limit + 1)
+    return page_from(found[cursor:], cursor, limit)
+
+
+@router.get("/erasure", response_model=ErasurePreview)
+async def preview_erasure(
+    scope: ScopeDep,
+    services: ServicesDep,
+    as_user: AsUserDep,
+    item: OptionalId = None,
+    message: OptionalId = None,
+    conversation: str | None = None,
+) -> Response:
+    """All that erasing this item, message or conversation would take. Nothing is changed."""
+    found = await services.memory.preview_erasure(
+        scope, item_id=item, message_id=message, conversation=conversation, as_user=as_user
+    )
+    return await listed(
+        found.messages, "messages", **{name: each for name, each in vars(found).items() if name != "messages"}
+    )
 
 
 @router.get("/messages", response_model=Page[MessageView])
@@ -41,9 +62,21 @@ async def erase_message(
 
 @router.get("/conversations")
 async def list_conversations(
-    scope: ScopeDep, services: ServicesDep, wanted: FilterDep, window: WindowDep
+    scope: ScopeDep,
+    services: ServicesDep,
+    wanted: FilterDep,
+    window: WindowDep,
+    topic: OptionalId = None,
+    notes: Annotated[bool, Query(description="Whether the notes of items that were added by hand count.")] = True,
+    by_time: Annotated[bool, Query(description="By their last message, and not by when they were stored.")] = False,
 ) -> Page[ConversationView]:
-    found = await services.memory.conversations(scope, where=wanted, before=window.cursor, limit=window.limit + 1)
+    found = await services.memory.conversations(
+        scope,
+        where=replace(wanted, topic=topic, notes=notes),
+        before=window.cursor,
+        limit=window.limit + 1,
+        by_time=by_time,
+    )
     return page_of(found, window.limit, lambda conversation: conversation.cursor)
 
 

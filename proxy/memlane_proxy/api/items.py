@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory import ItemStatus, ItemType, ItemView, MessageView, Triple
+from memlane_memory import Change, ItemStatus, ItemType, ItemView, MessageView, Triple
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep, body_of, read_body
-from memlane_proxy.api.paging import FilterDep, Id, Moment, WindowDep, listed, page_of
-from memlane_proxy.schemas import Erased, Page, Profile
+from memlane_proxy.api.paging import FilterDep, Id, Moment, WindowDep, listed, page_from, page_of
+from memlane_proxy.auth.identity import timezone_of
+from memlane_proxy.schemas import Erased, ItemPage, Page, Profile
 
 router = APIRouter(prefix="/v1/memory", tags=["items"])
 
@@ -42,6 +43,7 @@ class Changes(BaseModel):
     type: ItemType | None = None
     importance: Importance | None = None
     pinned: bool | None = None
+    private: bool | None = None
     expires_at: Moment | None = None
 
 
@@ -51,7 +53,7 @@ async def profile(scope: ScopeDep, services: ServicesDep) -> Response:
     return await listed(await services.memory.profile(scope), "items", user=scope.user, space=scope.space)
 
 
-@router.get("/items", response_model=Page[ItemView])
+@router.get("/items", response_model=ItemPage)
 async def list_items(
     scope: ScopeDep,
     services: ServicesDep,
@@ -64,13 +66,28 @@ async def list_items(
         scope, where=wanted, status=of_status, before=window.cursor, limit=window.limit + 1
     )
     page = page_of(found, window.limit, lambda item: item.id)
-    return await listed(page.data, next=page.next)
+    private = await services.memory.private_among(scope, [item.id for item in page.data])
+    return await listed(page.data, next=page.next, private=private)
+
+
+@router.get("/items/counts")
+async def count_items(scope: ScopeDep, services: ServicesDep, wanted: FilterDep) -> dict[str, int]:
+    """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
+    return await services.memory.item_counts(scope, where=wanted)
+
+
+@router.get("/timeline")
+async def timeline(scope: ScopeDep, services: ServicesDep, window: WindowDep) -> Page[Change]:
+    """Events, and facts with up to 20 that held before them, by when that was."""
+    found = await services.memory.timeline(scope, skip=window.cursor or 0, limit=window.limit + 1)
+    return page_from(found, window.cursor or 0, window.limit)
 
 
 @router.post("/items", status_code=201, openapi_extra=body_of(NewItem))
 async def add_item(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> ItemView:
     """Add a fact, or with `type: event` and `happened_at` something that happened outside any chat."""
-    return await services.memory.add(scope, actor=actor, **(await read_body(request, NewItem)).model_dump())
+    given, zone = await read_body(request, NewItem), timezone_of(request.state.call)
+    return await services.memory.add(scope, actor=actor, timezone=zone, **given.model_dump())
 
 
 @router.get("/items/{item_id}")
@@ -82,10 +99,11 @@ async def get_item(item_id: Id, scope: ScopeDep, services: ServicesDep) -> ItemV
 async def edit_item(
     item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
 ) -> ItemView:
-    """Edit or pin an item. Its old text stays in its history."""
+    """Edit or pin an item, or say whether it is private. Its old text stays in its history."""
     sent = (await read_body(request, Changes)).model_dump(exclude_unset=True)
     changes = {name: value for name, value in sent.items() if value is not None or name == "expires_at"}
-    return await services.memory.edit(scope, item_id, actor=actor, as_user=as_user, **changes)
+    zone = timezone_of(request.state.call)
+    return await services.memory.edit(scope, item_id, actor=actor, as_user=as_user, timezone=zone, **changes)
 
 
 @router.delete("/items/{item_id}")

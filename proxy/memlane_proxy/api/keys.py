@@ -14,6 +14,7 @@ router = APIRouter(prefix="/v1/memory/keys", tags=["keys"])
 class NewKey(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    name: str | None = None
     tenant: str | None = None
     user: str | None = None
     role: KeyRole = "manage"
@@ -29,7 +30,13 @@ async def create_key(request: Request, caller: AdminDep, services: ServicesDep) 
     if not caller.oversees(tenant):
         raise ApiError(403, "wrong_tenant", "This key can issue keys only for its own tenant.")
     key, secret = await services.memory.admin.keys.create(
-        tenant, user=wanted.user, role=wanted.role, policy=wanted.policy, shared=wanted.shared, actor=caller.actor
+        tenant,
+        user=wanted.user,
+        role=wanted.role,
+        policy=wanted.policy,
+        shared=wanted.shared,
+        name=wanted.name,
+        actor=caller.actor,
     )
     services.access.keys_changed()
     return IssuedKey(**vars(key), key=secret)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from memlane_config.values import Retention
 from memlane_memory import AuditEntry, NotFound, QueueView, TenantView, UserView
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep, body_of, read_body
-from memlane_proxy.api.paging import Id, WindowDep, page_of
+from memlane_proxy.api.paging import Id, PeriodDep, WindowDep, page_of
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.schemas import Erased, Page
 from memlane_proxy.services import Services
@@ -24,12 +24,18 @@ class TenantSettings(BaseModel):
 
 @router.get("/users")
 async def list_users(
-    request: Request, services: ServicesDep, cursor: str = "", limit: Annotated[int, Query(ge=1, le=500)] = 50
+    request: Request,
+    services: ServicesDep,
+    q: Annotated[str, Query(max_length=256, description="Part of an id.")] = "",
+    cursor: str = "",
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> Page[UserView]:
     """Of the key's tenant. A key that is bound to a user sees only them."""
     caller: Caller = request.state.caller
     caller.require("manage")
-    found = await services.memory.admin.users(caller.tenant, only=caller.user, after=cursor, limit=limit + 1)
+    found = await services.memory.admin.users(
+        caller.tenant, only=caller.user, containing=q, after=cursor, limit=limit + 1
+    )
     return page_of(found, limit, lambda user: user.id)
 
 
@@ -60,6 +66,12 @@ async def get_queue(caller: AdminDep, services: ServicesDep) -> QueueView:
     return await services.memory.admin.queue(caller.confined_to)
 
 
+@router.post("/queue/retry")
+async def retry_all(caller: AdminDep, services: ServicesDep) -> dict[str, int]:
+    """Queue every failed job again."""
+    return {"queued": await services.memory.admin.retry_all(caller.confined_to)}
+
+
 @router.post("/queue/{job_id}/retry")
 async def retry_job(job_id: Id, caller: AdminDep, services: ServicesDep) -> dict[str, bool]:
     await services.memory.admin.retry(job_id, caller.confined_to)
@@ -68,10 +80,25 @@ async def retry_job(job_id: Id, caller: AdminDep, services: ServicesDep) -> dict
 
 @router.get("/audit")
 async def audit_log(
-    caller: AdminDep, services: ServicesDep, window: WindowDep, user: str | None = None
+    caller: AdminDep,
+    services: ServicesDep,
+    window: WindowDep,
+    period: PeriodDep,
+    tenant: str | None = None,
+    user: str | None = None,
+    actor: str | None = None,
+    action: str | None = None,
 ) -> Page[AuditEntry]:
+    if tenant and not caller.oversees(tenant):
+        return Page(data=[])
     found = await services.memory.admin.audit(
-        caller.confined_to, user=user, before=window.cursor, limit=window.limit + 1
+        tenant or caller.confined_to,
+        user=user,
+        actor=actor,
+        action=action,
+        where=period,
+        before=window.cursor,
+        limit=window.limit + 1,
     )
     return page_of(found, window.limit, lambda entry: entry.id)
 

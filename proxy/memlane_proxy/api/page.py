@@ -1,7 +1,7 @@
 """The web page, and the ways into it."""
 
 import time
-from importlib.resources import files
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -14,8 +14,11 @@ from memlane_proxy.schemas import Identity
 
 router = APIRouter(tags=["page"])
 
-_FILES = {each.name: each for each in files("memlane_proxy").joinpath("ui").iterdir()}
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {
+    "html": "text/html", "css": "text/css", "js": "text/javascript", "json": "application/json", "svg": "image/svg+xml",
+}  # fmt: skip
+_FOLDER = Path(__file__).parent.with_name("ui")
+_FILES = {each.relative_to(_FOLDER).as_posix(): each for each in _FOLDER.rglob("*") if each.suffix[1:] in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -28,7 +31,7 @@ _HEADERS = {
 
 
 @router.get("/ui", include_in_schema=False)
-@router.get("/ui/{name}", include_in_schema=False)
+@router.get("/ui/{name:path}", include_in_schema=False)
 def page(name: str = "index.html") -> Response:
     if name not in _FILES:
         raise NotFound("The page has no such file.")
@@ -39,7 +42,8 @@ def page(name: str = "index.html") -> Response:
 async def caller(request: Request) -> Identity:
     """What this key or link stands for."""
     who: Caller = request.state.caller
-    return Identity(tenant=who.tenant, user=who.user, role=who.role, link=who.link, open=not (who.key_id or who.link))
+    is_open = not (who.key_id or who.link)
+    return Identity(tenant=who.tenant, user=who.user, role=who.role, link=who.link, open=is_open, key_id=who.key_id)
 
 
 @router.post("/v1/memory/links", status_code=201)

@@ -1,7 +1,7 @@
 """Filters and pages, as query parameters."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 _LARGEST_ID = 2**63 - 1
 
 Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
+OptionalId = Annotated[int | None, Query(ge=0, le=_LARGEST_ID)]
 Moment = Annotated[
     datetime, BeforeValidator(read_time), AfterValidator(lambda each: each.replace(tzinfo=each.tzinfo or UTC))
 ]
@@ -26,7 +27,7 @@ Moment = Annotated[
 @dataclass(frozen=True)
 class Window:
     limit: Annotated[int, Query(ge=1, le=500)] = 50
-    cursor: Annotated[int | None, Query(ge=0, le=_LARGEST_ID)] = None
+    cursor: OptionalId = None
 
 
 def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> Page[T]:
@@ -34,25 +35,39 @@ def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> 
     return Page(data=list(rows[:limit]), next=cursor(rows[limit - 1]) if len(rows) > limit else None)
 
 
+def page_from(rows: Sequence[T], skipped: int, limit: int) -> Page[T]:
+    """The same for a list that has no order of ids. Its cursor counts rows."""
+    return page_of(rows, limit, lambda _: skipped + limit)
+
+
+async def _period(since: Moment | None = None, until: Moment | None = None) -> Filter:
+    usual = Filter()
+    return Filter(since=since.timestamp() if since else usual.since, until=until.timestamp() if until else usual.until)
+
+
+PeriodDep = Annotated[Filter, Depends(_period)]
+
+
 async def _filter(
     request: Request,
+    period: PeriodDep,
     type: ItemType | Literal["message"] | None = None,
-    since: Moment | None = None,
-    until: Moment | None = None,
     conversation: str | None = None,
     speaker: str | None = None,
     metadata: Annotated[
         str,
         Query(description="A JSON object of values that items must have. `metadata.NAME=value` does the same for one."),
     ] = "{}",
+    text: Annotated[str, Query(max_length=2000, description="Items must have it, in any case.")] = "",
+    pinned: Annotated[bool | None, Query(description="Of items. Locked ones count as pinned.")] = None,
+    private: Annotated[bool | None, Query(description="Of items: whether recall takes them for private.")] = None,
 ) -> Filter:
     if not isinstance(wanted := loads_or_none(metadata.encode(errors="replace")), dict):
         raise ApiError(400, "invalid_value", 'metadata: It should be a JSON object, like {"plan": "gold"}.', "metadata")
     given = request.query_params.items()
     wanted |= {name.removeprefix("metadata."): value for name, value in given if name.startswith("metadata.")}
-    usual = Filter()
-    first, last = since.timestamp() if since else usual.since, until.timestamp() if until else usual.until
-    return Filter(type=type, since=first, until=last, conversation=conversation, speaker=speaker, metadata=wanted)
+    named = replace(period, type=type, conversation=conversation, speaker=speaker, metadata=wanted)
+    return replace(named, text=text, pinned=pinned, private=private)
 
 
 async def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:

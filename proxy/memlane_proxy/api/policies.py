@@ -1,16 +1,31 @@
 """A tenant's policies: what is learnt from its chats."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Request
+from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory import Policy
+from memlane_memory import ExtractionError, Message, Policy, PolicyTrial
 from memlane_proxy.api.dependencies import ServicesDep, body_of, read_body
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.schemas import NamedPolicy
 
 router = APIRouter(prefix="/v1/memory/policies", tags=["policies"])
+
+
+class SampleMessage(BaseModel):
+    role: Literal["user", "assistant"]
+    content: str = Field(min_length=1, max_length=2000)
+    name: str | None = Field(None, max_length=256)
+
+
+class Sample(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    policy: Policy
+    messages: list[SampleMessage] = Field(min_length=1, max_length=24)
+    model: str | None = Field(None, description="The one that distils, unless MEMLANE_EXTRACTION_MODEL is set.")
 
 
 async def _unbound(request: Request) -> Caller:
@@ -30,6 +45,18 @@ UnboundDep = Annotated[Caller, Depends(_unbound)]
 async def list_policies(caller: UnboundDep, services: ServicesDep) -> dict[str, list[NamedPolicy]]:
     found = await services.memory.admin.policies.all(caller.tenant)
     return {"data": [NamedPolicy(name=name, **policy.model_dump()) for name, policy in found.items()]}
+
+
+@router.post("/try", openapi_extra=body_of(Sample))
+async def try_policy(request: Request, caller: UnboundDep, services: ServicesDep) -> PolicyTrial:
+    """What a policy would learn from a sample chat. It makes at most one call, and stores nothing."""
+    sample = await read_body(request, Sample)
+    chat = [Message(each.role, each.content, name=each.name) for each in sample.messages]
+    model = services.extractors.for_request(sample.model, caller)
+    try:
+        return await services.memory.admin.try_policy(sample.policy, chat, model=model)
+    except ExtractionError as error:
+        raise ApiError(502, "extraction_failed", str(error)) from None
 
 
 @router.put("/{name}", openapi_extra=body_of(Policy))

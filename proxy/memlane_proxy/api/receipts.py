@@ -1,13 +1,17 @@
 """Receipts, the ratings given to them, and the figures drawn from both."""
 
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory import ReceiptView
-from memlane_proxy.api.dependencies import AdminDep, ScopeDep, ServicesDep, body_of, read_body
-from memlane_proxy.schemas import ServerStatistics
+from memlane_memory import Costs, ReceiptSummary, ReceiptView, Scope
+from memlane_proxy.api.dependencies import AdminDep, ScopeDep, ServicesDep, body_of, managed_scope, read_body
+from memlane_proxy.api.paging import PeriodDep, WindowDep, page_of
+from memlane_proxy.auth.caller import Caller
+from memlane_proxy.auth.identity import names_a_user
+from memlane_proxy.schemas import Page, ServerStatistics
 
 router = APIRouter(prefix="/v1/memory", tags=["receipts"])
 
@@ -18,10 +22,34 @@ class Rating(BaseModel):
     rating: float = Field(ge=0, le=1)
 
 
+async def _scope_unless_admin(request: Request, services: ServicesDep, space: str = "") -> Scope | None:
+    """An admin who names no user means their whole tenant."""
+    caller: Caller = request.state.caller
+    if caller.role != "admin" or names_a_user(request.state.call, services.front_ends):
+        return await managed_scope(request, space)
+    caller.require("admin")
+    return None
+
+
+WhoseDep = Annotated[Scope | None, Depends(_scope_unless_admin)]
+
+
+@router.get("/receipts")
+async def list_receipts(
+    request: Request, scope: WhoseDep, services: ServicesDep, period: PeriodDep, window: WindowDep
+) -> Page[ReceiptSummary]:
+    """Newest first: the named user's, or for an admin who names none, the tenant's."""
+    memory, tenant = services.memory, request.state.caller.tenant
+    listing = partial(memory.receipts, scope) if scope else partial(memory.admin.receipts, tenant)
+    found = await listing(where=period, before=window.cursor, limit=window.limit + 1)
+    return page_of(found, window.limit, lambda receipt: receipt.cursor)
+
+
 @router.get("/receipts/{receipt_id}")
-async def get_receipt(receipt_id: str, scope: ScopeDep, services: ServicesDep) -> ReceiptView:
+async def get_receipt(receipt_id: str, request: Request, scope: WhoseDep, services: ServicesDep) -> ReceiptView:
     """What went into one request, and what just missed. What has been erased since is left out."""
-    return await services.memory.receipt(scope, receipt_id)
+    memory, tenant = services.memory, request.state.caller.tenant
+    return await (memory.receipt(scope, receipt_id) if scope else memory.admin.receipt(tenant, receipt_id))
 
 
 @router.post("/receipts/{receipt_id}/rating", openapi_extra=body_of(Rating))
@@ -38,3 +66,11 @@ async def statistics(
 ) -> ServerStatistics:
     found = await services.memory.admin.statistics(caller.confined_to, hours=hours)
     return ServerStatistics(**dict(found), skipped={} if caller.confined_to else services.observer.skipped)
+
+
+@router.get("/costs")
+async def costs(
+    caller: AdminDep, services: ServicesDep, user: str | None = None, days: Annotated[int, Query(ge=1, le=366)] = 30
+) -> Costs:
+    """Extraction's calls and tokens, the tokens injected, and those that windows saved: by UTC day, and by user."""
+    return await services.memory.admin.costs(caller.confined_to, user=user, days=days)

@@ -12,7 +12,7 @@ from memlane_proxy.auth.caller import Caller
 from memlane_proxy.schemas import Page
 
 _ROOT = "/v1/memory"
-_OF_ITEMS = ("", "items", "profile", "search", "export", "import", "flush")
+_OF_ITEMS = ("", "items", "profile", "search", "erasure", "export", "import", "flush")
 
 router = APIRouter(prefix=f"{_ROOT}/shared", tags=["shared"])
 

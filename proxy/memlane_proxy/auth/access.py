@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ Between the two, a bad client behind a gateway does not lock out the gateway's o
 """
 _FRESH = 0.5
 _LOOKUP_TIMEOUT = 2
+_NOTE_USE_EVERY = 60
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 
 
@@ -49,6 +51,7 @@ class Access:
         self._lookups: dict[str, tuple[float, asyncio.Task[Any]]] = {}
         self._open_checked = time.monotonic()
         self._verified: dict[str, tuple[float, Caller]] = {}
+        self._noting: dict[str, asyncio.Task[None]] = {}
 
     @classmethod
     async def open(cls, store: hosting.Store, settings: Settings) -> "Access":
@@ -148,11 +151,18 @@ class Access:
         if key is None or key.revoked_at:
             self._verified.pop(hashed, None)
             raise ApiError(401, "invalid_api_key", "This is not a Memlane key, or it was revoked.")
+        if time.time() - (key.last_used_at or 0) >= _NOTE_USE_EVERY and key.id not in self._noting:
+            self._noting[key.id] = asyncio.create_task(self._note_use(key.id))
         self._verified[hashed] = (
             now,
             Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ())),
         )
         return self._verified[hashed][1]
+
+    async def _note_use(self, key_id: str) -> None:
+        with suppress(StoreError):
+            await self._keys.note_use(key_id)
+        del self._noting[key_id]
 
 
 def _require_local(call: Call, origins: Sequence[str]) -> None:

@@ -57,13 +57,13 @@ def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: F
     headers = ("x-memory-conversation", *front_ends.conversation_headers)
     named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
-    zone, shared = call.single("x-memory-timezone"), shared_in(call)
+    shared = shared_in(call)
     return Preferences(
         cast(Mode, mode),
         budget,
         window,
         conversation,
-        _timezone(zone) if zone else None,
+        timezone_of(call),
         policy_of(call, caller),
         readable := [name for name in shared if caller.reads(name)],
         len(readable) < len(shared),
@@ -84,6 +84,18 @@ def shared_in(call: Call) -> list[str]:
     if len(names := list(dict.fromkeys(filter(None, map(str.strip, given))))) > support.MOST_SHARED:
         raise _invalid("X-Memory-Shared", f"may name at most {support.MOST_SHARED} shared memories")
     return names
+
+
+def timezone_of(call: Call) -> tzinfo | None:
+    name = _identifier(call.single("x-memory-timezone"), "X-Memory-Timezone")
+    try:
+        return None if not name or _PLACEHOLDER.fullmatch(name) else support.zone_named(name)
+    except ValueError as error:
+        raise _invalid("X-Memory-Timezone", str(error)) from None
+
+
+def names_a_user(call: Call, front_ends: FrontEnds) -> bool:
+    return bool(_named_user(call, {}, front_ends, is_bound=False))
 
 
 def policy_of(call: Call, caller: Caller) -> str | None:
@@ -124,14 +136,6 @@ def _tokens(call: Call, header: str) -> int | None:
     if (value := call.single(header.lower())) and not _TOKENS.fullmatch(value):
         raise _invalid(header, "must be a whole number of tokens, from 0 to 9999999")
     return int(value) if value else None
-
-
-def _timezone(name: str) -> tzinfo | None:
-    name = _identifier(name, "X-Memory-Timezone")
-    try:
-        return None if _PLACEHOLDER.fullmatch(name) else support.zone_named(name)
-    except ValueError as error:
-        raise _invalid("X-Memory-Timezone", str(error)) from None
 
 
 def _invalid(source: str, reason: str) -> ApiError:

@@ -12,7 +12,7 @@ PREFIX = "mlk_link."
 _ALLOWED = {
     "GET": support.Pattern(
         r"/(caller|users|profile|search|messages|conversations|speakers|topics|triples|settings|export|forgotten"
-        r"|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
+        r"|timeline|erasure|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
     "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
     "PATCH": support.Pattern(r"/(items/[^/]+|settings)"),

@@ -24,12 +24,13 @@ def create(
     shared: Annotated[
         list[str] | None, typer.Option(help="A shared memory that a bound key may read. Repeat it for more.")
     ] = None,
+    name: Annotated[str | None, typer.Option(help="What the key is for, to tell it from others.")] = None,
 ) -> None:
     """Issue a key and print it, once. The first key ends open mode for good."""
     with open_store() as store:
         first = not asyncio.run(store.keys.any_issued())
         key, secret = asyncio.run(
-            store.keys.create(tenant, user=user, role=role, policy=policy, shared=shared or (), actor=_ACTOR)
+            store.keys.create(tenant, user=user, role=role, policy=policy, shared=shared or (), name=name, actor=_ACTOR)
         )
     notice = " From now on every request needs a key." if first else ""
     typer.echo(f"Created {key.id} with the role {role}.{notice} The key is shown only this once:", err=True)
@@ -44,11 +45,18 @@ def list_keys(as_json: AsJson = False) -> None:
     if as_json:
         return print_json(list(map(vars, listed)))
     rows = (
-        (key.id, key.tenant, key.user or "", key.role, _day(key.created_at), _day(key.revoked_at)) for key in listed
+        (
+            key.id,
+            key.name or "",
+            key.tenant,
+            key.user or "",
+            key.role,
+            *map(_day, (key.created_at, key.last_used_at, key.revoked_at)),
+        )
+        for key in listed
     )
-    return print_table(
-        ("id", "tenant", "user", "role", "created", "revoked"), rows, "There are no keys: this is open mode."
-    )
+    columns = ("id", "name", "tenant", "user", "role", "created", "last used", "revoked")
+    return print_table(columns, rows, "There are no keys: this is open mode.")
 
 
 @app.command()
@@ -58,6 +66,9 @@ def revoke(key: Annotated[str, typer.Argument(help="The key's id from `list`, or
         if not (known := asyncio.run(store.keys.with_secret(key)) or asyncio.run(store.keys.with_id(key))):
             raise InvalidInput("There is no such key; `memlane keys list` shows their ids.")
         typer.echo(f"Revoked {asyncio.run(store.keys.revoke(known.id, actor=_ACTOR)).id}.")
+        valid = (each for each in asyncio.run(store.keys.all()) if each.tenant == known.tenant and not each.revoked_at)
+        if known.role == "admin" and not any(each.role == "admin" for each in valid):
+            typer.echo("It was its tenant's last admin key. `memlane keys create --role admin` makes one.", err=True)
 
 
 def _day(moment: float | None) -> str:

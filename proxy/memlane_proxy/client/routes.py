@@ -8,8 +8,11 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack
 from memlane_memory import (
     AuditEntry,
     Category,
+    Change,
     ConversationView,
+    Costs,
     Due,
+    ErasurePreview,
     Forgotten,
     Imported,
     ImportProgress,
@@ -18,7 +21,9 @@ from memlane_memory import (
     KeyRole,
     MessageView,
     Policy,
+    PolicyTrial,
     QueueView,
+    ReceiptSummary,
     SharedView,
     SpeakerView,
     Synced,
@@ -54,6 +59,12 @@ class _Where(TypedDict, total=False):
     conversation: str
     speaker: str
     metadata: Mapping[str, Any]
+
+
+class _OfItems(_Where, total=False):
+    text: str
+    pinned: bool
+    private: bool
 
 
 class _Keyed(TypedDict, total=False):
@@ -120,8 +131,17 @@ def search(
     return Call(list[Hit], "GET", "/search", params | {"speaker": speaker, "metadata": metadata}, under="data")
 
 
-def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_Where]) -> Call[Item]:
+def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_OfItems]) -> Call[Item]:
     return Call(Item, "GET", "/items", {"status": status, "limit": _PAGE, **where})
+
+
+def item_counts(**where: Unpack[_OfItems]) -> Call[Counts]:
+    """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
+    return Call(Counts, "GET", "/items/counts", dict(where))
+
+
+def timeline() -> Call[Change]:
+    return Call(Change, "GET", "/timeline", {"limit": _PAGE})
 
 
 def item(item_id: int) -> Call[Item]:
@@ -161,8 +181,11 @@ def edit(
     type: ItemType | None = None,
     importance: float | None = None,
     expires_at: datetime | Literal["never"] | None = None,
+    private: bool | None = None,
 ) -> Call[Item]:
-    body = without_none(text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at)
+    body = without_none(
+        text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at, private=private
+    )
     return Call(Item, "PATCH", f"/items/{item_id}", body=body | ({"expires_at": None} if expires_at == "never" else {}))
 
 
@@ -184,8 +207,11 @@ def messages(**where: Unpack[_Where]) -> Call[MessageView]:
     return Call(MessageView, "GET", "/messages", {"limit": _PAGE, **where})
 
 
-def conversations(**where: Unpack[_Where]) -> Call[ConversationView]:
-    return Call(ConversationView, "GET", "/conversations", {"limit": _PAGE, **where})
+def conversations(
+    *, topic: int | None = None, notes: bool = True, by_time: bool = False, **where: Unpack[_Where]
+) -> Call[ConversationView]:
+    params = {"limit": _PAGE, "topic": topic, "notes": notes, "by_time": by_time, **where}
+    return Call(ConversationView, "GET", "/conversations", params)
 
 
 def speakers() -> Call[list[SpeakerView]]:
@@ -214,6 +240,15 @@ def forgotten() -> Call[list[Forgotten]]:
 
 def undo_forgetting(forgotten_id: int) -> Call[Counts]:
     return Call(Counts, "POST", f"/forgotten/{forgotten_id}/undo", under="restored")
+
+
+def preview_erasure(
+    *, item_id: int | None = None, message_id: int | None = None, conversation: str | None = None
+) -> Call[ErasurePreview]:
+    """All that erasing one of these would take."""
+    return Call(
+        ErasurePreview, "GET", "/erasure", {"item": item_id, "message": message_id, "conversation": conversation}
+    )
 
 
 def _erasing(path: str) -> Call[Counts]:
@@ -251,6 +286,11 @@ def erase() -> Call[Counts]:
 
 def tend(*, dry_run: bool = False, model: str | None = None, provider_key: str | None = None) -> Call[Due]:
     return Call(Due, "POST", "/tend", {"dry_run": dry_run, "model": model}, headers=bearer(provider_key))
+
+
+def receipts(*, since: datetime | None = None, until: datetime | None = None) -> Call[ReceiptSummary]:
+    """The user's, or the tenant's for an admin's client that has no user."""
+    return Call(ReceiptSummary, "GET", "/receipts", {"since": since, "until": until, "limit": _PAGE})
 
 
 def receipt(receipt_id: str) -> Call[Receipt]:
@@ -314,8 +354,8 @@ def caller() -> Call[Identity]:
     return Call(Identity, "GET", "/caller", of_tenant=True)
 
 
-def users() -> Call[UserView]:
-    return Call(UserView, "GET", "/users", {"limit": _PAGE}, of_tenant=True)
+def users(*, containing: str | None = None) -> Call[UserView]:
+    return Call(UserView, "GET", "/users", {"q": containing, "limit": _PAGE}, of_tenant=True)
 
 
 def shared_memories() -> Call[list[SharedView]]:
@@ -334,6 +374,14 @@ def put_policy(name: str, policy: Policy) -> Call[Policy]:
     return Call(Policy, "PUT", f"/policies/{segment(name)}", body=policy, of_tenant=True)
 
 
+def try_policy(
+    policy: Policy, messages: Sequence[Mapping[str, Any]], *, model: str | None = None, provider_key: str | None = None
+) -> Call[PolicyTrial]:
+    """What it would learn from a sample chat. Nothing is stored."""
+    body = {"policy": policy, "messages": messages, "model": model}
+    return Call(PolicyTrial, "POST", "/policies/try", body=body, headers=bearer(provider_key), of_tenant=True)
+
+
 def delete_policy(name: str) -> Call[None]:
     return Call(type(None), "DELETE", f"/policies/{segment(name)}", of_tenant=True)
 
@@ -349,8 +397,9 @@ def create_key(
     role: KeyRole = "manage",
     policy: str | None = None,
     shared: Sequence[str] = (),
+    name: str | None = None,
 ) -> Call[IssuedKey]:
-    body = {"tenant": tenant, "user": user, "role": role, "policy": policy, "shared": shared}
+    body = {"tenant": tenant, "user": user, "role": role, "policy": policy, "shared": shared, "name": name}
     return Call(IssuedKey, "POST", "/keys", body=body, of_tenant=True)
 
 
@@ -378,8 +427,25 @@ def retry(job_id: int) -> Call[None]:
     return Call(type(None), "POST", f"/queue/{job_id}/retry", of_tenant=True)
 
 
-def audit(*, user: str | None = None) -> Call[AuditEntry]:
-    return Call(AuditEntry, "GET", "/audit", {"user": user, "limit": _PAGE}, of_tenant=True)
+def retry_all() -> Call[int]:
+    return Call(int, "POST", "/queue/retry", under="queued", of_tenant=True)
+
+
+def audit(
+    *,
+    user: str | None = None,
+    tenant: str | None = None,
+    actor: str | None = None,
+    action: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Call[AuditEntry]:
+    params = {"user": user, "tenant": tenant, "actor": actor, "action": action, "since": since, "until": until}
+    return Call(AuditEntry, "GET", "/audit", params | {"limit": _PAGE}, of_tenant=True)
+
+
+def costs(*, user: str | None = None, days: int = 30) -> Call[Costs]:
+    return Call(Costs, "GET", "/costs", {"user": user, "days": days}, of_tenant=True)
 
 
 def statistics(*, hours: int = 24) -> Call[ServerStatistics]:

@@ -1,65 +1,91 @@
-// Signs in, and shows the section that the address names.
+// Signs in, and shows the screen that the address names.
 
-import { api, session } from "./api.js";
-import { button, empty, field, form, h, heading, refresh, shown } from "./dom.js";
-import * as memory from "./memory.js";
-import * as operating from "./operating.js";
-import { playground } from "./playground.js";
+import { Api, cleanKey, service, session } from "./api.js";
+import { Button, Field, Form } from "./parts/controls.js";
+import { Heading, Loaded } from "./parts/lists.js";
+import { chooseTyped, findUser, useChoice, UserFields, Whose } from "./parts/whose.js";
+import { screensFor } from "./screens/index.js";
+import { changed, keep, useKept, useLoad } from "./state.js";
+import { html, render, useEffect, useRef } from "./view.js";
+import { browserZone, t } from "./words.js";
 
-const OWN = { profile: memory.profile, timeline: memory.timeline, topics: memory.topics, search: memory.search, settings: memory.settings };
-const ADMIN = { overview: operating.overview, users: operating.users, keys: operating.keys, queue: operating.queue, audit: operating.audit };
-const fill = (id, ...content) => document.getElementById(id).replaceChildren(...shown(content));
-let latest = 0;
-
-function signIn(error) {
-  const hint = session.secret ? error.message : "Enter a Memlane key, or follow the link that your app gives you.";
-  const enter = ({ secret }) => (session.clear(), (session.secret = secret.trim()), refresh());
-  return { view: [heading("Sign in", hint), form("Sign in", enter, field("secret", "Key", { type: "password", required: true }))] };
+// Nothing of one key's session is left for the next.
+function startWith(secret) {
+  session.clear();
+  if (secret) session.secret = secret;
+  location.replace(location.pathname);
 }
 
-async function identity(caller) {
-  const leave = session.secret && button("Sign out", () => (session.clear(), refresh()));
-  const choose = (values) => (Object.assign(session, values), refresh());
-  if (!caller.user) return form("Show", choose, field("user", "User", { value: session.user }), field("space", "Space", { value: session.space }));
-  const spaces = (await api("GET", "/users")).data[0]?.spaces ?? [];
-  session.space ??= spaces[0] ?? "";
-  const options = spaces.map((name) => h("option", { value: name, selected: name === session.space }, name || "Main space"));
-  const picker = spaces.length > 1 && h("select", { "aria-label": "Space", change: (event) => choose({ space: event.target.value }) }, options);
-  return h("form", {}, h("span.soft", {}, caller.user), picker, leave);
-}
-
-async function screen() {
-  const caller = await api("GET", "/caller");
-  if (caller.role === "chat") return signIn(new Error("This key can only chat. The page needs one with the role manage or admin."));
-  if (caller.user) session.user = caller.user;
-  const sections = { ...OWN, ...(!caller.link && { playground }), ...(caller.role === "admin" && ADMIN) };
-  const asked = location.hash.slice(1);
-  const current = Object.hasOwn(sections, asked) ? asked : !session.user && caller.role === "admin" ? "overview" : "profile";
-  const tab = (name) => h(name === "overview" ? "a.apart" : "a", { href: `#${name}`, "aria-current": name === current && "page" }, name[0].toUpperCase() + name.slice(1));
-  const who = await identity(caller);
-  if (!caller.user && session.secret) who.append(button("Sign out", () => (session.clear(), refresh())));
-  const nobody = !session.user && !(current in ADMIN) && [h("p"), empty("Name a user at the top of the page. A new name starts a new memory.")];
-  return { who, tabs: Object.keys(sections).map(tab), view: nobody || (await sections[current](caller).catch(failure)) };
-}
-
-const failure = (error) => [heading("That did not work", error.message), button("Try again", refresh)];
-
-async function render() {
-  if (location.hash.startsWith("#link=")) {
-    session.clear();
-    session.secret = location.hash.slice("#link=".length);
-    history.replaceState(null, "", location.pathname);
+function SignIn({ reason }) {
+  async function enter({ secret }) {
+    const key = cleanKey(secret);
+    await service.request("GET", "/caller", { headers: { "X-Memory-Key": key } });
+    startWith(key);
   }
-  const turn = ++latest;
-  const { who, tabs, view } = await screen().catch((error) => (error.status === 401 ? signIn(error) : { view: failure(error) }));
-  if (turn !== latest) return;
-  const focused = document.activeElement !== document.body;
-  fill("who", who);
-  fill("tabs", tabs);
-  fill("view", view);
-  if (focused && document.activeElement === document.body) document.getElementById("view").focus({ preventScroll: true });
+  return html`<${Heading} title=${t("signIn.title")} hint=${reason ?? t("signIn.hint")} />
+    <${Form} action=${t("signIn.title")} onSubmit=${enter}><${Field} name="secret" label=${t("signIn.key")} type="password" required /><//>`;
 }
 
-addEventListener("hashchange", render);
-addEventListener("refresh", render);
-render();
+function Frame({ who, nav, children }) {
+  const [notice] = useKept("notice", {}), main = useRef();
+  return html`<button type="button" class="skip" onClick=${() => main.current.focus()}>${t("skip")}</button>
+    <header>
+      <span class="brand"><img src="/ui/icon.svg" alt="" width="22" height="22" />Memlane</span>
+      <div class="who">${who}${session.secret && html`<${Button} onClick=${() => startWith()}>${t("signOut")}<//>`}</div>
+    </header>
+    <div class="frame">${nav}<main ref=${main} tabindex="-1">${children}<p class="notice" role="status">${notice.text}</p></main></div>`;
+}
+
+async function memoryOf(caller, choice) {
+  const user = caller.user ?? choice.user;
+  if (!user) return { api: service, spaces: [] };
+  const [known, settings] = await Promise.all([findUser(user), new Api({ user }).get("/settings")]);
+  const spaces = known?.spaces ?? [], space = choice.space ?? spaces[0] ?? "";
+  return { api: new Api({ user, space, zone: settings.timezone ?? browserZone, isOwner: Boolean(caller.user) }), spaces, settings };
+}
+
+function SignedIn({ caller }) {
+  const [hash] = useKept("hash", location.hash), choice = useChoice();
+  const memory = useLoad(() => memoryOf(caller, choice), [choice]);
+  const groups = screensFor(caller), screens = { ...groups.memory, ...groups.service };
+  const [asked, part = ""] = hash.slice(1).split("/");
+  const name = Object.hasOwn(screens, asked) ? asked : !caller.user && !choice.user && "overview" in screens ? "overview" : "profile";
+  useEffect(() => void (document.title = `${t(`${name}.title`)} · Memlane`), [name]);
+
+  const link = (each) => html`<a href="#${each}" aria-current=${each === name && "page"}>${t(`${each}.title`)}</a>`;
+  const group = ([title, some]) => Object.keys(some).length > 0 && html`<nav aria-label=${t(`nav.${title}`)}>
+    <span aria-hidden="true">${t(`nav.${title}`)}</span>${Object.keys(some).map(link)}
+  </nav>`;
+  const screen = (more) => html`<${screens[name]} key=${hash + more.api?.id} caller=${caller} part=${decodeURIComponent(part)} ...${more} />`;
+  const nobody = html`<${Heading} title=${t("whose.title")} hint=${t("whose.hint")} />
+    <${Form} action=${t("whose.show")} onSubmit=${chooseTyped}><${UserFields} /><//>`;
+  const who = (memory.data || memory.error) && html`<${Whose} caller=${caller} ...${memory.data ?? { api: service, spaces: [] }} />`;
+  return html`<${Frame} who=${who} nav=${html`<div class="menu">${Object.entries(groups).map(group)}</div>`}>
+    ${name in groups.service ? screen({}) : html`<${Loaded} from=${memory}>${(found) => (found.api.user ? screen(found) : nobody)}<//>`}
+  <//>`;
+}
+
+function App() {
+  const found = useLoad(() => service.get("/caller")), known = useRef();
+  const isRefused = [401, 403].includes(found.error?.status);
+  // While the server is away, the screen stays, with what is typed in it.
+  const caller = (known.current = isRefused ? undefined : (found.data ?? known.current));
+  if (isRefused) return html`<${Frame}><${SignIn} reason=${session.secret && found.error.message} /><//>`;
+  if (caller?.role === "chat") return html`<${Frame}><${SignIn} reason=${t("signIn.onlyChat")} /><//>`;
+  return caller ? html`<${SignedIn} caller=${caller} />` : html`<${Frame}><${Loaded} from=${found} /><//>`;
+}
+
+function follow() {
+  if (!location.hash.startsWith("#link=")) return false;
+  startWith(location.hash.slice("#link=".length));
+  return true;
+}
+
+addEventListener("hashchange", () => {
+  if (follow()) return;
+  keep("hash", location.hash);
+  document.querySelector("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+addEventListener("refused", changed);
+if (!follow()) render(html`<${App} />`, document.getElementById("app"));

@@ -105,5 +105,7 @@ def _completed(finding: Finding, verbatim: Sequence[Item]) -> Item:
     # An allergy must not pass with the sprain that was told in the same breath.
     words = stem_prefixes(old.text)
     taken = unstated if 2 * len(words & stem_prefixes(new.text)) > len(words) else {"importance"}.intersection(unstated)
+    if marks := [each.private for each in verbatim if each.private is not None]:
+        new = replace(new, private=any(marks))  # Only the user can have set that.
     new = replace(new, **{fields[name]: getattr(old, fields[name]) for name in taken})
     return replace(new, predicate=HOME, object=old.object) if not new.predicate and _same_home(new, old) else new

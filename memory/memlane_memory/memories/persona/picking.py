@@ -10,6 +10,7 @@ from typing import Any
 from memlane_memory.memories.persona.answers import strict_object, text_field
 from memlane_memory.memories.persona.extraction import prompt_file
 from memlane_memory.memories.persona.statements import first_person_items
+from memlane_memory.policy import Policy
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.lengths import clipped
@@ -21,6 +22,11 @@ _LONGEST_MESSAGE = 1000
 _LONGEST_QUOTE = 300
 _QUOTE = strict_object(quote={"type": "string", "maxLength": _LONGEST_QUOTE})
 SCHEMA = strict_object(findings={"type": "array", "items": _QUOTE, "maxItems": 4})
+
+
+def suits(policy: Policy) -> bool:
+    """A small model cannot follow an operator's instructions, or tell a story from life."""
+    return not (policy.instructions or policy.fiction) and "user" in policy.learn_from and "attribute" in policy.types
 
 
 def prompt(said: Sequence[StoredMessage]) -> list[dict[str, str]]:

@@ -1,0 +1,28 @@
+// What went into one request, why, and what just missed.
+
+import { html } from "../view.js";
+import { joined, named, t } from "../words.js";
+import { Empty, List, Row, Tag } from "./lists.js";
+
+function entryRow(entry) {
+  const origin = entry.shared ? t("target.shared", { name: entry.shared }) : entry.space != null && (entry.space || t("mainSpace"));
+  const tags = [...entry.components.map((name) => named("component", name)), origin].map((tag) => tag && html`<${Tag}>${tag}<//>`);
+  const why = joined(named("why", entry.reason, entry.why), t("receipt.score", { score: entry.score }));
+  return html`<${Row} text=${entry.text} meta=${[tags, why]} />`;
+}
+
+export function statusOf({ status }) {
+  const [outcome, ...notes] = status.split("; ");
+  return joined(named("status", outcome), ...notes);
+}
+
+export const windowOf = ({ tokens_received: received, tokens_sent: sent }) => received != null && t("receipt.window", { received, sent });
+
+export function Receipt({ receipt }) {
+  const delay = t("milliseconds", { count: Math.round(Math.max(0, ...Object.values(receipt.timings))) });
+  const whyEmpty = receipt.tokens ? t("receipt.erased") : named("whyEmpty", receipt.status.split("; ")[0], t("whyEmpty.skipped"));
+  return html`<p class="meta">${joined(statusOf(receipt), t("tokens", { count: receipt.tokens }), windowOf(receipt), delay)}</p>
+    <h2>${t("receipt.included")}</h2>
+    ${receipt.included.length ? html`<${List}>${receipt.included.map(entryRow)}<//>` : html`<${Empty}>${whyEmpty}<//>`}
+    ${receipt.missed.length > 0 && html`<h2>${t("receipt.missed")}</h2><${List}>${receipt.missed.map(entryRow)}<//>`}`;
+}

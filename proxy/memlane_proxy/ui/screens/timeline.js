@@ -1,0 +1,16 @@
+// What happened, and how facts have changed.
+
+import { ItemRow, Versions } from "../parts/items.js";
+import { Heading, List, Pages } from "../parts/lists.js";
+import { NoItems } from "../parts/nothing.js";
+import { html } from "../view.js";
+import { day, t } from "../words.js";
+
+export function Timeline({ api }) {
+  const row = ({ item, earlier }) => html`<${ItemRow} key=${item.id} api=${api} item=${item}
+    after=${earlier.length > 0 && html`<${Versions} api=${api} versions=${earlier} />`} />`;
+  const monthOf = ({ item }) => day(item.valid_from, api.zone, { month: "long", year: "numeric" });
+  const months = (rows) => [...Map.groupBy(rows, monthOf)].map(([month, some]) => html`<h2>${month}</h2><${List}>${some.map(row)}<//>`);
+  return html`<${Heading} title=${t("timeline.title")} hint=${t("timeline.hint")} />
+    <${Pages} api=${api} path="/timeline" query=${{ limit: 25 }} empty=${html`<${NoItems} api=${api} hint=${t("timeline.empty")} />`}>${months}<//>`;
+}
