@@ -37,6 +37,8 @@ from memlane_memory.window.past import past_turns
 T = TypeVar("T")
 
 _MOST_SUMMARIES = 8
+_LONGEST_MATCHING = 30
+"""Seconds. It grows with the history and with the user's memory."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Windows:
         self, scope: Scope, turn: Turn, state: WindowState, start: int, model: ChatModel | None, patience: float
     ) -> list[int]:
         """Stores what is unseen, and waits for its index. Returns the conversations of the turns before `start`."""
-        policy, matches = await self._matches(scope, turn, state, list, patience)
+        policy, matches = await self._matches(scope, turn, state, list)
         zone, homes = turn.timezone or state.settings.zone, {each.turn.key: each.conversation_id for each in matches}
         home = next((each.row.conversation_id for each in matches if each.row), None)
         batches = await run_in_background(
@@ -98,9 +100,7 @@ class Windows:
             await self._until_indexed(scope, patience)
         return _in_order(state.cut, [homes[each.turn.key] for each in matches if each.turn.number < start])
 
-    async def find_history(
-        self, scope: Scope, turn: Turn, state: WindowState, start: int, patience: float
-    ) -> list[int] | None:
+    async def find_history(self, scope: Scope, turn: Turn, state: WindowState, start: int) -> list[int] | None:
         """The same without storing. None unless each of those turns is stored, or must never be."""
 
         def places(matches: Iterable[Match]) -> list[int] | None:
@@ -111,7 +111,7 @@ class Windows:
                 found.append(match.conversation_id)
             return _in_order(state.cut, found)
 
-        return (await self._matches(scope, turn, state, places, patience))[1]
+        return (await self._matches(scope, turn, state, places))[1]
 
     async def keep(self, scope: Scope, cut: Cut, summary_room: int) -> Cut:
         """With the summary that its turns have now, if that fits in so many tokens."""
@@ -125,7 +125,7 @@ class Windows:
         return await self._write(write)
 
     async def _matches(
-        self, scope: Scope, turn: Turn, state: WindowState, gather: Callable[[Iterable[Match]], T], patience: float
+        self, scope: Scope, turn: Turn, state: WindowState, gather: Callable[[Iterable[Match]], T]
     ) -> tuple[Named, T]:
         """Of the turns that the last cut left."""
 
@@ -138,7 +138,7 @@ class Windows:
 
         async with asyncio.timeout(self.options.recall_deadline):
             await asyncio.shield(self.chat_log.flush())
-        async with asyncio.timeout(self.options.recall_deadline + patience):
+        async with asyncio.timeout(_LONGEST_MATCHING):
             return await self.database.read_long(read)
 
     def _store(

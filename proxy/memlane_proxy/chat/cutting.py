@@ -169,7 +169,7 @@ class History:
 
     @cached_property
     def _may_start(self) -> list[int]:
-        """The turns that can come first: no tool call before them has its result in or after them."""
+        """The turns that can come first: they are not empty, and no call before them has its result in or after them."""
         called, spans = dict[str, int](), dict[int, int]()
         for entry in self.located.entries:
             called |= dict.fromkeys(entry.calls, entry.place)
@@ -178,4 +178,5 @@ class History:
                 spans[entry.place] = min((called.get(call, latest) for call in entry.answers), default=latest)
         within = {place for end, start in spans.items() for place in range(start + 1, end + 1)}
         last = len(self._starts) - 1 - min(self.located.turn.burst, _TOGETHER)
-        return [turn for turn, place in enumerate(self._starts[: last + 1]) if place not in within]
+        said = enumerate(self.located.entries[at] for at in self.located.users[: last + 1])
+        return [turn for turn, entry in said if entry.place not in within and (entry.text or entry.attachments)]

@@ -88,14 +88,14 @@ class Windowing:
     async def _stored_in(self, state: hosting.WindowState, start: int) -> list[int] | None:
         """The conversations that hold the turns before `start`. None unless all of them are stored."""
         services, request, scope = self.enricher.services, self.request, self.enricher.scope
-        windows, turn, patience = services.memory.windows, self.enricher.located.turn, services.settings.recall_wait
+        windows, turn = services.memory.windows, self.enricher.located.turn
         if request.preferences.mode == "read":
-            return await windows.find_history(scope, turn, state, start, patience)
+            return await windows.find_history(scope, turn, state, start)
         # What is too far back to be read can have been stored only if the first turn that is read was.
-        if self.history.is_partial and await windows.find_history(scope, turn, state, 1, patience) is None:
+        if self.history.is_partial and await windows.find_history(scope, turn, state, 1) is None:
             return None
         model = services.extractors.for_request(request.body.names.get("model"), request.caller)
-        return await windows.store_history(scope, turn, state, start, model, patience)
+        return await windows.store_history(scope, turn, state, start, model, services.settings.recall_wait)
 
     async def _filled(self, cut: hosting.Cut) -> Enrichment:
         """With a block of no more than the room that is left."""

@@ -22,7 +22,7 @@ export function Row({ text, meta, kind, below, after, children }) {
 export function Table({ label, columns, rows }) {
   return html`<div class="card scroll" role="region" aria-label=${label} tabindex="0"><table>
     <thead><tr>${columns.map(([title]) => html`<th scope="col">${title || html`<span class="unseen">${t("actions")}</span>`}</th>`)}</tr></thead>
-    <tbody>${rows.map((row) => html`<tr key=${row.id}>${columns.map(([, cell]) => html`<td>${cell(row)}</td>`)}</tr>`)}</tbody>
+    <tbody>${rows.map((row) => html`<tr key=${row.id}>${columns.map(([title, cell]) => html`<td data-label=${title}>${cell(row)}</td>`)}</tr>`)}</tbody>
   </table></div>`;
 }
 
