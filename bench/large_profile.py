@@ -1,4 +1,4 @@
-"""The seconds that the page's requests take on a profile of 50,000 items, with no embedder. Run it on an idle machine."""
+"""The seconds that the page's requests take on a profile of 50,000 items. Run it on an idle machine."""
 
 import tempfile
 import time
@@ -13,7 +13,8 @@ _ITEMS = 50_000
 _BATCH = 1000
 _ASKED = (
     "/items/counts", "/items?type=skill&pinned=false&limit=8", "/items/counts?text=teapot 77",
-    "/items/counts?private=true", "/timeline?limit=25", "/search?q=teapot 77", "/conversations?notes=false&by_time=true",
+    "/items/counts?private=true", "/timeline?limit=25", "/search?q=teapot 77",
+    "/conversations?notes=false&by_time=true",
 )  # fmt: skip
 
 

@@ -26,6 +26,11 @@ def _no_ambient_settings(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def _forked_processes(request, monkeypatch):
+    monkeypatch.setattr("tests.support.proxy.FORKS", not request.node.get_closest_marker("fresh_process"))
+
+
 @pytest.fixture(scope="session")
 def embedder():
     return Remembering(OnnxEmbedder())

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -15,10 +16,12 @@ import openai
 from memlane_memory.store.database import Database
 from memlane_proxy.app import build_app
 from memlane_proxy.server import http_server
-from tests.support import postgres
+from tests.support import forking, postgres
 from tests.support.background import eventually, free_port, listener
 
 COMMAND = str(Path(sys.executable).parent / "memlane")
+FORKS = False
+"""Tests turn it on, unless they are marked `fresh_process`. Benchmarks leave it off."""
 PROVIDER_KEY = "sk-callers-own-provider-key"
 
 
@@ -127,17 +130,32 @@ def environment(folder, **settings):
 
 
 def memlane(folder, *arguments, typed="", patience=120, **settings):
-    env = environment(folder, **settings)
-    return subprocess.run(
-        [COMMAND, *arguments], cwd=folder, env=env, input=typed, capture_output=True, text=True, timeout=patience
-    )
+    command, env = [COMMAND, *arguments], environment(folder, **settings)
+    if not FORKS:
+        return subprocess.run(
+            command, cwd=folder, env=env, input=typed, capture_output=True, text=True, timeout=patience
+        )
+    with tempfile.TemporaryDirectory() as temporary:
+        streams = [Path(temporary, name) for name in ("in", "out", "error")]
+        streams[0].write_text(typed)
+        started = forking.Forked(forking.MAIN, arguments, folder, env, streams)
+        try:
+            return subprocess.CompletedProcess(command, started.wait(patience), *map(Path.read_text, streams[1:]))
+        finally:
+            started.kill()
 
 
 @contextmanager
 def child(folder, command, env):
     """Its log is `folder / "log"`."""
     with (folder / "log").open("ab") as log:
-        started = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+        streams = [os.devnull, log.name, log.name]
+        if FORKS and command[0] == COMMAND:
+            started = forking.Forked(forking.MAIN, command[1:], folder, env, streams)
+        elif FORKS and list(command[:2]) == [sys.executable, "-c"]:
+            started = forking.Forked(command[2], command[3:], folder, env, streams)
+        else:
+            started = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
     try:
         yield started
     finally:

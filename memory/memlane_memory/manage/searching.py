@@ -1,6 +1,7 @@
 """Search for people: by words and meaning alone, with no budget and no guess at what a reply needs."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
@@ -41,9 +42,10 @@ def _items(found: Iterable[Item], snapshot: Snapshot, terms: SearchTerms, meanin
     if meaning and len(snapshot.items):
         scores = np.clip(meaning.scale.likeness(snapshot.items.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust
         likeness = dict(zip(snapshot.items["id"].tolist(), scores.tolist(), strict=True))
-    hits = []
+    # Items have few distinct words between them, so each is stemmed once.
+    hits, wanted_in = [], cache(lambda word: stem_prefixes(word) & terms.loose.keys())
     for item in (each for each in found if each.status == "current"):
-        words = len(stem_prefixes(item.text) & terms.loose.keys()) / max(len(terms.loose), 1)
+        words = len(set[str]().union(*map(wanted_in, item.text.split()))) / max(len(terms.loose), 1)
         if (score := round((words + likeness.get(item.id, 0)) / 2, 3)) >= _WORTH_SHOWING:
             at = iso(item.valid_from, item.utc_offset)
             hits.append(

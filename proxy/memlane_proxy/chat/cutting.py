@@ -169,7 +169,7 @@ class History:
 
     @cached_property
     def _may_start(self) -> list[int]:
-        """The turns that can come first: they are not empty, and no call before them has its result in or after them."""
+        """The turns that can come first: not empty, and with no call before them whose result is in or after them."""
         called, spans = dict[str, int](), dict[int, int]()
         for entry in self.located.entries:
             called |= dict.fromkeys(entry.calls, entry.place)

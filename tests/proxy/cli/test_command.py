@@ -14,6 +14,7 @@ from tests.support.proxy import COMMAND, memlane, process, user
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.fresh_process
 def test_an_answered_turn_survives_kill_9(tmp_path, upstream):
     with process(tmp_path, upstream) as proxy:
         list(proxy.sdk().chat.completions.create(model="m", messages=[user("My dog is Miso")], stream=True))
@@ -81,6 +82,7 @@ def test_the_compose_files_command_and_environment_serve_on_an_empty_folder(tmp_
         subprocess.run([sys.executable, "-c", check], check=True)
 
 
+@pytest.mark.fresh_process
 def test_the_wheel_alone_serves_and_remembers(tmp_path, upstream):
     site = tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
