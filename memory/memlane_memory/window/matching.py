@@ -1,7 +1,7 @@
 """Tells of each earlier turn whether it is stored, must never be, or is yet to be."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from propcache import cached_property
@@ -47,11 +47,12 @@ class Matcher:
         last_erased = max(erased, default=-1)
         for at, turn in with_pauses(enumerate(self.past)):
             match = self._match(turn)
-            is_barred = at <= last_erased or self._was_unstored(turn) or turn.said.message.content in self.edited
-            if is_barred or (only_read := self._was_unstored(turn, only_read=True)):
-                is_lost = not is_barred and only_read and turn.said in match.missing
-                match = Match(turn, match.row, match.conversation_id, only_read=is_lost)
-            yield match
+            if at <= last_erased or self._was_unstored(turn) or turn.said.message.content in self.edited:
+                yield replace(match, missing=())
+            elif self._was_unstored(turn, only_read=True):
+                yield replace(match, missing=(), only_read=turn.said in match.missing)
+            else:
+                yield match
 
     def _match(self, turn: PastTurn) -> Match:
         row = self._by_key.get(turn.key)
@@ -69,12 +70,8 @@ class Matcher:
         if not stored_in or len(turn.said.text) >= _TELLING:
             return Match(turn, None, stored_in, missing)
         if missing:
-            return Match(
-                turn,
-                None,
-                None,
-                [each for each in (*turn.greeting, turn.said, *turn.replies) if each is turn.said or each in missing],
-            )
+            said = (*turn.greeting, turn.said, *turn.replies)
+            return Match(turn, missing=[each for each in said if each is turn.said or each in missing])
         return Match(turn, None, next((self._where(each) for each in turn.replies if len(each.text) >= _TELLING), None))
 
     def _unknown(self, said: Sequence[PastMessage]) -> list[PastMessage]:

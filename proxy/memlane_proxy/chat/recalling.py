@@ -10,7 +10,7 @@ from memlane_memory import Message, Recall, Scope, Turn, hosting, support
 from memlane_proxy.chat.blocks import Enricher, Enrichment, TokenLimits
 from memlane_proxy.chat.reading import ChatRequest
 from memlane_proxy.chat.replay import BlockKeys
-from memlane_proxy.chat.status import RECEIPT, MemoryStatus
+from memlane_proxy.chat.status import RECEIPT, MemoryStatus, Paused
 from memlane_proxy.chat.turns import LocatedTurn, is_held_out, last_words, locate, tool_results
 from memlane_proxy.chat.windowing import Uncut, Windowing
 from memlane_proxy.http.errors import Skip
@@ -40,28 +40,22 @@ class Recalled:
 
 
 async def recall(services: Services, request: ChatRequest) -> Recalled:
-    recalled = await _or_without_memory(services, request)
-    mode, entries = request.preferences.mode, request.body.entries
-    is_off = mode == "off" or recalled.status.outcome == MemoryStatus.skipped("paused").outcome
-    if request.scope and entries and not request.counts and (is_off or mode == "read"):
-        said = await support.run_by_size(request.body.size, partial(last_words, entries, services.front_ends))
-        services.memory.chat_log.note_unstored(request.scope, said, only_read=not is_off)
-    return recalled
-
-
-async def _or_without_memory(services: Services, request: ChatRequest) -> Recalled:
-    if request.preferences.mode == "off":
-        return Recalled(MemoryStatus())
-    if request.compacts:
+    is_off = request.preferences.mode == "off"
+    if request.compacts and not is_off:
         return Recalled(MemoryStatus.skipped("background-call"))
     if request.scope is None:
-        return Recalled(MemoryStatus.skipped(request.no_scope))
+        return Recalled(MemoryStatus() if is_off else MemoryStatus.skipped(request.no_scope))
     try:
-        recalled = await _recall(services, request, request.scope)
+        if is_off or request.preferences.mode == "read":
+            await _note_unstored(services, request, request.scope, only_read=not is_off)
+        if not is_off:
+            recalled = await _unless_paused(services, request, request.scope)
     except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
         recalled = Recalled(MemoryStatus.skipped(str(error) if isinstance(error, Skip) else "error"))
         if not isinstance(error, Skip) and support.should_log("enrich"):
             log.warning("A chat went on without memory: %s", support.describe(error))
+    if is_off:
+        return Recalled(MemoryStatus())
     if (ticket := recalled.new.ticket) is None:
         tickets = services.memory.chat_log.tickets
         ticket = tickets.last if request.counts or request.caller.unverified else await tickets.take()
@@ -90,6 +84,21 @@ def issue_receipt(services: Services, request: ChatRequest, recalled: Recalled) 
     return {RECEIPT: receipt.id}
 
 
+async def _unless_paused(services: Services, request: ChatRequest, scope: Scope) -> Recalled:
+    try:
+        return await _recall(services, request, scope)
+    except Paused:
+        await _note_unstored(services, request, scope, only_read=False)
+        raise
+
+
+async def _note_unstored(services: Services, request: ChatRequest, scope: Scope, *, only_read: bool) -> None:
+    """Or a window would store the turn later, when it comes again as history."""
+    if (entries := request.body.entries) and not request.counts:
+        said = await support.run_by_size(request.body.size, partial(last_words, entries, services.front_ends))
+        services.memory.chat_log.note_unstored(scope, said, only_read=only_read)
+
+
 async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Recalled:
     settings, mode, held = services.settings, request.preferences.mode, shown_in(request.previous)
     if services.front_ends.is_temporary(request.preferences.conversation):
@@ -112,7 +121,7 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
             budget, context = request.preferences.budget, request.to.context_tokens
             enrichment = await enricher.enrich(await TokenLimits.of(settings, located, budget, context))
     if (new := enrichment.recalled if enrichment else Recall()).paused:
-        raise Skip("paused")
+        raise Paused
     only_watched = held_out or mode == "shadow"
     sent = enrichment if enrichment and enrichment.edit and not only_watched else None
     if not located.has_words and not sent:

@@ -7,8 +7,7 @@ from memlane_memory import ErasedMeanwhile, StoreError, hosting, support
 from memlane_proxy.chat.blocks import Enricher, Enrichment, TokenLimits
 from memlane_proxy.chat.cutting import PER_BLOCK, History
 from memlane_proxy.chat.reading import ChatRequest
-from memlane_proxy.chat.status import MemoryStatus
-from memlane_proxy.http.errors import Skip
+from memlane_proxy.chat.status import MemoryStatus, Paused
 from memlane_proxy.telemetry.observer import Windowed
 from memlane_proxy.wire.outline import Edit
 from memlane_proxy.wire.sizes import sizes_of
@@ -58,7 +57,7 @@ class Windowing:
             return await self._filled(hosting.Cut())
         state = await enricher.services.memory.windows.state(enricher.scope, history.key_at, self._summary_room)
         if state.settings.paused:
-            raise Skip("paused")
+            raise Paused
         last, window, has_blocks = state.cut, history.window(state.cut), True
         if history.tokens(window.edit) <= history.limit and (history.is_mid_turn or not state.summary_came):
             enrichment = self._checked(await enricher.enrich(self._limits(last), window), last)

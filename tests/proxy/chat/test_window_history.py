@@ -155,3 +155,8 @@ def test_past_what_memory_reads_a_history_is_cut_only_if_it_was_stored_on_the_wa
     assert not is_cut(proxy, long_chat(50), user="bob")
     assert is_cut(proxy, long_chat(40))
     assert is_cut(proxy, [*long_chat(40), *filler(40, 50)]) and BOAT in proxy.upstream.last.block
+
+
+def test_a_chat_with_memory_off_goes_on_if_its_words_cannot_be_read(proxy, monkeypatch):
+    monkeypatch.setattr("memlane_proxy.auth.front_ends.FrontEnds.own_words", lambda *_: 1 / 0)
+    assert proxy.chat("Hello.", mode="off").raise_for_status().headers["x-memory-status"] == "off"
