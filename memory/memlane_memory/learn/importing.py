@@ -51,10 +51,15 @@ def distil_piece(
     ids = sorted(messages.known_fingerprints(tx, wanted).values())
     cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.quoted]
     done = {source.message_id for item in cited for source in item.evidence}
-    new, room = [each for each in ids if each not in done], max(limit - jobs.waiting(tx, "distil_import"), 0)
-    for message_id in new[:room]:
+    return queue_distils(tx, [each for each in ids if each not in done], now, key_holder, limit)
+
+
+def queue_distils(tx: ScopeTransaction, ids: Sequence[int], now: float, key_holder: str | None, limit: int) -> int:
+    """A job for each message. Returns how many found no room."""
+    room = max(limit - jobs.waiting(tx, "distil_import"), 0)
+    for message_id in ids[:room]:
         jobs.add(tx, "distil_import", now, [message_id], key_holder)
-    return len(new[room:])
+    return len(ids[room:])
 
 
 def _said(conversation: Conversation, now: float, name: str | None, policy: Policy) -> Iterator[StoredMessage]:

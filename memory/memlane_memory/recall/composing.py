@@ -61,9 +61,9 @@ def packed(source: Source, query: RecallQuery, room: int) -> Packing:
         _add_last_time(packing, last_time.main_passages(snapshot, query.visible, source.hidden))
     elif reading.wants_overview:
         _add_overview(packing)
-    # Doubt limits the tokens, and does not shrink a budget that is small already.
     offered, close = _worth_showing(snapshot, ranking)
     of_cut = cut_turns.rank(snapshot, reading, query, query.cut, offered) if query.cut else None
+    # Doubt limits the tokens, and does not shrink a budget that is small already.
     earned = int(max(packing.left, _USUAL_BUDGET) * (of_cut or ranking).earned * (0.5 if looks_back else 1))
     earned = int(min(earned, of_cut.allowance)) if of_cut else earned
     packing.unearned, packing.left = max(packing.left - earned, 0), min(packing.left, earned)

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from memlane_memory.errors import ErasedMeanwhile
 from memlane_memory.learn.chat_models import ChatModels
+from memlane_memory.learn.importing import queue_distils
 from memlane_memory.model import Recall, Scope, Turn
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock
@@ -160,8 +161,7 @@ class Windows:
         jobs.add(tx, "import", now, list(added))
         if self.options.extraction:
             read = [number for number, said in added.items() if said.role in ("user", *policy[1].learn_from)]
-            for number in read[: max(self.options.queue_limit - jobs.waiting(tx, "distil_import"), 0)]:
-                jobs.add(tx, "distil_import", now, [number], self.models.key_holder if model else None)
+            queue_distils(tx, read, now, self.models.key_holder if model else None, self.options.queue_limit)
         return tx.id, stored_in
 
     async def _write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:

@@ -37,11 +37,10 @@ export function Form({ action, onSubmit, kind = "primary", layout = "row", besid
 }
 
 // `value` is only the first. From then on the field is the user's.
-export function Field({ label, value, rows, hint, ...more }) {
+export function Field({ label, value, rows, ...more }) {
   const tag = rows ? "textarea" : "input";
   return html`<label class="field"><span>${label}</span>
     <${tag} defaultValue=${value ?? ""} rows=${rows} autocomplete="off" dir="auto" ...${more} />
-    ${hint && html`<small>${hint}</small>`}
   </label>`;
 }
 
