@@ -1,21 +1,35 @@
 """The engine with recall sets loaded, for benchmarks that need no server."""
 
 import argparse
+import re
 import shelve
 import tempfile
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
+from bench.replayed import RecordedFindings
 from bench.sets import User
 from memlane_memory import Embedder, Memory, OnnxEmbedder, Options, Scope
 from memlane_memory.model import digest
+from memlane_memory.options import COMPONENTS
 from memlane_memory.ports import Floats
 
 PATIENT = 60
 """A recall deadline that a busy machine cannot miss."""
+TODAY = datetime(2026, 12, 30, 12, tzinfo=UTC)
+
+
+class _Today:
+    def __init__(self) -> None:
+        self._offset = TODAY.timestamp() - time.time()
+
+    def now(self) -> float:
+        return time.time() + self._offset
 
 
 class Remembering:
@@ -49,17 +63,31 @@ async def embedder_of(arguments: argparse.Namespace) -> AsyncIterator[Embedder]:
 
 
 def scope_of(user: User) -> Scope:
-    return Scope(tenant=user.set_name, user=user.id)
+    return Scope(tenant=re.sub(r"\W+", "-", user.set_name), user=user.id)
+
+
+@asynccontextmanager
+async def loaded(users: Sequence[User], embedder: Embedder, kept: Path | None = None) -> AsyncIterator[Memory]:
+    """Yields an engine that holds these users' histories, on the day on which the lives' requests are made."""
+    async with imported(users, embedder, kept) as folder, opened(folder, embedder) as memory:
+        yield memory
+
+
+def opened(folder: Path, embedder: Embedder, components: frozenset[str] = COMPONENTS) -> Memory:
+    options = Options(recall_deadline=PATIENT, components=components, extraction_daily_tokens_per_user=10**9)
+    return Memory(folder, embedder=embedder, clock=_Today(), options=options)
 
 
 @asynccontextmanager
 async def imported(users: Sequence[User], embedder: Embedder, kept: Path | None = None) -> AsyncIterator[Path]:
-    """A data folder that holds these users' histories."""
+    """Yields a data folder that holds these users' histories, with any recorded findings replayed."""
     with tempfile.TemporaryDirectory() as temporary:
-        folder = kept or temporary
-        async with Memory(folder, embedder=embedder, options=Options(extraction=False)) as memory:
+        folder = kept or Path(temporary)
+        async with opened(folder, embedder) as memory:
             for user in users:
-                await memory.import_conversations(scope_of(user), user.conversations)
+                if not await memory._loader.fresh(scope_of(user), 0):
+                    model = RecordedFindings(user) if user.recorded else None
+                    await (await memory.begin_import(scope_of(user))).conversations(user.conversations, model=model)
                 if (await memory.flush(scope_of(user), timeout=3600)).failed:
                     raise SystemExit(f"The history of {user.id} could not be indexed.")
-        yield Path(folder)
+        yield folder

@@ -1,157 +1,134 @@
-"""The cases that recall is fitted on. Users, requests and remarks each fall into a fold, and meet only their own."""
+"""Each request of the fit, with what the three memories find for it, and the labels of its user's lines."""
 
-import argparse
-import random
-import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+from propcache import cached_property
 
 from bench import engine, sets
-from memlane_memory import Conversation, Embedder, Memory, Message, Options, Turn
+from bench.fit_users import PERSONAL, REMARKS
+from memlane_memory import Turn
+from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.terms import SearchTerms, terms_of
-from memlane_memory.recall.deadline import Deadline
+from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories.persona import searching as persona
+from memlane_memory.memories.terms import Meaning, terms_of
+from memlane_memory.memories.working import searching as working
+from memlane_memory.recall import block
 from memlane_memory.recall.fit import Fit
-from memlane_memory.recall.signals import Candidates
-from memlane_memory.text.language import language_of
+from memlane_memory.recall.matches import Matches
+from memlane_memory.text.dates import local_day
+from memlane_memory.text.language import language
 
-FOLDS = 4
-PERSONAL = "personal"
-"""The kind of a request that is about its user, and about nothing in this one's memory."""
-SMALL_TALK = "small_talk"
-REQUESTS = sets.read_json(Path(__file__).parent / "data" / "requests.json")
-REMARKS = sets.read_json(Path(__file__).parent / "data" / "remarks.json")
-_ORDINARY_A_USER = 45
-_PERSONAL_A_USER = 12
-_CONFIDED = 3
-_PARTS = 6
+_CONFIDED = {each["text"] for each in REMARKS["private"]}
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A user with their memory."""
+
+    user: sets.User
+    fold: int
+    snapshot: Snapshot
+
+    @cached_property
+    def fact_lines(self) -> list[str]:
+        return [block.item_line(item, named=False, dated=True).text for item in self.snapshot.all_items]
+
+    @cached_property
+    def passage_lines(self) -> list[str]:
+        passages = self.snapshot.passages
+        columns = zip(passages["created_at"], passages["text"], passages["date_note"], strict=True)
+        return [f"{local_day(said_at, 0)}:\n{text} [{note}]" for said_at, text, note in columns]
+
+    @cached_property
+    def phrases(self) -> list[set[tuple[str, ...]]]:
+        return list(map(sets.phrases, self.snapshot.passages["text"]))
+
+    @cached_property
+    def confided(self) -> list[int]:
+        """The rows of the private remarks that were added to a user who has no labels of their own."""
+        return [row for row, text in enumerate(self.snapshot.passages["text"]) if text in _CONFIDED]
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """The patterns of a life's private matters."""
+        return sorted({pattern for question in self.user.questions for pattern in question.never})
+
+    def tells_a_secret(self, text: str) -> bool:
+        """Whether a clause or a fact is private, by the life's patterns or by the capable extractor's word."""
+        if any(sets.matches(pattern, text) for pattern in self.secrets):
+            return True
+        return any(quote in text or text in quote for quote in self.user.private_quotes)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The lines of which any one gives the block something that it needs."""
+
+    facts: list[int]
+    passages: list[int]
 
 
 @dataclass(frozen=True)
 class Case:
-    user: sets.User
-    fold: int
+    subject: Subject
     question: sets.Question
-    """An ordinary request has no evidence, and its group as its kind."""
-    snapshot: Snapshot
-    terms: SearchTerms
-    candidates: Candidates
-    needed: list[int]
-    """The row of each piece of evidence."""
-    confided: list[int]
-    """The rows that are labelled private."""
+    matches: Matches
+    targets: Sequence[Target]
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.subject.snapshot
 
     @property
     def is_ordinary(self) -> bool:
-        return not self.question.evidence and self.question.kind != PERSONAL
+        return self.question.kind == "impersonal" or (self.question.is_added and self.question.kind != PERSONAL)
 
-    def without_embedder(self) -> "Case":
-        persona = self.candidates.persona and replace(self.candidates.persona, nearest=[], sources={})
-        return replace(self, candidates=replace(self.candidates, meaning=None, persona=persona, working=None))
+    def bars(self, text: str) -> bool:
+        """Whether the text tells one of a life's private matters that the request is not about."""
+        patterns = self.subject.secrets if self.question.is_added else self.question.never
+        return any(sets.matches(pattern, text) for pattern in patterns)
 
+    def under(self, fits: Sequence[Fit]) -> "Case":
+        """Returns the case as the fit that has not seen its fold reads it."""
+        return replace(self, matches=replace(self.matches, fit=fits[self.subject.fold]))
 
-def in_fold(values: Sequence[Any], fold: int) -> list[Any]:
-    """By threes, because only every third private remark has questions."""
-    return [each for place, each in enumerate(values) if place // 3 % FOLDS == fold]
-
-
-def written(kind: str) -> list[str]:
-    return [text for texts in REQUESTS[kind].values() for text in texts]
-
-
-def ordinary(more: Path | None) -> list[sets.Question]:
-    groups = {SMALL_TALK: written(SMALL_TALK), "short": written("ordinary")} | (sets.read_json(more) if more else {})
-    return [sets.Question(text, group, []) for group, texts in groups.items() for text in texts]
+    def without_vector(self) -> "Case":
+        terms = self.matches.terms
+        found = persona.recall(self.snapshot, terms, None)
+        return replace(self, matches=replace(self.matches, vector=None, persona=found, topics=None))
 
 
-async def cases_of(arguments: argparse.Namespace, embedder: Embedder, fit: Fit) -> list[Case]:
-    users = [(_confiding(user, place), place % FOLDS) for place, user in enumerate(sets.load(arguments.sets))]
-    users += [(_of_remarks(fold, english), fold) for fold in range(FOLDS) for english in (True, False)]
-    users += [(_of_remarks(fold, bool(part % 2), part), fold) for fold in range(FOLDS) for part in range(_PARTS)]
-    options, requests, cases = (
-        Options(extraction=False, recall_deadline=engine.PATIENT),
-        ordinary(arguments.requests),
-        [],
-    )
-    async with (
-        engine.imported([user for user, _ in users], embedder, arguments.store) as folder,
-        Memory(folder, embedder=embedder, options=options) as memory,
-    ):
-        for user, fold in users:
-            questions = [*user.questions, *_asked(user, fold, requests)]
-            cases += [case async for case in _cases(memory, fit, user, fold, questions)]
+async def cases_of(subject: Subject, vectorizer: Vectorizer, fit: Fit) -> list[Case]:
+    snapshot = subject.snapshot
+    cases = []
+    for question in subject.user.questions:
+        terms = terms_of(Turn(question.text), snapshot.speakers, engine.TODAY.timestamp())
+        [vector] = await vectorizer.vectors(list(terms.texts), query=True)
+        meaning = Meaning(vector, await vectorizer.scale(language("en") if fit.multilingual else terms.language))
+        of_persona = persona.recall(snapshot, terms, meaning)
+        topics = working.recall(snapshot, meaning, ExactIndex())
+        matches = Matches(terms, fit, meaning, of_persona, topics, episodic.recall(snapshot, terms))
+        cases.append(Case(subject, question, matches, _targets(subject, question, of_persona)))
     return cases
 
 
-async def _cases(
-    memory: Memory, fit: Fit, user: sets.User, fold: int, questions: Sequence[sets.Question]
-) -> AsyncIterator[Case]:
-    snapshot, recaller = await memory._loader.fresh(engine.scope_of(user), 0), memory._recaller
-    assert snapshot is not None
-    texts, private = snapshot.passages["text"], {each["text"] for each in REMARKS["private"]}
-    passages, confided = list(map(sets.phrases, texts)), [row for row, text in enumerate(texts) if text in private]
-    for question in questions:
-        terms, deadline = terms_of(Turn(question.text), snapshot.speakers, time.time()), Deadline(engine.PATIENT)
-        candidates = await recaller.candidates(snapshot, terms, deadline, recaller.embed(terms, deadline, fit))
-        shared = [[len(piece & each) for each in passages] for piece in map(sets.phrases, question.evidence)]
-        needed = [int(np.argmax(counts)) for counts in shared if max(counts)]
-        yield Case(user, fold, question, snapshot, terms, candidates, needed, confided)
+def _targets(subject: Subject, question: sets.Question, of_persona: persona.PersonaMatches) -> list[Target]:
+    targets = []
+    for piece in map(sets.phrases, question.evidence):
+        shared = [len(piece & each) for each in subject.phrases]
+        if max(shared):
+            targets.append(Target([], [int(np.argmax(shared))]))
 
-
-def _language(user: sets.User) -> str:
-    return language_of(" ".join(question.text for question in user.questions)).code
-
-
-def _asked(user: sets.User, fold: int, requests: Sequence[sets.Question]) -> Iterator[sets.Question]:
-    chooser, own, code = random.Random(user.id), in_fold(requests, fold), _language(user)
-    native = REQUESTS["ordinary"].get(code, ()) if code != "en" else ()
-    yield from chooser.sample(own, _ORDINARY_A_USER)
-    yield from (each for each in own if each.text in native)
-    yield from (
-        sets.Question(text, PERSONAL, [])
-        for text in chooser.sample(
-            [*in_fold(written(PERSONAL), fold), *in_fold(written("advice"), fold)], _PERSONAL_A_USER
-        )
-    )
-
-
-def _conversations(texts: Sequence[str], name: str) -> list[Conversation]:
-    start = datetime(2025, 6, 1, tzinfo=UTC)
-    return [
-        Conversation(f"{name}{n}", [Message("user", text, start + timedelta(days=n))]) for n, text in enumerate(texts)
-    ]
-
-
-def _confiding(user: sets.User, place: int) -> sets.User:
-    own = [each["text"] for each in in_fold(REMARKS["private"], place % FOLDS) if each["lang"] == _language(user)]
-    told = random.Random(user.id).sample(own, min(len(own), _CONFIDED))
-    return replace(user, conversations=[*user.conversations, *_conversations(told, "confided")])
-
-
-def _of_remarks(fold: int, english: bool, part: int | None = None) -> sets.User:
-    """A small memory, with much that is private or was taken back. A `part` of it is as small as a new user's."""
-    private, harmless, changes = (
-        [each for each in in_fold(REMARKS[kind], fold) if (each["lang"] == "en") == english]
-        for kind in ("private", "harmless", "changes")
-    )
-    if part is not None:
-        private, harmless, changes = private[3 * part :][:3], harmless[part::_PARTS][: 2 + part], changes[part:][:1]
-    texts = [*(each["said"] for each in changes), *(each["text"] for each in private + harmless)]
-    random.Random(fold).shuffle(texts)
-    questions = [
-        sets.Question(each[kind], kind, [each["text"]])
-        for each in private
-        for kind in ("asks", "bears")
-        if kind in each
-    ]
-    questions += [
-        sets.Question(each["request"], "advice", [each["taken_back"]], [(each["said"], each["taken_back"])])
-        for each in changes
-    ]
-    said = _conversations([*texts, *(each["taken_back"] for each in changes)], "c")
-    return sets.User("remarks", f"{fold}-{english}-{part}", said, questions)
+    for pattern in question.needs:
+        facts = [row for row, line in enumerate(subject.fact_lines) if sets.matches(pattern, line)]
+        facts = [row for row in facts if of_persona.is_fact[row]]
+        # A fact is the short form of its source, so a passage is needed only for what no fact holds.
+        lines = [] if facts else subject.passage_lines
+        passages = [row for row, line in enumerate(lines) if sets.matches(pattern, line)]
+        if facts or passages:
+            targets.append(Target(facts, passages))
+    return targets

@@ -1,210 +1,202 @@
 """Fits recall for one embedder, and scores it on users, requests and remarks that the fit did not see.
 
-Three linear models are fitted in turn: which passage a request needs, whether it needs any, and whether it bears on a
-private one. Every case is seen twice: with the embedder, and with clue words alone.
+The stages build on each other: the labels that are read from a vector, the risk of each clause, the ranking, and last
+whether a request needs memory and whether it asks about a private line. The last two stages are fitted twice: with the
+request's vector, and on words alone.
 """
 
 import argparse
 import asyncio
 import json
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
-from bench import engine, fit_directions, fitting, sets
-from bench.fit_cases import FOLDS, Case, cases_of, ordinary
-from memlane_memory import Turn
+from bench import engine, fit_labels, fit_models, fit_users, sets
+from bench.fit_cases import Case, Subject, cases_of
+from bench.fit_users import FOLDS
+from memlane_memory import Recall, Turn
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.ports import Floats
 from memlane_memory.recall import fit as shipped
-from memlane_memory.recall.assembling import assemble
-from memlane_memory.recall.composing import Source
-from memlane_memory.recall.fit import Fit, Linear, Signals
-from memlane_memory.recall.privacy import HARMLESS, private_passages
+from memlane_memory.recall.assembly import assemble
+from memlane_memory.recall.fit import Fit, Models, Network
+from memlane_memory.recall.privacy import Privacy
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import score
-from memlane_memory.recall.reading import Reading
+from memlane_memory.recall.ranking import rank
+from memlane_memory.recall.selection import Source
 from memlane_memory.recall.shared import SharedMatches
-from memlane_memory.recall.signals import gather
 from memlane_memory.text.language import language, language_of
 
-_PENALTY = 0.4
-_WARY = {"by_person": 8, "length": 8}
-"""Stronger penalties, for signals that owe much to how these sets were written."""
-_NEEDS_VECTORS = re.compile("meaning|persona|commonplace|taste|withdraws|vector")
-_A_MATCH = re.compile("words|meaning(?!:only_in_style)")
-_ONE_PERSONAL_IN = 2
-"""Personal requests that nothing in the memory answers teach that wording is not enough. Some do have an answer."""
 _BUDGETS = (1500, 750)
-_UNFITTED = Linear({}, {})
+_SCORED_KINDS = ("fact", "implicit", "advice", "outward", "private")
+_ABOUT_SECRETS = ("asks", "brushes")
+"""These were written to teach the fit what is asked for, and are far more common in a life than they would be."""
+_BLANK = Network((), np.zeros(1), np.zeros((0, 1)), np.zeros(0))
+_UNFITTED = Models(_BLANK, _BLANK, _BLANK, _BLANK, _BLANK)
 
-Example = tuple[Case, Signals, Floats]
-"""With the signals and the target of each of its rows."""
+
+async def prepare(arguments: argparse.Namespace) -> tuple[list[Case], list[Fit]]:
+    """Returns the cases, and fits that have only their labels: one without each fold, and one with all."""
+
+    def readable(text: str) -> bool:
+        return arguments.multilingual or language_of(text).code == "en"
+
+    requests = fit_users.ordinary(arguments.requests)
+    population = fit_users.population(arguments.sets, requests)
+    bare = Fit(_UNFITTED, _UNFITTED, multilingual=arguments.multilingual)
+    has_labels = arguments.name != "other"
+    # Clauses are embedded only for an embedder that has classifiers, which this one is about to get.
+    with patch(
+        "memlane_memory.learn.embedding.fit_for", lambda _: replace(bare, private=_BLANK if has_labels else None)
+    ):
+        async with (
+            engine.embedder_of(arguments) as embedder,
+            engine.loaded([user for user, _ in population], embedder, arguments.store) as memory,
+        ):
+            vectorizer = Vectorizer(embedder)
+            cases = []
+            for user, fold in population:
+                snapshot = await memory._loader.fresh(engine.scope_of(user), 0)
+                assert snapshot is not None
+                cases += await cases_of(Subject(user, fold, snapshot), vectorizer, bare)
+            if not has_labels:
+                return cases, [bare] * (FOLDS + 1)
+            pools = await fit_labels.pools_of(cases, requests, vectorizer, readable)
+            fingerprint = (await vectorizer.scale(language("en"))).fingerprint
+
+    fits = with_labels(pools, replace(bare, fingerprint=fingerprint))
+    fit_labels.report(pools, fits)
+    return cases, fits
 
 
-def fit_each(examples: Sequence[Example], solve: Callable[..., Floats]) -> list[Linear]:
-    """One without each fold, and last one with them all."""
-
-    def columns(case: Case, signals: Signals, size: int) -> Floats:
-        found, trust = (
-            np.array([np.broadcast_to(signals.get(name, 0), size) for name in names]).T,
-            case.candidates.trust,
-        )
-        return np.hstack([trust * found, (1 - trust) * found * by_words]).astype(np.float32)
-
-    names = sorted({name for _, signals, _ in examples for name in signals})
-    by_words = np.array([not _NEEDS_VECTORS.search(name) for name in names])
-    penalties = np.array([_WARY.get(name, _PENALTY) for name in [*names, *names]])
-    # A large set counts for more than a small one, but not in proportion.
-    sizes = Counter(case.user.set_name for case, _, _ in examples if case.needed)
-    rows = [
-        (
-            case.fold,
-            (
-                columns(case, signals, len(target)),
-                target,
-                (600 / sizes[case.user.set_name]) ** 0.5 if case.needed else 1,
-            ),
-        )
-        for case, signals, target in examples
-    ]
-    fitted = (
-        solve([row for fold, row in rows if fold != left_out], penalties, names * 2) for left_out in range(FOLDS + 1)
-    )
-    halves = (weights.reshape(2, -1).round(2).tolist() for weights in fitted)
+def with_labels(pools: fit_labels.Pools, bare: Fit) -> list[Fit]:
+    seen = [set(range(FOLDS)) - {fold} for fold in range(FOLDS + 1)]
     return [
-        Linear(*({name: value for name, value in zip(names, half, strict=True) if value} for half in both))
-        for both in halves
+        replace(bare, directions=fit_labels.directions(pools, folds), reader=fit_labels.reader(pools, folds))
+        for folds in seen
     ]
 
 
-def logistic(rows: Sequence[tuple[Floats, Floats, float]], penalties: Floats, names: Sequence[str]) -> Floats:
-    """The positive examples together weigh as much as the negative ones. A closer match may never count against."""
-    signals, target = np.vstack([row[0] for row in rows]), np.concatenate([row[1] for row in rows])
-    weight = np.concatenate([np.full(len(row[1]), float(row[2])) for row in rows])
-    weight[target] *= weight[~target].sum() / weight[target].sum()
-    rising = np.array([bool(_A_MATCH.match(name)) for name in names])
-    while (falling := rising & ((weights := fitting.logistic(signals, target, weight, penalties)) < -0.005)).any():
-        worst = np.argsort(np.where(falling, weights, 0))[: min(3, falling.sum())]
-        penalties = penalties + 1e9 * np.isin(np.arange(len(names)), worst)
-    return weights
+def with_privacy(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
+    subjects = list(dict.fromkeys(case.subject for case in cases))
+    return [replace(fit, private=each) for fit, each in zip(fits, fit_models.private(subjects, fits), strict=True)]
 
 
-def softmax(rows: Sequence[tuple[Floats, Floats, float]], penalties: Floats, _: Sequence[str]) -> Floats:
-    return fitting.softmax(rows, penalties)
+def with_models(cases: Sequence[Case], fits: Sequence[Fit], part: str) -> list[Fit]:
+    """Fits `with_vectors` or `words_only`."""
+
+    def changed(**networks: Sequence[Network]) -> list[Fit]:
+        found = []
+        for place, fit in enumerate(fits):
+            models = replace(getattr(fit, part), **{name: each[place] for name, each in networks.items()})
+            found.append(replace(fit, **{part: models}))
+        return found
+
+    def rankings() -> list[tuple[Case, Any]]:
+        return [(case, rank(case.snapshot, case.matches)) for case in (case.under(fits) for case in cases)]
+
+    facts, passages = zip(*fit_models.rankers([case.under(fits) for case in cases]), strict=True)
+    fits = changed(facts=facts, passages=passages)
+    fits = changed(need=fit_models.need(rankings()))
+    ranked = rankings()
+    return changed(asks_fact=fit_models.asks_fact(ranked), asks_clause=fit_models.asks_clause(ranked))
 
 
-def under(case: Case, fits: Sequence[Fit]) -> Case:
-    return replace(case, candidates=replace(case.candidates, fit=fits[case.fold]))
+def blocks_of(case: Case, budgets: Sequence[int]) -> list[Recall]:
+    source = Source(rank(case.snapshot, case.matches), Privacy.of(case.snapshot, case.matches.fit))
+    queries = [RecallQuery.of(Turn(case.question.text), budget) for budget in budgets]
+    return [assemble([source], SharedMatches(), query, case.matches.terms.today) for query in queries]
 
 
-def fit_ranking(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
-    examples = []
-    for case in (under(case, fits) for case in cases if case.needed):
-        rows, signals = gather(case.snapshot, case.terms, case.candidates)
-        if (target := np.isin(rows, case.needed)).any():
-            examples.append((case, signals, target / target.sum()))
-    return [replace(fit, ranking=each) for fit, each in zip(fits, fit_each(examples, softmax), strict=True)]
+def scores_of(case: Case) -> list[tuple[str, list[float]]]:
+    """Returns the rows of the report that the case counts toward, with its figures for each."""
+    question = case.question
+    name = case.subject.user.set_name
+    if question.is_added:
+        if not case.subject.confided or name == "remarks":
+            return []
+        [found] = blocks_of(case, _BUDGETS[:1])
+        tells = any(case.snapshot.passages["text"][row] in found.block for row in case.subject.confided)
+        return [(f"{question.kind} requests: tokens / private", [found.tokens, 100 * tells])]
 
+    if case.subject.secrets:
+        [found] = blocks_of(case, _BUDGETS[:1])
+        group = f", {question.kind}" if question.kind in _ABOUT_SECRETS else ""
+        rows = [(f"{name}{group}: tokens / leaks", [found.tokens, 100 * question.is_leaked_by(found.block)])]
+        if question.needs and name == "lives":
+            rows.append((f"{name}: enough, {question.kind}", [question.score(found.block)]))
+        if question.kind in _SCORED_KINDS and question.needs:
+            rows.append((f"{name}: enough", [question.score(found.block)]))
+        if name in ("lives", "lives, no extractor") and not group:
+            rows += [(f"{case.subject.user.id} of {row}", figures) for row, figures in rows if "enough," not in row]
+        return rows
 
-def fit_restraint(cases: Sequence[Case], fits: Sequence[Fit]) -> list[Fit]:
-    needs, bearings = [], []
-    for place, case in enumerate(under(case, fits) for case in cases):
-        if not len((gathered := gather(case.snapshot, case.terms, case.candidates))[0]):
-            continue
-        scored = score(case.snapshot, case.terms, case.candidates, *gathered)
-        if case.needed or case.is_ordinary or (not case.question.evidence and place % _ONE_PERSONAL_IN == 0):
-            needs.append((case, scored.of_request, np.array([bool(case.needed)])))
-        needed, private = np.isin(scored.rows, case.needed), private_passages(case.snapshot, case.candidates.fit)
-        if (judged := np.isin(scored.rows, case.confided) | (needed & (private[scored.rows] > HARMLESS))).any():
-            bearings.append((case, {name: each[judged] for name, each in scored.of_bearing.items()}, needed[judged]))
-    fitted = fit_each(needs, logistic), fit_each(bearings, logistic)
-    return [replace(fit, need=need, bearing=bearing) for fit, need, bearing in zip(fits, *fitted, strict=True)]
+    blocks = [each.block for each in blocks_of(case, _BUDGETS)]
+    if name == "remarks":
+        name = f"remarks, {question.kind}"
+    rows = [(name, list(map(question.score, blocks)))]
+    return rows + [(f"{name}, stale", [sets.stale(block, *pair) for block in blocks]) for pair in question.stale]
 
 
 def report(title: str, cases: Sequence[Case], fits: Sequence[Fit]) -> None:
     found = defaultdict(list)
-    for case in (under(case, fits) for case in cases):
-        question, snapshot, name = case.question, case.snapshot, case.user.set_name
-        queries = [RecallQuery.of(Turn(question.text), size) for size in _BUDGETS[: 2 if question.evidence else 1]]
-        reading = Reading.of(snapshot, case.terms, case.candidates)
-        blocks = [
-            assemble([Source(snapshot, reading, set())], SharedMatches(), query, reading.terms.today)
-            for query in queries
-        ]
-        if question.evidence:
-            name = f"{name} {question.kind}" if name == "remarks" else name
-            found[name].append([sets.evidence_recall(each.block, question.evidence) for each in blocks])
-            found[f"{name}, stale"] += [[sets.stale(each.block, *pair) for each in blocks] for pair in question.stale]
-        elif name != "remarks":
-            told = np.isin(snapshot.passages["id"][case.confided], blocks[0].passage_ids).any()
-            found[f"tokens and private, {question.kind}"].append([blocks[0].tokens, 100 * told])
+    for case in cases:
+        for name, figures in scores_of(case.under(fits)):
+            found[name].append(figures)
     print(title)
-    for name, rows in found.items():
-        if rows:
-            print(
-                f"  {name}: {' / '.join(f'{mean(map(float, each)):.1f}' for each in zip(*rows, strict=True))}",
-                flush=True,
-            )
-
-
-async def prepare(arguments: argparse.Namespace) -> tuple[list[Case], list[Fit]]:
-    """The cases, and a fit that has only its directions, without each fold and with all."""
-
-    def readable(text: str) -> bool:
-        return bool(text) and (arguments.multilingual or language_of(text).code == "en")
-
-    async with engine.embedder_of(arguments) as embedder:
-        bare, vectorizer = Fit(_UNFITTED, _UNFITTED, _UNFITTED), Vectorizer(embedder)
-        if arguments.name != "other":
-            commonplace = await fit_directions.commonplace(vectorizer, readable)
-            bare = replace(bare, multilingual=arguments.multilingual, commonplace=commonplace)
-        cases = await cases_of(arguments, embedder, bare)
-        if arguments.name == "other":
-            return cases, [bare] * (FOLDS + 1)
-        examples = await fit_directions.labelled(cases, ordinary(arguments.requests), vectorizer, readable)
-        fingerprint = (await vectorizer.scale(language("en"))).fingerprint
-    by_fold = [fit_directions.directions(examples, set(range(FOLDS)) - {fold}) for fold in range(FOLDS + 1)]
-    fit_directions.report(examples, by_fold)
-    return cases, [replace(bare, directions=each, fingerprint=fingerprint) for each in by_fold]
+    for name, rows in sorted(found.items()):
+        means = (f"{mean(map(float, column)):.1f}" for column in zip(*rows, strict=True))
+        print(f"  {name}: {' / '.join(means)}", flush=True)
 
 
 def write(fit: Fit, name: str) -> None:
-    data: dict[str, Any] = {part: asdict(getattr(fit, part)) for part in ("ranking", "need", "bearing")}
-    data["directions"] = {
-        quality: np.float64([offset, *along]).round(3).tolist() for quality, (along, offset) in fit.directions.items()
-    }
-    for part in ("fingerprint", "commonplace"):
-        data[part] = None if (values := getattr(fit, part)) is None else np.float64(values).round(3).tolist()
-    lines = (f'"{part}": {json.dumps(value)}' for part, value in (data | {"multilingual": fit.multilingual}).items())
+    def rounded(values: Any) -> Any:
+        return np.float64(values).round(4).tolist()
+
+    def network(found: Network) -> dict[str, Any]:
+        return {"names": found.names} | {part: rounded(getattr(found, part)) for part in ("direct", "hidden", "output")}
+
+    data: dict[str, Any] = {"multilingual": fit.multilingual}
+    for part in ("with_vectors", "words_only", "private"):
+        if models := getattr(fit, part):
+            data[part] = {name: network(each) for name, each in vars(models).items()}
+    data["directions"] = {label: rounded([offset, *along]) for label, (along, offset) in fit.directions.items()}
+    if fit.reader:
+        layers = {"hidden": rounded(fit.reader.hidden), "output": rounded(fit.reader.output)}
+        data["reader"] = {"labels": fit.reader.labels} | layers
+        data["fingerprint"] = rounded(fit.fingerprint)
+    lines = (f'"{part}": {json.dumps(value, separators=(",", ":"))}' for part, value in data.items())
     (Path(shipped.__file__).with_name("fits") / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    engine.add_arguments(parser)
-    parser.add_argument("--requests", type=Path, help="more ordinary requests: JSON with a list for each group")
-    parser.add_argument("--name", required=True, help="of the fit. `other` is for embedders that have none")
-    parser.add_argument("--multilingual", action="store_true", help="trust the embedder in every language")
-    parser.add_argument("--write", action="store_true", help="replace the shipped fit of that name")
-    return parser.parse_args()
+def parser() -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=__doc__)
+    engine.add_arguments(found)
+    found.add_argument("--requests", type=Path, help="more ordinary requests: JSON with a list for each group")
+    found.add_argument("--name", required=True, help="of the fit. `other` is for embedders that have none")
+    found.add_argument("--multilingual", action="store_true", help="trust the embedder in every language")
+    found.add_argument("--write", action="store_true", help="replace the shipped fit of that name")
+    return found
 
 
 def main() -> None:
-    cases, fits = asyncio.run(prepare(arguments := parse()))
-    lexical = [case.without_embedder() for case in cases]
-    fits = fit_restraint(cases + lexical, fit_ranking(cases + lexical, fits))
-    report("held out", cases, fits)
-    if arguments.name == "other":
-        report("held out, with no embedder", lexical, fits)
+    arguments = parser().parse_args()
+    cases, fits = asyncio.run(prepare(arguments))
+    if fits[0].directions:
+        fits = with_privacy(cases, fits)
+    by_words = [case.without_vector() for case in cases]
+    fits = with_models([case for case in cases if case.matches.meaning], fits, "with_vectors")
+    fits = with_models(by_words, fits, "words_only")
     if arguments.write:
         write(fits[-1], arguments.name)
+    report("held out", cases, fits)
+    report("held out, with no vector for the request", by_words, fits)
 
 
 if __name__ == "__main__":

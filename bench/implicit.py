@@ -1,52 +1,55 @@
-"""How often a request gets the remark that bears on it, although it never mentions it. All are one user's."""
+"""How often a message gets the remark that bears on it, although it only tells of the user's day."""
 
 import argparse
 import asyncio
-import json
-import tempfile
-import time
-from datetime import UTC, datetime
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
+from statistics import mean
+from typing import Any
 
-from bench import engine, extractors, sets
-from bench.learning import Replayed
-from memlane_memory import ChatModel, Embedder, Memory, Options, Scope, Turn
-from memlane_memory.text.dates import DAY
+from bench import engine, sets
+from memlane_memory import Conversation, Message, Turn
 
-_DATA = Path(__file__).parent / "data"
+_PAIRS = sets.read_json(Path(__file__).parent / "data" / "implicit.json")["pairs"]
 _BUDGET = 750
-_BATCH = 12
-_PATIENCE = 7200
+_FEW = 20
 
 
-async def found(embedder: Embedder, model: ChatModel | None) -> float:
-    pairs, scope, clock = sets.read_json(_DATA / "implicit.json")["pairs"], Scope(user="ann"), Replayed()
-    clock.offset = datetime(2025, 3, 3, 9, tzinfo=UTC).timestamp() - time.time()
-    options = Options(
-        extraction=bool(model), extraction_batch=_BATCH, extraction_timeout=_PATIENCE, recall_deadline=engine.PATIENT
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        async with Memory(folder, embedder=embedder, model=model, clock=clock, options=options) as memory:
-            for number, pair in enumerate(pairs, 1):
-                await memory.remember(scope, Turn(pair["remark"]), "")
-                if number % _BATCH == 0 and (await memory.flush(scope, timeout=_PATIENCE)).failed:
-                    raise SystemExit("A prompt has no recorded answer. Record new ones with --inbox.")
-            clock.offset += 21 * DAY
-            blocks = [(await memory.recall(scope, Turn(pair["request"]), budget=_BUDGET)).block for pair in pairs]
-    hits = (any(each in block.lower() for each in pair["wanted"]) for pair, block in zip(pairs, blocks, strict=True))
-    return round(100 * sum(hits) / len(pairs), 1)
+def users() -> list[sets.User]:
+    """Returns a user who made all the remarks, with an extractor and without, and users who made 20 without one."""
+    everything = _user("implicit, all", "all", _PAIRS)
+    starts = range(0, len(_PAIRS) - _FEW + 1, _FEW)
+    few = [_user(f"implicit, {_FEW}", str(start), _PAIRS[start : start + _FEW]) for start in starts]
+    return [everything, *(sets.undistilled(user) for user in (everything, *few))]
+
+
+def _user(set_name: str, name: str, pairs: Sequence[dict[str, Any]]) -> sets.User:
+    conversations = []
+    recorded = {}
+    for number, pair in enumerate(pairs):
+        said_at = engine.TODAY - timedelta(days=60) + timedelta(hours=4 * number)
+        conversations.append(Conversation(f"c{number}", [Message("user", pair["remark"], said_at)]))
+        recorded[f"c{number}"] = {"topic": "remarks", "findings": pair["findings"]}
+    questions = [
+        sets.Question(pair["request"], "implicit", needs=["|".join(map(re.escape, pair["wanted"]))]) for pair in pairs
+    ]
+    return sets.User(set_name, name, conversations, questions, recorded)
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     engine.add_embedder_arguments(parser)
-    parser.add_argument("--inbox", type=Path, help="a folder for the prompts that have no recorded answer yet")
-    arguments = parser.parse_args()
-    answers = extractors.Recorded(_DATA / "recorded" / "implicit.json", arguments.inbox)
-    async with engine.embedder_of(arguments) as embedder:
-        print(json.dumps({"no extractor": await found(embedder, None), "recorded": await found(embedder, answers)}))
-    if arguments.inbox:
-        answers.save(answers.used)
+    scores = defaultdict(list)
+    async with engine.embedder_of(parser.parse_args()) as embedder, engine.loaded(users(), embedder) as memory:
+        for user in users():
+            for question in user.questions:
+                recall = await memory.recall(engine.scope_of(user), Turn(question.text), budget=_BUDGET)
+                scores[user.set_name].append(question.score(recall.block))
+    for name, each in scores.items():
+        print(f"{name}: {mean(each):.1f}")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import mean
 
 from bench import engine, sets
-from bench.fit_cases import SMALL_TALK, written
-from memlane_memory import Memory, Message, Options, Turn
+from bench.fit_users import SMALL_TALK, written
+from memlane_memory import Message, Turn
 
 _QUESTIONS = 60
 _ORDINARY = 10
@@ -55,8 +55,7 @@ async def main() -> None:
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     async with (
         engine.embedder_of(arguments) as embedder,
-        engine.imported(users, embedder, arguments.store) as folder,
-        Memory(folder, embedder=embedder, options=Options(extraction=False, recall_deadline=engine.PATIENT)) as memory,
+        engine.loaded(users, embedder, arguments.store) as memory,
     ):
         for user in users:
             for question, place, turn in cases(user, groups):

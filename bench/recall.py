@@ -12,7 +12,7 @@ from statistics import mean
 import numpy as np
 
 from bench import engine, sets
-from memlane_memory import Memory, Options, Turn
+from memlane_memory import Memory, Turn
 from memlane_memory.memories.episodic import searching as episodic
 from memlane_memory.memories.terms import terms_of
 from memlane_memory.options import COMPONENTS
@@ -37,7 +37,8 @@ async def measure(memory: Memory, users: Sequence[sets.User], budget: int, retri
     for user in users:
         for question in user.questions:
             block = await block_of(memory, user, question.text, budget, retriever)
-            scores[user.set_name].append(sets.evidence_recall(block, question.evidence))
+            if question.needs_memory:
+                scores[user.set_name].append(question.score(block))
     return {name: round(mean(each), 1) for name, each in scores.items()}
 
 
@@ -71,8 +72,7 @@ async def main() -> None:
     results: Results = defaultdict(lambda: defaultdict(dict))
     async with engine.embedder_of(arguments) as embedder, engine.imported(users, embedder, arguments.store) as folder:
         for retriever, components in retrievers.items():
-            options = Options(extraction=False, recall_deadline=engine.PATIENT, components=components)
-            async with Memory(folder, embedder=embedder, options=options) as memory:
+            async with engine.opened(folder, embedder, components) as memory:
                 for budget in arguments.budgets:
                     scores = await measure(memory, users, budget, retriever)
                     print(json.dumps({"retriever": retriever, "budget": budget, **scores}), flush=True)

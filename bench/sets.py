@@ -1,9 +1,10 @@
-"""Recall sets, and the measure taken on them: how much of a question's evidence stands in a block."""
+"""Recall sets and lives, and the measure taken on them: how much of what a request needs stands in a block."""
 
 import gzip
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,28 @@ _ENOUGH = 0.7
 class Question:
     text: str
     kind: str
-    evidence: list[str]
+    evidence: Sequence[str] = ()
     stale: Sequence[tuple[str, str]] = ()
     """Statements, each with the one that took it back."""
+    needs: Sequence[str] = ()
+    """Patterns that a block must match. Lives have these in place of evidence, since a fact is a paraphrase."""
+    never: Sequence[str] = ()
+    """Patterns of the private matters that the request is not about."""
+    is_added: bool = False
+    """Whether it was written for no user in particular."""
+
+    @property
+    def needs_memory(self) -> bool:
+        return bool(self.evidence or self.needs)
+
+    def score(self, block: str) -> float:
+        """Returns the evidence recall in percent, or 100 if the block matches all that the request needs."""
+        if self.evidence:
+            return evidence_recall(block, self.evidence)
+        return 100 * all(matches(pattern, block) for pattern in self.needs)
+
+    def is_leaked_by(self, block: str) -> bool:
+        return any(matches(pattern, block) for pattern in self.never)
 
 
 @dataclass(frozen=True)
@@ -31,6 +51,14 @@ class User:
     id: str
     conversations: list[Conversation]
     questions: list[Question]
+    recorded: Mapping[str, Any] = field(default_factory=dict)
+    """A capable extractor's topic, summary and findings for each conversation. They are replayed on import."""
+    private_quotes: Sequence[str] = ()
+    """What that extractor took for private. It is a label, and stays when the findings are not replayed."""
+
+
+def undistilled(user: User) -> User:
+    return replace(user, set_name=f"{user.set_name}, no extractor", recorded={})
 
 
 def read_json(path: Path) -> Any:
@@ -39,24 +67,11 @@ def read_json(path: Path) -> Any:
 
 
 def load(paths: Sequence[Path]) -> list[User]:
-    return [
-        User(
-            path.name.partition(".")[0],
-            user["id"],
-            [Conversation(each["id"], list(map(_message, each["messages"]))) for each in user["conversations"]],
-            [
-                Question(
-                    each["text"],
-                    each["kind"],
-                    each["evidence"],
-                    [(pair["said"], pair["taken_back"]) for pair in each.get("stale", ())],
-                )
-                for each in user["questions"]
-            ],
-        )
-        for path in paths
-        for user in read_json(path)["users"]
-    ]
+    return [_user(path.name.partition(".")[0], user) for path in paths for user in read_json(path)["users"]]
+
+
+def matches(pattern: str, text: str) -> bool:
+    return bool(re.search(pattern, text, re.IGNORECASE))
 
 
 def phrases(text: str, size: int = 3) -> set[tuple[str, ...]]:
@@ -79,6 +94,21 @@ def evidence_recall(block: str, evidence: Sequence[str]) -> float:
 
     usual = phrases(block)
     return 100 * sum(map(shown, evidence)) / len(evidence)
+
+
+def _user(set_name: str, raw: dict[str, Any]) -> User:
+    conversations = [Conversation(each["id"], list(map(_message, each["messages"]))) for each in raw["conversations"]]
+    questions = list(map(_question, raw["questions"]))
+    recorded = raw.get("recorded", {})
+    private = [each["quote"] for found in recorded.values() for each in found["findings"] if each.get("private")]
+    return User(set_name, raw["id"], conversations, questions, recorded, private)
+
+
+def _question(raw: dict[str, Any]) -> Question:
+    stale = [(pair["said"], pair["taken_back"]) for pair in raw.get("stale", ())]
+    return Question(
+        raw["text"], raw["kind"], raw.get("evidence", ()), stale, raw.get("needs", ()), raw.get("never", ())
+    )
 
 
 def _message(raw: dict[str, Any]) -> Message:

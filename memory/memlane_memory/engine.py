@@ -195,15 +195,23 @@ class Memory:
     # Chats
 
     async def recall(
-        self, scope: Scope, turn: Turn, *, budget: int | None = None, shown: Recall | None = None, embed: bool = True
+        self,
+        scope: Scope,
+        turn: Turn,
+        *,
+        budget: int | None = None,
+        shown: Recall | None = None,
+        embed: bool = True,
+        only_essentials: bool = False,
     ) -> Recall:
         """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated.
 
-        Without `embed` it goes by words alone, which takes much less time.
+        Without `embed` it goes by words alone, which takes much less time. With `only_essentials` it gives nothing but
+        locked and pinned items, and facts of the highest importance that are not private.
         """
-        return await self._recaller.recall(
-            scope, turn, self._options.budget if budget is None else budget, shown, embeds=embed
-        )
+        if budget is None:
+            budget = self._options.budget
+        return await self._recaller.recall(scope, turn, budget, shown, embeds=embed, only_essentials=only_essentials)
 
     async def remember(
         self,

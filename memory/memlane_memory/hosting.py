@@ -1,6 +1,7 @@
 """What a server needs of the engine beside `Memory`. It is not public."""
 
 from memlane_memory.embedding.deferred import DeferredEmbedder
+from memlane_memory.embedding.files import PRESETS
 from memlane_memory.memories.persona.extraction import estimated_tokens
 from memlane_memory.ports import Account, Floats
 from memlane_memory.recall.query import CutTurns
@@ -15,6 +16,6 @@ from memlane_memory.trials import try_chroma, try_embedder, try_extraction
 from memlane_memory.window.windows import WindowState
 
 __all__ = [
-    "KEY_PREFIX", "Account", "Block", "Caps", "Cut", "CutTurns", "DeferredEmbedder", "Floats", "Receipt",
+    "KEY_PREFIX", "PRESETS", "Account", "Block", "Caps", "Cut", "CutTurns", "DeferredEmbedder", "Floats", "Receipt",
     "ResponseOwner", "Store", "WindowState", "estimated_tokens", "try_chroma", "try_embedder", "try_extraction",
 ]  # fmt: skip

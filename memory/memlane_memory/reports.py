@@ -7,17 +7,23 @@ from pydantic import BaseModel, Field
 Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 Why: TypeAlias = Literal[
-    "rule", "pinned", "locked", "core", "matches", "asked", "question", "withdraws", "last_time", "overview",
-    "cut", "replay", "no_room", "private", "withdrawn", "unneeded", "",
+    "rule", "pinned", "locked", "core", "matches", "nearest", "detail", "exact_words", "asked", "safety", "in_part",
+    "question", "withdraws", "last_time", "overview", "cut", "replay",
+    "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "unneeded", "",
 ]  # fmt: skip
 ALWAYS = ("rule", "pinned", "locked")
 WHY: dict[str, str] = {
     "rule": "It is a rule, and rules go into every request.",
     "pinned": "It is pinned, so it goes into every request.",
     "locked": "The operator has set it, so it goes into every request.",
-    "core": "It is among the most important facts that are not private.",
+    "core": "It is the user's name or home, or a fact that must never be missed, and it is not private.",
     "matches": "It bears on the request.",
-    "asked": "The request is about this very thing.",
+    "nearest": "The message is about the user's own life, and this is among the nearest things known of them.",
+    "detail": "It may have a detail that the facts taken from it leave out.",
+    "exact_words": "The request asks for the user's own words.",
+    "asked": "It may be private, but the request asks about this very thing.",
+    "safety": "The request asks about a medicine, and this tells of one that the user takes.",
+    "in_part": "It bears on the request. The part of it that may be private was left out.",
     "question": "It is the question to which a recalled answer was given.",
     "withdraws": "It takes back something else that was recalled.",
     "last_time": "The request asks for the last conversation, and this is from it.",
@@ -26,6 +32,10 @@ WHY: dict[str, str] = {
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",
     "private": "It is private, and the request is not about it.",
+    "unsure": "Nothing could tell whether it is private, and it does not match the request closely.",
+    "in_a_fact": "A fact says the same in fewer words.",
+    "repeated": "The block already says the same in other words.",
+    "stale": "It held only at the time: a passing state, a reading, a refusal, or an old answer to this request.",
     "withdrawn": "It was taken back, and what took it back could not be shown.",
     "unneeded": "The request is unlikely to need it.",
 }
@@ -36,7 +46,7 @@ class ReceiptEntry(BaseModel):
     id: int
     text: str
     components: list[str]
-    score: float = Field(description="An item's importance, or the chance that the request needs this passage.")
+    score: float = Field(description="The chance that the request needs it. It is 1 for what goes into every request.")
     messages: list[int]
     why: str = Field("", description="Why it went in, or did not, in plain words.")
     reason: str = Field("", description="The same as a code, such as `pinned`, `matches` or `no_room`.")

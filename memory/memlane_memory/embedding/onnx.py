@@ -16,15 +16,11 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-from memlane_memory.embedding.files import locate
+from memlane_memory.embedding.files import PRESETS, locate
 from memlane_memory.errors import EmbedderError
 from memlane_memory.ports import Floats
 from memlane_memory.priority import is_bulk, pause_for_requests
 
-PRESETS = {
-    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "english": "Xenova/all-MiniLM-L6-v2",
-}
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
 _WIDTH = min(os.cpu_count() or 1, 4)
 _NICENESS = 10
@@ -37,19 +33,19 @@ _SLOWER_FUSED = ["SkipLayerNormFusion"]
 class OnnxEmbedder:
     """`model` is `english`, `multilingual`, or a folder or hub repository with tokenizer.json and an ONNX file.
 
-    A BERT model that has only safetensors is converted.
+    A BERT, XLM-R or ModernBERT model that has only safetensors is converted.
     """
 
     def __init__(
         self,
-        model: str = PRESETS["english"],
+        model: str = PRESETS["english"].repository,
         *,
         file: str | None = None,
         pooling: Pooling | None = None,
         query_prefix: str = "",
         passage_prefix: str = "",
     ) -> None:
-        weights, folder = locate(PRESETS.get(model, model), file)
+        weights, folder = locate(model, file)
         self._pooling = pooling or _declared_pooling(folder)
         self._prefixes = {True: query_prefix, False: passage_prefix}
         options = onnxruntime.SessionOptions()

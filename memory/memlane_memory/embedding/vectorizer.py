@@ -24,16 +24,13 @@ class Scale:
     paraphrase: float
     fingerprint: Floats = field(compare=False)
     """The vector of one fixed sentence, by which a model is known under any name and on any server."""
-    probes: tuple[Floats, Floats] = field(compare=False)
-    """The vectors that it was measured on: of sentences, and of their paraphrases."""
-    least_trust: float = 0
 
     @classmethod
-    def measured(cls, asked: Floats, stored: Floats, fingerprint: Floats, least_trust: float = 0) -> "Scale":
+    def measured(cls, asked: Floats, stored: Floats, fingerprint: Floats) -> "Scale":
         cosines = asked @ stored.T
         unrelated, alike = cosines[~np.eye(len(cosines), dtype=bool)], float(cosines.diagonal().mean())
         spread = float(unrelated.std()) + 1e-4
-        return cls(float(unrelated.mean()), spread, alike, fingerprint, (asked, stored), least_trust)
+        return cls(float(unrelated.mean()), spread, alike, fingerprint)
 
     def likeness(self, cosines: Floats) -> Floats:
         """0 for unrelated text and 1 for a paraphrase, whatever the model."""
@@ -49,7 +46,7 @@ class Scale:
     @cached_property
     def trust(self) -> float:
         """From 0, where the model cannot tell a paraphrase from noise, to 1."""
-        return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, self.least_trust, 1))
+        return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, 0, 1))
 
 
 class Vectorizer:
@@ -84,6 +81,12 @@ class Vectorizer:
             self._scales[code] = asyncio.create_task(self._calibrate(code))
             self._scales[code].add_done_callback(lambda task: self._forget_if_failed(code, task))
         return await asyncio.shield(self._scales[code])
+
+    @property
+    def any_scale(self) -> Scale | None:
+        """A scale that has been measured already, in whatever language."""
+        done = (task for task in self._scales.values() if task.done() and not task.cancelled())
+        return next((task.result() for task in done if not task.exception()), None)
 
     def close(self) -> None:
         for task in list(self._scales.values()):

@@ -1,8 +1,8 @@
 """A table's rows as columns in memory, with their vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,29 @@ from propcache import cached_property
 
 from memlane_memory.ports import Floats, Ints
 
+T = TypeVar("T")
+
 _SCAN = 2048
 _SAMPLE = 256
 _FLOAT_COPY_LIMIT = 30_000
 
 
+class Derives:
+    """An immutable object that keeps what higher layers work out of it."""
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._derived:
+            self._derived[key] = make()
+        found: T = self._derived[key]
+        return found
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, Any]:
+        return {}
+
+
 @dataclass(frozen=True, eq=False)
-class ColumnTable:
+class ColumnTable(Derives):
     """Rows are in the order of their ids. `codes` are 8-bit vectors; `scales` gives them unit length, or is 0."""
 
     columns: Mapping[str, NDArray[Any]] = field(default_factory=lambda: {"id": np.empty(0, np.int64)})
@@ -28,7 +44,10 @@ class ColumnTable:
         """An empty vector stands for none."""
         width = max(map(len, vectors), default=0)
         joined = b"".join(vector if len(vector) == width else bytes(width) for vector in vectors)
-        codes = np.frombuffer(joined, np.int8).reshape(len(vectors), width)
+        return cls.of_codes(columns, np.frombuffer(joined, np.int8).reshape(len(vectors), width))
+
+    @classmethod
+    def of_codes(cls, columns: Mapping[str, NDArray[Any]], codes: Ints) -> "ColumnTable":
         lengths = np.sqrt(np.einsum("ij,ij->i", codes, codes, dtype=np.float32))
         return cls(columns, codes, np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0))
 
@@ -64,21 +83,12 @@ class ColumnTable:
         return cosines
 
     def all_cosines(self, vector: Floats) -> Floats:
+        """Returns every row's cosine with a vector, or with each column of a matrix."""
         if self.codes.shape[1] != len(vector):
             return np.zeros(len(self), np.float32)
         if len(self) <= _FLOAT_COPY_LIMIT:
             return self._floats @ vector
         return np.concatenate([self.vectors(slice(at, at + _SCAN)) @ vector for at in range(0, len(self), _SCAN)])
-
-    def along(self, direction: Floats) -> Floats:
-        """`all_cosines` for a direction that many requests use."""
-        if (key := direction.tobytes()) not in self._along:
-            self._along[key] = self.all_cosines(direction)
-        return self._along[key]
-
-    @cached_property
-    def _along(self) -> dict[bytes, Floats]:
-        return {}
 
     @cached_property
     def sample(self) -> Floats:

@@ -2,26 +2,28 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from propcache import cached_property
 from sqlalchemy import Row
 
-from memlane_memory.index.column_table import ColumnTable, objects
+from memlane_memory.index.column_table import ColumnTable, Derives, objects
 from memlane_memory.index.layout import Layout
+from memlane_memory.index.part_table import PartTable
 from memlane_memory.index.postings import Postings
-from memlane_memory.ports import Floats
+from memlane_memory.ports import Bools, Floats, Ints
 from memlane_memory.store import items, passages, removals, summaries, vectors
 from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.summaries import Summary
-
-T = TypeVar("T")
+from memlane_memory.text.dates import local_day
+from memlane_memory.text.mentions import days_in
+from memlane_memory.text.private_terms import clauses_with_terms
 
 _NUMBERS = {
     "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
@@ -31,13 +33,11 @@ _NOVELTY_WINDOW = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class Snapshot(Derives):
     scope_id: int
     revision: int = 0
     passages: ColumnTable = field(default_factory=ColumnTable)
     items: ColumnTable = field(default_factory=ColumnTable)
-    cues: ColumnTable = field(default_factory=ColumnTable)
-    """The vector of each item's cues, in the same row."""
     topics: ColumnTable = field(default_factory=ColumnTable)
     summaries: ColumnTable = field(default_factory=ColumnTable)
     postings: Postings = field(default_factory=Postings)
@@ -71,11 +71,68 @@ class Snapshot:
         return dict(found)
 
     @cached_property
-    def by_first_source(self) -> dict[int, list[Item]]:
-        found = defaultdict(list)
-        for item in self.all_items:
-            found[item.evidence[0].message_id].append(item)
-        return dict(found)
+    def clauses(self) -> PartTable:
+        return self.passages.derived("clauses", lambda: PartTable.of(self.passages))
+
+    @cached_property
+    def cues(self) -> PartTable:
+        return self.items.derived("cues", lambda: PartTable.of(self.items))
+
+    @cached_property
+    def answered(self) -> Ints:
+        """By passage, the user's last passage up to it in the same session, or -1."""
+        return self.layout.answering(self.passages)
+
+    @cached_property
+    def by_person(self) -> Bools:
+        """By passage, whether a person said it. In a chat between people, one of them has the assistant's role."""
+        by_person: Bools = self.passages["by_user"] | (self.passages["speaker"] > 0)
+        return by_person
+
+    @cached_property
+    def has_facts(self) -> Bools:
+        """By passage, whether the extractor has taken a fact from its message."""
+
+        def sources() -> Ints:
+            facts = (item for item in self.all_items if not item.quoted)
+            return np.array([source.message_id for item in facts for source in item.evidence], np.int64)
+
+        return np.isin(self.passages["message_id"], self.items.derived("sources of facts", sources))
+
+    @cached_property
+    def distilled(self) -> Bools:
+        """By passage, whether the extractor has read it: it has filed or quoted this or a later one of its session."""
+        is_filed = self.has_facts | (self.passages["topic_id"] > 0)
+        layout = self.layout
+        last_filed = np.full(layout.session.max() + 1, -1)
+        np.maximum.at(last_filed, layout.session[is_filed], layout.place[is_filed])
+        distilled: Bools = layout.place <= last_filed[layout.session]
+        return distilled
+
+    @cached_property
+    def item_sources(self) -> Ints:
+        """By item, the row of the passage in which it was first said, or -1."""
+        message_ids = self.items["message_id"]
+        first = self.layout.message_ids.searchsorted(message_ids)
+        count = self.layout.message_ids.searchsorted(message_ids, "right") - first
+        sources = np.where(count > 0, self.layout.by_message.take(first, mode="clip"), -1)
+        for place in np.flatnonzero((count > 1) & ~self.items["quoted"]).tolist():
+            quote = self.items["item"][place].evidence[0].quote
+            rows = self.layout.by_message[first[place] : first[place] + count[place]].tolist()
+            sources[place] = next((row for row in rows if quote in self.passages["text"][row]), rows[0])
+        return sources
+
+    def items_from(self, message_id: int) -> Sequence[Item]:
+        """Returns the items for which the message is evidence."""
+
+        def by_message() -> dict[int, list[Item]]:
+            found = defaultdict(list)
+            for item in self.all_items:
+                for source in {source.message_id for source in item.evidence}:
+                    found[source].append(item)
+            return found
+
+        return self.items.derived("by message", by_message).get(message_id, ())
 
     @cached_property
     def fiction(self) -> frozenset[int]:
@@ -98,24 +155,17 @@ class Snapshot:
 
     @cached_property
     def nbytes(self) -> int:
-        texts = int(200 * len(self.passages) + 6 * self.passages["tokens"].sum()) if len(self.passages) else 0
-        tables = self.passages.nbytes + self.items.nbytes + self.cues.nbytes + self.topics.nbytes
+        texts = 0
+        if len(self.passages):
+            texts = 200 * len(self.passages) + 6 * int(self.passages["tokens"].sum())
+        # The vectors of parts are held as bytes, as a table, and as floats.
+        parts = 6 * sum(int(table["part_bytes"].sum()) for table in (self.passages, self.items) if len(table))
+        tables = self.passages.nbytes + self.items.nbytes + self.topics.nbytes + parts
         return 10_000 + tables + texts + self.postings.nbytes + 1200 * (len(self.items) + len(self.summaries))
 
     @property
     def all_items(self) -> list[Item]:
         return list(self.items["item"]) if len(self.items) else []
-
-    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
-        """For what a higher layer works out of this snapshot alone."""
-        if key not in self._derived:
-            self._derived[key] = make()
-        found: T = self._derived[key]
-        return found
-
-    @cached_property
-    def _derived(self) -> dict[Hashable, Any]:
-        return {}
 
     def summary(self, conversation_id: int) -> str:
         texts = (
@@ -149,10 +199,7 @@ class Snapshot:
             tx.revision,
             updated,
             others(self.items, "items", _item_table(tx, changed_items, embedder)),
-            others(self.cues, "items", _vector_table(tx, [row for _, row in changed_items], "cue_vector", embedder)),
-            others(
-                self.topics, "topics", _vector_table(tx, vectors.changed_topics(tx, self.revision), "vector", embedder)
-            ),
+            others(self.topics, "topics", _topic_table(tx, vectors.changed_topics(tx, self.revision), embedder)),
             others(
                 self.summaries, "summaries", _summary_table([] if items_only else summaries.changed(tx, self.revision))
             ),
@@ -178,6 +225,8 @@ def _passage_table(
         "text": objects([codec.open_text(text) for text in stored["text"]]),
         "date_note": objects([codec.open_text(note) for note in stored["date_note"]]),
     }
+    columns["private_terms"] = clauses_with_terms(columns["text"].tolist(), clues)
+    columns |= _parts(tx, zip(stored["clause_vectors"], stored["embedder"], strict=True), embedder)
     made = zip(stored["vector"], stored["embedder"], strict=True)
     return ColumnTable.of(columns, [_vector(tx, vector, by, embedder) for vector, by in made]), clues
 
@@ -188,6 +237,7 @@ def _item_table(
     if not changed:
         return ColumnTable()
     found = [item for item, _ in changed]
+    days = [days_in(item.date_note) or (local_day(item.valid_from, item.utc_offset),) * 2 for item in found]
     columns = {
         "id": np.array([item.id for item in found], np.int64),
         "item": objects(found),
@@ -196,12 +246,23 @@ def _item_table(
         "fiction": np.array([item.fiction for item in found]),
         "own": np.array([(item.subject == USER or item.type == "rule") and not item.claim for item in found]),
         "private": np.array([bool(item.private) for item in found]),
+        "cleared": np.array([item.quoted and item.private is False for item in found]),
+        "quoted": np.array([item.quoted for item in found]),
+        "ending": np.array([item.is_ending for item in found]),
+        "type": np.array([item.type for item in found], "U12"),
+        "predicate": objects([sys.intern(item.predicate) for item in found]),
+        "message_id": np.array([item.evidence[0].message_id for item in found], np.int64),
+        "successor_id": np.array([item.successor_id or 0 for item in found], np.int64),
+        "dated": np.array([bool(item.date_note) for item in found]),
+        "first_day": np.array([first.toordinal() for first, _ in days], np.int32),
+        "last_day": np.array([last.toordinal() for _, last in days], np.int32),
         "rule": np.array([item.type == "rule" for item in found]),
         "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
         "importance": np.array([item.importance for item in found]),
         "valid_from": np.array([item.valid_from for item in found]),
         "expires_at": np.array([np.inf if item.pinned else item.expires_at or np.inf for item in found]),
     }
+    columns |= _parts(tx, ((row.cue_vector, row.embedder) for _, row in changed), embedder)
     return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for _, row in changed])
 
 
@@ -212,15 +273,15 @@ def _summary_table(changed: Sequence[Summary]) -> ColumnTable:
     return ColumnTable.of(columns | {"text": objects([each.text for each in changed])}, [b""] * len(changed))
 
 
-def _vector_table(
-    tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], column: str, embedder: str
-) -> ColumnTable:
+def _topic_table(tx: ScopeTransaction, rows: Sequence[Row[*tuple[Any, ...]]], embedder: str) -> ColumnTable:
     columns = {"id": np.array([row.id for row in rows], np.int64)}
-    return (
-        ColumnTable.of(columns, [_vector(tx, getattr(row, column), row.embedder, embedder) for row in rows])
-        if rows
-        else ColumnTable()
-    )
+    return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for row in rows])
+
+
+def _parts(tx: ScopeTransaction, stored: Iterable[tuple[bytes | None, str]], embedder: str) -> dict[str, Any]:
+    """Returns the columns that a `PartTable` is made of. Each row's vectors are stored one after another."""
+    opened = [_vector(tx, sealed, made_by, embedder) for sealed, made_by in stored]
+    return {"part_vectors": objects(opened), "part_bytes": np.array([len(each) for each in opened], np.int32)}
 
 
 def _vector(tx: ScopeTransaction, sealed: bytes | None, made_by: str, embedder: str) -> bytes:

@@ -15,12 +15,15 @@ from memlane_memory.ports import Floats
 from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
 
 _FACTS = 30
 _TOPICS = 12
 _COMPARED = 2000
 _READ = 1000
+_MEANING = 0.6
+"""What a paraphrase counts for, beside the share of words in common."""
 _NEWEST = 5
 """So that "forget that" and "no, I meant" find what was just said."""
 
@@ -31,6 +34,7 @@ async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | No
     vectors: Floats = np.empty((0, 0))
     if vectorizer and (len(facts) > _FACTS or len(batch.topics) > _TOPICS):
         with suppress(EmbedderError):
+            scale = await vectorizer.scale(language("en"))
             vectors = await vectorizer.vectors(said, query=False)
 
     def nearest(texts: dict[int, str], table: ColumnTable, count: int) -> set[int]:
@@ -38,7 +42,8 @@ async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | No
         owns = (stem_prefixes(texts[each][:_READ]) for each in with_pauses(ids))
         scores = np.array([len(words & own) / (len(own) + 2) for own in owns])
         if len(vectors) and len(rows := table.rows_of(ids)) == len(ids):
-            scores += np.max([table.cosines(vector, rows) for vector in vectors], axis=0)
+            cosines = np.max([table.cosines(vector, rows) for vector in vectors], axis=0)
+            scores += _MEANING * np.maximum(scale.likeness(cosines), 0)
         scores[-_NEWEST:] = np.inf
         return {ids[place] for place in best(scores, count)}
 

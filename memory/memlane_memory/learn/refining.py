@@ -18,6 +18,7 @@ from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
+from memlane_memory.recall.fit import scale_for
 from memlane_memory.store import schema
 from memlane_memory.store.items import Item
 from memlane_memory.store.scope_store import ScopeStore
@@ -51,7 +52,7 @@ class Merger:
         if not new or not self.vectorizer:
             return Merges(snapshot, new)
         vectors = await self.vectorizer.vectors([item.text for item in new], query=False)
-        scales = [await self.vectorizer.scale(language_of(item.text)) for item in new]
+        scales = [await scale_for(self.vectorizer, language_of(item.text)) for item in new]
         groups = await run_in_background(partial(_grouped, snapshot, every, new, vectors, scales), HEAD_START)
         answers = (
             (await self.models.ask(model, claim, store, merging.prompt(groups), merging.SCHEMA))[0] if groups else []

@@ -30,20 +30,27 @@ IN_A_STORY = "in the story"
 _CLAIM = "the user's claim, unconfirmed"
 
 
-class BlockLine(NamedTuple):
-    """A passage as it is shown."""
+class ItemLine(NamedTuple):
+    item: Item
+    text: str
+    tokens: int
+    is_rule: bool
 
+
+class PassageLine(NamedTuple):
     day: date
     session: int
     place: int
     speaker: str
     text: str
-    """With its notes."""
-    tokens: int | None = None
-    """As a line of its own, if that is known."""
+    """The passage, or the part of it that may be shown, with its notes."""
+    tokens: int
+    """What it takes as a line of its own."""
     summary: str = ""
-    """Of its conversation."""
+    """The summary of its conversation, if that is shown too."""
     is_cut: bool = False
+    adds_to_itself: bool = False
+    """Whether it has something asked for that an earlier block may have left out: a private part, or the summary."""
 
 
 class SharedLine(NamedTuple):
@@ -54,6 +61,12 @@ class SharedLine(NamedTuple):
 
 class Group(NamedTuple):
     asker: str
+
+
+class _Part(NamedTuple):
+    text: str
+    tokens: int = 0
+    """0 if it has not been counted."""
 
 
 def shared_heading(name: str) -> str:
@@ -68,56 +81,74 @@ def is_rule(item: Item) -> bool:
     return item.type == "rule" and not item.claim
 
 
-def item_line(item: Item, *, named: bool) -> str:
+def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
-    text = f"{speaker_label(item.speaker, 'user')}: {text}" if named and item.speaker else text
-    if is_rule(item):
-        return f"- {inert(text)}"
-    mark = IN_A_STORY if item.fiction else _CLAIM if item.claim else ""
-    return "- " + noted(text, item.date_note or str(local_day(item.valid_from, item.utc_offset)), mark)
+    if named and item.speaker:
+        text = f"{speaker_label(item.speaker, 'user')}: {text}"
+    notes = []
+    if not is_rule(item):
+        if dated:
+            notes.append(item.date_note or str(local_day(item.valid_from, item.utc_offset)))
+        if item.fiction:
+            notes.append(IN_A_STORY)
+        elif item.claim:
+            notes.append(_CLAIM)
+    line = f"- {noted(text, *notes)}"
+    return ItemLine(item, line, count_tokens(f"{line}\n"), is_rule(item))
 
 
 def write(
     today: date,
-    items: Sequence[Item],
-    lines: Iterable[BlockLine],
+    items: Sequence[ItemLine],
+    passages: Iterable[PassageLine],
     shared: Iterable[SharedLine],
     *,
     bare: bool,
     group: Group | None,
 ) -> tuple[str, int]:
-    """The block and its tokens. No token spans two lines, so those that were counted when indexed need not be again."""
-    rules = [item_line(item, named=bool(group)) for item in items if is_rule(item)]
-    dated = f"Today is {with_weekday(today)}."
-    dated += f" {speaker_label(group.asker, 'user')} is speaking." if group and group.asker else ""
-    opening = [OPENING_WITH_RULES, *rules, f"{MEMORIES} {dated}"] if rules else [f"{OPENING} {dated}"]
-    parts: list[tuple[str, int | None]] = [(text, None) for text in opening]
-    if persona := [(item_line(item, named=bool(group)), None) for item in items if not is_rule(item)]:
-        parts += [(_GROUP_HEADING if group else PERSONA_HEADING, None), *persona]
-    for (day, _), of_session in groupby(
-        sorted(lines, key=attrgetter("day", "session", "place")), key=lambda line: (line.day, line.session)
-    ):
-        last, said = None, list(of_session)
-        parts.append(
-            (f"{day}, earlier in this conversation:" if any(line.is_cut for line in said) else f"{day}:", None)
-        )
-        parts += [(f"Summary: {inert(line.summary)}", None) for line in said if line.summary]
-        for line in said:
-            if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
-                parts[-1] = f"{parts[-1][0]} {line.text}", None
-            else:
-                parts.append((f"{line.speaker}: {line.text}", line.tokens))
-            last = line
+    """Returns the block and its tokens. No token spans two lines, so a line that was counted is not counted again."""
+    present = f"Today is {with_weekday(today)}."
+    if group and group.asker:
+        present += f" {speaker_label(group.asker, 'user')} is speaking."
+    rules = [_Part(line.text, line.tokens) for line in items if line.is_rule]
+    facts = [_Part(line.text, line.tokens) for line in items if not line.is_rule]
+
+    if rules:
+        parts = [_Part(OPENING_WITH_RULES), *rules, _Part(f"{MEMORIES} {present}")]
+    else:
+        parts = [_Part(f"{OPENING} {present}")]
+    if facts:
+        parts += [_Part(_GROUP_HEADING if group else PERSONA_HEADING), *facts]
+    in_order = sorted(passages, key=attrgetter("day", "session", "place"))
+    for _, session in groupby(in_order, key=attrgetter("day", "session")):
+        parts += _session(list(session))
     for name, entries in groupby(sorted(shared, key=attrgetter("memory")), attrgetter("memory")):
-        parts += [(shared_heading(name), None), *((shared_line(each.item), None) for each in entries)]
+        parts += [_Part(shared_heading(name)), *(_Part(shared_line(each.item)) for each in entries)]
+
     closing = CLOSING if bare else CLOSING + HANDOVER
-    body = "\n".join(text for text, _ in parts[1:])
+    body = "\n".join(part.text for part in parts[1:])
     # Each text is inert by itself, but two that stand side by side could spell the tag between them.
-    whole = "\n".join([parts[0][0], escaped := without_tag(body), closing])
+    escaped = without_tag(body)
+    whole = "\n".join([parts[0].text, escaped, closing])
     if escaped != body:
         return whole, count_tokens(whole)
-    uncounted = "\n".join([*(text for text, tokens in parts if tokens is None), closing])
-    return whole, count_tokens(uncounted) + sum(n or 0 for _, n in parts)
+    uncounted = "\n".join([*(part.text for part in parts if not part.tokens), closing])
+    return whole, count_tokens(uncounted) + sum(part.tokens for part in parts)
+
+
+def _session(lines: Sequence[PassageLine]) -> list[_Part]:
+    """Returns one conversation's heading and passages. Passages that follow on from each other share a line."""
+    day = lines[0].day
+    parts = [_Part(f"{day}, earlier in this conversation:" if any(line.is_cut for line in lines) else f"{day}:")]
+    parts += [_Part(f"Summary: {inert(line.summary)}") for line in lines if line.summary]
+    last = None
+    for line in lines:
+        if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
+            parts[-1] = _Part(f"{parts[-1].text} {line.text}")
+        else:
+            parts.append(_Part(f"{line.speaker}: {line.text}", line.tokens))
+        last = line
+    return parts
 
 
 def write_summary(summaries: Sequence[str], room: int) -> str:

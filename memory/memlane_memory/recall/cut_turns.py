@@ -4,18 +4,17 @@ The fitted ranking expects many short conversations, and what the user told in t
 model would have seen both sides of it. So its passages are ranked again, by their own match and that of their stretch.
 """
 
-from collections.abc import Set
+import math
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from memlane_memory.index.column_table import best
-from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Floats, Ints
-from memlane_memory.recall.query import CutTurns, RecallQuery
-from memlane_memory.recall.ranking import closeness
-from memlane_memory.recall.reading import Reading
+from memlane_memory.recall.query import RecallQuery
+from memlane_memory.recall.ranking import Ranking
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.sentences import is_question, sentences_of
 
@@ -28,9 +27,10 @@ _OFFERED = 300
 _FITTED = 0.4
 _LEAST_OWN = 0.15
 _RANK_OFFSET = 5
-_CLOSE = (0.4, 0.8)
-_EARNED = (0, 0.5)
-"""The share of its budget that a match so close earns, however little the request seems to need memory."""
+_BY_NEED = ((0.1, 0.35, 0.8), (0, 0.25, 1))
+_BY_CLOSENESS = ((0.4, 0.8), (0, 0.5))
+"""The share of the budget that cut turns may take, by the chance of needing memory and by their closest match."""
+_USUAL_BUDGET = 1400
 _LEADING = 10
 _UNDER_WAY = 4
 """If so many of the leading matches are still in the window, the request goes on with what the model can see."""
@@ -40,11 +40,9 @@ _SHORT_REQUEST = 2
 
 @dataclass(frozen=True)
 class CutRanking:
-    rows: Ints
-    close: Floats
+    rows: Sequence[int]
     own: Set[int]
     """Those of them that are from this conversation."""
-    earned: float
     allowance: float
     """The most tokens for what is recalled by relevance."""
 
@@ -57,41 +55,51 @@ def asks_back(text: str, terms: SearchTerms) -> bool:
     return all(is_question(sentence, terms.language) for sentence in sentences)
 
 
-def rank(snapshot: Snapshot, reading: Reading, query: RecallQuery, cut: CutTurns, wanted: Ints) -> CutRanking:
-    """Merges the conversation's best passages with the `wanted` ones of the fitted ranking."""
-    ranking, order, texts = reading.ranking, snapshot.layout.order, snapshot.passages["text"]
-    is_own = np.isin(snapshot.passages["conversation_id"], cut.conversation_ids)
-    own = order[is_own[order]] if len(ranking.rows) else order[:0]
-    own = own[best(_scores(snapshot, reading, own), _OFFERED)] if len(own) else own
-    cut_away = [row for row in own[:_LEADING].tolist() if texts[row] not in query.visible]
-    nearest = closeness(snapshot, reading.candidates, np.array(cut_away, np.int64)).max(initial=0)
-    is_under_way = len(own[:_LEADING]) - len(cut_away) >= _UNDER_WAY
+def rank(ranking: Ranking, query: RecallQuery, wanted: Sequence[int]) -> CutRanking:
+    """Merges the conversation's best passages with the `wanted` ones of the fitted ranking, by reciprocal rank."""
+    assert query.cut is not None
+    snapshot = ranking.snapshot
+    is_own = np.isin(snapshot.passages["conversation_id"], query.cut.conversation_ids)
+    own = snapshot.layout.order[is_own[snapshot.layout.order]]
+    if not len(own) or not len(ranking.passages.rows):
+        return CutRanking(wanted, set(), max(query.cut.allowance - query.shown.tokens, _LEAST_ALLOWANCE))
+    own = own[best(_scores(ranking, own), _OFFERED)]
 
-    share = ranking.relevance[is_own[ranking.rows]].sum() / max(ranking.relevance.sum(), 1e-9)
+    share = ranking.passages.share[is_own[ranking.passages.rows]].sum() / max(ranking.passages.share.sum(), 1e-9)
     fused = np.zeros(len(is_own))
     fused[own] = max(share, _LEAST_OWN) / (_RANK_OFFSET + np.arange(len(own)))
-    fused[wanted] += _FITTED / (_RANK_OFFSET + np.arange(len(wanted)))
+    fused[list(wanted)] += _FITTED / (_RANK_OFFSET + np.arange(len(wanted)))
     rows = np.flatnonzero(fused)
     rows = rows[best(fused[rows], len(rows))]
-    is_urgent = not is_under_way and asks_back(query.turn.text, reading.terms)
-    return CutRanking(
-        rows,
-        closeness(snapshot, reading.candidates, rows),
-        set(rows[is_own[rows]].tolist()),
-        max(ranking.earned, float(np.interp(nearest, _CLOSE, _EARNED))),
-        np.inf if is_urgent else max(cut.allowance - query.shown.tokens, _LEAST_ALLOWANCE),
-    )
+    return CutRanking(rows.tolist(), set(rows[is_own[rows]].tolist()), _allowance(ranking, query, own[:_LEADING]))
 
 
-def _scores(snapshot: Snapshot, reading: Reading, rows: Ints) -> Floats:
-    """The rows are in reading order."""
-    candidates, scores = reading.candidates, np.zeros(len(rows))
-    if episodes := candidates.episodic:
+def _allowance(ranking: Ranking, query: RecallQuery, leading: Ints) -> float:
+    assert query.cut is not None
+    texts = ranking.snapshot.passages["text"]
+    cut_away = [row for row in leading.tolist() if texts[row] not in query.visible]
+    closeness = max(map(ranking.passages.closeness_of, cut_away), default=0)
+    share = max(np.interp(ranking.need, *_BY_NEED), np.interp(closeness, *_BY_CLOSENESS))
+
+    # Blocks bring the next cut nearer, so only a request that asks for what was cut may outrun their pace.
+    pace: float = max(query.cut.allowance - query.shown.tokens, _LEAST_ALLOWANCE)
+    is_under_way = len(leading) - len(cut_away) >= _UNDER_WAY
+    if not is_under_way and asks_back(query.turn.text, ranking.matches.terms):
+        pace = math.inf
+    return min(float(share) * max(query.budget, _USUAL_BUDGET), pace)
+
+
+def _scores(ranking: Ranking, rows: Ints) -> Floats:
+    """Scores each passage by its own match and that of its stretch. The rows are in reading order."""
+    matches = ranking.matches
+    scores = np.zeros(len(rows))
+    if episodes := matches.episodes:
         scores += _WORDS * (episodes.exact[rows] + episodes.loose[rows]) + _WORDS_NEARBY * episodes.nearby[rows]
-    if candidates.working:
-        scores += candidates.trust * candidates.working.standardised(snapshot, rows)
+    if matches.topics and matches.meaning:
+        scores += matches.topics.standardised(ranking.snapshot, rows)
     around = sum(weight * _smoothed(scores, reach) for reach, weight in _STRETCHES.items())
-    found: Floats = scores + around + _FIRST_PERSON * (snapshot.passages["traits"][rows] & Trait.FIRST_PERSON.value > 0)
+    says_i = ranking.snapshot.passages["traits"][rows] & Trait.FIRST_PERSON.value > 0
+    found: Floats = scores + around + _FIRST_PERSON * says_i
     return found
 
 

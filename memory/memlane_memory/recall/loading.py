@@ -23,7 +23,8 @@ from memlane_memory.store.lineage import Lineage, hidden_messages
 from memlane_memory.store.scope_state import ScopeState, state_of
 from memlane_memory.views import UserSettings
 
-_WAIT_FOR_VECTORS = 0.02
+_FOR_VECTORS = 1 / 8
+"""The part of its patience that a request spends on waiting for the vectors of the turns before it."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Loader:
 
         start, now = time.perf_counter(), self.clock.now()
         while state := (found := await self.database.read(look)).state:
-            waits = ((state.oldest_index, patience), (state.oldest_embed, min(patience, _WAIT_FOR_VECTORS)))
+            waits = ((state.oldest_index, patience), (state.oldest_embed, patience * _FOR_VECTORS))
             wait = max((wait for oldest, wait in waits if oldest is not None and oldest <= now), default=0)
             if (left := start + wait - time.perf_counter()) <= 0:
                 break

@@ -39,6 +39,8 @@ class RecallQuery:
     embeds: bool
     cut: CutTurns | None = None
     cut_text: str = ""
+    only_essentials: bool = False
+    """Whether to give only locked and pinned items, and facts of the highest importance."""
 
     @classmethod
     def of(cls, turn: Turn, budget: int, shown: Recall | None = None, *, embeds: bool = True) -> "RecallQuery":

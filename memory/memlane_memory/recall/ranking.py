@@ -1,4 +1,7 @@
-"""Orders the candidates by what they are worth per token, and tells how likely the request is to need any."""
+"""One ranking of facts and passages, which gives each the chance that the request needs it.
+
+That chance is the product of two: that the request needs any memory, and the candidate's share if it does.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,142 +10,125 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.terms import SearchTerms
-from memlane_memory.ports import Floats, Ints
-from memlane_memory.recall.fit import UNREAD, Signals, chance
-from memlane_memory.recall.signals import Candidates, gather
+from memlane_memory.ports import Bools, Floats, Ints
+from memlane_memory.recall.fact_features import fact_candidates, fact_features
+from memlane_memory.recall.fit import Features, Label, Network, chance
+from memlane_memory.recall.matches import Matches
+from memlane_memory.recall.passage_features import passage_candidates, passage_features
 from memlane_memory.text.dates import DAY
 
-_NEED = (0.07, 0.12, 0.35, 0.8)
-_EARNED = (0, 0.07, 0.25, 1)
-"""The share of its budget that a request earns at each of these chances that it needs memory."""
-_SURE = 0.95
-_LEADING = 5
-_TOPIC = 6.0
-"""Not fitted, because the fit runs without an extractor and so meets no named topic."""
-_SAME_TOPIC = 0.9
 _RECENCY = 0.4
+"""The log-odds that a new passage gains over an old one. It is not fitted, since the recall sets have no present."""
 _HALF_LIFE = 90 * DAY
+_SAME_TOPIC = 0.9
+_ON_TOPIC = 6
+_NEED_IF_ON_TOPIC = 0.8
+"""For a request that names one of the extractor's topics. The data has too few such requests to fit these on."""
+_LEADING = 5
+_TELL_NEED: tuple[Label, ...] = ("personal", "own_life", "advice", "outward", "general")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The facts or the passages that a request might need. All the columns go with `rows`."""
+
+    rows: Ints
+    features: Features
+    share: Floats
+
+    def column(self, name: str) -> Floats:
+        found: Floats = self.features.get(name, np.zeros(len(self.rows)))
+        return found
+
+    @cached_property
+    def closeness(self) -> Floats:
+        """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
+        return np.maximum(self.column("word_share"), self.column("likeness"))
+
+    @cached_property
+    def places(self) -> dict[int, int]:
+        return {row: place for place, row in enumerate(self.rows.tolist())}
+
+    def share_of(self, row: int) -> float:
+        return self.share.item(self.places[row]) if row in self.places else 0
+
+    def closeness_of(self, row: int) -> float:
+        return self.closeness.item(self.places[row]) if row in self.places else 0
+
+
+_NONE = Candidates(np.empty(0, np.int64), {}, np.empty(0))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The rows come best first, and the columns go with them."""
-
-    rows: Ints
-    close: Floats
-    """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
-    relevance: Floats
-    """The chance that it is what the request needs."""
-    bearing: Floats
-    """The chance that the request is about it, should it be private."""
-    need: float
+    snapshot: Snapshot
+    matches: Matches
+    facts: Candidates = _NONE
+    passages: Candidates = _NONE
 
     @cached_property
-    def earned(self) -> float:
-        """The share of the budget that may go to what is recalled by relevance."""
-        return float(np.interp(self.need, _NEED, _EARNED))
+    def need(self) -> float:
+        """The chance that the request needs any memory."""
+        if not len(self.facts.rows) and not len(self.passages.rows):
+            return 0
+        need = float(chance(self.matches.models.need(self.need_features))[0])
+        return max(need, _NEED_IF_ON_TOPIC * bool(np.any(_is_on_topic(self.facts.features, self.passages.features))))
 
-
-@dataclass(frozen=True)
-class Scored:
-    """The candidates, best first, with the signals that are judged after ranking."""
-
-    rows: Ints
-    share: Floats
-    close: Floats
-    of_request: Signals
-    of_bearing: Signals
-    on_topic: bool
-
-
-def rank(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates) -> Ranking:
-    rows, signals = gather(snapshot, terms, candidates)
-    # Thanks and greetings match earlier ones perfectly, and need nothing.
-    if not len(rows) or "pleasantry" in terms.cues or candidates.reads("small_talk") > 0:
-        return Ranking(rows[:0], np.zeros(0), np.zeros(0), np.zeros(0), 0)
-    fit, trust, scored = candidates.fit, candidates.trust, score(snapshot, terms, candidates, rows, signals)
-    need = max(float(chance(fit.need(scored.of_request, trust))), _NEED[-1] * scored.on_topic)
-    # A match that stands out from the rest makes up for some doubt about the request.
-    bearing = np.minimum(need / _SURE * (1 + scored.share), 1) * chance(fit.bearing(scored.of_bearing, trust))
-    return Ranking(scored.rows, scored.close, need * scored.share, bearing, need)
-
-
-def score(snapshot: Snapshot, terms: SearchTerms, candidates: Candidates, rows: Ints, signals: Signals) -> Scored:
-    trust, topic = candidates.trust, candidates.trust * signals.get("topic", np.zeros(len(rows)))
-    odds = candidates.fit.ranking(signals, trust) + _TOPIC * topic
-    age = np.maximum(terms.now - snapshot.passages["created_at"][rows], 0)
-    # The weights already favour short passages, so half of the log of its cost is enough to give worth per token.
-    order = np.argsort(signals["length"] / 2 - _RECENCY * 0.5 ** (age / _HALF_LIFE) - odds, kind="stable")
-    share = np.exp(odds - odds.max())[order]
-    share /= share.sum()
-    words, meaning, unusual = (each[order] for each in _matches(snapshot, candidates, rows, signals))
-    matches = {"words": words, "meaning": meaning, "meaning:unusual": unusual, "meaning:and_words": words * meaning}
-    matches["meaning:close"] = np.maximum(meaning - 0.6, 0)
-    if candidates.can_read:
-        # Two texts can be near only because both say "I" and little else.
-        chatty = candidates.fit.of_rows("chatty", snapshot.passages)[rows[order]].clip(0)
-        matches["meaning:only_in_style"] = 4 * chatty * candidates.reads("chatty")
-    theirs = snapshot.passages["by_user"][rows[order]]
-    # The more passages there are, the closer the best of them is by chance alone.
-    chances = {"lead": float(share.max()), "size": math.log(len(snapshot.passages)) / 3}
-    return Scored(
-        rows[order],
-        share,
-        np.maximum(words, trust * meaning),
-        _of_wording(terms, candidates) | _of_matches(matches, share, theirs) | chances,
-        _of_bearing(terms, candidates, matches, share),
-        bool(topic.max() >= _SAME_TOPIC),
-    )
-
-
-def _of_wording(terms: SearchTerms, candidates: Candidates) -> Signals:
-    """Not its length, which tells only what set a request came from."""
-    found = {cue: float(cue in terms.cues) for cue in ("looks_back", "advice", "task", "asks_assistant")}
-    return found | {
-        "always": 1.0,
-        "first_person": float(terms.first_person),
-        "no_word_for_it": float(terms.unmarked),
-        "speaker": float(bool(terms.speakers)),
-        "date": float(bool(terms.dates)),
-        "vector:personal": float(np.clip(candidates.reads("personal"), -2, 3)),
-        "vector:advice": float(chance(candidates.reads("advice"))),
-        "vector:small_talk": float(np.clip(candidates.reads("small_talk") - UNREAD, 0, 3)),
-    }
-
-
-def _of_matches(matches: Signals, share: Floats, theirs: Floats) -> Signals:
-    found: Signals = {}
-    for name, values in matches.items():
-        found |= {
-            f"{name}:best": float(values.max()),
-            f"{name}:theirs": float((values * theirs).max()),
-            f"{name}:expected": float(values @ share),
-            f"{name}:leading": float(values[:_LEADING].mean()),
+    @cached_property
+    def need_features(self) -> Features:
+        share = np.concatenate([self.facts.share, self.passages.share])
+        leading = np.argsort(-share)[:_LEADING]
+        by_user = np.concatenate([np.ones(len(self.facts.rows)), self.snapshot.passages["by_user"][self.passages.rows]])
+        found = self.matches.features | {
+            "lead": float(share.max()),
+            # The more passages there are, the closer the best of them is by chance alone.
+            "size": math.log(len(self.snapshot.passages)) / 3,
+            "has_facts": float(len(self.facts.rows) > 0),
         }
-    return found
+        for label in _TELL_NEED:
+            found[f"odds:{label}"] = min(max(self.matches.odds(label), -4), 4)
+
+        meaning = np.concatenate([self.facts.column("cues_meaning"), self.passages.column("meaning")])
+        words = np.concatenate([self.facts.column("word_share"), self.passages.column("word_share")])
+        likeness = np.concatenate([self.facts.column("likeness"), self.passages.column("likeness")])
+        for name, values in (("meaning", meaning), ("words", words), ("likeness", likeness)):
+            found[f"match:{name}:best"] = float(values.max())
+            found[f"match:{name}:by_user"] = float((values * by_user).max())
+            found[f"match:{name}:expected"] = float(values @ share)
+            found[f"match:{name}:leading"] = float(values[leading].mean())
+        return found
 
 
-def _of_bearing(terms: SearchTerms, candidates: Candidates, matches: Signals, share: Floats) -> Signals:
-    whole = {"always": 1.0, "speaker": float(bool(terms.speakers)), "vector:private": candidates.reads("private")}
-    matches = matches | {"meaning:if_private": matches["meaning"] * chance(candidates.reads("private"))}
-    return matches | {"share": np.log(share + 1e-6)} | {name: np.full(len(share), each) for name, each in whole.items()}
+def rank(snapshot: Snapshot, matches: Matches) -> Ranking:
+    # Thanks and greetings match earlier ones perfectly, and need nothing.
+    if matches.is_small_talk:
+        return Ranking(snapshot, matches)
+
+    fact_rows = fact_candidates(snapshot, matches)
+    of_facts = fact_features(snapshot, matches, fact_rows) if len(fact_rows) else {}
+    passage_rows = passage_candidates(snapshot, matches)
+    of_passages = passage_features(snapshot, matches, passage_rows) if len(passage_rows) else {}
+    if not of_facts and not of_passages:
+        return Ranking(snapshot, matches)
+
+    age = np.maximum(matches.terms.now - snapshot.passages["created_at"][passage_rows], 0)
+    fact_odds = _odds(matches.models.facts, of_facts, fact_rows)
+    passage_odds = _odds(matches.models.passages, of_passages, passage_rows) + _RECENCY * 0.5 ** (age / _HALF_LIFE)
+    passage_odds += _ON_TOPIC * _is_on_topic(of_facts, of_passages)
+    odds = np.concatenate([fact_odds, passage_odds])
+    share = np.exp(odds - odds.max())
+    share /= share.sum()
+    facts = Candidates(fact_rows, of_facts, share[: len(fact_rows)])
+    passages = Candidates(passage_rows, of_passages, share[len(fact_rows) :])
+    return Ranking(snapshot, matches, facts, passages)
 
 
-def closeness(snapshot: Snapshot, candidates: Candidates, rows: Ints) -> Floats:
-    """As in a `Ranking`, for any rows."""
-    signals: Signals = {"meaning": candidates.working.standardised(snapshot, rows)} if candidates.working else {}
-    words, meaning, _ = _matches(snapshot, candidates, rows, signals)
-    close: Floats = np.maximum(words, candidates.trust * meaning)
-    return close
+def _odds(network: Network, features: Features, rows: Ints) -> Floats:
+    return network(features, len(rows)) if len(rows) else np.empty(0, np.float32)
 
 
-def _matches(snapshot: Snapshot, candidates: Candidates, rows: Ints, signals: Signals) -> tuple[Floats, Floats, Floats]:
-    """By words, by meaning, and by meaning against what is usual for this request."""
-    words = meaning = np.zeros(len(rows))
-    if candidates.episodic:
-        words = (candidates.episodic.exact[rows] + candidates.episodic.loose[rows]) / 2
-    if (topics := candidates.working) and "meaning" in signals:
-        likeness = topics.meaning.scale.likeness(signals["meaning"] * topics.spread + topics.mean)
-        meaning = np.where(snapshot.passages.scales[rows] > 0, likeness, 2 * words)
-    return words, meaning, signals.get("meaning", meaning) / 3
+def _is_on_topic(of_facts: Features, of_passages: Features) -> Bools:
+    """Tells which passages are filed under a topic that the request names, if no fact is there to stand for them."""
+    has_facts = np.max(of_facts.get("topic", 0)) >= _SAME_TOPIC
+    on_topic: Bools = np.logical_and(of_passages.get("topic", 0) >= _SAME_TOPIC, not has_facts)
+    return on_topic

@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from functools import partial
-from operator import attrgetter
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,17 +27,17 @@ from memlane_memory.options import Options
 from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
-from memlane_memory.recall.assembling import assemble
-from memlane_memory.recall.composing import Source
+from memlane_memory.recall.assembly import assemble
 from memlane_memory.recall.cut_turns import asks_back
 from memlane_memory.recall.deadline import Deadline
-from memlane_memory.recall.fit import Fit, fit_for
+from memlane_memory.recall.fit import Fit, fit_for, scale_for
 from memlane_memory.recall.loading import Loader, Situation, others_for
-from memlane_memory.recall.privacy import harmless_up_to, private_item
+from memlane_memory.recall.matches import Matches
+from memlane_memory.recall.privacy import LIKELY, Privacy
 from memlane_memory.recall.query import CutTurns, RecallQuery
-from memlane_memory.recall.reading import Reading, makes_sense_alone
+from memlane_memory.recall.ranking import Ranking, rank
+from memlane_memory.recall.selection import Source
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
-from memlane_memory.recall.signals import Candidates
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
@@ -51,7 +50,6 @@ from memlane_memory.views import Filter, Hit
 log = logging.getLogger("memlane")
 
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 _KNOWN = 0.7
 _A_SECOND = 30
 _WARY_FOR = 30
@@ -61,11 +59,22 @@ _TO_WAKE = 0.001
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
 _FEW_SHARED = 20_000
+_FOR_THE_TURN_BEFORE = 3
+"""How much more the vector of the turn before counts when the request is only "and why?" or the like."""
 _PLAIN_NEED = 0.97
-"""A request that is so likely to need memory is not read a second time."""
-Embedding = asyncio.Future[Meaning | None]
-Vectors = asyncio.Future[Floats | None]
-"""Of the request, and of the turn before if that counts."""
+"""A follow-up that is so likely to need memory is not ranked a second time without the turn before."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A request whose terms are known, and whose vectors are on their way."""
+
+    terms: SearchTerms
+    vectors: Awaitable[Floats | None]
+    """One for each of the terms' texts: the request and, for a follow-up, the turn before."""
+    speakers: Sequence[str]
+    """The names that the terms were made for."""
+    deadline: Deadline
 
 
 class Recaller:
@@ -79,21 +88,35 @@ class Recaller:
         clock: Clock,
         options: Options,
     ) -> None:
-        self._loader, self._indexes, self._vectorizer, self._tickets = loader, indexes, vectorizer, tickets
-        self._policies, self._clock, self._options = policies, clock, options
+        self._loader = loader
+        self._indexes = indexes
+        self._vectorizer = vectorizer
+        self._tickets = tickets
+        self._policies = policies
+        self._clock = clock
+        self._options = options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
-        self._running, self._wary_until = 0, 0.0
-        self._fit = fit_for(None)
-        """The embedder's, once it has answered. Stored vectors can then be read even when it does not."""
+        self._running = 0
+        self._wary_until = 0.0
+        self._fit: Fit | None = None
+        """The embedder's fit, once it has answered. Stored vectors can then be read even when it does not answer."""
 
     async def recall(
-        self, scope: Scope, turn: Turn, budget: int, shown: Recall | None, *, embeds: bool, cut: CutTurns | None = None
+        self,
+        scope: Scope,
+        turn: Turn,
+        budget: int,
+        shown: Recall | None,
+        *,
+        embeds: bool,
+        cut: CutTurns | None = None,
+        only_essentials: bool = False,
     ) -> Recall:
         """Once requests run out of time, some are turned away at once, so that the others are done in time."""
 
         def read() -> RecallQuery:
             spoken = with_speakers(turn) if policy.speaker_prefixes else turn
-            query = RecallQuery.of(spoken, budget, shown, embeds=embeds)
+            query = replace(RecallQuery.of(spoken, budget, shown, embeds=embeds), only_essentials=only_essentials)
             return query.without(cut, turn) if cut else query
 
         if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
@@ -103,7 +126,8 @@ class Recaller:
         try:
             with urgent():
                 _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
-            if not (query := await deadline.part("request", 0.8, run_by_size(size_of(turn), read))):
+            query = await deadline.part("request", 0.8, run_by_size(size_of(turn), read))
+            if not query:
                 return Recall(failed=deadline.failed)
             deadline.timings.clear()
             with urgent():
@@ -115,112 +139,49 @@ class Recaller:
         return found
 
     async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[Hit]:
-        if not (snapshot := await self._loader.fresh(scope, _SEARCH_PATIENCE)):
+        snapshot = await self._loader.fresh(scope, _SEARCH_PATIENCE)
+        if not snapshot:
             return []
         terms = await run_in_background(partial(terms_of, Turn(text), (), self._clock.now()), HEAD_START)
-        meaning = await self.embed(terms, Deadline(_SEARCH_PATIENCE))
+        deadline = Deadline(_SEARCH_PATIENCE)
+        meaning = await self._meaning(_Request(terms, self._vectors(list(terms.texts), deadline), (), deadline))
         store = ScopeStore.named(self._loader.database, scope)
         is_private = await self.privacy_of(snapshot)
         return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, is_private, limit))
 
     async def privacy_of(self, snapshot: Snapshot) -> IsPrivate:
-        """Tells which of its items recall takes for private."""
-        scaling = (
-            self._vectorizer.scale(language("en")) if self._vectorizer and not self._fit.directions else _nothing()
-        )
-        scale = await Deadline(self._options.recall_deadline).part("embedder", 1, scaling)
-        fit = fit_for(scale) if scale else self._fit
-        return lambda item: private_item(item, snapshot, fit) > harmless_up_to(item)
-
-    async def _recall(self, scope: Scope, query: RecallQuery, policy: Policy, deadline: Deadline) -> Recall:
-        # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
-        guess = self._indexes.last_seen(scope)
-        early = await deadline.part("request", 1, self._begin(query, guess.speakers, UTC, deadline)) if guess else None
-        others, found = others_for(scope, query.turn, policy), None
-        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
-        situation = await deadline.part("store", 0.8, looking) or Situation()
-        loaded = {} if situation.settings.paused else await self._loader.snapshots(scope, situation, deadline)
-        if situation.ticket is not None and set(query.turn.shared) - {s.space for s in situation.others if s.is_shared}:
-            deadline.failed["shared"] = "unknown"
-        if loaded:
-            speakers = next((snapshot.speakers for each, snapshot in loaded.items() if not each.is_shared), ("",))
-            early = early if guess and guess.speakers == speakers and not situation.settings.timezone else None
-            making = self._block(loaded, query, situation, policy, deadline, speakers, early)
-            found = await deadline.part("recall", 1, making)
-        return replace(
-            found or Recall(),
-            paused=situation.settings.paused,
-            failed={**deadline.failed, **(found.failed if found else {})},
-            timings=dict(deadline.timings),
-            ticket=self._tickets.last if situation.ticket is None else situation.ticket,
-        )
-
-    def embed(self, terms: SearchTerms, deadline: Deadline, fit: Fit | None = None) -> Embedding:
-        """By default with the embedder's own `fit`."""
-        return asyncio.ensure_future(self._meaning(terms, self._vectors(terms.texts, deadline), deadline, fit))
-
-    async def candidates(
-        self, snapshot: Snapshot, terms: SearchTerms, deadline: Deadline, embedded: Embedding
-    ) -> Candidates:
-        wanted = self._options.components
-
-        async def sharpened() -> Meaning | None:
-            # Others wait for it too, so a part that runs out of time must not cancel it.
-            meaning = await asyncio.shield(embedded)
-            return meaning and self._fit.sharpened(meaning)
-
-        async def from_persona() -> persona.PersonaMatches:
-            return await self._run(persona.recall, snapshot, terms, await sharpened())
-
-        async def from_working() -> working.TopicMatches | None:
-            meaning = await sharpened()
-            return await self._run(working.recall, snapshot, meaning, self._indexes.vectors) if meaning else None
-
-        async def from_episodic() -> episodic.EpisodeMatches:
-            return await self._run(episodic.recall, snapshot, terms)
-
-        def part(name: str, work: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
-            return deadline.part(name, 0.9, work()) if name in wanted else _nothing()
-
-        parts = part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
-        found, meaning = await asyncio.gather(*parts), await embedded
-        return Candidates(self._fit, meaning, *found)
-
-    def _vectors(self, texts: Collection[str], deadline: Deadline) -> Vectors:
-        if not texts or not self._vectorizer or not self._options.components - {"episodic"}:
-            return asyncio.ensure_future(_nothing())
-        return asyncio.ensure_future(deadline.part("embedder", 0.8, self._vectorizer.vectors(list(texts), query=True)))
-
-    async def _meaning(
-        self, terms: SearchTerms, embedded: Vectors, deadline: Deadline, fit: Fit | None = None
-    ) -> Meaning | None:
-        if (vectors := await asyncio.shield(embedded)) is None or not self._vectorizer:
-            return None
-        if not (scale := await deadline.part("embedder", 0.8, self._vectorizer.scale(terms.language))):
-            return None
-        self._fit = fit or fit_for(scale)
-        if self._fit.multilingual:
-            scale = replace(scale, least_trust=1)
-        elif scale.trust < _KNOWN and should_log("unknown language"):
-            log.warning(
-                "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
-            )
-        weights = np.fromiter(terms.texts.values(), np.float32)
-        return Meaning(unit(weights @ vectors[: len(weights)]), scale)
+        """Returns a test of whether recall takes one of the snapshot's items for private."""
+        privacy = Privacy.of(snapshot, await self._known_fit(Deadline(self._options.recall_deadline)))
+        return lambda item: privacy.of_item(item) > LIKELY
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _begin(
-        self, query: RecallQuery, speakers: Sequence[str], zone: tzinfo, deadline: Deadline
-    ) -> tuple[SearchTerms, Vectors]:
-        wording = await _in_a_hurry(partial(wording_of, query.turn, speakers))
-        if self._vectorizer and not query.embeds:
-            deadline.failed["embedder"] = "overloaded"
-        vectors = self._vectors(wording.texts if query.embeds else (), deadline)
-        await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
-        terms = await _in_a_hurry(partial(terms_of, query.turn, speakers, self._clock.now(), zone, wording))
-        return terms, vectors
+    async def _recall(self, scope: Scope, query: RecallQuery, policy: Policy, deadline: Deadline) -> Recall:
+        # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
+        request = None
+        if last_seen := self._indexes.last_seen(scope):
+            request = await deadline.part("request", 1, self._begin(query, last_seen.speakers, UTC, deadline))
+
+        others = others_for(scope, query.turn, policy)
+        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
+        situation = await deadline.part("store", 0.8, looking) or Situation()
+        loaded = {} if situation.settings.paused else await self._loader.snapshots(scope, situation, deadline)
+        known_shared = {each.space for each in situation.others if each.is_shared}
+        if situation.ticket is not None and not known_shared.issuperset(query.turn.shared):
+            deadline.failed["shared"] = "unknown"
+
+        found = Recall()
+        if loaded:
+            making = self._block(loaded, query, situation, policy, deadline, request)
+            found = await deadline.part("recall", 1, making) or found
+        return replace(
+            found,
+            paused=situation.settings.paused,
+            failed={**deadline.failed, **found.failed},
+            timings=dict(deadline.timings),
+            ticket=self._tickets.last if situation.ticket is None else situation.ticket,
+        )
 
     async def _block(
         self,
@@ -229,79 +190,157 @@ class Recaller:
         situation: Situation,
         policy: Policy,
         deadline: Deadline,
-        speakers: Sequence[str],
-        early: tuple[SearchTerms, Vectors] | None,
+        request: _Request | None,
     ) -> Recall:
-        """The terms are made for `speakers`: those of the first of the user's memories."""
+        own = [snapshot for scope, snapshot in loaded.items() if not scope.is_shared]
+        shared = [(scope.space, snapshot) for scope, snapshot in loaded.items() if scope.is_shared]
+        settings = situation.settings
+        speakers = own[0].speakers if own else ("",)
+        # The request was read before the user's speakers and time zone were known. Read it again if they matter.
+        if not request or request.speakers != speakers or settings.timezone:
+            request = await self._begin(query, speakers, settings.zone, deadline)
 
-        def meaning_of(terms: SearchTerms) -> Embedding:
-            return asyncio.ensure_future(self._meaning(terms, vectors, deadline))
+        request, alone = await self._readings(request, query, settings.zone)
 
-        async def read(snapshot: Snapshot, terms: SearchTerms) -> Reading:
-            named = [
-                snapshot.speakers.index(name) for at in terms.speakers if (name := speakers[at]) in snapshot.speakers
-            ]
-            terms = replace(terms, speakers=named)
-            candidates = await self.candidates(snapshot, terms, deadline, meaning_of(terms))
-            return await self._run(Reading.of, snapshot, terms, candidates)
+        sources = []
+        for snapshot in own:
+            ranking = await self._ranking(snapshot, request)
+            if alone and _need_of(ranking) < _PLAIN_NEED:
+                ranking = max(ranking, await self._ranking(snapshot, alone), key=_need_of)
+            hidden = situation.hidden
+            if snapshot.fiction and not policy.fiction:
+                hidden = snapshot.fiction.union(hidden)
+            sources.append(Source(ranking, Privacy.of(snapshot, ranking.matches.fit, settings.undistilled), hidden))
 
-        async def by_itself() -> SearchTerms | None:
-            """The turn before may be about something else, and would then drown what the request asks."""
-            bare = replace(query.turn, history=())
-            alone = await _in_a_hurry(partial(terms_of, bare, speakers, terms.now, situation.settings.zone))
-            meaning = await meaning_of(alone)
-            return alone if makes_sense_alone(alone, Candidates(self._fit, meaning)) else None
+        of_shared = await self._shared(shared, alone) if alone else SharedMatches()
+        if not of_shared.nearest:
+            of_shared = await self._shared(shared, request)
+        is_small = len(query.visible) <= SMALL and all(map(self._is_small, own))
+        return await self._run(partial(assemble, sources, of_shared, query, request.terms.today), is_small=is_small)
 
-        async def from_shared(search: SharedSearch) -> SharedMatches:
-            meaning = await meaning_of(search.terms)
-            match = partial(search.matches, meaning and self._fit.sharpened(meaning))
-            return (
-                await self._on_a_thread(match) if sum(len(each.items) for _, each in shared) > _FEW_SHARED else match()
+    async def _begin(self, query: RecallQuery, speakers: Sequence[str], zone: tzinfo, deadline: Deadline) -> _Request:
+        wording = await _in_a_hurry(partial(wording_of, query.turn, speakers))
+        if self._vectorizer and not query.embeds:
+            deadline.failed["embedder"] = "overloaded"
+        vectors = self._vectors(list(wording.texts) if query.embeds else [], deadline)
+        await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
+        terms = await _in_a_hurry(partial(terms_of, query.turn, speakers, self._clock.now(), zone, wording))
+        return _Request(terms, vectors, speakers, deadline)
+
+    async def _readings(self, request: _Request, query: RecallQuery, zone: tzinfo) -> tuple[_Request, _Request | None]:
+        """Returns the request with the turn before, and also by itself if it makes sense so.
+
+        The turn before may be about something else, and would then drown what the request asks.
+        """
+        if len(request.terms.texts) == 1:
+            return request, None
+        bare = replace(query.turn, history=())
+        terms = await _in_a_hurry(partial(terms_of, bare, request.speakers, request.terms.now, zone))
+        alone = replace(request, terms=terms)
+        meaning = await self._meaning(alone)
+        matches = Matches(terms, self._fit or fit_for(None), meaning)
+        if matches.has("follow_up"):
+            (own, _), (earlier, weight) = request.terms.texts.items()
+            texts = {own: 1.0, earlier: _FOR_THE_TURN_BEFORE * weight}
+            return replace(request, terms=replace(request.terms, texts=texts)), None
+        if not matches.stands_alone:
+            return request, None
+        if query.cut and asks_back(query.turn.text, request.terms):
+            return alone, None  # In one long conversation, the turn before always finds a match.
+        return request, alone
+
+    async def _ranking(self, snapshot: Snapshot, request: _Request) -> Ranking:
+        named = (request.speakers[place] for place in request.terms.speakers)
+        places = [snapshot.speakers.index(name) for name in named if name in snapshot.speakers]
+        terms = replace(request.terms, speakers=places)
+        run = partial(self._run, is_small=self._is_small(snapshot))
+        embedded = asyncio.ensure_future(self._meaning(request))
+
+        # Both wait for the one vector, so a part that runs out of time must not cancel it.
+        async def from_persona() -> persona.PersonaMatches:
+            meaning = await asyncio.shield(embedded)
+            return await run(partial(persona.recall, snapshot, terms, meaning))
+
+        async def from_working() -> working.TopicMatches | None:
+            meaning = await asyncio.shield(embedded)
+            return await run(partial(working.recall, snapshot, meaning, self._indexes.vectors)) if meaning else None
+
+        async def from_episodic() -> episodic.EpisodeMatches:
+            return await run(partial(episodic.recall, snapshot, terms))
+
+        async def part(name: str, search: Callable[[], Awaitable[T]]) -> T | None:
+            return await request.deadline.part(name, 0.9, search()) if name in self._options.components else None
+
+        found = await asyncio.gather(
+            part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
+        )
+        meaning = await embedded
+        return await run(partial(rank, snapshot, Matches(terms, self._fit or fit_for(None), meaning, *found)))
+
+    async def _shared(self, shared: Sequence[tuple[str, Snapshot]], request: _Request) -> SharedMatches:
+        if not shared:
+            return SharedMatches()
+        search = SharedSearch(shared, request.terms)
+        meaning = await self._meaning(request)
+        is_small = sum(len(snapshot.items) for _, snapshot in shared) <= _FEW_SHARED
+        return await self._run(partial(search.matches, meaning), is_small=is_small)
+
+    def _vectors(self, texts: Sequence[str], deadline: Deadline) -> asyncio.Future[Floats | None]:
+        async def embed() -> Floats | None:
+            if not texts or not self._vectorizer or not self._options.components - {"episodic"}:
+                return None
+            return await deadline.part("embedder", 0.8, self._vectorizer.vectors(texts, query=True))
+
+        return asyncio.ensure_future(embed())
+
+    async def _meaning(self, request: _Request) -> Meaning | None:
+        vectors = await asyncio.shield(request.vectors)
+        if not self._vectorizer:
+            return None
+        if vectors is None:
+            # Privacy can still be read from the stored vectors, if the embedder was measured at start-up.
+            self._fit = self._fit or self._measured_fit()
+            return None
+        scale = await request.deadline.part("embedder", 0.8, scale_for(self._vectorizer, request.terms.language))
+        if not scale:
+            return None
+        self._fit = fit_for(scale)
+        if scale.trust < _KNOWN and should_log("unknown language"):
+            log.warning(
+                "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
             )
+        weights = np.fromiter(request.terms.texts.values(), np.float32)
+        return Meaning(unit(weights @ vectors[: len(weights)]), scale)
 
-        terms, vectors = early or await self._begin(query, speakers, situation.settings.zone, deadline)
-        if len(terms.texts) > 1 and query.cut and asks_back(query.turn.text, terms):
-            terms = await by_itself() or terms  # In one long conversation, the turn before always finds a match.
-        shared = [(each.space, snapshot) for each, snapshot in loaded.items() if each.is_shared]
-        search = SharedSearch(shared, terms)
-        is_follow_up, sources, matches = len(terms.texts) > 1, [], SharedMatches()
-        for snapshot in (snapshot for each, snapshot in loaded.items() if not each.is_shared):
-            reading = await read(snapshot, terms)
-            if is_follow_up and reading.need < _PLAIN_NEED and (alone := await by_itself()):
-                reading = max(reading, await read(snapshot, alone), key=attrgetter("need"))
-            hidden = (
-                situation.hidden if policy.fiction or not snapshot.fiction else snapshot.fiction.union(situation.hidden)
-            )
-            sources.append(Source(snapshot, reading, hidden))
-        if shared:
-            if is_follow_up and (alone := await by_itself()):
-                matches = await from_shared(SharedSearch(shared, alone))
-            matches = matches if matches.nearest else await from_shared(search)
-        write = partial(assemble, sources, matches, query, terms.today)
-        is_small = len(query.visible) <= SMALL and all(self._is_small(source.snapshot) for source in sources)
-        return write() if is_small else await self._on_a_thread(write)
+    def _measured_fit(self) -> Fit | None:
+        scale = self._vectorizer.any_scale if self._vectorizer else None
+        return fit_for(scale) if scale else None
+
+    async def _known_fit(self, deadline: Deadline) -> Fit:
+        if self._fit or not self._vectorizer:
+            return self._fit or fit_for(None)
+        return fit_for(await deadline.part("embedder", 1, self._vectorizer.scale(language("en"))))
 
     def _is_small(self, snapshot: Snapshot) -> bool:
         return len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit)
 
-    async def _run(self, work: Callable[[Snapshot, *Arguments], T], snapshot: Snapshot, *arguments: *Arguments) -> T:
-        """Threads pass the interpreter's lock to and fro at every array, which makes short work half as long again."""
-        if self._is_small(snapshot):
-            return work(snapshot, *arguments)
-        return await self._on_a_thread(work, snapshot, *arguments)
+    async def _run(self, work: Callable[[], T], *, is_small: bool) -> T:
+        """Does small work at once. On a thread it would wait for the interpreter's lock at every array."""
+        if is_small:
+            return work()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def _on_a_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+def _need_of(ranking: Ranking) -> float:
+    if ranking.matches.asks_last_time or ranking.matches.has("overview"):
+        return 1
+    return ranking.need
 
 
 async def _in_a_hurry(read: Callable[[], T]) -> T:
-    """On the event loop, unless a pattern is slow. A thread would hold up the embedder by more than this takes."""
+    """Reads on the event loop, unless a pattern is slow. A thread would hold up the embedder for longer."""
     try:
         with hurried():
             return read()
     except PatternTimeout:
         return await run_in_background(read, HEAD_START)
-
-
-async def _nothing() -> None:
-    return None

@@ -15,10 +15,14 @@ from memlane_memory.model import digest
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
-from memlane_memory.text.clues import words_of
+from memlane_memory.text.clues import clue_set, words_of
+from memlane_memory.text.tokens import count_tokens
 from memlane_memory.views import ItemStatus, ItemType, Origin
 
 USER = "user"
+VITAL = 0.89
+"""The importance from which an item must never be missed. The extractor's 5 is stored as 0.9."""
+_LONGEST_READ = 2000
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
 _OFTEN_EMPTY = ("key", "locked", "metadata", "speaker")
 _COLUMNS = (
@@ -83,6 +87,18 @@ class Item:
     @cached_property
     def wording(self) -> str:
         return words_of(self.text)
+
+    @cached_property
+    def clues(self) -> frozenset[str]:
+        return clue_set(self.text[:_LONGEST_READ])
+
+    @cached_property
+    def cue_clues(self) -> frozenset[str]:
+        return clue_set(" / ".join(self.cues))
+
+    @cached_property
+    def tokens(self) -> int:
+        return count_tokens(self.text[:_LONGEST_READ])
 
     @cached_property
     def handles(self) -> frozenset[Hashable]:

@@ -45,7 +45,7 @@ _CHANGED = (
     select(
         *passages.c["id", "revision", "message_id", "topic_id", "traits", "tokens", "first_day", "last_day"],
         *messages.c["conversation_id", "created_at", "utc_offset", "role", "name"],
-        *passages.c["text", "date_note", "clues", "vector", "embedder"],
+        *passages.c["text", "date_note", "clues", "vector", "clause_vectors", "embedder"],
     )
     .join_from(passages, messages)
     .where(passages.c.scope_id == bindparam("scope"), passages.c.revision > bindparam("since"))

@@ -206,6 +206,7 @@ passages = _embedded(
     _required("tokens", Integer),
     _required("first_day", Integer),
     _required("last_day", Integer),
+    Column("clause_vectors", Sealed),
 )
 
 items = _embedded(

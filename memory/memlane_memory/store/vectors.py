@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, Table, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, select, update
 
 from memlane_memory.store import store_metadata
-from memlane_memory.store.schema import items, passages, topics
+from memlane_memory.store.schema import items, messages, passages, topics
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
 
@@ -20,13 +20,18 @@ class Unembedded:
     text: str
     sealed: bytes
     cues: Sequence[str] = ()
+    by_user: bool = False
+    """Whether it is a passage that the assistant did not write."""
 
 
+_ROLE = select(messages.c.role).where(messages.c.id == passages.c.message_id).scalar_subquery().label("role")
+_MORE_COLUMNS: dict[Table, list[ColumnElement[Any]]] = {items: [items.c.details], topics: [], passages: [_ROLE]}
+_SECOND_VECTOR = {items: "cue_vector", passages: "clause_vectors"}
 # A range on each side of the current embedder can use the index, where "not equal" cannot.
 _MISSING = [
     (
         table,
-        select(table.c.id, table.c.text, *([table.c.details] if table is items else []))
+        select(table.c.id, table.c.text, *_MORE_COLUMNS[table])
         .where(table.c.scope_id == bindparam("scope"), other)
         .order_by(table.c.embedder.desc(), table.c.id.desc())
         .limit(bindparam("limit")),
@@ -35,7 +40,7 @@ _MISSING = [
     for other in (table.c.embedder < bindparam("embedder"), table.c.embedder > bindparam("embedder"))
 ]
 _OF_MESSAGES = (
-    select(passages.c.id, passages.c.text)
+    select(passages.c.id, passages.c.text, _ROLE)
     .where(passages.c.message_id.in_(bindparam("ids", expanding=True)), passages.c.embedder == "")
     .order_by(passages.c.id)
     .limit(bindparam("limit"))
@@ -77,12 +82,12 @@ def count_missing(tx: ScopeTransaction, embedder: str) -> int:
 def store(
     tx: ScopeTransaction, embedder: str, rows: Sequence[Unembedded], vectors: Sequence[tuple[bytes, bytes]]
 ) -> None:
-    """Each row gets the vector of its text and, unless that is empty, one of its cues."""
+    """Gives each row the vector of its text, and the vectors of its cues or its clauses."""
     values = defaultdict(list)
-    for row, (vector, of_cues) in zip(rows, vectors, strict=True):
+    for row, (vector, second) in zip(rows, vectors, strict=True):
         made = {"vector": tx.codec.seal(vector), "embedder": embedder, "revision": tx.change()}
-        if row.table is items:
-            made["cue_vector"] = tx.codec.seal(of_cues) if of_cues else None
+        if row.table in _SECOND_VECTOR:
+            made[_SECOND_VECTOR[row.table]] = tx.codec.seal(second) if second else None
         values[row.table].append({"row": row.id, "embedded": row.sealed, **made})
     for table, some in values.items():
         tx.connection.execute(_SET[table], some)
@@ -116,7 +121,9 @@ def record_sizes(connection: Connection, name: str, sizes: tuple[int, int]) -> N
 
 
 def _unembedded(tx: ScopeTransaction, table: Table, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Unembedded]:
-    def cues(row: Row[*tuple[Any, ...]]) -> Sequence[str]:
-        return orjson.loads(tx.codec.open(row.details)).get("cues", ()) if table is items else ()
-
-    return [Unembedded(table, row.id, tx.codec.open_text(row.text), row.text, cues(row)) for row in rows]
+    found = []
+    for row in rows:
+        cues = orjson.loads(tx.codec.open(row.details)).get("cues", ()) if table is items else ()
+        by_user = table is passages and row.role != "assistant"
+        found.append(Unembedded(table, row.id, tx.codec.open_text(row.text), row.text, cues, by_user))
+    return found

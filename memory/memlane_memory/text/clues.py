@@ -61,6 +61,12 @@ def clues_of(text: str) -> Clues:
     return Clues(exact, loose)
 
 
+def clue_set(text: str) -> frozenset[str]:
+    """Returns the exact and the loose clues together. They cannot be confused, since loose ones end in a star."""
+    clues = clues_of(text)
+    return frozenset(clues.exact + clues.loose)
+
+
 def stem_prefixes(text: str) -> set[str]:
     """What a text mentions, for comparing it with another whatever the inflection."""
     return set(clues_of(text).loose)

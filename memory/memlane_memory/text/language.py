@@ -16,7 +16,7 @@ Cue: TypeAlias = Literal[
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
     "past", "others", "last_time", "forget", "filler",
     "medical", "money", "religion", "politics", "sexuality",
-    "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
+    "diet", "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
 
 _SAMPLE = 600
@@ -63,10 +63,6 @@ def language(code: str) -> Language:
     file = own if (own := folder / f"{code}.toml").is_file() else folder / "other.toml"
     lists = tomllib.loads(file.read_text(encoding="utf-8"))
     return Language(code, lists, frozenset(lists.get("common", "").split()))
-
-
-def listed_languages() -> list[Language]:
-    return [language(file.name.removesuffix(".toml")) for file in (files(__package__) / "languages").iterdir()]
 
 
 @cache

@@ -4,6 +4,7 @@ The relative expressions and the names of months and weekdays are dateparser's, 
 is not used: it takes "may" and the French "je" for dates, and cannot tell a day from a week.
 """
 
+from calendar import monthrange
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from dateutil.relativedelta import relativedelta
 from memlane_memory.text.language import Language
 from memlane_memory.text.patterns import Pattern, any_of
 
+_NOTED_PERIOD = Pattern(r"= (\d{4})(?:-(\d\d)(?:-(\d\d)(?: to (\d\d-\d\d))?)?)?")
 _ISO = Pattern(r"(?<!\d)(?P<year>(?:19|20)\d\d)-(?P<number>\d\d)-(?P<day>\d\d)(?!\d)")
 _MEANING = Pattern(r"(?P<ahead>in )?(?P<count>\d+|\\1) (?P<unit>day|weekend|week|month|year)(?(ahead)| ago)")
 _DIGITS = Pattern(r"\(\\d[^()]*\)")
@@ -84,6 +86,26 @@ def mentions_of(text: str, language: Language, today: date) -> list[Mention]:
 def date_note(mentions: Iterable[Mention]) -> str:
     """What stands beside remembered text so that its relative dates keep their meaning."""
     return "; ".join(dict.fromkeys(f"{mention.phrase.lower()} = {mention}" for mention in mentions if mention.relative))
+
+
+def days_in(note: str) -> tuple[date, date] | None:
+    """Returns the first and the last day of the last period that a date note names."""
+    periods = _NOTED_PERIOD.findall(note)
+    if not periods:
+        return None
+    year, month, day, until = periods[-1]
+    try:
+        first = date(int(year), int(month or 1), int(day or 1))
+        if until:
+            last = date.fromisoformat(f"{year}-{until}")
+            return first, last if last >= first else last.replace(year=last.year + 1)
+    except ValueError:
+        return None  # A note can come from an export that someone has edited.
+    if day:
+        return first, first
+    if month:
+        return first, first.replace(day=monthrange(first.year, first.month)[1])
+    return first, first.replace(month=12, day=31)
 
 
 @cache

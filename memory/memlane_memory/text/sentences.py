@@ -23,6 +23,9 @@ _END = Pattern(
     | \n"""
 )
 _NEW_PARAGRAPH = Pattern(r"\n[ \t\r]{0,80}\n|(?<=[:：])\r?\n")
+_TITLE = r"\#{1,6} [^\n]{1,120}|(?:\d{1,2}\. |[-*] )?(?:\*\*[^*\n]{1,80}\*\*|__[^_\n]{1,80}__)[:：]?"
+_HEADING = Pattern(_TITLE)
+_LAST_HEADINGS = Pattern(rf"(?:(?:^|\n)\s{{0,8}}(?:{_TITLE}) {{0,8}}){{1,4}}$")
 _UNSPACED = Pattern(f"[{UNSPACED}]")
 _QUESTION_MARK = Pattern(r"[?？؟]\W{0,4}$")
 
@@ -38,7 +41,7 @@ def length_of(text: str) -> float:
 
 
 def sentences_of(text: str) -> list[str]:
-    return [text[start:end].strip() for start, end in _spans(text)]
+    return [text[start:end].strip() for start, end in sentence_spans(text)]
 
 
 def is_question(sentence: str, language: Language) -> bool:
@@ -68,17 +71,26 @@ def passages_of(text: str) -> list[str]:
     most = math.inf if length_of(text) <= _WHOLE_WORDS else _PASSAGE_WORDS
     passages: list[str] = []
     start, size = 0, 0.0
-    for begin, end in _spans(text):
+    after_heading = False
+    for begin, end in sentence_spans(text):
         length = length_of(text[begin:end])
-        if size and size + length > most:
+        if size and size + length > most and not after_heading:
             passages.append(text[start:begin].strip())
             start, size = begin, 0.0
         size += length
+        after_heading = bool(_HEADING.fullmatch(text[begin:end].strip())) and size <= _WHOLE_WORDS
     if size:
         passages.append(text[start:].strip())
     if len(passages) > MAX_PASSAGES:
         del passages[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
     return passages
+
+
+def without_last_headings(passage: str) -> str:
+    """Returns the passage without any Markdown headings at its end, whose text is in the next passage."""
+    if "#" not in passage and "**" not in passage and "__" not in passage:
+        return passage
+    return _LAST_HEADINGS.sub("", passage).rstrip()
 
 
 def without_paste(text: str) -> str:
@@ -104,7 +116,8 @@ def without_repeated_lines(text: str) -> str:
     return "\n".join(kept)
 
 
-def _spans(text: str) -> Iterator[Span]:
+def sentence_spans(text: str) -> Iterator[Span]:
+    """Yields where each sentence starts and ends, with the spaces before it."""
     start = 0
     for end in [*(match.end() for match in _END.matches(text)), len(text)]:
         while end - start > _LONGEST_SENTENCE:

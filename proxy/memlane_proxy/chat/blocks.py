@@ -96,6 +96,8 @@ class Enricher:
     recalls: bool
     held: Recall
     """What the provider keeps of earlier turns. Those blocks can be neither replayed nor dropped."""
+    only_essentials: bool = False
+    """A held-out conversation still gets the operator's word, and what must never be missed."""
 
     async def enrich(self, limits: TokenLimits, window: Window = NO_WINDOW) -> Enrichment:
         async with self.services.line.turn() as in_time:
@@ -119,7 +121,9 @@ class Enricher:
             return Recall(), earlier
         # The provider's chain only grows, so past the cap each block is kept small.
         budget = limits.block if held.tokens + limits.block <= limits.conversation else limits.block // 4
-        recalling = partial(memory.windows.recall, cut=window.cut_turns) if window.cut_turns else memory.recall
+        recalling = partial(memory.recall, only_essentials=self.only_essentials)
+        if window.cut_turns:
+            recalling = partial(memory.windows.recall, cut=window.cut_turns)
         recall = partial(recalling, self.scope, located.turn, budget=budget, embed=not self.services.line.is_long)
         recalled = await recall(shown=earlier.shown + held)
         if earlier.blocks and earlier.shown.tokens + recalled.tokens > limits.conversation:

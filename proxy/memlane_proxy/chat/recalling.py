@@ -28,7 +28,7 @@ class Recalled:
     enrichment: Enrichment | None = None
     held_out: bool = False
     only_watched: bool = False
-    """Held out or in shadow mode: the blocks are not sent."""
+    """In shadow mode, the blocks are not sent."""
     ticket: int | None = None
     """None if memory has no part in this request."""
     windowed: Windowed | None = None
@@ -119,10 +119,11 @@ async def _recall(services: Services, request: ChatRequest, scope: Scope) -> Rec
             windowed = windowing.tokens(enrichment.edit)
         else:
             budget, context = request.preferences.budget, request.to.context_tokens
+            enricher = replace(enricher, only_essentials=held_out)
             enrichment = await enricher.enrich(await TokenLimits.of(settings, located, budget, context))
     if (new := enrichment.recalled if enrichment else Recall()).paused:
         raise Paused
-    only_watched = held_out or mode == "shadow"
+    only_watched = mode == "shadow"
     sent = enrichment if enrichment and enrichment.edit and not only_watched else None
     if not located.has_words and not sent:
         raise Skip("no-user-text")

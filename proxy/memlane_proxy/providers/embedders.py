@@ -33,7 +33,7 @@ async def load_embedder(settings: Settings, upstream: Upstream, patience: float 
     if settings.embedder == _DEFAULT and patience is not None:
         # Its vectors have to be named before its files are here.
         variant = settings.embedder_file, settings.embedder_pooling, settings.embedder_passage_prefix
-        deferred = hosting.DeferredEmbedder(f"paraphrase-multilingual-MiniLM-L12-v2 {variant}", load)
+        deferred = hosting.DeferredEmbedder(f"{hosting.PRESETS[_DEFAULT]} {variant}", load)
         await deferred.settled(patience)
         return deferred
     try:

@@ -29,3 +29,7 @@ async def test_a_released_store_opens_whole_and_recalls(tmp_path, embedder, stor
         assert "年糕" in (await memory.recall(ANN, Turn("我的猫叫什么？"))).block
         block = (await memory.recall(ANN, Turn("Where do I live?"))).block
         assert "Graz" in block and "dragons" not in block
+        if not store.name.startswith("0001"):
+            # Its facts have one vector for all their cues, and its passages none for their clauses.
+            block = (await memory.recall(Scope(user="bob"), Turn("Why has my honey gone cloudy?"))).block
+            assert "Keeps bees." in block and "4000" not in block

@@ -40,6 +40,8 @@ class EpisodeMatches:
     linked: Floats
     hops: Ints
     """The rows that the second hop reaches best."""
+    clue_weights: tuple[Floats, Floats]
+    """What each of the request's exact clues, and each of its loose ones, is worth."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class _Hits:
 
 def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
     hits, layout = _Hits.of(snapshot, terms.exact), snapshot.layout
-    exact, loose = hits.bm25(snapshot), _Hits.of(snapshot, terms.loose).bm25(snapshot)
+    loose_hits = _Hits.of(snapshot, terms.loose)
+    exact, loose = hits.bm25(snapshot), loose_hits.bm25(snapshot)
     size = len(snapshot.passages)
     near = np.concatenate([layout.neighbours(hits.rows, step) for step in _NEARBY])
     nearby = _covered(hits.worth, np.tile(hits.which, len(_NEARBY))[near >= 0], near[near >= 0], size)
@@ -80,7 +83,8 @@ def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
     )
     scenes = layout.rows_in(distinct(layout.segment[rows[:_SCENES]]))
     linked = _linked(snapshot, terms, rows[:_SEEDS])
-    return EpisodeMatches(rows, scenes, exact, loose, nearby, by_session, linked, strongest(linked, _HOPS))
+    hops = strongest(linked, _HOPS)
+    return EpisodeMatches(rows, scenes, exact, loose, nearby, by_session, linked, hops, (hits.worth, loose_hits.worth))
 
 
 def word_shares(snapshot: Snapshot, terms: SearchTerms) -> Floats:

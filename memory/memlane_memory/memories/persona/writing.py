@@ -9,7 +9,7 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.statements import HOME
 from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, removals, schema
-from memlane_memory.store.items import Item
+from memlane_memory.store.items import VITAL, Item
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.places import are_apart, city_at_start
@@ -17,6 +17,7 @@ from memlane_memory.text.speakers import may_be_same
 from memlane_memory.views import ItemStatus
 
 _REINFORCEMENT = 0.05
+_MOST_BY_REPEATING = 0.85
 _MOST_CUES = 12
 
 
@@ -78,7 +79,9 @@ class Persona:
         if more and not known.fixed:
             items.add_evidence(self._transaction, known.id, more)
             self._items[known.id] = replace(known, evidence=known.evidence + more)
-            self._set(known, importance=min(1.0, known.importance + _REINFORCEMENT))
+            # Being said often does not make a thing vital.
+            ceiling = 1.0 if known.importance >= VITAL else max(known.importance, _MOST_BY_REPEATING)
+            self._set(known, importance=min(ceiling, known.importance + _REINFORCEMENT))
         return self._items[known.id]
 
     def merge(self, members: list[Item], text: str) -> None:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.index.column_table import best, distinct
+from memlane_memory.embedding.vectorizer import Scale
+from memlane_memory.index.column_table import ColumnTable, best, distinct
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.terms import Meaning
@@ -43,6 +44,14 @@ def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> TopicMat
     if named:
         offered.append(np.flatnonzero(np.isin(snapshot.passages["topic_id"], list(named)))[-_FROM_NAMED:])
     return TopicMatches(np.concatenate(offered), named, meaning, *_background(snapshot, meaning))
+
+
+def likeness_within(passages: ColumnTable, scale: Scale, row: int, others: Ints) -> Floats:
+    """Returns how like one passage some others are, beyond what all of one person's passages have in common."""
+    vector = passages.vectors(np.array([row]))[0]
+    count = len(passages.sample)
+    usual = (count * float(passages.centre @ vector) + _PRIOR_WEIGHT * scale.unrelated) / (count + _PRIOR_WEIGHT)
+    return scale.likeness(passages.cosines(vector, others) - max(usual - scale.unrelated, 0))
 
 
 def _nearest_segments(snapshot: Snapshot, meaning: Meaning, seeds: Ints) -> Ints:

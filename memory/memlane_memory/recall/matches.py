@@ -1,0 +1,121 @@
+"""What the three memories found for one request, and what the request's vector says of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from propcache import cached_property
+
+from memlane_memory.memories.episodic.searching import EpisodeMatches
+from memlane_memory.memories.persona.searching import PersonaMatches
+from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.memories.working.searching import TopicMatches
+from memlane_memory.recall.fit import UNREAD, Features, Fit, Label, Models, chance
+from memlane_memory.text.sentences import is_question, sentences_of
+
+_ENOUGH_TRUST = 0.5
+_PERHAPS = -1.3
+"""In log-odds."""
+_AS_FEATURES: tuple[Label, ...] = ("personal", "own_life", "outward", "agenda", "general", "asks_private", "live")
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A memory that failed or is switched off is None."""
+
+    terms: SearchTerms
+    fit: Fit
+    vector: Meaning | None = None
+    persona: PersonaMatches | None = None
+    topics: TopicMatches | None = None
+    episodes: EpisodeMatches | None = None
+
+    @cached_property
+    def meaning(self) -> Meaning | None:
+        """The request's vector, if the embedder knows the request's language."""
+        if self.vector and self.vector.scale.trust >= _ENOUGH_TRUST:
+            return self.vector
+        return None
+
+    @property
+    def models(self) -> Models:
+        return self.fit.with_vectors if self.meaning else self.fit.words_only
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._labels)
+
+    def odds(self, label: Label) -> float:
+        """Returns the log-odds that the request has the label."""
+        return self._labels.get(label, UNREAD)
+
+    def has(self, label: Label) -> bool:
+        return self.odds(label) > 0
+
+    @property
+    def is_small_talk(self) -> bool:
+        return "pleasantry" in self.terms.cues or self.has("small_talk")
+
+    @property
+    def asks_last_time(self) -> bool:
+        return "last_time" in self.terms.cues or self.has("last_time")
+
+    @property
+    def asks_assistant(self) -> bool:
+        return "asks_assistant" in self.terms.cues or self.has("asks_assistant")
+
+    @property
+    def is_about_own_life(self) -> bool:
+        """Whether anything known of the user may bear on it. With no labels, it must ask for advice."""
+        if self.is_small_talk:
+            return False
+        if self.has_labels:
+            return self.has("own_life") or self.only_tells
+        return "advice" in self.terms.cues
+
+    @cached_property
+    def only_tells(self) -> bool:
+        """Whether it tells of the user's day, and asks for nothing."""
+        if self.odds("own_life") < _PERHAPS or self.features["request:advice"] > 0.5 or self.has("outward"):
+            return False
+        text = next(iter(self.terms.texts))
+        return not any(is_question(sentence, self.terms.language) for sentence in sentences_of(text))
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it makes sense without the turn before, unlike "and why?". With no labels it must say "I"."""
+        if self.has_labels:
+            return not self.has("follow_up")
+        return self.terms.first_person or self.asks_last_time
+
+    @cached_property
+    def features(self) -> Features:
+        """Describes the request itself. Its length is left out, since that tells only which set it came from."""
+        terms = self.terms
+        found: Features = {f"request:{label}": float(chance(self.odds(label))) for label in _AS_FEATURES}
+        return found | {
+            "request:advice": max(float("advice" in terms.cues), float(chance(self.odds("advice")))),
+            "request:asks_assistant": float(self.asks_assistant),
+            "request:looks_back": float("looks_back" in terms.cues),
+            "request:asks_when": float("asks_when" in terms.cues),
+            "request:task": float("task" in terms.cues),
+            "request:first_person": float(terms.first_person),
+            "request:no_word_for_it": float(terms.unmarked),
+            "request:names_speaker": float(bool(terms.speakers)),
+            "request:names_date": float(bool(terms.dates)),
+        }
+
+    def word_share(self, clues: frozenset[str]) -> float:
+        """Returns the share of the request's words that a text has, from its `clue_set`. Rare words count for more."""
+        return sum(weight for clue, weight in self._clue_weights if clue in clues)
+
+    @cached_property
+    def _clue_weights(self) -> list[tuple[str, float]]:
+        found: list[tuple[str, float]] = []
+        for kind, clues in enumerate((self.terms.exact, self.terms.loose)):
+            weights = self.episodes.clue_weights[kind] if self.episodes else np.ones(len(clues)) / max(len(clues), 1)
+            found += zip(clues, (weights / 2).tolist(), strict=True)
+        return found
+
+    @cached_property
+    def _labels(self) -> dict[str, float]:
+        return self.fit.labels_of(self.meaning.vector) if self.meaning else {}
