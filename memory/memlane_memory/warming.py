@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.recall.fit import fit_for
 from memlane_memory.text.language import language, language_of
 from memlane_memory.text.mentions import mentions_of
 from memlane_memory.text.places import cities
@@ -16,6 +17,7 @@ def load_text_tools() -> None:
     """Each reads its data when it is first used."""
     count_tokens("")
     cities()
+    fit_for(None)
     has_private_term("")
     mentions_of("", language_of("Good morning."), date.min)
 

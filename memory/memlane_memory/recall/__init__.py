@@ -5,7 +5,7 @@
 `passage_features`, with the small networks in `fit`.
 `privacy` estimates how likely each fact and clause is to be private, and `disclosure` decides what this request may
 be told.
-`selection` puts the lines that are worth their tokens into a `draft`. `exclusions` and `corrections` say what must
-stay out, and what must come along.
+`selection` fills a `draft`: first the `essentials`, then the lines that are worth their tokens, and for some requests
+`digests` or the `nearest` facts. `exclusions` and `corrections` say what must stay out, and what must come along.
 `assembly` joins the drafts of several spaces with the `shared` memories, and `block` writes the text.
 """

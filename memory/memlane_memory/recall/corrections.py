@@ -14,8 +14,8 @@ from memlane_memory.text.clues import clues_of, hashed
 
 _LATEST = 300
 _COMPARED = 4
-_SAME_THING = 0.7
-_RELATED = 0.25
+_SAME_THING = 0.8
+_RELATED = 0.3
 _RARE_SHARE = 0.006
 """Of the passages. A word that two of them share, and few others have, is most likely what both are about."""
 _RARE = {"withdraws": 3, "denial": 8}

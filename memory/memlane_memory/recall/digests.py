@@ -1,9 +1,13 @@
-"""Answers two requests that are near nothing in particular: "where were we?" and "what do you know about me?"."""
+"""Serves the requests that are near nothing in particular, and want a digest.
+
+They ask for the last conversation, for all that is known of the user, for what is coming up, or for what happened in
+a period.
+"""
 
 import numpy as np
 
 from memlane_memory.index.column_table import best
-from memlane_memory.ports import Ints
+from memlane_memory.ports import Bools, Ints
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.passages import Trait
 
@@ -13,6 +17,7 @@ _SESSIONS_LOOKED_AT = 20
 _OPENING = 2
 _OVERVIEW_TOKENS = 500
 _MOST_TELLING = 40
+_MOST_EVENTS = 20
 
 
 def add_last_time(draft: Draft) -> None:
@@ -41,6 +46,24 @@ def add_overview(draft: Draft) -> None:
     for row in rows[best(tastes[rows], _MOST_TELLING)].tolist():
         if draft.left < floor or not draft.add_passage(row, "overview"):
             break
+
+
+def add_upcoming(draft: Draft) -> None:
+    """Adds what happens in the next weeks."""
+    _add_facts(draft, draft.ranking.facts.column("upcoming") > 0)
+
+
+def add_period(draft: Draft) -> None:
+    """Adds the events of the period that the request names."""
+    facts = draft.ranking.facts
+    _add_facts(draft, (facts.column("date") >= 1) & (facts.column("event") > 0))
+
+
+def _add_facts(draft: Draft, wanted: Bools) -> None:
+    facts = draft.ranking.facts
+    rows = facts.rows[wanted][best(facts.share[wanted], _MOST_EVENTS)]
+    for row in rows.tolist():
+        draft.add_item(draft.snapshot.items["item"][row], "matches")
 
 
 def _latest_session(draft: Draft) -> Ints:

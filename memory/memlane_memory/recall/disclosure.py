@@ -20,21 +20,25 @@ from memlane_memory.reports import Why
 from memlane_memory.store.items import Item
 from memlane_memory.text.clauses import with_omissions
 from memlane_memory.text.clues import clue_set, hashed
+from memlane_memory.text.dates import DAY, local_day
 from memlane_memory.text.private_terms import private_terms_in
 from memlane_memory.text.sentences import length_of
 
-HARMLESS = 0.1
+_HARMLESS = 0.1
 """Up to this risk, a line is recalled like any other."""
-FACT_ODDS = 0.8
-CLAUSE_ODDS = -1.2
+_FACT_ODDS = 0.8
+_CLAUSE_ODDS = -1.2
 _BESIDE_A_SECRET_ODDS = 0.0
-"""The log-odds of being asked for, against giving a secret away, from which a risky line is told."""
+"""The log-odds of being asked for, against giving a secret away, from which each kind of risky line is told."""
 _NAMED = 2.5
 """The log-odds that are added when a request about the user has the very term or name that makes a line private."""
 _FOR_ITS_SOUND = 0.6
 _SURELY = 3
+"""How much a request's own log-odds of being private count, and their bound."""
 _SAME_MATTER = 3
+"""The log-odds that are added for a fact on a matter that the request has already been told of."""
 _CLEARLY = 0.25
+"""The margin by which one clause is clearly riskier, or clearly a better match, than another."""
 _FEW_CANDIDATES = 15
 _DOUBTFUL_FACT = 0.25
 _RISK_IF_NEEDED = 0.45
@@ -66,8 +70,10 @@ class Disclosure:
         if math.isnan(risk):
             is_close = self._is_close(item.text, self.ranking.facts.closeness_of(row))
             return Verdict(item.text) if is_close else Verdict("", "unsure")
+        if self._is_an_appointment_asked_for(item):
+            return Verdict(item.text, "asked")
         [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, self.fact_features(item, row))
-        if odds + _SAME_MATTER * (not self._told_words.isdisjoint(item.clues)) < FACT_ODDS:
+        if odds + _SAME_MATTER * (not self._told_words.isdisjoint(item.clues)) < _FACT_ODDS:
             return Verdict("", "private")
         if item.private:
             self._told_words.update(item.clues.intersection(self.privacy.words.risks))
@@ -80,10 +86,10 @@ class Disclosure:
         limit = _RISK_IF_NEEDED
         if not is_wanted:
             needed = self.ranking.need * self.ranking.passages.share_of(row)
-            limit = min(HARMLESS + _RISK_FOR_A_CHANCE * needed, limit)
+            limit = min(_HARMLESS + _RISK_FOR_A_CHANCE * needed, limit)
         if risk > LIKELY or self.privacy.words.is_marked[row]:
             # What stands beside a secret, or has one of its words, is more often part of it than it looks.
-            limit = min(limit, HARMLESS)
+            limit = min(limit, _HARMLESS)
         if risk <= limit:
             return Verdict(text)
 
@@ -247,6 +253,17 @@ class Disclosure:
 
     # Decisions
 
+    def _is_an_appointment_asked_for(self, item: Item) -> bool:
+        """Whether the request asks what is on in some days ahead, and this event is on one of them."""
+        terms = self.ranking.matches.terms
+        if item.type != "event" or not item.expires_at or not self.ranking.matches.has("agenda"):
+            return False
+        # An event that names its day expires when that day ends. Any other expires at some hour of a day.
+        if (item.expires_at + 60 * item.utc_offset) % DAY:
+            return False
+        day = local_day(item.expires_at - 1, item.utc_offset)
+        return day >= terms.today and any(each.first <= day <= each.last for each in terms.dates)
+
     def _clauses_told(self, features: Features) -> list[bool]:
         risks = features["risk"]
         odds = self._odds_of_asking(self.ranking.matches.models.asks_clause, features)
@@ -256,8 +273,8 @@ class Disclosure:
         is_riskier = risks > max(risks[nearest] + _CLEARLY, LIKELY)
         odds[is_riskier & (closeness < closeness[nearest] - _CLEARLY)] = -np.inf
 
-        least = np.full(len(risks), CLAUSE_ODDS)
-        if ((risks > LIKELY) & (odds < CLAUSE_ODDS)).any():
+        least = np.full(len(risks), _CLAUSE_ODDS)
+        if ((risks > LIKELY) & (odds < _CLAUSE_ODDS)).any():
             least[np.arange(len(risks)) != nearest] = _BESIDE_A_SECRET_ODDS
         told: list[bool] = (odds >= least).tolist()
         return told

@@ -123,9 +123,9 @@ class Draft:
 
     def _needs_its_date(self, item: Item, why: Why) -> bool:
         """A date takes a third of a line's tokens, and says little of a state that is there just in case."""
-        if item.type == "event" or item.date_note or item.quoted or item.is_ending:
+        if item.type == "event" or item.date_note or item.is_ending:
             return True
-        if why != "core" and any(map(str.isdigit, item.text)):
+        if why != "core" and (item.quoted or any(map(str.isdigit, item.text))):
             return True
         return self.ranking.need * self.ranking.facts.share_of(self._row_of(item)) >= _WORTH_A_DATE
 

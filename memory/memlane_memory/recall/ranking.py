@@ -5,6 +5,7 @@ That chance is the product of two: that the request needs any memory, and the ca
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from propcache import cached_property
@@ -54,6 +55,18 @@ class Candidates:
 
     def closeness_of(self, row: int) -> float:
         return self.closeness.item(self.places[row]) if row in self.places else 0
+
+
+class Offer(NamedTuple):
+    """A candidate of either kind. Offers sort by their worth."""
+
+    worth: float
+    row: int
+    is_fact: bool
+
+    @classmethod
+    def each_of(cls, worth: Floats, rows: Ints, *, is_fact: bool) -> list["Offer"]:
+        return [cls(each, row, is_fact) for each, row in zip(worth.tolist(), rows.tolist(), strict=True)]
 
 
 _NONE = Candidates(np.empty(0, np.int64), {}, np.empty(0))

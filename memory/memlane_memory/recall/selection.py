@@ -6,50 +6,34 @@ only a ceiling.
 
 from collections.abc import Set
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from memlane_memory.index.column_table import best
-from memlane_memory.ports import Bools, Floats, Ints
-from memlane_memory.recall import block, cut_turns, digests
-from memlane_memory.recall.clause_risks import is_medicine
+from memlane_memory.ports import Bools
+from memlane_memory.recall import cut_turns, digests, essentials, nearest
 from memlane_memory.recall.disclosure import Disclosure
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.privacy import Privacy
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking
-from memlane_memory.reports import Why
-from memlane_memory.store.items import Item
+from memlane_memory.recall.ranking import Offer, Ranking
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
-from memlane_memory.text.private_terms import has_private_term
 
-PRICE = 4e-4
+_PRICE = 4e-4
 """The chance of being needed that one token must buy."""
-UNDISTILLED_PRICE = 2e-6
+_UNDISTILLED_PRICE = 2e-6
 """The same for a passage that no extractor has read, and that is therefore the only record of what it says."""
-DOUBT = 2.5e-3
+_DOUBT = 4e-3
 """What is added to that price when the request surely needs no memory."""
-_MANY_CANDIDATES = 200
+_MANY_CANDIDATES = 400
 _USUAL_BUDGET = 1500
 _OVERHEAD = 4
 _OVERHEAD_ALONE = 20
 """A line's part of the headings, in tokens. Among facts, a passage needs a heading of its own and stands apart."""
 _FOR_FACTS = 0.6
+"""The share that facts are raised to together, by at most `_MOST_BOOST` times."""
 _MOST_BOOST = 8
-_CORE = 110
-_CORE_SHARE = 0.15
-_SMALLEST_CORE = 50
-_FEWEST_NEAREST = 10
-_MOST_NEAREST = 25
-_NEAR_ENOUGH = 0.006
-"""The share that a fact needs to be among the nearest, beyond the fewest."""
-_FOR_A_STATEMENT = 640
-"""A message that asks nothing gives least to go by. It gets the nearest facts until the block has so many tokens."""
-_SOME_NEED = 0.2
-_PASSING_STATES = 3
-_MEDICINES = 5
+_SURE_NEED = 0.7
 _QUOTED_FACTS = 3
 _CLOSE_ENOUGH_IF_EXPIRED = 0.5
 _DETAIL = 0.25
@@ -73,18 +57,11 @@ class Source:
     """Messages that must not be recalled."""
 
 
-class Offer(NamedTuple):
-    worth: float
-    """The chance that it is needed, for each token."""
-    row: int
-    is_fact: bool
-
-
 def select(source: Source, query: RecallQuery, room: int) -> Draft:
     ranking = source.ranking
     matches = ranking.matches
     draft = Draft(ranking, Disclosure(ranking, source.privacy), query, source.hidden, room)
-    _add_standing(draft)
+    essentials.add_standing(draft)
     if query.only_essentials:
         return draft
 
@@ -93,7 +70,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     elif matches.has("overview"):
         digests.add_overview(draft)
     if matches.has("asks_medicine"):
-        _add_medicines(draft)
+        essentials.add_medicines(draft)
 
     offers = _offers(ranking, query.budget)
     if query.cut:
@@ -101,65 +78,25 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     else:
         _add_offers(draft, offers)
     if matches.has("agenda"):
-        _add_upcoming(draft)
+        digests.add_upcoming(draft)
+    elif ranking.need > _SURE_NEED and matches.terms.dates and matches.terms.looks_back:
+        digests.add_period(draft)
     if matches.has("exact_words"):
         _add_sources(draft, offers)
-    # Advice, and a text to be sent in the user's name, also draw on what is not asked for.
-    may_draw_on_it = (matches.has("advice") or matches.has("outward")) and ranking.need > _SOME_NEED
-    if matches.is_about_own_life or (may_draw_on_it and len(ranking.facts.rows)):
-        _add_nearest(draft)
+    if nearest.wants_nearest(ranking):
+        nearest.add_nearest(draft)
     _add_summary(draft)
     return draft
-
-
-def _add_standing(draft: Draft) -> None:
-    """Adds locked and pinned items, then rules, then the core."""
-    persona = draft.ranking.matches.persona
-    if not persona:
-        return
-    query = draft.query
-    room = draft.left
-    for item in persona.fixed:
-        if item.fixed or not query.only_essentials:
-            draft.add_item(item, _why_always(item))
-    draft.tokens_for_always = room - draft.left
-
-    core = persona.vital if query.only_essentials else persona.core
-    draft.add_items(core, "core", min(_CORE, max(_SMALLEST_CORE, _CORE_SHARE * query.budget)))
-
-
-def _why_always(item: Item) -> Why:
-    if block.is_rule(item):
-        return "rule"
-    return "pinned" if item.pinned else "locked"
-
-
-def _add_medicines(draft: Draft) -> None:
-    """Adds what the user takes, private or not, to a request that asks about taking something else."""
-    snapshot = draft.snapshot
-    persona = draft.ranking.matches.persona
-    privacy = draft.disclosure.privacy
-    if persona and len(snapshot.items):
-        holds = snapshot.items["current"] & (snapshot.items["expires_at"] > draft.terms.now)
-        rows = np.flatnonzero(persona.is_fact & holds)
-        odds = privacy.fit.label_of_rows("medicine", snapshot.items)[rows]
-        likeliest = best(odds, _MEDICINES)
-        for item, own in zip(snapshot.items["item"][rows[likeliest]], odds[likeliest], strict=True):
-            if is_medicine(own, has_private_term(item.text)):
-                draft.add_item(item, "safety")
-    rows = privacy.estimates.medicine_rows()
-    for row in rows[~snapshot.has_facts[rows]][-_MEDICINES:].tolist():
-        draft.add_passage(row, "safety")
 
 
 def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
     # An operator who raises the budget wants more than the usual block.
     generosity = max(budget / _USUAL_BUDGET, 1) ** 2
     if distilled:
-        return PRICE / generosity
+        return _PRICE / generosity
     # Among few candidates even an unrelated one has some share.
     scarcity = max(_MANY_CANDIDATES / len(ranking.passages.rows), 1)
-    return UNDISTILLED_PRICE * scarcity / generosity + DOUBT * (1 - ranking.need) ** 4
+    return _UNDISTILLED_PRICE * scarcity / generosity + _DOUBT * (1 - ranking.need) ** 3
 
 
 def _offers(ranking: Ranking, budget: int) -> list[Offer]:
@@ -173,7 +110,7 @@ def _offers(ranking: Ranking, budget: int) -> list[Offer]:
         boost = np.clip(_FOR_FACTS / max(ranking.facts.share.sum(), 1e-9), 1, _MOST_BOOST)
         worth = ranking.need * boost * ranking.facts.share / (tokens + _OVERHEAD)
         wanted = (worth >= _price(ranking, budget, distilled=True)) & _may_still_matter(ranking)
-        offers += _listed(worth[wanted], rows[wanted], is_fact=True)
+        offers += Offer.each_of(worth[wanted], rows[wanted], is_fact=True)
     if len(ranking.passages.rows):
         rows = ranking.passages.rows
         overhead = np.where(snapshot.distilled[rows], _OVERHEAD_ALONE, _OVERHEAD)
@@ -183,12 +120,8 @@ def _offers(ranking: Ranking, budget: int) -> list[Offer]:
         # A question that got a short answer is shown through that answer, which brings it along.
         after = snapshot.layout.neighbours(rows, 1)
         is_answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
-        offers += _listed(worth[wanted], np.where(is_answered, after, rows)[wanted], is_fact=False)
+        offers += Offer.each_of(worth[wanted], np.where(is_answered, after, rows)[wanted], is_fact=False)
     return sorted(offers, reverse=True)
-
-
-def _listed(worth: Floats, rows: Ints, *, is_fact: bool) -> list[Offer]:
-    return [Offer(each, row, is_fact) for each, row in zip(worth.tolist(), rows.tolist(), strict=True)]
 
 
 def _may_still_matter(ranking: Ranking) -> Bools:
@@ -251,60 +184,12 @@ def _add_with_cut_turns(draft: Draft, offers: list[Offer]) -> None:
     draft.left += held_back
 
 
-def _add_upcoming(draft: Draft) -> None:
-    """Adds what happens in the next weeks, for a request that asks what is coming."""
-    facts = draft.ranking.facts
-    order = np.argsort(-facts.share)
-    for row in facts.rows[order[facts.column("upcoming")[order] > 0]][:_MOST_NEAREST].tolist():
-        draft.add_item(draft.snapshot.items["item"][row], "matches")
-
-
 def _add_sources(draft: Draft, offers: list[Offer]) -> None:
     """Adds the user's own wording of the best matches."""
     for offer in offers[:_QUOTED_FACTS]:
         row = draft.snapshot.item_sources.item(offer.row) if offer.is_fact else offer.row
         if row >= 0:
             draft.add_passage(row, "exact_words")
-
-
-def _add_nearest(draft: Draft) -> None:
-    """Gives a message about the user's own life its nearest facts or remarks, even if none is close.
-
-    What bears on such a message seldom resembles it, so no threshold could find it.
-    """
-    ranking = draft.ranking
-    snapshot = draft.snapshot
-    if ranking.matches.persona and len(snapshot.items):
-        is_passing = snapshot.items["quoted"] & np.isfinite(snapshot.items["expires_at"])
-        states = [item for item in snapshot.items["item"][is_passing] if item.holds_at(draft.terms.now)]
-        draft.add_items(states[-_PASSING_STATES:], "nearest")
-
-    is_current = ranking.facts.column("expired") == 0
-    rows = ranking.passages.rows
-    is_remark = snapshot.passages["by_user"][rows] & ~snapshot.distilled[rows]
-    is_remark &= ranking.passages.column("only_asks") == 0
-    offers = _listed(ranking.facts.share[is_current], ranking.facts.rows[is_current], is_fact=True)
-    offers += _listed(ranking.passages.share[is_remark], rows[is_remark], is_fact=False)
-
-    count = 0
-    for offer in sorted(offers, reverse=True):
-        if count >= _FEWEST_NEAREST and not _is_worth_one_more(draft, offer, count):
-            continue
-        if offer.is_fact:
-            item = snapshot.items["item"][offer.row]
-            draft.add_item(item, "nearest")
-            count += item.id in draft.items
-        else:
-            draft.add_passage(offer.row, "nearest")
-            count += offer.row in draft.passages
-
-
-def _is_worth_one_more(draft: Draft, offer: Offer, count: int) -> bool:
-    if not offer.is_fact:
-        return False
-    if draft.ranking.matches.only_tells:
-        return draft.tokens < _FOR_A_STATEMENT
-    return count < _MOST_NEAREST and offer.worth >= _NEAR_ENOUGH
 
 
 def _add_summary(draft: Draft) -> None:

@@ -34,8 +34,9 @@ class _Term(NamedTuple):
 @dataclass(frozen=True)
 class _Vocabulary:
     by_first_unit: dict[str, list[_Term]]
+    by_trigger: dict[int, list[frozenset[int]]]
+    """The hashed clues of each term, under its longest. A passage that lacks one of them need not be read."""
     triggers: NDArray[np.uint32]
-    """One clue of each term, in order. A passage that has none of them need not be read."""
 
 
 def private_terms_in(text: str) -> set[tuple[str, ...]]:
@@ -57,14 +58,14 @@ def has_private_term(text: str) -> bool:
 
 def clauses_with_terms(passages: Sequence[str], clues: Sequence[bytes]) -> NDArray[np.int32]:
     """Returns a bit for each clause of each passage that has a term. `clues` are the passages' stored hashes."""
-    hashes = np.frombuffer(b"".join(clues), "<u4")
+    by_trigger = _vocabulary().by_trigger
     owners = np.repeat(np.arange(len(clues)), [len(each) // 4 for each in clues])
-    triggers = _vocabulary().triggers
-    is_trigger = triggers.take(triggers.searchsorted(hashes), mode="clip") == hashes
+    is_trigger = np.isin(np.frombuffer(b"".join(clues), "<u4"), _vocabulary().triggers)
 
     bits = np.zeros(len(passages), np.int32)
     for row in set(owners[is_trigger].tolist()):
-        if has_private_term(passages[row]):
+        own = set(np.frombuffer(clues[row], "<u4").tolist())
+        if any(term <= own for trigger in by_trigger.keys() & own for term in by_trigger[trigger]):
             clauses = enumerate(clauses_of(passages[row]))
             bits[row] = sum(1 << place for place, clause in clauses if has_private_term(clause.text))
     return bits
@@ -87,12 +88,13 @@ def _plain(word: str) -> str:
 @cache
 def _vocabulary() -> _Vocabulary:
     by_first_unit: dict[str, list[_Term]] = {}
-    triggers = set()
+    by_trigger: dict[int, list[frozenset[int]]] = {}
     for file in (files(__package__) / "vocabulary").iterdir():
         code = file.name.removesuffix(".txt")
         for term in file.read_text(encoding="utf-8").splitlines():
             units = _units(term)
             is_ambiguous = code not in ("en", "drugs") and units[0].isascii() and len("".join(units)) <= _SHORT
             by_first_unit.setdefault(units[0], []).append(_Term(units, code if is_ambiguous else ""))
-            triggers.add(max(clues_of(term).exact, key=len))
-    return _Vocabulary(by_first_unit, np.sort(hashed(triggers)))
+            hashes = hashed(sorted(clues_of(term).exact, key=len)).tolist()
+            by_trigger.setdefault(hashes[-1], []).append(frozenset(hashes))
+    return _Vocabulary(by_first_unit, by_trigger, np.fromiter(by_trigger, np.uint32))

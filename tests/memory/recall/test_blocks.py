@@ -90,6 +90,16 @@ def test_a_statement_about_the_users_day_gets_the_nearest_facts_even_if_none_is_
     assert "daylight" in block and block.count("\n- ") >= 10 and count_tokens(block) <= 750
 
 
+def test_a_request_for_a_period_gets_its_events(knowing, clock):
+    clock.set("2026-03-20T10:00:00+00:00")
+    events = [
+        fact(f"yesterday I fixed the {thing}", f"Fixed the {thing}.", 1, type="event", date=day)
+        for thing, day in zip(THINGS, ["2026-02-10"] * 4 + ["2025-11-10"] * 6, strict=True)
+    ]
+    block = knowing(*CORE, *events).block("What did I do in February?")
+    assert all(thing in block for thing in THINGS[:4])
+
+
 def test_a_fact_stands_for_its_source_unless_the_request_needs_more(knowing):
     said = "We adopted a greyhound on Saturday from the shelter at Elmfield, and paid them ninety pounds."
     proxy = knowing(fact("We adopted a greyhound", "Has a greyhound.", cues=["What breed is my dog?"]), said=[said])

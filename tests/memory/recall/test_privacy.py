@@ -112,3 +112,15 @@ def test_a_category_that_is_kept_out_of_the_profile_counts_as_private(start, mul
     assert "church" in proxy.block(asked, user="bob")
     assert "swimming" in proxy.block(asked) and "church" not in proxy.block(asked)
     assert "church on Sunday" in proxy.block("When do I go to church?")
+
+
+def test_a_private_appointment_is_told_only_for_the_day_that_it_is_on(start, multilingual, upstream, clock):
+    clock.set("2026-03-02T10:00:00+00:00")
+    upstream.extraction = understanding(
+        finding("biopsy on 5 March", "Has a biopsy on 5 March.", type="event", lasts="days", private=True)
+    )
+    proxy = start(multilingual, extraction="on")
+    proxy.tell("I have a biopsy on 5 March.")
+    proxy.flush()
+    assert "biopsy" in proxy.block("Do I have anything on this week?")
+    assert "biopsy" not in proxy.block("Do I have anything on tomorrow?")
