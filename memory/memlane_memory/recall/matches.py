@@ -38,7 +38,9 @@ class Matches:
 
     @property
     def models(self) -> Models:
-        return self.fit.with_vectors if self.meaning else self.fit.words_only
+        """The networks for vectors, if working memory or the persona's facts have been matched by one."""
+        has_facts = self.persona is not None and self.persona.is_fact.any()
+        return self.fit.with_vectors if self.meaning and (self.topics or has_facts) else self.fit.words_only
 
     @property
     def has_labels(self) -> bool:
