@@ -157,7 +157,7 @@ class Settings(BaseSettings):
     receipt_limit: Count = 100_000
     """The most receipts that are kept. The oldest go first."""
     holdout_share: Annotated[float, Field(ge=0, le=1)] = 0
-    """The share of conversations that get no block, so that their ratings can be compared with the others'."""
+    """The share of conversations that get only essential items, so that their ratings can be compared with others."""
     otlp_url: BaseUrl | None = None
     """An OpenTelemetry collector that takes spans over gRPC, such as `http://127.0.0.1:4317`."""
     log_format: Literal["text", "json"] = "text"

@@ -40,8 +40,9 @@ _BESIDE_A_SECRET = 0.6
 _MOST_SECRETS = 48
 _PLAIN_FACTS: tuple[Cue, ...] = ("name", "home", "preference")
 _PASSING_STATES: tuple[Cue, ...] = ("ailment", "busy")
-_FOR_PASSING = 3.5
-"""In log-odds."""
+_FOR_PASSING = 2.8
+_RARER_IN_LIFE = 0.7
+"""Both in log-odds. Private texts are more common in the classifier's data than among a user's items."""
 
 
 class ClauseRisk(NamedTuple):
@@ -88,7 +89,7 @@ class Privacy:
         # A sprain reads a little like a diagnosis, but it will pass, and bears on every plan meanwhile.
         is_passing = item.expires_at is not None and any(map(has_cue, _PASSING_STATES))
         if not math.isnan(odds):
-            return float(chance(odds - _FOR_PASSING * is_passing))
+            return float(chance(odds - _RARER_IN_LIFE - _FOR_PASSING * is_passing))
         return 0 if is_passing or (item.quoted and any(map(has_cue, _PLAIN_FACTS))) else UNKNOWN
 
     def of_fact(self, item: Item) -> float:

@@ -81,6 +81,8 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
         digests.add_upcoming(draft)
     elif ranking.need > _SURE_NEED and matches.terms.dates and matches.terms.looks_back:
         digests.add_period(draft)
+    if matches.asks_assistant:
+        _add_reply(draft)
     if matches.has("exact_words"):
         _add_sources(draft, offers)
     if nearest.wants_nearest(ranking):
@@ -182,6 +184,17 @@ def _add_with_cut_turns(draft: Draft, offers: list[Offer]) -> None:
     draft.add_items(facts, "matches", draft.left / 2)
     _add_offers(draft, [Offer(0, row, is_fact=False) for row in cut.rows], cut.own)
     draft.left += held_back
+
+
+def _add_reply(draft: Draft) -> None:
+    """Adds the start of the answer to the best match, since a request for what was said is worded like the question."""
+    snapshot = draft.snapshot
+    asked = [row for row in draft.passages if snapshot.passages["by_user"][row]]
+    if asked:
+        best_match = max(asked, key=draft.ranking.passages.share_of)
+        reply = snapshot.layout.neighbours(np.array([best_match]), 1).item()
+        if reply >= 0 and not snapshot.passages["by_user"][reply]:
+            draft.add_passage(reply, "matches")
 
 
 def _add_sources(draft: Draft, offers: list[Offer]) -> None:
