@@ -75,6 +75,10 @@ class ColumnTable(Derives):
         vectors *= self.scales[rows, None]
         return vectors
 
+    def vector(self, row: int) -> Floats:
+        vector: Floats = self.codes[row] * self.scales[row]
+        return vector
+
     def cosines(self, vector: Floats, rows: Ints) -> Floats:
         """0 where a row has no vector."""
         if self.codes.shape[1] != len(vector):
@@ -83,7 +87,6 @@ class ColumnTable(Derives):
         return cosines
 
     def all_cosines(self, vector: Floats) -> Floats:
-        """Returns every row's cosine with a vector, or with each column of a matrix."""
         if self.codes.shape[1] != len(vector):
             return np.zeros(len(self), np.float32)
         if len(self) <= _FLOAT_COPY_LIMIT:

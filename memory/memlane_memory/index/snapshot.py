@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from operator import itemgetter
 from typing import Any
 
@@ -237,7 +238,7 @@ def _item_table(
     if not changed:
         return ColumnTable()
     found = [item for item, _ in changed]
-    days = [days_in(item.date_note) or (local_day(item.valid_from, item.utc_offset),) * 2 for item in found]
+    days = [_days_of(item) for item in found]
     columns = {
         "id": np.array([item.id for item in found], np.int64),
         "item": objects(found),
@@ -264,6 +265,12 @@ def _item_table(
     }
     columns |= _parts(tx, ((row.cue_vector, row.embedder) for _, row in changed), embedder)
     return ColumnTable.of(columns, [_vector(tx, row.vector, row.embedder, embedder) for _, row in changed])
+
+
+def _days_of(item: Item) -> tuple[date, date]:
+    """Returns the first and last day that the item's date note names, or else the day on which it was said."""
+    said = local_day(item.valid_from, item.utc_offset)
+    return days_in(item.date_note) or (said, said)
 
 
 def _summary_table(changed: Sequence[Summary]) -> ColumnTable:

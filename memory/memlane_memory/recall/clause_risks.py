@@ -39,7 +39,7 @@ class ClauseRisks:
         if count > 1 and clauses.counts[row] == count:
             first = clauses.starts[row]
             return self._risks[first : first + count].tolist(), list(clauses.vectors_of(row))
-        vector = self.snapshot.passages.vectors(np.array([row]))[0]
+        vector = self.snapshot.passages.vector(row)
         return [self.highest.item(row)] * count, [vector] * count
 
     @cached_property

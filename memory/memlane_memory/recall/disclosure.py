@@ -73,14 +73,19 @@ class Disclosure:
         if self._is_an_appointment_asked_for(item):
             return Verdict(item.text, "asked")
         [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, self.fact_features(item, row))
-        if odds + _SAME_MATTER * (not self._told_words.isdisjoint(item.clues)) < _FACT_ODDS:
+        if self._told_words & item.clues:
+            odds += _SAME_MATTER
+        if odds < _FACT_ODDS:
             return Verdict("", "private")
         if item.private:
             self._told_words.update(item.clues.intersection(self.privacy.words.risks))
         return Verdict(item.text, "asked" if risk > LIKELY else "")
 
     def of_passage(self, row: int, *, is_wanted: bool = False) -> Verdict:
-        """`is_wanted` says that the request asks for this passage in another way than by matching it."""
+        """Returns as much of the passage as may be shown.
+
+        `is_wanted` says that the request asks for this passage in another way than by matching it.
+        """
         text = self.ranking.snapshot.passages["text"][row]
         risk = self.privacy.of_passage(row)
         limit = _RISK_IF_NEEDED
@@ -124,7 +129,7 @@ class Disclosure:
     def fact_features(self, item: Item, row: int) -> Features:
         items = self.ranking.snapshot.items
         facts = self.ranking.facts
-        vector = items.vectors(np.array([row]))[0] if items.scales[row] else None
+        vector = items.vector(row) if items.scales[row] else None
         found = self._features(facts, row, [item.text], [vector], np.array([self.privacy.of_fact(item)]))
         if row in facts.places:
             for name in ("likeness", "cues_likeness", "cues_meaning", "cue_word_share"):
@@ -155,6 +160,7 @@ class Disclosure:
         clues = [clue_set(text) for text in texts]
         words = np.array([matches.word_share(each) for each in clues])
         in_common = [each.intersection(matches.terms.exact) for each in clues]
+        secret_words = [max((self._secret_words[clue] for clue in each), default=0) for each in in_common]
         found = self._request_features | {
             "risk": risks,
             "log_risk": np.log(risks + 0.01),
@@ -166,7 +172,7 @@ class Disclosure:
                 bool(self._private_terms and self._private_terms & private_terms_in(text)) for text in texts
             ],
             "match:same_marked_word": [self.privacy.words.risk_of(each) for each in in_common],
-            "match:same_secret_word": [max(map(self._secret_words.__getitem__, each), default=0) for each in in_common],
+            "match:same_secret_word": secret_words,
             "match:words_if_risky": words * risks,
             "match:asks_if_risky": risks * self._request_features["request:asks_private"],
         }
@@ -247,9 +253,12 @@ class Disclosure:
         table, rows, shares = snapshot.passages, self.ranking.passages.rows, of_passages
         if of_facts.max(initial=0) > of_passages.max(initial=0):
             table, rows, shares = snapshot.items, self.ranking.facts.rows, of_facts
-        if not shares.any() or not table.scales[rows[shares.argmax()]]:
+        if not shares.any():
             return 0, None
-        return float(shares.max()), table.vectors(rows[[shares.argmax()]])[0]
+        row = rows.item(shares.argmax())
+        if not table.scales[row]:
+            return 0, None
+        return float(shares.max()), table.vector(row)
 
     # Decisions
 

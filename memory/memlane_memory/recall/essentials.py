@@ -1,7 +1,5 @@
 """What a block gets whatever the ranking says: fixed items, rules, the core, and what safety needs."""
 
-from operator import attrgetter
-
 import numpy as np
 
 from memlane_memory.index.column_table import best
@@ -35,8 +33,8 @@ def add_standing(draft: Draft) -> None:
     floor = draft.left - min(_CORE, max(_SMALLEST_CORE, _CORE_SHARE * query.budget))
     draft.add_items([item for item in core if item.origin != "verbatim"], "core", draft.left - floor)
     # Word lists keep whole sentences, which can be long and often say the same.
-    sentences = sorted((item for item in core if item.origin == "verbatim"), key=attrgetter("tokens"))
-    sentences.sort(key=lambda item: item.importance < VITAL)
+    sentences = [item for item in core if item.origin == "verbatim"]
+    sentences.sort(key=lambda item: (item.importance < VITAL, item.tokens))
     draft.add_items(sentences, "core", min(draft.left - floor, _CORE_SENTENCES))
 
 

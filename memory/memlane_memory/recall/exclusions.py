@@ -45,21 +45,16 @@ class Exclusions:
         meaning = self.matches.meaning
         if not meaning or len(self._shown) < _MOST_ALIKE or not self._is_comparable(row):
             return False
-        cosines = np.array(self._shown) @ self._vector(row)
+        cosines = np.array(self._shown) @ self.snapshot.passages.vector(row)
         return bool((cosines >= meaning.scale.cosine_at(_SAME_MEANING)).sum() >= _MOST_ALIKE)
 
     def note_shown(self, row: int) -> None:
         if self._is_comparable(row):
-            self._shown.append(self._vector(row))
+            self._shown.append(self.snapshot.passages.vector(row))
 
     def _is_comparable(self, row: int) -> bool:
         passages = self.snapshot.passages
         return passages.scales.item(row) > 0 and not passages["traits"].item(row) & _HAS_PARTICULARS
-
-    def _vector(self, row: int) -> Floats:
-        passages = self.snapshot.passages
-        vector: Floats = passages.codes[row] * passages.scales[row]
-        return vector
 
     def _is_live(self, row: int) -> bool:
         """Whether it is a command or asks for a reading. Less proof is needed when the request is one too."""

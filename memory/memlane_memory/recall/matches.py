@@ -14,13 +14,13 @@ from memlane_memory.text.sentences import is_question, sentences_of
 
 _ENOUGH_TRUST = 0.5
 _PERHAPS = -1.3
-"""In log-odds."""
+"""The log-odds of `own_life` from which a statement is taken to tell of the user's day."""
 _AS_FEATURES: tuple[Label, ...] = ("personal", "own_life", "outward", "agenda", "general", "asks_private", "live")
 
 
 @dataclass(frozen=True)
 class Matches:
-    """A memory that failed or is switched off is None."""
+    """The three memories' results for one request. A memory that failed or is switched off is None."""
 
     terms: SearchTerms
     fit: Fit
@@ -67,7 +67,7 @@ class Matches:
 
     @property
     def is_about_own_life(self) -> bool:
-        """Whether anything known of the user may bear on it. With no labels, it must ask for advice."""
+        """Whether anything known of the user may bear on the request. With no labels, it must ask for advice."""
         if self.is_small_talk:
             return False
         if self.has_labels:
@@ -76,7 +76,7 @@ class Matches:
 
     @cached_property
     def only_tells(self) -> bool:
-        """Whether it tells of the user's day, and asks for nothing."""
+        """Whether the request tells of the user's day, and asks for nothing."""
         if self.odds("own_life") < _PERHAPS or self.features["request:advice"] > 0.5 or self.has("outward"):
             return False
         text = next(iter(self.terms.texts))
@@ -84,7 +84,7 @@ class Matches:
 
     @property
     def stands_alone(self) -> bool:
-        """Whether it makes sense without the turn before, unlike "and why?". With no labels it must say "I"."""
+        """Whether the request makes sense without the turn before. With no labels, it must say "I"."""
         if self.has_labels:
             return not self.has("follow_up")
         return self.terms.first_person or self.asks_last_time

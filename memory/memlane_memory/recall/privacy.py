@@ -137,7 +137,7 @@ class Privacy:
     def as_one_clause(self, row: int) -> ClauseRisk:
         passages = self.snapshot.passages
         text = passages["text"][row]
-        vector = passages.vectors(np.array([row]))[0] if passages.scales[row] else None
+        vector = passages.vector(row) if passages.scales[row] else None
         return ClauseRisk(Clause(text, 0, len(text), 0), self.of_passage(row), vector)
 
     @cached_property

@@ -152,7 +152,7 @@ def _add_offers(draft: Draft, offers: list[Offer], cut: Set[int] = frozenset()) 
 
 
 def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
-    """A fact is the short form of its source. The source goes in only if it has a detail that no fact holds."""
+    """Adds the passage if it has a detail that no fact holds, or else its best fact. Returns False if out of room."""
     if not draft.snapshot.has_facts[row]:
         return draft.add_passage(row, "matches")
     ranking = draft.ranking
@@ -178,7 +178,7 @@ def _add_with_cut_turns(draft: Draft, offers: list[Offer]) -> None:
     """Under a window, the conversation's own cut turns compete with the offers, within a smaller allowance."""
     passage_rows = [offer.row for offer in offers if not offer.is_fact]
     cut = cut_turns.rank(draft.ranking, draft.query, passage_rows)
-    held_back = max(draft.left - int(min(cut.allowance, draft.left)), 0)
+    held_back = draft.left - int(min(cut.allowance, draft.left))
     draft.left -= held_back
     facts = [draft.snapshot.items["item"][offer.row] for offer in offers if offer.is_fact]
     draft.add_items(facts, "matches", draft.left / 2)

@@ -39,7 +39,7 @@ class SharedMatches:
 
 
 class SharedSearch:
-    """The words are matched at once, while the request is still being embedded."""
+    """One request's search of the shared memories. Its words are matched at once, and its vector in `matches`."""
 
     def __init__(self, memories: Sequence[tuple[str, Snapshot]], terms: SearchTerms) -> None:
         self.terms = terms

@@ -1,5 +1,6 @@
 """Splits a passage into clauses, the smallest pieces that recall can show or withhold."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,10 +25,10 @@ def clauses_of(passage: str) -> list[Clause]:
     """Returns clauses that together cover the passage. Stored vectors go with them, in this order."""
     ends = list(_ends(passage))
     # A list or a log would have dozens. Several of its lines then count as one clause.
-    step = -(-len(ends) // _MOST_CLAUSES)
+    step = max(math.ceil(len(ends) / _MOST_CLAUSES), 1)
     clauses = []
     start = 0
-    for first in range(0, len(ends), step or 1):
+    for first in range(0, len(ends), step):
         group = ends[first : first + step]
         end = group[-1][0]
         clauses.append(Clause(passage[start:end].strip(), start, end, group[0][1]))

@@ -48,7 +48,7 @@ def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> TopicMat
 
 def likeness_within(passages: ColumnTable, scale: Scale, row: int, others: Ints) -> Floats:
     """Returns how like one passage some others are, beyond what all of one person's passages have in common."""
-    vector = passages.vectors(np.array([row]))[0]
+    vector = passages.vector(row)
     count = len(passages.sample)
     usual = (count * float(passages.centre @ vector) + _PRIOR_WEIGHT * scale.unrelated) / (count + _PRIOR_WEIGHT)
     return scale.likeness(passages.cosines(vector, others) - max(usual - scale.unrelated, 0))
