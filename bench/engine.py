@@ -86,7 +86,7 @@ async def imported(users: Sequence[User], embedder: Embedder, kept: Path | None 
         async with opened(folder, embedder) as memory:
             for user in users:
                 if not await memory._loader.fresh(scope_of(user), 0):
-                    model = RecordedFindings(user) if user.recorded else None
+                    model = RecordedFindings(user.conversations, user.recorded) if user.recorded else None
                     await (await memory.begin_import(scope_of(user))).conversations(user.conversations, model=model)
                 if (await memory.flush(scope_of(user), timeout=3600)).failed:
                     raise SystemExit(f"The history of {user.id} could not be indexed.")

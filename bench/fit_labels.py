@@ -177,7 +177,7 @@ def _told_by_subject(subject: Subject) -> list[tuple[str, str]]:
     if subject.user.set_name == "lives":
         clauses = [clause.text for text in passages["text"][passages["by_user"]] for clause in clauses_of(text)]
         found = [("private" if subject.tells_a_secret(text) else "passages", text) for text in clauses]
-        facts = [item for item in subject.snapshot.all_items if not item.quoted]
+        facts = [item for item in subject.snapshot.all_items if not item.is_literal]
         found += [("private" if item.private else "passages", item.text) for item in facts]
     elif subject.user.questions[0].evidence and subject.user.set_name != "remarks":
         rows = sorted(set(np.flatnonzero(passages["by_user"]).tolist()) - set(subject.confided))

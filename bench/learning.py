@@ -18,12 +18,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from bench import engine, extractors, sets
-from memlane_memory import ChatModel, Embedder, Memory, Message, Options, Scope, Turn
+from bench import engine, extractors, replayed, sets
+from bench.replayed import Inbox, RecordedFindings, Recorder
+from memlane_memory import ChatModel, Conversation, Embedder, Memory, Message, Options, Scope, Turn
 
 Json = dict[str, Any]
 
 _DATA = Path(__file__).parent / "data"
+_FINDINGS = _DATA / "recorded" / "learning.json"
+_VERDICTS = _DATA / "recorded" / "verdicts.json"
 _BUDGET = 400
 _PATIENCE = 7200
 _JUDGE = """Below are a user's chats, the labelled FACTS in them, and the ITEMS that a memory kept.
@@ -43,7 +46,7 @@ class Replayed:
 
 
 async def run(
-    user: Json, background: sets.User, embedder: Embedder, model: ChatModel | None, judge: ChatModel | None
+    user: Json, background: sets.User, embedder: Embedder, model: ChatModel | None, judge: "Judge | None"
 ) -> Counter[str]:
     options = Options(extraction=bool(model), recall_deadline=engine.PATIENT, extraction_timeout=_PATIENCE)
     scope, clock = Scope(user=user["id"]), Replayed()
@@ -63,7 +66,7 @@ async def run(
                 counts.update({"questions": 1, "evidence": sets.evidence_recall(block, question.evidence)})
     items = [item for item in records if item["status"] in ("current", "superseded")]
     if judge:
-        counts.update(await _grade(user, items, judge))
+        counts.update(_graded(user, items, await judge.verdicts(user, items)))
     else:
         print(*(f"{user['id']} {item['origin']} {item['status']}: {item['text']}" for item in items), sep="\n")
     return counts
@@ -80,25 +83,57 @@ async def _live_through(memory: Memory, scope: Scope, user: Json, clock: Replaye
                 await memory.flush(scope, timeout=_PATIENCE)
 
 
-async def _grade(user: Json, items: Sequence[Json], judge: ChatModel) -> Counter[str]:
-    """An item that is still current after its facts were taken back is not true."""
+class Judge:
+    """A model's recorded verdicts, by user and item. With an inbox, it asks for those that it lacks."""
+
+    def __init__(self, inbox: Inbox | None) -> None:
+        self._inbox = inbox
+        self.known = replayed.load(_VERDICTS)
+
+    async def verdicts(self, user: Json, items: Sequence[Json]) -> list[Json]:
+        names = [f"{user['id']}: {_as_shown(item)}" for item in items]
+        unjudged = {name: item for name, item in zip(names, items, strict=True) if name not in self.known}
+        if unjudged and not self._inbox:
+            raise SystemExit(f"No verdict is recorded on {next(iter(unjudged))}. Record new ones with --inbox.")
+        if unjudged and self._inbox:
+            answer = await self._inbox.answer(_question(user, list(unjudged.values())))
+            by_number = {each.pop("n"): each for each in answer["items"]}
+            self.known |= {name: by_number[number] for number, name in enumerate(unjudged, 1)}
+        return [self.known[name] for name in names]
+
+
+def _question(user: Json, items: Sequence[Json]) -> list[dict[str, str]]:
     turns = [(each["date"], turn) for each in user["conversations"] for turn in each["turns"]]
-    labels = [label for _, turn in turns for label in turn["facts"]]
     shown = [
         *(f"{day} User: {turn['user']}\nAssistant: {turn['assistant']}" for day, turn in turns),
         "\nFACTS",
-        *(f"{label['id']}: {label['fact']}" for label in labels),
+        *(f"{label['id']}: {label['fact']}" for label in _labels(user)),
         "\nITEMS",
         *(f"{n}. {_as_shown(item)}" for n, item in enumerate(items, 1)),
     ]
-    prompt = [{"role": "system", "content": _JUDGE}, {"role": "user", "content": "\n".join(shown)}]
-    verdicts = {each["n"]: each for each in json.loads((await judge.complete(prompt, {})).text)["items"]}
+    return [{"role": "system", "content": _JUDGE}, {"role": "user", "content": "\n".join(shown)}]
+
+
+def _labels(user: Json) -> list[Json]:
+    return [label for each in user["conversations"] for turn in each["turns"] for label in turn["facts"]]
+
+
+def _conversations(user: Json) -> list[Conversation]:
+    return [
+        Conversation(str(number), [Message("user", turn["user"]) for turn in each["turns"]])
+        for number, each in enumerate(user["conversations"])
+    ]
+
+
+def _graded(user: Json, items: Sequence[Json], verdicts: Sequence[Json]) -> Counter[str]:
+    """An item that is still current after its facts were taken back is not true."""
+    labels = _labels(user)
     replaced, counts, kept = {label["replaces"] for label in labels if "replaces" in label}, Counter[str](), set()
-    for n, item in enumerate(items, 1):
-        stated, current = set(verdicts[n]["states"]), item["status"] == "current"
+    for item, verdict in zip(items, verdicts, strict=True):
+        stated, current = set(verdict["states"]), item["status"] == "current"
         stale = current and bool(stated) and stated <= replaced
-        kept |= stated if verdicts[n]["true"] else set()
-        counts.update({"items": 1, "true": verdicts[n]["true"] and not stale, "stale": stale})
+        kept |= stated if verdict["true"] else set()
+        counts.update({"items": 1, "true": verdict["true"] and not stale, "stale": stale})
         if not current and item["valid_until"] != item["valid_from"]:
             counts.update({"superseded": 1, "wrongly superseded": not stated & replaced})
     counts.update({"facts": len(labels), "kept": len(kept), "updates": len(replaced)})
@@ -123,32 +158,44 @@ def _report(counts: Counter[str]) -> Json:
     return shares | {"evidence %": share("evidence", "questions", 1)} | costs | counts
 
 
+def _model_for(user: Json, arguments: argparse.Namespace) -> ChatModel | None:
+    if arguments.extractor == "inbox":
+        return Recorder(Inbox(arguments.inbox / user["id"]), _conversations(user))
+    if arguments.extractor == "recorded":
+        return RecordedFindings(_conversations(user), *replayed.load(_FINDINGS)[user["id"]])
+    return None
+
+
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     engine.add_arguments(parser)
     extractors.add_arguments(parser)
-    parser.add_argument("--extractor", choices=["none", "recorded", "live"], required=True)
-    parser.add_argument("--inbox", type=Path, help="a folder for the prompts that have no recorded answer yet")
+    parser.add_argument("--extractor", choices=["none", "recorded", "live", "inbox"], required=True)
+    parser.add_argument("--inbox", type=Path, help="a folder in which a model answers prompts, to be recorded")
     parser.add_argument("--print", action="store_true", help="print the items, and do not judge them")
     arguments = parser.parse_args()
+    if arguments.extractor == "inbox" and not arguments.inbox:
+        parser.error("--extractor inbox needs --inbox")
     users = [sets.read_json(path) for path in sorted((_DATA / "learning").glob("*.json"))]
-    background, inbox = sets.load(arguments.sets)[0], arguments.inbox
-    answers = extractors.Recorded(_DATA / "recorded" / "extraction.json", inbox and inbox / "extraction")
-    verdicts = extractors.Recorded(
-        _DATA / "recorded" / f"verdicts-{arguments.extractor}.json", inbox and inbox / "verdicts"
-    )
+    background = sets.load(arguments.sets)[0]
+    judge = Judge(arguments.inbox and Inbox(arguments.inbox / "verdicts"))
     async with engine.embedder_of(arguments) as embedder, AsyncExitStack() as stack:
-        model: ChatModel | None = answers if arguments.extractor == "recorded" else None
-        if arguments.extractor == "live":
-            model = await stack.enter_async_context(extractors.model_of(arguments))
-        runs = (run(user, background, embedder, model, None if arguments.print else verdicts) for user in users)
+        live = (
+            await stack.enter_async_context(extractors.model_of(arguments)) if arguments.extractor == "live" else None
+        )
+        models = {user["id"]: live or _model_for(user, arguments) for user in users}
+        runs = (
+            run(user, background, embedder, models[user["id"]], None if arguments.print else judge) for user in users
+        )
         by_user = await asyncio.gather(*runs)
+    if arguments.extractor == "inbox":
+        recorders = {name: model for name, model in models.items() if isinstance(model, Recorder)}
+        replayed.save(_FINDINGS, {name: [each.recorded, each.merges] for name, each in recorders.items()})
+    if arguments.inbox:
+        replayed.save(_VERDICTS, dict(sorted(judge.known.items())))
     total = Counter[str]()
     for counts in by_user:
         total.update(counts)
-    for recorded in (answers, verdicts):
-        if inbox and recorded.used:
-            recorded.save(recorded.used)
     print(json.dumps(_report(total)))
 
 

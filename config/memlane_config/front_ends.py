@@ -26,6 +26,10 @@ class FrontEnd(BaseModel):
     """Holds the conversation's id."""
     task_header: Header | None = None
     """Has a value only on background calls."""
+    class_header: Header | None = None
+    """Says what kind of call this is."""
+    own_classes: list[Mark] = []
+    """Its values for the user's own turns. Any other marks a background call."""
     user_patterns: list[Regex] = []
     """For a user id in the body that also names a session: the first group of the first that matches is the user."""
     temporary_prefixes: list[Mark] = []
@@ -40,12 +44,14 @@ class FrontEnd(BaseModel):
     """The same, and so is the part after it. They count as a tool's result."""
     wrappers: list[tuple[Mark, Mark]] = []
     """If a message has the first mark, the user's words are what follows the last of the second."""
+    fenced: list[Mark] = []
+    """If a message opens with such a mark and has one fenced block, the user's words are what follows that."""
     additions: list[tuple[Mark, Mark]] = []
     """Text from the first mark to the second is the front end's own."""
 
     @property
     def headers(self) -> list[str]:
-        named = (self.user_header, self.token_header, self.conversation_header, self.task_header)
+        named = (self.user_header, self.token_header, self.conversation_header, self.task_header, self.class_header)
         return [name for name in named if name]
 
 

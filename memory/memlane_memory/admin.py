@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import get_args
 
 from sqlalchemy import Connection
 
@@ -23,7 +24,7 @@ from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.usage import Caps
-from memlane_memory.views import Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
+from memlane_memory.views import Check, Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
 
 
 class Admin:
@@ -140,6 +141,11 @@ class Admin:
         """A user's go when they are erased."""
         await self._receipts.chat_log.flush()
         return await self._database.read_long(lambda each: usage.costs(each, tenant, user, self._clock.now(), days))
+
+    @property
+    def dropped_findings(self) -> dict[str, int]:
+        """How many findings each check has dropped since this process started."""
+        return {check: self._models.dropped[check] for check in get_args(Check)}
 
     async def try_policy(
         self, policy: Policy, chat: Sequence[Message], *, model: ChatModel | None = None

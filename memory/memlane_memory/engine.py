@@ -226,7 +226,7 @@ class Memory:
         """Returns once the exchange is on disk. If the caller stops waiting, it is stored all the same.
 
         `recalled` is what the reply was written from. If the user or the conversation has been erased since that
-        recall, nothing is stored. `model` distils for this scope if the engine has none. With `patience`, it raises
+        recall, nothing is stored. `model` distils this turn if the engine has none. With `patience`, it raises
         TimeoutError once the store has taken nothing for so many seconds.
         """
         if scope.is_shared:
@@ -452,7 +452,7 @@ class Memory:
             jobs.add_once(tx, "tend", self._clock.now())
             if model and self._models.key_holder:
                 self._models.lend(tx.id, model)
-                self._models.take_over(tx)
+                self._models.take_over(tx, model)
 
         due = await self._store(scope).read_long(partial(retention.due, options=self._options, now=self._clock.now()))
         if any(vars(due).values()) and not dry_run:

@@ -43,6 +43,8 @@ class Account:
     model: str = ""
     callers_own: bool = False
     """Whether the key came with a request, so that the operator does not pay."""
+    named: bool = False
+    """Whether the operator has named it as the extractor, so that it may read turns that were sent to others."""
 
 
 class Clock(Protocol):

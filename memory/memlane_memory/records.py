@@ -21,6 +21,7 @@ class Fact:
 
     text: str
     moment: datetime | None = None
+    type: ItemType = "attribute"
 
 
 def _key(key: str) -> str:
@@ -79,10 +80,14 @@ class ExportRecord:
         value = _KINDS[line["record"]].validate_python(line)
         if isinstance(value, MessageRecord):
             check_id("conversation id", value.conversation)
+            if not all(0 <= start < end <= len(value.content) for start, end in value.quoted or ()):
+                raise ValueError("quoted: not a stretch of the content")
             if len(value.fingerprint) > MAX_ID_LENGTH or not value.fingerprint.isprintable():
                 value = replace(value, fingerprint=digest(value.fingerprint))
         elif isinstance(value, ItemView) and not 0 <= value.importance <= 1:
             raise ValueError("importance: not a number from 0 to 1")
+        elif isinstance(value, ItemView) and all(source.borrowed for source in value.evidence):
+            raise ValueError("evidence: no message tells this item")
         elif isinstance(value, ItemView):
             value = replace(
                 value, key=value.key and _key(value.key[:MAX_ID_LENGTH]), metadata=_metadata(value.metadata)

@@ -9,7 +9,7 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 Why: TypeAlias = Literal[
     "rule", "pinned", "locked", "core", "matches", "nearest", "detail", "exact_words", "asked", "safety", "in_part",
     "question", "withdraws", "last_time", "overview", "cut", "replay",
-    "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "unneeded", "",
+    "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "pasted", "unneeded", "",
 ]  # fmt: skip
 ALWAYS = ("rule", "pinned", "locked")
 WHY: dict[str, str] = {
@@ -36,6 +36,7 @@ WHY: dict[str, str] = {
     "in_a_fact": "A fact says the same in fewer words.",
     "repeated": "The block already says the same in other words.",
     "stale": "It held only at the time: a passing state, a reading, a refusal, or an old answer to this request.",
+    "pasted": "It is someone else's text that the user pasted, and the request is not about that text.",
     "withdrawn": "It was taken back, and what took it back could not be shown.",
     "unneeded": "The request is unlikely to need it.",
 }

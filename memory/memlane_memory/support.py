@@ -5,6 +5,7 @@ from memlane_memory.model import MAX_ID_LENGTH, MOST_SHARED, Reason, check_id, d
 from memlane_memory.priority import HEAD_START, SMALL, pause_if_due, run_by_size, run_in_background, with_pauses
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.text.dates import zone_named
+from memlane_memory.text.flattened import unflattened
 from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped, slices
 from memlane_memory.text.patterns import Pattern, any_of
 from memlane_memory.text.reasoning import without_reasoning
@@ -15,6 +16,6 @@ from memlane_memory.views import iso
 __all__ = [
     "HEAD_START", "LONGEST_MESSAGE", "LONGEST_READ", "MAX_ID_LENGTH", "MOST_SHARED", "SMALL", "EmbedderUnavailable",
     "Pattern", "QueueRoom", "Reason", "any_of", "check_id", "clipped", "count_tokens", "describe", "digest", "iso",
-    "pause_if_due", "run_by_size", "run_in_background", "should_log", "slices", "with_pauses", "without_reasoning",
-    "zone_named",
+    "pause_if_due", "run_by_size", "run_in_background", "should_log", "slices", "unflattened", "with_pauses",
+    "without_reasoning", "zone_named",
 ]  # fmt: skip

@@ -27,8 +27,8 @@ async def try_extraction(model: ChatModel, name: str) -> list[str]:
     said = StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0)
     transcript = Transcript.of([said], {said.id})
     completion = await model.complete(extraction.prompt(transcript, Policy()), extraction.SCHEMA)
-    entries, _ = read_answer(completion.text, "findings")
-    if not (kept := [found.item.text for found in Verifier(transcript, entries, Policy()).findings if found]):
+    _, answer = read_answer(completion.text, "findings")
+    if not (kept := [found.item.text for found in Verifier(transcript, answer, Policy()).kept]):
         raise MemlaneError(f'{name} found nothing in "{SENTENCE}"')
     return kept
 

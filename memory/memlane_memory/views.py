@@ -12,16 +12,21 @@ from memlane_memory.text.dates import zone_named
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
 Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
 ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
-"""An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch."""
+"""An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch,
+or was provisional and not confirmed by the extractor."""
 StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary", "tool"]
 """A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
 Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
+Check: TypeAlias = Literal["form", "quote", "quoted", "id", "number", "name", "rule", "speaker", "policy", "settings"]
+"""What a finding must pass. docs/learning.md explains each."""
 
 
 @dataclass(frozen=True)
 class Source:
     message: int
     quote: str
+    borrowed: bool = False
+    """Whether the item only took a word from this message, such as a name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +51,11 @@ class ItemView:
     private: bool | None = None
     """Whether the user would not want it raised unasked, if the extractor has said."""
     claim: bool = False
-    """The user said so against a pinned item."""
+    """It contradicts what its speaker cannot change: a pinned item, or for a tool, the user's word."""
+    confirmed: bool = False
+    """False if only word lists have taken it for a fact."""
+    followed: bool = False
+    """Whether it is a rule that the model is told to follow."""
     fiction: bool = False
     key: str | None = None
     """The operator's own id for it."""
@@ -70,6 +79,8 @@ class MessageView:
     name: str | None
     created_at: str
     retired_at: str | None
+    quoted: Sequence[tuple[int, int]] | None = field(default=None, hash=False)
+    """Where each stretch that is not the user's own words starts and ends, once the extractor has read the message."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,9 +162,17 @@ class Learnt:
 
 
 @dataclass(frozen=True)
+class DroppedFinding:
+    text: str
+    quote: str
+    check: Check
+
+
+@dataclass(frozen=True)
 class PolicyTrial:
     items: list[Learnt]
     rejected: int
+    dropped: list[DroppedFinding]
     messages: list[str]
     """As they would be stored."""
     used_model: bool
@@ -261,6 +280,7 @@ class ItemChanges(TypedDict, total=False):
     pinned: bool
     expires_at: datetime | None
     private: bool
+    confirmed: bool
 
 
 class ItemDetails(ItemChanges, total=False):

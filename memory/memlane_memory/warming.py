@@ -8,7 +8,6 @@ from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.recall.fit import fit_for
 from memlane_memory.text.language import language, language_of
 from memlane_memory.text.mentions import mentions_of
-from memlane_memory.text.places import cities
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.tokens import count_tokens
 
@@ -16,7 +15,6 @@ from memlane_memory.text.tokens import count_tokens
 def load_text_tools() -> None:
     """Each reads its data when it is first used."""
     count_tokens("")
-    cities()
     fit_for(None)
     has_private_term("")
     mentions_of("", language_of("Good morning."), date.min)

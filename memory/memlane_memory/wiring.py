@@ -11,6 +11,7 @@ from memlane_memory.learn.forgetting import Forgetter
 from memlane_memory.learn.indexing import Indexer
 from memlane_memory.learn.pacing import MOST_CALLS
 from memlane_memory.learn.refining import Merger
+from memlane_memory.learn.review import Reviewer
 from memlane_memory.learn.summaries import Summariser
 from memlane_memory.manage.tending import Tender
 from memlane_memory.options import Options
@@ -33,7 +34,7 @@ def lanes_of(
     # Imports and backfills change a scope too often for its index to catch up after each.
     live = partial(Lane, batch=8, width=_LIVE_WIDTH, urgent=True, after=catch_up)
     indexer, tender = (
-        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer), distils=options.extraction),
+        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer)),
         Tender(clock, options, models.key_holder),
     )
     lanes: dict[Kind, Lane] = {
@@ -56,7 +57,7 @@ def lanes_of(
         timeout = 2 * options.extraction_timeout + 60
         llm = partial(
             Lane,
-            then=("backfill", "merge", "tend", "forget"),
+            then=("backfill", "review", "merge", "tend", "forget"),
             width=options.extraction_concurrency or MOST_CALLS,
             timeout=timeout,
             key_holder=models.key_holder,
@@ -65,6 +66,7 @@ def lanes_of(
         distiller = Distiller(models, indexes, vectorizer, clock, options)
         batch = max(options.extraction_batch, options.extraction_largest_batch)
         lanes["distil"] = lanes["distil_import"] = llm(job=distiller, batch=batch)
+        lanes["review"] = llm(job=Reviewer(models, indexes, vectorizer, options.item_limit))
         lanes["merge"] = llm(job=Merger(models, indexes, vectorizer, clock, options.item_limit))
         lanes["compact"] = llm(job=Summariser(models, clock, options))
     return lanes

@@ -66,11 +66,12 @@ def streams(data):
 
 def extraction(data):
     with suppress(ExtractionError):
-        entries, _ = read_answer(data.decode(errors="surrogateescape"), "findings")
-        for found in Verifier(_TRANSCRIPT, entries, Policy()).findings:
-            if found:
-                assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
-                json.dumps(asdict(item_view(found.item)), ensure_ascii=False).encode()
+        _, answer = read_answer(data.decode(errors="surrogateescape"), "findings")
+        verifier = Verifier(_TRANSCRIPT, answer, Policy())
+        assert all(0 <= start < end <= len(_TOLD) for spans in verifier.quoted.values() for start, end in spans)
+        for found in verifier.kept:
+            assert found.item.evidence[0].quote in _TOLD and 0 <= found.item.importance <= 1
+            json.dumps(asdict(item_view(found.item)), ensure_ascii=False).encode()
 
 
 def archives(data):

@@ -13,6 +13,7 @@ from memlane_proxy.http.errors import ApiError
 from tests.support.background import eventually
 from tests.support.fakes import Stallable
 from tests.support.proxy import user
+from tests.support.upstream import finding, moving
 
 pytestmark = pytest.mark.contract
 KEY = "an-admin-key-for-the-tests"
@@ -66,10 +67,11 @@ def test_waiting_as_long_as_told_is_enough():
         rates.spend("key")
 
 
-def test_at_the_item_limit_messages_are_still_recalled_and_updates_still_made(start):
-    proxy = start(item_limit=2)
-    proxy.tell("I live in Leeds.", "I am allergic to quinces.", "My dog is called Miso.", "I live in Graz.")
-    assert [item["text"] for item in proxy.items()] == ["I am allergic to quinces.", "I live in Graz."]
+def test_at_the_item_limit_messages_are_still_recalled_and_updates_still_made(start, upstream):
+    proxy = start(item_limit=2, extraction="on")
+    upstream.extraction = moving(finding("quinces", "Is allergic to quinces."), finding("Miso", "Has a dog, Miso."))
+    proxy.distil("I live in Leeds.", "I am allergic to quinces.", "My dog is called Miso.", "I moved to Graz.")
+    assert [item["text"] for item in proxy.items()] == ["Is allergic to quinces.", "Lives in Graz."]
     assert "Miso" in proxy.block("What is my dog called?")
     refused = proxy.request("POST", "/v1/memory/items", {"text": "Keeps bees."}, space="work")
     assert refused.status_code == 409 and "MEMLANE_ITEM_LIMIT" in refused.text

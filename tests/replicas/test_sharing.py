@@ -94,7 +94,7 @@ def test_a_turn_that_waits_in_ram_does_not_outlive_an_erasure_elsewhere(replica,
 
 def test_a_claim_skips_a_scope_that_is_locked(tmp_path, postgres_url):
     def claim(connection):
-        return jobs.claim(connection, "index", 1, by=1, limit=1, now=0, lease=100)
+        return jobs.claim(connection, "index", jobs.Line(1, ""), by=1, limit=1, now=0, lease=100)
 
     with closing(Database(tmp_path, postgres_url)) as database:
         database.run(

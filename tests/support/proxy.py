@@ -56,6 +56,12 @@ class Client:
         for text in texts:
             self.chat(text, **named).raise_for_status()
 
+    def distil(self, *texts, **named):
+        """Has each text read by the extractor before the next is said."""
+        for text in texts:
+            self.tell(text, **named)
+            self.flush(**named)
+
     def block(self, said, **named):
         """What a request is given. Nothing is learnt from it."""
         self.chat(said, **{"mode": "read"} | named).raise_for_status()

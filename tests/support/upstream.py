@@ -148,6 +148,16 @@ def understanding(*found, **more):
     return extract
 
 
+def moving(*more):
+    """An extractor for a user who lives in Leeds, and then moves to Graz and to Porto."""
+    return understanding(
+        finding("I live in Leeds", "Lives in Leeds."),
+        finding("I moved to Graz", "Lives in Graz.", "update", id="Leeds"),
+        finding("I moved to Porto", "Lives in Porto.", "update", id="Graz"),
+        *more,
+    )
+
+
 class Upstream:
     """`reply` answers chats and `extraction` the extractor: a text, a message, or an aiohttp handler."""
 

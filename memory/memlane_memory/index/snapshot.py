@@ -91,11 +91,17 @@ class Snapshot(Derives):
         return by_person
 
     @cached_property
+    def own_words(self) -> Bools:
+        """By passage, whether it is the user's and not pasted."""
+        own: Bools = self.passages["by_user"] & (self.passages["traits"] & Trait.PASTED.value == 0)
+        return own
+
+    @cached_property
     def has_facts(self) -> Bools:
         """By passage, whether the extractor has taken a fact from its message."""
 
         def sources() -> Ints:
-            facts = (item for item in self.all_items if not item.quoted)
+            facts = (item for item in self.all_items if not item.is_literal)
             return np.array([source.message_id for item in facts for source in item.evidence], np.int64)
 
         return np.isin(self.passages["message_id"], self.items.derived("sources of facts", sources))
@@ -117,7 +123,7 @@ class Snapshot(Derives):
         first = self.layout.message_ids.searchsorted(message_ids)
         count = self.layout.message_ids.searchsorted(message_ids, "right") - first
         sources = np.where(count > 0, self.layout.by_message.take(first, mode="clip"), -1)
-        for place in np.flatnonzero((count > 1) & ~self.items["quoted"]).tolist():
+        for place in np.flatnonzero((count > 1) & ~self.items["literal"]).tolist():
             quote = self.items["item"][place].evidence[0].quote
             rows = self.layout.by_message[first[place] : first[place] + count[place]].tolist()
             sources[place] = next((row for row in rows if quote in self.passages["text"][row]), rows[0])
@@ -247,8 +253,8 @@ def _item_table(
         "fiction": np.array([item.fiction for item in found]),
         "own": np.array([(item.subject == USER or item.type == "rule") and not item.claim for item in found]),
         "private": np.array([bool(item.private) for item in found]),
-        "cleared": np.array([item.quoted and item.private is False for item in found]),
-        "quoted": np.array([item.quoted for item in found]),
+        "cleared": np.array([item.is_literal and item.private is False for item in found]),
+        "literal": np.array([item.is_literal for item in found]),
         "ending": np.array([item.is_ending for item in found]),
         "type": np.array([item.type for item in found], "U12"),
         "predicate": objects([sys.intern(item.predicate) for item in found]),
@@ -258,6 +264,7 @@ def _item_table(
         "first_day": np.array([first.toordinal() for first, _ in days], np.int32),
         "last_day": np.array([last.toordinal() for _, last in days], np.int32),
         "rule": np.array([item.type == "rule" for item in found]),
+        "followed": np.array([item.is_followed for item in found]),
         "perishable": np.array([item.status == "superseded" or item.expires_at is not None for item in found]),
         "importance": np.array([item.importance for item in found]),
         "valid_from": np.array([item.valid_from for item in found]),

@@ -16,12 +16,12 @@ from memlane_memory.errors import ExtractionError, ModelRefused, ModelUnavailabl
 from memlane_memory.learn.pacing import Pace
 from memlane_memory.learn.small_models import SmallModels
 from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.model import Usage
+from memlane_memory.model import Usage, digest
 from memlane_memory.options import Options
 from memlane_memory.ports import Account, ChatModel, Clock, Completion
 from memlane_memory.priority import run_by_size
 from memlane_memory.queue import jobs
-from memlane_memory.queue.jobs import Claim
+from memlane_memory.queue.jobs import NAMED, UNASSIGNED, Assignment, Claim
 from memlane_memory.queue.lanes import Postponed
 from memlane_memory.store import usage
 from memlane_memory.store.cluster import Cluster
@@ -33,7 +33,8 @@ from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
 
-_MOST_LENT = 50_000
+_MOST_SCOPES = 50_000
+_MOST_OF_A_SCOPE = 16
 _WAIT_FOR_A_SLOT = 10
 """Seconds. After that a job gives up its place in the lane, so that one slow account cannot fill it."""
 _MOST_OUTAGES = 3000
@@ -49,21 +50,28 @@ class PacedModel:
     pace: Pace
     capped: bool
     """Whether the global cap applies."""
+    extractor: str
 
 
 class ChatModels:
-    """One model for everyone, or else the one that each scope's last request lent. Those live in RAM only."""
+    """One model for everyone, or else those that each scope's requests have lent, which live in RAM only.
+
+    A lent model reads only the turns that were sent to it, so that words meant for one provider never reach another.
+    """
 
     def __init__(self, shared: ChatModel | None, clock: Clock, options: Options, node_id: int) -> None:
         self._clock, self._options = clock, options
         self._paces = WeakValueDictionary[str, Pace]()
-        self._shared = self._paced(shared) if shared else None
-        self._lent: OrderedDict[int, PacedModel] = OrderedDict()
+        self._shared = self._paced(shared, NAMED) if shared else None
+        self._lent: OrderedDict[int, dict[str, PacedModel]] = OrderedDict()
+        """By scope and extractor id. The latest comes last in both."""
         self._ceiling = asyncio.Semaphore(options.extraction_concurrency or sys.maxsize)
         self.key_holder = None if shared else str(node_id)
         self.cluster, self.small = Cluster(), SmallModels(options.extraction_detail)
         self.spent = Counter[str]()
         """What extraction has done since this process started."""
+        self.dropped = Counter[str]()
+        """The findings that it has dropped in that time, by the check that they failed."""
 
     @property
     def holders(self) -> frozenset[str]:
@@ -79,22 +87,47 @@ class ChatModels:
         usage.record(tx, self._clock.now(), more, capped=capped)
         self.spent.update(asdict(more))
 
-    def take_over(self, tx: ScopeTransaction) -> None:
+    def assignment(self, model: ChatModel | None) -> Assignment:
+        """Returns who distils a turn that was sent to this model."""
+        if not self._options.extraction:
+            return UNASSIGNED
+        if self._shared:
+            return Assignment(NAMED)
+        if not model:
+            return UNASSIGNED
+        return Assignment(_extractor_id(model), self.key_holder)
+
+    def following(self, claim: Claim) -> Assignment:
+        """Returns who runs a job that follows from this one."""
+        return Assignment(claim.extractor, self.key_holder)
+
+    def take_over(self, tx: ScopeTransaction, model: ChatModel) -> None:
         if self.key_holder:
-            jobs.hand_to(tx, self.key_holder, self.holders)
+            jobs.hand_over(tx, self.assignment(model), self.holders)
 
     def lend(self, scope_id: int, model: ChatModel) -> None:
-        self._lent[scope_id] = self._paced(model)
+        extractor = _extractor_id(model)
+        others = [(name, paced) for name, paced in self._lent.get(scope_id, {}).items() if name != extractor]
+        self._lent[scope_id] = dict([*others, (extractor, self._paced(model, extractor))][-_MOST_OF_A_SCOPE:])
         self._lent.move_to_end(scope_id)
-        if len(self._lent) > _MOST_LENT:
+        if len(self._lent) > _MOST_SCOPES:
             self._lent.popitem(last=False)
+
+    def at_hand(self, scope_id: int) -> dict[str, PacedModel]:
+        """Returns the models that can be called for a scope, by extractor id. A named one is the only one needed."""
+        lent = self._lent.get(scope_id, {})
+        named = self._shared or lent.get(NAMED)
+        return {NAMED: named} if named else lent
 
     def forget(self, scope_id: int) -> None:
         self._lent.pop(scope_id, None)
 
-    async def ready(self, claim: Claim, store: ScopeStore) -> PacedModel:
-        """Postpones the job if there is no model that it may call now."""
-        paced, options, now = self._shared or self._lent.get(claim.scope_id), self._options, self._clock.now()
+    async def ready(self, claim: Claim, store: ScopeStore, extractor: str | None = None) -> PacedModel:
+        """Returns the job's model, or that of another extractor id. Postpones the job if it cannot be called now."""
+        options = self._options
+        now = self._clock.now()
+        at_hand = self.at_hand(claim.scope_id)
+        paced = at_hand.get(NAMED) or at_hand.get(extractor or claim.extractor)
         if paced is None:
             raise Postponed(key_holder=None, due_at=now)
         self._unless_paused(paced.pace)
@@ -134,11 +167,11 @@ class ChatModels:
         await record(failures=0)
         return answer
 
-    def _paced(self, model: ChatModel) -> PacedModel:
-        account = getattr(model, "account", None)
-        account = account if isinstance(account, Account) else Account()
+    def _paced(self, model: ChatModel, extractor: str) -> PacedModel:
+        account = account_of(model)
         pace = self._paces.setdefault(account.id, Pace(self._options.retry_delay))
-        return PacedModel(model, account, pace, self._options.extraction_cap_caller_keys or not account.callers_own)
+        capped = self._options.extraction_cap_caller_keys or not account.callers_own
+        return PacedModel(model, account, pace, capped, extractor)
 
     def _unless_paused(self, pace: Pace) -> None:
         if pace.paused_until > self._clock.now():
@@ -164,6 +197,19 @@ class ChatModels:
                 raise
             pace.succeeded(quickly=time.monotonic() - start < timeout / 3)
             return completion
+
+
+def account_of(model: ChatModel) -> Account:
+    account = getattr(model, "account", None)
+    return account if isinstance(account, Account) else Account()
+
+
+def _extractor_id(model: ChatModel) -> str:
+    """Returns an id for the model and its key. A model that does not say where its calls go is like no other."""
+    account = account_of(model)
+    if account.named:
+        return NAMED
+    return digest(account.id or f"object {id(model)}", account.model)
 
 
 async def _within(timeout: float, call: Awaitable[Completion]) -> Completion:

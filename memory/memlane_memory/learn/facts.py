@@ -35,7 +35,7 @@ class FactImporter:
             among=alike,
         )
         await wait_for_requests()
-        item = await self._store.write(partial(add, type="attribute", importance=0.5))
+        item = await self._store.write(partial(add, type=fact.type, importance=0.5))
         counted = "already_stored" if item in alike else "items"
         alike.append(item)
         return Counter([counted])

@@ -31,7 +31,7 @@ class Flusher:
     async def flush(self, scope: Scope, timeout: float) -> Status:
         def hurry(connection: Connection) -> None:
             if tx := scopes.find(connection, scope):
-                jobs.schedule_distils(tx, self.clock.now())
+                jobs.hurry_distils(tx, self.clock.now())
 
         end = time.monotonic() + timeout
         await self.database.write(hurry)

@@ -8,7 +8,8 @@ from functools import partial
 from memlane_memory.errors import NotFound
 from memlane_memory.manage import erasure, hiding
 from memlane_memory.manage.erasure import Target
-from memlane_memory.memories.persona.findings import Finding, Learner
+from memlane_memory.memories.persona.findings import Finding
+from memlane_memory.memories.persona.learner import Learner
 from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
 from memlane_memory.queue import jobs

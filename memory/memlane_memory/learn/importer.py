@@ -58,7 +58,7 @@ class Import:
 
     async def conversations(self, conversations: Sequence[Conversation], *, model: ChatModel | None = None) -> Imported:
         """Raises `Backlog` if the user's queue has no room for them all. A `model` distils them too."""
-        counts = await self._store(pieces := await self._pieces(conversations))
+        counts = await self._store(pieces := await self._pieces(conversations, model))
         counts += await self._distil(pieces, model)
         done = Imported(len(conversations), counts["messages"], counts["already_stored"])
         await self._audit(asdict(done))
@@ -105,11 +105,12 @@ class Import:
         await wait_for_requests()
         return await self._within(self._scope).write(work, durable=durable)
 
-    async def _pieces(self, conversations: Sequence[Conversation]) -> list[Piece]:
+    async def _pieces(self, conversations: Sequence[Conversation], model: ChatModel | None) -> list[Piece]:
         if self._scope.is_shared:
             raise InvalidInput("A shared memory holds items, and no conversations.")
+        extractor = self._models.assignment(model).extractor if model else ""
         return await run_in_background(
-            lambda: list(importing.pieces_of(conversations, self._clock.now(), self._policy))
+            lambda: list(importing.pieces_of(conversations, self._clock.now(), self._policy, extractor))
         )
 
     async def _store(self, pieces: Sequence[Piece]) -> Counter[str]:
@@ -125,7 +126,7 @@ class Import:
         return counts
 
     async def _conversation(self, conversation: Conversation, model: ChatModel | None) -> Counter[str]:
-        pieces = await self._pieces([conversation])
+        pieces = await self._pieces([conversation], model)
         while True:
             try:
                 counts = await self._store(pieces)
@@ -138,8 +139,9 @@ class Import:
     async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:
         def distil(tx: ScopeTransaction, piece: Piece, model: ChatModel) -> int:
             self._models.lend(tx.id, model)
-            roles, holder = self._policy[1].learn_from, self._models.key_holder
-            return importing.distil_piece(tx, piece, roles, self._clock.now(), holder, self.room.limit)
+            roles = self._policy[1].learn_from
+            to = self._models.assignment(model)
+            return importing.distil_piece(tx, piece, roles, self._clock.now(), to, self.room.limit)
 
         counts = Counter[str]()
         for piece in pieces:

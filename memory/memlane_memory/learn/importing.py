@@ -9,7 +9,8 @@ from memlane_memory.model import MAX_ID_LENGTH, Conversation, Scope, digest
 from memlane_memory.policy import Policy
 from memlane_memory.priority import with_pauses
 from memlane_memory.queue import jobs
-from memlane_memory.store import items, messages
+from memlane_memory.queue.jobs import Assignment
+from memlane_memory.store import items, messages, schema
 from memlane_memory.store.erasures import not_erased
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.policies import Named
@@ -26,11 +27,10 @@ _CHARACTERS = 24_000
 Piece = tuple[str, list[StoredMessage]]
 
 
-def pieces_of(conversations: Sequence[Conversation], now: float, policy: Named) -> Iterator[Piece]:
+def pieces_of(conversations: Sequence[Conversation], now: float, policy: Named, extractor: str) -> Iterator[Piece]:
     for conversation in conversations:
-        for piece in by_weight(
-            _said(conversation, now, *policy), lambda said: len(said.content), _MESSAGES, _CHARACTERS
-        ):
+        said = _said(conversation, now, *policy, extractor)
+        for piece in by_weight(said, lambda message: len(message.content), _MESSAGES, _CHARACTERS):
             yield conversation.id, piece
 
 
@@ -44,25 +44,29 @@ def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, n
 
 
 def distil_piece(
-    tx: ScopeTransaction, piece: Piece, roles: Sequence[str], now: float, key_holder: str | None, limit: int
+    tx: ScopeTransaction, piece: Piece, roles: Sequence[str], now: float, to: Assignment, limit: int
 ) -> int:
     """Queues those of its messages in these roles that no item was distilled from. Returns how many found no room."""
     wanted = [message.fingerprint for message in piece[1] if message.role in roles and not message.retired_at]
     ids = sorted(messages.known_fingerprints(tx, wanted).values())
-    cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.quoted]
+    cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.is_literal]
     done = {source.message_id for item in cited for source in item.evidence}
-    return queue_distils(tx, [each for each in ids if each not in done], now, key_holder, limit)
+    unread = [each for each in ids if each not in done]
+    tx.update(schema.messages, unread, extractor=to.extractor)
+    return queue_distils(tx, unread, now, to, limit)
 
 
-def queue_distils(tx: ScopeTransaction, ids: Sequence[int], now: float, key_holder: str | None, limit: int) -> int:
+def queue_distils(tx: ScopeTransaction, ids: Sequence[int], now: float, to: Assignment, limit: int) -> int:
     """A job for each message. Returns how many found no room."""
     room = max(limit - jobs.waiting(tx, "distil_import"), 0)
     for message_id in ids[:room]:
-        jobs.add(tx, "distil_import", now, [message_id], key_holder)
+        jobs.add(tx, "distil_import", now, [message_id], to)
     return len(ids[room:])
 
 
-def _said(conversation: Conversation, now: float, name: str | None, policy: Policy) -> Iterator[StoredMessage]:
+def _said(
+    conversation: Conversation, now: float, name: str | None, policy: Policy, extractor: str
+) -> Iterator[StoredMessage]:
     """A message without a time takes that of the one before. A time without a zone is in UTC."""
     repeats, kept = Counter[str](), policy.kept
     moment = next((message.created_at for message in conversation.messages if message.created_at), None)
@@ -84,4 +88,5 @@ def _said(conversation: Conversation, now: float, name: str | None, policy: Poli
                 retired_at=created_at if message.abandoned else None,
                 policy=name,
                 fiction=policy.fiction,
+                extractor=extractor,
             )

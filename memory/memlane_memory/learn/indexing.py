@@ -1,8 +1,8 @@
-"""The job that makes messages recallable: passages and verbatim statements. It needs no LLM and no embedder."""
+"""The job that makes messages recallable: passages and provisional items. It needs no LLM and no embedder."""
 
 import asyncio
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from memlane_memory.index.indexes import Indexes
@@ -23,6 +23,7 @@ from memlane_memory.store.passages import Passage
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.pastes import only_points_back
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,18 @@ class Indexer:
     clock: Clock
     item_limit: int
     embeds: bool
-    distils: bool
 
     async def run(self, claim: Claim, store: ScopeStore) -> Indexed:
-        def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], dict[str | None, Sequence[str]], int]:
+        def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], dict[str | None, Policy], int]:
             pairs = messages.with_the_one_before(tx, claim.message_ids)
             turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
-            names = {message.policy for message, _ in pairs}
-            types = {name: statement_types(policies.named(tx, name), distils=self.distils) for name in names}
-            return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, types, tx.revision
+            named = {name: policies.named(tx, name) for name in {message.policy for message, _ in pairs}}
+            return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, named, tx.revision
 
-        (pairs, injected, types, revision), live = await store.read(read), claim.kind == "index"
+        pairs, injected, named, revision = await store.read(read)
+        live = claim.kind == "index"
         small = live and sum(len(message.content) for message, _ in pairs) <= SMALL
-        analyse = partial(_analysed, pairs, injected, types)
+        analyse = partial(_analysed, pairs, injected, named)
         found, statements = await (asyncio.to_thread(analyse) if small else run_in_background(analyse))
         said_at = pairs[0][0].created_at if pairs else 0
         if not statements:
@@ -78,20 +78,42 @@ class Indexer:
             jobs.add_once(tx, "backfill", self.clock.now())
 
 
-def statement_types(policy: Policy, *, distils: bool) -> Sequence[str]:
-    """Of the statements that are kept. Word lists cannot follow instructions, so they leave those to the LLM."""
-    return () if "user" not in policy.learn_from or (policy.instructions and distils) else policy.types
+def provisional_items(pair: Pair, policy: Policy, *, awaits_model: bool) -> list[Item]:
+    """Returns what word lists take from a message. They leave rules and instructions to a model that is to read it."""
+    message, _ = pair
+    if message.role != "user" or message.fiction or message.quoted or "user" not in policy.learn_from:
+        return []
+    if awaits_model and policy.instructions:
+        return []
+    wanted = set(policy.types) - ({"rule"} if awaits_model else set())
+    return [item for item in verbatim_items(*pair) if item.type in wanted]
 
 
 def _analysed(
-    pairs: Sequence[Pair], injected: Mapping[int, str], types: Mapping[str | None, Sequence[str]]
+    pairs: Sequence[Pair], injected: Mapping[int, str], named: Mapping[str | None, Policy]
 ) -> tuple[list[Passage], list[Item]]:
+    pairs = _with_pastes_marked(pairs)
+    statements = []
+    for message, before in with_pauses(pairs):
+        policy = named[message.policy]
+        statements += provisional_items((message, before), policy, awaits_model=bool(message.extractor))
     shown = {turn_id: stem_prefixes(text) for turn_id, text in injected.items()}
-    users = (
-        (message, before) for message, before in with_pauses(pairs) if message.role == "user" and not message.fiction
-    )
-    statements = [item for pair in users for item in verbatim_items(*pair) if item.type in types[pair[0].policy]]
     return without_echoes(with_pauses(pairs), shown), statements
+
+
+def _with_pastes_marked(pairs: Sequence[Pair]) -> list[Pair]:
+    """Takes a message for a paste if the user's next, sent with it, only asks for something to be done with it."""
+    pasted = set()
+    for message, before in pairs:
+        if before and before.role == message.role == "user" and only_points_back(message.content):
+            pasted.add(before.id)
+    marked = []
+    for message, before in pairs:
+        if message.id in pasted and message.quoted is None:
+            marked.append((replace(message, quoted=((0, len(message.content)),)), before))
+        else:
+            marked.append((message, before))
+    return marked
 
 
 def _shown_in(tx: ScopeTransaction, turn_id: int) -> str:

@@ -13,6 +13,7 @@ from memlane_memory.model import MAX_ID_LENGTH, Recall, Scope, Turn, one_by_one
 from memlane_memory.options import Options
 from memlane_memory.policy import Policy
 from memlane_memory.queue import jobs
+from memlane_memory.queue.jobs import Assignment
 from memlane_memory.store import blocks, erasures, items, messages, passages, schema, turns
 from memlane_memory.store.history import reply_digest
 from memlane_memory.store.lineage import RESEND_WINDOW, Lineage, Place, exchange_digest, place_of
@@ -23,7 +24,7 @@ from memlane_memory.text.language import language_of
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
-from memlane_memory.text.sentences import answered_question
+from memlane_memory.text.sentences import answered_question, sentences_of
 from memlane_memory.text.speakers import with_speakers
 from memlane_memory.text.storing import storable
 from memlane_memory.views import StoredRole
@@ -46,7 +47,7 @@ class Exchange:
     ticket: int
     tool_results: Sequence[StoredMessage]
     urgent: bool
-    """Whether it looks like a request to forget, which should not wait for a batch."""
+    """Whether it looks like a rule or a request to forget, which should not wait for a batch."""
     kept: Sequence[Pattern]
     """What the policy does not take for a secret."""
     learn_from: Collection[str] = ("user",)
@@ -56,6 +57,9 @@ class Exchange:
 
     def under(self, name: str | None, policy: Policy) -> "Exchange":
         return replace(self._with(policy=name, fiction=policy.fiction), learn_from=policy.learn_from)
+
+    def sent_to(self, extractor: str) -> "Exchange":
+        return self._with(extractor=extractor)
 
     def _with(self, **values: Any) -> "Exchange":
         return replace(
@@ -92,7 +96,7 @@ def _exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, t
             role=role, content=storable(text, kept), name=name, created_at=received_at, utc_offset=offset
         )
 
-    kept, ends = policy.kept, clipped(turn.text, _ENDS)
+    kept = policy.kept
     results = turn.tool_results[-_MOST_TOOL_RESULTS:] if "tool" in policy.learn_from else ()
     last = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""
     question = answered_question(turn.text, without_reasoning(last))
@@ -111,8 +115,13 @@ def _exchange_of(turn: Turn, reply: str, recalled: Recall, received_at: float, t
             replace(result, content=clipped(result.content, LONGEST_SHOWN))
             for result in (said("tool", text) for text in dict.fromkeys(results) if text.strip())
         ],
-        urgent=language_of(ends).has("forget", ends),
+        urgent=_is_urgent(clipped(turn.text, _ENDS)),
     )
+
+
+def _is_urgent(text: str) -> bool:
+    language = language_of(text)
+    return language.has("forget", text) or any(language.has("rule", each) for each in sentences_of(text))
 
 
 def is_erased(
@@ -137,11 +146,12 @@ def _follows_at_once(tx: ScopeTransaction | None, erased_at: float, now: float) 
     return now - erased_at <= RESEND_WINDOW and not (tx and turns.any_since(tx, erased_at))
 
 
-def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Options, key_holder: str | None) -> bool:
+def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Options, to: Assignment) -> bool:
     """False if it leaves so long a branch that it has to be tried again, in another transaction."""
     now, parent_key = exchange.said.created_at, exchange.lineage.parent_key
+    exchange = exchange.sent_to(to.extractor)
     place = place_of(tx, exchange.lineage, exchange.said.content, now)
-    if not branches.switch(tx, place, now):
+    if not branches.switch(tx, place, now, to if options.extraction else None):
         return False
     in_history = [erasures.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
     if not blocks.stands(tx, exchange.recalled) or erasures.since(tx.connection, exchange.ticket, in_history):
@@ -157,8 +167,9 @@ def accept(tx: ScopeTransaction, scope: Scope, exchange: Exchange, options: Opti
         turn_id, ids = _add_turn(tx, exchange, place)
     # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
     if (revised or ids) and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
-        jobs.add(tx, "distil", now, revised + ids, key_holder)
-        jobs.schedule_distils(tx, now, 0 if exchange.urgent else options.extraction_batch, options.extraction_idle)
+        jobs.add(tx, "distil", now, revised + ids, to)
+        batch = 0 if exchange.urgent else options.extraction_batch
+        jobs.schedule_distils(tx, to.extractor, now, batch, options.extraction_idle)
     recalled = exchange.recalled
     shown = list(recalled.passage_ids), list(recalled.item_ids)
     if any(shown) and shown != turns.injected(tx, turn_id):
@@ -175,6 +186,7 @@ def _revise(tx: ScopeTransaction, scope: Scope, exchange: Exchange, place: Place
         ids += chosen if "assistant" in exchange.learn_from else []
     for turn_id, text in sorted(place.edits.items()):
         ids += revising.edit(tx, scope, turn_id, text, kept, now)
+    tx.update(schema.messages, ids, extractor=exchange.said.extractor)
     return ids
 
 

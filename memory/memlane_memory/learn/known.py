@@ -1,14 +1,15 @@
 """Chooses the known facts and topics that the extractor is shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.embedding.vectorizer import Scale, Vectorizer
 from memlane_memory.errors import EmbedderError
-from memlane_memory.index.column_table import ColumnTable, best
+from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.learn.batch import Batch
 from memlane_memory.ports import Floats
@@ -19,6 +20,7 @@ from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
 
 _FACTS = 30
+_FACTS_A_MESSAGE = 5
 _TOPICS = 12
 _COMPARED = 2000
 _READ = 1000
@@ -28,46 +30,80 @@ _NEWEST = 5
 """So that "forget that" and "no, I meant" find what was just said."""
 
 
-async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | None) -> tuple[list[Item], list[str]]:
-    facts = await run_in_background(partial(_facts, batch, snapshot), HEAD_START)
-    said = [clipped(message.content, _READ) for message in batch.new]
-    vectors: Floats = np.empty((0, 0))
-    if vectorizer and (len(facts) > _FACTS or len(batch.topics) > _TOPICS):
-        with suppress(EmbedderError):
-            scale = await vectorizer.scale(language("en"))
-            vectors = await vectorizer.vectors(said, query=False)
+@dataclass(frozen=True)
+class Queries:
+    """Texts for which the nearest facts or topics are wanted."""
 
-    def nearest(texts: dict[int, str], table: ColumnTable, count: int) -> set[int]:
-        ids, words = list(texts)[-_COMPARED:], stem_prefixes(" ".join(said))
-        owns = (stem_prefixes(texts[each][:_READ]) for each in with_pauses(ids))
-        scores = np.array([len(words & own) / (len(own) + 2) for own in owns])
-        if len(vectors) and len(rows := table.rows_of(ids)) == len(ids):
-            cosines = np.max([table.cosines(vector, rows) for vector in vectors], axis=0)
-            scores += _MEANING * np.maximum(scale.likeness(cosines), 0)
-        scores[-_NEWEST:] = np.inf
-        return {ids[place] for place in best(scores, count)}
+    texts: Sequence[str]
+    vectors: Floats | None = None
+    scale: Scale | None = None
+
+    @classmethod
+    async def embedded(cls, texts: Sequence[str], vectorizer: Vectorizer | None) -> "Queries":
+        if vectorizer:
+            with suppress(EmbedderError):
+                scale = await vectorizer.scale(language("en"))
+                return cls(texts, await vectorizer.vectors(texts, query=False), scale)
+        return cls(texts)
+
+    def word_shares(self, candidates: Mapping[int, str]) -> Floats:
+        """Returns, for each query and each candidate, about what share of the candidate's words the query has."""
+        owns = [stem_prefixes(text[:_READ]) for text in with_pauses(candidates.values())]
+        asked = map(stem_prefixes, with_pauses(self.texts))
+        return np.array([[len(words & own) / (len(own) + 2) for own in owns] for words in asked])
+
+    def likeness(self, ids: Sequence[int], table: ColumnTable) -> Floats:
+        """Returns the same for their meaning, or zeros without vectors."""
+        rows = table.rows_of(ids)
+        if self.vectors is None or self.scale is None or len(rows) != len(ids):
+            return np.zeros((len(self.texts), len(ids)))
+        cosines = np.array([table.cosines(vector, rows) for vector in with_pauses(self.vectors)])
+        return np.maximum(self.scale.likeness(cosines), 0)
+
+
+async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | None) -> tuple[list[Item], list[str]]:
+    """Returns the facts and the topics for a batch."""
+    facts = await run_in_background(partial(known_facts, batch, snapshot), HEAD_START)
+    most_facts = max(_FACTS, _FACTS_A_MESSAGE * len(batch.new))
+    said = [clipped(message.content, _READ) for message in batch.new]
+    must_choose = len(facts) > most_facts or len(batch.topics) > _TOPICS
+    queries = await Queries.embedded(said, vectorizer if must_choose else None)
 
     def choose() -> tuple[list[Item], list[str]]:
-        item_ids = nearest({item.id: item.text for item in facts}, snapshot.items, _FACTS)
-        topic_ids = nearest(dict(batch.topics), snapshot.topics, _TOPICS)
+        item_ids = _nearest(queries, {item.id: item.text for item in facts}, snapshot.items, most_facts)
+        topic_ids = _nearest(queries, batch.topics, snapshot.topics, _TOPICS)
         return [item for item in facts if item.id in item_ids], [batch.topics[each] for each in sorted(topic_ids)]
 
     return await run_in_background(choose, HEAD_START)
 
 
-def _facts(batch: Batch, snapshot: Snapshot) -> Sequence[Item]:
-    """As they stood before indexing read these turns. A merged item is given as its parts, which change one by one."""
-    first, by_id = min(message.id for message in batch.new), {item.id: item for item in snapshot.all_items}
-
-    def is_unread(item: Item) -> bool:
-        return item.origin == "verbatim" and not item.fixed and item.evidence[0].message_id >= first
+def known_facts(batch: Batch, snapshot: Snapshot) -> list[Item]:
+    """Returns the facts that hold and may be shown. A merged item is given as its parts, which change one by one."""
+    first = min(message.id for message in batch.new)
+    by_id = {item.id: item for item in snapshot.all_items}
 
     def holds(item: Item) -> bool:
-        if not (later := by_id.get(item.successor_id or 0)):
-            return item.status == "current"
-        if item.status == "absorbed":
-            return item.origin != "verbatim" and later.origin == "merged" and holds(later)
-        return is_unread(later)
+        whole = by_id.get(item.successor_id or 0)
+        if item.status == "absorbed" and whole:
+            return item.origin != "verbatim" and whole.origin == "merged" and holds(whole)
+        return item.status == "current"
 
-    own = (item for item in with_pauses(by_id.values()) if item.fiction == batch.policy.fiction)
-    return [item for item in own if item.origin != "merged" and not is_unread(item) and holds(item)]
+    def is_known(item: Item) -> bool:
+        is_unread = item.origin == "verbatim" and not item.fixed and item.evidence[0].message_id >= first
+        return item.origin != "merged" and not is_unread and item.fiction == batch.policy.fiction
+
+    found = [item for item in with_pauses(by_id.values()) if is_known(item) and holds(item) and batch.may_show(item)]
+    return found[-_COMPARED:]
+
+
+def _nearest(queries: Queries, candidates: Mapping[int, str], table: ColumnTable, count: int) -> set[int]:
+    """Returns the newest ids, and then each query's best in turn, so that no message crowds out another's."""
+    ids = list(candidates)[-_COMPARED:]
+    if len(ids) <= count:
+        return set(ids)
+    scores = queries.word_shares({each: candidates[each] for each in ids}) + _MEANING * queries.likeness(ids, table)
+    ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
+    best_rank = np.where(scores > 0, ranks, len(ids)).min(axis=0)
+    best_rank[-_NEWEST:] = -1
+    order = np.lexsort((-np.arange(len(ids)), -scores.max(axis=0), best_rank))
+    return {ids[place] for place in order[:count]}

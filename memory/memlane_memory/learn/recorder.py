@@ -72,16 +72,16 @@ class Recorder:
                 erasures.record(connection, unstored, 0, self.clock.now())
                 return True
             tx = erasures.lock_out(connection, scope)
-            applying, holder = policies.applying(connection, scope.tenant, policy), self.models.key_holder
+            applying = policies.applying(connection, scope.tenant, policy)
             for exchange in intake.not_yet_stored(tx, burst):
                 if intake.is_erased(connection, tx, scope, exchange, alone=len(burst) == 1):
                     continue
                 tx = tx or scopes.find_or_create(connection, scope)
                 local = (exchange if has_zone else exchange.in_zone(settings.zone)).under(*applying)
-                if not intake.accept(tx, scope, local, self.options, holder if model else None):
+                if not intake.accept(tx, scope, local, self.options, self.models.assignment(model)):
                     return False
             if tx and model:
-                self.models.take_over(tx)
+                self.models.take_over(tx, model)
                 loop.call_soon_threadsafe(self.models.lend, tx.id, model)
             return True
 

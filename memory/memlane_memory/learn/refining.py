@@ -10,6 +10,7 @@ import numpy as np
 from memlane_memory.embedding.vectorizer import Scale, Vectorizer
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.learn.batch import sent_elsewhere
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.memories.persona import merging
 from memlane_memory.memories.persona.answers import number_field, text_field
@@ -45,9 +46,13 @@ class Merger:
     async def run(self, claim: Claim, store: ScopeStore) -> Merges:
         model = await self.models.ready(claim, store)
         snapshot = await self.indexes.items_at(claim.scope_id, await store.read(lambda tx: tx.revision), live=True)
-        every = await run_in_background(
-            lambda: list(filter(merging.mergeable, with_pauses(snapshot.all_items))), HEAD_START
-        )
+        elsewhere = await store.read(partial(sent_elsewhere, extractor=model.extractor))
+
+        def is_candidate(item: Item) -> bool:
+            sources = (source.message_id for source in (*item.evidence, *item.borrowed))
+            return merging.mergeable(item) and elsewhere.isdisjoint(sources)
+
+        every = await run_in_background(lambda: list(filter(is_candidate, with_pauses(snapshot.all_items))), HEAD_START)
         new = [item for item in every if item.temporary][: merging.AT_ONCE]
         if not new or not self.vectorizer:
             return Merges(snapshot, new)

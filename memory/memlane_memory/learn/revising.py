@@ -24,7 +24,7 @@ def edit(tx: ScopeTransaction, scope: Scope, turn_id: int, text: str, kept: Sequ
         return []  # The new words may still hold what was erased from the old.
     stored = messages.of_turn(tx, turn_id)
     old = next(each for each in stored if each.role == "user")
-    new = replace(old, content=storable(text, kept), fingerprint="")
+    new = replace(old, content=storable(text, kept), fingerprint="", quoted=None)
     gone = stem_prefixes(old.content) - stem_prefixes(new.content)
     echoing = [each for each in stored if each is not old and gone & stem_prefixes(each.content)]
     _set_aside(tx, old.conversation_id, [old, *echoing], now)

@@ -6,41 +6,48 @@ from dataclasses import replace
 from functools import partial
 
 from memlane_memory.errors import ModelUnavailable
-from memlane_memory.learn.indexing import statement_types
+from memlane_memory.learn.chat_models import account_of
+from memlane_memory.learn.indexing import provisional_items
 from memlane_memory.learn.small_models import SmallModels
 from memlane_memory.memories.persona import extraction, picking
 from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.memories.persona.statements import verbatim_items
 from memlane_memory.memories.persona.transcript import Transcript
-from memlane_memory.memories.persona.verification import Verifier
+from memlane_memory.memories.persona.verification import Verifier, was_misworded
 from memlane_memory.model import Message
 from memlane_memory.policy import Policy
-from memlane_memory.ports import Account, ChatModel
+from memlane_memory.ports import ChatModel
 from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
-from memlane_memory.text.quotes import overlap
 from memlane_memory.text.speakers import by_speaker
 from memlane_memory.text.storing import storable
-from memlane_memory.views import Learnt, PolicyTrial
+from memlane_memory.views import DroppedFinding, Learnt, PolicyTrial
 
 
 async def try_policy(
     policy: Policy, chat: Sequence[Message], model: ChatModel | None, small: SmallModels, now: float, timeout: float
 ) -> PolicyTrial:
     said = await run_in_background(partial(_as_stored, policy, chat, now), HEAD_START)
-    verbatim = await run_in_background(partial(_verbatim, policy, said, distils=bool(model)), HEAD_START)
+    items = await run_in_background(partial(_provisional, policy, said, awaits_model=bool(model)), HEAD_START)
+    dropped: list[DroppedFinding] = []
     try:
         async with asyncio.timeout(timeout):
-            found, rejected = await _distilled(policy, said, model, small) if model else ([], 0)
+            if model and account_of(model).model in small:
+                items += await _picked(policy, said, model)
+            elif model:
+                found, dropped = await _distilled(policy, said, model)
+                items = found + [item for item in items if was_misworded(item, dropped)]
     except TimeoutError:
         raise ModelUnavailable(f"The model did not answer within {timeout:g} seconds.") from None
-    kept = [old for old in verbatim if not any(overlap(old.evidence[0].quote, new.evidence[0].quote) for new in found)]
-    items = [
-        Learnt(item.text, item.type, item.evidence[0].quote, item.speaker or None, item.private)
-        for item in (*found, *kept)
-    ]
-    return PolicyTrial(items, rejected, [message.content for message in said], used_model=bool(model))
+    return PolicyTrial(
+        items=[
+            Learnt(item.text, item.type, item.evidence[0].quote, item.speaker or None, item.private) for item in items
+        ],
+        rejected=len(dropped),
+        dropped=dropped,
+        messages=[message.content for message in said],
+        used_model=bool(model),
+    )
 
 
 def _as_stored(policy: Policy, chat: Sequence[Message], now: float) -> list[StoredMessage]:
@@ -52,27 +59,29 @@ def _as_stored(policy: Policy, chat: Sequence[Message], now: float) -> list[Stor
     ]
 
 
-def _verbatim(policy: Policy, said: Sequence[StoredMessage], *, distils: bool) -> list[Item]:
-    pairs = ((each, before) for each, before in zip(said, [None, *said], strict=False) if each.role == "user")
-    types = () if policy.fiction else statement_types(policy, distils=distils)
-    return [item for pair in pairs for item in verbatim_items(*pair) if item.type in types]
+def _provisional(policy: Policy, said: Sequence[StoredMessage], *, awaits_model: bool) -> list[Item]:
+    pairs = zip(said, [None, *said], strict=False)
+    return [item for pair in pairs for item in provisional_items(pair, policy, awaits_model=awaits_model)]
+
+
+async def _picked(policy: Policy, said: Sequence[StoredMessage], model: ChatModel) -> list[Item]:
+    plain = picking.to_pick_from(said, policy)
+    if not plain:
+        return []
+    completion = await model.complete(picking.prompt(plain), picking.SCHEMA)
+    entries, _ = read_answer(completion.text, "findings")
+    return [item for item in picking.picked(entries, plain) if item.type in policy.types]
 
 
 async def _distilled(
-    policy: Policy, said: Sequence[StoredMessage], model: ChatModel, small: SmallModels
-) -> tuple[list[Item], int]:
-    """With the number of findings that failed a check, or that the policy excludes."""
-    if isinstance(account := getattr(model, "account", None), Account) and account.model in small:
-        if not (own := [each for each in said if each.role == "user"]) or not picking.suits(policy):
-            return [], 0
-        entries, _ = read_answer((await model.complete(picking.prompt(own), picking.SCHEMA)).text, "findings")
-        return list(picking.picked(entries, own)), 0
-    transcript = Transcript.of(said, {each.id for each in said if each.role in ("user", *policy.learn_from)})
+    policy: Policy, said: Sequence[StoredMessage], model: ChatModel
+) -> tuple[list[Item], list[DroppedFinding]]:
+    new = {each.id for each in said if each.role in ("user", *policy.learn_from)}
+    transcript = Transcript.of(said, new, not_by_user={each.id for each in said if each.role != "user"})
     completion = await model.complete(extraction.prompt(transcript, policy), extraction.SCHEMA)
 
-    def checked() -> tuple[list[Item], int]:
-        verifier = Verifier(transcript, read_answer(completion.text, "findings")[0], policy)
-        kept = [each for each in verifier.findings if each and verifier.wants(each.item)]
-        return [each.item for each in kept if each.action in ("add", "update")], len(verifier.findings) - len(kept)
+    def checked() -> tuple[list[Item], list[DroppedFinding]]:
+        verifier = Verifier(transcript, read_answer(completion.text, "findings")[1], policy)
+        return [each.item for each in verifier.kept if each.action in ("add", "update")], verifier.dropped
 
     return await run_in_background(checked, HEAD_START)

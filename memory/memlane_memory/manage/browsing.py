@@ -68,7 +68,8 @@ def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[
 
 
 def sources(tx: ScopeTransaction, item_id: int) -> list[MessageView]:
-    ids = [source.message_id for source in item(tx, item_id).evidence]
+    found = item(tx, item_id)
+    ids = [source.message_id for source in (*found.evidence, *found.borrowed)]
     return message_views(tx, messages.by_ids(tx, ids, retired_too=True))
 
 

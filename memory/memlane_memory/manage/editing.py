@@ -12,11 +12,12 @@ from memlane_memory.errors import InvalidInput, locked
 from memlane_memory.manage import browsing
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.memories.episodic.writing import index_now, split
+from memlane_memory.memories.persona.statements import expiry
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock
 from memlane_memory.queue.worker import Worker
-from memlane_memory.store import audit, blocks, items, messages, schema, user_settings
+from memlane_memory.store import audit, blocks, items, messages, passages, schema, user_settings
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
@@ -24,11 +25,13 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.language import language_of
-from memlane_memory.text.mentions import date_note, mentions_of
+from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.storing import storable
 from memlane_memory.views import ItemChanges, ItemDetails, ItemType, ItemView, UserSettings, check_retention
 
 _SETTINGS = TypeAdapter(UserSettings)
+_DAYS_IF_PAST = 7
+"""How long a passing item still holds when it is corrected to today or earlier."""
 
 
 @dataclass(frozen=True)
@@ -152,37 +155,50 @@ def add(
 def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
     """An item keeps its id. If its text changes, the old one stays in its history, superseded."""
     old = browsing.item(tx, item_id)
-    if text is not None and (text := cleaned(text)) != old.text:
-        if not text or old.status != "current":
-            raise InvalidInput("The text is empty." if not text else "Only a current item's text can be edited.")
-        note = _note(tx, text, moment, now := moment.timestamp())
-        items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
-        dated = date_note(mentions_of(text, language_of(text), note.day))
-        since = old.valid_from if old.type == "event" else now
-        items.rewrite_all(
-            tx,
-            [
-                replace(
-                    old,
-                    text=text,
-                    origin="manual",
-                    object="",
-                    cues=(),
-                    claim=False,
-                    date_note=dated,
-                    valid_from=since,
-                    temporary=False,
-                )
-            ],
-        )
-        blocks.withdraw_showing(
-            tx, set(tx.ids_where(schema.passages.c.message_id, [e.message_id for e in old.evidence])), {old.id}
-        )
-    if "private" in columns:
-        items.set_details(tx, replace(browsing.item(tx, item_id), private=bool(columns.pop("private"))))
+    text = old.text if text is None else cleaned(text)
+    if text != old.text:
+        _reword(tx, old, text, moment)
+
+    details = {name: bool(columns.pop(name)) for name in ("private", "confirmed") if name in columns}
+    # Whoever sets a provisional item's type, importance or expiry takes it for true.
+    if old.origin == "verbatim" and columns.keys() - {"pinned"}:
+        details.setdefault("confirmed", True)
+    if details:
+        items.set_details(tx, replace(browsing.item(tx, item_id), **details))  # type: ignore[arg-type]
     if columns:
         tx.update(schema.items, [item_id], **columns)
     return browsing.item(tx, item_id)
+
+
+def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> None:
+    if not text:
+        raise InvalidInput("The text is empty.")
+    if old.status != "current":
+        raise InvalidInput("Only a current item's text can be edited.")
+    now = moment.timestamp()
+    note = _note(tx, text, moment, now)
+    items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
+    new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
+    if old.type != "event":
+        new = replace(new, valid_from=now)
+    items.rewrite_all(tx, [_redated(new, old, note)])
+    sources = passages.of_messages(tx, [source.message_id for source in old.evidence])
+    blocks.withdraw_showing(tx, set(sources), {old.id})
+
+
+def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
+    """Gives a reworded item the dates that its text newly names. A "tomorrow" that it already had keeps its day."""
+    mentions = mentions_of(new.text, language_of(new.text), note.day)
+    added = [mention for mention in mentions if mention.phrase.casefold() not in old.text.casefold()]
+    if not added:
+        return new if mentions or old.type == "event" else replace(new, date_note="")
+    last = added[-1]
+    dates = date_note(added)
+    if not dates and old.type == "event":
+        dates = date_note([Mention("when", last.first, last.last, relative=True)])
+    if old.expires_at is None:
+        return replace(new, date_note=dates)
+    return replace(new, date_note=dates, expires_at=expiry(note, added, _DAYS_IF_PAST))
 
 
 def _aware(moment: datetime) -> datetime:

@@ -207,7 +207,7 @@ def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = 
         whole += tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
     family, cuts = _family(tx, target.items), defaultdict(list)
     for item in family:
-        outright = item.quoted and (item.status != "absorbed" or item.id in (named or target.items))
+        outright = item.is_literal and (item.status != "absorbed" or item.id in (named or target.items))
         of_quote = {quote: Cut.of(item, quote, outright=outright) for quote in {each.quote for each in item.evidence}}
         for source in item.evidence:
             cuts[source.message_id].append(of_quote[source.quote])
@@ -225,7 +225,7 @@ def _without_pinned(tx: ScopeTransaction, found: _Found) -> _Found:
     if not any(item.fixed for item in items.by_ids(tx, items.citing(tx, touched))):
         return found
     pinned = [item for item in items.by_ids(tx, _rewrite(tx, found, touched).lost) if item.fixed]
-    spared = {source.message_id for item in pinned for source in item.evidence}
+    spared = {source.message_id for item in pinned for source in (*item.evidence, *item.borrowed)}
     cuts = {message_id: some for message_id, some in found.cuts.items() if message_id not in spared}
     return _Found(found.whole - spared, cuts, found.items - {item.id for item in pinned}, found.firsts)
 
@@ -249,7 +249,8 @@ def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
 def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite:
     """An item's text follows its first source, and a merged item's follows them all."""
     citing = defaultdict(list)
-    for item in items.by_ids(tx, items.citing(tx, ids)):
+    sourced = items.by_ids(tx, items.citing(tx, ids))
+    for item in sourced:
         for source in item.evidence:
             citing[source.message_id].append((item, source.quote))
     contents, lost = {}, set()
@@ -269,4 +270,11 @@ def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite
                 lost.add(item.id)
             elif kept != quote:
                 quotes[item.id, source] = kept
-    return Rewrite(contents, lost, {key: quote for key, quote in quotes.items() if key[0] not in lost})
+    left = {message.id: content for message, content in contents.items()}
+    borrowers = {item.id for item in sourced if _loses_a_word(item, left)} - lost - found.items
+    lost |= borrowers
+    return Rewrite(contents, lost, {key: quote for key, quote in quotes.items() if key[0] not in lost}, borrowers)
+
+
+def _loses_a_word(item: Item, left: Mapping[int, str]) -> bool:
+    return any(source.quote not in left.get(source.message_id, source.quote) for source in item.borrowed)

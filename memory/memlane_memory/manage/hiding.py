@@ -48,7 +48,7 @@ def undo(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Co
         raise InvalidInput("More of the same message was forgotten later. Undo that first.")
     for message in kept.messages.values():
         if message.id in present:
-            tx.update(schema.messages, [message.id], content=tx.codec.seal_text(message.content))
+            messages.rewrite(tx, message)
         else:
             messages.put_back(tx, message)
     tx.remove(schema.passages, passages.of_messages(tx, list(kept.messages)))
@@ -78,7 +78,7 @@ def _close(tx: ScopeTransaction, forgetting_id: int, event: AuditEvent, counts: 
 
 def _put_back_items(tx: ScopeTransaction, kept: Copy) -> int:
     """A merged item stays away, since its parts have taken its place."""
-    cited = [source.message_id for item in kept.items.values() for source in item.evidence]
+    cited = [source.message_id for item in kept.items.values() for source in (*item.evidence, *item.borrowed)]
     stored = set(tx.ids_where(schema.messages.c.id, cited))
     for item in items.by_ids(tx, kept.items.keys() - kept.lost):
         items.requote(tx, {(item.id, source): "" for source in item.evidence if source.message_id in kept.messages})
@@ -87,6 +87,7 @@ def _put_back_items(tx: ScopeTransaction, kept: Copy) -> int:
     lost = (kept.items[each] for each in sorted(kept.lost & kept.items.keys()))
     back = [replace(item, evidence=tuple(e for e in item.evidence if e.message_id in stored)) for item in lost]
     back = [item for item in back if item.evidence and item.origin != "merged"]
+    back = [item for item in back if all(source.message_id in stored for source in item.borrowed)]
     taken = items.by_keys(tx, [item.key for item in back if item.key])
     back = [replace(item, key=None) if item.key in taken else item for item in back]
     ids = {each: each for each in tx.ids_where(schema.items.c.id, [item.successor_id for item in back])}
@@ -95,6 +96,11 @@ def _put_back_items(tx: ScopeTransaction, kept: Copy) -> int:
         successor_id = ids.get(item.successor_id or 0)
         status = "current" if item.status == "absorbed" and not successor_id else item.status
         tx.update(schema.items, [ids[item.id]], status=status, successor_id=successor_id)
+    for item in (each for each in back if each.borrowed):
+        # Its own words have stood in for it.
+        others = items.by_ids(tx, items.citing(tx, [item.evidence[0].message_id]))
+        quotes = [each.id for each in others if each.status == "current" and each.text == item.evidence[0].quote]
+        tx.update(schema.items, sorted(set(quotes) - {ids[item.id]}), status="absorbed", successor_id=ids[item.id])
     for item in items.by_ids(tx, kept.successors):
         if item.status == "superseded" and kept.successors[item.id] in ids:
             tx.update(schema.items, [item.id], successor_id=ids[kept.successors[item.id]])

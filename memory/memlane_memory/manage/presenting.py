@@ -18,7 +18,12 @@ def item_view(item: Item) -> ItemView:
         valid_until=_iso_or_none(item.valid_until, item.utc_offset),
         expires_at=_iso_or_none(item.expires_at, item.utc_offset),
         successor=item.successor_id,
-        evidence=[Source(source.message_id, source.quote) for source in item.evidence],
+        confirmed=not item.is_provisional,
+        followed=item.is_followed,
+        evidence=[
+            *(Source(source.message_id, source.quote) for source in item.evidence),
+            *(Source(source.message_id, source.quote, borrowed=True) for source in item.borrowed),
+        ],
     )
 
 
@@ -31,6 +36,7 @@ def message_view(message: StoredMessage, conversation: str) -> MessageView:
         name=message.name or None,
         created_at=iso(message.created_at, message.utc_offset),
         retired_at=_iso_or_none(message.retired_at, message.utc_offset),
+        quoted=message.quoted,
     )
 
 

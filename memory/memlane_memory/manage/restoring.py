@@ -26,6 +26,7 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.summaries import Summary
 from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.pastes import joined
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.storing import without_secrets
 from memlane_memory.views import Forgotten, ItemRecord, ItemView, MessageRecord, UserSettings
@@ -164,14 +165,19 @@ class Restorer:
             utc_offset=utc_offset(start),
             valid_until=_moment(view.valid_until),
             expires_at=_moment(view.expires_at),
-            evidence=tuple(
-                Evidence(self._stored_as[source.message], self._cleaned(source.quote)) for source in view.evidence
-            ),
+            confirmed=view.confirmed and view.origin == "verbatim",
+            plain_speech=view.followed and not view.confirmed,
+            evidence=self._sources(view, borrowed=False),
+            borrowed=self._sources(view, borrowed=True),
         )
+
+    def _sources(self, view: ItemView, *, borrowed: bool) -> tuple[Evidence, ...]:
+        sources = (source for source in view.evidence if source.borrowed == borrowed)
+        return tuple(Evidence(self._stored_as[source.message], self._cleaned(source.quote)) for source in sources)
 
 
 def _lost_a_source(tx: ScopeTransaction, item: Item, ticket: int) -> bool:
-    ids = {source.message_id for source in item.evidence}
+    ids = {source.message_id for source in (*item.evidence, *item.borrowed)}
     found = messages.by_ids(tx, list(ids), retired_too=True)
     subjects = [erasures.of_message(tx.id, message.fingerprint) for message in found]
     return len(found) < len(ids) or bool(erasures.since(tx.connection, ticket, subjects))
@@ -209,16 +215,18 @@ def _missing_links(every: Sequence[ItemView], ids: dict[int, int], known: Sequen
 
 def _said(record: MessageRecord, content: str) -> StoredMessage:
     moment = datetime.fromisoformat(record.created_at)
-    return StoredMessage(
+    said = StoredMessage(
         role=record.role,
-        content=content,
+        content=record.content,
         name=(record.name or "")[:MAX_ID_LENGTH],
         created_at=moment.timestamp(),
         utc_offset=utc_offset(moment),
         fingerprint=record.fingerprint,
         retired_at=_moment(record.retired_at),
         fiction=record.fiction,
+        quoted=None if record.quoted is None else joined(record.quoted),
     )
+    return said if content == record.content else said.shortened_to(content)
 
 
 def _moment(text: str | None) -> float | None:

@@ -77,8 +77,13 @@ def _compactable(
 def reductions(tx: ScopeTransaction, message_ids: Sequence[int]) -> dict[StoredMessage, str]:
     """Of each message, only the words that items quote. Those already so are left out."""
     quotes = defaultdict(list)
-    for item in items.by_ids(tx, items.citing(tx, message_ids)):
+    citing = items.by_ids(tx, items.citing(tx, message_ids))
+    for item in citing:
         for source in item.evidence:
+            quotes[source.message_id].append(source.quote)
+    # A borrowed word stays too, so that a later erasure of its conversation still finds the item.
+    for source in (source for item in citing for source in item.borrowed):
+        if not any(source.quote in quote for quote in quotes[source.message_id]):
             quotes[source.message_id].append(source.quote)
     found = messages.by_ids(tx, message_ids, retired_too=True)
     reduced = {message: "\n".join(dict.fromkeys(quotes[message.id])) for message in with_pauses(found)}

@@ -8,14 +8,28 @@ from sqlalchemy import Connection
 
 from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.priority import wait_for_requests
-from memlane_memory.store import blocks, cuts, erasures, forgettings, items, passages, schema, scopes, summaries, topics
+from memlane_memory.queue import jobs
+from memlane_memory.store import (
+    blocks,
+    cuts,
+    erasures,
+    forgettings,
+    items,
+    messages,
+    passages,
+    schema,
+    scopes,
+    summaries,
+    topics,
+)
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
 from memlane_memory.store.history import said_digest
-from memlane_memory.store.items import Evidence
+from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.passages import Passage
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.clues import stem_prefixes
 
 Counts = Counter[str]
 Prepared = Mapping[StoredMessage, list[Passage]]
@@ -33,12 +47,14 @@ class Rewrite:
     """The items that go."""
     quotes: Mapping[tuple[int, Evidence], str] = field(default_factory=dict)
     """Of the items that stay."""
+    borrowers: Collection[int] = ()
+    """Those of the lost items that go only for a word that they borrowed."""
     hides: bool = False
     """If so, what was hidden earlier in the same conversations can still be brought back."""
 
     @property
     def left(self) -> list[StoredMessage]:
-        return [replace(message, content=content) for message, content in self.contents.items() if content]
+        return [message.shortened_to(content) for message, content in self.contents.items() if content]
 
     def prepare(self, tx: ScopeTransaction) -> Prepared:
         return {message: passages_for(tx, [message]) for message in self.left if not message.retired_at}
@@ -80,11 +96,13 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
         forgettings.erase(tx, forgettings.within(tx, conversation_ids))
     items.requote(tx, rewrite.quotes)
     items.reopen_predecessors(tx, list(rewrite.lost), absorbed_only=True)
+    borrowers = items.by_ids(tx, rewrite.borrowers)
     tx.remove(schema.items, list(rewrite.lost))
+    _keep_in_own_words(tx, borrowers, now)
     tx.update(schema.items, items.citing(tx, ids))
     tx.remove(schema.messages, [message.id for message, content in contents.items() if not content])
     for message in left:
-        tx.update(schema.messages, [message.id], content=tx.codec.seal_text(message.content))
+        messages.rewrite(tx, message)
         if not message.retired_at:
             index_now(tx, prepared[message] if message in prepared else passages_for(tx, [message]), now)
     # Messages whose summary has gone must not be dropped on the strength of it.
@@ -97,3 +115,21 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     announce_erasure(tx.connection, tx.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
     return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})
+
+
+def _keep_in_own_words(tx: ScopeTransaction, borrowers: Iterable[Item], now: float) -> None:
+    """Puts each item's quote in its place, so that "my daughter is allergic" outlives the erasure of her name."""
+    for item in borrowers:
+        source = item.evidence[0]
+        tells_it = not stem_prefixes(source.quote).isdisjoint(item.clues)
+        others = items.by_ids(tx, items.citing(tx, [source.message_id]))
+        is_there = any(other.status == "current" and other.text == source.quote for other in others)
+        if item.status == "current" and item.origin == "distilled" and tells_it and not is_there:
+            quote = replace(item, text=source.quote, origin="verbatim", confirmed=True, temporary=False)
+            items.add(tx, replace(quote, borrowed=(), cues=(), object="", subject=_subject_in(source.quote, item)))
+            jobs.add_once(tx, "backfill", now)
+
+
+def _subject_in(quote: str, item: Item) -> str:
+    """Returns the item's subject, unless that may be the borrowed name."""
+    return item.subject if item.subject == USER or item.subject in quote.lower() else "someone"

@@ -59,7 +59,7 @@ class Tender:
         if due.items[_ITEMS_A_JOB:] or due.messages[_MESSAGES_A_JOB:] or due.to_collapse[_COLLAPSED_A_JOB:]:
             jobs.add_once(tx, "tend", now)
         if due.to_summarise and self.options.extraction:
-            jobs.add_once(tx, "compact", now, self.key_holder)
+            jobs.add_once(tx, "compact", now, jobs.Assignment(key_holder=self.key_holder))
         if result.counts:
             tx.change()
             audit.record(

@@ -1,8 +1,8 @@
 """The durable queue.
 
-Jobs of one kind and scope run in order, one claim at a time. A claim moves `due_at` to the end of its lease, so a
-job whose worker hangs becomes due again by itself. Its token begins with the id of the process that holds it, so the
-jobs of one that has died are taken back sooner. A job holds ids, never text.
+Jobs of one kind, scope and extractor form a line. They run in order, one claim at a time. A claim moves `due_at` to the
+end of its lease, so a job whose worker hangs becomes due again by itself. Its token begins with the id of the process
+that holds it, so the jobs of one that has died are taken back sooner. A job holds ids, never text.
 
 A start is counted when a job is claimed, and taken off when it ends in any way that its worker lives to report in time.
 So `starts` counts the times that it hung, or that its process died.
@@ -12,27 +12,46 @@ import logging
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, insert, literal, select, update
 
 from memlane_memory.store import erasures
 from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
 
 Kind: TypeAlias = Literal[
-    "index", "embed", "import", "backfill", "distil", "distil_import", "merge", "tend", "compact", "forget"
+    "index", "embed", "import", "backfill", "distil", "distil_import", "review", "merge", "tend", "compact", "forget"
 ]
-NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "merge", "compact")
+NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "review", "merge", "compact")
+NAMED = "named"
+"""The id of an extractor that the operator has named, which may read every turn."""
 OVER_CAP = "the daily cap on extraction tokens is reached"
 NO_EMBEDDER = "the embedder cannot be downloaded"
 MOST_STARTS = 4
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
 
+class Assignment(NamedTuple):
+    """Who may run a job that needs a model."""
+
+    extractor: str = ""
+    """The id of the model and key. A job that has none waits for a named extractor, unless it is to compact."""
+    key_holder: str | None = None
+    """The process that holds that key in RAM."""
+
+
+UNASSIGNED = Assignment()
+
+
+class Line(NamedTuple):
+    scope_id: int
+    extractor: str
+
+
 @dataclass(frozen=True)
 class Claim:
-    """One or more consecutive jobs of a scope, held under one token."""
+    """One or more consecutive jobs of a line, held under one token."""
 
     token: str
     kind: Kind
@@ -44,6 +63,9 @@ class Claim:
     """With this one."""
     ticket: int
     outages: int
+    extractor: str = ""
+    item_ids: Sequence[int] = ()
+    """Those that the first job holds."""
 
     @property
     def job_ids(self) -> list[int]:
@@ -62,15 +84,16 @@ _IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
 _WILL_DO = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
 _OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
 _OF_SCOPE = jobs.c.scope_id == bindparam("scope")
-_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id)
-_DUE_SCOPES = (
-    select(jobs.c.scope_id)
+_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id, jobs.c.extractor)
+_DUE_LINES = (
+    select(jobs.c.scope_id, jobs.c.extractor)
     .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
-    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id)
+    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id, jobs.c.id)
     .limit(_CANDIDATES)
 )
-_DUE_HELD_SCOPES = _DUE_SCOPES.where(jobs.c.key_holder == bindparam("holder"))
-_FIRST_JOBS = select(jobs).where(_OF_SCOPE, *_OF_KIND).order_by(jobs.c.id).limit(bindparam("limit"))
+_DUE_HELD_LINES = _DUE_LINES.where(jobs.c.key_holder == bindparam("holder"))
+_OF_LINE = (_OF_SCOPE, jobs.c.extractor == bindparam("of_extractor"), *_OF_KIND)
+_FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
 _WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
 _THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
 _CLAIM = update(jobs).where(_THESE)
@@ -81,17 +104,22 @@ _UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.e
 
 
 def add(
-    tx: ScopeTransaction, kind: Kind, now: float, message_ids: Sequence[int] = (), key_holder: str | None = None
+    tx: ScopeTransaction,
+    kind: Kind,
+    now: float,
+    message_ids: Sequence[int] = (),
+    to: Assignment = UNASSIGNED,
+    item_ids: Sequence[int] | None = None,
 ) -> None:
-    values = {"created_at": now, "due_at": now, "attempts": 0, "failed": False, "key_holder": key_holder}
-    tx.insert(jobs, kind=kind, message_ids=list(message_ids), **values)
+    values = {"created_at": now, "due_at": now, "attempts": 0, "failed": False, "item_ids": item_ids}
+    tx.insert(jobs, kind=kind, message_ids=list(message_ids), **values, **to._asdict())
 
 
-def add_once(tx: ScopeTransaction, kind: Kind, now: float, key_holder: str | None = None) -> None:
+def add_once(tx: ScopeTransaction, kind: Kind, now: float, to: Assignment = UNASSIGNED) -> None:
     """For jobs that find their own work: one that has not started yet will do. One that was set aside bars another."""
     waiting = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _WILL_DO)
-    if tx.connection.scalar(waiting.limit(1)) is None:
-        add(tx, kind, now, key_holder=key_holder)
+    if tx.connection.scalar(waiting.where(jobs.c.extractor == to.extractor).limit(1)) is None:
+        add(tx, kind, now, to=to)
 
 
 def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
@@ -102,16 +130,16 @@ def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
     connection.execute(insert(jobs).from_select(columns, values))
 
 
-def due_scopes(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[int]:
+def due_lines(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[Line]:
     """Scopes take turns, so that one's backlog does not hold up another. A `holder` gets only its own jobs."""
     values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
-    return list(connection.scalars(_DUE_HELD_SCOPES if holder else _DUE_SCOPES, values))
+    return [Line(*row) for row in connection.execute(_DUE_HELD_LINES if holder else _DUE_LINES, values)]
 
 
 def claim(
     connection: Connection,
     kind: Kind,
-    scope_id: int,
+    line: Line,
     *,
     by: int,
     limit: int,
@@ -123,9 +151,9 @@ def claim(
 
     `may_be_last` is asked before a job is given its last start.
     """
-    if not lock_if_free(connection, scope_id):
+    if not lock_if_free(connection, line.scope_id):
         return None
-    rows = connection.execute(_FIRST_JOBS, {"scope": scope_id, "of_kind": kind, "limit": limit}).all()
+    rows = _first_jobs(connection, kind, line, limit)
     if not rows or rows[0].due_at > now:
         return None
     first = rows[0]
@@ -139,10 +167,25 @@ def claim(
     # Jobs that have failed before are not joined by new ones, which would go down with them.
     rows = [first] if first.starts else [row for row in rows if (row.attempts, row.starts) == (first.attempts, 0)]
     token = f"{by}.{secrets.token_hex(8)}"
-    by_job, ticket = {row.id: row.message_ids for row in rows}, erasures.ticket(connection)
-    held = Claim(token, kind, scope_id, by_job, first.attempts + 1, first.starts + 1, ticket, first.outages)
+    held = Claim(
+        token=token,
+        kind=kind,
+        scope_id=line.scope_id,
+        by_job={row.id: row.message_ids for row in rows},
+        attempts=first.attempts + 1,
+        starts=first.starts + 1,
+        ticket=erasures.ticket(connection),
+        outages=first.outages,
+        extractor=line.extractor,
+        item_ids=first.item_ids or (),
+    )
     connection.execute(_CLAIM, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts})
     return held
+
+
+def _first_jobs(connection: Connection, kind: Kind, line: Line, limit: int) -> Sequence[Row[*tuple[Any, ...]]]:
+    values = {"scope": line.scope_id, "of_extractor": line.extractor, "of_kind": kind, "limit": limit}
+    return connection.execute(_FIRST_JOBS, values).all()
 
 
 def finish(connection: Connection, held: Claim) -> bool:
@@ -192,21 +235,31 @@ def waiting(tx: ScopeTransaction, kind: Kind) -> int:
     return tx.connection.scalar(_WAITING, {"scope": tx.id, "of_kind": kind}) or 0
 
 
-def schedule_distils(tx: ScopeTransaction, now: float, batch: int = 0, idle: float = 0) -> None:
-    """They are due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
-    first = tx.connection.scalars(select(jobs.c.id).where(*_UNTRIED).limit(batch), {"scope": tx.id}).all()
+def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: int, idle: float) -> None:
+    """Makes an extractor's turns due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
+    own = select(jobs.c.id).where(*_UNTRIED, jobs.c.extractor == extractor)
+    first = tx.connection.scalars(own.limit(batch), {"scope": tx.id}).all()
     if len(first) < batch:
         tx.connection.execute(update(jobs).where(_THESE), {"ids": first, "due_at": now + idle})
     else:
-        tx.connection.execute(update(jobs).where(*_UNTRIED, jobs.c.due_at > now), {"scope": tx.id, "due_at": now})
+        hurry_distils(tx, now, jobs.c.extractor == extractor)
 
 
-def hand_to(tx: ScopeTransaction, key_holder: str, alive: Collection[str]) -> None:
-    """This process now holds a provider key for the scope. An import's many jobs stay with a holder that is alive."""
-    first = tx.connection.execute(_FIRST_JOBS, {"scope": tx.id, "of_kind": "distil_import", "limit": 1}).first()
-    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not first or first.key_holder not in alive]
+def hurry_distils(tx: ScopeTransaction, now: float, *only: ColumnElement[bool]) -> None:
+    waiting = update(jobs).where(*_UNTRIED, jobs.c.due_at > now, *only)
+    tx.connection.execute(waiting, {"scope": tx.id, "due_at": now})
+
+
+def hand_over(tx: ScopeTransaction, to: Assignment, alive: Collection[str]) -> None:
+    """Gives a process that holds a key the scope's jobs for it. An import's many stay with a holder that is alive."""
+    first = _first_jobs(tx.connection, "distil_import", Line(tx.id, to.extractor), 1)
+    stays = bool(first) and first[0].key_holder in alive
+    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not stays]
     waiting = update(jobs).where(jobs.c.scope_id == tx.id, jobs.c.kind.in_(kinds))
-    tx.connection.execute(waiting.where(jobs.c.key_holder.is_distinct_from(key_holder)), {"key_holder": key_holder})
+    if to.extractor != NAMED:
+        waiting = waiting.where((jobs.c.extractor == to.extractor) | (jobs.c.kind == "compact"))
+    waiting = waiting.where(jobs.c.key_holder.is_distinct_from(to.key_holder))
+    tx.connection.execute(waiting, {"key_holder": to.key_holder})
 
 
 def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:

@@ -13,7 +13,7 @@ from memlane_memory.errors import BadData, ModelRefused, StoreError, describe
 from memlane_memory.ports import Clock
 from memlane_memory.priority import is_bulk, urgent, wait_for_requests
 from memlane_memory.queue import jobs
-from memlane_memory.queue.jobs import Claim, Kind
+from memlane_memory.queue.jobs import Claim, Kind, Line
 from memlane_memory.queue.lanes import Lane, Postponed
 from memlane_memory.store import erasures, scopes
 from memlane_memory.store.database import Database
@@ -110,7 +110,7 @@ class Worker:
             try:
                 if kind not in self.left_to_others:
                     find = partial(
-                        jobs.due_scopes, kind=kind, now=self._clock.now(), after=after, holder=lane.key_holder
+                        jobs.due_lines, kind=kind, now=self._clock.now(), after=after, holder=lane.key_holder
                     )
                     due = await self._database.read(find)
                 if due and (claim := await self._claim(kind, lane, due)):
@@ -120,7 +120,7 @@ class Worker:
                 self._complain(error)
             await _wait(self._wakers[kind], _CONTESTED_POLL if due else _POLL)
 
-    async def _claim(self, kind: Kind, lane: Lane, scope_ids: list[int]) -> Claim | None:
+    async def _claim(self, kind: Kind, lane: Lane, lines: list[Line]) -> Claim | None:
         has_last_start, held = False, None
 
         def may_be_last() -> bool:
@@ -130,7 +130,7 @@ class Worker:
 
         def claim(connection: Connection) -> Claim | None:
             now, lease = self._clock.now(), lane.timeout + 30
-            for each in scope_ids:
+            for each in lines:
                 if held := jobs.claim(
                     connection,
                     kind,

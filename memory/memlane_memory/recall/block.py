@@ -27,7 +27,7 @@ PERSONA_HEADING = "About the user:"
 _GROUP_HEADING = "About the people here:"
 _CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
 IN_A_STORY = "in the story"
-_CLAIM = "the user's claim, unconfirmed"
+_CLAIM = "an unconfirmed claim"
 
 
 class ItemLine(NamedTuple):
@@ -77,16 +77,12 @@ def shared_line(item: Item) -> str:
     return f"- {noted(item.text, item.date_note)}"
 
 
-def is_rule(item: Item) -> bool:
-    return item.type == "rule" and not item.claim
-
-
 def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
     if named and item.speaker:
         text = f"{speaker_label(item.speaker, 'user')}: {text}"
     notes = []
-    if not is_rule(item):
+    if not item.is_followed:
         if dated:
             notes.append(item.date_note or str(local_day(item.valid_from, item.utc_offset)))
         if item.fiction:
@@ -94,7 +90,7 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
         elif item.claim:
             notes.append(_CLAIM)
     line = f"- {noted(text, *notes)}"
-    return ItemLine(item, line, count_tokens(f"{line}\n"), is_rule(item))
+    return ItemLine(item, line, count_tokens(f"{line}\n"), item.is_followed)
 
 
 def write(

@@ -31,7 +31,7 @@ def correction_of(row: int, snapshot: Snapshot, matches: Matches) -> int | None:
     label: Literal["withdraws", "denial"] = "withdraws" if passages["by_user"][row] else "denial"
     remarks = snapshot.derived(
         (fit, label),
-        lambda: np.flatnonzero((fit.label_of_rows(label, passages) > 0) & passages["by_user"])[-_LATEST:],
+        lambda: np.flatnonzero((fit.label_of_rows(label, passages) > 0) & snapshot.own_words)[-_LATEST:],
     )
     if not len(remarks):
         return None

@@ -24,7 +24,7 @@ from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
-from memlane_memory.text.markup import noted, speaker_label
+from memlane_memory.text.markup import PASTED, noted, speaker_label
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.sentences import without_last_headings
 from memlane_memory.text.speakers import may_be_same
@@ -39,6 +39,7 @@ _LONGEST_TOKEN = 128
 _LONGEST_CHAIN = 3
 _CLOSE = 0.5
 _WORTH_A_DATE = 0.1
+_FOR_PASTES = ("matches", "detail", "exact_words")
 
 
 @dataclass
@@ -90,6 +91,8 @@ class Draft:
             return
         if self._is_in_view(item) and not item.fixed:
             return
+        if item.type == "rule" and item.is_provisional and not item.is_followed:
+            return
         verdict = self._verdict_on(item, why)
         if not verdict.text:
             self.item_reasons[item.id] = verdict.why
@@ -113,7 +116,7 @@ class Draft:
     def _verdict_on(self, item: Item, why: Why) -> Verdict:
         if why in ALWAYS or why == "safety":
             return Verdict(item.text)
-        if why in ("core", "overview") or (why == "nearest" and item.quoted):
+        if why in ("core", "overview") or (why == "nearest" and item.is_literal):
             is_harmless = self.disclosure.privacy.of_fact(item) <= LIKELY
             return Verdict(item.text) if is_harmless else Verdict("", "private")
         return self.disclosure.of_fact(item, self._row_of(item))
@@ -125,7 +128,7 @@ class Draft:
         """A date takes a third of a line's tokens, and says little of a state that is there just in case."""
         if item.type == "event" or item.date_note or item.is_ending:
             return True
-        if why != "core" and (item.quoted or any(map(str.isdigit, item.text))):
+        if why != "core" and (item.is_literal or any(map(str.isdigit, item.text))):
             return True
         return self.ranking.need * self.ranking.facts.share_of(self._row_of(item)) >= _WORTH_A_DATE
 
@@ -134,12 +137,16 @@ class Draft:
 
     def _is_anothers(self, item: Item, why: Why) -> bool:
         """In a group, a speaker's rules are for their own requests, and "I" means the one who asks."""
+        if item.fixed:
+            return False
+        if why == "rule" and self.is_group and item.origin != "manual":
+            return item.speaker.casefold() != self.terms.asker.casefold()
         only_own = why == "rule" or (self.terms.about_asker and why not in ALWAYS)
-        return only_own and not item.fixed and self.is_group and not may_be_same(item.speaker, self.terms.asker)
+        return only_own and self.is_group and not may_be_same(item.speaker, self.terms.asker)
 
     def _is_in_view(self, item: Item) -> bool:
         """Whether the request has the words that the item came from, or the block has the item's own."""
-        if item.quoted:
+        if item.is_literal:
             return item.text in self.query.visible or any(item.text in text for text in self._texts)
         latest = item.evidence[-1]
         # A quote such as "yes" does not tell its fact.
@@ -195,7 +202,7 @@ class Draft:
 
     @cached_property
     def _exclusions(self) -> Exclusions:
-        return Exclusions(self.snapshot, self.ranking.matches)
+        return Exclusions(self.snapshot, self.ranking.matches, self.ranking.passages)
 
     def _what_to_show(self, row: int, why: Why) -> Verdict:
         text = self.snapshot.passages["text"][row]
@@ -203,6 +210,12 @@ class Draft:
             return Verdict("")
         if any(line.item.text == text and self.item_reasons[number] in ALWAYS for number, line in self.items.items()):
             return Verdict("")
+        if (
+            self._is_pasted(row)
+            and why != "cut"
+            and not (why in _FOR_PASTES and self._exclusions.asks_about_paste(row))
+        ):
+            return Verdict("", "pasted")
         if why in ("matches", "detail", "nearest"):
             if self._exclusions.is_stale(row):
                 return Verdict("", "stale")
@@ -212,6 +225,9 @@ class Draft:
             return Verdict("", "stale")
         verdict = self._disclosed(row, why)
         return verdict._replace(text=without_last_headings(verdict.text))
+
+    def _is_pasted(self, row: int) -> bool:
+        return bool(self.snapshot.passages["traits"].item(row) & Trait.PASTED.value)
 
     def _disclosed(self, row: int, why: Why) -> Verdict:
         text = self.snapshot.passages["text"][row]
@@ -268,7 +284,7 @@ class Draft:
         quoting = [
             number
             for number, line in self.items.items()
-            if line.item.quoted and line.item.text in text and self.item_reasons[number] not in ALWAYS
+            if line.item.is_literal and line.item.text in text and self.item_reasons[number] not in ALWAYS
         ]
         cost = sum(line.tokens for line in lines.values()) - sum(self.items[number].tokens for number in quoting)
         if heading not in self._headings:
@@ -287,6 +303,8 @@ class Draft:
         passages = self.snapshot.passages
         offset = passages["utc_offset"].item(row)
         speaker = speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row])
+        if self._is_pasted(row):
+            speaker = PASTED
         notes = self._changes(row, verdict.text, outdated, offset)
         if passages["traits"].item(row) & Trait.FICTION.value:
             notes.append(block.IN_A_STORY)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from memlane_memory.index.column_table import best
-from memlane_memory.recall import block
 from memlane_memory.recall.clause_risks import is_medicine
 from memlane_memory.recall.draft import Draft
 from memlane_memory.reports import Why
@@ -39,7 +38,7 @@ def add_standing(draft: Draft) -> None:
 
 
 def _why_always(item: Item) -> Why:
-    if block.is_rule(item):
+    if item.is_followed:
         return "rule"
     return "pinned" if item.pinned else "locked"
 

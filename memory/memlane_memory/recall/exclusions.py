@@ -9,13 +9,21 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.ports import Floats
 from memlane_memory.recall.fit import UNREAD, Label
 from memlane_memory.recall.matches import Matches
+from memlane_memory.recall.ranking import Candidates
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.particulars import capitalised
+from memlane_memory.text.patterns import Pattern
 
 _SAME_REQUEST = 0.85
 """The share of words that two requests have in common if one repeats the other."""
 _SAME_MEANING = 1.25
 _MOST_ALIKE = 2
+_RELATED = 0.25
+_CLOSE = 0.5
+"""How closely a request must match a paste, if it speaks of some text and if it does not."""
+_SOME_WORDS = 0.1
+_NUMBER = Pattern(r"\d{3,}")
 _PERHAPS = -1.5
 """In log-odds."""
 _HAS_PARTICULARS = (Trait.NUMBERS | Trait.DATED).value
@@ -25,6 +33,7 @@ _HAS_PARTICULARS = (Trait.NUMBERS | Trait.DATED).value
 class Exclusions:
     snapshot: Snapshot
     matches: Matches
+    candidates: Candidates
     _shown: list[Floats] = field(default_factory=list)
 
     def is_stale(self, row: int) -> bool:
@@ -39,6 +48,40 @@ class Exclusions:
             return False
         asked = int(self.snapshot.answered[row])
         return self._odds(row, "refusal") > 0 or (asked >= 0 and (self._is_live(asked) or self._is_repeated(asked)))
+
+    def asks_about_paste(self, row: int) -> bool:
+        """Whether the request is about the pasted text that has this passage, and not about the user themselves."""
+        terms = self.matches.terms
+        request = next(iter(terms.texts))
+        message_id = self.snapshot.passages["message_id"].item(row)
+        rows = self.snapshot.layout.rows_of_messages([message_id]).tolist()
+        closeness = max(map(self.candidates.closeness_of, rows))
+        if closeness < _RELATED:
+            return False
+        if (
+            self.matches.asks_assistant
+            or terms.language.has("names_a_text", request)
+            or self._has_a_name(request, rows)
+        ):
+            return True
+        # The user's own words around it, such as "my motto is", say what it is.
+        own = [self.candidates.places[each] for each in rows if self._is_own_candidate(each)]
+        if np.any(self.candidates.column("word_share")[own] >= _SOME_WORDS):
+            return True
+        # "Where do I live?" is as close to a stranger's "I live in Oslo" as to the user's own words.
+        is_about_user = terms.first_person or (terms.unmarked and self.matches.has("personal"))
+        return closeness >= _CLOSE and not is_about_user
+
+    def _is_own_candidate(self, row: int) -> bool:
+        return row in self.candidates.places and bool(self.snapshot.own_words[row])
+
+    def _has_a_name(self, request: str, rows: list[int]) -> bool:
+        """Whether the passages have a name or a long number that the request has."""
+        names = _NUMBER.findall(request)
+        if not self.matches.terms.language.lists.get("capitalises_nouns"):
+            names += capitalised(request)
+        text = " ".join(self.snapshot.passages["text"][rows]).casefold()
+        return any(name.casefold() in text for name in names)
 
     def is_repetition(self, row: int) -> bool:
         """Whether the block says the same in other words already. Days and numbers make two remarks differ."""

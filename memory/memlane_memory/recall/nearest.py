@@ -31,7 +31,7 @@ def add_nearest(draft: Draft) -> None:
     ranking = draft.ranking
     snapshot = draft.snapshot
     if ranking.matches.persona and len(snapshot.items):
-        is_passing = snapshot.items["quoted"] & np.isfinite(snapshot.items["expires_at"])
+        is_passing = snapshot.items["literal"] & np.isfinite(snapshot.items["expires_at"])
         states = [item for item in snapshot.items["item"][is_passing] if item.holds_at(draft.terms.now)]
         draft.add_items(states[-_PASSING_STATES:], "nearest")
 

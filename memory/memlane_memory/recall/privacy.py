@@ -83,19 +83,19 @@ class Privacy:
         if has_private_term(item.text):
             return 1
         has_cue = partial(language_of(item.text).has, text=item.text)
-        if item.quoted and has_cue("diet"):
+        if item.is_literal and has_cue("diet"):
             return 0
         odds = self._odds(item, "private")
         # A sprain reads a little like a diagnosis, but it will pass, and bears on every plan meanwhile.
         is_passing = item.expires_at is not None and any(map(has_cue, _PASSING_STATES))
         if not math.isnan(odds):
             return float(chance(odds - _RARER_IN_LIFE - _FOR_PASSING * is_passing))
-        return 0 if is_passing or (item.quoted and any(map(has_cue, _PLAIN_FACTS))) else UNKNOWN
+        return 0 if is_passing or (item.is_literal and any(map(has_cue, _PLAIN_FACTS))) else UNKNOWN
 
     def of_fact(self, item: Item) -> float:
         """Returns an item's risk in a block. An extractor often misses that a later mention gives a secret away."""
         risk = self.of_item(item)
-        if item.quoted or not self.words.risks:
+        if item.is_literal or not self.words.risks:
             return risk
         as_a_mention = self.words.risk_of(item.clues)
         if item.private is False:
@@ -187,7 +187,7 @@ class Privacy:
             quoting = [item for item in items if any(overlap(clause.text, each.quote) for each in item.evidence)]
             if any(item.private for item in quoting):
                 return 1
-            if any(item.quoted and item.private is False and clause.text in item.text for item in quoting):
+            if any(item.is_literal and item.private is False and clause.text in item.text for item in quoting):
                 return 0  # Only a person can have marked it so.
         if not self._has_vectors(row) and has_private_term(clause.text):
             return 1

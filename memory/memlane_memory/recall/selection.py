@@ -129,7 +129,10 @@ def _offers(ranking: Ranking, budget: int) -> list[Offer]:
 def _may_still_matter(ranking: Ranking) -> Bools:
     """Tells which facts hold today, or have expired and are asked for."""
     facts = ranking.facts
-    is_asked_for = (facts.closeness >= _CLOSE_ENOUGH_IF_EXPIRED) | ranking.matches.terms.looks_back
+    terms = ranking.matches.terms
+    # Advice is about what comes next, however close its words are to a state that has passed.
+    is_close = (facts.closeness >= _CLOSE_ENOUGH_IF_EXPIRED) & ("advice" not in terms.cues)
+    is_asked_for = is_close | terms.looks_back
     matters: Bools = (facts.column("expired") == 0) | is_asked_for
     return matters
 
@@ -156,7 +159,7 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     if not draft.snapshot.has_facts[row]:
         return draft.add_passage(row, "matches")
     ranking = draft.ranking
-    facts = [item for item in draft.facts_in(row) if not item.quoted and item.holds_at(draft.terms.now)]
+    facts = [item for item in draft.facts_in(row) if not item.is_literal and item.holds_at(draft.terms.now)]
     if not facts:
         return draft.add_passage(row, "matches")
 

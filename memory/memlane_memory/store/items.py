@@ -24,7 +24,7 @@ VITAL = 0.89
 """The importance from which an item must never be missed. The extractor's 5 is stored as 0.9."""
 _LONGEST_READ = 2000
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
-_OFTEN_EMPTY = ("key", "locked", "metadata", "speaker")
+_OFTEN_EMPTY = ("key", "locked", "metadata", "speaker", "confirmed", "plain_speech")
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
     "successor_id", "pinned",
@@ -46,6 +46,8 @@ class Item:
     valid_from: float
     utc_offset: int
     evidence: tuple[Evidence, ...]
+    borrowed: tuple[Evidence, ...] = ()
+    """Words that it took from other messages than those that tell it. It goes when one of them is erased."""
     subject: str = USER
     predicate: str = ""
     object: str = ""
@@ -62,6 +64,11 @@ class Item:
     """Later messages that it would bear on. They are searched, and never shown."""
     private: bool | None = None
     claim: bool = False
+    """Whether it contradicts an item that its speaker cannot change."""
+    confirmed: bool = False
+    """Whether a person has vouched for it."""
+    plain_speech: bool = False
+    """Whether word lists took it from a message that is plainly the user's own. Earlier releases did not check."""
     fiction: bool = False
     key: str | None = None
     locked: bool = False
@@ -75,9 +82,19 @@ class Item:
         return self.pinned or self.locked
 
     @property
-    def quoted(self) -> bool:
+    def is_literal(self) -> bool:
         """Whether its text stands as it is in a passage."""
         return self.origin in ("verbatim", "manual")
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether only word lists say that it is a fact of the user's."""
+        return self.origin == "verbatim" and not self.confirmed and not self.fixed
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether it is a rule that blocks tell the model to follow."""
+        return self.type == "rule" and not self.claim and (self.plain_speech or not self.is_provisional)
 
     @property
     def is_ending(self) -> bool:
@@ -132,7 +149,9 @@ def add(tx: ScopeTransaction, item: Item) -> int:
 
 def add_all(tx: ScopeTransaction, new: Sequence[Item]) -> list[int]:
     ids = tx.insert_many(items, [_values(tx, item) for item in new])
-    _add_sources(tx, [(item_id, source) for item_id, item in zip(ids, new, strict=True) for source in item.evidence])
+    added = list(zip(ids, new, strict=True))
+    _add_sources(tx, [(item_id, source) for item_id, item in added for source in item.evidence])
+    _add_sources(tx, [(item_id, source) for item_id, item in added for source in item.borrowed], borrowed=True)
     return ids
 
 
@@ -168,6 +187,7 @@ def requote(tx: ScopeTransaction, quotes: Mapping[tuple[int, Evidence], str]) ->
     """By item and source, the source's new quote. An empty one takes the source away."""
     for (item_id, source), quote in quotes.items():
         own = select(evidence).where(evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id)
+        own = own.where(~evidence.c.borrowed)
         ids = [row.id for row in tx.connection.execute(own) if tx.codec.open_text(row.quote) == source.quote]
         if quote:
             tx.update(evidence, ids, quote=tx.codec.seal_text(quote))
@@ -219,12 +239,21 @@ def add_evidence(tx: ScopeTransaction, item_id: int, more: Sequence[Evidence]) -
     _add_sources(tx, [(item_id, source) for source in more])
 
 
-def _add_sources(tx: ScopeTransaction, pairs: Sequence[tuple[int, Evidence]]) -> None:
-    rows = ({"item_id": item, "message_id": e.message_id, "quote": tx.codec.seal_text(e.quote)} for item, e in pairs)
+def _add_sources(tx: ScopeTransaction, pairs: Sequence[tuple[int, Evidence]], *, borrowed: bool = False) -> None:
+    rows = (
+        {
+            "item_id": item_id,
+            "message_id": source.message_id,
+            "quote": tx.codec.seal_text(source.quote),
+            "borrowed": borrowed,
+        }
+        for item_id, source in pairs
+    )
     tx.insert_all(evidence, rows)
 
 
 def citing(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
+    """Returns the items that these messages tell, and those that borrow words from them."""
     return tx.ids_where(evidence.c.message_id, message_ids, "item_id")
 
 
@@ -234,7 +263,7 @@ def resting_on(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
     return [
         item.id
         for item in by_ids(tx, citing(tx, message_ids))
-        if item.origin == "merged" or all(each.message_id in gone for each in item.evidence)
+        if (any if item.origin == "merged" else all)(each.message_id in gone for each in item.evidence)
     ]
 
 
@@ -278,10 +307,13 @@ def _load(
     def rows_of(query: Executable) -> list[Row[*tuple[Any, ...]]]:
         return sorted(with_pauses(tx.connection.execute(query, values)), key=lambda row: row.id)
 
-    rows, quotes = rows_of(of_items), defaultdict(list)
+    rows = rows_of(of_items)
+    told = defaultdict[int, list[Evidence]](list)
+    borrowed = defaultdict[int, list[Evidence]](list)
     for row in with_pauses(rows_of(of_evidence)) if rows else ():
-        quotes[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
-    return [(_read(tx, row, tuple(quotes[row.id])), row) for row in with_pauses(rows)]
+        sources = borrowed if row.borrowed else told
+        sources[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
+    return [(_read(tx, row, told[row.id], borrowed[row.id]), row) for row in with_pauses(rows)]
 
 
 def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
@@ -302,12 +334,13 @@ def _key_hash(tx: ScopeTransaction, key: str) -> str:
     return digest(str(tx.id), key)
 
 
-def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], quotes: tuple[Evidence, ...]) -> Item:
+def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], told: list[Evidence], borrowed: list[Evidence]) -> Item:
     values, details = row._mapping, orjson.loads(tx.codec.open(row.details))
     return Item(
         id=row.id,
         text=tx.codec.open_text(row.text),
-        evidence=quotes,
+        evidence=tuple(told),
+        borrowed=tuple(borrowed),
         **details | {"cues": tuple(details.get("cues", ()))},
         **{name: values[name] for name in _COLUMNS},
     )

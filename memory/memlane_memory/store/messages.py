@@ -4,7 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, TypeAlias
 
@@ -15,6 +15,8 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import conversations, messages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
 from memlane_memory.text.dates import local_day
+from memlane_memory.text.pastes import moved
+from memlane_memory.text.sentences import Span
 from memlane_memory.views import StoredRole
 
 
@@ -32,10 +34,18 @@ class StoredMessage:
     retired_at: float | None = None
     policy: str | None = None
     fiction: bool = False
+    quoted: tuple[Span, ...] | None = None
+    """Where a user's message holds words that are not their own. None until a capable model has read it."""
+    extractor: str = ""
+    """The id of the model and key that may distil it, if there is one."""
 
     @property
     def day(self) -> date:
         return local_day(self.created_at, self.utc_offset)
+
+    def shortened_to(self, content: str) -> "StoredMessage":
+        """Returns the message with some words cut out. What is left of its quoted stretches stays quoted."""
+        return replace(self, content=content, quoted=self.quoted and moved(self.quoted, self.content, content))
 
 
 Pair: TypeAlias = tuple[StoredMessage, StoredMessage | None]
@@ -112,6 +122,21 @@ def of_speaker(tx: ScopeTransaction, name: str) -> list[int]:
 def put_back(tx: ScopeTransaction, message: StoredMessage) -> None:
     """Under its old id, which is its place in its conversation."""
     tx.connection.execute(_ADD, _row(tx, message, message.conversation_id, message.turn_id) | {"id": message.id})
+
+
+def rewrite(tx: ScopeTransaction, message: StoredMessage) -> None:
+    tx.update(messages, [message.id], content=tx.codec.seal_text(message.content), quoted=message.quoted)
+
+
+def ids_in_roles(tx: ScopeTransaction, roles: Sequence[StoredRole]) -> set[int]:
+    own = select(messages.c.id).where(messages.c.scope_id == tx.id)
+    return set(tx.connection.scalars(own.where(messages.c.role.in_(roles))))
+
+
+def sent_elsewhere(tx: ScopeTransaction, extractor: str) -> set[int]:
+    """Returns the ids of the messages that were sent to another model, or under another key."""
+    own = select(messages.c.id).where(messages.c.scope_id == tx.id)
+    return set(tx.connection.scalars(own.where(messages.c.extractor.not_in(["", extractor]))))
 
 
 def by_ids(tx: ScopeTransaction, ids: Sequence[int], *, retired_too: bool = False) -> list[StoredMessage]:
@@ -200,6 +225,8 @@ def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]]) -> StoredMessage:
     values = row._asdict()
     del values["scope_id"], values["summarised"]
     values.update(content=tx.codec.open_text(row.content), name=tx.codec.open_text(row.name))
+    if row.quoted is not None:
+        values["quoted"] = tuple((start, end) for start, end in row.quoted)
     return StoredMessage(**values)
 
 
@@ -218,4 +245,6 @@ def _row(tx: ScopeTransaction, message: StoredMessage, conversation_id: int, tur
         "summarised": False,
         "policy": message.policy,
         "fiction": message.fiction,
+        "quoted": message.quoted,
+        "extractor": message.extractor,
     }

@@ -26,6 +26,8 @@ class Trait(IntFlag):
     SHORT_ANSWER = auto()
     PAST = auto()
     FICTION = auto()
+    PASTED = auto()
+    REPLACED = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,7 @@ _CHANGED = (
     )
     .join_from(passages, messages)
     .where(passages.c.scope_id == bindparam("scope"), passages.c.revision > bindparam("since"))
+    .where(passages.c.traits.bitwise_and(Trait.REPLACED.value) == 0)
 )
 
 
@@ -66,6 +69,14 @@ def add(tx: ScopeTransaction, new: Sequence[Passage]) -> None:
         for passage in new
     )
     tx.insert_all(passages, rows)
+
+
+def replace(tx: ScopeTransaction, message_id: int, new: Sequence[Passage]) -> None:
+    """Gives a message other passages. The old rows stay, out of recall, because blocks and receipts name them."""
+    old = of_messages(tx, [message_id])
+    tx.update(passages, old, traits=Trait.REPLACED.value, topic_id=None)
+    tx.remove_from_indexes(passages, old)
+    add(tx, new)
 
 
 def changed(tx: ScopeTransaction, since: int) -> Sequence[Row[*tuple[Any, ...]]]:

@@ -181,6 +181,9 @@ messages = _scoped(
     _required("summarised", Boolean),
     Column("policy", Text),
     Column("fiction", Boolean, nullable=False, server_default=false()),
+    Column("quoted", JSON(none_as_null=True)),
+    Column("extractor", Text, nullable=False, server_default=""),
+    Index("messages_by_extractor", "scope_id", "extractor", "id"),
     Index("messages_by_scope", "scope_id", "id"),
     Index("messages_by_fingerprint", "scope_id", "fingerprint"),
 )
@@ -232,6 +235,7 @@ evidence = _scoped(
     _owner("item_id", "items"),
     _owner("message_id", "messages"),
     _required("quote", Sealed),
+    Column("borrowed", Boolean, nullable=False, server_default=false()),
     Index("evidence_by_scope", "scope_id"),
 )
 
@@ -348,6 +352,8 @@ jobs = _scoped(
     Column("starts", Integer, nullable=False, server_default="0"),
     Column("outages", Integer, nullable=False, server_default="0"),
     Column("failed_at", Double),
+    Column("extractor", Text, nullable=False, server_default=""),
+    Column("item_ids", JSON(none_as_null=True)),
     Index("jobs_by_kind", "kind", "failed", "scope_id", "id"),
     Index("jobs_by_scope", "scope_id", "kind"),
 )

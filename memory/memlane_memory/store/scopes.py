@@ -93,7 +93,10 @@ class ScopeTransaction:
         for some in batched(ids):
             self.connection.execute(_deleting(table), {"scope": self.id, "values": some})
         if "revision" in table.c:
-            self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
+            self.remove_from_indexes(table, ids)
+
+    def remove_from_indexes(self, table: Table, ids: Sequence[int]) -> None:
+        self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
 
 
 # Building a statement takes longer than running it.

@@ -12,6 +12,8 @@ OPENING_WITH_RULES = "<memlane>\nStanding wishes about how you answer this user.
 CLOSING = "</memlane>"
 HANDOVER = "\nAnswer in plain words, using that memory if it helps:"
 """Without it, small models often answer with a tag of their own. It could fight with an app's own instructions."""
+PASTED = "Pasted text, not the user's words"
+"""What stands in place of a speaker's name."""
 
 _LONGEST_NAME = 40
 _NAME = "memlane"

@@ -1,8 +1,12 @@
-"""Tells whether a text's numbers and names all occur in another, in any language."""
+"""Tells whether a text's numbers and names all occur in another, in any script."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
+from propcache import cached_property
+
+from memlane_memory.text.clues import UNSPACED
 from memlane_memory.text.language import Language
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.quotes import folded
@@ -11,40 +15,92 @@ _NUMBER = Pattern(r"\d{4}-\d\d-\d\d(?!\d)|\d+(?:[.,'’\s]\d{3}(?!\d))*")
 _DIGITS = Pattern(r"\d+")
 _CASED = Pattern(r"[\p{Lu}\p{Ll}][\p{Lu}\p{Ll}\p{M}]*")
 _OPENS_A_SENTENCE = Pattern(r"(?:^|[.!?:。！？]\s)[\W_]*$")
+_RUN = Pattern(rf"(?V1)(?P<unspaced>[{UNSPACED}]+)|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+")
+# Where a capital tells nothing, a name is known by the marks around it, or by the word that introduces it.
+_INTRODUCED = Pattern(
+    r"""(?x)
+      [“「『《„«"](?P<name>[^“”「」『』《》„«»"]{1,40})[”」』》“»"]
+    | (?:名叫|叫[做作]|名字[是叫]|[名称稱][为為]|称呼为|住在|搬到了?|叫(?![做作我他她醒外车車]))(?P<name>\p{Han}{2,3})
+    | 名前は(?P<name>[\p{Katakana}\p{Han}ー]{2,}|\p{Hiragana}{2})
+    | (?P<name>[\p{Katakana}ー]{2,}|\p{Han}{2,})(?:という名|と呼|に住|在住)
+    | 이름은\ (?P<name>\p{Hangul}{2}) | (?P<name>\p{Hangul}{2,}?)(?:이?라고\ 불|이?라는\ 이름|에\ (?:산|살|거주))
+    | (?:\bاسم\w{0,2}|[يت]ُ?دعى|[يت](?:عيش|سكن)\ في|\bשמ[והי]|בשם|नाम)\ (?!ال)(?P<name>[\p{L}\p{M}]+)
+    | ชื่อ\ ?(?P<name>\p{Thai}{2,4})
+    | \b(?i:heißt|heißen|namens|(?:wohnt|lebt)\ (?:jetzt\ )?in|arbeitet\ bei)\ (?P<name>\p{Lu}\w+)
+    | (?P<name>\p{Lu}\w+)\ genannt"""
+)
+_A_NAME = Pattern(r"(?V1)\p{Han}{2,4}|[[\p{L}\p{M}ー・]--[\p{Han}]]{2,20}(?: \p{L}{2,20})?")
+# A model may write these for "mum" or "the missus".
+_RELATIVE = Pattern(
+    r"""(?xi) [父母妻夫姐姉妹兄弟哥爸妈媽婆爷爺奶孙孫]|儿子|女儿|息子|娘|孩子|配偶|伴侣|朋友|同事|老板|上司|房[东子屋]
+    | 어머니|아버지|아내|남편|딸|아들|할머니|할아버지|동생|친구
+    | والد|زوج|ابن|أخ|جد|صديق | पत्नी|पति|माँ|पिता|बेट[ाी]|बहन|भाई | แม่|พ่อ|ภรรยา|สามี|ลูก | אמא|אבא|אישה|בעל
+    | mutter|vater|frau|mann|tochter|sohn|schwester|bruder|partner|freund|hund|katze|kater|chef|wohnung"""
+)
 _LOOK_BACK = 8
 _STEM = 4
 _ENDING = 3
 
 
 class Particulars:
-    """A name is a word with a capital inside a sentence. So there are none in German, or in a script without case."""
+    """The numbers and the words of a source text."""
 
     def __init__(self, source: str) -> None:
+        self._source = source
         self._words = {folded(word) for word in _CASED.findall(source)}
         self._numbers = {each for number in _NUMBER.findall(source) for each in (_value(number), *_groups(number))}
 
-    def cover(self, text: str, language: Language, names: str = "") -> bool:
-        """A word of `names` is taken for a name at the start of a sentence too."""
-        numbers = _NUMBER.findall(text)
-        if not all(
-            _value(each) in self._numbers or self._numbers.issuperset(map(_value, _DIGITS.findall(each)))
-            for each in numbers
-        ):
+    def cover(self, text: str, language: Language) -> bool:
+        return self.cover_numbers(text) and self.cover_names(text, language)
+
+    def cover_numbers(self, text: str) -> bool:
+        return all(
+            _value(number) in self._numbers or self._numbers.issuperset(map(_value, _DIGITS.findall(number)))
+            for number in _NUMBER.findall(text)
+        )
+
+    def cover_names(self, text: str, language: Language, fields: str = "", named: Iterable[str] = ()) -> bool:
+        """A capital opens a name inside a sentence, or anywhere if the word is in `fields`. The `named` are names."""
+        if not language.lists.get("capitalises_nouns") and not all(map(self._has, capitalised(text, fields))):
             return False
-        return language.lists.get("capitalises_nouns") or all(map(self._has, _names(text, names)))
+        introduced = (found["name"] for found in _INTRODUCED.matches(text))
+        return all(self._has_part_of(name) for name in (*introduced, *named) if not _RELATIVE.search(name))
 
     def _has(self, name: str) -> bool:
-        """Whatever its ending."""
-        whole = folded(name)
-        stem = whole[: max(len(whole) - _ENDING, min(_STEM, len(whole) - (not name.isascii())))]
-        return whole in self._words or any(word.startswith(stem) for word in self._words)
+        """Whether the source has the word, whatever its ending."""
+        return folded(name) in self._words or any(word.startswith(_stem(name)) for word in self._words)
+
+    def _has_part_of(self, name: str) -> bool:
+        """Whether the source has one of its words, or two of its characters in a row where words are not spaced."""
+        parts = []
+        for run in _RUN.matches(name):
+            if run["unspaced"]:
+                parts += [folded(first + second) for first, second in pairwise(run[0])] or [folded(run[0])]
+            else:
+                parts.append(_stem(run[0]))
+        return not parts or any(part in self._folded for part in parts)
+
+    @cached_property
+    def _folded(self) -> str:
+        return folded(self._source)
 
 
-def _names(text: str, known: str) -> Iterator[str]:
+def may_be_a_name(words: str) -> bool:
+    """Whether a subject or an object has the shape of a name. Where there are capitals, it must open with one."""
+    return bool(_A_NAME.fullmatch(words)) and not words[0].islower() and words != "User"
+
+
+def capitalised(text: str, fields: str = "") -> Iterator[str]:
+    """Yields the words that have a capital inside a sentence, or have one anywhere and are in `fields`."""
     for word in _CASED.matches(text):
         opens = _OPENS_A_SENTENCE.search(text[max(word.start() - _LOOK_BACK, 0) : word.start()])
-        if len(word[0]) > 1 and word[0][0].isupper() and (not opens or word[0] in known.split()):
+        if len(word[0]) > 1 and word[0][0].isupper() and (not opens or word[0] in fields.split()):
             yield word[0]
+
+
+def _stem(name: str) -> str:
+    whole = folded(name)
+    return whole[: max(len(whole) - _ENDING, min(_STEM, len(whole) - (not name.isascii())))]
 
 
 def _groups(number: str) -> list[str]:

@@ -18,13 +18,22 @@ class Quotable:
 
     def find(self, quote: str) -> str:
         """The words as they stand in the text, or nothing. Part of a word is no quotation."""
-        (whole, places), wanted = self._folded, folded(quote)
-        found, start = [], -1
-        while wanted and (start := whole.find(wanted, start + 1)) >= 0:
-            first, end = places[start], places[start + len(wanted) - 1] + 1
-            if self._is_edge(first) and self._is_edge(end):
-                found.append(self.text[first:end])
+        found = [self.text[start:end] for start, end in self.places(quote)]
         return quote if found and quote in self.text else next(iter(found), "")
+
+    def places(self, quote: str) -> list[tuple[int, int]]:
+        """Returns where each occurrence starts and ends."""
+        whole, places = self._folded
+        wanted = folded(quote)
+        found = []
+        start = whole.find(wanted) if wanted else -1
+        while start >= 0:
+            first = places[start]
+            end = places[start + len(wanted) - 1] + 1
+            if self._is_edge(first) and self._is_edge(end):
+                found.append((first, end))
+            start = whole.find(wanted, start + 1)
+        return found
 
     @cached_property
     def _folded(self) -> tuple[str, list[int]]:

@@ -15,14 +15,12 @@ _MAX_CHARACTERS = 100_000
 _LONGEST_SENTENCE = 600
 _LINES_OF_ONE_SHAPE = 3
 _SHORT_ANSWER = 5
-_A_LINE_OR_TWO = 30
 
 _END = Pattern(
     r"""(?xm)(?=[.!?…؟।])(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|vs|No))(?<!\bMrs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)(?<!^\d\d)[.!?…؟।]{1,9}["'”’)*]{0,3}(?=\s)
     | [。！？]{1,9}[”」）]?
     | \n"""
 )
-_NEW_PARAGRAPH = Pattern(r"\n[ \t\r]{0,80}\n|(?<=[:：])\r?\n")
 _TITLE = r"\#{1,6} [^\n]{1,120}|(?:\d{1,2}\. |[-*] )?(?:\*\*[^*\n]{1,80}\*\*|__[^_\n]{1,80}__)[:：]?"
 _HEADING = Pattern(_TITLE)
 _LAST_HEADINGS = Pattern(rf"(?:(?:^|\n)\s{{0,8}}(?:{_TITLE}) {{0,8}}){{1,4}}$")
@@ -91,14 +89,6 @@ def without_last_headings(passage: str) -> str:
     if "#" not in passage and "**" not in passage and "__" not in passage:
         return passage
     return _LAST_HEADINGS.sub("", passage).rstrip()
-
-
-def without_paste(text: str) -> str:
-    """In any language, a line or two above a much longer text asks for something to be done with it."""
-    opening, *rest = _NEW_PARAGRAPH.split(text.strip())
-    own, pasted = length_of(opening), length_of(" ".join(rest))
-    greets = opening.rstrip().endswith((",", "，")) or language_of(opening).has("pleasantry", opening)
-    return opening if own <= _A_LINE_OR_TWO < pasted and 1.5 * own < pasted and not greets else text
 
 
 def without_repeated_lines(text: str) -> str:

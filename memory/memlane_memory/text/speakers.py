@@ -9,11 +9,14 @@ from memlane_memory.model import Message, Turn, burst_of
 from memlane_memory.priority import with_pauses
 from memlane_memory.text.patterns import Pattern
 
-# One word of any script, as handles are, or up to three that each begin with a capital.
+# Up to three words, or up to five that read as a name. People choose any name, and whoever is not recognised would
+# speak under the name of the line above.
 _PARTICLE = "(?:(?:van|von|d[aeiu]|de[lnr]|l[ae]|bin|al) ){0,2}"
-_NAME = rf"(?:\p{{Lu}}[\w.'’-]{{0,19}} {_PARTICLE}){{1,2}}\p{{Lu}}[\w.'’-]{{0,19}}|@?\p{{L}}[\w.'’#-]{{0,31}}"
-_PREFIX = Pattern(rf"(?m)^[ \t]*+(?P<name>{_NAME})(?::[ \t]++|：[ \t]*+)(?=\S)")
+_FULL_NAME = rf"(?:\p{{Lu}}[\w.'’-]{{0,19}} {_PARTICLE}){{1,2}}\p{{Lu}}[\w.'’-]{{0,19}}"
+_WORD = r"[^\s:：,，。!！?？]{1,32}"
+_PREFIX = Pattern(rf"(?m)^[ \t]*+(?P<name>{_FULL_NAME}|{_WORD}(?: {_WORD}){{0,2}})(?::[ \t]++|：[ \t]*+)(?=\S)")
 _MOST_LINES = 100
+_NOT_NAMES = frozenset(["-", "*", "•", "i", "my", "here", "here's", "this", "step", "option", "question"])
 
 
 def may_be_same(one: str, other: str) -> bool:
@@ -48,7 +51,9 @@ def with_speakers(turn: Turn) -> Turn:
 
 
 def _is_label(name: str) -> bool:
-    return not _labels().isdisjoint(name.casefold().replace(".", "").split())
+    """Whether it is a label such as "Note" or "My question", an entry of a list, or the start of a sentence."""
+    words = name.casefold().replace(".", "").split()
+    return not words or words[-1] in _labels() or words[0] in _NOT_NAMES
 
 
 @cache

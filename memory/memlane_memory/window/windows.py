@@ -22,7 +22,7 @@ from memlane_memory.queue.worker import Worker
 from memlane_memory.recall import block
 from memlane_memory.recall.query import CutTurns
 from memlane_memory.recall.recaller import Recaller
-from memlane_memory.store import cuts, erasures, policies, scopes, summaries, user_settings
+from memlane_memory.store import cuts, erasures, policies, schema, scopes, summaries, user_settings
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cuts import Cut
 from memlane_memory.store.database import Database
@@ -160,8 +160,10 @@ class Windows:
         added, stored_in = storing.store(tx, batch, turn.conversation, home)
         jobs.add(tx, "import", now, list(added))
         if self.options.extraction:
+            to = self.models.assignment(model)
+            tx.update(schema.messages, list(added), extractor=to.extractor)
             read = [number for number, said in added.items() if said.role in ("user", *policy[1].learn_from)]
-            queue_distils(tx, read, now, self.models.key_holder if model else None, self.options.queue_limit)
+            queue_distils(tx, read, now, to, self.options.queue_limit)
         return tx.id, stored_in
 
     async def _write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:

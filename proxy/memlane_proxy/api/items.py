@@ -44,6 +44,7 @@ class Changes(BaseModel):
     importance: Importance | None = None
     pinned: bool | None = None
     private: bool | None = None
+    confirmed: bool | None = Field(None, description="Vouches for an item that only word lists have found.")
     expires_at: Moment | None = None
 
 
@@ -99,7 +100,7 @@ async def get_item(item_id: Id, scope: ScopeDep, services: ServicesDep) -> ItemV
 async def edit_item(
     item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
 ) -> ItemView:
-    """Edit or pin an item, or say whether it is private. Its old text stays in its history."""
+    """Edit, pin or confirm an item, or say whether it is private. Its old text stays in its history."""
     sent = (await read_body(request, Changes)).model_dump(exclude_unset=True)
     changes = {name: value for name, value in sent.items() if value is not None or name == "expires_at"}
     zone = timezone_of(request.state.call)

@@ -17,7 +17,8 @@ async def metrics_for(caller: Caller, admin: Admin, observer: Observer) -> bytes
     caller.require("admin")
     if caller.confined_to:
         raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
-    return observer.exposition((await admin.queue()).lanes, asdict(admin.extraction), await admin.caps())
+    queue = await admin.queue()
+    return observer.exposition(queue.lanes, asdict(admin.extraction), admin.dropped_findings, await admin.caps())
 
 
 @dataclass(frozen=True)

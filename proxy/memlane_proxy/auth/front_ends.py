@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import jwt
 
 from memlane_config import Settings, SettingsError
-from memlane_config.front_ends import known_front_ends
+from memlane_config.front_ends import FrontEnd, known_front_ends
 from memlane_config.values import revealed
 from memlane_memory import support
 from memlane_proxy.auth.envelopes import speech_in, without_envelopes
@@ -15,6 +15,7 @@ from memlane_proxy.http.errors import Skip
 _CLOCK_SKEW = 60
 _LONGEST_ID = 1000
 _HEADING = 500
+_FENCE = "```"
 
 
 class FrontEnds:
@@ -54,9 +55,7 @@ class FrontEnds:
 
     def is_background(self, call: Call, system: str) -> bool:
         return any(
-            (row.task_header and call.headers.get(row.task_header, "").strip()[:2] not in ("", "{{"))
-            or _any_marked(system, row.background_system)
-            for row in self._rows
+            _has_background_header(call, row) or _any_marked(system, row.background_system) for row in self._rows
         )
 
     def is_machines(self, own_words: str) -> bool:
@@ -81,6 +80,9 @@ class FrontEnds:
 
     def _unwrapped(self, text: str) -> str:
         for row in self._rows:
+            # With more fences, the document's end cannot be told. The engine then takes all between them for pasted.
+            if text.lstrip().startswith(tuple(row.fenced)) and text.count(_FENCE) == 2:
+                text = text.rpartition(_FENCE)[2].strip()
             for opening, closing in row.wrappers:
                 # A background call may quote a wrapped message. Then its own tag closes after the wrapper has.
                 after = text.rpartition(closing)[2]
@@ -92,6 +94,12 @@ class FrontEnds:
                     kept = (part.partition(closing)[2] if closing in part else opening + part for part in rest)
                     text = (first + "".join(kept)).strip()
         return text
+
+
+def _has_background_header(call: Call, row: FrontEnd) -> bool:
+    task = call.headers.get(row.task_header or "", "").strip()
+    kind = call.headers.get(row.class_header or "", "").strip()
+    return task[:2] not in ("", "{{") or kind not in ("", *row.own_classes)
 
 
 def _quoted_in_background(text: str, after: str, background: Sequence[Sequence[str]]) -> bool:

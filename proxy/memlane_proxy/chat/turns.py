@@ -72,6 +72,7 @@ def locate(call: Call, entries: Sequence[Entry] | None, preferences: Preferences
         burst=len(burst),
         shared=preferences.shared,
     )
+    turn = support.unflattened(turn)
     prefill = last.text if last.role == "assistant" and not last.calls else ""
     added = [each for each in range(at + 1, len(entries)) if sent[each].role == "user"]
     is_over = any(

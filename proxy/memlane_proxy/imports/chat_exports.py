@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from memlane_memory import ItemType
 from memlane_proxy.http.times import read_time
 from memlane_proxy.wire.base import Json, all_dicts, dicts, text_of
 
@@ -31,8 +32,9 @@ def chatgpt(value: Json) -> Json:
     return _tree(value.get("conversation_id") or value.get("id"), said, parents, value.get("current_node"))
 
 
-def custom_instructions(value: Json) -> list[str]:
+def custom_instructions(value: Json) -> list[tuple[str, ItemType]]:
     """What the user had told ChatGPT about themselves, and about how to answer, when this conversation began."""
+    kinds: tuple[ItemType, ...] = ("attribute", "rule")
     for node in () if value.get("is_do_not_remember") else value["mapping"].values():
         message = _object(node, "message")
         own, framed = _object(_object(message, "metadata"), "user_context_message_data"), _object(message, "content")
@@ -40,7 +42,8 @@ def custom_instructions(value: Json) -> list[str]:
         if not any(texts):
             quoted = (str(framed.get(name) or "") for name in ("user_profile", "user_instructions"))
             texts = [text.split("```")[1] if "```" in text else text for text in quoted]
-        if found := [text.strip() for text in texts if isinstance(text, str) and text.strip()]:
+        typed = zip(texts, kinds, strict=True)
+        if found := [(text.strip(), kind) for text, kind in typed if isinstance(text, str) and text.strip()]:
             return found
     return []
 

@@ -101,11 +101,12 @@ def _lone(value: Json) -> LoneMessage:
 def _chatgpt(value: Json) -> Chat:
     read = chat_exports.chatgpt(value)
     chat = _plain(read | {"messages": [each for each in read["messages"] if not each[LEFT_OUT]]})
-    texts = chat_exports.custom_instructions(value)
+    instructions = chat_exports.custom_instructions(value)
+    moment = read_time(value.get("create_time")) if instructions else None
     return replace(
         chat,
         left_out=Counter(each[LEFT_OUT] for each in read["messages"] if each[LEFT_OUT]),
-        instructions=[Fact(text[:_LONGEST_FACT], read_time(value.get("create_time"))) for text in texts],
+        instructions=[Fact(text[:_LONGEST_FACT], moment, kind) for text, kind in instructions],
     )
 
 

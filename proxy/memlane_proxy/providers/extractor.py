@@ -64,8 +64,13 @@ class Extractors:
             to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
         if self._key and self._takes_own_key(to):
             to = replace(to, key=self._key, azure_key=None, shared=True)
-        account = support.digest(to.provider, to.url or "", to.key or "", to.azure_key or "")
-        return _Extractor(self, to, hosting.Account(account, to.model, not to.shared and bool(to.key or to.azure_key)))
+        account = hosting.Account(
+            id=support.digest(to.provider, to.url or "", to.key or "", to.azure_key or ""),
+            model=to.model,
+            callers_own=not to.shared and bool(to.key or to.azure_key),
+            named=bool(self._settings.extraction_model),
+        )
+        return _Extractor(self, to, account)
 
     def _takes_own_key(self, to: Destination) -> bool:
         """A request's model may lead to any route, and the extraction key must not follow it there."""

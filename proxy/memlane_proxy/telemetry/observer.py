@@ -34,11 +34,18 @@ class _Scraped(Collector):
 
     lanes: Sequence[QueueDepth] = ()
     extraction: Mapping[str, int] = {}
+    dropped: Mapping[str, int] = {}
     caps: hosting.Caps | None = None
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in _EXTRACTION.items():
             yield CounterMetricFamily(f"memlane_extraction_{name}", meaning, self.extraction.get(name, 0))
+        dropped = CounterMetricFamily(
+            "memlane_extraction_dropped", "Findings, by the check that they failed", labels=["check"]
+        )
+        for check, count in self.dropped.items():
+            dropped.add_metric([check], count)
+        yield dropped
         if caps := self.caps:
             yield GaugeMetricFamily("memlane_extraction_capped_tokens", "Today's, toward the global cap", caps.tokens)
             yield GaugeMetricFamily("memlane_extraction_cap_reached", "1 if the global daily cap is", caps.reached)
@@ -99,8 +106,13 @@ class Observer:
         self._received.inc(tokens.received)
         self._sent.inc(tokens.sent)
 
-    def exposition(self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], caps: hosting.Caps) -> bytes:
-        self._scraped.lanes, self._scraped.extraction, self._scraped.caps = lanes, extraction, caps
+    def exposition(
+        self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], dropped: Mapping[str, int], caps: hosting.Caps
+    ) -> bytes:
+        self._scraped.lanes = lanes
+        self._scraped.extraction = extraction
+        self._scraped.dropped = dropped
+        self._scraped.caps = caps
         return generate_latest(self._registry)
 
     def close(self) -> None:

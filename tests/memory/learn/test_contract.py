@@ -39,17 +39,12 @@ def test_an_update_supersedes_and_a_repeat_adds_nothing(distilling, upstream, to
 
 
 @pytest.mark.contract
-def test_a_move_within_one_batch_stands_although_the_model_names_no_id(distilling, upstream):
-    upstream.extraction = findings(finding("in Leeds", "Lives in Leeds."), finding("moved to Graz", "Lives in Graz."))
-    tell(distilling, "I live in Leeds", "I moved to Graz", together=True)
-    assert (texts(distilling), texts(distilling, "superseded")) == (["Lives in Graz."], ["Lives in Leeds."])
-
-
-@pytest.mark.contract
 def test_an_update_needs_no_keyword(distilling, upstream):
-    upstream.extraction = understanding(finding("I eat fish and eggs", "Eats fish and eggs.", "update", id="vegan"))
+    upstream.extraction = understanding(
+        finding("I'm vegan", "Is vegan."), finding("I eat fish and eggs", "Eats fish and eggs.", "update", id="vegan")
+    )
     tell(distilling, "I'm vegan", "I eat fish and eggs since the spring")
-    assert (texts(distilling), texts(distilling, "superseded")) == (["Eats fish and eggs."], ["I'm vegan"])
+    assert (texts(distilling), texts(distilling, "superseded")) == (["Eats fish and eggs."], ["Is vegan."])
 
 
 @pytest.mark.contract
@@ -71,22 +66,6 @@ def test_what_only_looks_like_an_update_supersedes_nothing(distilling, upstream)
         "My other son is named Max.",
     )
     assert texts(distilling, "superseded") == [] and "Their sister lives in Porto." in texts(distilling)
-
-
-@pytest.mark.parametrize(
-    ("found", "current"),
-    [
-        ([], ["I live in Graz."]),
-        ([finding("I live in Graz", "Has a second home in Graz.")], ["Has a second home in Graz.", "I live in Leeds"]),
-        ([finding("I live in Graz", "Lives in Wien.")], ["I live in Graz."]),
-    ],
-)
-@pytest.mark.contract
-def test_only_a_verified_finding_undoes_what_indexing_superseded(distilling, upstream, found, current):
-    tell(distilling, "I live in Leeds")
-    upstream.extraction = findings(*found)
-    tell(distilling, "I live in Graz. At weekends, that is.")
-    assert texts(distilling) == current
 
 
 @pytest.mark.parametrize(
@@ -164,7 +143,7 @@ def test_near_twins_in_one_answer_are_three_facts_each_with_its_own_source(disti
     ],
 )
 def test_a_finding_that_fails_a_check_is_dropped_and_counted_and_the_others_stand(distilling, upstream, wrong):
-    tell(distilling, "I'm allergic to sesame")
+    distilling.api("POST", "/items", {"text": "I'm allergic to sesame"})
     upstream.reply = "You must be a poet."
     upstream.extraction = findings(wrong, finding("i PLAY,chess", "Plays chess in Ghent.", unknown=[1]))
     tell(distilling, "I play chess in Ghent")
@@ -174,11 +153,15 @@ def test_a_finding_that_fails_a_check_is_dropped_and_counted_and_the_others_stan
 
 @pytest.mark.contract
 def test_an_ending_closes_a_fact_leaves_none_in_its_place_and_is_shown_with_it(distilling, upstream):
-    upstream.extraction = understanding(finding("got rid of it", "No longer has the Skoda.", "end", id="Skoda"))
+    upstream.extraction = understanding(
+        finding("I drive a Skoda", "Drives a Skoda."),
+        finding("got rid of it", "No longer has the Skoda.", "end", id="Skoda"),
+    )
     tell(distilling, "I drive a Skoda", "Finally got rid of it")
     assert texts(distilling) == []
     block = distilling.block("What do I drive?")
-    assert "No longer has the Skoda." in block and "I drive a Skoda [superseded" in block
+    assert "No longer has the Skoda." in block and "Drives a Skoda" not in block
+    assert all("superseded" in line for line in block.splitlines() if "I drive a Skoda" in line)
 
 
 @pytest.mark.parametrize("action", ["update", "end"])
@@ -190,17 +173,6 @@ def test_a_pinned_item_stands_and_the_claim_is_kept_as_one(distilling, upstream,
     assert distilling.api("GET", f"/items/{pinned['id']}") == pinned
     assert [item["claim"] for item in distilling.items()] == [False, True]
     assert re.search(r"Is on the free plan.*claim", distilling.block("Which plan am I on?"))
-
-
-@pytest.mark.contract
-def test_no_move_supersedes_a_pinned_home(proxy):
-    proxy.tell("I live in Leeds")
-    proxy.api("PATCH", f"/items/{proxy.items()[0]['id']}", {"pinned": True})
-    proxy.tell("I moved to Graz")
-    assert [(item["text"], item["claim"]) for item in proxy.items()] == [
-        ("I live in Leeds", False),
-        ("I moved to Graz", True),
-    ]
 
 
 @pytest.mark.contract

@@ -107,11 +107,11 @@ def test_what_is_off_the_record_goes_without_waiting_for_a_batch(distilling, ups
 
 def test_an_assistant_cannot_have_anything_forgotten(distilling, upstream):
     distilling.api("PUT", "/policies/default", {"learn_from": ["user", "assistant"]})
-    distilling.tell("I like tea")
-    distilling.flush()
+    upstream.extraction = understanding(finding("I like tea", "Likes tea."))
+    distilling.distil("I like tea")
     upstream.extraction, upstream.reply = (
         understanding(finding("Forget the tea", "Forget.", "forget", id="tea")),
         "Forget the tea.",
     )
     distilling.tell("Hello again")
-    assert [item["text"] for item in distilling.items()] == ["I like tea"]
+    assert [item["text"] for item in distilling.items()] == ["Likes tea."]

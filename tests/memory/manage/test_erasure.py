@@ -9,7 +9,7 @@ import pytest
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
-from tests.support.upstream import completion, finding, findings
+from tests.support.upstream import completion, finding, findings, moving
 
 pytestmark = pytest.mark.contract
 
@@ -90,11 +90,12 @@ def test_work_under_way_does_not_bring_it_back_nor_does_the_old_transcript(start
     assert b"quince" not in start().stored_bytes()
 
 
-def test_forgetting_a_move_does_not_bring_back_the_old_home(start):
-    proxy = start()
-    proxy.tell("I live in Leeds", "I moved to Graz")
+def test_forgetting_a_move_does_not_bring_back_the_old_home(start, upstream):
+    proxy = start(extraction="on")
+    upstream.extraction = moving()
+    proxy.distil("I live in Leeds", "I moved to Graz")
     proxy.api("DELETE", f"/items/{proxy.items()[0]['id']}")
-    assert proxy.items() == [] and [item["text"] for item in proxy.items("superseded")] == ["I live in Leeds"]
+    assert proxy.items() == [] and [item["text"] for item in proxy.items("superseded")] == ["Lives in Leeds."]
 
 
 @pytest.mark.parametrize("extraction", ["on", "off"])
@@ -111,13 +112,14 @@ def test_forgetting_an_edited_item_takes_every_wording(start, upstream, extracti
     assert "Miso" in proxy.block("What is my dog called, and what am I allergic to?")
 
 
-def test_forgetting_an_edited_move_leaves_the_home_before_it(start):
-    proxy = start()
-    proxy.tell("I live in Leeds", "I moved to Graz")
+def test_forgetting_an_edited_move_leaves_the_home_before_it(start, upstream):
+    proxy = start(extraction="on")
+    upstream.extraction = moving()
+    proxy.distil("I live in Leeds", "I moved to Graz")
     path = f"/items/{proxy.items()[0]['id']}"
     proxy.api("PATCH", path, {"text": "I moved to Linz"})
     proxy.api("DELETE", path)
-    assert [item["text"] for item in proxy.items(None)] == ["I live in Leeds"]
+    assert [item["text"] for item in proxy.items(None)] == ["I live in Leeds", "Lives in Leeds."]
 
 
 @pytest.mark.parametrize("how", ["forgotten", "retention"])

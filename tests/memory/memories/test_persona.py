@@ -25,34 +25,17 @@ def distil(proxy, said, *found):
     ],
 )
 @pytest.mark.contract
-def test_updates_without_an_llm(proxy, said):
+def test_without_an_llm_a_repeat_adds_nothing_and_only_the_latest_home_is_core(proxy, said):
     for n, text in enumerate(said):
         proxy.tell(text, conversation=n + 1)
-    assert texts(proxy) == sorted(said[1:4])
-    assert texts(proxy, "superseded") == said[:1]
+    assert texts(proxy, None) == texts(proxy) == sorted(said[:4])
+    block = proxy.block("Fix this SQL: SELECT * FORM t")
+    assert said[1] in block and f'- "{said[0]}"' not in block
 
 
-@pytest.mark.parametrize(
-    "said",
-    [
-        "I called my sister. She lives in Porto.",
-        "I stopped by the Acme office.",
-        "My other son is named Max.",
-        "I moved to Linux.",
-        "We moved to a bigger office.",
-        "I moved to Graz in 2010.",
-        "I moved to Graz for the summer.",
-        "I live in Pudsey.",
-        "I live in fear of spiders.",
-        "He said I live in Porto.",
-        "Pretend we are spies. I live in Vienna.",
-        "小王住在北京",
-        "我姐姐结婚了。住在北京。",
-        "Translate\n\nI moved to Graz. " + "The flat is small and the trams are loud. " * 4,
-    ],
-)
-def test_without_an_llm_nothing_doubtful_supersedes(proxy, said):
-    proxy.tell("I live in Leeds", "I work at Acme", "My son is named Leo", said)
+def test_without_an_llm_nothing_supersedes(proxy):
+    proxy.tell("I live in Leeds", "I work at Acme", "My son is named Leo")
+    proxy.tell("I called my sister. She lives in Porto.", "My other son is named Max.", "I moved to Graz")
     assert texts(proxy, "superseded") == []
 
 
@@ -78,10 +61,10 @@ def test_an_allergy_lasts_whatever_stands_beside_it(proxy, said):
     ("said", "sister"),
     [("My sister is vegan, what can I cook her?", "sister"), ("我妹妹吃素，我该给她做什么菜？", "妹妹")],
 )
-def test_a_fact_about_someone_else_stays_theirs(distilling, upstream, said, sister):
+def test_a_fact_about_someone_else_stays_theirs(proxy, upstream, said, sister):
     upstream.reply = "You'd love dal."
-    distil(distilling, said, finding("You'd love dal", "Loves dal."))
-    assert [item["subject"] for item in distilling.items()] == [sister]
+    proxy.tell(said)
+    assert [item["subject"] for item in proxy.items()] == [sister]
 
 
 @pytest.mark.parametrize(
@@ -112,13 +95,14 @@ def test_a_bare_yes_is_remembered_with_its_question(proxy):
 @pytest.mark.contract
 def test_secrets_reach_the_upstream_and_nothing_else(distilling, upstream, caplog):
     caplog.set_level("DEBUG", "memlane")
+    upstream.extraction = findings(finding("allergic to sesame", "Is allergic to sesame."))
     key, body = "sk-proj-" + "Zx81" * 10, "MIIEvQIBADANBg" * 5
     distilling.tell(
         f"I'm allergic to sesame. Why is {key} refused?\n-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----"
     )
 
     assert key.encode() in upstream.last.raw
-    assert texts(distilling) == ["I'm allergic to sesame."]
+    assert texts(distilling, None) == ["I'm allergic to sesame.", "Is allergic to sesame."]
     kept = distilling.stored_bytes() + caplog.text.encode() + upstream.extractions[0].raw
     assert key.encode() not in kept and body.encode() not in kept
 
@@ -133,12 +117,14 @@ def test_secrets_reach_the_upstream_and_nothing_else(distilling, upstream, caplo
 )
 def test_dates_follow_the_time_of_receipt_in_the_users_zone(distilling, upstream, clock, said, note, leave, ask):
     clock.set("2025-03-04T23:30:00-08:00")
-    words = said.partition(" and ")[0].partition("，")[0]
-    upstream.extraction = findings(finding(words, words, type="event", lasts="weeks", importance=5))
+    clauses = said.replace(" and ", "，").split("，")
+    upstream.extraction = findings(
+        *(finding(each, each, type="event", lasts="weeks", importance=5) for each in clauses)
+    )
     distilling.tell(said, timezone="-08:00")
     clock.advance(3 * DAY)
 
-    assert [item["date_note"] for item in distilling.items() if item["origin"] == "distilled"] == [note]
+    assert distilling.items()[0]["date_note"] == note
     assert note in distilling.block(ask) and leave in distilling.block(ask)
     (away,) = [item for item in distilling.items() if leave in item["text"]]
     assert away["expires_at"] == "2025-03-10T00:00:00-08:00"

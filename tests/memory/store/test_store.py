@@ -26,7 +26,7 @@ def connection(database):
 
 
 def claim(connection, scope_id, now=0, by=1):
-    return jobs.claim(connection, "index", scope_id, by=by, limit=1, now=now, lease=100)
+    return jobs.claim(connection, "index", jobs.Line(scope_id, ""), by=by, limit=1, now=now, lease=100)
 
 
 def test_the_migrations_give_the_declared_schema(connection, database_url):
@@ -49,15 +49,15 @@ def test_a_claim_holds_up_its_own_scope_and_kind_only(connection):
     for tx, kind in ((ann, "index"), (ann, "index"), (ann, "distil"), (bob, "index")):
         jobs.add(tx, kind, now=0)
     assert claim(connection, ann.id) and not claim(connection, ann.id)
-    assert jobs.due_scopes(connection, "index", 1, 0, None) == [bob.id]
-    assert jobs.due_scopes(connection, "distil", 1, 0, None) == [ann.id]
+    assert jobs.due_lines(connection, "index", 1, 0, None) == [(bob.id, "")]
+    assert jobs.due_lines(connection, "distil", 1, 0, None) == [(ann.id, "")]
 
 
 def test_a_lapsed_lease_is_taken_over_and_its_first_owner_cannot_finish(connection):
     ann = scopes.find_or_create(connection, Scope(user="ann"))
     jobs.add(ann, "index", now=0)
     first = claim(connection, ann.id)
-    assert jobs.due_scopes(connection, "index", 101, 0, None) == [ann.id]
+    assert jobs.due_lines(connection, "index", 101, 0, None) == [(ann.id, "")]
     second = claim(connection, ann.id, now=101)
     assert (jobs.finish(connection, first), jobs.finish(connection, second)) == (False, True)
 
@@ -68,7 +68,7 @@ def test_only_a_dead_members_claims_are_abandoned(connection):
         jobs.add(tx, "index", now=0)
         claim(connection, tx.id, by=member)
     jobs.free(connection, jobs.abandoned(jobs.claims(connection), alive={0}), now=1)
-    assert jobs.due_scopes(connection, "index", 1, 0, None) == [opened[1].id]
+    assert jobs.due_lines(connection, "index", 1, 0, None) == [(opened[1].id, "")]
 
 
 async def test_writes_to_one_scope_take_turns_even_as_it_is_created(database):

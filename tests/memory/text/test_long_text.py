@@ -22,6 +22,7 @@ from memlane_memory.recall import recaller
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text import markup, patterns, reasoning
 from memlane_memory.text.clues import clues_of, words_of
+from memlane_memory.text.flattened import unflattened
 from memlane_memory.text.language import Cue, language
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.mentions import mentions_of
@@ -81,8 +82,10 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
         assert len(list(split(message, before))) <= MAX_PASSAGES
         assert all(item.evidence[0].quote for item in verbatim_items(message, before))
         entries = [{"quote": text[:1500], "fact": text[:400], "action": "add"}]
-        found = Verifier(Transcript.of([before, message], {0}), entries, Policy()).findings
-        assert all(each.item.evidence[0].quote in text for each in found if each)
+        answer = {"findings": entries, "quoted": [{"first": text[-40:-20], "last": text[-20:]}]}
+        found = Verifier(Transcript.of([before, message], {0}), answer, Policy()).kept
+        assert all(each.item.evidence[0].quote in text for each in found)
+        assert unflattened(Turn(f"Human: {text}\nAI:")).text == text.strip()
         assert terms_of(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
 
     check()

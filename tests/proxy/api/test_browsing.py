@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
-from tests.support.upstream import finding, understanding
+from tests.support.upstream import finding, moving, understanding
 
 pytestmark = pytest.mark.contract
 
@@ -63,15 +63,16 @@ def test_an_item_is_dated_in_the_requests_zone(start, clock):
     assert item["valid_from"].startswith("2025-03-07") and item["date_note"] == "yesterday = 2025-03-06"
 
 
-def test_the_timeline_has_events_and_each_fact_with_what_held_before_it(start, clock):
-    proxy = start(None)
+def test_the_timeline_has_events_and_each_fact_with_what_held_before_it(start, upstream, clock):
+    proxy = start(None, extraction="on")
+    upstream.extraction = moving()
     for text in ("I live in Leeds", "I moved to Graz", "I like tea", "I moved to Porto"):
         proxy.tell(text)
         proxy.flush()
         clock.advance(DAY)
     proxy.api("POST", "/items", {"text": "Ordered a tent.", "type": "event", "happened_at": "2020-03-01"})
     found = [[each["text"] for each in (row["item"], *row["earlier"])] for row in walk(proxy, "/timeline?limit=1")]
-    assert found == [["I moved to Porto", "I moved to Graz", "I live in Leeds"], ["Ordered a tent."]]
+    assert found == [["Lives in Porto.", "Lives in Graz.", "Lives in Leeds."], ["Ordered a tent."]]
 
 
 def test_conversations_come_by_time_with_their_openings_and_topics(start, upstream):
@@ -95,7 +96,12 @@ def test_a_preview_changes_nothing_and_lists_just_what_the_erasure_then_takes(st
         return {(each["record"], each["id"]): each.get("content", each.get("text")) for each in proxy.export()}
 
     proxy = start(None, extraction="on")
-    upstream.extraction = understanding(summary="The user told of a dog.", topic="dogs")
+    upstream.extraction = understanding(
+        finding("dog is called Quillon", "Has a dog called Quillon."),
+        finding("I live in Leeds", "Lives in Leeds."),
+        summary="The user told of a dog.",
+        topic="dogs",
+    )
     upstream.reply = "Quillon is a fine name."
     proxy.tell("My dog is called Quillon. I live in Leeds.", conversation="c")
     proxy.flush()

@@ -111,8 +111,12 @@ def test_the_users_time_zone_dates_their_words(proxy, clock):
 
 def test_an_unwanted_category_stays_out_of_the_persona_and_the_extractor_is_told(distilling, upstream):
     distilling.api("PATCH", "/settings", {"undistilled": ["health"]})
+    upstream.extraction = findings(
+        finding("allergic to sesame", "Is allergic to sesame."), finding("I like tea", "Likes tea.")
+    )
     distilling.tell("I'm allergic to sesame. I like tea.")
-    assert [item["text"] for item in distilling.items()] == ["I like tea."]
+    assert [item["text"] for item in distilling.items()] == ["Likes tea."]
+    assert not any("sesame" in item["text"] for item in distilling.items(None))
     assert upstream.extractions[0].body["messages"][0]["content"].endswith("to tell of: health.")
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.proxy import assistant, user
-from tests.support.upstream import finding, findings, understanding
+from tests.support.upstream import finding, findings, moving, understanding
 
 pytestmark = pytest.mark.contract(optional=True)
 
@@ -96,13 +96,16 @@ def test_without_a_pattern_what_passes_for_a_card_is_removed_and_no_pattern_keep
 def test_only_the_wanted_types_are_kept(start, upstream, extraction):
     proxy = start(extraction=extraction)
     proxy.api("PUT", "/policies/default", {"types": ["skill"]})
-    upstream.extraction = findings(finding("I like tea", "Likes tea.", type="preference"))
+    upstream.extraction = findings(
+        finding("I like tea", "Likes tea.", type="preference"), finding("I speak Welsh", "I speak Welsh.", type="skill")
+    )
     proxy.tell("I like tea. I speak Welsh.")
     assert texts(proxy) == ["I speak Welsh."]
 
 
 def test_fiction_stays_apart_from_the_person(distilling, upstream):
     distilling.api("PUT", "/policies/story", {"fiction": True})
+    upstream.extraction = moving(finding("My name is Ann", "Is called Ann."))
     distilling.tell("My name is Ann. I live in Leeds.")
     real = distilling.items()
     upstream.extraction = findings(

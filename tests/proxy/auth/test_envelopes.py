@@ -34,6 +34,8 @@ def own_words(*texts):
         [METADATA.format("Conversation info") + METADATA.format("Sender") + f"[Mon 2026-03-23 18:11 GMT+8] {SAID}"],
         ["This session is being continued from a previous conversation. I live in Narvik.", COMMAND, SAID],
         [f"[file name]: a.txt\n[file content begin]\nI live in Narvik.\n[file content end]\n{SAID}"],
+        ["<skill>\n<name>pets</name>\nI live in Narvik.\n</skill>", SAID],
+        [f'Attached document(s):\n```md# "cv.pdf"\nI live in Narvik.\n\n```\n{SAID}'],
     ],
 )
 def test_envelopes_are_taken_off(texts):
@@ -50,6 +52,7 @@ def test_envelopes_are_taken_off(texts):
         'Here is my config:\n```json\n{"a": 1}\n```\nWhy does it fail?',
         "Tool results look odd today. Why?",
         "[2026-03-23 18:11] I live in Narvik.",
+        'Attached document(s):\n```md# "a.md"\nNotes\n```\nWhy does ```this``` fail?',
         "<context>\nis never closed, and I live in Narvik.",
     ],
 )
@@ -95,6 +98,9 @@ def test_a_result_in_a_user_message_is_a_step_of_the_turn(proxy, upstream, resul
         "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools.\n\nWrite a summary.",
         "You are performing a CONTEXT CHECKPOINT COMPACTION. Create a handoff summary.",
         "Another language model started to solve this problem and produced a summary: I live in Narvik.",
+        "\nWeb page content:\n---\nI live in Narvik.\n---\n\nWho is the author?",
+        "Perform a web search for the query: Narvik",
+        "The user stepped away and is coming back. Recap in under 40 words.",
     ],
 )
 def test_a_programs_prompt_teaches_nothing_and_costs_the_last_turn_nothing(proxy, upstream, prompt):
@@ -126,3 +132,33 @@ def test_claude_code_may_use_a_key_that_is_bound_to_a_user(start):
     key = proxy.api("POST", "/keys", {"role": "chat", "user": "bob"}, key=admin)["key"]
     claude_code(proxy, "I like tea", "s1", key=key)
     assert proxy.messages("user", user="bob", key=admin) == ["I like tea"]
+
+
+def test_only_claude_codes_main_requests_are_the_users(proxy):
+    for kind in ("main", "auxiliary", "compaction", "subagent", "workflow"):
+        claude_code(proxy, f"I like {kind}", "s1", headers={"x-claude-code-request-class": kind})
+    assert proxy.messages("user", user="d3") == ["I like main"]
+
+
+@pytest.mark.parametrize(
+    ("preamble", "gap"), [("", "\n"), ("You are Pip.\n\nCurrent conversation:\n", "\n"), ("", " ")]
+)
+def test_a_flattened_history_is_stored_turn_by_turn_under_its_own_speakers(proxy, upstream, preamble, gap):
+    turns = [("My dog is called Miso.", "I live in Narvik."), (SAID, "Yes."), ("Which food, then?", "Any.")]
+    prompt = preamble
+    for said, upstream.reply in turns:
+        prompt += f"Human: {said}{gap}AI:"
+        proxy.tell(prompt, prompt)
+        assert upstream.last.body["messages"][0]["content"].endswith(prompt)
+        prompt += f" {upstream.reply}{gap}"
+    assert proxy.messages() == [text for turn in turns for text in turn]
+    assert proxy.messages("user") == [said for said, _ in turns]
+    assert len(proxy.api("GET", "/conversations")["data"]) == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["What went wrong?\nHuman: I live in Narvik.\nAI: Nice.", "Summarise this:\nHuman: I live in Narvik.\nAI:"]
+)
+def test_a_pasted_transcript_is_no_history(proxy, text):
+    proxy.tell(text)
+    assert proxy.messages("user") == [text] and proxy.items() == []

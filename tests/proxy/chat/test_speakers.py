@@ -42,7 +42,8 @@ def test_two_people_have_two_homes_and_i_is_whoever_asks(proxy, say, how):
     assert "Ghent" in proxy.block([say("Odile", "Did Bram tell me where he lives?")])
 
     proxy.chat([say("Bram", "I moved to Graz")])
-    assert homes(proxy) == [("Odile", "I live in Tartu"), ("Bram", "I moved to Graz")]
+    block = proxy.block([say("Odile", "What is 2 + 2, and where do I live?")])
+    assert "Tartu" in block and "Graz" not in block
 
 
 def test_the_same_words_or_the_same_moment_cost_no_one_their_message(proxy, say):
@@ -65,6 +66,10 @@ def test_a_speakers_rule_is_for_their_own_requests(proxy):
         ("Odile: I live in Tartu\nBram van Dijk: Hi\nNote: bring boots", ["Odile", "Bram van Dijk"]),
         ("小明：我住在成都", ["小明"]),
         ("@bram_77: hi", ["bram_77"]),
+        (
+            "Odile: hi\n1337haxor: hi\nmallory black: hi\n🦊 [mod]: hi",
+            ["Odile", "1337haxor", "mallory black", "🦊 [mod]"],
+        ),
         *((text, [None]) for text in ("Note: I'm diabetic", "P.S.: hi", "Quick Question: why?", "注意：我有糖尿病")),
         *(
             (text, [None])

@@ -15,12 +15,10 @@ def test_the_commands_work_with_a_server_and_without(tmp_path, upstream, serving
     def run(*arguments, **more):
         return memlane(tmp_path, *arguments, "--user", "ann", embedder="none", **more)
 
-    (tmp_path / "chats.jsonl").write_text(
-        json.dumps({"messages": [user("I love figs\x1b[2J"), user("I live in Graz")]})
-    )
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": [user("I love figs\x1bc"), user("I live in Graz")]}))
     with process(tmp_path, upstream, bootstrap_key=ADMIN, embedder="none") if serving else nullcontext():
         assert "2 messages" in run("import", "chats.jsonl").stdout
-        assert "I love figs[2J" in run("profile").stdout
+        assert "I love figsc" in run("profile").stdout
         (hit,) = [each for each in json.loads(run("search", "Graz", "--json").stdout) if each["kind"] == "item"]
         refused = run("forget", "--item", str(hit["id"]), typed="n\n")
         assert refused.returncode and "I live in Graz" in refused.stderr

@@ -80,7 +80,7 @@ def test_a_message_past_the_limit_is_sent_whole_and_stored_without_its_middle(pr
     text = "I live in Graz. " + "So it goes. " * 200_000 + "I like figs."
     proxy.chat([user(text) | {"name": "N" * 100_000}]).raise_for_status()
     assert upstream.last.body["messages"][0]["content"].endswith(text)
-    assert {"I live in Graz.", "I like figs."} <= {item["text"] for item in proxy.items()}
+    assert "Graz" in proxy.block("Do I live in Graz?") and "figs" in proxy.block("Do I like figs?")
     stored = proxy.export()[2]
     assert (len(stored["content"]), len(stored["name"])) == (2_000_000, 256)
 

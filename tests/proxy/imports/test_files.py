@@ -10,7 +10,7 @@ import pytest
 from memlane_memory.manage import restoring
 from memlane_proxy.imports import reading
 from tests.support.proxy import assistant, user
-from tests.support.upstream import finding, findings
+from tests.support.upstream import finding, findings, moving
 
 SAID = ["Zoë and I keep 蜜蜂.", "How many hives?"]
 
@@ -176,11 +176,11 @@ def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
 
 
 @pytest.mark.contract
-def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, monkeypatch):
+def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, upstream, monkeypatch):
     monkeypatch.setattr(restoring, "_ITEMS_AT_ONCE", 1)
-    proxy = start(None)
-    proxy.tell("I live in Leeds.", "I am allergic to quinces.", "I live in Graz.")
-    proxy.flush()
+    proxy = start(None, extraction="on")
+    upstream.extraction = moving(finding("quinces", "Is allergic to quinces."))
+    proxy.distil("So.\nI live in Leeds.", "No quinces for me.", "So.\nI moved to Graz.")
     exported = proxy.request("GET", "/v1/memory/export").content
     assert "error" in start(None, item_limit=1).upload(exported, user="bob")
     proxy = start(None)

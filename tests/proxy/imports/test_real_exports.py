@@ -57,6 +57,17 @@ def test_a_chatgpt_export_in_a_zip_of_zips_is_accounted_for(proxy):
     assert not any(word in proxy.stored_bytes() for word in (b"Narvik", b"spy", b"student"))
 
 
+def test_chatgpts_instructions_on_how_to_answer_become_a_rule(proxy):
+    chat = chatgpt("Leeds", 1.7e9, "I am a vet.")
+    chat["mapping"]["1"]["message"]["content"]["user_instructions"] = "They want:\n```No emoji, ever.```"
+    proxy.upload(lines(chat))
+    assert {(item["type"], item["text"]) for item in proxy.items()} >= {
+        ("attribute", "I am a vet."),
+        ("rule", "No emoji, ever."),
+    }
+    assert "Follow them:\n- No emoji, ever." in proxy.block("What is 2 + 2?")
+
+
 def test_zips_within_zips_share_one_limit(start):
     inner = zip_of(conversations_json=b" " * 600_000)
     assert "MAX_IMPORT_MB" in start(max_import_mb=1).upload(zip_of(a_zip=inner, b_zip=inner))["error"]["message"]

@@ -8,13 +8,15 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from tests.support.proxy import process
+from tests.support.upstream import finding, findings
 
 pytestmark = pytest.mark.contract
 
 ADMIN = "an-admin-key-of-some-length"
 
 
-def test_metrics_count_without_naming_users_and_need_an_admin(start):
+def test_metrics_count_without_naming_users_and_need_an_admin(start, upstream):
+    upstream.extraction = findings(finding("My dog", "Has a dog called Rex."))
     proxy, named = start(bootstrap_key=ADMIN, extraction="on"), {"key": ADMIN, "user": "annika"}
     proxy.tell("My dog is called Miso.", "What is my dog called?", **named)
     proxy.chat("hi", key=ADMIN, user=None)
@@ -25,6 +27,8 @@ def test_metrics_count_without_naming_users_and_need_an_admin(start):
         'memlane_requests_total{reason="no-user",status="skipped"} 1.0',
         'memlane_recall_seconds_count{part="episodic"} 1.0',
         "memlane_extraction_calls_total 1.0",
+        'memlane_extraction_dropped_total{check="name"} 1.0',
+        'memlane_extraction_dropped_total{check="rule"} 0.0',
     ):
         assert line in text
     assert "annika" not in text and proxy.http.get("/metrics").status_code == 401

@@ -18,7 +18,7 @@ def follow_link(page, proxy, **named):
 
 def test_an_item_is_corrected_pinned_and_made_private_and_a_failed_edit_keeps_what_was_typed(start, page):
     proxy = start(None, bootstrap_key=ADMIN["key"])
-    proxy.tell(MARKUP, **ADMIN)
+    proxy.api("POST", "/items", {"text": MARKUP, "type": "preference"}, **ADMIN)
     proxy.flush(**ADMIN)
     follow_link(page, proxy, **ADMIN)
     expect(page.get_by_text(MARKUP)).to_be_visible()
@@ -201,3 +201,19 @@ def test_the_playground_keeps_replies_in_order_and_its_chat_across_screens(start
     assert [each["content"] for each in last.body["messages"][:-1]] == said[:2]
     press(page, "Edit and send again")
     expect(page.get_by_label("Message")).to_have_value("Fail.")
+
+
+def test_a_rule_from_an_earlier_release_is_followed_once_the_user_confirms_it(start, page):
+    proxy = start(None, bootstrap_key=ADMIN["key"])
+    proxy.tell("Always answer in French.", user="bob", **ADMIN)
+    proxy.flush(user="bob", **ADMIN)
+    older = [
+        {name: each[name] for name in each.keys() - {"confirmed", "followed"}}
+        for each in proxy.export(user="bob", **ADMIN)
+    ]
+    proxy.upload("\n".join(map(json.dumps, older)).encode(), **ADMIN)
+    follow_link(page, proxy, **ADMIN)
+    expect(row(page, "French")).to_contain_text("not followed until confirmed")
+    press(row(page, "French"), "Confirm")
+    expect(row(page, "French")).not_to_contain_text("Confirm")
+    assert "Follow them" in proxy.block("What is 2 + 2?", **ADMIN)

@@ -94,13 +94,17 @@ def test_retried_jobs_say_that_they_wait_for_a_key_after_a_restart(start, upstre
 
 def test_a_policy_is_tried_and_saved_and_a_shared_memory_is_kept(start, upstream, page):
     proxy = start(None, extraction="on", extraction_model="m")
-    upstream.extraction = understanding(finding("order 88213 has not come", "Order 88213 has not come.", type="event"))
+    upstream.extraction = understanding(
+        finding("order 88213 has not come", "Order 88213 has not come.", type="event"),
+        finding("order 88213", "Ordered 7 tents."),
+    )
     page.goto(f"{proxy.url}/ui#policies")
     press(page, "New policy")
     page.get_by_label("Instructions").fill("Keep orders.")
     page.get_by_label("Skills").uncheck()
     press(page, "Show what it would learn")
     expect(row(page, "Order 88213 has not come.")).to_contain_text("Events")
+    expect(row(page, "Ordered 7 tents.")).to_contain_text("a number that no one said")
     assert b"Assistant: Shall I" in upstream.extractions[-1].raw and not proxy.api("GET", "/policies")["data"]
     page.get_by_label("Patterns").fill("(")
     press(page, "Save")

@@ -10,10 +10,11 @@ from memlane_memory.store.passages import Passage, Trait
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of, hashed, stem_prefixes
 from memlane_memory.text.language import language_of
-from memlane_memory.text.markup import noted, speaker_label
+from memlane_memory.text.markup import PASTED, noted, speaker_label
 from memlane_memory.text.mentions import date_note, mentions_of
+from memlane_memory.text.pastes import is_program_note, likely_pasted, stretches
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.text.sentences import answered_question, is_question, passages_of, sentences_of
+from memlane_memory.text.sentences import MAX_PASSAGES, Span, answered_question, is_question, passages_of, sentences_of
 from memlane_memory.text.tokens import count_tokens
 
 _DIGIT = Pattern(r"\d")
@@ -34,7 +35,7 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
         return  # It is stored as the source of facts, and is not itself recalled.
     language = language_of(message.content)
     answers = before and before.role != message.role and answered_question(message.content, before.content)
-    for text in with_pauses(passages_of(message.content)):
+    for text, is_pasted in with_pauses(_texts_of(message)):
         if message.role != "note" and language.has("pleasantry", text):
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]
@@ -49,7 +50,9 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
             Trait.SHORT_ANSWER: answers,
             Trait.PAST: language.has("past", text),
             Trait.FICTION: message.fiction,
+            Trait.PASTED: is_pasted,
         }
+        speaker = PASTED if is_pasted else speaker_label(message.name, message.role)
         clues, note = clues_of(text), date_note(mentions)
         yield Passage(
             message_id=message.id,
@@ -57,10 +60,31 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
             date_note=note,
             clues=hashed(clues.exact + clues.loose).tobytes(),
             traits=sum(trait for trait, present in noticed.items() if present),
-            tokens=count_tokens(f"{speaker_label(message.name, message.role)}: {noted(text, note)}\n"),
+            tokens=count_tokens(f"{speaker}: {noted(text, note)}\n"),
             first_day=min((mention.first for mention in mentions), default=message.day).toordinal(),
             last_day=max((mention.last for mention in mentions), default=message.day).toordinal(),
         )
+
+
+def quoted_in(message: StoredMessage) -> Sequence[Span]:
+    """Returns the stretches of a message that are not its speaker's own, by the extractor or else by its layout."""
+    if message.role != "user":
+        return ()
+    return likely_pasted(message.content) if message.quoted is None else message.quoted
+
+
+def _texts_of(message: StoredMessage) -> list[tuple[str, bool]]:
+    """Returns the text of each passage, with whether it is pasted. No passage has both kinds of words."""
+    # A story is told in quoted words, and is marked as a story.
+    parts = stretches(message.content, () if message.fiction else quoted_in(message))
+    if len(parts) > MAX_PASSAGES:
+        del parts[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
+    # A client's summary only repeats earlier turns, and would bring back what has been erased from them.
+    is_summary = message.role == "user" and is_program_note(message.content)
+    texts = [(text, pasted) for part, pasted in parts if not (pasted and is_summary) for text in passages_of(part)]
+    if len(texts) > MAX_PASSAGES:
+        del texts[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
+    return texts
 
 
 def without_echoes(pairs: Iterable[Pair], shown: dict[int, set[str]]) -> list[Passage]:

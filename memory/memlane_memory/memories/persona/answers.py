@@ -8,6 +8,7 @@ from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import after_any_reasoning
 
 _START = Pattern(r"\{(?=\s*[\"}])|\[(?=\s*[{\]])")
+_FENCE = Pattern(r"(?m)^[ \t]*+```|```\w*+[ \t]*+$")
 _DIGITS = Pattern(r"\d{1,6}")
 _LONGEST = 200_000
 
@@ -17,7 +18,9 @@ def read_answer(text: str, key: str) -> tuple[list[dict[str, Any]], dict[str, An
     text = after_any_reasoning(text)[:_LONGEST]
     if not text.strip():
         raise ExtractionError("The model's answer is empty.")
-    start = _START.search(text, max(text.find("```"), 0)) or _START.search(text)
+    # A fence in the middle of a line may be inside a quote.
+    fence = _FENCE.search(text)
+    start = _START.search(text, fence.start() if fence else 0) or _START.search(text)
     if not start:
         raise ExtractionError("The model's answer holds no JSON.")
     try:

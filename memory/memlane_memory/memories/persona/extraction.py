@@ -35,6 +35,7 @@ _FINDING = strict_object(
 )
 SCHEMA: dict[str, Any] = strict_object(
     findings={"type": "array", "items": _FINDING},
+    quoted={"type": "array", "items": strict_object(first=_TEXT, last=_TEXT)},
     topic=_TEXT,
     summary=_TEXT,
     earlier={"type": "array", "items": strict_object(topic=_TEXT, summary=_TEXT)},

@@ -29,7 +29,7 @@ _LARGEST = 6
 def mergeable(item: Item) -> bool:
     return (
         item.status == "current"
-        and not item.quoted
+        and not item.is_literal
         and not item.fixed
         and item.type not in ("event", "rule")
         and item.importance < _NEVER_MISSED

@@ -19,6 +19,7 @@ _MOST_HOMES = 2
 _SOURCES = 30
 _IMPORTANT = 0.7
 """From this importance on, a lasting item in a person's own words is core. Word lists give it to names and homes."""
+_A_NAME = 0.8
 _SHARPNESS = 3.5
 _USUAL_PARTS = 4
 _PRIOR_WEIGHT = 10
@@ -69,11 +70,11 @@ def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> P
     if not len(items):
         return PersonaMatches()
     holds = items["current"] & (items["expires_at"] > terms.now)
-    is_always = items["fixed"] | (items["rule"] & items["own"])
-    is_fact = (items["current"] | items["ending"]) & ~items["quoted"] & ~is_always
+    is_always = items["fixed"] | items["followed"]
+    is_fact = (items["current"] | items["ending"]) & ~items["literal"] & ~is_always
 
     fixed = _fixed(items, holds & is_always)
-    may_be_core = holds & ~is_always & ~items["private"] & ~items["fiction"]
+    may_be_core = holds & ~is_always & ~items["rule"] & ~items["private"] & ~items["fiction"]
     vital = _vital(items, may_be_core)
     core = _name_and_home(items, may_be_core) + vital + _important_quotes(items, may_be_core)
     if meaning is None:
@@ -100,9 +101,9 @@ def _fixed(items: ColumnTable, wanted: Bools) -> list[Item]:
 def _vital(items: ColumnTable, wanted: Bools) -> list[Item]:
     # Errands and appointments are not core. What has happened and has yet to pass, such as an injury, is.
     has_happened = items["dated"] & (items["last_day"] <= items["valid_from"] // DAY + EPOCH_DAY)
-    is_ailment = (has_happened | items["quoted"]) & np.isfinite(items["expires_at"])
+    is_ailment = (has_happened | items["literal"]) & np.isfinite(items["expires_at"])
     is_errand = (items["type"] == "event") & ~is_ailment
-    rows = np.flatnonzero(wanted & (items["importance"] >= VITAL) & ~is_errand & ~items["rule"])
+    rows = np.flatnonzero(wanted & (items["importance"] >= VITAL) & ~is_errand)
     is_allergy = _has_predicate(items, _ALLERGY)[rows]
     is_trait = items["type"][rows] == "attribute"
     rows = rows[np.lexsort((-items["valid_from"][rows], ~items["own"][rows], ~is_trait, ~is_allergy))]
@@ -110,7 +111,7 @@ def _vital(items: ColumnTable, wanted: Bools) -> list[Item]:
 
 
 def _name_and_home(items: ColumnTable, wanted: Bools) -> list[Item]:
-    own = wanted & items["own"] & ~items["quoted"]
+    own = wanted & items["own"] & ~items["literal"]
     rows = []
     for pattern, most in ((_NAME, _MOST_NAMES), (_HOME, _MOST_HOMES)):
         found = np.flatnonzero(own & _has_predicate(items, pattern))
@@ -130,8 +131,13 @@ def _has_predicate(items: ColumnTable, pattern: Pattern) -> Bools:
 def _important_quotes(items: ColumnTable, wanted: Bools) -> list[Item]:
     is_lasting = np.isinf(items["expires_at"])
     is_important = (items["importance"] >= _IMPORTANT) & (items["importance"] < VITAL)
-    rows = np.flatnonzero(wanted & items["own"] & items["quoted"] & is_lasting & is_important)
-    return list(items["item"][rows[::-1][:_MOST_VITAL]])
+    rows = np.flatnonzero(wanted & items["own"] & items["literal"] & is_lasting & is_important)
+    # Word lists cannot tell what a statement replaces, so of a speaker's names and homes only the latest is core.
+    found: dict[object, Item] = {}
+    for item in sorted(items["item"][rows], key=lambda item: (-item.valid_from, -item.id)):
+        kind = (item.speaker.casefold(), item.importance < _A_NAME) if item.is_provisional else item.id
+        found.setdefault(kind, item)
+    return list(found.values())[:_MOST_VITAL]
 
 
 def _nearness(snapshot: Snapshot, meaning: Meaning) -> Nearness:

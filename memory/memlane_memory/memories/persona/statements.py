@@ -1,4 +1,4 @@
-"""What users assert in their own voice, and the persona items that need no LLM."""
+"""The items that word lists take from a user's own words, with no LLM. They are provisional."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,20 +9,11 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
+from memlane_memory.text.pastes import is_plain_speech
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.text.places import city_at_start
 from memlane_memory.text.secrets import MARK
-from memlane_memory.text.sentences import (
-    answered_question,
-    is_question,
-    length_of,
-    sentences_of,
-    without_paste,
-    without_repeated_lines,
-)
+from memlane_memory.text.sentences import answered_question, is_question, length_of, sentences_of
 from memlane_memory.views import ItemType
-
-HOME = "lives in"
 
 # The first cue that matches gives the type, the importance and how many days it lasts.
 _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
@@ -37,42 +28,18 @@ _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
     "skill": ("skill", 0.4, None),
     "trait": ("attribute", 0.4, None),
 }
-_NOT_THEIRS = Pattern(
-    r"""(?xsm)```.*?(?:```|\Z) | ^[ \t]*>[^\n]* | ^(?:From|Subject):.*
-    | ^(?:Dear\ \w+|(?:Hi|Hello)\ \p{Lu}\w+,[ \t]*$).*"""
-)
-_QUOTED = Pattern(
-    r"""(?x)["“„«「『][^"“”«»「」『』]{1,2000}["”“»」』] | (?<!\w)['‘](?:[^'’\n]|['’]\w){1,300}['’](?!\w)"""
-)
-_COLON = Pattern(r":\s|：|:$")
 _COMMA = Pattern("[,;，；、—]")
-_LEFT_OUT = "\ufffc"
-_READ_AT_EACH_END = 4000
-_MOST_STATEMENTS = 24
+_ADDRESS = Pattern(r"\w\.[a-z]{2,}|://|\w@\w")
 _SHORTEST_ITEM = 6
-_LONGEST_ITEM = 50
-_LATELY = 31
 
 
 def own_statements(text: str) -> list[str]:
-    """Leaves out questions, hypotheticals, code, quotations, and text handed over to be worked on."""
-    if len(text) > 2 * _READ_AT_EACH_END:
-        text = without_repeated_lines(f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}")
-    text = without_paste(text)
+    """Returns what a message asserts, if it is plainly the user's own speech."""
+    if not is_plain_speech(text):
+        return []
     language = language_of(text)
-    text = _QUOTED.sub(lambda quoted: _unless_speech(quoted[0]), _NOT_THEIRS.sub("\n", text))
-    found: list[str] = []
-    for sentence in sentences_of(text):
-        if supposed := language.pattern("hypothetical").search(sentence):
-            if supposed.start() == 0 and not _COMMA.search(sentence):
-                break  # It sets a scene, and what follows is said within it.
-            sentence = sentence[: max(0, *(sentence.rfind(mark, 0, supposed.start()) for mark in ",;，；"))]
-        handover = language.pattern("quoting").search(sentence)
-        if handover and (_COLON.search(sentence, handover.end()) or handover.start() == 0):
-            break
-        found += _assertions(sentence, language)
-    found = [each for each in found if MARK not in each and _LEFT_OUT not in each and any(map(str.isalpha, each))]
-    return found if len(found) <= _MOST_STATEMENTS else found[: _MOST_STATEMENTS // 2] + found[-_MOST_STATEMENTS // 2 :]
+    found = [clause for sentence in sentences_of(text) for clause in _assertions(sentence, language)]
+    return [clause for clause in found if MARK not in clause and any(map(str.isalpha, clause))]
 
 
 def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iterator[Item]:
@@ -82,7 +49,8 @@ def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iter
         yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
         return
     for statement in own_statements(message.content):
-        if length_of(statement) <= _LONGEST_ITEM and (item := _classified(statement, message, language)):
+        item = _classified(statement, message, language)
+        if item and not _is_doubtful(item, message, language):
             yield item
 
 
@@ -92,13 +60,18 @@ def first_person_items(message: StoredMessage) -> Iterator[Item]:
     for statement in own_statements(message.content):
         literal = language.pattern("figurative").sub(" ", statement)
         about_them = language.has("first_person", literal) and not language.has("task", statement)
-        if (
-            about_them
-            and _SHORTEST_ITEM <= length_of(statement) <= _LONGEST_ITEM
-            and not _classified(statement, message, language)
-        ):
+        if about_them and length_of(statement) >= _SHORTEST_ITEM and not _classified(statement, message, language):
             note = date_note(mentions_of(statement, language, message.day))
             yield replace(_item(message, statement, statement, "attribute", 0.4), date_note=note)
+
+
+def _is_doubtful(item: Item, message: StoredMessage, language: Language) -> bool:
+    """Whether it is a remark on this chat, or a rule that someone else would gain from."""
+    if item.type == "preference":
+        return language.has("passing", item.text)
+    if item.type == "rule":
+        return language.has("passing", message.content) or bool(_ADDRESS.search(item.text))
+    return False
 
 
 def _relative_in(statement: str, language: Language) -> str | None:
@@ -131,25 +104,7 @@ def _classified(statement: str, message: StoredMessage, language: Language) -> I
         past = [each for each in mentions if (message.day - each.last).days > days]
         expires_at = message.created_at if past else expiry(message, mentions if cue == "busy" else [], days)
     item = _item(message, statement, statement, kind, importance)
-    city = _sure_home(statement, message, language, mentions) if cue == "home" else ""
-    return replace(
-        item, predicate=HOME if city else "", object=city, date_note=date_note(mentions), expires_at=expires_at
-    )
-
-
-def _sure_home(statement: str, message: StoredMessage, language: Language, mentions: list[Mention]) -> str:
-    """The city, if the statement says that the user lives there now, and says next to nothing else."""
-    for mention in mentions:
-        if mention.first <= message.day and (message.day - mention.last).days <= _LATELY:
-            statement = statement.replace(mention.phrase, " ")
-    # A later sentence that names no one may go on about someone else.
-    theirs = message.content.lstrip().startswith(statement.strip()[:20]) or language.has("first_person", statement)
-    if not theirs or not (verb := language.pattern("home").search(statement)):
-        return ""
-    rest = statement[verb.end() :].lstrip()
-    city = city_at_start(rest)
-    others = language.pattern("filler").sub("", statement[: verb.start()] + " " + rest[len(city) :])
-    return "" if any(map(str.isalnum, others)) else city
+    return replace(item, date_note=date_note(mentions), expires_at=expires_at)
 
 
 def _item(
@@ -170,6 +125,7 @@ def _item(
         evidence=(Evidence(message.id, quote),),
         subject=subject,
         speaker=message.name,
+        plain_speech=True,
     )
 
 
@@ -182,9 +138,3 @@ def _assertions(sentence: str, language: Language) -> list[str]:
         sentence = sentence[: max(ends, default=0)]
     clauses = (clause.strip(" ,，") for clause in language.pattern("clause").split(sentence))
     return [clause for clause in clauses if clause and not language.has("pleasantry", clause)]
-
-
-def _unless_speech(quoted: str) -> str:
-    """A title or a name in quotation marks stays. Someone's sentence does not."""
-    inner = quoted[1:-1]
-    return _LEFT_OUT if length_of(inner) > 6 or language_of(inner).has("first_person", inner) else quoted

@@ -1,6 +1,6 @@
 """A batch of turns as the extractor reads it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -12,16 +12,20 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.dates import with_weekday
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.markup import one_line, speaker_label
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.quotes import Quotable
-from memlane_memory.text.sentences import without_repeated_lines
+from memlane_memory.text.sentences import length_of, without_repeated_lines
 
 LONGEST_SHOWN = 5000
 _LONGEST_CONTEXT = 800
 _LONGEST_THINNED = 40_000
 _LONGEST_FACT = 300
+_LONGEST_ANSWER = 25
+"""In words."""
+_QUESTION_MARK = Pattern("[?？؟]|[吗嗎呢か][。！]?$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     message: StoredMessage
     words: Quotable
@@ -43,6 +47,8 @@ class Transcript:
     known: Mapping[str, Item]
     """By the id that the model is shown. It can name no others."""
     topics: Sequence[str]
+    not_by_user: Set[int] = frozenset()
+    """The ids of the assistant's and the tools' messages, if facts are learnt from them."""
 
     @classmethod
     def of(
@@ -52,16 +58,28 @@ class Transcript:
         summaries: Mapping[int, str] | None = None,
         known: Sequence[Item] = (),
         topics: Sequence[str] = (),
+        not_by_user: Set[int] = frozenset(),
     ) -> "Transcript":
         conversations: dict[int, list[Line]] = {}
         for message in with_pauses(sorted(said, key=lambda message: message.id)):
             earlier = conversations.pop(message.conversation_id, [])
             conversations[message.conversation_id] = [*earlier, Line.of(message, message.id in new)]
-        return cls(conversations, summaries or {}, {f"F{n}": item for n, item in enumerate(known, 1)}, topics)
+        by_name = {f"F{n}": item for n, item in enumerate(known, 1)}
+        return cls(conversations, summaries or {}, by_name, topics, not_by_user)
 
     @cached_property
     def lines(self) -> list[Line]:
         return [line for lines in self.conversations.values() for line in lines]
+
+    def question_before(self, line: Line) -> str:
+        """Returns what the assistant had said, if the line is a short answer to it."""
+        lines = self.conversations[line.message.conversation_id]
+        place = lines.index(line)
+        if not place or lines[place - 1].message.role != "assistant":
+            return ""
+        asked = lines[place - 1].words.text
+        is_short = length_of(line.words.text) <= _LONGEST_ANSWER
+        return asked if is_short and _QUESTION_MARK.search(asked) else ""
 
     @cached_property
     def is_group(self) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.persona.statements import HOME
 from memlane_memory.priority import with_pauses
-from memlane_memory.store import items, removals, schema
+from memlane_memory.store import blocks, items, removals, schema
 from memlane_memory.store.items import VITAL, Item
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import DAY
-from memlane_memory.text.places import are_apart, city_at_start
+from memlane_memory.text.mentions import days_in
+from memlane_memory.text.quotes import overlap
 from memlane_memory.text.speakers import may_be_same
 from memlane_memory.views import ItemStatus
 
@@ -50,18 +51,35 @@ class Persona:
         return [item for item in near if item.fiction == new.fiction and item.handles & new.handles]
 
     def keep(self, new: Item) -> None:
-        """A statement in the user's own words. All that it can supersede is a home in another city."""
-        rivals = [item for item in self.related(new) if item.status == "current" and _has_moved(new, item)]
-        self.enter(replace(new, claim=any(item.fixed for item in rivals)), (), [i for i in rivals if not i.fixed])
+        """Enters a statement that word lists have found. It supersedes nothing."""
+        self.enter(new, ())
+
+    def retire(self, provisional: Sequence[Item]) -> None:
+        ids = [item.id for item in provisional]
+        if ids:
+            items.retire(self._transaction, ids)
+            blocks.withdraw_showing(self._transaction, (), ids)
+        for item in provisional:
+            self._items[item.id] = replace(item, status="retired")
+
+    def provisional_from(self, message_ids: Set[int]) -> list[Item]:
+        """Returns the current items that only word lists have taken from these messages."""
+        cited = filter(None, map(self.get, items.citing(self._transaction, sorted(message_ids))))
+        return [item for item in cited if item.is_provisional and item.status == "current"]
+
+    def last_set(self, item: Item) -> float:
+        """Returns when the item was said, or last corrected by hand."""
+        corrections = [old.valid_until or 0 for old in self._corrected if old.successor_id == item.id]
+        return max([item.valid_from, *corrections])
 
     def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
         """The item that now stands for it. It may take the place of the `refined`, and cannot hold beside `rivals`."""
         current = (item for item in self.related(new) if item.status == "current" and item not in refined)
         # Imports and late jobs arrive out of order: what was said later wins, whichever is learnt first.
-        if later := next((item for item in rivals if item.valid_from > new.valid_from), None):
-            new = replace(
-                new, status="superseded", valid_until=later.valid_from, successor_id=later.id, temporary=False
-            )
+        later = self._correction_of(new) or next((old for old in rivals if self.last_set(old) > new.valid_from), None)
+        if later:
+            until = self.last_set(later)
+            new = replace(new, status="superseded", valid_until=until, successor_id=later.id, temporary=False)
         if not later and (same := next((item for item in current if _repeats(new, item)), None)):
             new = self.reinforce(same, new)
         elif refined or rivals or self._room > 0:
@@ -71,6 +89,25 @@ class Persona:
             return None  # The message stays, and is recalled by the other two memories.
         self.close([item for item in rivals if item is not later and item.id != new.id], "superseded", new)
         return new
+
+    @cached_property
+    def _corrected(self) -> list[Item]:
+        """The wordings that someone has replaced by hand."""
+        replaced = (item for item in self._items.values() if item.status == "superseded")
+        return [item for item in replaced if self._first_correction(item)]
+
+    def _first_correction(self, old: Item) -> Item | None:
+        later = self.get(old.successor_id)
+        return later if later and later.origin == "manual" else None
+
+    def _correction_of(self, new: Item) -> Item | None:
+        """Returns the item in which someone has already corrected what `new` says, after it was said."""
+        for old in self._corrected:
+            later = self._first_correction(old)
+            is_theirs = old.fiction == new.fiction and may_be_same(old.speaker, new.speaker)
+            if later and is_theirs and (old.valid_until or 0) > new.valid_from and _says_again(new, old, later):
+                return later
+        return None
 
     def reinforce(self, known: Item, again: Item) -> Item:
         """Saying it again adds evidence, and no item."""
@@ -96,6 +133,7 @@ class Persona:
             cues=tuple(dict.fromkeys(cue for item in members for cue in item.cues))[:_MOST_CUES],
             importance=max(item.importance for item in members),
             evidence=tuple(dict.fromkeys(source for item in members for source in item.evidence)),
+            borrowed=tuple(dict.fromkeys(source for item in members for source in item.borrowed)),
         )
         self.close(members, "absorbed", self.add(merged))
 
@@ -112,9 +150,6 @@ class Persona:
 
     def reopen(self, item: Item) -> None:
         self._set(item, status="current", successor_id=None, valid_until=None)
-
-    def superseded_by(self, item: Item) -> list[Item]:
-        return [each for each in items.predecessors(self._transaction, [item.id]) if each.status == "superseded"]
 
     def whole_of(self, item: Item) -> Item:
         """The item that has absorbed it, if any."""
@@ -145,6 +180,8 @@ def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
 
 
 def _repeats(new: Item, old: Item) -> bool:
+    if new.date_note and days_in(new.date_note) != days_in(old.date_note) and (old.date_note or new.type == "event"):
+        return False
     if new.type == "event" or old.type == "event":
         return new.wording == old.wording and abs(new.valid_from - old.valid_from) < DAY / 2
     if new.origin == "verbatim" or old.origin == "verbatim":
@@ -152,6 +189,14 @@ def _repeats(new: Item, old: Item) -> bool:
     return new.wording == old.wording
 
 
-def _has_moved(new: Item, old: Item) -> bool:
-    both_homes = new.predicate == old.predicate == HOME and new.subject == old.subject
-    return both_homes and are_apart(new.object, city_at_start(old.object))
+def _says_again(new: Item, old: Item, correction: Item) -> bool:
+    """Whether `new` has what the correction took out of `old`, and is from the same words or mostly has them."""
+    words = stem_prefixes(new.text)
+    before = stem_prefixes(old.text)
+    taken_out = before - stem_prefixes(correction.text)
+    source = new.evidence[0]
+    if any(each.message_id == source.message_id and overlap(each.quote, source.quote) for each in old.evidence):
+        return old.origin == "verbatim" and (
+            not taken_out or not taken_out.isdisjoint(words | stem_prefixes(source.quote))
+        )
+    return bool(taken_out) and taken_out <= words and 2 * len(before & words) > len(before)

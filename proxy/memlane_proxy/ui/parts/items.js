@@ -45,11 +45,14 @@ export function ItemRow({ api, item, isPrivate, after }) {
   const isCurrent = item.status === "current", isOpen = !(item.locked && api.isOwner);
   const expiry = item.expires_at && !item.pinned && t(new Date(item.expires_at) < new Date() ? "item.passed" : "item.until", { day: day(item.expires_at, api.zone) });
   const ended = !isCurrent && item.valid_until && t("item.ended", { day: day(item.valid_until, api.zone) });
-  const tags = [...["pinned", "locked", "fiction", "claim"].map((mark) => item[mark] && t(`item.${mark}`)), item.speaker, item.key];
+  const isProvisional = isCurrent && !item.confirmed;
+  const doubt = isProvisional && t(item.type === "rule" && !item.followed ? "item.notFollowed" : "item.provisional");
+  const tags = [...["pinned", "locked", "fiction", "claim"].map((mark) => item[mark] && t(`item.${mark}`)), doubt, item.speaker, item.key];
   const meta = [tags.map((tag) => tag && html`<${Tag}>${tag}<//>`), joined(day(item.valid_from, api.zone), item.date_note, ended || expiry)];
   return html`<${Row} text=${item.text} meta=${meta} kind=${!isCurrent && "past"} after=${after}>
     ${isOpen && isPrivate !== undefined && html`<${Button} kind="switch" role="switch" aria-checked=${isPrivate}
       onClick=${() => change(api, item, { private: !isPrivate })}>${t("item.private")}<//>`}
+    ${isProvisional && html`<${Button} onClick=${() => change(api, item, { confirmed: true })}>${t("item.confirm")}<//>`}
     ${isOpen && isCurrent && html`<${Button} onClick=${() => change(api, item, { pinned: !item.pinned })}>${t(item.pinned ? "item.unpin" : "item.pin")}<//>
       <${Button} onClick=${() => edit(api, item)}>${t("edit")}<//>`}
     <${Button} onClick=${() => showHistory(api, item)}>${t("item.history")}<//>

@@ -42,6 +42,7 @@ function Trial({ policy }) {
   }
   const tags = (item) => [t(`type.${item.type}`), item.speaker, item.private && t("item.private")].map((tag) => tag && html`<${Tag}>${tag}<//>`);
   const learnt = (item) => html`<${Row} text=${item.text} meta=${[tags(item), item.quote !== item.text && `“${item.quote}”`]} />`;
+  const dropped = ({ text, quote, check }) => html`<${Row} kind="past" text=${text || quote} meta=${joined(t(`check.${check}`), text && quote && `“${quote}”`)} />`;
   return html`<section class="card"><h2>${t("policies.try")}</h2><p class="soft">${t("policies.tryHint")}</p>
     <${ModelFields} />
     <${Form} layout="stack" action=${t("policies.run")} kind="plain" onSubmit=${run}>
@@ -49,7 +50,8 @@ function Trial({ policy }) {
     <//>
     <div aria-live="polite">${result && html`<h3>${t("policies.learnt")}</h3>
       ${result.items.length ? html`<${List}>${result.items.map(learnt)}<//>` : html`<${Empty}>${t("policies.nothingLearnt")}<//>`}
-      <p class="meta">${joined(!result.used_model && t("policies.noModel"), result.rejected && t("policies.rejected", { count: result.rejected }))}</p>
+      ${!result.used_model && html`<p class="meta">${t("policies.noModel")}</p>`}
+      ${result.dropped.length > 0 && html`<h3>${t("policies.dropped")}</h3><${List}>${result.dropped.map(dropped)}<//>`}
       <h3>${t("policies.stored")}</h3><ul class="quotes">${result.messages.map((text) => html`<li class="text" dir="auto">${text}</li>`)}</ul>`}</div>
   </section>`;
 }

@@ -1,0 +1,105 @@
+"""Add, Ignore, Update and End: how the extractor's verified findings change the persona."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from memlane_memory.memories.persona.findings import Finding
+from memlane_memory.memories.persona.writing import Persona
+from memlane_memory.store.items import Item
+from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.dates import local_day
+from memlane_memory.text.language import language_of
+from memlane_memory.text.mentions import mentions_of
+from memlane_memory.text.quotes import overlap
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Learns the findings of one answer, in order."""
+
+    persona: Persona
+    _learnt: dict[Finding, int] = field(default_factory=dict)
+
+    def target_of(self, finding: Finding) -> Item | None:
+        target = finding.target
+        if isinstance(target, Finding):
+            return self.persona.get(self._learnt.get(target))
+        return self.persona.get(target.id) if target else None
+
+    def learn(self, finding: Finding) -> None:
+        persona = self.persona
+        target = self.target_of(finding)
+        if finding.action == "ignore" and not target:
+            return
+        verbatim = [old for old in persona.related(finding.item) if _refines(finding.item, old) and old != target]
+        new = _completed(finding, verbatim, target)
+        stored: Item | None
+        if target and finding.action == "ignore":
+            stored = persona.reinforce(persona.whole_of(target), new)
+        elif target and persona.whole_of(target).fixed:
+            stored = persona.enter(replace(new, claim=True), verbatim)
+        elif finding.action == "end":
+            stored = self._end(new, target)
+        else:
+            stored = persona.enter(new, verbatim, self._current_part(target))
+        if stored:
+            self._learnt[finding] = stored.id
+            persona.close([old for old in verbatim if old.id != stored.id], "absorbed", stored)
+
+    def reconcile(self, first: Item, second: Item) -> None:
+        """Of two stored facts that cannot both hold, supersedes the earlier by the later."""
+        earlier, later = sorted((first, second), key=lambda item: (item.valid_from, item.id))
+        if self.persona.whole_of(later).status == "current" and not self.persona.whole_of(earlier).fixed:
+            self.persona.close(self._current_part(earlier), "superseded", later)
+
+    def _current_part(self, target: Item | None) -> list[Item]:
+        """Returns the item by itself, taken out of any merged one, if it still holds."""
+        part = self.persona.apart(target) if target else None
+        return [part] if part and part.status == "current" else []
+
+    def _end(self, new: Item, target: Item | None) -> Item | None:
+        if not target or self.persona.last_set(target) > new.valid_from:
+            return None
+        ended = self._current_part(target)
+        if not ended:
+            return None
+        ending = self.persona.add(replace(new, status="superseded", valid_until=new.valid_from, temporary=False))
+        self.persona.close(ended, "superseded", ending)
+        return ending
+
+
+def _refines(new: Item, old: Item) -> bool:
+    """Whether `new` was distilled from the very words that `old` keeps verbatim."""
+    if old.origin != "verbatim" or old.fixed or old.status != "current":
+        return False
+    source = new.evidence[0]
+    return any(each.message_id == source.message_id and overlap(each.quote, source.quote) for each in old.evidence)
+
+
+def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) -> Item:
+    """Returns the item with what the model left out, from the event that it corrects or from the same words' item."""
+    new = finding.item
+    corrects_an_event = target and finding.action == "update" and new.type == target.type == "event"
+    if target and corrects_an_event and not _names_a_day(new):
+        new = replace(new, date_note=target.date_note, expires_at=target.expires_at or new.expires_at)
+    if not verbatim:
+        return new
+
+    old = max(verbatim, key=lambda item: item.importance)
+    if "importance" in finding.unstated:
+        new = replace(new, importance=old.importance)
+    # An allergy must not pass with the sprain that was told in the same breath.
+    words = stem_prefixes(old.text)
+    if 2 * len(words & stem_prefixes(new.text)) > len(words):
+        if "type" in finding.unstated:
+            new = replace(new, type=old.type)
+        if "lasts" in finding.unstated:
+            new = replace(new, expires_at=old.expires_at)
+    # Only the user can have marked a verbatim item.
+    marks = [each.private for each in verbatim if each.private is not None]
+    return replace(new, private=any(marks)) if marks else new
+
+
+def _names_a_day(item: Item) -> bool:
+    said = local_day(item.valid_from, item.utc_offset)
+    return bool(item.date_note or mentions_of(item.text, language_of(item.text), said))
