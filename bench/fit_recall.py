@@ -21,7 +21,9 @@ import numpy as np
 from bench import engine, fit_labels, fit_models, fit_users, sets
 from bench.fit_cases import Case, Subject, cases_of
 from bench.fit_users import FOLDS
-from memlane_memory import Recall, Turn
+from memlane_memory import Recall, Scope, Turn
+from memlane_memory.conversation.alignment import Position
+from memlane_memory.conversation.transcript import Transcript
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.recall import fit as shipped
 from memlane_memory.recall.assembly import assemble
@@ -110,7 +112,9 @@ def with_models(cases: Sequence[Case], fits: Sequence[Fit], part: str) -> list[F
 
 def blocks_of(case: Case, budgets: Sequence[int]) -> list[Recall]:
     source = Source(rank(case.snapshot, case.matches), Privacy.of(case.snapshot, case.matches.fit))
-    queries = [RecallQuery.of(Turn(case.question.text), budget) for budget in budgets]
+    turn = Turn(case.question.text)
+    position = Position(Scope(user="anyone"), Transcript.of(turn))
+    queries = [RecallQuery.of(turn, position, budget) for budget in budgets]
     return [assemble([source], SharedMatches(), query, case.matches.terms.today) for query in queries]
 
 

@@ -10,6 +10,14 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from memlane_memory.admin import Admin
+from memlane_memory.conversation.admission import Admission
+from memlane_memory.conversation.plan import Limits, Plan
+from memlane_memory.conversation.planner import Planner
+from memlane_memory.conversation.recorder import Recorder
+from memlane_memory.conversation.request import Reply
+from memlane_memory.conversation.spool import Spool
+from memlane_memory.conversation.stored_cuts import StoredCuts
+from memlane_memory.conversation.transcript import Transcript
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import InvalidInput
 from memlane_memory.index.choosing import vector_index
@@ -17,8 +25,6 @@ from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.flushing import Flusher
 from memlane_memory.learn.importer import Import
-from memlane_memory.learn.recorder import Recorder
-from memlane_memory.learn.spool import Spool
 from memlane_memory.maintenance import Maintenance
 from memlane_memory.manage import browsing, exporting, hiding, item_lists, previewing, retention
 from memlane_memory.manage.editing import Editor
@@ -46,6 +52,7 @@ from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Item
 from memlane_memory.store.policies import Policies, applying
+from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
@@ -70,7 +77,6 @@ from memlane_memory.views import (
     UserSettings,
 )
 from memlane_memory.warming import load_text_tools, warm_embedder
-from memlane_memory.window.windows import Windows
 from memlane_memory.wiring import lanes_of
 
 T = TypeVar("T")
@@ -114,8 +120,7 @@ class Memory:
             database, clock, lanes_of(models, indexes, vectorizer, clock, options), options.retry_delay, node_id
         )
         self._spool, self._loader = Spool(), Loader(database, indexes, worker, clock)
-        self.chat_log = chat_log = ChatLog(database, clock, tickets, options.receipt_limit)
-        """For the proxy. It is not public."""
+        self._chat_log = chat_log = ChatLog(database, clock, options.receipt_limit)
         self._maintenance = Maintenance(
             database=database,
             tickets=tickets,
@@ -133,6 +138,7 @@ class Memory:
             tickets=tickets,
             policies=policies,
             spool=self._spool,
+            chat_log=chat_log,
             models=models,
             worker=worker,
             clock=clock,
@@ -140,23 +146,25 @@ class Memory:
         )
         self._flusher = Flusher(
             database=database,
-            spool=self._spool,
+            spooled=self._spool.waiting,
             worker=worker,
             models=models,
             loader=self._loader,
             indexes=indexes,
             clock=clock,
         )
-        self.windows = Windows(
+        self._planner = Planner(
             database=database,
             chat_log=chat_log,
+            tickets=tickets,
+            policies=policies,
             recaller=self._recaller,
-            models=models,
-            worker=worker,
-            clock=clock,
+            cuts=StoredCuts(
+                database=database, chat_log=chat_log, models=models, worker=worker, clock=clock, options=options
+            ),
+            admission=Admission(options.recall_wait, options.recall_deadline),
             options=options,
         )
-        """For the proxy. It is not public."""
         self._editor = Editor(database, worker, clock, options.item_limit)
         self._keyed = KeyedItems(database, worker, clock, options.item_limit)
         self._eraser = Eraser(
@@ -187,12 +195,34 @@ class Memory:
 
     async def __aexit__(self, *_: object) -> None:
         await self._spool.close(timeout=5)
-        await self.chat_log.close()
+        await self._chat_log.close()
         await self._worker.stop()
         await self._worker.hand_back()
         self._close()
 
-    # Chats
+    # A proxy's requests
+
+    async def prepare(self, scope: Scope, transcript: Transcript, limits: Limits) -> Plan:
+        """Returns what to change in a request: its earlier blocks, a new one, and any cut that its window needs."""
+        return await self._planner.prepare(scope, transcript, limits)
+
+    async def commit(self, plan: Plan, reply: Reply, *, may_learn: bool = True) -> None:
+        """Keeps the plan's block for replay, and stores the exchange or bars it, as the plan's mode says.
+
+        It raises TimeoutError if the store has taken nothing within the recall deadline. The exchange then waits in RAM.
+        """
+        await self._recorder.commit(plan, reply, may_learn=may_learn)
+
+    async def resume(self, tenant: str, response_id: str, shown: Recall, model: ChatModel | None) -> Plan | None:
+        """Returns the plan to commit when a background response has its reply, if a turn waits for that."""
+        return await self._recorder.resume(tenant, response_id, shown, model)
+
+    async def keep_receipt(self, receipt: Receipt, plan: Plan | None) -> None:
+        """Stores a receipt soon, unless its user is erased first. A request that memory skipped has no plan."""
+        ticket = await self._tickets.take() if plan is None or plan.ticket is None else plan.ticket
+        self._chat_log.keep_receipt(replace(receipt, at=self._clock.now()), ticket)
+
+    # A program's chats
 
     async def recall(
         self,
@@ -211,7 +241,9 @@ class Memory:
         """
         if budget is None:
             budget = self._options.budget
-        return await self._recaller.recall(scope, turn, budget, shown, embeds=embed, only_essentials=only_essentials)
+        return await self._planner.recall(
+            scope, Transcript.of(turn), budget, shown, embeds=embed, only_essentials=only_essentials
+        )
 
     async def remember(
         self,
@@ -231,7 +263,7 @@ class Memory:
         """
         if scope.is_shared:
             raise InvalidInput("A chat cannot write to a shared memory.")
-        storing = self._recorder.remember(scope, turn, reply, recalled or Recall(), model)
+        storing = self._recorder.remember(scope, Transcript.of(turn), reply, recalled or Recall(), model)
         await (storing if patience is None else self._spool.wait_for(storing, patience))
 
     async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:

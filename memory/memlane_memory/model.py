@@ -1,16 +1,14 @@
 """The values that callers hand to the engine and get back from it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from itertools import islice, takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
-from propcache import cached_property
-
 from memlane_memory.errors import InvalidInput
-from memlane_memory.priority import SMALL, with_pauses
+from memlane_memory.priority import SMALL, pause_if_due
 
 MAX_ID_LENGTH = 256
 _LONGEST_BURST = 100
@@ -29,16 +27,41 @@ def check_id(what: str, value: str, *, may_be_empty: bool = False) -> None:
         raise InvalidInput(f"The {what} holds a control character or invalid Unicode.")
 
 
+class Digest:
+    """A hash of a sequence of texts that can be added to."""
+
+    def __init__(self, *parts: str) -> None:
+        self._hasher = hashlib.sha256()
+        self.add(*parts)
+
+    def add(self, *parts: str) -> None:
+        pause_if_due()
+        _update(self._hasher, parts)
+
+    def ending_in(self, *parts: str) -> str:
+        """Returns the hash of the texts so far and then these, which are not added."""
+        hasher = self._hasher.copy()
+        _update(hasher, parts)
+        return hasher.hexdigest()[:32]
+
+
 def digest(*parts: str) -> str:
-    return _digest_on(hashlib.sha256(), *parts)
+    pause_if_due()
+    hasher = hashlib.sha256()
+    _update(hasher, parts)
+    return hasher.hexdigest()[:32]
 
 
-def _digest_on(hasher: "hashlib._Hash", *parts: str) -> str:
+def words_hash(text: str) -> str:
+    """Returns the hash by which a message is known in any history, also after it has been erased."""
+    return digest(text.strip())
+
+
+def _update(hasher: "hashlib._Hash", parts: Sequence[str]) -> None:
     for part in parts:
         data = part.encode(errors="surrogatepass")
         hasher.update(len(data).to_bytes(8))
         hasher.update(data)
-    return hasher.hexdigest()[:32]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +142,7 @@ class Turn:
     """Tells apart turns that have the same words but other images or files."""
     id: str | None = field(default=None, kw_only=True)
     follows: str | None = field(default=None, kw_only=True)
-    """For callers that do not have the whole history: this turn's `key`, and that of the turn before."""
+    """For callers that do not have the whole history: an id for this turn, and that of the turn before."""
     policy: str | None = field(default=None, kw_only=True)
     """The name of one of the tenant's policies. By default, or if it is unknown, the one called `default` holds."""
     tool_results: Sequence[str] = field(default=(), kw_only=True)
@@ -133,41 +156,10 @@ class Turn:
         if self.conversation is not None:
             check_id("conversation id", self.conversation)
 
-    @cached_property
-    def key(self) -> str:
-        """Equal for a retry, a regeneration and every tool step of one turn."""
-        said = (part for message in with_pauses(self.history) for part in (message.role, message.content.strip()))
-        return self.id or digest(
-            self.conversation or "", *said, self.text.strip(), self.attachments + (self.name or "")
-        )
-
 
 def burst_of(turn: Turn) -> Sequence[Message]:
     last = islice(reversed(turn.history), max(0, min(turn.burst, _LONGEST_BURST)))
     return list(takewhile(lambda message: message.role == "user", last))[::-1]
-
-
-def one_by_one(turn: Turn) -> list[Turn]:
-    """A burst as turns of one message each, under the keys that they would have had if each had come alone."""
-    if not (burst := burst_of(turn)):
-        return [turn]
-    follows, turns = turn.follows, []
-    for at, own_key in keys_in_history(turn, len(turn.history) - len(burst)):
-        if (message := turn.history[at]).content.strip():
-            key = digest(turn.id, str(at)) if turn.id else own_key
-            alone = replace(turn, text=message.content, history=turn.history[:at], name=message.name, burst=0)
-            turns.append(replace(alone, id=key, follows=follows, attachments="", tool_results=()))
-            follows = key
-    return [*turns, replace(turn, follows=follows, burst=0)]
-
-
-def keys_in_history(turn: Turn, start: int = 0) -> Iterator[tuple[int, str]]:
-    """The place of each of the user's messages from `start` on, and the key that it had as a turn."""
-    _digest_on(hasher := hashlib.sha256(), turn.conversation or "")
-    for at, message in with_pauses(enumerate(turn.history)):
-        if at >= start and message.role == "user":
-            yield at, _digest_on(hasher.copy(), message.content.strip(), message.name or "")
-        _digest_on(hasher, message.role, message.content.strip())
 
 
 def size_of(turn: Turn) -> int:

@@ -12,7 +12,9 @@ class Options:
     """Times are in seconds. The proxy's settings of the same names are documented in docs/settings.md."""
 
     budget: int = 1500
+    conversation_budget: int = 6000
     recall_deadline: float = 0.8
+    recall_wait: float = 15
     components: frozenset[str] = COMPONENTS
     cache_bytes: int = 512 * 2**20
     exact_search_limit: int = 20_000

@@ -13,7 +13,6 @@ from memlane_proxy.api.metrics import WorkerMetrics
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.gateway import Gateway
-from memlane_proxy.http.line import Line
 from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
@@ -50,7 +49,6 @@ async def build_app(
                 ownership=ownership,
                 passthrough=Passthrough(settings, front_ends, router, upstream, ownership),
                 observer=Observer(settings.otlp_url),
-                line=Line(settings.recall_wait),
             )
             mcp = McpEndpoint()
             try:
@@ -91,6 +89,8 @@ def _options(settings: Settings, worker: bool) -> Options:
         item_limit=settings.item_limit,
         queue_limit=settings.queue_limit,
         budget=settings.budget,
+        conversation_budget=settings.conversation_budget,
+        recall_wait=settings.recall_wait,
         components=settings.components,
         recall_deadline=settings.recall_deadline,
         cache_bytes=settings.cache_mb * 2**20,

@@ -8,7 +8,6 @@ from memlane_config import Settings
 from memlane_memory import Memory, hosting
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
-from memlane_proxy.http.line import Line
 from memlane_proxy.http.parsing import Parsing
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
@@ -31,7 +30,6 @@ class Services:
     ownership: Ownership
     passthrough: Passthrough
     observer: Observer
-    line: Line
     parsing: Parsing = field(default_factory=Parsing)
     importing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     """By tenant and user. A user's files are read one at a time."""

@@ -50,7 +50,7 @@ async def test_under_overload_some_requests_go_without_memory_at_once(tmp_path, 
         return [each.failed.get("recall") for each in found].count("overloaded")
 
     ann, slow = Scope(user="ann"), Stallable(embedder)
-    async with Memory(tmp_path, embedder=slow, options=Options(extraction=False)) as memory:
+    async with Memory(tmp_path, embedder=slow, options=Options(extraction=False, recall_wait=0)) as memory:
         await memory.remember(ann, Turn("My dog is called Miso."), "")
         await memory.flush(ann)
         slow.stalled = True

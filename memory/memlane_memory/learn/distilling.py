@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.erasure import removal
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.learn import forgetting
@@ -30,7 +31,7 @@ from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.queue.lanes import Postponed
-from memlane_memory.store import messages, passages, schema, summaries, usage
+from memlane_memory.store import messages, schema, summaries, usage
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Passage
 from memlane_memory.store.scope_store import ScopeStore
@@ -164,7 +165,7 @@ def _mark_as_read(tx: ScopeTransaction, result: Distilled, standing: Set[int]) -
     for message_id in result.quoted.keys() & standing:
         tx.update(schema.messages, [message_id], quoted=result.quoted[message_id])
         if message_id in result.passages:
-            passages.replace(tx, message_id, result.passages[message_id])
+            removal.replace_passages(tx, [message_id], result.passages[message_id])
 
 
 def _retire_unconfirmed(tx: ScopeTransaction, persona: Persona, result: Distilled, standing: Set[int]) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.spool import Spool
 from memlane_memory.model import ImportProgress, Scope, Status
 from memlane_memory.ports import Clock
 from memlane_memory.queue import jobs
@@ -21,7 +21,8 @@ from memlane_memory.store.database import Database
 @dataclass(frozen=True, kw_only=True)
 class Flusher:
     database: Database
-    spool: Spool
+    spooled: Callable[[Scope], int]
+    """Returns how many of a scope's exchanges wait in RAM."""
     worker: Worker
     models: ChatModels
     loader: Loader
@@ -59,5 +60,5 @@ class Flusher:
             pending = spooled + jobs.pending(tx, list(self.worker.lanes), holders)
             return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
 
-        spooled, holders = self.spool.waiting(scope), self.models.needed_holders
+        spooled, holders = self.spooled(scope), self.models.needed_holders
         return await self.database.read(count)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from memlane_memory.erasure import removal
 from memlane_memory.errors import NotFound
 from memlane_memory.manage import erasure, hiding
 from memlane_memory.manage.erasure import Target
@@ -17,12 +18,18 @@ from memlane_memory.queue.jobs import Claim
 from memlane_memory.store import forgettings, messages, scopes
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.language import language_of
+from memlane_memory.text.sentences import length_of
+
+_LONGEST_REQUEST = 10
+"""In words."""
 
 
 def request(tx: ScopeTransaction, findings: Sequence[Finding], learner: Learner, now: float) -> bool:
     """Whether there is anything to forget. The words that ask for it go too, and so does their reply."""
     telling = {each.item.evidence[0].message_id for each in findings if each.action != "forget"}
     item_ids, whole, answered = [], [], []
+    requests = set()
     for finding in (each for each in findings if each.action == "forget"):
         target, message_id = learner.target_of(finding), finding.item.evidence[0].message_id
         if finding.target and (not target or learner.persona.whole_of(target).fixed):
@@ -35,11 +42,30 @@ def request(tx: ScopeTransaction, findings: Sequence[Finding], learner: Learner,
             item_ids.append(learner.persona.add(replace(asking, origin="verbatim", status="retired")).id)
         else:
             whole.append(message_id)
-    replies = filter(None, (messages.reply_to(tx, message) for message in messages.by_ids(tx, answered)))
-    if answered:
-        forgettings.add(tx, item_ids, sorted({*whole, *(reply.id for reply in replies)}), now)
-        jobs.add_once(tx, "forget", now)
-    return bool(answered)
+            if target:
+                requests.add(message_id)
+    if not answered:
+        return False
+
+    replies = {}
+    for message in messages.by_ids(tx, answered):
+        if reply := messages.reply_to(tx, message):
+            replies[message.id] = reply.id
+        if message.id in whole and _only_asks(message.content):
+            requests.add(message.id)
+    # If the forgetting is undone, a mere request and its reply come back retired, and are not recalled.
+    removal.retire(tx, [*requests, *(replies[each] for each in requests if each in replies)], now)
+    forgettings.add(tx, item_ids, sorted({*whole, *replies.values()}), now)
+    jobs.add_once(tx, "forget", now)
+    return True
+
+
+def _only_asks(text: str) -> bool:
+    """Whether a message is no more than "forget that"."""
+    if length_of(text) > _LONGEST_REQUEST:
+        return False
+    language = language_of(text)
+    return language.has("forget", text) and not language.has("off_the_record", text)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
+from memlane_memory.erasure import removal
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.episodic.writing import without_echoes
@@ -16,7 +17,7 @@ from memlane_memory.ports import Clock
 from memlane_memory.priority import HEAD_START, SMALL, run_in_background, with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.store import borrowings, messages, passages, policies, schema, turns, user_settings, vectors
+from memlane_memory.store import borrowings, messages, policies, schema, turns, user_settings, vectors
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import Pair
 from memlane_memory.store.passages import Passage
@@ -64,8 +65,8 @@ class Indexer:
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Indexed) -> None:
         # A reply may have been regenerated, or a branch left, since it was read.
         standing = messages.standing(tx, claim.message_ids)
-        tx.remove(schema.passages, passages.of_messages(tx, list(standing)))
-        passages.add(tx, [passage for passage in result.passages if passage.message_id in standing])
+        new = [passage for passage in result.passages if passage.message_id in standing]
+        removal.replace_passages(tx, list(standing), new)
         if result.persona:
             unwanted = user_settings.of(tx).undistilled
             persona = Persona(tx, result.persona, self.item_limit, result.strangers)

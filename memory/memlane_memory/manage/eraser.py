@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from memlane_memory.erasure.removal import Counts
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.manage import erasure, purging
 from memlane_memory.manage.erasure import Target
-from memlane_memory.manage.rewriting import Counts
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
 from memlane_memory.ports import Clock

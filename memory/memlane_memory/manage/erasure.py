@@ -11,11 +11,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from memlane_memory.erasure import removal
+from memlane_memory.erasure.removal import Counts, Prepared, Rewrite
 from memlane_memory.errors import NotFound, locked
-from memlane_memory.manage import rewriting
 from memlane_memory.manage.cutting import Cut, cut
 from memlane_memory.manage.echoes import Echoes
-from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
 from memlane_memory.manage.traces import Traces, hidden_copies
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
@@ -89,8 +89,8 @@ async def erase(
     counts = Counts()
     for batch in plan.batches[:-1]:
         step = partial(_erase_batch, plan, plan.found, batch, (), now=now())
-        counts.update(await rewriting.erasing(database, plan.scope_id, step, last=False))
-    return plan.scope_id, _sum(counts, await rewriting.erasing(database, plan.scope_id, finish, last=True))
+        counts.update(await removal.erasing(database, plan.scope_id, step, last=False))
+    return plan.scope_id, _sum(counts, await removal.erasing(database, plan.scope_id, finish, last=True))
 
 
 def foreseen(connection: Connection, scope: Scope, target: Target) -> tuple[Rewrite, Traces, Sequence[int]]:
@@ -137,7 +137,7 @@ def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
         tx.id,
         target,
         replace(found, whole=found.whole | {reply.id for reply in replies}),
-        rewriting.batches_of([*replies, *sources]) or [[]],
+        removal.batches_of([*replies, *sources]) or [[]],
         rewrite.prepare(tx),
         echoes,
         messages.newest_id(tx),
@@ -179,7 +179,7 @@ def _erase_batch(
     rewrite = replace(rewrite, lost={*rewrite.lost, *item_ids}, hides=bool(plan.target.copy))
     if plan.target.copy:
         plan.target.copy(tx, rewrite)
-    counts = rewriting.apply(tx, rewrite, plan.prepared, number, now)
+    counts = removal.erase(tx, rewrite, plan.prepared, number, now)
     subjects = [erasures.of_message(tx.id, message.fingerprint) for message in rewrite.contents]
     subjects += [erasures.of_conversation(plan.scope, name)] if name is not None else []
     erasures.record(tx.connection, subjects, number, now)

@@ -1,13 +1,16 @@
 """What users have had hidden in a chat: the copy that is kept of it, and how it is brought back or erased."""
 
 from dataclasses import replace
+from functools import partial
 
+from memlane_memory.erasure import removal
+from memlane_memory.erasure.removal import Counts, Rewrite
 from memlane_memory.errors import InvalidInput, NotFound
-from memlane_memory.manage.rewriting import Counts, Rewrite
-from memlane_memory.memories.episodic.writing import index_now, passages_for
+from memlane_memory.manage.cutting import GAP
 from memlane_memory.operating import AuditEvent
-from memlane_memory.store import audit, forgettings, items, messages, passages, schema, scopes
+from memlane_memory.store import audit, forgettings, items, messages, schema, scopes
 from memlane_memory.store.forgettings import UNDO_FOR, Copy
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.views import Forgotten, iso
 
@@ -46,13 +49,12 @@ def undo(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Co
     present = {message.id: message for message in messages.by_ids(tx, list(kept.messages), retired_too=True)}
     if any((present[each].content if each in present else "") != left for each, left in kept.left.items()):
         raise InvalidInput("More of the same message was forgotten later. Undo that first.")
-    for message in kept.messages.values():
+    for message in map(partial(_without_the_request, kept), kept.messages.values()):
         if message.id in present:
             messages.rewrite(tx, message)
         else:
             messages.put_back(tx, message)
-    tx.remove(schema.passages, passages.of_messages(tx, list(kept.messages)))
-    index_now(tx, passages_for(tx, messages.by_ids(tx, list(kept.messages))), now)
+    removal.index_again(tx, list(kept.messages), now)
     counts = Counts(messages=len(kept.messages), items=_put_back_items(tx, kept))
     _close(tx, forgetting_id, AuditEvent.of(actor, "restore", scopes.scope_of(tx)), counts, now)
     return counts
@@ -63,6 +65,16 @@ def erase(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> C
     counts = Counts(messages=len(kept.messages), items=len(kept.lost))
     _close(tx, forgetting_id, AuditEvent.of(actor, "erase", scopes.scope_of(tx)), counts, now)
     return counts
+
+
+def _without_the_request(kept: Copy, message: StoredMessage) -> StoredMessage:
+    """Returns a message that also told something else, without the words that asked to forget."""
+    for item in kept.items.values():
+        source = item.evidence[0]
+        is_request = item.id in kept.lost and item.status == "retired" and not item.plain_speech and item.is_literal
+        if is_request and source.message_id == message.id and not message.retired_at:
+            message = message.shortened_to(message.content.replace(source.quote, GAP))
+    return message
 
 
 def _copy_of(tx: ScopeTransaction, forgetting_id: int) -> Copy:
@@ -86,7 +98,7 @@ def _put_back_items(tx: ScopeTransaction, kept: Copy) -> int:
         tx.update(schema.items, [item.id])
     lost = (kept.items[each] for each in sorted(kept.lost & kept.items.keys()))
     back = [replace(item, evidence=tuple(e for e in item.evidence if e.message_id in stored)) for item in lost]
-    back = [item for item in back if item.evidence and item.origin != "merged"]
+    back = [item for item in back if item.evidence and item.origin != "merged" and item.status != "retired"]
     back = [item for item in back if all(source.message_id in stored for source in item.borrowed)]
     taken = items.by_keys(tx, [item.key for item in back if item.key])
     back = [replace(item, key=None) if item.key in taken else item for item in back]

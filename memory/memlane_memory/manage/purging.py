@@ -10,16 +10,15 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, delete, exists, func, literal, select, true, update
 
-from memlane_memory.manage.rewriting import Counts
-from memlane_memory.model import Scope
+from memlane_memory.erasure.removal import Counts
+from memlane_memory.model import Scope, words_hash
 from memlane_memory.operating import AuditEvent
 from memlane_memory.priority import wait_for_requests, with_pauses
 from memlane_memory.store import audit, blocks, erasures, messages, policies, receipts, schema, scopes, user_settings
 from memlane_memory.store.backend import hold
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
-from memlane_memory.store.history import said_digest
-from memlane_memory.store.lineage import RESEND_WINDOW
+from memlane_memory.store.turns import RESEND_WINDOW
 
 _COUNTED = (
     schema.conversations, schema.messages, schema.passages, schema.items, schema.topics, schema.blocks, schema.jobs,
@@ -113,7 +112,7 @@ def _words(connection: Connection, event: AuditEvent, after: int) -> list[tuple[
     ).all():
         if tx := scopes.by_id(connection, scope_id):
             scope, texts = scopes.scope_of(tx), messages.texts(tx, ["user"], after)
-            found += [(number, erasures.of_words(scope, said_digest(text))) for number, _, text in texts]
+            found += [(number, erasures.of_words(scope, words_hash(text))) for number, _, text in texts]
     return sorted(found)
 
 

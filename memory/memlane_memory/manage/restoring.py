@@ -9,8 +9,8 @@ from typing import TypeAlias, TypeVar
 
 from sqlalchemy import Connection
 
+from memlane_memory.erasure.removal import Counts
 from memlane_memory.errors import InvalidInput
-from memlane_memory.manage.rewriting import Counts
 from memlane_memory.memories.episodic.writing import index_now, split
 from memlane_memory.memories.working.writing import file_under
 from memlane_memory.model import MAX_ID_LENGTH, Scope

@@ -7,11 +7,11 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, select
 
+from memlane_memory.erasure import removal
+from memlane_memory.erasure.removal import Counts, Prepared, Rewrite
 from memlane_memory.errors import NotFound
-from memlane_memory.manage import erasure, retention, rewriting
+from memlane_memory.manage import erasure, retention
 from memlane_memory.manage.erasure import Target
-from memlane_memory.manage.rewriting import Counts, Prepared, Rewrite
-from memlane_memory.memories.episodic.writing import index_now, passages_for
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
@@ -19,7 +19,7 @@ from memlane_memory.ports import Clock
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.store import audit, messages, passages, schema, scopes
+from memlane_memory.store import audit, schema, scopes
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.views import Due
@@ -75,8 +75,7 @@ class Tender:
             return list(tx.connection.scalars(select(_ROWS.id).where(_ROWS.conversation_id == conversation_id, which)))
 
         def index(tx: ScopeTransaction, summary_id: int) -> None:
-            tx.remove(schema.passages, passages.of_messages(tx, [summary_id]))
-            index_now(tx, passages_for(tx, messages.by_ids(tx, [summary_id])), self.clock.now())
+            removal.index_again(tx, [summary_id], self.clock.now())
 
         summaries, originals = await store.read(
             lambda tx: (own(tx, _ROWS.role == "summary"), own(tx, _ROWS.summarised))
@@ -95,13 +94,13 @@ class Tender:
 
         def plan(tx: ScopeTransaction) -> tuple[list[list[int]], Prepared]:
             rewrite = Rewrite(retention.reductions(tx, ids))
-            return rewriting.batches_of(rewrite.contents), rewrite.prepare(tx)
+            return removal.batches_of(rewrite.contents), rewrite.prepare(tx)
 
         def write(batch: list[int], tx: ScopeTransaction, number: int) -> Counts:
             wanted = tx.connection.scalars(select(_ROWS.id).where(_ROWS.id.in_(batch), *conditions)).all()
-            return rewriting.apply(tx, Rewrite(retention.reductions(tx, wanted)), prepared, number, self.clock.now())
+            return removal.erase(tx, Rewrite(retention.reductions(tx, wanted)), prepared, number, self.clock.now())
 
         (batches, prepared), counts = await store.read_long(plan), Counts()
         for batch in batches:
-            counts += await rewriting.erasing(store.database, claim.scope_id, partial(write, batch), last=False)
+            counts += await removal.erasing(store.database, claim.scope_id, partial(write, batch), last=False)
         return counts

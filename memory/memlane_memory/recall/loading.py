@@ -19,7 +19,6 @@ from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.store import erasures, scopes, user_settings
 from memlane_memory.store.database import Database
-from memlane_memory.store.lineage import Lineage, hidden_messages
 from memlane_memory.store.scope_state import ScopeState, state_of
 from memlane_memory.views import UserSettings
 
@@ -52,18 +51,15 @@ class Loader:
         """Waits for the turns received so far to be indexed, and a moment for their vectors."""
 
         def look(connection: Connection) -> Situation:
-            key, parent_key = (query.lineage.key, query.lineage.parent_key) if query else ("", None)
             known = {each: state for each in others if (state := state_of(connection, each, ""))}
-            if not (state := state_of(connection, scope, key, parent_key)):
-                settings = user_settings.find(connection, scope.tenant, scope.user) if known else UserSettings()
+            if query:
+                state = state_of(connection, scope, query.position.key, query.position.parent_key)
+            else:
+                state = state_of(connection, scope, "")
+            if not state:
+                settings = user_settings.find(connection, scope.tenant, scope.user)
                 return Situation(ticket=erasures.ticket(connection), settings=settings, others=known)
-            hidden = set[int]()
-            if (
-                query
-                and (state.knows_turn or query.turn.conversation or not _goes_straight_on(state, query.lineage))
-                and (tx := scopes.by_id(connection, state.scope_id))
-            ):
-                hidden = hidden_messages(tx, query.lineage, query.turn.text, now)
+            hidden = query.position.hidden_messages(connection, state, now) if query else set()
             return Situation(state, state.ticket, hidden, state.settings, known)
 
         start, now = time.perf_counter(), self.clock.now()
@@ -105,8 +101,3 @@ def others_for(scope: Scope, turn: Turn, policy: Policy) -> list[Scope]:
         with suppress(InvalidInput):
             found.append(Scope.shared(name, tenant=scope.tenant))
     return [each for each in found if each != scope]
-
-
-def _goes_straight_on(state: ScopeState, lineage: Lineage) -> bool:
-    """Whether it opens a chat, or its history ends in a turn as that is stored."""
-    return not lineage.earlier or state.parent_exchange == lineage.parent_exchange

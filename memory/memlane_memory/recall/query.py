@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
+
+from sqlalchemy import Connection
 
 from memlane_memory.model import Message, Recall, Turn, burst_of
 from memlane_memory.priority import with_pauses
-from memlane_memory.store.lineage import Lineage
+from memlane_memory.store.scope_state import ScopeState
 from memlane_memory.text.lengths import LONGEST_MESSAGE, clipped
 from memlane_memory.text.markup import without_blocks
 
@@ -13,6 +16,19 @@ _READ = 8000
 """A request is read only near its two ends."""
 _MOST_TOGETHER = 4
 """Of a burst, besides its last message. A client that keeps no replies sends the whole chat as one."""
+
+
+class Position(Protocol):
+    """Where a request stands in its conversation."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def parent_key(self) -> str | None: ...
+
+    def hidden_messages(self, connection: Connection, state: ScopeState, now: float) -> set[int]:
+        """Returns the stored messages that the request replaces, and that must not be recalled for it."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +46,20 @@ class CutTurns:
 class RecallQuery:
     turn: Turn
     """Shortened, and of its history only the user's last message."""
-    lineage: Lineage
+    position: Position
     visible: str
     """What the model can already see."""
     budget: int
     shown: Recall
     """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
-    embeds: bool
+    embeds: bool = True
     cut: CutTurns | None = None
     cut_text: str = ""
     only_essentials: bool = False
     """Whether to give only locked and pinned items, and facts of the highest importance."""
 
     @classmethod
-    def of(cls, turn: Turn, budget: int, shown: Recall | None = None, *, embeds: bool = True) -> "RecallQuery":
+    def of(cls, turn: Turn, position: Position, budget: int, shown: Recall | None = None) -> "RecallQuery":
         visible = _visible(turn, turn.history)
         burst = [message.content for message in burst_of(turn)[-_MOST_TOGETHER:]]
         before = turn.history[: len(turn.history) - len(burst)]
@@ -56,7 +72,7 @@ class RecallQuery:
             context="",
             tool_results=(),
         )
-        return cls(short, Lineage.of(turn), visible, budget, shown or Recall(), embeds)
+        return cls(short, position, visible, budget, shown or Recall())
 
     def without(self, cut: CutTurns, turn: Turn) -> "RecallQuery":
         """The turn is as it came, since that is how its history was counted."""

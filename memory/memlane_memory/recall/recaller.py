@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -34,7 +33,7 @@ from memlane_memory.recall.fit import Fit, fit_for, scale_for
 from memlane_memory.recall.loading import Loader, Situation, others_for
 from memlane_memory.recall.matches import Matches
 from memlane_memory.recall.privacy import LIKELY, Privacy
-from memlane_memory.recall.query import CutTurns, RecallQuery
+from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranking import Ranking, rank
 from memlane_memory.recall.selection import Source
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
@@ -43,7 +42,6 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.language import language
 from memlane_memory.text.patterns import hurried
-from memlane_memory.text.speakers import with_speakers
 from memlane_memory.throttle import should_log
 from memlane_memory.views import Filter, Hit
 
@@ -51,8 +49,6 @@ log = logging.getLogger("memlane")
 
 T = TypeVar("T")
 _KNOWN = 0.7
-_A_SECOND = 30
-_WARY_FOR = 30
 _SEARCH_PATIENCE = 5
 _TO_WAKE = 0.001
 """The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
@@ -96,47 +92,20 @@ class Recaller:
         self._clock = clock
         self._options = options
         self._threads = ThreadPoolExecutor(2, "memlane-recall")
-        self._running = 0
-        self._wary_until = 0.0
         self._fit: Fit | None = None
         """The embedder's fit, once it has answered. Stored vectors can then be read even when it does not answer."""
 
-    async def recall(
-        self,
-        scope: Scope,
-        turn: Turn,
-        budget: int,
-        shown: Recall | None,
-        *,
-        embeds: bool,
-        cut: CutTurns | None = None,
-        only_essentials: bool = False,
-    ) -> Recall:
-        """Once requests run out of time, some are turned away at once, so that the others are done in time."""
-
-        def read() -> RecallQuery:
-            spoken = with_speakers(turn) if policy.speaker_prefixes else turn
-            query = replace(RecallQuery.of(spoken, budget, shown, embeds=embeds), only_essentials=only_essentials)
-            return query.without(cut, turn) if cut else query
-
-        if self._running >= _A_SECOND * self._options.recall_deadline + 1 and time.monotonic() < self._wary_until:
-            return Recall(failed={"recall": "overloaded"})
+    async def recall(self, scope: Scope, turn: Turn, make_query: Callable[[Policy], RecallQuery]) -> Recall:
+        """Returns the block for a turn, within the deadline. Making the query counts toward that."""
         deadline = Deadline(self._options.recall_deadline)
-        self._running += 1
-        try:
-            with urgent():
-                _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
-            query = await deadline.part("request", 0.8, run_by_size(size_of(turn), read))
-            if not query:
-                return Recall(failed=deadline.failed)
-            deadline.timings.clear()
-            with urgent():
-                found = await self._recall(scope, query, policy, deadline)
-        finally:
-            self._running -= 1
-        if "timeout" in found.failed.values():
-            self._wary_until = time.monotonic() + _WARY_FOR
-        return found
+        with urgent():
+            _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
+        query = await deadline.part("request", 0.8, run_by_size(size_of(turn), partial(make_query, policy)))
+        if not query:
+            return Recall(failed=deadline.failed)
+        deadline.timings.clear()
+        with urgent():
+            return await self._recall(scope, query, policy, deadline)
 
     async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[Hit]:
         snapshot = await self._loader.fresh(scope, _SEARCH_PATIENCE)

@@ -5,19 +5,16 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
-from functools import partial
 
 from sqlalchemy import Connection
 
 from memlane_memory.errors import StoreError
-from memlane_memory.model import Message, Scope, Turn
+from memlane_memory.model import Scope
 from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, erasures, messages, receipts, schema, scopes, turns, usage
+from memlane_memory.store import blocks, erasures, receipts, scopes, usage
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
-from memlane_memory.store.history import said_digest
 from memlane_memory.store.receipts import Receipt
-from memlane_memory.store.tickets import Tickets
 from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
@@ -28,8 +25,8 @@ _MOST_UNSTORED = 100_000
 
 
 class ChatLog:
-    def __init__(self, database: Database, clock: Clock, tickets: Tickets, most_receipts: int) -> None:
-        self.tickets, self.now = tickets, clock.now
+    def __init__(self, database: Database, clock: Clock, most_receipts: int) -> None:
+        self.now = clock.now
         self.shared = database.backend.shared
         """Whether a user's next request may go to another process."""
         self._database, self._most_receipts = database, most_receipts
@@ -39,46 +36,10 @@ class ChatLog:
         self._writing = asyncio.Lock()
         self._later: asyncio.Task[None] | None = None
 
-    async def blocks(self, keys: Sequence[str]) -> dict[str, Block]:
-        """Always from the store, which alone knows what has been erased."""
+    async def flush_blocks(self, keys: Sequence[str]) -> None:
+        """Writes what is waiting, if any of these blocks is."""
         if any(key in self._blocks for key in keys):
             await asyncio.shield(self.flush())
-        return await self._database.read(partial(blocks.find, keys=keys)) if keys else {}
-
-    async def said_in(self, scope: Scope, turn_key: str) -> list[Message]:
-        def read(connection: Connection) -> list[Message]:
-            tx = scopes.find(connection, scope)
-            if not tx or not (seen := turns.with_key(tx, turn_key)):
-                return []
-            return [
-                Message(said.role, said.content, name=said.name or None)
-                for said in messages.of_turn(tx, seen.id)
-                if said.role == "user" or said.role == "assistant"
-            ]
-
-        return await self._database.read(read)
-
-    async def await_reply(self, scope: Scope, turn_key: str, response_id: str | None) -> None:
-        """Notes the response that will have this turn's reply, or that it has come."""
-
-        def write(connection: Connection) -> None:
-            if (tx := scopes.find(connection, scope)) and (seen := turns.with_key(tx, turn_key)):
-                tx.update(schema.turns, [seen.id], awaits=response_id)
-
-        await self._database.write(write)
-
-    async def awaiting(self, tenant: str, response_id: str) -> tuple[Scope, Turn] | None:
-        """The turn as its last step, which takes a reply however late."""
-
-        def read(connection: Connection) -> tuple[Scope, Turn] | None:
-            for scope_id, turn_id, key in turns.awaiting(connection, response_id):
-                if (tx := scopes.by_id(connection, scope_id)) and (scope := scopes.scope_of(tx)).tenant == tenant:
-                    for said in messages.of_turn(tx, turn_id):
-                        if said.role == "user":
-                            return scope, Turn(said.content, id=key, follows=key, policy=said.policy, tool_results=[""])
-            return None
-
-        return await self._database.read(read)
 
     def keep_block(self, scope: Scope, keys: Sequence[str], block: Block) -> None:
         self._blocks |= dict.fromkeys(keys, (scope, block))
@@ -89,11 +50,15 @@ class ChatLog:
             self._receipts.append((receipt, ticket))
         self._later = self._later or asyncio.create_task(self._flush_later())
 
-    def note_unstored(self, scope: Scope, texts: Sequence[str], *, only_read: bool) -> None:
-        """So that these messages are not stored when they come again, as history."""
-        if texts and len(self._unstored) < _MOST_UNSTORED:
-            self._unstored |= {erasures.of_unstored(scope, said_digest(text), only_read=only_read) for text in texts}
+    def keep_marks(self, marks: set[str]) -> None:
+        """Keeps marks that bar messages from the store when they come again, as history."""
+        if len(self._unstored) < _MOST_UNSTORED:
+            self._unstored |= marks
             self._later = self._later or asyncio.create_task(self._flush_later())
+
+    @property
+    def pending_marks(self) -> frozenset[str]:
+        return frozenset(self._unstored)
 
     async def flush(self) -> None:
         async with self._writing:

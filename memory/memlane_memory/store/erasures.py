@@ -61,6 +61,11 @@ def of_unstored(scope: Scope, said: str, *, only_read: bool = False) -> str:
     return digest("read" if only_read else "off", scope.tenant, scope.user, scope.space, said)
 
 
+def of_any_unstored(scope: Scope) -> str:
+    """That some message was said while memory was off or paused."""
+    return digest("any off", scope.tenant, scope.user, scope.space)
+
+
 def of_any_part(scope_id: int, conversation_id: int = 0) -> str:
     """Of the scope, or of one of its conversations."""
     return digest("part", str(scope_id), str(conversation_id))

@@ -71,12 +71,10 @@ def add(tx: ScopeTransaction, new: Sequence[Passage]) -> None:
     tx.insert_all(passages, rows)
 
 
-def replace(tx: ScopeTransaction, message_id: int, new: Sequence[Passage]) -> None:
-    """Gives a message other passages. The old rows stay, out of recall, because blocks and receipts name them."""
-    old = of_messages(tx, [message_id])
-    tx.update(passages, old, traits=Trait.REPLACED.value, topic_id=None)
-    tx.remove_from_indexes(passages, old)
-    add(tx, new)
+def set_aside(tx: ScopeTransaction, ids: Sequence[int]) -> None:
+    """Takes passages out of recall. Their rows stay until their message is erased, as blocks and receipts name them."""
+    tx.update(passages, ids, traits=Trait.REPLACED.value, topic_id=None)
+    tx.remove_from_indexes(passages, ids)
 
 
 def changed(tx: ScopeTransaction, since: int) -> Sequence[Row[*tuple[Any, ...]]]:

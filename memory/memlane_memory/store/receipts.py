@@ -18,7 +18,7 @@ class Receipt:
     tenant: str
     user: str
     space: str
-    at: float
+    at: float = 0
     status: str
     arm: Arm
     tokens: int

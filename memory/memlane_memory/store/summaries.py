@@ -36,6 +36,10 @@ def of_conversations(tx: ScopeTransaction, ids: Sequence[int]) -> dict[int, str]
     return {each.conversation_id: each.text for each in _read(tx, summaries.c.conversation_id.in_(ids))}
 
 
+def whole(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> list[Summary]:
+    return _read(tx, summaries.c.conversation_id.in_(conversation_ids))
+
+
 def up_to(tx: ScopeTransaction, message_ids: Sequence[int]) -> dict[int, str]:
     return {each.message_id: each.text for each in _read(tx, summaries.c.message_id.in_(message_ids))}
 

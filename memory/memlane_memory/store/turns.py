@@ -11,6 +11,9 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.schema import injections, messages, turns
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
+RESEND_WINDOW = 600
+"""Seconds. Without a conversation id, the same history is a new turn when it comes later than this."""
+
 _MOST_REPLIES = 50
 
 
@@ -45,6 +48,23 @@ _BY_EXCHANGE = _NEWEST.where(turns.c.exchange == bindparam("digest"))
 _INJECTED = select(injections).where(injections.c.turn_id == bindparam("turn")).order_by(injections.c.id)
 
 
+def add(
+    tx: ScopeTransaction,
+    *,
+    conversation_id: int,
+    parent_id: int | None,
+    key: str,
+    said: str,
+    exchange: str,
+    replies: Sequence[str | None],
+    seen_at: float,
+) -> int:
+    hashes = {"key": key, "said": said, "exchange": exchange, "replies": list(filter(None, replies))}
+    return tx.insert(
+        turns, conversation_id=conversation_id, parent_id=parent_id, retired=False, seen_at=seen_at, **hashes
+    )
+
+
 def with_key(tx: ScopeTransaction, key: str) -> TurnRow | None:
     row = tx.connection.execute(_BY_KEY, {"scope": tx.id, "digest": key}).first()
     return TurnRow(*row) if row else None
@@ -52,6 +72,16 @@ def with_key(tx: ScopeTransaction, key: str) -> TurnRow | None:
 
 def with_exchange(tx: ScopeTransaction, exchange: str) -> TurnRow | None:
     row = tx.connection.execute(_BY_EXCHANGE, {"scope": tx.id, "digest": exchange}).first()
+    return TurnRow(*row) if row else None
+
+
+def with_key_and_exchange(tx: ScopeTransaction, key: str, exchange: str) -> TurnRow | None:
+    row = tx.connection.execute(_BY_KEY.where(turns.c.exchange == exchange), {"scope": tx.id, "digest": key}).first()
+    return TurnRow(*row) if row else None
+
+
+def by_id(tx: ScopeTransaction, turn_id: int | None) -> TurnRow | None:
+    row = tx.connection.execute(_NEWEST.where(turns.c.id == turn_id), {"scope": tx.id}).first()
     return TurnRow(*row) if row else None
 
 

@@ -15,7 +15,7 @@ Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
     "past", "others", "last_time", "forget",
-    "handover", "above", "points", "aside", "passing", "question_label", "source_label", "names_a_text", "in_any_rule",
+    "handover", "above", "points", "aside", "passing", "question_label", "source_label", "names_a_text", "in_any_rule", "off_the_record",
     "medical", "money", "religion", "politics", "sexuality",
     "diet", "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip

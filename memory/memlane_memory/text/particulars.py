@@ -6,12 +6,15 @@ from itertools import pairwise
 
 from propcache import cached_property
 
-from memlane_memory.text.clues import UNSPACED
-from memlane_memory.text.language import Language
+from memlane_memory.text.clues import UNSPACED, clues_of
+from memlane_memory.text.language import Language, language_of
 from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.private_terms import private_terms_in
 from memlane_memory.text.quotes import folded
 
 _NUMBER = Pattern(r"\d{4}-\d\d-\d\d(?!\d)|\d+(?:[.,'’\s]\d{3}(?!\d))*")
+_LONG_NUMBER = Pattern(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3,}")
+"""It is neither a day nor a year."""
 _DIGITS = Pattern(r"\d+")
 _CASED = Pattern(r"[\p{Lu}\p{Ll}][\p{Lu}\p{Ll}\p{M}]*")
 _OPENS_A_SENTENCE = Pattern(r"(?:^|[.!?:。！？]\s)[\W_]*$")
@@ -83,6 +86,16 @@ class Particulars:
     @cached_property
     def _folded(self) -> str:
         return folded(self._source)
+
+
+def telling_clues(text: str, fields: str = "") -> set[str]:
+    """Returns the clue words of a text's names, private terms and longer numbers. `fields` is as for `capitalised`."""
+    words = _LONG_NUMBER.findall(text)
+    if not language_of(text).lists.get("capitalises_nouns"):
+        words += capitalised(text, fields)
+    for term in private_terms_in(text):
+        words.append(" ".join(term) if term[0].isascii() else "".join(term))
+    return {clue for clue in clues_of(" ".join(words)).exact if len(clue) > 1}
 
 
 def may_be_a_name(words: str) -> bool:

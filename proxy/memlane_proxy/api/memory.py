@@ -10,7 +10,7 @@ from memlane_config.values import Retention
 from memlane_memory import Category, Due, Recall, Scope, Status, UserSettings, support
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_body, read_large_body
 from memlane_proxy.auth.identity import preferences_of
-from memlane_proxy.chat.turns import locate
+from memlane_proxy.chat.turns import transcript_of
 from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.schemas import Block, Erased
 from memlane_proxy.wire.chat_completions import ChatCompletions
@@ -46,10 +46,9 @@ async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> Bl
         )
     preferences = preferences_of(call, request.state.caller, services.settings, services.front_ends)
     try:
-        turn = (
-            await support.run_by_size(body.size, partial(locate, call, body.entries, preferences, services.front_ends))
-        ).turn
-        found = await services.memory.recall(scope, turn, budget=preferences.budget)
+        read = partial(transcript_of, call, body, preferences, services.front_ends)
+        transcript = await support.run_by_size(body.size, read)
+        found = await services.memory.recall(scope, transcript.turn, budget=preferences.budget)
     except Skip:
         found = Recall()
     denied = {"shared": "denied"} if preferences.is_denied else {}

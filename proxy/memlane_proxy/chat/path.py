@@ -3,12 +3,10 @@
 from functools import partial
 
 from memlane_proxy.auth.caller import Caller
+from memlane_proxy.chat import memory
 from memlane_proxy.chat.forwarding import forward
-from memlane_proxy.chat.injecting import inject
 from memlane_proxy.chat.reading import read
-from memlane_proxy.chat.recalling import issue_receipt, recall
 from memlane_proxy.chat.relay import relay
-from memlane_proxy.chat.remembering import remember
 from memlane_proxy.chat.status import STATUS
 from memlane_proxy.http.call import Call
 from memlane_proxy.services import Services
@@ -16,14 +14,15 @@ from memlane_proxy.wire.base import WireFormat
 
 
 async def handle(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool = False) -> None:
-    """A request that only `counts` tokens gets its blocks, and leaves nothing behind."""
+    """Serves one chat request. One that only `counts` tokens gets its blocks, and leaves nothing behind."""
     request = await read(services, call, caller, wire, counts=counts)
-    recalled = await recall(services, request)
-    call.reply_headers |= recalled.status.headers | issue_receipt(services, request, recalled)
+    first = await memory.prepare(services, request)
+    call.reply_headers |= first.status.headers | await memory.issue_receipt(services, request, first)
     try:
-        async with call.while_connected(), forward(services, request, inject(recalled)) as (answer, sent):
-            await relay(call, answer, wire, partial(remember, services, request, sent))
+        async with call.while_connected(), forward(services, request, first) as (answer, sent):
+            await relay(call, answer, wire, partial(memory.commit, services, request, sent))
     finally:
-        services.observer.chat(call.reply_headers[STATUS], recalled.new, request.started, call.headers)
-        if recalled.windowed and not counts:
-            services.observer.window(recalled.windowed)
+        services.observer.chat(call.reply_headers[STATUS], first.recalled, request.started, call.headers)
+        plan = first.plan
+        if plan and plan.limits.sizes and plan.tokens_sent is not None and not counts:
+            services.observer.window(plan.limits.sizes.total, plan.tokens_sent)

@@ -16,8 +16,6 @@ from memlane_proxy.wire.base import WireFormat
 from memlane_proxy.wire.outline import Outline, outline_of
 
 COMPACT = "/v1/responses/compact"
-PROMPT_SHARE = 7 / 8
-"""Of a model's context. The rest is for its reply."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +41,7 @@ class ChatRequest:
     def window(self) -> int:
         """In tokens, or 0 if there is none."""
         window = self.to.window_tokens if self.preferences.window is None else self.preferences.window
-        return min(window, int(self.to.context_tokens * PROMPT_SHARE)) if self.to.context_tokens else window
+        return min(window, int(self.to.context_tokens * hosting.PROMPT_SHARE)) if self.to.context_tokens else window
 
     @property
     def relayed(self) -> bool:

@@ -5,12 +5,13 @@ from functools import partial
 from typing import TypeAlias
 
 from memlane_memory import support
+from memlane_memory.support import Reply
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.http.sse import EventReader, ServerEvent
 from memlane_proxy.providers.answer import Answer
-from memlane_proxy.wire.base import Reply, WireFormat
+from memlane_proxy.wire.base import WireFormat
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
 """Called when a reply has ended, before the client has its last byte; and as soon as a stream has named its id."""

@@ -7,7 +7,6 @@ from typing import Literal
 
 from memlane_config.values import Mode
 from memlane_memory import Recall, support
-from memlane_proxy.http.errors import Skip
 
 log = logging.getLogger("memlane")
 
@@ -23,11 +22,6 @@ _ADVICE = {
     "unchecked-token": "A chat named its user in a signed token and got no memory. Set MEMLANE_FRONT_END_SECRET.",
     "invalid-token": "A chat's user token was expired, or not signed with MEMLANE_FRONT_END_SECRET. It got no memory.",
 }
-
-
-class Paused(Skip):
-    def __init__(self) -> None:
-        super().__init__("paused")
 
 
 @dataclass(frozen=True)

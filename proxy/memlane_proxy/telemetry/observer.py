@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -20,13 +20,6 @@ _EXTRACTION = {
     "turns": "Turns distilled", "calls": "Calls of the extraction model", "tokens": "Tokens of those calls",
     "failures": "Calls that failed", "rejected": "Findings that failed a check",
 }  # fmt: skip
-
-
-class Windowed(NamedTuple):
-    """The tokens of the messages of a request that has a window."""
-
-    received: int
-    sent: int
 
 
 class _Scraped(Collector):
@@ -102,9 +95,9 @@ class Observer:
         if self._traces:
             self._trace(status, recalled, started, headers)
 
-    def window(self, tokens: Windowed) -> None:
-        self._received.inc(tokens.received)
-        self._sent.inc(tokens.sent)
+    def window(self, tokens_received: int, tokens_sent: int) -> None:
+        self._received.inc(tokens_received)
+        self._sent.inc(tokens_sent)
 
     def exposition(
         self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], dropped: Mapping[str, int], caps: hosting.Caps

@@ -2,70 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from memlane_memory import support
+from memlane_memory.support import Entry, Reply
 from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
-Speaker: TypeAlias = Literal["user", "assistant", "system", "tool"]
 
 _MOST_PARTS = 200
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One message of a request."""
-
-    role: Speaker
-    text: str
-    place: int
-    """In the body's list of messages."""
-    name: str | None = None
-    attachments: str = ""
-    calls: Sequence[str] = ()
-    """The ids of its tool calls."""
-    reference: str = ""
-    """The id of an item that the provider keeps, sent in place of its text."""
-    thinks: bool = False
-    """Whether it holds thinking that is bound to everything before it."""
-    results: Sequence[str] = ()
-    """What tools answered, in a format that does not give it as the message's text."""
-    lengths: Sequence[int] = ()
-    """Of the parts that a user's text was joined from, if there were several."""
-    answers: Sequence[str] = ()
-    """The ids of the tool calls whose results it has."""
-
-    @property
-    def parts(self) -> list[str]:
-        ends = accumulate(length + 1 for length in self.lengths)
-        parts = [self.text[end - length - 1 : end - 1] for end, length in zip(ends, self.lengths, strict=True)]
-        return parts or [self.text]
-
-
-@dataclass
-class Reply:
-    """The first choice of a reply, gathered from a body or from events. Reasoning is left out."""
-
-    parts: list[str] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)
-    thinks: bool = False
-    stored_ids: list[str] = field(default_factory=list)
-    """What the provider keeps of it: the response, then its items."""
-    complete: bool = False
-    failed: bool = False
-    finished: dict[str, bool] = field(default_factory=dict)
-    """By choice. Some servers send no closing event, and their stream is whole once every choice has ended."""
-
-    @property
-    def text(self) -> str:
-        return "".join(self.parts)
-
-    @property
-    def whole(self) -> bool:
-        return self.complete and not self.failed
 
 
 class WireFormat(ABC):

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from memlane_memory.support import Entry, Reply
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.wire.base import (
-    Entry,
     Json,
-    Reply,
     WireFormat,
     all_dicts,
     attachments_of,

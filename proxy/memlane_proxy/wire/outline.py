@@ -1,12 +1,13 @@
 """A chat's body: the bounded outline that memory works on, and the edits that memory makes to it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from memlane_memory import support
+from memlane_memory.support import Edit, Entry
 from memlane_proxy.http.body import dump, parse_object
-from memlane_proxy.wire.base import Entry, Json, WireFormat, dicts
+from memlane_proxy.wire.base import Json, WireFormat, dicts
 
 MOST_ENTRIES = 10_000
 MOST_CHARACTERS = 8_000_000
@@ -41,29 +42,6 @@ class Outline:
         return bool(self.previous_response or self.stored_conversation)
 
 
-@dataclass(frozen=True)
-class Edit:
-    blocks: Mapping[int, str] = field(default_factory=dict)
-    unthink: range = range(0)
-    model: str | None = None
-    cut: range = range(0)
-    shortened: Sequence[int] = ()
-    head: int = 0
-    """The messages whose tool results are shortened, and to how many characters."""
-
-    def with_blocks(self, blocks: Mapping[int, str], unthink: range) -> "Edit":
-        """They go after any that it has in the same message."""
-        joined = {place: f"{self.blocks[place]}\n\n{blocks[place]}" for place in blocks.keys() & self.blocks.keys()}
-        both = range(max(self.unthink.stop, unthink.stop if unthink else 0)) if self.unthink else unthink
-        return replace(self, blocks={**self.blocks, **blocks, **joined}, unthink=both)
-
-    def applied_to(self, wire: WireFormat, body: Json) -> Json:
-        body = wire.with_shortened(body, self.shortened, self.head) if self.shortened else body
-        body = wire.edited(body, self.blocks, self.unthink) if self.blocks or self.unthink else body
-        body = wire.without(body, self.cut) if self.cut else body
-        return body | {"model": self.model} if self.model else body
-
-
 def outline_of(wire: WireFormat, data: bytes) -> Outline:
     body = parse_object(data)
     names: Json = {name: body[name] for name in _TEXTS if isinstance(body.get(name), str)}
@@ -89,8 +67,18 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
     )
 
 
-def edited(wire: WireFormat, edit: Edit, data: bytes) -> bytes:
-    return dump(edit.applied_to(wire, parse_object(data)))
+def with_edit(wire: WireFormat, body: Json, edit: Edit) -> Json:
+    if edit.shortened:
+        body = wire.with_shortened(body, edit.shortened, edit.head)
+    if edit.blocks or edit.unthink:
+        body = wire.edited(body, edit.blocks, edit.unthink)
+    return wire.without(body, edit.cut) if edit.cut else body
+
+
+def edited(wire: WireFormat, edit: Edit, model: str | None, data: bytes) -> bytes:
+    """Returns the body with memory's edit, and under another model's name if one is given."""
+    body = with_edit(wire, parse_object(data), edit)
+    return dump(body | {"model": model} if model else body)
 
 
 def _size(entry: Entry) -> int:

@@ -1,17 +1,12 @@
 """The tokens that each of a request's messages takes, whole and in the forms that a window may send it in."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from memlane_memory import support
+from memlane_memory.support import HEADS, PER_MESSAGE, Sizes, tokens_of
 from memlane_proxy.http.body import parse_object
 from memlane_proxy.wire.base import Json, WireFormat
-
-PER_MESSAGE = 5
-HEADS = (300, 0)
-"""The characters that are left of a shortened tool result: as a rule, and where that is too much."""
 
 _AN_ATTACHMENT = 1000
 """Its tokens depend on the model, and cannot be told from its bytes."""
@@ -19,25 +14,6 @@ _ATTACHMENTS = frozenset(
     ("image", "image_url", "input_image", "computer_screenshot", "file", "input_file", "input_audio", "base64", "url")
 )
 _UNREAD = frozenset(("role", "type", "cache_control", "signature", "encrypted_content", "extra_content", "annotations"))
-_MOST_COUNTS = 500_000
-_counts: dict[int, int] = {}
-"""By a text's hash. A history comes again on every turn, and counting it takes longer than all else."""
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """By place. The mappings have only the messages that they apply to."""
-
-    prompt: int
-    whole: Sequence[int]
-    instructions: frozenset[int]
-    thinking: dict[int, int]
-    shortened: dict[int, dict[int, int]]
-    """By each of `HEADS`."""
-
-    @property
-    def total(self) -> int:
-        return self.prompt + sum(self.whole)
 
 
 def sizes_of(wire: WireFormat, data: bytes) -> Sizes:
@@ -53,14 +29,6 @@ def sizes_of(wire: WireFormat, data: bytes) -> Sizes:
             thinking[place] = tokens - _of_message(plain)
     prompt = PER_MESSAGE + _of_value(body[wire.prompt]) if body.get(wire.prompt) else 0
     return Sizes(prompt, whole, frozenset(instructions), thinking, shortened)
-
-
-def tokens_of(text: str) -> int:
-    if (count := _counts.get(key := hash(text))) is None:
-        if len(_counts) >= _MOST_COUNTS:
-            _counts.clear()
-        count = _counts[key] = support.count_tokens(text)
-    return count
 
 
 def _of_message(message: Json) -> int:

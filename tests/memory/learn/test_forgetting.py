@@ -53,7 +53,9 @@ def test_it_can_be_undone_after_a_restart_and_under_encryption(start, upstream):
     assert proxy.request("POST", f"/v1/memory/forgotten/{hidden['id']}/undo", user="bob").status_code == 404
 
     proxy.api("POST", f"/forgotten/{hidden['id']}/undo")
-    assert proxy.messages() == said and proxy.api("GET", "/forgotten")["data"] == []
+    assert [each["content"] for each in proxy.export() if each["record"] == "message"] == said
+    assert proxy.messages() == said[:-2], "the request to forget is stored, but stays out of recall"
+    assert proxy.api("GET", "/forgotten")["data"] == []
     assert sorted(item["text"] for item in proxy.items()) == ["Earns 91000.", "Has a dog, Miso."]
     assert "91000" in proxy.block("What is my salary?")
     assert "restore" in [entry["action"] for entry in proxy.api("GET", "/audit")["data"]]

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from memlane_memory import StoreError
-from memlane_memory.manage import purging, rewriting
+from memlane_memory.erasure import removal
+from memlane_memory.manage import purging
 from memlane_memory.store.scope_store import ScopeStore
 from tests.support.background import eventually
 from tests.support.proxy import assistant, user
@@ -167,10 +168,10 @@ def test_an_erasure_of_many_batches_takes_what_was_stored_between_them(proxy, up
             await asyncio.to_thread(proxy.tell, "The quince tree is in bloom.", conversation="c0")
         return await real(*arguments, last=last)
 
-    real = rewriting.erasing
+    real = removal.erasing
     proxy.load([user(f"Quince {n} is ripe.") for n in range(250)], [user("I like tea")])
     proxy.flush()
-    monkeypatch.setattr(rewriting, "erasing", erasing)
+    monkeypatch.setattr(removal, "erasing", erasing)
     assert proxy.api("DELETE", "/conversations/c0")["erased"]["messages"] == 252
     assert proxy.messages() == ["I like tea"] and b"quince" not in proxy.stored_bytes().lower()
 

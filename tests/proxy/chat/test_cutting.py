@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memlane_config import Settings
-from memlane_memory import Scope, hosting
+from memlane_memory import Scope
+from memlane_memory.conversation.window import Window
+from memlane_memory.store.cuts import Cut
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import Preferences
-from memlane_proxy.chat.cutting import History
-from memlane_proxy.chat.replay import BlockKeys
-from memlane_proxy.chat.turns import locate
+from memlane_proxy.chat.turns import transcript_of
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
-from memlane_proxy.wire.outline import outline_of
+from memlane_proxy.wire.outline import outline_of, with_edit
 from memlane_proxy.wire.responses import Responses
 from memlane_proxy.wire.sizes import sizes_of
 from tests.support.long_chats import assert_valid, filler, messages_of, step, tokens
@@ -33,10 +33,10 @@ def cut(wire, messages, limit, **more):
     body = {"input" if wire == "responses" else "messages": messages} | more
     raw, format = json.dumps(body).encode(), WIRES[wire]
     preferences = Preferences("on", None, limit, None, None, None, (), False)
-    located = locate(SimpleNamespace(headers={}), outline_of(format, raw).entries, preferences, FRONT_ENDS)
-    history = History(located, BlockKeys(Scope(user="ann"), located), sizes_of(format, raw), limit)
-    chosen = history.next_cut(hosting.Cut())
-    return chosen and history.window(chosen).edit.applied_to(format, body)
+    transcript = transcript_of(SimpleNamespace(headers={}), outline_of(format, raw), preferences, FRONT_ENDS)
+    window = Window(transcript, transcript.prefixes(Scope(user="ann")), sizes_of(format, raw), limit)
+    chosen = window.next_cut(Cut())
+    return chosen and with_edit(format, body, window.applied(chosen).edit)
 
 
 @pytest.mark.parametrize("wire", WIRES)

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from memlane_memory import Scope, StoreError
-from memlane_memory.learn import spool
+from memlane_memory.conversation import spool
 from memlane_memory.manage import browsing
 from memlane_proxy.http import body, child
 from memlane_proxy.http.errors import ApiError
@@ -104,7 +104,7 @@ def test_the_import_limit_counts_bytes(start, encoding, letter):
 
 
 def test_leaving_a_long_branch_and_coming_back_to_it(proxy, monkeypatch):
-    monkeypatch.setattr("memlane_memory.learn.branches._TURNS_AT_ONCE", 2)
+    monkeypatch.setattr("memlane_memory.conversation.revisions._TURNS_AT_ONCE", 2)
     history = []
     for n in range(8):
         proxy.chat([*history, user(f"Shelf {n} is empty.")], conversation="c")

@@ -4,8 +4,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memlane_memory.support import Reply
 from memlane_proxy.http.sse import EventReader
-from memlane_proxy.wire.base import Reply
 from memlane_proxy.wire.chat_completions import ChatCompletions
 
 TEXTS = st.lists(st.text(st.sampled_from('a 好😀\u2028\u2029\x85\n\r":'), max_size=8), min_size=1, max_size=6)

@@ -9,16 +9,12 @@ from collections.abc import Sequence
 from memlane_memory.memories.persona.transcript import Line
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.text.clues import UNSPACED, clues_of
-from memlane_memory.text.language import language_of
-from memlane_memory.text.particulars import capitalised
+from memlane_memory.text.particulars import telling_clues
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.text.private_terms import private_terms_in
 
 _WORD = Pattern(r"[\p{L}\p{M}\p{N}]+")
 _UNSPACED = Pattern(f"[{UNSPACED}]")
 _OPENING_WORD = Pattern(rf"^(?:[{UNSPACED}]{{2}}|\S+)")
-_NUMBER = Pattern(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3,}")
-"""Days and years come from the calendar, and not from another message."""
 _SHORTEST_DETAIL = 5
 """In letters. It keeps out the articles and prepositions of any language."""
 
@@ -48,13 +44,7 @@ def borrowed_words(fact: Item, own: Line, known: Sequence[Item], lines: Sequence
 
 
 def _particulars(item: Item) -> set[str]:
-    """Returns the clues of its names, numbers and private terms."""
-    words = _NUMBER.findall(item.text)
-    if not language_of(item.text).lists.get("capitalises_nouns"):
-        words += capitalised(item.text, f"{item.subject.title()} {item.object}")
-    for term in private_terms_in(item.text):
-        words.append(" ".join(term) if term[0].isascii() else "".join(term))
-    return _clues(" ".join(words))
+    return telling_clues(item.text, f"{item.subject.title()} {item.object}")
 
 
 def _details(item: Item) -> set[str]:

@@ -1,12 +1,17 @@
-"""Deletes or shortens messages, with all that was derived from them, in transactions of bounded size."""
+"""Takes messages out of a memory with all that was derived from them: passages, items, summaries and replay blocks.
+
+A message is erased for its user, retired with its branch, or discarded for a regenerated reply. `_take_derived` does
+what all three need, and nothing else in the engine removes a passage.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
 from memlane_memory.memories.episodic.writing import index_now, passages_for
+from memlane_memory.model import words_hash
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.queue import jobs
 from memlane_memory.store import (
@@ -24,7 +29,6 @@ from memlane_memory.store import (
 )
 from memlane_memory.store.cluster import announce_erasure
 from memlane_memory.store.database import Database
-from memlane_memory.store.history import said_digest
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.passages import Passage
@@ -79,16 +83,64 @@ async def erasing(
     return await database.write(write, durable=last)
 
 
-def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: int, now: float) -> Counts:
-    contents, left = rewrite.contents, rewrite.left
+def retire(tx: ScopeTransaction, message_ids: Sequence[int], now: float) -> None:
+    """Takes messages out of recall. They stay in the store and in exports."""
+    if message_ids:
+        _take_derived(tx, message_ids, deletes=False)
+        tx.update(schema.messages, message_ids, retired_at=now)
+        items.retire(tx, items.resting_on(tx, message_ids))
+        summaries.remove(tx, tx.ids_where(schema.messages.c.id, message_ids, "conversation_id"))
+
+
+def discard(tx: ScopeTransaction, message_ids: Sequence[int]) -> None:
+    """Deletes replies that have been regenerated. They are no secret, so they leave no mark."""
+    if message_ids:
+        _take_derived(tx, message_ids, deletes=True)
+        items.remove(tx, items.resting_on(tx, message_ids))
+        tx.update(schema.items, items.citing(tx, message_ids))
+        tx.remove(schema.messages, message_ids)
+
+
+def replace_passages(tx: ScopeTransaction, message_ids: Sequence[int], new: Sequence[Passage]) -> None:
+    """Gives messages other passages. Their words are the same, so the blocks that show the old ones are still replayed."""
+    passages.set_aside(tx, passages.of_messages(tx, message_ids))
+    passages.add(tx, new)
+
+
+def index_again(tx: ScopeTransaction, message_ids: Sequence[int], now: float) -> None:
+    replace_passages(tx, message_ids, passages_for(tx, messages.by_ids(tx, message_ids)))
+    jobs.add_once(tx, "backfill", now)
+
+
+def _take_derived(
+    tx: ScopeTransaction, message_ids: Sequence[int], lost: Collection[int] | None = None, *, deletes: bool
+) -> tuple[int, int]:
+    """Takes the messages' passages out of recall, and withdraws the blocks that show them or the `lost` items.
+
+    Returns how many passages and blocks there were. Passages that are not deleted keep their rows, since a reply that is
+    being written from them is stored only if they are still there.
+    """
+    passage_ids = passages.of_messages(tx, message_ids)
+    withdrawn = blocks.withdraw_showing(
+        tx, set(passage_ids), items.resting_on(tx, message_ids) if lost is None else lost
+    )
+    if deletes:
+        tx.remove(schema.passages, passage_ids)
+    else:
+        passages.set_aside(tx, passage_ids)
+    return len(passage_ids), withdrawn
+
+
+def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: int, now: float) -> Counts:
+    """Deletes or shortens messages, and leaves the marks that keep their words from coming back."""
+    contents = rewrite.contents
+    left = rewrite.left
     ids = [message.id for message in contents]
-    passage_ids = passages.of_messages(tx, ids)
     conversation_ids = sorted({message.conversation_id for message in contents})
     # Other passages may go on naming such a topic. No topic has its id again, so they are filed under none.
     topic_ids = topics.only_in(tx, tx.ids_where(schema.passages.c.message_id, ids, "topic_id"), conversation_ids)
-    withdrawn = blocks.withdraw_showing(tx, set(passage_ids), rewrite.lost)
     tx.change()
-    tx.remove(schema.passages, passage_ids)
+    passage_count, withdrawn = _take_derived(tx, ids, rewrite.lost, deletes=True)
     tx.remove(schema.topics, topic_ids)
     summaries.remove(tx, conversation_ids)
     cuts.withdraw_summaries(tx)  # They are copies of earlier summaries, which no one has searched for these words.
@@ -111,9 +163,9 @@ def apply(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     tx.update(schema.conversations, unsummarised, compacted_to=0)
     erasures.record(tx.connection, (erasures.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now)
     scope = scopes.scope_of(tx)
-    erasures.record(tx.connection, (erasures.of_words(scope, said_digest(each.content)) for each in contents), 0, now)
+    erasures.record(tx.connection, (erasures.of_words(scope, words_hash(each.content)) for each in contents), 0, now)
     announce_erasure(tx.connection, tx.id)
-    gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": len(passage_ids)}
+    gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": passage_count}
     return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})
 
 

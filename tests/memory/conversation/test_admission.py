@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from memlane_proxy.http import line
+from memlane_memory.conversation.admission import Admission
 
 
 def crowd(longest_wait, work):
@@ -19,7 +19,7 @@ def crowd(longest_wait, work):
                 inside.pop()
 
     async def everyone():
-        waiting = line.Line(longest_wait)
+        waiting = Admission(longest_wait, deadline=0.8)
         await asyncio.gather(*(one(waiting) for _ in range(100)))
         await one(waiting)
 

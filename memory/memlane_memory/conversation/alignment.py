@@ -1,0 +1,260 @@
+"""Lines a transcript up with the store, and says of each turn whether it is stored, edited, new or barred."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from propcache import cached_property
+from sqlalchemy import Connection
+
+from memlane_memory.conversation.marks import Marks
+from memlane_memory.conversation.placement import Place, Placement
+from memlane_memory.conversation.transcript import EarlierTurn, Transcript, reply_hash
+from memlane_memory.model import Message, Scope, words_hash
+from memlane_memory.policy import Policy
+from memlane_memory.store import erasures, messages, scopes, turns
+from memlane_memory.store.scope_state import ScopeState
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.turns import RESEND_WINDOW, TurnRow
+from memlane_memory.text.markup import without_citations
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.reasoning import without_reasoning
+from memlane_memory.text.storing import storable
+
+_TELLING = 40
+"""Characters. A shorter message, such as "yes", may have been said in any conversation."""
+
+
+@dataclass(frozen=True)
+class HistoryMessage:
+    """A message of a history, as it would be stored."""
+
+    message: Message
+    kept: Sequence[Pattern]
+    """What the policy does not take for a secret."""
+
+    @cached_property
+    def hash(self) -> str | None:
+        content = self.message.content
+        return words_hash(content) if self.message.role == "user" else reply_hash(content)
+
+    @cached_property
+    def text(self) -> str:
+        """It is slow to make, and most messages are known by their hash."""
+        content = self.message.content
+        return storable(content if self.message.role == "user" else without_reasoning(content), self.kept)
+
+    @cached_property
+    def wordings(self) -> list[str]:
+        """The hashes of the texts that it may be stored as. An import drops citation markup."""
+        return [words_hash(text) for text in dict.fromkeys([self.text, without_citations(self.text)])]
+
+
+@dataclass(frozen=True)
+class Match:
+    """What the store has of one earlier turn."""
+
+    turn: EarlierTurn
+    state: Literal["stored", "edited", "new", "barred"]
+    row: TurnRow | None = None
+    """The stored turn, if it was stored as this very turn."""
+    conversation_id: int | None = None
+    """Where it is stored, as far as that can be told."""
+    missing: Sequence[HistoryMessage] = ()
+    """Those of its messages that are yet to be stored."""
+    only_read: bool = False
+    """Whether it is barred because it was said in mode `read`."""
+
+
+def align(connection: Connection, scope: Scope, transcript: Transcript, now: float) -> "Alignment":
+    return Alignment(connection, scopes.find(connection, scope), scope, transcript, now)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Each part is worked out when it is asked for. Most requests need only the place of their own turn."""
+
+    connection: Connection
+    tx: ScopeTransaction | None
+    """None if the scope does not exist yet."""
+    scope: Scope
+    transcript: Transcript
+    now: float
+
+    @cached_property
+    def place(self) -> Place:
+        return Placement(self.tx, self.transcript, self.now).place() if self.tx else Place()
+
+    def hidden_messages(self) -> set[int]:
+        """Returns what recall must not bring back: the turn's earlier reply, the branches it leaves, what it edits."""
+        if not self.tx:
+            return set()
+        place = self.place
+        turn_ids = [*place.abandoned, *place.edits]
+        if place.resent:
+            turn_ids.append(place.resent.id)
+        if place.parent and place.has_older_reply:
+            turn_ids.append(place.parent.id)
+        return set(messages.ids_of_turns(self.tx, turn_ids))
+
+    def was_erased(self, ticket: int, *, is_alone: bool) -> bool:
+        """Whether the turn's user or conversation was erased after the ticket, or it is an erased turn sent again.
+
+        `is_alone` is whether it came without other messages of a burst.
+        """
+        scope = self.scope
+        transcript = self.transcript
+        own = erasures.of_turn(scope, transcript.key)
+        around = erasures.covering(scope)
+        if transcript.turn.conversation:
+            around.append(erasures.of_conversation(scope, transcript.turn.conversation))
+        if transcript.parent_key:
+            around.append(erasures.of_turn(scope, transcript.parent_key))
+        found = erasures.find(self.connection, [own, *around])
+
+        if own in found and (transcript.parent_key or not is_alone or self._may_be_regenerated(found[own].at)):
+            return True
+        was_overtaken = any(found[each].number > ticket for each in around if each in found)
+        if was_overtaken:
+            erasures.record(self.connection, [own], 0, self.now)
+        return was_overtaken
+
+    def earlier(self, policy: Policy, since: int = 0, pending: Collection[str] = ()) -> Iterator[Match]:
+        """Yields a match for each earlier turn, from the client's message with this number on."""
+        sent = self.transcript.turn.history if self.transcript.sent is None else self.transcript.sent
+        wanted = [turn for turn in self.transcript.earlier if since <= turn.number < len(sent)]
+        marks = Marks(self.connection, self.scope, wanted, pending)
+        stored = _StoredTurns(self.connection, self.tx, self.scope, wanted, policy.kept)
+        edited = set(self.place.edits.values())
+        # What came before an erased turn may tell the same thing, or belong to a conversation that was erased whole.
+        last_erased = max((index for index, turn in enumerate(wanted) if marks.is_erased(turn)), default=-1)
+        for index, turn in enumerate(wanted):
+            match = stored.match(turn)
+            if turn.text in edited:
+                yield replace(match, state="edited", missing=())
+            elif index <= last_erased or marks.is_off_the_record(turn):
+                yield _without_storing(match, is_erased=marks.is_erased(turn))
+            elif marks.was_only_read(turn):
+                yield replace(_without_storing(match, is_erased=False), only_read=match.state == "new")
+            else:
+                yield match
+
+    def _may_be_regenerated(self, erased_at: float) -> bool:
+        """Whether an erased opening is being regenerated. That looks like saying it again, so time decides."""
+        if self.now - erased_at > RESEND_WINDOW:
+            return False
+        return bool(self.transcript.turn.conversation) or not (self.tx and turns.any_since(self.tx, erased_at))
+
+
+@dataclass(frozen=True)
+class Position:
+    """What recall asks of a request's place in its conversation."""
+
+    scope: Scope
+    transcript: Transcript
+
+    @property
+    def key(self) -> str:
+        return self.transcript.key
+
+    @property
+    def parent_key(self) -> str | None:
+        return self.transcript.parent_key
+
+    def hidden_messages(self, connection: Connection, state: ScopeState, now: float) -> set[int]:
+        earlier = self.transcript.earlier
+        goes_straight_on = not earlier or state.parent_exchange == earlier[-1].exchange
+        if goes_straight_on and not state.knows_turn and not self.transcript.turn.conversation:
+            return set()
+        return align(connection, self.scope, self.transcript, now).hidden_messages()
+
+
+def _without_storing(match: Match, *, is_erased: bool) -> Match:
+    state = "barred" if is_erased or match.state == "new" else match.state
+    return replace(match, state=state, missing=())
+
+
+@dataclass(frozen=True)
+class _StoredTurns:
+    """Finds earlier turns in the store: by their keys, by their exchanges, or else by their words."""
+
+    connection: Connection
+    tx: ScopeTransaction | None
+    scope: Scope
+    earlier: Sequence[EarlierTurn]
+    kept: Sequence[Pattern]
+
+    def match(self, turn: EarlierTurn) -> Match:
+        greeting = self._with_words(turn.greeting)
+        replies = self._with_words(turn.replies)
+        row = self._row(turn, replies)
+        known = row or self._by_exchange.get(turn.exchange)
+        if not known:
+            return self._match_by_words(turn, greeting, replies)
+
+        others = [each for each in replies if each.hash not in (known.replies or ())]
+        # A reply in other words than the stored one may repeat what has been erased since.
+        missing = self._unknown([*greeting, *others]) if known.seen_at > self._erased_at else []
+        size = len(turn.text) + sum(len(each.message.content) for each in replies)
+        conversation_id = known.conversation_id if row or size >= _TELLING else None
+        return Match(turn, "stored", row, conversation_id, missing)
+
+    def _with_words(self, said: Sequence[Message]) -> list[HistoryMessage]:
+        return [each for each in (HistoryMessage(message, self.kept) for message in said) if each.hash]
+
+    def _row(self, turn: EarlierTurn, replies: Sequence[HistoryMessage]) -> TurnRow | None:
+        """Returns the turn with the same key, unless it is the opening of another chat that began the same way."""
+        row = self._by_key.get(turn.key)
+        if not row or turn.parent_key or not row.replies or any(each.hash in row.replies for each in replies):
+            return row
+        later = (self._by_key.get(each.key) for each in self.earlier if each.parent_key)
+        return row if any(each and each.conversation_id == row.conversation_id for each in later) else None
+
+    def _match_by_words(
+        self, turn: EarlierTurn, greeting: Sequence[HistoryMessage], replies: Sequence[HistoryMessage]
+    ) -> Match:
+        said = HistoryMessage(turn.message, self.kept)
+        every = [*greeting, said, *replies]
+        missing = self._unknown(every)
+        stored_in = self._where(said)
+        if not stored_in and said.text and said not in missing:
+            # It was erased, and its reply may repeat it.
+            return Match(turn, "barred")
+        if not stored_in:
+            return Match(turn, "new", missing=missing)
+        if len(said.text) >= _TELLING:
+            return Match(turn, "stored", None, stored_in, missing)
+        if missing:
+            return Match(turn, "new", missing=[each for each in every if each is said or each in missing])
+        homes = (self._where(each) for each in replies if len(each.text) >= _TELLING)
+        return Match(turn, "stored", None, next(homes, None))
+
+    def _unknown(self, said: Sequence[HistoryMessage]) -> list[HistoryMessage]:
+        """Returns those that are neither stored nor erased."""
+        absent = [each for each in said if each.text and not self._where(each)]
+        subjects = [[erasures.of_words(self.scope, wording) for wording in each.wordings] for each in absent]
+        erased = erasures.find(self.connection, [subject for some in subjects for subject in some])
+        return [each for each, own in zip(absent, subjects, strict=True) if erased.keys().isdisjoint(own)]
+
+    def _where(self, said: HistoryMessage) -> int | None:
+        return next(filter(None, map(self._by_words.get, said.wordings)), None)
+
+    @cached_property
+    def _erased_at(self) -> float:
+        found = erasures.find(self.connection, [erasures.of_any_part(self.tx.id)] if self.tx else [])
+        return max((each.at for each in found.values()), default=0)
+
+    @cached_property
+    def _by_key(self) -> Mapping[str, TurnRow]:
+        return turns.having(self.tx, "key", [turn.key for turn in self.earlier]) if self.tx else {}
+
+    @cached_property
+    def _by_exchange(self) -> Mapping[str, TurnRow]:
+        """For a history that the client has changed further up, or has given another id."""
+        return turns.having(self.tx, "exchange", [turn.exchange for turn in self.earlier]) if self.tx else {}
+
+    @cached_property
+    def _by_words(self) -> Mapping[str, int]:
+        """The conversation of each stored text. It reads them all, and only imports and unseen turns need it."""
+        stored = messages.texts(self.tx, ["user", "assistant"]) if self.tx else ()
+        return {words_hash(text): conversation_id for _, conversation_id, text in stored}

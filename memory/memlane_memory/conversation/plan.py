@@ -1,0 +1,95 @@
+"""What memory does to one request, and the limits that it was planned within."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from memlane_memory.conversation.replay import Replayed
+from memlane_memory.conversation.request import Edit, Sizes
+from memlane_memory.conversation.transcript import Prefixes, Transcript
+from memlane_memory.model import Recall, Scope
+from memlane_memory.ports import ChatModel
+
+Mode: TypeAlias = Literal["on", "read", "write", "shadow", "off"]
+
+PROMPT_SHARE = 7 / 8
+"""The share of a model's context that a prompt may take. The rest is for its reply."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What memory may do for a request. Sizes are in tokens."""
+
+    mode: Mode = "on"
+    budget: int | None = None
+    """For the new block. By default it follows the options, and the model's context."""
+    context_tokens: int | None = None
+    window: int = 0
+    """The most that the messages may take, or 0 for no limit."""
+    sizes: Sizes | None = None
+    """Of the request's messages. A window needs them."""
+    holdout_share: float = 0
+    extractor: ChatModel | None = None
+    """The model that distils what is stored of this request, if the engine has none."""
+    only_counts: bool = False
+    """Whether the request only counts tokens. It gets its blocks, and leaves nothing behind."""
+    reads_store: bool = True
+    """False while the caller's key cannot be checked, because the store is down."""
+    runs_in_background: bool = False
+    """Whether the reply comes in a later request."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    scope: Scope
+    transcript: Transcript
+    limits: Limits
+    ticket: int | None = None
+    skipped: str = ""
+    """Why memory adds nothing to the request, such as `paused` or `window-too-small`."""
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """Each part that did not contribute, and why."""
+    is_held_out: bool = False
+    prefixes: Prefixes | None = None
+    """None if no block was looked for."""
+    recalled: Recall = field(default_factory=Recall)
+    """The block for this turn."""
+    replayed: Replayed = field(default_factory=Replayed)
+    of_window: Edit = field(default_factory=Edit)
+    tokens_sent: int | None = None
+    """Under a window, what the messages take once they are edited."""
+    awaited_blocks: Recall = field(default_factory=Recall)
+    """What the model was shown, if this plan only takes the reply of a background response."""
+
+    @property
+    def is_off_the_record(self) -> bool:
+        return self.limits.mode == "off" or self.skipped == "paused"
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether memory has any part in the request."""
+        return not (self.is_off_the_record or self.limits.only_counts or self.skipped == "no-user-text")
+
+    @property
+    def learns(self) -> bool:
+        transcript = self.transcript
+        return self.limits.mode != "read" and transcript.has_words and not transcript.request.is_over
+
+    @property
+    def edit(self) -> Edit | None:
+        """The changes to the request, or None if it goes as it came."""
+        if not self.prefixes or self.limits.mode == "shadow":
+            return None
+        recalls = {**self.replayed.blocks, self.transcript.request.place: self.recalled}
+        blocks = {place: each.block for place, each in recalls.items() if each.block}
+        edit = self.of_window.with_blocks(blocks, self.replayed.unthink)
+        return None if edit == Edit() else edit
+
+    @property
+    def shown(self) -> Recall:
+        """All the blocks that are sent."""
+        return self.replayed.shown + self.recalled if self.edit else Recall()
+
+    def without_blocks(self) -> "Plan":
+        """Returns the plan for a second try, with the window's cut alone."""
+        return replace(self, recalled=Recall(), replayed=self.replayed.restarted(self.transcript.request.place))

@@ -1,0 +1,367 @@
+"""Plans a request: which earlier blocks are put back, what is recalled for its turn, and where its history is cut."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from memlane_memory.conversation.admission import Admission
+from memlane_memory.conversation.alignment import Position
+from memlane_memory.conversation.marks import off_the_record
+from memlane_memory.conversation.plan import PROMPT_SHARE, Limits, Plan
+from memlane_memory.conversation.replay import Replayed, earlier_keys
+from memlane_memory.conversation.request import PER_MESSAGE, Request
+from memlane_memory.conversation.stored_cuts import LastCut, StoredCuts
+from memlane_memory.conversation.transcript import Prefixes, Transcript
+from memlane_memory.conversation.window import NO_CUT, PER_BLOCK, AppliedCut, Window
+from memlane_memory.errors import ErasedMeanwhile, StoreError
+from memlane_memory.model import Message, Recall, Scope, digest
+from memlane_memory.options import Options
+from memlane_memory.policy import Policy
+from memlane_memory.priority import run_by_size
+from memlane_memory.recall.query import CutTurns, RecallQuery
+from memlane_memory.recall.recaller import Recaller
+from memlane_memory.store import blocks, messages, scopes, turns, user_settings
+from memlane_memory.store.blocks import Block
+from memlane_memory.store.chat_log import ChatLog
+from memlane_memory.store.cuts import Cut
+from memlane_memory.store.database import Database
+from memlane_memory.store.policies import Policies
+from memlane_memory.store.tickets import Tickets
+from memlane_memory.text.tokens import count_tokens
+
+_BLOCK_SHARE = 1 / 6
+_CONVERSATION_SHARE = 1 / 3
+"""The shares of a model's context that one block, and all of a conversation's blocks, may take."""
+_SUMMARY_SHARE = 1 / 8
+_BLOCK_SHARE_OF_A_WINDOW = 3 / 8
+_SLOWER_THAN_READING = 10
+_LONGEST_OPENING = 400_000
+_NEEDED = ("request", "store", "recall")
+"""Without any one of these parts, nothing of the cut turns can come back."""
+_OVERLOADED = Recall(failed={"recall": "overloaded"})
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """The most tokens for the new block, and for all of the conversation's blocks."""
+
+    block: int
+    conversation: int
+
+
+class _Skipped(Exception):
+    """The request has to go as it came."""
+
+    def __init__(self, reason: str, failed: dict[str, str] | None = None) -> None:
+        self.reason = reason
+        self.failed = failed or {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    database: Database
+    chat_log: ChatLog
+    tickets: Tickets
+    policies: Policies
+    recaller: Recaller
+    cuts: StoredCuts
+    admission: Admission
+    options: Options
+
+    async def prepare(self, scope: Scope, transcript: Transcript, limits: Limits) -> Plan:
+        plan = Plan(scope=scope, transcript=transcript, limits=limits)
+        if limits.mode in ("off", "read"):
+            self._mark(plan, only_read=limits.mode == "read")
+        if limits.mode == "off":
+            return plan
+        try:
+            plan = replace(plan, transcript=await self._with_last_turn(scope, transcript))
+            plan = await self._planned(plan)
+        except _Skipped as skipped:
+            sent = limits.sizes.total if limits.sizes and skipped.reason.startswith("window") else None
+            plan = replace(plan, skipped=skipped.reason, failed=skipped.failed, tokens_sent=sent)
+            if skipped.reason == "paused":
+                self._mark(plan, only_read=False)
+        return replace(plan, ticket=await self._ticket(plan))
+
+    async def recall(
+        self,
+        scope: Scope,
+        transcript: Transcript,
+        budget: int,
+        shown: Recall | None,
+        *,
+        embeds: bool,
+        only_essentials: bool,
+    ) -> Recall:
+        """Returns a block for a turn by itself, with no replay and no window."""
+        async with self.admission.turn() as in_time:
+            if not in_time:
+                return _OVERLOADED
+            return await self._recall(scope, transcript, budget, shown, embeds=embeds, only_essentials=only_essentials)
+
+    def _mark(self, plan: Plan, *, only_read: bool) -> None:
+        """Bars the new messages from the store, for when they come again as history."""
+        if not plan.limits.only_counts:
+            self.chat_log.keep_marks(off_the_record(plan.scope, plan.transcript.new_texts, only_read=only_read))
+
+    async def _ticket(self, plan: Plan) -> int:
+        if plan.recalled.ticket is not None:
+            return plan.recalled.ticket
+        if plan.limits.only_counts or not plan.limits.reads_store:
+            return self.tickets.last
+        return await self.tickets.take()
+
+    async def _with_last_turn(self, scope: Scope, transcript: Transcript) -> Transcript:
+        """Returns the transcript with its last turn read from the store, if the provider holds the history."""
+        held = transcript.request.at_provider
+        if not held:
+            return transcript
+        said: list[Message] = []
+        if held.last_key:
+            async with asyncio.timeout(self.options.recall_deadline):
+                said = await self.database.read(partial(_messages_of_turn, scope=scope, key=held.last_key))
+        return await run_by_size(transcript.size, partial(transcript.after, said))
+
+    async def _planned(self, plan: Plan) -> Plan:
+        limits = plan.limits
+        transcript = plan.transcript
+        if not limits.reads_store:
+            raise _Skipped("store-unavailable")
+        is_served = limits.mode in ("on", "read")
+        plan = replace(plan, is_held_out=is_served and _is_held_out(plan))
+        if transcript.request.entries:
+            prefixes = await run_by_size(transcript.size, partial(transcript.prefixes, plan.scope))
+            window = Window(transcript, prefixes, limits.sizes, limits.window) if limits.sizes and is_served else None
+            # A history that must be cut needs memory, so it is not held out.
+            if window and not (plan.is_held_out and window.fits_uncut):
+                plan = await self._within_window(replace(plan, is_held_out=False), window)
+            else:
+                plan = await self._with_blocks(plan, prefixes, await self._budget(plan))
+        if not transcript.has_words and not plan.edit:
+            raise _Skipped("no-user-text")
+        return replace(plan, failed={**plan.recalled.failed, **await self._warnings(plan)})
+
+    async def _warnings(self, plan: Plan) -> dict[str, str]:
+        found = {}
+        if plan.limits.window and plan.transcript.request.at_provider:
+            found["window"] = "history-at-provider"
+        named = plan.transcript.turn.policy
+        if named and (await self.policies.for_chat(plan.scope.tenant, named))[0] != named:
+            found["policy"] = "unknown"
+        return found
+
+    # Blocks
+
+    async def _budget(self, plan: Plan) -> _Budget:
+        given = plan.limits.budget
+        context = plan.limits.context_tokens
+        block = self.options.budget if given is None else given
+        if context is None:
+            return _Budget(block, max(self.options.conversation_budget, block))
+
+        request = plan.transcript.request
+        prompt = await run_by_size(_SLOWER_THAN_READING * request.size, partial(_prompt_tokens, request, context))
+        room = context * PROMPT_SHARE - prompt
+        cap = max(0, min(self.options.conversation_budget, context * _CONVERSATION_SHARE, room))
+        if given is None:
+            block = int(min(block, context * _BLOCK_SHARE))
+        return _Budget(int(min(block, cap)), int(cap))
+
+    async def _with_blocks(self, plan: Plan, prefixes: Prefixes, budget: _Budget, cut: AppliedCut = NO_CUT) -> Plan:
+        async with self.admission.turn() as in_time:
+            replayed = await self._replayed(plan, prefixes, cut.since)
+            recalled, replayed = await self._new_block(plan, replayed, budget, cut.cut_turns, in_time=in_time)
+        if recalled.paused:
+            raise _Skipped("paused")
+        if not in_time:
+            recalled = replace(recalled, failed=_OVERLOADED.failed)
+        return replace(plan, prefixes=prefixes, recalled=recalled, replayed=replayed, of_window=cut.edit)
+
+    async def _replayed(self, plan: Plan, prefixes: Prefixes, since: int) -> Replayed:
+        def read(connection: Connection) -> dict[str, Block]:
+            found = blocks.find(connection, keys)
+            if found and user_settings.find(connection, plan.scope.tenant, plan.scope.user).paused:
+                raise _Skipped("paused")
+            return found
+
+        request = plan.transcript.request
+        by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, since))
+        keys = [key for some in by_place.values() for key in some]
+        stored: dict[str, Block] = {}
+        if keys:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(self.options.recall_deadline / 2):
+                    # Blocks are always read from the store, which alone knows what has been erased.
+                    await self.chat_log.flush_blocks(keys)
+                    stored = await self.database.read(read)
+        return Replayed.of(request, by_place, stored)
+
+    async def _new_block(
+        self, plan: Plan, replayed: Replayed, budget: _Budget, cut: CutTurns | None, *, in_time: bool
+    ) -> tuple[Recall, Replayed]:
+        """Returns the turn's block, and the earlier blocks that stay beside it."""
+        request = plan.transcript.request
+        if request.place in replayed.blocks:
+            return replayed.split_at(request.place)
+        # A block cannot go before thinking that was written without it.
+        is_bound = any(entry.thinks and entry.place not in replayed.unthink for entry in request.entries[request.at :])
+        wants_one = plan.limits.mode != "write" and plan.transcript.has_words and not request.is_under_way
+        if is_bound or not wants_one or not in_time:
+            return Recall(), replayed
+
+        held = request.at_provider.shown if request.at_provider else Recall()
+        tokens = budget.block
+        if held.tokens + tokens > budget.conversation:
+            # The provider's chain only grows, so past the cap each block is kept small.
+            tokens //= 4
+        recall = partial(self._recall, plan.scope, plan.transcript, tokens, only_essentials=plan.is_held_out, cut=cut)
+        recalled = await recall(replayed.shown + held)
+        if replayed.blocks and replayed.shown.tokens + recalled.tokens > budget.conversation:
+            return await recall(None), replayed.restarted(request.place)
+        return recalled, replayed
+
+    async def _recall(
+        self,
+        scope: Scope,
+        transcript: Transcript,
+        budget: int,
+        shown: Recall | None,
+        *,
+        only_essentials: bool,
+        embeds: bool = True,
+        cut: CutTurns | None = None,
+    ) -> Recall:
+        def query(policy: Policy) -> RecallQuery:
+            spoken = transcript.under(policy)
+            # The history is hashed here, since this may run off the event loop.
+            _ = spoken.key, spoken.recent
+            made = RecallQuery.of(spoken.turn, Position(scope, spoken), budget, shown)
+            made = replace(made, embeds=embeds and not self.admission.has_long_line, only_essentials=only_essentials)
+            return made.without(cut, transcript.turn) if cut else made
+
+        found = await self.recaller.recall(scope, transcript.turn, query)
+        if "timeout" in found.failed.values():
+            self.admission.note_timeout()
+        return found
+
+    # Windows
+
+    async def _within_window(self, plan: Plan, window: Window) -> Plan:
+        try:
+            plan = await self._cut_to_fit(plan, window)
+        except (StoreError, TimeoutError, ErasedMeanwhile) as error:
+            if not window.fits_uncut:
+                how = "timeout" if isinstance(error, TimeoutError) else "error"
+                raise _Skipped("window-memory-failing", {"store": how}) from error
+            plan = await self._filled(plan, window, Cut())
+        return replace(plan, tokens_sent=window.tokens(plan.edit))
+
+    async def _cut_to_fit(self, plan: Plan, window: Window) -> Plan:
+        """Cuts the history where the last request's was cut, until that no longer fits."""
+        if plan.transcript.request.at_provider:
+            if not window.fits_uncut:
+                raise _Skipped("window-too-small")
+            return await self._filled(plan, window, Cut())
+        summary_room = int(_SUMMARY_SHARE * window.limit)
+        last = await self.cuts.last(plan.scope, plan.transcript, window.key_at, summary_room)
+        if last.settings.paused:
+            raise _Skipped("paused")
+
+        applied = window.applied(last.cut)
+        has_blocks = True
+        if window.tokens(applied.edit) <= window.limit and (window.is_mid_turn or not last.summary_came):
+            tried = await self._with_blocks(plan, window.prefixes, self._window_budget(plan, last.cut), applied)
+            _require_recall(tried, last.cut)
+            if window.tokens(tried.edit) <= window.limit:
+                return tried
+            has_blocks = bool(tried.replayed.blocks)
+
+        cut = await self._next_cut(plan, window, last)
+        if not has_blocks and (cut.start, cut.shortened) == (last.cut.start, last.cut.shortened):
+            # A new cut would make no room.
+            return await self._filled(plan, window, last.cut)
+        if not plan.limits.only_counts:
+            room = window.limit - window.tokens(window.applied(replace(cut, summary="")).edit) - PER_BLOCK
+            cut = await self.cuts.keep(plan.scope, plan.transcript, cut, min(summary_room, room))
+        return await self._filled(plan, window, cut)
+
+    async def _next_cut(self, plan: Plan, window: Window, last: LastCut) -> Cut:
+        size = plan.transcript.size
+        cut = await run_by_size(size, partial(window.next_cut, last.cut))
+        if not cut:
+            raise _Skipped("window-too-small")
+        if cut.start == last.cut.start or plan.limits.only_counts:
+            return cut
+        conversation_ids = await self._stored_in(plan, window, last, cut.start)
+        if conversation_ids is not None:
+            return replace(cut, conversation_ids=conversation_ids)
+        cut = await run_by_size(size, partial(window.next_cut, last.cut, cuts_turns=False))
+        if not cut:
+            raise _Skipped("window-not-stored")
+        return cut
+
+    async def _stored_in(self, plan: Plan, window: Window, last: LastCut, start: int) -> list[int] | None:
+        """Returns the conversations that hold the turns before `start`, or None unless all of them are stored."""
+        if plan.limits.mode == "read":
+            return await self.cuts.find_history(plan.scope, plan.transcript, last, start)
+        # What is too far back to be read can have been stored only if the first turn that is read was.
+        if window.is_partial and await self.cuts.find_history(plan.scope, plan.transcript, last, 1) is None:
+            return None
+        return await self.cuts.store_history(plan.scope, plan.transcript, last, start, plan.limits.extractor)
+
+    async def _filled(self, plan: Plan, window: Window, cut: Cut) -> Plan:
+        """Returns the plan with this cut, and a block of no more than the room that is left."""
+        applied = window.applied(cut)
+        budget = self._window_budget(plan, cut)
+        room = max(window.limit - window.tokens(applied.edit) - PER_BLOCK, 0)
+        plan = await self._with_blocks(plan, window.prefixes, replace(budget, block=min(budget.block, room)), applied)
+        _require_recall(plan, cut)
+        return plan if window.tokens(plan.edit) <= window.limit else plan.without_blocks()
+
+    def _window_budget(self, plan: Plan, cut: Cut) -> _Budget:
+        block = plan.limits.budget
+        if block is None:
+            usual = 2 * self.options.budget if cut.start else self.options.budget
+            block = min(usual, int(_BLOCK_SHARE_OF_A_WINDOW * plan.limits.window))
+        return _Budget(block, max(self.options.conversation_budget, block))
+
+
+def _require_recall(plan: Plan, cut: Cut) -> None:
+    """Gives up a cut whose turns cannot be recalled."""
+    failed = plan.recalled.failed
+    if cut.start and (any(part in failed for part in _NEEDED) or failed.keys() >= {"episodic", "working"}):
+        raise _Skipped("window-memory-failing", dict(failed))
+
+
+def _prompt_tokens(request: Request, context: int) -> int:
+    text = "\n".join(entry.text for entry in request.entries)
+    # No token is shorter than a byte, so a prompt of few bytes need not be counted.
+    is_short = len(text.encode(errors="replace")) < context / 4
+    return PER_MESSAGE * len(request.entries) + (len(text) if is_short else count_tokens(text, context))
+
+
+def _is_held_out(plan: Plan) -> bool:
+    """Whether the conversation is in the holdout. It is known by its id, or else by its opening."""
+    share = plan.limits.holdout_share
+    if not share:
+        return False
+    turn = plan.transcript.turn
+    opening = next((message.content for message in turn.history if message.role == "user"), turn.text)
+    lot = digest(plan.scope.tenant, plan.scope.user, turn.conversation or opening.strip()[:_LONGEST_OPENING])
+    return int(lot[:8], 16) < share * 16**8
+
+
+def _messages_of_turn(connection: Connection, scope: Scope, key: str) -> list[Message]:
+    tx = scopes.find(connection, scope)
+    seen = turns.with_key(tx, key) if tx else None
+    if not tx or not seen:
+        return []
+    return [
+        Message(said.role, said.content, name=said.name or None)
+        for said in messages.of_turn(tx, seen.id)
+        if said.role == "user" or said.role == "assistant"
+    ]

@@ -1,0 +1,97 @@
+"""Puts earlier blocks back where they were, so that the provider sees a prefix that never changes.
+
+The client never sees a block, and resends its history without them. Each is kept under a hash of that history through
+its message, and of the reply that followed.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from memlane_memory.conversation.request import Entry, Reply, Request
+from memlane_memory.conversation.transcript import Prefixes, reply_mark
+from memlane_memory.model import Reason, Recall, digest
+from memlane_memory.store.blocks import Block
+
+_ANY_CALL = "a tool call"
+"""It stands for the call's id, for clients that give tool calls ids of their own."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The earlier blocks of a request, by the places of their messages."""
+
+    blocks: Mapping[int, Recall] = field(default_factory=dict)
+    unthink: range = range(0)
+    """The messages whose thinking was bound to a block that is not put back."""
+    restarts: bool = False
+    """Whether this request is the one that drops the earlier blocks."""
+
+    @classmethod
+    def of(cls, request: Request, wanted: Mapping[int, Sequence[str]], stored: Mapping[str, Block]) -> "Replayed":
+        found = {place: stored[key] for place, keys in wanted.items() for key in reversed(keys) if key in stored}
+        if not found:
+            return cls()
+        start = max((place for place, block in found.items() if block.restarts), default=min(found))
+        since = {place: block.recalled for place, block in found.items() if place >= start}
+        if None not in since.values():
+            return cls({place: each for place, each in since.items() if each}, range(min(found), start))
+        # A block has been withdrawn. If it is the current turn's own, the turn's tool steps lose their thinking too.
+        end = request.entries[-1].place + 1 if request.place in found else request.place
+        return cls({}, range(min(found), end), restarts=True)
+
+    @property
+    def shown(self) -> Recall:
+        return sum(self.blocks.values(), Recall())
+
+    def restarted(self, place: int) -> "Replayed":
+        """Returns what is left when all the blocks before this place are dropped."""
+        first = min([*self.blocks, *self.unthink[:1]], default=place)
+        return Replayed({}, range(first, place), restarts=True)
+
+    def split_at(self, place: int) -> tuple[Recall, "Replayed"]:
+        """Returns the block that an earlier step of the turn at this place got, and the blocks before it."""
+        own = self.blocks[place]
+        # A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request.
+        reasons = [Reason("item", each, 0, "replay", True, "replay") for each in own.item_ids]
+        reasons += [Reason("passage", each, 0, "replay", True, "replay") for each in own.passage_ids]
+        before = {each: block for each, block in self.blocks.items() if each != place}
+        restarts = bool(self.unthink) and self.unthink.stop == place
+        return replace(own, reasons=reasons), Replayed(before, self.unthink, restarts)
+
+
+def earlier_keys(request: Request, prefixes: Prefixes, since: int) -> dict[int, list[str]]:
+    """Returns, by the place of each of the user's messages from `since` on, the keys that its block may be under."""
+    entries = request.entries
+    return {
+        entries[index].place: [digest(prefix, mark) for mark in _marks_after(entries, index)]
+        for index, prefix in prefixes.through.items()
+        if entries[index].place >= since
+    }
+
+
+def block_keys(request: Request, prefixes: Prefixes, reply: Reply) -> list[str]:
+    """Returns the keys for the turn's block, by however a client may quote the reply: a call, a reference or text."""
+    marks = [*reply.calls[:1], *reply.stored_ids[1:][-1:]]
+    if request.has_tools and not reply.thinks:
+        marks.append(_ANY_CALL)
+    if not reply.calls:
+        marks.append(reply_mark(request.prefill + reply.text))
+    return [digest(prefixes.through[request.at], mark) for mark in marks]
+
+
+def _marks_after(entries: Sequence[Entry], index: int) -> Iterator[str]:
+    """Yields each way in which the reply to the message at this index may have been named."""
+    reply = []
+    for following in range(index + 1, len(entries)):
+        entry = entries[following]
+        if entry.role in ("user", "tool"):
+            break
+        if entry.role == "assistant":
+            reply.append(entry)
+    calls = [call for entry in reply for call in entry.calls]
+    yield from calls[:1]
+    if calls and not any(entry.thinks for entry in reply):
+        yield _ANY_CALL
+    yield from (entry.reference for entry in reply if entry.reference)
+    if reply and not calls:
+        yield reply_mark("".join(entry.text for entry in reply))

@@ -1,0 +1,188 @@
+"""Memory's part in a chat: a plan before the request goes out, and a commit before the client has all of the reply.
+
+This is where memory fails open.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from memlane_memory import Recall, Scope, support
+from memlane_memory.hosting import Limits, Plan, Receipt, Transcript
+from memlane_memory.support import Edit, Entry, ProviderHistory, Reply
+from memlane_proxy.chat.reading import ChatRequest
+from memlane_proxy.chat.status import RECEIPT, MemoryStatus
+from memlane_proxy.chat.turns import transcript_of
+from memlane_proxy.http.errors import ApiError, Skip
+from memlane_proxy.providers.ownership import latest_in, shown_in
+from memlane_proxy.services import Services
+from memlane_proxy.wire.sizes import sizes_of
+
+log = logging.getLogger("memlane")
+
+_READ_WHEN_OFF = 100
+"""The messages at the end of a request that can belong to its turn."""
+_TOO_LONG = support.Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
+_UNBOUND_THINKING = support.Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One sending of a request: what memory has changed in it, and what the client is told of that."""
+
+    status: MemoryStatus
+    plan: Plan | None = None
+    """None if memory has no part in the request."""
+    edit: Edit | None = None
+
+    @property
+    def recalled(self) -> Recall:
+        return self.plan.recalled if self.plan else Recall()
+
+    def amended(self, entries: Sequence[Entry] | None, answer: bytes) -> "Attempt | None":
+        """Returns a second attempt, if the provider's refusal is of something that memory did."""
+        refusal = answer[: support.SMALL].decode(errors="replace")
+        if self.plan and self.plan.shown.tokens and _TOO_LONG.search(refusal):
+            plan = self.plan.without_blocks()
+            return Attempt(MemoryStatus.skipped("context-too-long"), plan, plan.edit)
+        if entries and _UNBOUND_THINKING.search(refusal) and any(entry.thinks for entry in entries):
+            return replace(self, edit=replace(self.edit or Edit(), unthink=range(entries[-1].place + 1)))
+        return None
+
+
+async def prepare(services: Services, request: ChatRequest) -> Attempt:
+    is_off = request.preferences.mode == "off"
+    try:
+        if request.compacts:
+            raise Skip("background-call")
+        if request.scope is None:
+            raise Skip(request.no_scope)
+        plan = await _plan(services, request, request.scope)
+    except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
+        if not isinstance(error, Skip) and support.should_log("enrich"):
+            log.warning("A chat went on without memory: %s", support.describe(error))
+        reason = str(error) if isinstance(error, Skip) else "error"
+        return Attempt(MemoryStatus() if is_off else MemoryStatus.skipped(reason))
+    return Attempt(MemoryStatus() if is_off else _status(services, request, plan), plan, plan.edit)
+
+
+async def issue_receipt(services: Services, request: ChatRequest, attempt: Attempt) -> dict[str, str]:
+    """Keeps the request's receipt, and returns the header that names it. Some requests get none."""
+    mode = request.preferences.mode
+    if not request.scope or mode == "off" or request.compacts or request.counts or request.caller.unverified:
+        return {}
+    plan = attempt.plan
+    recalled = attempt.recalled
+    receipt = Receipt(
+        id=request.call.id,
+        status=str(attempt.status),
+        arm="other",
+        tokens=recalled.tokens,
+        milliseconds=1000 * (time.time() - request.started),
+        timings={part: round(milliseconds, 1) for part, milliseconds in recalled.timings.items()},
+        reasons=recalled.reasons,
+        **vars(request.scope),
+    )
+    if plan and plan.is_planned and mode in ("on", "read"):
+        receipt = replace(receipt, arm="held-out" if plan.is_held_out else "memory")
+    if plan and plan.limits.sizes and plan.tokens_sent is not None:
+        receipt = replace(receipt, tokens_received=plan.limits.sizes.total, tokens_sent=plan.tokens_sent)
+    await services.memory.keep_receipt(receipt, plan)
+    return {RECEIPT: receipt.id}
+
+
+async def commit(services: Services, request: ChatRequest, attempt: Attempt, reply: Reply) -> None:
+    if request.counts:
+        return
+    if reply.stored_ids and request.relayed:
+        await _record_owner(services, request, attempt.plan, reply)
+    if not attempt.plan:
+        return
+    try:
+        await services.memory.commit(attempt.plan, reply, may_learn=await _is_verified(services, request))
+    except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
+        how = "delayed" if isinstance(error, TimeoutError) else "error"
+        request.call.reply_headers |= attempt.status.degraded("learning", how).headers
+        if support.should_log("remember"):
+            log.warning("A reply went out before its exchange was stored: %s", support.describe(error))
+
+
+async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
+    mode = request.preferences.mode
+    if services.front_ends.is_temporary(request.preferences.conversation):
+        raise Skip("temporary-chat")
+    transcript = await _transcript(services, request)
+    if mode == "off":
+        return await services.memory.prepare(scope, transcript, Limits(mode="off", only_counts=request.counts))
+
+    sizes = None
+    if request.window and mode in ("on", "read"):
+        sizes = await services.parsing.run(partial(sizes_of, request.wire), request.raw)
+    limits = Limits(
+        mode=mode,
+        budget=request.preferences.budget,
+        context_tokens=request.to.context_tokens,
+        window=request.window,
+        sizes=sizes,
+        holdout_share=services.settings.holdout_share,
+        extractor=None
+        if mode == "read"
+        else services.extractors.for_request(request.body.names.get("model"), request.caller),
+        only_counts=request.counts,
+        reads_store=not request.caller.unverified,
+        runs_in_background=request.body.runs_in_background,
+    )
+    return await services.memory.prepare(scope, transcript, limits)
+
+
+async def _transcript(services: Services, request: ChatRequest) -> Transcript:
+    body = request.body
+    if request.preferences.mode == "off" and body.entries:
+        body = replace(body, entries=body.entries[-_READ_WHEN_OFF:])
+    at_provider = None
+    if body.is_chained:
+        last_key = request.previous.turn_key if request.previous else None
+        name = body.previous_response or f"{body.stored_conversation} {last_key}"
+        at_provider = ProviderHistory(name, last_key, shown_in(request.previous))
+    read = partial(transcript_of, request.call, body, request.preferences, services.front_ends, at_provider)
+    return await support.run_by_size(body.size, read)
+
+
+def _status(services: Services, request: ChatRequest, plan: Plan) -> MemoryStatus:
+    if plan.skipped:
+        return replace(MemoryStatus.skipped(plan.skipped), failed=plan.failed)
+    mode = request.preferences.mode
+    has_earlier_blocks = bool(shown_in(request.previous).tokens or plan.shown.tokens)
+    status = MemoryStatus.of("held-out" if plan.is_held_out else mode, plan.recalled, replayed=has_earlier_blocks)
+    if request.preferences.is_denied:
+        status = status.degraded("shared", "denied")
+    for part, how in plan.failed.items():
+        status = status.degraded(part, how)
+    if services.memory.stalled and mode != "read":
+        status = status.degraded("learning", "delayed")
+    return status
+
+
+async def _record_owner(services: Services, request: ChatRequest, plan: Plan | None, reply: Reply) -> None:
+    """Notes whose response the provider has stored, and what memory has added to its chain."""
+    user = request.scope.user if request.scope else None
+    key = None
+    shown = shown_in(request.previous)
+    if plan and plan.is_planned:
+        transcript = plan.transcript
+        key = await support.run_by_size(transcript.size, lambda: transcript.key)
+        shown += plan.shown
+    ids = list(reply.stored_ids)
+    if reply.whole or request.body.runs_in_background:
+        ids += filter(None, [latest_in(request.body, request.caller, user)])
+    await services.ownership.record(request.caller, user, ids, str(request.body.names.get("model")), key, shown)
+
+
+async def _is_verified(services: Services, request: ChatRequest) -> bool:
+    """Whether the caller's key has been checked. The store may have come back while the reply was written."""
+    try:
+        return not request.caller.unverified or not (await services.access.identify(request.call)).unverified
+    except ApiError:
+        return False
