@@ -52,7 +52,7 @@ async def run(
     scope, clock = Scope(user=user["id"]), Replayed()
     with tempfile.TemporaryDirectory() as folder:
         async with Memory(folder, embedder=embedder, model=model, clock=clock, options=options) as memory:
-            await _live_through(memory, scope, user, clock, options.extraction_batch)
+            await _live_through(memory, scope, user, clock, options.turns_before_a_call)
             status = await memory.flush(scope)
             counts = Counter(asdict(status.extraction) | {"failed jobs": status.failed})
             records = [record async for record in memory.export(scope) if record["record"] == "item"]

@@ -167,7 +167,7 @@ async def main() -> None:
 
 
 async def _run_all(users: Sequence[dict[str, Json]], models: Sequence[Any], *, verbose: bool) -> Counter[str]:
-    options = Options(recall_deadline=engine.PATIENT, extraction_timeout=_PATIENCE, extraction_concurrency=None)
+    options = Options(recall_deadline=engine.PATIENT, extraction_timeout=_PATIENCE)
     total = Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         async with Memory(folder, options=options) as memory:

@@ -33,7 +33,7 @@ def _forked_processes(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def embedder():
-    return Remembering(OnnxEmbedder())
+    return Remembering(OnnxEmbedder("english"))
 
 
 @pytest.fixture(scope="session")

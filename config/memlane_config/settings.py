@@ -137,8 +137,8 @@ class Settings(BaseSettings):
     """Seconds for one call."""
     extraction_concurrency: Count | None = None
     """A ceiling on calls at a time. Below it, their number follows demand and each provider key's rate limit."""
-    extraction_batch: Count = 4
-    """Turns in one call. Unless it is set, a call takes up to three times as many from a backlog."""
+    extraction_batch: Count | None = None
+    """Turns in one call. Unless it is set, a call is made for 4 turns, and takes up to 12 from a backlog."""
     extraction_detail: Literal["auto", "full", "brief"] = "auto"
     """`brief` asks a small model only to pick sentences. `auto` tells one by its name or by its answers."""
     extraction_idle: Seconds = 90

@@ -30,6 +30,7 @@ from memlane_memory.manage import browsing, exporting, hiding, item_lists, previ
 from memlane_memory.manage.editing import Editor
 from memlane_memory.manage.eraser import Eraser
 from memlane_memory.manage.erasure import Target
+from memlane_memory.manage.item_lists import IsPrivate
 from memlane_memory.manage.keyed import KeyedItems
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.manage.receipts import Receipts
@@ -37,7 +38,7 @@ from memlane_memory.model import Conversation, Imported, ImportProgress, Recall,
 from memlane_memory.operating import AuditEvent
 from memlane_memory.options import Options
 from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
-from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
+from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.queue import jobs
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
@@ -318,13 +319,7 @@ class Memory:
 
     async def item_counts(self, scope: Scope, *, where: Filter | None = None) -> dict[str, int]:
         """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
-        return await self._among_items(scope, where, item_lists.counts)
-
-    async def private_among(self, scope: Scope, item_ids: Sequence[int]) -> list[int]:
-        """Those that recall takes for private: because they are marked so, or else by their words or meaning."""
-        snapshot = await self._loader.items(scope)
-        is_private, known = await self._recaller.privacy_of(snapshot), filter(None, map(snapshot.item, item_ids))
-        return await run_in_background(lambda: [item.id for item in with_pauses(known) if is_private(item)], HEAD_START)
+        return await self._among_items(scope, where, lambda found, _: item_lists.counts(found))
 
     async def timeline(self, scope: Scope, *, skip: int = 0, limit: int = 50) -> list[Change]:
         """Events, and facts that have changed, by when that was."""
@@ -524,11 +519,13 @@ class Memory:
             item_limit=self._options.item_limit,
         )
 
-    async def _among_items(self, scope: Scope, where: Filter | None, gather: Callable[[Iterator[Item]], T]) -> T:
+    async def _among_items(
+        self, scope: Scope, where: Filter | None, gather: Callable[[Iterator[Item], IsPrivate], T]
+    ) -> T:
         snapshot, wanted = await self._loader.items(scope), where or Filter()
         is_private = await self._recaller.privacy_of(snapshot)
         return await self._store(scope).read_long(
-            lambda tx: gather(item_lists.matching(tx, snapshot, wanted, is_private))
+            lambda tx: gather(item_lists.matching(tx, snapshot, wanted, is_private), is_private)
         )
 
     def _store(self, scope: Scope) -> ScopeStore:

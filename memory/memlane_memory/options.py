@@ -6,6 +6,9 @@ from typing import Literal
 
 COMPONENTS = frozenset({"persona", "working", "episodic"})
 
+_USUAL_BATCH = 4
+_BATCH_FROM_A_BACKLOG = 12
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -20,11 +23,9 @@ class Options:
     exact_search_limit: int = 20_000
     extraction: bool = True
     extraction_timeout: float = 180
-    extraction_concurrency: int | None = 2
+    extraction_concurrency: int | None = None
     """A ceiling. With None, calls grow with demand until the model raises `ModelUnavailable`."""
-    extraction_batch: int = 4
-    extraction_largest_batch: int = 0
-    """Turns in one call when more than a batch wait."""
+    extraction_batch: int | None = None
     extraction_detail: Literal["auto", "full", "brief"] = "auto"
     extraction_idle: float = 90
     extraction_daily_tokens: int = 5_000_000
@@ -42,3 +43,11 @@ class Options:
     chroma_url: str | None = None
     worker: bool = False
     """Whether the other processes on a PostgreSQL store should leave imports and distilling to this one."""
+
+    @property
+    def turns_before_a_call(self) -> int:
+        return self.extraction_batch or _USUAL_BATCH
+
+    @property
+    def most_turns_in_a_call(self) -> int:
+        return self.extraction_batch or _BATCH_FROM_A_BACKLOG

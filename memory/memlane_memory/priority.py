@@ -1,4 +1,8 @@
-"""Lets requests and live turns go before bulk work. It is process-wide, like the interpreter's lock."""
+"""Lets requests and live turns go before bulk work. It is process-wide, like the interpreter's lock.
+
+Long work runs through `run_in_background`, and pauses where its data comes in or goes out: when a stored row is opened, a
+text is sliced, scanned or hashed, or a view is made. Only a loop that does none of these needs `with_pauses`.
+"""
 
 import asyncio
 import math
@@ -56,7 +60,7 @@ def pause_for_requests() -> None:
 
 def pause_if_due() -> None:
     """Within `run_in_background`, whenever the thread has worked for a moment. Anywhere else it does nothing."""
-    if time.thread_time() > _thread.next_pause:
+    if _thread.next_pause != math.inf and time.thread_time() > _thread.next_pause:
         start = time.monotonic()
         pause_for_requests()
         waited = time.monotonic() - start

@@ -50,6 +50,8 @@ class ItemView:
     evidence: list[Source]
     private: bool | None = None
     """Whether the user would not want it raised unasked, if the extractor has said."""
+    taken_for_private: bool | None = field(default=None, compare=False)
+    """In a list of items: whether recall takes it for private, because it is marked so or else by its text."""
     claim: bool = False
     """It contradicts what its speaker cannot change: a pinned item, or for a tool, the user's word."""
     confirmed: bool = False
@@ -120,6 +122,8 @@ class Filter:
     pinned: bool | None = None
     private: bool | None = None
     """Items must have this text, in any case, and be so or not. Locked ones count as pinned."""
+    fiction: bool = True
+    """Whether items, and the messages that a search finds, may belong to a story."""
     topic: int | None = None
     notes: bool = True
     """Conversations must have this topic. Each item that was added by hand has one of its own, with only its note."""
@@ -287,6 +291,7 @@ class ItemDetails(ItemChanges, total=False):
     subject: str
     predicate: str
     object: str
+    fiction: bool
 
 
 class SettingsChanges(TypedDict, total=False):

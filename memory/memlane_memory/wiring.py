@@ -64,8 +64,7 @@ def lanes_of(
             after=catch_up,
         )
         distiller = Distiller(models, indexes, vectorizer, clock, options)
-        batch = max(options.extraction_batch, options.extraction_largest_batch)
-        lanes["distil"] = lanes["distil_import"] = llm(job=distiller, batch=batch)
+        lanes["distil"] = lanes["distil_import"] = llm(job=distiller, batch=options.most_turns_in_a_call)
         lanes["review"] = llm(job=Reviewer(models, indexes, vectorizer, options.item_limit))
         lanes["merge"] = llm(job=Merger(models, indexes, vectorizer, clock, options.item_limit))
         lanes["compact"] = llm(job=Summariser(models, clock, options))

@@ -104,9 +104,6 @@ def _options(settings: Settings, worker: bool) -> Options:
         extraction_timeout=settings.extraction_timeout,
         extraction_concurrency=settings.extraction_concurrency,
         extraction_batch=settings.extraction_batch,
-        extraction_largest_batch=0
-        if "extraction_batch" in settings.model_fields_set
-        else 3 * settings.extraction_batch,
         extraction_detail=settings.extraction_detail,
         extraction_cap_caller_keys=settings.extraction_cap_caller_keys,
         chat_forget=settings.chat_forget,

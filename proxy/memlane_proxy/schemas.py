@@ -5,14 +5,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
-from memlane_memory import Hit, ItemType, Key, KeyRole, Policy, Statistics, Status
-from memlane_memory import ItemView as Item
-from memlane_memory import ReceiptView as Receipt
-
-__all__ = [
-    "Block", "Erased", "Hit", "Identity", "IssuedKey", "Item", "ItemPage", "ItemType", "NamedPolicy", "Page",
-    "Profile", "Receipt", "ServerStatistics", "Status",
-]  # fmt: skip
+from memlane_memory import ItemView, Key, KeyRole, Policy, Statistics
 
 T = TypeVar("T")
 
@@ -23,14 +16,10 @@ class Page(BaseModel, Generic[T]):
     """The `cursor` of the following page, if there is one."""
 
 
-class ItemPage(Page[Item]):
-    private: list[int] = Field(description="Those that recall takes for private: marked so, or else by their text.")
-
-
 class Profile(BaseModel):
     user: str
     space: str
-    items: list[Item]
+    items: list[ItemView]
 
 
 class Erased(BaseModel):

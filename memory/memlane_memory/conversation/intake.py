@@ -247,7 +247,7 @@ class Intake:
         # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
         if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
             jobs.add(tx, "distil", exchange.now, ids, self.to)
-            batch = 0 if exchange.asks_to_forget or exchange.gives_a_rule else options.extraction_batch
+            batch = 0 if exchange.asks_to_forget or exchange.gives_a_rule else options.turns_before_a_call
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-from memlane_memory.embedding.files import PRESETS, locate
+from memlane_memory.embedding.files import locate
 from memlane_memory.errors import EmbedderError
 from memlane_memory.ports import Floats
 from memlane_memory.priority import is_bulk, pause_for_requests
@@ -38,7 +38,7 @@ class OnnxEmbedder:
 
     def __init__(
         self,
-        model: str = PRESETS["english"].repository,
+        model: str = "multilingual",
         *,
         file: str | None = None,
         pooling: Pooling | None = None,

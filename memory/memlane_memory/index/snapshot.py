@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from operator import itemgetter
@@ -17,6 +17,7 @@ from memlane_memory.index.layout import Layout
 from memlane_memory.index.part_table import PartTable
 from memlane_memory.index.postings import Postings
 from memlane_memory.ports import Bools, Floats, Ints
+from memlane_memory.priority import with_pauses
 from memlane_memory.store import items, passages, removals, summaries, vectors
 from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
@@ -140,6 +141,10 @@ class Snapshot(Derives):
             return found
 
         return self.items.derived("by message", by_message).get(message_id, ())
+
+    def each_item(self, *, newest_first: bool = False) -> Iterator[Item]:
+        """Yields all items, and pauses for requests on the way."""
+        return with_pauses(reversed(self.all_items) if newest_first else self.all_items)
 
     @cached_property
     def fiction(self) -> frozenset[int]:

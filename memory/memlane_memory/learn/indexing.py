@@ -14,7 +14,7 @@ from memlane_memory.memories.persona.statements import verbatim_items
 from memlane_memory.memories.persona.writing import Persona, unrelated
 from memlane_memory.policy import Policy
 from memlane_memory.ports import Clock
-from memlane_memory.priority import HEAD_START, SMALL, run_in_background, with_pauses
+from memlane_memory.priority import HEAD_START, SMALL, run_in_background
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.store import borrowings, messages, policies, schema, turns, user_settings, vectors
@@ -95,11 +95,11 @@ def _analysed(
 ) -> tuple[list[Passage], list[Item]]:
     pairs = _with_pastes_marked(pairs)
     statements = []
-    for message, before in with_pauses(pairs):
+    for message, before in pairs:
         policy = named[message.policy]
         statements += provisional_items((message, before), policy, awaits_model=bool(message.extractor))
     shown = {turn_id: stem_prefixes(text) for turn_id, text in injected.items()}
-    return without_echoes(with_pauses(pairs), shown), statements
+    return without_echoes(pairs, shown), statements
 
 
 def _with_pastes_marked(pairs: Sequence[Pair]) -> list[Pair]:

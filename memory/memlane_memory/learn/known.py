@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from memlane_memory.embedding.vectorizer import Scale, Vectorizer
+from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderError
 from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.learn.batch import Batch
-from memlane_memory.ports import Floats
+from memlane_memory.memories.matcher import Match, Meaning, Texts, Words
 from memlane_memory.priority import HEAD_START, run_in_background, with_pauses
 from memlane_memory.store.items import Item
-from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
 
@@ -30,35 +28,13 @@ _NEWEST = 5
 """So that "forget that" and "no, I meant" find what was just said."""
 
 
-@dataclass(frozen=True)
-class Queries:
-    """Texts for which the nearest facts or topics are wanted."""
-
-    texts: Sequence[str]
-    vectors: Floats | None = None
-    scale: Scale | None = None
-
-    @classmethod
-    async def embedded(cls, texts: Sequence[str], vectorizer: Vectorizer | None) -> "Queries":
-        if vectorizer:
-            with suppress(EmbedderError):
-                scale = await vectorizer.scale(language("en"))
-                return cls(texts, await vectorizer.vectors(texts, query=False), scale)
-        return cls(texts)
-
-    def word_shares(self, candidates: Mapping[int, str]) -> Floats:
-        """Returns, for each query and each candidate, about what share of the candidate's words the query has."""
-        owns = [stem_prefixes(text[:_READ]) for text in with_pauses(candidates.values())]
-        asked = map(stem_prefixes, with_pauses(self.texts))
-        return np.array([[len(words & own) / (len(own) + 2) for own in owns] for words in asked])
-
-    def likeness(self, ids: Sequence[int], table: ColumnTable) -> Floats:
-        """Returns the same for their meaning, or zeros without vectors."""
-        rows = table.rows_of(ids)
-        if self.vectors is None or self.scale is None or len(rows) != len(ids):
-            return np.zeros((len(self.texts), len(ids)))
-        cosines = np.array([table.cosines(vector, rows) for vector in with_pauses(self.vectors)])
-        return np.maximum(self.scale.likeness(cosines), 0)
+async def meanings_of(texts: Sequence[str], vectorizer: Vectorizer | None) -> list[Meaning | None]:
+    """Returns each text's meaning, or None for all if they cannot be embedded."""
+    if vectorizer:
+        with suppress(EmbedderError):
+            scale = await vectorizer.scale(language("en"))
+            return [Meaning(vector, scale) for vector in await vectorizer.vectors(texts, query=False)]
+    return [None] * len(texts)
 
 
 async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | None) -> tuple[list[Item], list[str]]:
@@ -67,9 +43,10 @@ async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | No
     most_facts = max(_FACTS, _FACTS_A_MESSAGE * len(batch.new))
     said = [clipped(message.content, _READ) for message in batch.new]
     must_choose = len(facts) > most_facts or len(batch.topics) > _TOPICS
-    queries = await Queries.embedded(said, vectorizer if must_choose else None)
+    meanings = await meanings_of(said, vectorizer if must_choose else None)
 
     def choose() -> tuple[list[Item], list[str]]:
+        queries = list(zip(map(Words.of, said), meanings, strict=True))
         item_ids = _nearest(queries, {item.id: item.text for item in facts}, snapshot.items, most_facts)
         topic_ids = _nearest(queries, batch.topics, snapshot.topics, _TOPICS)
         return [item for item in facts if item.id in item_ids], [batch.topics[each] for each in sorted(topic_ids)]
@@ -96,12 +73,16 @@ def known_facts(batch: Batch, snapshot: Snapshot) -> list[Item]:
     return found[-_COMPARED:]
 
 
-def _nearest(queries: Queries, candidates: Mapping[int, str], table: ColumnTable, count: int) -> set[int]:
+def _nearest(
+    queries: Sequence[tuple[Words, Meaning | None]], candidates: Mapping[int, str], table: ColumnTable, count: int
+) -> set[int]:
     """Returns the newest ids, and then each query's best in turn, so that no message crowds out another's."""
     ids = list(candidates)[-_COMPARED:]
     if len(ids) <= count:
         return set(ids)
-    scores = queries.word_shares({each: candidates[each] for each in ids}) + _MEANING * queries.likeness(ids, table)
+    texts = Texts({each: candidates[each] for each in ids}, table)
+    matches = [Match(texts, words, meaning) for words, meaning in queries]
+    scores = np.array([match.words + _MEANING * match.likeness for match in with_pauses(matches)])
     ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
     best_rank = np.where(scores > 0, ranks, len(ids)).min(axis=0)
     best_rank[-_NEWEST:] = -1

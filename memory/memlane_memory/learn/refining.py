@@ -52,7 +52,7 @@ class Merger:
             sources = (source.message_id for source in (*item.evidence, *item.borrowed))
             return merging.mergeable(item) and elsewhere.isdisjoint(sources)
 
-        every = await run_in_background(lambda: list(filter(is_candidate, with_pauses(snapshot.all_items))), HEAD_START)
+        every = await run_in_background(lambda: list(filter(is_candidate, snapshot.each_item())), HEAD_START)
         new = [item for item in every if item.temporary][: merging.AT_ONCE]
         if not new or not self.vectorizer:
             return Merges(snapshot, new)

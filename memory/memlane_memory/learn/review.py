@@ -18,7 +18,8 @@ from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.learn.batch import batch_of
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.known import Queries, known_facts
+from memlane_memory.learn.known import known_facts, meanings_of
+from memlane_memory.memories.matcher import Match, Meaning, Texts, Words
 from memlane_memory.memories.persona import extraction
 from memlane_memory.memories.persona.findings import Finding
 from memlane_memory.memories.persona.learner import Learner
@@ -32,6 +33,8 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.quotes import overlap
 from memlane_memory.text.speakers import may_be_same
 
+_WORDS_ALONE = 1.5
+"""What all words in common count for without vectors, where a paraphrase counts 1."""
 _NEIGHBOURS = 2
 _CLOSE = 0.8
 """The likeness from which an unseen neighbour is worth a call. Three updates in four are so near their target."""
@@ -68,8 +71,8 @@ class Reviewer:
             return Contradictions(snapshot)
 
         shown = {*claim.item_ids, *(item.id for item in new)}
-        queries = await Queries.embedded([item.text for item in new], self.vectorizer)
-        suspects = await run_in_background(partial(_suspects, new, older, queries, snapshot, shown), HEAD_START)
+        meanings = await meanings_of([item.text for item in new], self.vectorizer)
+        suspects = await run_in_background(partial(_suspects, new, older, meanings, snapshot, shown), HEAD_START)
         if not suspects:
             return Contradictions(snapshot)
         doubted = {item.evidence[0].message_id for item, _ in suspects}
@@ -95,18 +98,22 @@ def _may_change(item: Item) -> bool:
 
 
 def _suspects(
-    new: Sequence[Item], older: Sequence[Item], queries: Queries, snapshot: Snapshot, shown: Collection[int]
+    new: Sequence[Item],
+    older: Sequence[Item],
+    meanings: Sequence[Meaning | None],
+    snapshot: Snapshot,
+    shown: Collection[int],
 ) -> list[tuple[Item, Item]]:
     """Returns each new fact with each older one that it may contradict."""
-    if queries.vectors is None or queries.scale is None:
-        scores = 2 * queries.word_shares({item.id: item.text for item in older})
-    else:
-        scores = queries.likeness([item.id for item in older], snapshot.items)
-        # The new facts may have no stored vectors yet.
-        places = {item.id: place for place, item in enumerate(older)}
-        for item, vector in zip(new, queries.vectors, strict=True):
-            if item.id in places:
-                scores[:, places[item.id]] = queries.scale.likeness(queries.vectors @ vector)
+    texts = Texts({item.id: item.text for item in older}, snapshot.items)
+    matches = [Match(texts, Words.of(item.text), meaning) for item, meaning in zip(new, meanings, strict=True)]
+    scores = np.array([match.likeness if match.meaning else _WORDS_ALONE * match.words for match in matches])
+    # The new facts may have no stored vectors yet.
+    places = {item.id: place for place, item in enumerate(older)}
+    embedded = [meaning for meaning in meanings if meaning]
+    for item, own in zip(new, embedded, strict=False):
+        if item.id in places:
+            scores[:, places[item.id]] = own.scale.likeness(np.array([each.vector @ own.vector for each in embedded]))
     slots = Counter(_slot(item) for item in older)
     found = []
     for item, likeness in zip(new, scores, strict=True):

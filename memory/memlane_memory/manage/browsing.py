@@ -54,7 +54,7 @@ def speakers(tx: ScopeTransaction) -> list[SpeakerView]:
 def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
     holding = [each for each in items.every(tx) if each.holds_at(now) and not each.fiction]
     holding.sort(key=lambda each: (each.fixed, each.importance, each.valid_from), reverse=True)
-    return list(map(item_view, with_pauses(holding)))
+    return list(map(item_view, holding))
 
 
 def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[Triple]:
@@ -81,12 +81,12 @@ def history(tx: ScopeTransaction, item_id: int) -> list[ItemView]:
     family = [latest]
     for member in with_pauses(family):
         family += items.predecessors(tx, [member.id])
-    return list(map(item_view, with_pauses(family)))
+    return list(map(item_view, family))
 
 
 def message_views(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[MessageView]:
     names = messages.conversation_names(tx, {each.conversation_id for each in said})
-    return [message_view(each, names[each.conversation_id]) for each in with_pauses(said)]
+    return [message_view(each, names[each.conversation_id]) for each in said]
 
 
 def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:

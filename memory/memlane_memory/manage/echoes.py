@@ -7,7 +7,6 @@ from itertools import compress
 import numpy as np
 
 from memlane_memory.manage.cutting import GAP
-from memlane_memory.priority import with_pauses
 from memlane_memory.store import messages, passages, turns
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
@@ -38,7 +37,7 @@ class Echoes:
         self._shown = set(passages.of_messages(tx, list(self._ids)))
         self._wordings: dict[str, list[int]] = defaultdict(list)
         self._sizes: list[int] = []
-        for text in with_pauses(dict.fromkeys(erased)):
+        for text in dict.fromkeys(erased):
             for word in (words := set(clues_of(text[:_LONGEST_WORDING]).exact)):
                 self._wordings[word].append(len(self._sizes))
             self._sizes.append(len(words))

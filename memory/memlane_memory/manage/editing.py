@@ -132,14 +132,14 @@ def add(
     """The same text at the same moment is added once. `among` are the items that may have the text."""
     if not (text := cleaned(text)):
         raise InvalidInput("The text is empty.")
+    is_fiction = details.get("fiction", False)
     for known in among:
-        if (known.text, known.status) == (text, "current") and (
-            known.type != "event" or known.valid_from == moment.timestamp()
-        ):
+        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction
+        if is_same and (known.type != "event" or known.valid_from == moment.timestamp()):
             return known
     if items.room(tx, limit, 1) < 1:
         raise items.over_limit(limit)
-    note = _note(tx, text, moment, now)
+    note = _note(tx, text, moment, now, is_fiction=is_fiction)
     item = Item(
         text=text,
         origin="manual",
@@ -176,7 +176,7 @@ def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> Non
     if old.status != "current":
         raise InvalidInput("Only a current item's text can be edited.")
     now = moment.timestamp()
-    note = _note(tx, text, moment, now)
+    note = _note(tx, text, moment, now, is_fiction=old.fiction)
     items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
     new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
     if old.type != "event":
@@ -215,8 +215,10 @@ def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, An
     return {name: _aware(value).timestamp() if isinstance(value, datetime) else value for name, value in given.items()}
 
 
-def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float) -> StoredMessage:
-    note = StoredMessage(role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment))
+def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float, *, is_fiction: bool) -> StoredMessage:
+    note = StoredMessage(
+        role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment), fiction=is_fiction
+    )
     note = replace(note, id=messages.add_apart(tx, [note])[0])
     index_now(tx, list(split(note, None)), now)
     return note

@@ -19,7 +19,6 @@ from memlane_memory.manage.echoes import Echoes
 from memlane_memory.manage.traces import Traces, hidden_copies
 from memlane_memory.model import Scope
 from memlane_memory.operating import AuditEvent
-from memlane_memory.priority import with_pauses
 from memlane_memory.store import audit, erasures, forgettings, items, messages, schema, scopes, turns
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
@@ -255,7 +254,7 @@ def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite
             citing[source.message_id].append((item, source.quote))
     contents, lost = {}, set()
     quotes: dict[tuple[int, Evidence], str] = {}
-    for message in with_pauses(messages.by_ids(tx, ids, retired_too=True)):
+    for message in messages.by_ids(tx, ids, retired_too=True):
         others = [(item, quote) for item, quote in citing[message.id] if item.id not in found.items]
         cited = {quote for item, quote in citing[message.id] if item.id in found.items}
         # Another erasure may have cut them since they were found.

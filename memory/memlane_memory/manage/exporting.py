@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from memlane_memory.manage import browsing, hiding
 from memlane_memory.manage.presenting import item_view
 from memlane_memory.model import Scope
-from memlane_memory.priority import wait_for_requests, with_pauses
+from memlane_memory.priority import wait_for_requests
 from memlane_memory.records import EXPORT_VERSION
 from memlane_memory.store import items, messages, scopes, summaries, user_settings
 from memlane_memory.store.database import Database
@@ -30,7 +30,9 @@ async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIt
         await asyncio.sleep(0)  # A reader that never has to wait would keep the event loop to itself.
         if not next(sent) % _BETWEEN_PAUSES:
             await wait_for_requests()
-        return {"record": kind, "version": EXPORT_VERSION, **asdict(value), "space": space}
+        fields = asdict(value)
+        fields.pop("taken_for_private", None)  # It is not stored.
+        return {"record": kind, "version": EXPORT_VERSION, **fields, "space": space}
 
     sent, spaces = (
         itertools.count(1),
@@ -75,7 +77,7 @@ def _messages(connection: Connection, scope_id: int, after: int, topics: dict[in
 
 def _items(connection: Connection, scope_id: int) -> list[ItemRecord]:
     tx = scopes.by_id(connection, scope_id)
-    return [ItemRecord(**vars(item_view(item)), cues=item.cues) for item in with_pauses(items.every(tx) if tx else ())]
+    return [ItemRecord(**vars(item_view(item)), cues=item.cues) for item in (items.every(tx) if tx else ())]
 
 
 def _forgotten(connection: Connection, scope_id: int) -> list[Forgotten]:

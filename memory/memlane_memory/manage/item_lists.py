@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from memlane_memory.index.snapshot import Snapshot
@@ -30,19 +31,22 @@ def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_privat
     there, text = set(tx.ids_where(schema.messages.c.conversation_id, conversation_ids)), wanted.text.casefold()
     return (
         item
-        for item in with_pauses(reversed(snapshot.all_items))
+        for item in snapshot.each_item(newest_first=True)
         if wanted.type in (None, item.type) and wanted.pinned in (None, item.fixed)
         if wanted.since <= item.valid_from < wanted.until and (not text or text in item.text.casefold())
         if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
         if all(has(item, *pair) for pair in wanted.metadata.items())
         if not wanted.conversation or any(source.message_id in there for source in item.evidence)
+        if wanted.fiction or not item.fiction
         if wanted.private is None or wanted.private == is_private(item)
     )
 
 
-def page(found: Iterator[Item], status: ItemStatus | None, before: int | None, limit: int) -> list[ItemView]:
+def page(
+    found: Iterator[Item], is_private: IsPrivate, status: ItemStatus | None, before: int | None, limit: int
+) -> list[ItemView]:
     wanted = (each for each in found if status in (None, each.status) and each.id < (before or math.inf))
-    return list(map(item_view, islice(wanted, limit)))
+    return [replace(item_view(item), taken_for_private=is_private(item)) for item in islice(wanted, limit)]
 
 
 def counts(found: Iterator[Item]) -> dict[str, int]:
@@ -60,7 +64,7 @@ def timeline(snapshot: Snapshot, skip: int, limit: int) -> list[Change]:
         return sorted((each for each in family[1:] if each.status == "superseded"), key=_latest_first)
 
     before = defaultdict(list)
-    for item in with_pauses(snapshot.all_items):
+    for item in snapshot.each_item():
         before[item.successor_id].append(item)
     standing = (item for item in before.pop(None, ()) if item.status in ("current", "superseded"))
     dated = (item for item in standing if item.type == "event" or item.status == "superseded" or earlier(item))

@@ -1,11 +1,13 @@
 """Turns stored items and messages into their views."""
 
+from memlane_memory.priority import pause_if_due
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.views import ItemView, MessageView, Source, iso
 
 
 def item_view(item: Item) -> ItemView:
+    pause_if_due()
     plain = "id text type origin status subject predicate object sentiment date_note pinned private claim fiction"
     return ItemView(
         **{name: getattr(item, name) for name in plain.split()},
@@ -28,6 +30,7 @@ def item_view(item: Item) -> ItemView:
 
 
 def message_view(message: StoredMessage, conversation: str) -> MessageView:
+    pause_if_due()
     return MessageView(
         id=message.id,
         conversation=conversation,

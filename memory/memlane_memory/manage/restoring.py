@@ -106,7 +106,7 @@ class Restorer:
             return Counts(messages=new, already_stored=len(records) - new)
 
         records, self._waiting, now = self._waiting, [], self._clock.now()
-        ready = await run_in_background(lambda: list(map(self._message, with_pauses(records))))
+        ready = await run_in_background(lambda: list(map(self._message, records)))
         return await self._write(store)
 
     async def _items(self, every: Sequence[ItemView]) -> Counts:

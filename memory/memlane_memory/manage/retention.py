@@ -86,5 +86,5 @@ def reductions(tx: ScopeTransaction, message_ids: Sequence[int]) -> dict[StoredM
         if not any(source.quote in quote for quote in quotes[source.message_id]):
             quotes[source.message_id].append(source.quote)
     found = messages.by_ids(tx, message_ids, retired_too=True)
-    reduced = {message: "\n".join(dict.fromkeys(quotes[message.id])) for message in with_pauses(found)}
+    reduced = {message: "\n".join(dict.fromkeys(quotes[message.id])) for message in found}
     return {message: content for message, content in reduced.items() if content != message.content}

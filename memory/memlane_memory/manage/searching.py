@@ -1,7 +1,6 @@
 """Search for people: by words and meaning alone, with no budget and no guess at what a reply needs."""
 
 from collections.abc import Iterable
-from functools import cache
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage import browsing
 from memlane_memory.manage.item_lists import IsPrivate, matching
-from memlane_memory.memories.episodic import searching as episodic
-from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.memories.matcher import Match, Meaning, Passages, Texts
+from memlane_memory.memories.terms import SearchTerms
+from memlane_memory.ports import Floats
 from memlane_memory.store import messages
 from memlane_memory.store.items import Item
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.views import Filter, Hit, iso
 
 _WORTH_SHOWING = 0.22
@@ -38,29 +37,31 @@ def hits_for(
 
 
 def _items(found: Iterable[Item], snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> list[Hit]:
-    likeness: dict[int, float] = {}
-    if meaning and len(snapshot.items):
-        scores = np.clip(meaning.scale.likeness(snapshot.items.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust
-        likeness = dict(zip(snapshot.items["id"].tolist(), scores.tolist(), strict=True))
-    # Items have few distinct words between them, so each is stemmed once.
-    hits, wanted_in = [], cache(lambda word: stem_prefixes(word) & terms.loose.keys())
-    for item in (each for each in found if each.status == "current"):
-        words = len(set[str]().union(*map(wanted_in, item.text.split()))) / max(len(terms.loose), 1)
-        if (score := round((words + likeness.get(item.id, 0)) / 2, 3)) >= _WORTH_SHOWING:
-            at = iso(item.valid_from, item.utc_offset)
-            hits.append(
-                Hit("item", item.id, item.text, item.type, at, score, item.key, item.metadata, item.speaker or None)
-            )
-    return hits
+    current = [item for item in found if item.status == "current"]
+    texts = Texts({item.id: item.text for item in current}, snapshot.items)
+    scores = _scores(Match(texts, terms, meaning)).round(3)
+    return [_hit(item, score) for item, score in zip(current, scores.tolist(), strict=True) if score >= _WORTH_SHOWING]
+
+
+def _hit(item: Item, score: float) -> Hit:
+    at = iso(item.valid_from, item.utc_offset)
+    return Hit("item", item.id, item.text, item.type, at, score, item.key, item.metadata, item.speaker or None)
+
+
+def _scores(match: Match) -> Floats:
+    """Returns scores from 0 to 1, of which words and meaning each give half."""
+    trust = match.meaning.scale.trust if match.meaning else 0
+    scores: Floats = (np.minimum(match.words, 1) + trust * match.likeness) / 2
+    return scores
 
 
 def _messages(
     tx: ScopeTransaction, snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None, wanted: Filter, limit: int
 ) -> list[Hit]:
-    passages, episodes = snapshot.passages, episodic.recall(snapshot, terms)
-    scores = np.minimum((episodes.exact + episodes.loose) / 4, 0.5)
-    if meaning:
-        scores += np.clip(meaning.scale.likeness(passages.all_cosines(meaning.vector)), 0, 1) * meaning.scale.trust / 2
+    passages = snapshot.passages
+    scores = _scores(Match(Passages(snapshot), terms, meaning))
+    if not wanted.fiction:
+        scores *= ~np.isin(passages["message_id"], list(snapshot.fiction))
     scores *= (passages["created_at"] >= wanted.since) & (passages["created_at"] < wanted.until)
     if wanted.type is None:
         scores *= passages["role"] != "note"  # It is found as its item.

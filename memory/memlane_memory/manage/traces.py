@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from memlane_memory.manage.echoes import Echoes
-from memlane_memory.priority import with_pauses
 from memlane_memory.store import forgettings, items, schema, summaries, topics
 from memlane_memory.store.scopes import ScopeTransaction
 
@@ -20,9 +19,9 @@ class Traces:
 
     def caught_up(self, tx: ScopeTransaction, echoes: Echoes) -> "Traces":
         since = self.revision
-        told = (each.conversation_id for each in with_pauses(summaries.changed(tx, since)) if echoes.repeats(each.text))
-        named = (each for each, name in with_pauses(topics.names(tx, since).items()) if echoes.repeats(name))
-        cued = (item.id for item, _ in with_pauses(items.changed(tx, since)) if any(map(echoes.repeats, item.cues)))
+        told = (each.conversation_id for each in summaries.changed(tx, since) if echoes.repeats(each.text))
+        named = (each for each, name in topics.names(tx, since).items() if echoes.repeats(name))
+        cued = (item.id for item, _ in items.changed(tx, since) if any(map(echoes.repeats, item.cues)))
         return Traces(tx.revision, self.conversations.union(told), self.topics.union(named), self.items.union(cued))
 
     def remove(self, tx: ScopeTransaction, echoes: Echoes) -> None:

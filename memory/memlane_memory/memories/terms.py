@@ -7,9 +7,8 @@ from operator import itemgetter
 from string import ascii_letters
 from typing import NamedTuple
 
-from memlane_memory.embedding.vectorizer import Scale
+from memlane_memory.memories.matcher import Words
 from memlane_memory.model import MAX_ID_LENGTH, Turn
-from memlane_memory.ports import Floats
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.markup import without_blocks
@@ -25,18 +24,10 @@ _LETTERS = frozenset(ascii_letters)
 _CUES: tuple[Cue, ...] = ("looks_back", "advice", "asks_when", "task", "asks_assistant", "pleasantry", "last_time")
 
 
-@dataclass(frozen=True)
-class Meaning:
-    vector: Floats
-    scale: Scale
-
-
 @dataclass(frozen=True, kw_only=True)
-class SearchTerms:
+class SearchTerms(Words):
     texts: dict[str, float]
     """What to embed, with weights: the turn and, for a follow-up, the one before."""
-    exact: dict[str, float]
-    loose: dict[str, float]
     language: Language
     cues: frozenset[Cue]
     speakers: list[int]

@@ -6,8 +6,9 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.memories.episodic.searching import EpisodeMatches
+from memlane_memory.memories.matcher import Meaning
 from memlane_memory.memories.persona.searching import PersonaMatches
-from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.memories.working.searching import TopicMatches
 from memlane_memory.recall.fit import UNREAD, Features, Fit, Label, Models, chance
 from memlane_memory.text.sentences import is_question, sentences_of

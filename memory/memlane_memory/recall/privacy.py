@@ -16,8 +16,8 @@ from propcache import cached_property
 
 from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.matcher import Meaning
 from memlane_memory.memories.persona.categories import touches
-from memlane_memory.memories.terms import Meaning
 from memlane_memory.ports import Bools, Floats
 from memlane_memory.recall.clause_risks import ClauseRisks
 from memlane_memory.recall.fit import Fit, Label, chance

@@ -18,8 +18,9 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage.item_lists import IsPrivate
 from memlane_memory.manage.searching import hits_for
 from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories.matcher import Meaning
 from memlane_memory.memories.persona import searching as persona
-from memlane_memory.memories.terms import Meaning, SearchTerms, terms_of, wording_of
+from memlane_memory.memories.terms import SearchTerms, terms_of, wording_of
 from memlane_memory.memories.working import searching as working
 from memlane_memory.model import Recall, Scope, Turn, size_of
 from memlane_memory.options import Options

@@ -7,9 +7,9 @@ import numpy as np
 
 from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.episodic.searching import word_shares
-from memlane_memory.memories.terms import Meaning, SearchTerms
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.memories.matcher import Match, Meaning, Notes
+from memlane_memory.memories.terms import SearchTerms
+from memlane_memory.ports import Floats
 from memlane_memory.recall import block
 from memlane_memory.recall.block import SharedLine
 from memlane_memory.store.items import Item
@@ -43,7 +43,11 @@ class SharedSearch:
 
     def __init__(self, memories: Sequence[tuple[str, Snapshot]], terms: SearchTerms) -> None:
         self.terms = terms
-        self._memories = [(name, each, _words(each, terms)) for name, each in memories if len(each.items)]
+        self._memories = [
+            (name, snapshot, Match(Notes(snapshot), terms, None).words)
+            for name, snapshot in memories
+            if len(snapshot.items)
+        ]
 
     def matches(self, meaning: Meaning | None) -> SharedMatches:
         pinned = [SharedLine(name, item, 1) for name, snapshot, _ in self._memories for item in _pinned(snapshot)]
@@ -82,14 +86,6 @@ def _pinned(snapshot: Snapshot) -> list[Item]:
     return snapshot.derived("pinned", find)
 
 
-def _words(snapshot: Snapshot, terms: SearchTerms) -> Floats:
-    """By item, the share of the request's words that it has."""
-    words, shares, owners = np.zeros(len(snapshot.items), np.float32), word_shares(snapshot, terms), _owners(snapshot)
-    hit = np.flatnonzero((shares > 0) & (owners >= 0))
-    np.maximum.at(words, owners[hit], np.minimum(shares[hit], 1))
-    return words
-
-
 def _matches(
     snapshot: Snapshot, words: Floats, meaning: Meaning | None, terms: SearchTerms
 ) -> list[tuple[Item, float]]:
@@ -97,7 +93,7 @@ def _matches(
     standing = table["current"] & (table["expires_at"] > terms.now)
     scores, by_chance = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR), 0.0
     if meaning:
-        likeness = np.clip(meaning.scale.likeness(table.all_cosines(meaning.vector)), 0, 1) * standing
+        likeness = Match(Notes(snapshot), terms, meaning).likeness * standing
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
         by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
@@ -114,13 +110,3 @@ def _matches(
     rows = distinct(np.concatenate([best(scores * standing, _OFFERED), best(words * standing, _MOST_SHOWN)]))
     found = ((table["item"][row], float(scores[row])) for row in rows.tolist() if standing[row] and is_wanted(row))
     return [(item, score) for item, score in found if not item.pinned]
-
-
-def _owners(snapshot: Snapshot) -> Ints:
-    """By passage, the row of the item whose note it is, or -1."""
-
-    def find() -> Ints:
-        rows = {item.evidence[0].message_id: row for row, item in enumerate(snapshot.all_items)}
-        return np.array([rows.get(each, -1) for each in snapshot.passages["message_id"].tolist()], np.int64)
-
-    return snapshot.derived("owners", find)

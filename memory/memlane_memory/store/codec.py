@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from memlane_memory.errors import BadData, InvalidInput, StoreError
+from memlane_memory.priority import pause_if_due
 
 _NONCE = 12
 _ID = 8
@@ -29,6 +30,8 @@ class Codec:
         return nonce + self._cipher.encrypt(nonce, data, self._owner)
 
     def open(self, data: bytes) -> bytes:
+        # Every stored text passes through here, so a long read need not pause by itself.
+        pause_if_due()
         if self._cipher is None:
             return data
         try:

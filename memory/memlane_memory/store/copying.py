@@ -67,9 +67,9 @@ def _copy(source: Database, target: Database) -> Counter[str]:
         hold(writing, START_UP)
         tables = schema.metadata.sorted_tables
         for table in tables:
-            if table is not schema.facts and writing.execute(select(table).limit(1)).first():
+            if table is not schema.store_metadata and writing.execute(select(table).limit(1)).first():
                 raise StoreError(f"{target.backend.name} already holds a store. Name an empty database.")
-        writing.execute(delete(schema.facts))
+        writing.execute(delete(schema.store_metadata))
         for table in tables:
             query = select(table).order_by(*table.primary_key).execution_options(yield_per=_ROWS_AT_ONCE)
             for rows in reading.execute(query).mappings().partitions():

@@ -310,10 +310,10 @@ def _load(
     rows = rows_of(of_items)
     told = defaultdict[int, list[Evidence]](list)
     borrowed = defaultdict[int, list[Evidence]](list)
-    for row in with_pauses(rows_of(of_evidence)) if rows else ():
+    for row in rows_of(of_evidence) if rows else ():
         sources = borrowed if row.borrowed else told
         sources[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
-    return [(_read(tx, row, told[row.id], borrowed[row.id]), row) for row in with_pauses(rows)]
+    return [(_read(tx, row, told[row.id], borrowed[row.id]), row) for row in rows]
 
 
 def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from sqlalchemy import Row, bindparam, func, insert, select
 
 from memlane_memory.errors import BadData
-from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import conversations, messages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
 from memlane_memory.text.dates import local_day
@@ -110,7 +109,7 @@ def by_speaker(tx: ScopeTransaction) -> dict[str, list[int]]:
     """The ids of the users' messages that have a name."""
     named = select(messages.c.id, messages.c.name).where(messages.c.scope_id == tx.id, messages.c.name.is_not(None))
     found = defaultdict(list)
-    for row in with_pauses(tx.connection.execute(named.where(messages.c.role == "user").order_by(messages.c.id))):
+    for row in tx.connection.execute(named.where(messages.c.role == "user").order_by(messages.c.id)):
         found[tx.codec.open_text(row.name)].append(row.id)
     return found
 
@@ -146,7 +145,7 @@ def by_ids(tx: ScopeTransaction, ids: Sequence[int], *, retired_too: bool = Fals
         for some in batched(sorted(set(ids)))
         for row in tx.connection.execute(_BY_IDS, {"scope": tx.id, "ids": some})
     )
-    return [_read(tx, row) for row in with_pauses(rows) if retired_too or row.retired_at is None]
+    return [_read(tx, row) for row in rows if retired_too or row.retired_at is None]
 
 
 def standing(tx: ScopeTransaction, ids: Sequence[int]) -> set[int]:
@@ -162,7 +161,7 @@ def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[St
     """Those of this moment or later, among the messages that were stored after an id."""
     query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary", "tool")), messages.c.created_at >= moment)
     rows = tx.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": tx.id})
-    return (_read(tx, row) for row in with_pauses(rows))
+    return (_read(tx, row) for row in rows)
 
 
 def before(tx: ScopeTransaction, message: StoredMessage) -> StoredMessage | None:
@@ -201,7 +200,7 @@ def texts(tx: ScopeTransaction, roles: Sequence[StoredRole], after: int = 0) -> 
     """The id, the conversation and the text of each, retired or not. A damaged one is left out."""
     query = select(*messages.c["id", "conversation_id", "content"]).where(messages.c.scope_id == tx.id)
     rows = tx.connection.execute(query.where(messages.c.role.in_(roles), messages.c.id > after).order_by(messages.c.id))
-    for row in with_pauses(rows):
+    for row in rows:
         with suppress(BadData):
             yield row.id, row.conversation_id, tx.codec.open_text(row.content)
 

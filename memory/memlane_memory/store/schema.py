@@ -72,7 +72,7 @@ def _embedded(name: str, *parts: SchemaItem) -> Table:
     )
 
 
-facts = Table("facts", metadata, Column("name", Text, primary_key=True), _required("value", Text))
+store_metadata = Table("store_metadata", metadata, Column("name", Text, primary_key=True), _required("value", Text))
 
 keys = Table(
     "keys",
@@ -105,7 +105,7 @@ scopes = Table(
 )
 
 user_settings = Table(
-    "policies",
+    "user_settings",
     metadata,
     Column("tenant", Text, primary_key=True),
     Column("user", Text, primary_key=True),

@@ -5,13 +5,13 @@ import secrets
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.store.backend import hold
-from memlane_memory.store.schema import facts
+from memlane_memory.store.schema import store_metadata
 
 ADDRESS = "address"
 """Where the running server listens, for commands on the same machine."""
 
 
-_GET = select(facts.c.value).where(facts.c.name == bindparam("name"))
+_GET = select(store_metadata.c.value).where(store_metadata.c.name == bindparam("name"))
 
 
 def get(connection: Connection, name: str) -> str | None:
@@ -20,8 +20,8 @@ def get(connection: Connection, name: str) -> str | None:
 
 
 def put(connection: Connection, name: str, value: str) -> None:
-    connection.execute(delete(facts).where(facts.c.name == name))
-    connection.execute(insert(facts).values(name=name, value=value))
+    connection.execute(delete(store_metadata).where(store_metadata.c.name == name))
+    connection.execute(insert(store_metadata).values(name=name, value=value))
 
 
 def random_once(connection: Connection, name: str, size: int) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, select
 
-from memlane_memory.priority import with_pauses
 from memlane_memory.store import blocks, cuts, passages
 from memlane_memory.store.schema import messages, summaries
 from memlane_memory.store.scopes import ScopeTransaction
@@ -59,6 +58,4 @@ def remove(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> None:
 
 def _read(tx: ScopeTransaction, which: ColumnElement[bool]) -> list[Summary]:
     rows = tx.connection.execute(select(summaries).where(summaries.c.scope_id == tx.id, which).order_by(summaries.c.id))
-    return [
-        Summary(row.conversation_id, row.message_id, tx.codec.open_text(row.text), row.id) for row in with_pauses(rows)
-    ]
+    return [Summary(row.conversation_id, row.message_id, tx.codec.open_text(row.text), row.id) for row in rows]

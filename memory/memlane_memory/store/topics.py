@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import messages, passages, topics
 from memlane_memory.store.scopes import ScopeTransaction
 
@@ -13,7 +12,7 @@ def names(tx: ScopeTransaction, since: int = 0) -> dict[int, str]:
     """By id, of those changed after a revision. The one that was used last comes last."""
     own = select(topics.c.id, topics.c.text).where(topics.c.scope_id == tx.id, topics.c.revision > since)
     rows = tx.connection.execute(own.order_by(topics.c.revision, topics.c.id))
-    return {row.id: tx.codec.open_text(row.text) for row in with_pauses(rows)}
+    return {row.id: tx.codec.open_text(row.text) for row in rows}
 
 
 def only_in(tx: ScopeTransaction, ids: Sequence[int], conversation_ids: Sequence[int]) -> list[int]:

@@ -6,7 +6,6 @@ from functools import cache
 from importlib.resources import files
 
 from memlane_memory.model import Message, Turn, burst_of
-from memlane_memory.priority import with_pauses
 from memlane_memory.text.patterns import Pattern
 
 # Up to three words, or up to five that read as a name. People choose any name, and whoever is not recognised would
@@ -42,7 +41,7 @@ def by_speaker(message: Message) -> list[Message]:
 
 def with_speakers(turn: Turn) -> Turn:
     def history() -> Iterator[Message]:
-        for message in with_pauses(turn.history):
+        for message in turn.history:
             yield from by_speaker(message)
 
     *before, last = by_speaker(Message("user", turn.text, name=turn.name))

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Import, Imported, ImportProgress, support
+from memlane_memory import ChatModel, Import, Imported, ImportProgress, Options, support
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
 from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
@@ -90,7 +90,8 @@ async def import_file(
         if not found.records and not found.bad and not found.notes.total():
             raise ApiError(400, "empty_file", "The file holds no records.")
         steps = None if dry_run else steps_of(begun, good_records(file, how), distiller)
-        return _JsonLines(report(found, steps, services.settings.extraction_batch), stack.pop_all())
+        batch = Options(extraction_batch=services.settings.extraction_batch).turns_before_a_call
+        return _JsonLines(report(found, steps, batch), stack.pop_all())
 
 
 @router.get("/import/progress")

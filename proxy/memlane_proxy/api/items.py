@@ -9,7 +9,7 @@ from memlane_memory import Change, ItemStatus, ItemType, ItemView, MessageView, 
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep, body_of, read_body
 from memlane_proxy.api.paging import FilterDep, Id, Moment, WindowDep, listed, page_from, page_of
 from memlane_proxy.auth.identity import timezone_of
-from memlane_proxy.schemas import Erased, ItemPage, Page, Profile
+from memlane_proxy.schemas import Erased, Page, Profile
 
 router = APIRouter(prefix="/v1/memory", tags=["items"])
 
@@ -54,7 +54,7 @@ async def profile(scope: ScopeDep, services: ServicesDep) -> Response:
     return await listed(await services.memory.profile(scope), "items", user=scope.user, space=scope.space)
 
 
-@router.get("/items", response_model=ItemPage)
+@router.get("/items", response_model=Page[ItemView])
 async def list_items(
     scope: ScopeDep,
     services: ServicesDep,
@@ -67,8 +67,7 @@ async def list_items(
         scope, where=wanted, status=of_status, before=window.cursor, limit=window.limit + 1
     )
     page = page_of(found, window.limit, lambda item: item.id)
-    private = await services.memory.private_among(scope, [item.id for item in page.data])
-    return await listed(page.data, next=page.next, private=private)
+    return await listed(page.data, next=page.next)
 
 
 @router.get("/items/counts")

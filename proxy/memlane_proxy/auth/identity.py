@@ -50,16 +50,13 @@ def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Sett
 
 
 def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: FrontEnds) -> Preferences:
-    mode = call.single("x-memory-mode").lower() or settings.default_mode
-    if mode not in get_args(Mode):
-        raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
     budget, window = _tokens(call, "X-Memory-Budget"), _tokens(call, "X-Memory-Window")
     headers = ("x-memory-conversation", *front_ends.conversation_headers)
     named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
     conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
     shared = shared_in(call)
     return Preferences(
-        cast(Mode, mode),
+        mode_of(call, settings),
         budget,
         window,
         conversation,
@@ -68,6 +65,13 @@ def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: F
         readable := [name for name in shared if caller.reads(name)],
         len(readable) < len(shared),
     )
+
+
+def mode_of(call: Call, settings: Settings) -> Mode:
+    mode = call.single("x-memory-mode").lower() or settings.default_mode
+    if mode not in get_args(Mode):
+        raise _invalid("X-Memory-Mode", f"must be one of {', '.join(get_args(Mode))}")
+    return cast(Mode, mode)
 
 
 def is_placeholder(name: str) -> bool:

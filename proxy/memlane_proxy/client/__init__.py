@@ -15,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx
 from pydantic_core import to_jsonable_python
 
+from memlane_memory import Hit, ItemView, ReceiptView
 from memlane_proxy.client import routes
 from memlane_proxy.client.calls import Call, memory_headers, segment, without_none
 from memlane_proxy.client.errors import (
@@ -28,16 +29,11 @@ from memlane_proxy.client.errors import (
     Unavailable,
     error_of,
 )
-from memlane_proxy.schemas import (
-    Block,
-    Hit,
-    Item,
-    Receipt,
-)
+from memlane_proxy.schemas import Block
 
 __all__ = [
-    "AsyncClient", "Block", "Client", "ClientError", "Conflict", "Forbidden", "Hit", "InvalidRequest", "Item",
-    "NotFound", "RateLimited", "Receipt", "Unauthorized", "Unavailable",
+    "AsyncClient", "Block", "Client", "ClientError", "Conflict", "Forbidden", "Hit", "InvalidRequest", "ItemView",
+    "NotFound", "RateLimited", "ReceiptView", "Unauthorized", "Unavailable",
 ]  # fmt: skip
 
 T = TypeVar("T")

@@ -14,9 +14,12 @@ from memlane_memory import (
     Due,
     ErasurePreview,
     Forgotten,
+    Hit,
     Imported,
     ImportProgress,
     ItemStatus,
+    ItemType,
+    ItemView,
     Key,
     KeyRole,
     MessageView,
@@ -24,8 +27,10 @@ from memlane_memory import (
     PolicyTrial,
     QueueView,
     ReceiptSummary,
+    ReceiptView,
     SharedView,
     SpeakerView,
+    Status,
     Synced,
     TenantView,
     TopicView,
@@ -34,18 +39,7 @@ from memlane_memory import (
     UserView,
 )
 from memlane_proxy.client.calls import Call, bearer, memory_headers, segment, without_none
-from memlane_proxy.schemas import (
-    Block,
-    Hit,
-    Identity,
-    IssuedKey,
-    Item,
-    ItemType,
-    NamedPolicy,
-    Receipt,
-    ServerStatistics,
-    Status,
-)
+from memlane_proxy.schemas import Block, Identity, IssuedKey, NamedPolicy, ServerStatistics
 
 Counts = dict[str, int]
 
@@ -112,8 +106,8 @@ def recall(
     return Call(Block, "POST", "/recall", body={"messages": said}, headers=headers)
 
 
-def profile() -> Call[list[Item]]:
-    return Call(list[Item], "GET", "/profile", under="items")
+def profile() -> Call[list[ItemView]]:
+    return Call(list[ItemView], "GET", "/profile", under="items")
 
 
 def search(
@@ -131,8 +125,8 @@ def search(
     return Call(list[Hit], "GET", "/search", params | {"speaker": speaker, "metadata": metadata}, under="data")
 
 
-def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_OfItems]) -> Call[Item]:
-    return Call(Item, "GET", "/items", {"status": status, "limit": _PAGE, **where})
+def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_OfItems]) -> Call[ItemView]:
+    return Call(ItemView, "GET", "/items", {"status": status, "limit": _PAGE, **where})
 
 
 def item_counts(**where: Unpack[_OfItems]) -> Call[Counts]:
@@ -144,12 +138,12 @@ def timeline() -> Call[Change]:
     return Call(Change, "GET", "/timeline", {"limit": _PAGE})
 
 
-def item(item_id: int) -> Call[Item]:
-    return Call(Item, "GET", f"/items/{item_id}")
+def item(item_id: int) -> Call[ItemView]:
+    return Call(ItemView, "GET", f"/items/{item_id}")
 
 
-def history(item_id: int) -> Call[list[Item]]:
-    return Call(list[Item], "GET", f"/items/{item_id}/history", under="data")
+def history(item_id: int) -> Call[list[ItemView]]:
+    return Call(list[ItemView], "GET", f"/items/{item_id}/history", under="data")
 
 
 def sources(item_id: int) -> Call[list[MessageView]]:
@@ -167,10 +161,10 @@ def remember(
     subject: str | None = None,
     predicate: str | None = None,
     object: str | None = None,
-) -> Call[Item]:
+) -> Call[ItemView]:
     body = {"text": text, "type": type, "pinned": pinned, "happened_at": happened_at, "expires_at": expires_at}
     details = without_none(importance=importance, subject=subject, predicate=predicate, object=object)
-    return Call(Item, "POST", "/items", body=body | details)
+    return Call(ItemView, "POST", "/items", body=body | details)
 
 
 def edit(
@@ -182,16 +176,18 @@ def edit(
     importance: float | None = None,
     expires_at: datetime | Literal["never"] | None = None,
     private: bool | None = None,
-) -> Call[Item]:
+) -> Call[ItemView]:
     body = without_none(
         text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at, private=private
     )
-    return Call(Item, "PATCH", f"/items/{item_id}", body=body | ({"expires_at": None} if expires_at == "never" else {}))
+    return Call(
+        ItemView, "PATCH", f"/items/{item_id}", body=body | ({"expires_at": None} if expires_at == "never" else {})
+    )
 
 
-def put(key: str, text: str, **details: Unpack[_Keyed]) -> Call[Item]:
+def put(key: str, text: str, **details: Unpack[_Keyed]) -> Call[ItemView]:
     """Creates or replaces the item with this key. It is locked unless you say otherwise."""
-    return Call(Item, "PUT", f"/items/by-key/{segment(key)}", body={"text": text, **details})
+    return Call(ItemView, "PUT", f"/items/by-key/{segment(key)}", body={"text": text, **details})
 
 
 def put_all(items: Sequence[_Record]) -> Call[Synced]:
@@ -199,8 +195,8 @@ def put_all(items: Sequence[_Record]) -> Call[Synced]:
     return Call(Synced, "POST", "/items/batch", body={"items": items})
 
 
-def item_by_key(key: str) -> Call[Item]:
-    return Call(Item, "GET", f"/items/by-key/{segment(key)}")
+def item_by_key(key: str) -> Call[ItemView]:
+    return Call(ItemView, "GET", f"/items/by-key/{segment(key)}")
 
 
 def messages(**where: Unpack[_Where]) -> Call[MessageView]:
@@ -293,8 +289,8 @@ def receipts(*, since: datetime | None = None, until: datetime | None = None) ->
     return Call(ReceiptSummary, "GET", "/receipts", {"since": since, "until": until, "limit": _PAGE})
 
 
-def receipt(receipt_id: str) -> Call[Receipt]:
-    return Call(Receipt, "GET", f"/receipts/{segment(receipt_id)}")
+def receipt(receipt_id: str) -> Call[ReceiptView]:
+    return Call(ReceiptView, "GET", f"/receipts/{segment(receipt_id)}")
 
 
 def rate(receipt_id: str, rating: float) -> Call[None]:

@@ -19,7 +19,7 @@ async def load_embedder(settings: Settings, upstream: Upstream, patience: float 
     if settings.embedder == "none":
         return None
     if settings.embedder_url or settings.embedder.startswith(LITELLM):
-        if "embedder" not in settings.model_fields_set:
+        if settings.embedder == _DEFAULT:
             raise SettingsError("MEMLANE_EMBEDDER_URL needs MEMLANE_EMBEDDER, to name that server's model.")
         return RemoteEmbedder(settings, upstream)
     load = partial(

@@ -39,7 +39,7 @@ def test_what_is_taken_for_private_is_listed_and_the_switch_decides_what_is_reca
         for text in ("Was diagnosed with epilepsy.", "Keeps bees.")
     )
     proxy.flush()
-    assert proxy.api("GET", "/items")["private"] == [ill]
+    assert [each["id"] for each in proxy.api("GET", "/items")["data"] if each["taken_for_private"]] == [ill]
     assert "bees" in proxy.block("Fix this SQL: SELEC 1") and "epilepsy" not in proxy.upstream.last.block
 
     for item_id, private in ((ill, False), (bees, True)):

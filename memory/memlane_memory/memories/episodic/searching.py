@@ -3,13 +3,13 @@
 The rarer a word is in this user's history, the more surely it brings back a scene. All words are weighed, as in BM25.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.matcher import Occurrences
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Floats, Ints
 from memlane_memory.text.clues import clues_of, hashed
@@ -18,8 +18,6 @@ _OFFERED = 60
 _SCENES = 8
 _SEEDS = 3
 _HOPS = 15
-_SATURATION = 0.9
-_LENGTH_PENALTY = 0.4
 _NEARBY = (-1, 0, 1, 2)
 _LINKING_CLUE = 12
 """A word that more passages have says too little to link two of them."""
@@ -44,34 +42,9 @@ class EpisodeMatches:
     """What each of the request's exact clues, and each of its loose ones, is worth."""
 
 
-@dataclass(frozen=True)
-class _Hits:
-    """Every occurrence of some clues: which clue, in which row, and how often."""
-
-    which: Ints
-    rows: Ints
-    counts: Ints
-    worth: Floats
-    """By clue. They sum to 1."""
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, weights: Mapping[str, float]) -> "_Hits":
-        which, rows, counts = snapshot.postings.find(hashed(weights))
-        frequency = np.bincount(which, minlength=len(weights))
-        rarity = np.log1p((len(snapshot.passages) - frequency + 0.5) / (frequency + 0.5))
-        worth = rarity * np.fromiter(weights.values(), float)
-        return cls(which, rows, counts, worth / max(worth.sum(), 1e-9))
-
-    def bm25(self, snapshot: Snapshot) -> Floats:
-        relative_length = snapshot.passages["length"][self.rows] / snapshot.mean_length
-        damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * relative_length)
-        scores = self.worth[self.which] * self.counts * (1 + _SATURATION) / (self.counts + damping)
-        return _sums(self.rows, scores, len(snapshot.passages))
-
-
 def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
-    hits, layout = _Hits.of(snapshot, terms.exact), snapshot.layout
-    loose_hits = _Hits.of(snapshot, terms.loose)
+    hits, layout = Occurrences.of(snapshot, terms.exact), snapshot.layout
+    loose_hits = Occurrences.of(snapshot, terms.loose)
     exact, loose = hits.bm25(snapshot), loose_hits.bm25(snapshot)
     size = len(snapshot.passages)
     near = np.concatenate([layout.neighbours(hits.rows, step) for step in _NEARBY])
@@ -85,11 +58,6 @@ def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
     linked = _linked(snapshot, terms, rows[:_SEEDS])
     hops = strongest(linked, _HOPS)
     return EpisodeMatches(rows, scenes, exact, loose, nearby, by_session, linked, hops, (hits.worth, loose_hits.worth))
-
-
-def word_shares(snapshot: Snapshot, terms: SearchTerms) -> Floats:
-    """By row, the share of the request's clues that it has, and nothing of its surroundings."""
-    return (_Hits.of(snapshot, terms.exact).bm25(snapshot) + _Hits.of(snapshot, terms.loose).bm25(snapshot)) / 2
 
 
 def _linked(snapshot: Snapshot, terms: SearchTerms, seeds: Ints) -> Floats:

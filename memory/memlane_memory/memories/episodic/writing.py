@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from memlane_memory.priority import with_pauses
 from memlane_memory.queue import jobs
 from memlane_memory.store import messages, passages
 from memlane_memory.store.messages import Pair, StoredMessage
@@ -35,7 +34,7 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
         return  # It is stored as the source of facts, and is not itself recalled.
     language = language_of(message.content)
     answers = before and before.role != message.role and answered_question(message.content, before.content)
-    for text, is_pasted in with_pauses(_texts_of(message)):
+    for text, is_pasted in _texts_of(message):
         if message.role != "note" and language.has("pleasantry", text):
             continue
         asking = [is_question(sentence, language) for sentence in sentences_of(text)]

@@ -6,7 +6,8 @@ import numpy as np
 
 from memlane_memory.index.column_table import ColumnTable, best
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.terms import Meaning, SearchTerms
+from memlane_memory.memories.matcher import Meaning
+from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.ports import Bools, Floats, Ints
 from memlane_memory.store.items import VITAL, Item
 from memlane_memory.text.dates import DAY, EPOCH_DAY

@@ -6,7 +6,6 @@ from itertools import groupby
 
 from propcache import cached_property
 
-from memlane_memory.priority import with_pauses
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.dates import with_weekday
@@ -61,7 +60,7 @@ class Transcript:
         not_by_user: Set[int] = frozenset(),
     ) -> "Transcript":
         conversations: dict[int, list[Line]] = {}
-        for message in with_pauses(sorted(said, key=lambda message: message.id)):
+        for message in sorted(said, key=lambda message: message.id):
             earlier = conversations.pop(message.conversation_id, [])
             conversations[message.conversation_id] = [*earlier, Line.of(message, message.id in new)]
         by_name = {f"F{n}": item for n, item in enumerate(known, 1)}

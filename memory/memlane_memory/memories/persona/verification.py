@@ -17,7 +17,6 @@ from memlane_memory.memories.persona.forget_requests import refused_requests
 from memlane_memory.memories.persona.quoted import QuotedStretches
 from memlane_memory.memories.persona.transcript import Line, Transcript
 from memlane_memory.policy import Policy
-from memlane_memory.priority import with_pauses
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.language import language_of
@@ -101,7 +100,7 @@ class Verifier:
     @cached_property
     def _results(self) -> list[Finding | DroppedFinding]:
         results: list[Finding | DroppedFinding] = []
-        for entry in with_pauses(self.answer["findings"]):
+        for entry in self.answer["findings"]:
             try:
                 results.append(self._finding(entry, results))
             except _Failed as failed:

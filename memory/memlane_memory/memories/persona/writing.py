@@ -6,7 +6,6 @@ from dataclasses import replace
 from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.priority import with_pauses
 from memlane_memory.store import blocks, items, removals, schema
 from memlane_memory.store.items import VITAL, Item
 from memlane_memory.store.scopes import ScopeTransaction
@@ -176,7 +175,7 @@ class Persona:
 def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
     """The slow part of learning into a large persona, which can be done before the transaction."""
     handles = frozenset[Hashable]().union(*(item.handles for item in new))
-    return {item.id for item in with_pauses(snapshot.all_items) if handles.isdisjoint(item.handles)}
+    return {item.id for item in snapshot.each_item() if handles.isdisjoint(item.handles)}
 
 
 def _repeats(new: Item, old: Item) -> bool:

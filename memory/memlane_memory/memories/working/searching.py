@@ -8,7 +8,7 @@ from memlane_memory.embedding.vectorizer import Scale
 from memlane_memory.index.column_table import ColumnTable, best, distinct
 from memlane_memory.index.nearest import VectorIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.terms import Meaning
+from memlane_memory.memories.matcher import Meaning
 from memlane_memory.ports import Floats, Ints
 
 _SEARCHED = 200

@@ -61,8 +61,8 @@ export function ItemRow({ api, item, isPrivate, after }) {
 }
 
 export function ItemPages({ api, query, empty }) {
-  const row = (item, page) => html`<${ItemRow} key=${item.id} api=${api} item=${item} isPrivate=${api.shared ? undefined : page.private.includes(item.id)} />`;
-  return html`<${Pages} api=${api} path="/items" query=${query} empty=${empty}>${(rows, page) => html`<${List}>${rows.map((item) => row(item, page))}<//>`}<//>`;
+  const row = (item) => html`<${ItemRow} key=${item.id} api=${api} item=${item} isPrivate=${api.shared ? undefined : item.taken_for_private} />`;
+  return html`<${Pages} api=${api} path="/items" query=${query} empty=${empty}>${(rows) => html`<${List}>${rows.map(row)}<//>`}<//>`;
 }
 
 export function AddItem({ api }) {

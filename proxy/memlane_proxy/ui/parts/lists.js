@@ -32,7 +32,7 @@ export function Loaded({ from: { data, error }, children }) {
   return data === undefined ? html`<p class="soft" aria-busy="true">${t("loading")}</p>` : children(data);
 }
 
-// One page of a route's list at a time. Its child is a function of the rows and the whole answer.
+// One page of a route's list at a time. Its child is a function of the rows.
 export function Pages(props) {
   return html`<${PagesOfOneQuery} key=${JSON.stringify([props.api.id, props.path, props.query])} ...${props} />`;
 }
@@ -50,7 +50,7 @@ function PagesOfOneQuery({ api, path, query, empty, labels = [t("previous"), t("
     <button type="button" disabled=${next == null} onClick=${() => turn([...cursors, next])}>${labels[1]}</button>
   </div>`;
   return html`<div ref=${holder} tabindex="-1"><${Loaded} from=${page}>${(found) => [
-    found.data.length ? children(found.data, found) : empty && html`<${Empty}>${empty}<//>`,
+    found.data.length ? children(found.data) : empty && html`<${Empty}>${empty}<//>`,
     (found.next != null || cursors.length > 0) && pager(found.next),
   ]}<//></div>`;
 }
