@@ -6,7 +6,8 @@ import json
 from dataclasses import replace
 
 from bench import engine, extractors, recall, sets
-from memlane_memory import Memory, Options, hosting
+from memlane_memory import Memory, Options
+from memlane_memory.for_proxy.store import Store
 
 
 async def main() -> None:
@@ -27,7 +28,7 @@ async def main() -> None:
                 await memory.tend(scope)
                 status = await memory.flush(scope, timeout=7200)
                 scores = await recall.measure(memory, [user], 1500, "Memlane")
-                with hosting.Store(folder, None) as store:
+                with Store(folder, None) as store:
                     store.back_up(folder / name)
                 roles = [record.get("role") async for record in memory.export(scope)]
             stored = {"kB": (folder / name).stat().st_size // 1000, "summaries": roles.count("summary")}

@@ -15,9 +15,9 @@ import numpy as np
 from bench.replayed import RecordedFindings
 from bench.sets import User
 from memlane_memory import Embedder, Memory, OnnxEmbedder, Options, Scope
-from memlane_memory.model import digest
-from memlane_memory.options import COMPONENTS
-from memlane_memory.ports import Floats
+from memlane_memory.protocols import Floats
+from memlane_memory.values.chats import digest
+from memlane_memory.values.options import COMPONENTS
 
 PATIENT = 60
 """A recall deadline that a busy machine cannot miss."""

@@ -12,11 +12,11 @@ from typing import Any
 
 from memlane_config import Settings
 from memlane_memory import ChatModel, Completion
-from memlane_memory.model import digest
+from memlane_memory.values.chats import digest
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.providers.extractor import Extractors
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Router
+from memlane_proxy.providers.router import Router
+from memlane_proxy.providers.upstream import Upstream
 
 
 class Resuming:

@@ -12,11 +12,10 @@ from memlane_memory import Turn
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories import episodic, working
 from memlane_memory.memories.matcher import Meaning
-from memlane_memory.memories.persona import searching as persona
+from memlane_memory.memories.persona import search as persona
 from memlane_memory.memories.terms import terms_of
-from memlane_memory.memories.working import searching as working
 from memlane_memory.recall import block
 from memlane_memory.recall.fit import Fit
 from memlane_memory.recall.matches import Matches

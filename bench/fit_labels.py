@@ -13,10 +13,10 @@ from bench.fit_cases import Case, Subject
 from bench.fit_users import FOLDS, REMARKS, REQUESTS, SMALL_TALK, in_fold, written
 from bench.sets import Question
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.ports import Floats
+from memlane_memory.protocols import Floats
 from memlane_memory.recall.fit import Fit, RequestLabel, RequestReader, TextLabel
-from memlane_memory.text.clauses import clauses_of
-from memlane_memory.views import Category
+from memlane_memory.text.sentences import clauses_of
+from memlane_memory.values.views import Category
 
 Pools = dict[str, list[tuple[int, Floats]]]
 """By the kind of text, each example's fold and vector."""

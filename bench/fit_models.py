@@ -11,12 +11,12 @@ from bench import fitting, sets
 from bench.fit_cases import Case, Subject
 from bench.fit_users import FOLDS, PERSONAL
 from bench.fitting import Choice, Shape
-from memlane_memory.ports import Floats, Ints
-from memlane_memory.recall.disclosure import Disclosure
+from memlane_memory.protocols import Floats, Ints
 from memlane_memory.recall.fit import Features, Fit, Network, RiskModels, inputs_of
-from memlane_memory.recall.privacy import Privacy
-from memlane_memory.recall.ranking import Ranking, rank
-from memlane_memory.text.clauses import clauses_of
+from memlane_memory.recall.privacy.disclosure import Disclosure
+from memlane_memory.recall.privacy.risks import Privacy
+from memlane_memory.recall.ranker import Ranking, rank
+from memlane_memory.text.sentences import clauses_of
 
 FACTS = (8, 0.01)
 PASSAGES = (16, 0.003)

@@ -28,9 +28,9 @@ from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.recall import fit as shipped
 from memlane_memory.recall.assembly import assemble
 from memlane_memory.recall.fit import Fit, Models, Network
-from memlane_memory.recall.privacy import Privacy
+from memlane_memory.recall.privacy.risks import Privacy
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import rank
+from memlane_memory.recall.ranker import rank
 from memlane_memory.recall.selection import Source
 from memlane_memory.recall.shared import SharedMatches
 from memlane_memory.text.language import language, language_of
@@ -54,9 +54,7 @@ async def prepare(arguments: argparse.Namespace) -> tuple[list[Case], list[Fit]]
     bare = Fit(_UNFITTED, _UNFITTED, multilingual=arguments.multilingual)
     has_labels = arguments.name != "other"
     # Clauses are embedded only for an embedder that has classifiers, which this one is about to get.
-    with patch(
-        "memlane_memory.learn.embedding.fit_for", lambda _: replace(bare, private=_BLANK if has_labels else None)
-    ):
+    with patch("memlane_memory.learn.indexer.fit_for", lambda _: replace(bare, private=_BLANK if has_labels else None)):
         async with (
             engine.embedder_of(arguments) as embedder,
             engine.loaded([user for user, _ in population], embedder, arguments.store) as memory,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.protocols import Floats, Ints
 from memlane_memory.recall.fit import Network, RequestReader, chance
 
 _NEWTON_STEPS = 8

@@ -17,7 +17,7 @@ from typing import Any
 from bench import engine, replayed, sets
 from bench.replayed import Inbox, RecordedFindings, Recorder
 from memlane_memory import Conversation, ItemView, Memory, Message, Options, Scope, Turn
-from memlane_memory.memories.episodic.writing import quoted_in
+from memlane_memory.memories.episodic import quoted_in
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text.sentences import Span
 

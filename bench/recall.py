@@ -13,9 +13,9 @@ import numpy as np
 
 from bench import engine, sets
 from memlane_memory import Memory, Turn
-from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.memories import episodic
 from memlane_memory.memories.terms import terms_of
-from memlane_memory.options import COMPONENTS
+from memlane_memory.values.options import COMPONENTS
 
 Results = dict[str, dict[str, dict[int, float]]]
 """By set, retriever and budget."""

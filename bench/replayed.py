@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from memlane_memory import Completion, Conversation
-from memlane_memory.model import digest
-from memlane_memory.ports import Account
+from memlane_memory.protocols import Account
 from memlane_memory.text.markup import one_line
 from memlane_memory.text.quotes import folded
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.values.chats import digest
 
 Json = dict[str, Any]
 Prompt = Sequence[Mapping[str, str]]

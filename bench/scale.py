@@ -15,7 +15,7 @@ import numpy as np
 
 from bench import engine, sets, speed
 from memlane_memory import Conversation, Embedder, Memory, Options, Scope
-from memlane_memory.ports import Floats
+from memlane_memory.protocols import Floats
 
 _NEVER = 10**9
 

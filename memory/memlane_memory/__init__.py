@@ -26,10 +26,20 @@ from memlane_memory.errors import (
     OverLimit,
     StoreError,
 )
-from memlane_memory.model import Conversation, Imported, ImportProgress, Message, Recall, Scope, Status, Turn, Usage
-from memlane_memory.operating import AuditEntry, Costs, Key, KeyRole, QueueDepth, QueueView, TenantView
-from memlane_memory.options import Options
-from memlane_memory.views import (
+from memlane_memory.values.chats import (
+    Conversation,
+    Imported,
+    ImportProgress,
+    Message,
+    Recall,
+    Scope,
+    Status,
+    Turn,
+    Usage,
+)
+from memlane_memory.values.operations import AuditEntry, Costs, Key, KeyRole, QueueDepth, QueueView, TenantView
+from memlane_memory.values.options import Options
+from memlane_memory.values.views import (
     Category,
     Change,
     ConversationView,
@@ -59,27 +69,24 @@ _ON_DEMAND = {
     "embedding.onnx": "OnnxEmbedder",
     "engine": "Memory",
     "learn.importer": "Import",
-    "policy": "Policy",
-    "ports": "ChatModel Clock Completion Embedder",
-    "records": "ExportRecord Fact KeyedItem",
-    "reports": "ReceiptSummary ReceiptView Statistics",
+    "values.policy": "Policy",
+    "protocols": "ChatModel Clock Completion Embedder",
+    "values.records": "ExportRecord Fact KeyedItem",
+    "values.receipts": "ReceiptSummary ReceiptView Statistics",
 }
 
 if TYPE_CHECKING:
-    from memlane_memory import hosting, support
     from memlane_memory.admin import Admin
     from memlane_memory.embedding.onnx import OnnxEmbedder
     from memlane_memory.engine import Memory
     from memlane_memory.learn.importer import Import
-    from memlane_memory.policy import Policy
-    from memlane_memory.ports import ChatModel, Clock, Completion, Embedder
-    from memlane_memory.records import ExportRecord, Fact, KeyedItem
-    from memlane_memory.reports import ReceiptSummary, ReceiptView, Statistics
+    from memlane_memory.protocols import ChatModel, Clock, Completion, Embedder
+    from memlane_memory.values.policy import Policy
+    from memlane_memory.values.receipts import ReceiptSummary, ReceiptView, Statistics
+    from memlane_memory.values.records import ExportRecord, Fact, KeyedItem
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("hosting", "support"):
-            return importlib.import_module(f"{__name__}.{name}")
         for module, names in _ON_DEMAND.items():
             if name in names.split():
                 return getattr(importlib.import_module(f"{__name__}.{module}"), name)
@@ -94,5 +101,5 @@ __all__ = [
     "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder",
     "Options", "OverLimit", "Policy", "PolicyTrial", "QueueDepth", "QueueView", "Recall", "ReceiptSummary",
     "ReceiptView", "Scope", "SharedView", "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView",
-    "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView", "hosting", "support",
+    "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView",
 ]  # fmt: skip

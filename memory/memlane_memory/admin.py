@@ -1,30 +1,34 @@
-"""`Admin`: all that an operator needs."""
+"""`Admin`: all that an operator needs.
 
+Users and tenants, as an operator lists them.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import get_args
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
+from memlane_memory.erasure.eraser import Eraser
 from memlane_memory.errors import NotFound
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.trying import try_policy
-from memlane_memory.manage import tenants
-from memlane_memory.manage.eraser import Eraser
+from memlane_memory.learn.policy_trial import try_policy
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Message, Usage, check_id
-from memlane_memory.operating import AuditEntry, AuditEvent, Costs, QueueView, TenantView
-from memlane_memory.options import Options
-from memlane_memory.policy import Policy
-from memlane_memory.ports import ChatModel, Clock
-from memlane_memory.queue import overview
-from memlane_memory.reports import ReceiptSummary, ReceiptView, Statistics
-from memlane_memory.store import audit, usage, user_settings
+from memlane_memory.protocols import ChatModel, Clock
+from memlane_memory.queue import jobs
+from memlane_memory.store import audit, schema, usage, user_settings
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
+from memlane_memory.store.scopes import IS_LIVE
 from memlane_memory.store.usage import Caps
-from memlane_memory.views import Check, Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
+from memlane_memory.values.chats import Message, Usage, check_id
+from memlane_memory.values.operations import AuditEntry, AuditEvent, Costs, QueueView, TenantView
+from memlane_memory.values.options import Options
+from memlane_memory.values.policy import Policy
+from memlane_memory.values.receipts import ReceiptSummary, ReceiptView, Statistics
+from memlane_memory.values.views import Check, Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
 
 
 class Admin:
@@ -57,17 +61,17 @@ class Admin:
         self, tenant: str, *, only: str | None = None, containing: str = "", after: str = "", limit: int = 50
     ) -> list[UserView]:
         """In the order of their ids."""
-        return await self._database.read(lambda each: tenants.users(each, tenant, only, containing, after, limit))
+        return await self._database.read(lambda each: users(each, tenant, only, containing, after, limit))
 
     async def shared(self, tenant: str) -> list[SharedView]:
         check_id("tenant", tenant)
-        return await self._database.read_long(partial(tenants.shared, tenant=tenant))
+        return await self._database.read_long(partial(shared, tenant=tenant))
 
     async def tenants(self) -> list[TenantView]:
         def read(connection: Connection) -> list[TenantView]:
             return [
                 TenantView(name, users, dict(user_settings.find(connection, name).retention_days))
-                for name, users in sorted(tenants.tenants(connection).items())
+                for name, users in sorted(tenants(connection).items())
             ]
 
         return await self._database.read(read)
@@ -91,21 +95,21 @@ class Admin:
     async def queue(self, tenant: str | None = None) -> QueueView:
         def read(connection: Connection) -> QueueView:
             return QueueView(
-                overview.lanes(connection, tenant, self._clock.now()),
-                overview.failed(connection, tenant),
-                [] if holders is None else overview.waiting_for_key(connection, tenant, holders),
+                jobs.lanes(connection, tenant, self._clock.now()),
+                jobs.failures(connection, tenant),
+                [] if holders is None else jobs.waiting_for_key(connection, tenant, holders),
             )
 
         holders = self._models.needed_holders if self._options.extraction else None
         return await self._database.read(read)
 
     async def retry(self, job_id: int, tenant: str | None = None) -> None:
-        if not await self._database.write(partial(overview.retry, job_id=job_id, tenant=tenant, now=self._clock.now())):
+        if not await self._database.write(partial(jobs.retry, job_id=job_id, tenant=tenant, now=self._clock.now())):
             raise NotFound("There is no failed job with this id.")
 
     async def retry_all(self, tenant: str | None = None) -> int:
         """Returns how many jobs had failed."""
-        return await self._database.write(partial(overview.retry, job_id=None, tenant=tenant, now=self._clock.now()))
+        return await self._database.write(partial(jobs.retry, job_id=None, tenant=tenant, now=self._clock.now()))
 
     async def audit(
         self,
@@ -154,3 +158,46 @@ class Admin:
         return await try_policy(
             policy, chat, model, self._models.small, self._clock.now(), self._options.extraction_timeout
         )
+
+
+def users(
+    connection: Connection, tenant: str, only: str | None, containing: str, after: str, limit: int
+) -> list[UserView]:
+    """In the order of their ids."""
+    scopes = schema.scopes.c
+    own = [scopes.tenant == tenant, *([scopes.user == only] if only else [])]
+    own += [scopes.user.icontains(containing, autoescape=True)] if containing else []
+    names = select(scopes.user).distinct().where(*own, scopes.user > after).order_by(scopes.user).limit(limit)
+    counts = [
+        select(func.count()).where(table.c.scope_id == scopes.id).scalar_subquery()
+        for table in (schema.messages, schema.items)
+    ]
+    by_user = defaultdict(list)
+    for row in connection.execute(
+        select(scopes.user, scopes.space, *counts)
+        .where(*own, scopes.user.in_(names))
+        .order_by(scopes.user, scopes.space)
+    ):
+        by_user[row.user].append(row)
+    return [
+        UserView(name, [row.space for row in rows], sum(row[2] for row in rows), sum(row[3] for row in rows))
+        for name, rows in by_user.items()
+    ]
+
+
+def shared(connection: Connection, tenant: str) -> list[SharedView]:
+    scopes, items = schema.scopes.c, schema.items.c
+    count = select(func.count()).where(items.scope_id == scopes.id, items.status == "current").scalar_subquery()
+    query = select(scopes.space, count).where(scopes.tenant == tenant, scopes.user == "").order_by(scopes.space)
+    return [SharedView(*row) for row in connection.execute(query)]
+
+
+def tenants(connection: Connection) -> dict[str, int]:
+    """With the number of users of each."""
+    scopes = schema.scopes.c
+    counted = connection.execute(
+        select(scopes.tenant, func.count(scopes.user.distinct()).filter(scopes.user != ""))
+        .where(IS_LIVE)
+        .group_by(scopes.tenant)
+    )
+    return dict.fromkeys(connection.scalars(select(schema.keys.c.tenant)), 0) | {row[0]: row[1] for row in counted}

@@ -19,36 +19,31 @@ from memlane_memory.conversation.spool import Spool
 from memlane_memory.conversation.stored_cuts import StoredCuts
 from memlane_memory.conversation.transcript import Transcript
 from memlane_memory.embedding.vectorizer import Vectorizer
+from memlane_memory.erasure import hidden, retention
+from memlane_memory.erasure.eraser import Eraser
+from memlane_memory.erasure.parts import Target
 from memlane_memory.errors import InvalidInput
-from memlane_memory.index.choosing import vector_index
-from memlane_memory.index.indexes import Indexes
+from memlane_memory.index.indexes import Indexes, vector_index
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.flushing import Flusher
+from memlane_memory.learn.flusher import Flusher
 from memlane_memory.learn.importer import Import
-from memlane_memory.maintenance import Maintenance
-from memlane_memory.manage import browsing, exporting, hiding, item_lists, previewing, retention
-from memlane_memory.manage.editing import Editor
-from memlane_memory.manage.eraser import Eraser
-from memlane_memory.manage.erasure import Target
-from memlane_memory.manage.item_lists import IsPrivate
-from memlane_memory.manage.keyed import KeyedItems
-from memlane_memory.manage.presenting import item_view
+from memlane_memory.lifecycle.lanes import lanes_of
+from memlane_memory.lifecycle.maintenance import Maintenance, load_text_tools, warm_embedder
+from memlane_memory.manage import erasure_preview, export, lists
+from memlane_memory.manage.editor import Editor
+from memlane_memory.manage.keyed_items import KeyedItems
+from memlane_memory.manage.lists import IsPrivate, item_view
 from memlane_memory.manage.receipts import Receipts
-from memlane_memory.model import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn
-from memlane_memory.operating import AuditEvent
-from memlane_memory.options import Options
-from memlane_memory.ports import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.priority import HEAD_START, run_in_background
+from memlane_memory.protocols import ChatModel, Clock, Embedder, SystemClock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.queue.worker import Worker
-from memlane_memory.recall.loading import Loader
+from memlane_memory.recall.loader import Loader
 from memlane_memory.recall.recaller import Recaller
-from memlane_memory.records import KeyedItem
-from memlane_memory.reports import ReceiptSummary, ReceiptView
 from memlane_memory.store import user_settings
+from memlane_memory.store.backend import Node
 from memlane_memory.store.chat_log import ChatLog
-from memlane_memory.store.cluster import Node
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Item
@@ -57,7 +52,12 @@ from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
-from memlane_memory.views import (
+from memlane_memory.values.chats import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn
+from memlane_memory.values.operations import AuditEvent
+from memlane_memory.values.options import Options
+from memlane_memory.values.receipts import ReceiptSummary, ReceiptView
+from memlane_memory.values.records import KeyedItem
+from memlane_memory.values.views import (
     Change,
     ConversationView,
     Due,
@@ -77,8 +77,6 @@ from memlane_memory.views import (
     Triple,
     UserSettings,
 )
-from memlane_memory.warming import load_text_tools, warm_embedder
-from memlane_memory.wiring import lanes_of
 
 T = TypeVar("T")
 
@@ -292,14 +290,14 @@ class Memory:
 
     async def profile(self, scope: Scope) -> list[ItemView]:
         """All that holds today: pinned items first, then by importance."""
-        return await self._store(scope).read_long(partial(browsing.profile, now=self._clock.now()))
+        return await self._store(scope).read_long(partial(lists.profile, now=self._clock.now()))
 
     async def search(self, scope: Scope, text: str, *, where: Filter | None = None, limit: int = 20) -> list[Hit]:
         """Items and messages, by their words and their meaning. The best come first."""
         return await self._recaller.search(scope, text, where or Filter(), limit)
 
     async def item(self, scope: Scope, item_id: int) -> ItemView:
-        return await self._store(scope).read(lambda tx: item_view(browsing.item(tx, item_id)))
+        return await self._store(scope).read(lambda tx: item_view(lists.item(tx, item_id)))
 
     async def item_by_key(self, scope: Scope, key: str) -> ItemView:
         return await self._keyed.get(scope, key)
@@ -313,38 +311,34 @@ class Memory:
         before: int | None = None,
         limit: int = 50,
     ) -> list[ItemView]:
-        return await self._among_items(
-            scope, where, partial(item_lists.page, status=status, before=before, limit=limit)
-        )
+        return await self._among_items(scope, where, partial(lists.page, status=status, before=before, limit=limit))
 
     async def item_counts(self, scope: Scope, *, where: Filter | None = None) -> dict[str, int]:
         """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
-        return await self._among_items(scope, where, lambda found, _: item_lists.counts(found))
+        return await self._among_items(scope, where, lambda found, _: lists.counts(found))
 
     async def timeline(self, scope: Scope, *, skip: int = 0, limit: int = 50) -> list[Change]:
         """Events, and facts that have changed, by when that was."""
         snapshot = await self._loader.items(scope)
-        return await run_in_background(partial(item_lists.timeline, snapshot, skip, limit), HEAD_START)
+        return await run_in_background(partial(lists.timeline, snapshot, skip, limit), HEAD_START)
 
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
         """The item as it stands today, then all that this replaced or absorbed."""
-        return await self._store(scope).read_long(partial(browsing.history, item_id=item_id))
+        return await self._store(scope).read_long(partial(lists.history, item_id=item_id))
 
     async def sources(self, scope: Scope, item_id: int) -> list[MessageView]:
-        return await self._store(scope).read_long(partial(browsing.sources, item_id=item_id))
+        return await self._store(scope).read_long(partial(lists.sources, item_id=item_id))
 
     async def triples(self, scope: Scope, *, subject: str = "", object: str = "") -> list[Triple]:
-        return await self._store(scope).read_long(lambda tx: browsing.triples(tx, subject, object, self._clock.now()))
+        return await self._store(scope).read_long(lambda tx: lists.triples(tx, subject, object, self._clock.now()))
 
     async def topics(self, scope: Scope) -> list[TopicView]:
-        return await self._store(scope).read_long(browsing.topics)
+        return await self._store(scope).read_long(lists.topics)
 
     async def messages(
         self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
     ) -> list[MessageView]:
-        return await self._store(scope).read_long(
-            lambda tx: browsing.message_page(tx, where or Filter(), before, limit)
-        )
+        return await self._store(scope).read_long(lambda tx: lists.message_page(tx, where or Filter(), before, limit))
 
     async def conversations(
         self,
@@ -357,23 +351,23 @@ class Memory:
     ) -> list[ConversationView]:
         """By when they were first stored, or `by_time` of their last message."""
         return await self._store(scope).read_long(
-            lambda tx: browsing.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
+            lambda tx: lists.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
         )
 
     async def speakers(self, scope: Scope) -> list[SpeakerView]:
-        return await self._store(scope).read_long(browsing.speakers)
+        return await self._store(scope).read_long(lists.speakers)
 
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
     async def forgotten(self, scope: Scope) -> list[Forgotten]:
         """What the user has had hidden by asking in a chat."""
-        return await self._store(scope).read_long(hiding.listed)
+        return await self._store(scope).read_long(hidden.listed)
 
     # Changing
 
     async def undo_forgetting(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
-        return await self._eraser.settle(scope, partial(hiding.undo, forgetting_id=forgotten_id, actor=actor))
+        return await self._eraser.settle(scope, partial(hidden.undo, forgetting_id=forgotten_id, actor=actor))
 
     async def add(
         self,
@@ -435,7 +429,7 @@ class Memory:
             raise InvalidInput("Name one item, message or conversation.")
         items, messages = ([] if each is None else [each] for each in (item_id, message_id))
         target = Target(items=items, messages=messages, conversation=conversation, as_user=as_user)
-        return await self._store(scope).read_long(partial(previewing.preview, scope=scope, target=target))
+        return await self._store(scope).read_long(partial(erasure_preview.preview, scope=scope, target=target))
 
     async def forget(
         self, scope: Scope, item_id: int, *, as_user: bool = False, actor: str = "library"
@@ -465,7 +459,7 @@ class Memory:
         )
 
     async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
-        return await self._eraser.settle(scope, partial(hiding.erase, forgetting_id=forgotten_id, actor=actor))
+        return await self._eraser.settle(scope, partial(hidden.erase, forgetting_id=forgotten_id, actor=actor))
 
     async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
         all_spaces = all_spaces and not scope.is_shared
@@ -493,7 +487,7 @@ class Memory:
         self, scope: Scope, *, all_spaces: bool = False, actor: str | None = None
     ) -> AsyncIterator[dict[str, Any]]:
         await self._audit(actor, "export", scope, {})
-        async for record in exporting.records(self._database, scope, all_spaces):
+        async for record in export.records(self._database, scope, all_spaces):
             yield record
 
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
@@ -525,7 +519,7 @@ class Memory:
         snapshot, wanted = await self._loader.items(scope), where or Filter()
         is_private = await self._recaller.privacy_of(snapshot)
         return await self._store(scope).read_long(
-            lambda tx: gather(item_lists.matching(tx, snapshot, wanted, is_private), is_private)
+            lambda tx: gather(lists.matching(tx, snapshot, wanted, is_private), is_private)
         )
 
     def _store(self, scope: Scope) -> ScopeStore:

@@ -1,7 +1,14 @@
-"""The engine's errors. Other libraries' exceptions are converted to these at the boundary."""
+"""The engine's errors. Other libraries' exceptions are converted to these at the boundary.
 
+Keeps a fault that hits every request from flooding the log.
+"""
+
+import time
 import traceback
 from pathlib import Path
+
+_INTERVAL = 60
+_last: dict[str, float] = {}
 
 
 class MemlaneError(Exception):
@@ -83,3 +90,11 @@ def describe(error: BaseException) -> str:
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if "memlane_" in frame.filename]
     place = f" in {Path(own[-1].filename).name}:{own[-1].lineno}" if own and not isinstance(error, TimeoutError) else ""
     return type(error).__name__ + place
+
+
+def should_log(subject: str) -> bool:
+    """True at most once a minute for each of a fixed set of subjects."""
+    if time.monotonic() - _last.get(subject, -_INTERVAL) < _INTERVAL:
+        return False
+    _last[subject] = time.monotonic()
+    return True

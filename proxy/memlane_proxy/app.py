@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 
 from memlane_config import Settings
 from memlane_config.values import revealed
-from memlane_memory import Clock, Embedder, Memory, Options, hosting
+from memlane_memory import Clock, Embedder, Memory, Options
+from memlane_memory.for_proxy.store import Store
 from memlane_proxy.api.application import build_api
 from memlane_proxy.api.mcp_endpoint import McpEndpoint
 from memlane_proxy.api.metrics import WorkerMetrics
@@ -17,8 +18,8 @@ from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
 from memlane_proxy.providers.passthrough import Passthrough
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Router
+from memlane_proxy.providers.router import Router
+from memlane_proxy.providers.upstream import Upstream
 from memlane_proxy.services import Services
 from memlane_proxy.telemetry.observer import Observer
 
@@ -32,7 +33,7 @@ async def build_app(
     front_ends, router = FrontEnds(settings), Router(settings)
     upstream = Upstream(settings, front_ends.headers)
     extractors = Extractors(settings, router, upstream)
-    with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
+    with Store(settings.data_dir, revealed(settings.database_url)) as store:
         memory = _engine(settings, embedder or await load_embedder(settings, upstream), extractors, clock, worker=False)
         async with extractors, upstream, memory:
             access, ownership = await Access.open(store, settings), Ownership(store)
@@ -64,7 +65,7 @@ async def build_worker(settings: Settings) -> AsyncIterator[tuple[Extractors, Wo
     extractors = Extractors(settings, Router(settings), upstream)
     memory = _engine(settings, await load_embedder(settings, upstream), extractors, worker=True)
     async with extractors, upstream, memory:
-        with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
+        with Store(settings.data_dir, revealed(settings.database_url)) as store:
             yield extractors, WorkerMetrics(await Access.open(store, settings), memory.admin, Observer(None))
 
 

@@ -6,14 +6,13 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import Pattern, describe
 from memlane_proxy.auth import links
-from memlane_proxy.chat.path import handle
-from memlane_proxy.chat.polling import poll
-from memlane_proxy.chat.reading import COMPACT
+from memlane_proxy.chat.handler import handle, poll
+from memlane_proxy.chat.request import COMPACT
 from memlane_proxy.http.call import Call, ClientLeft
 from memlane_proxy.http.errors import ApiError, internal_error
-from memlane_proxy.providers.relayed import VIA
+from memlane_proxy.providers.upstream import VIA
 from memlane_proxy.services import Services
 from memlane_proxy.telemetry import logs
 from memlane_proxy.wire.chat_completions import ChatCompletions
@@ -29,7 +28,7 @@ _CHATS = {
     COMPACT: Responses(),
 }
 _COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
-_RESPONSE = support.Pattern(r"/v1/responses/([\w-]{1,256})")
+_RESPONSE = Pattern(r"/v1/responses/([\w-]{1,256})")
 _PUBLIC = ("/healthz", "/readyz")
 
 
@@ -53,7 +52,7 @@ class Gateway:
             else:
                 await call.respond_error(error)
         except Exception as error:  # noqa: BLE001 - A traceback might quote a user, and clients expect JSON.
-            log.error("A request failed: %s", support.describe(error))
+            log.error("A request failed: %s", describe(error))
             if not call.started:
                 await call.respond_error(internal_error(call.id))
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from memlane_config import Settings
-from memlane_memory import Memory, hosting
+from memlane_memory import Memory
+from memlane_memory.for_proxy.store import Store
 from memlane_proxy.auth.access import Access
 from memlane_proxy.auth.front_ends import FrontEnds
-from memlane_proxy.http.parsing import Parsing
+from memlane_proxy.http.offload import Parsing
 from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.ownership import Ownership
 from memlane_proxy.providers.passthrough import Passthrough
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Router
+from memlane_proxy.providers.router import Router
+from memlane_proxy.providers.upstream import Upstream
 from memlane_proxy.telemetry.observer import Observer
 
 
@@ -21,7 +22,7 @@ from memlane_proxy.telemetry.observer import Observer
 class Services:
     settings: Settings
     memory: Memory
-    store: hosting.Store
+    store: Store
     access: Access
     front_ends: FrontEnds
     router: Router

@@ -8,12 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from memlane_memory import ExtractionError, InvalidInput, Policy, Scope, Turn
-from memlane_memory.manage.presenting import item_view
-from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.memories.persona.transcript import Transcript
+from memlane_memory.manage.lists import item_view
+from memlane_memory.memories.persona.extraction import Transcript, read_answer
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.store.messages import StoredMessage
-from memlane_proxy.chat.relay import relay
+from memlane_proxy.chat.handler import relay
 from memlane_proxy.http.body import dump, loads_or_none
 from memlane_proxy.imports.importer import steps_of
 from memlane_proxy.imports.survey import Reading, good_records, survey

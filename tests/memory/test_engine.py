@@ -4,9 +4,8 @@ import time
 import pytest
 
 from memlane_memory import Memory, Options, Scope, StoreError, Turn
-from memlane_memory.memories.episodic import searching as episodic
-from memlane_memory.memories.persona import searching as persona
-from memlane_memory.memories.working import searching as working
+from memlane_memory.memories import episodic, working
+from memlane_memory.memories.persona import search as persona
 from tests.support.fakes import Stallable
 
 ANN = Scope(user="ann")

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memlane_memory.learn.indexing import Indexer
+from memlane_memory.learn.indexer import Indexer
 from memlane_proxy.auth import access
-from memlane_proxy.auth.rates import Rates
+from memlane_proxy.auth.access import Rates
 from memlane_proxy.http.errors import ApiError
 from tests.support.background import eventually
 from tests.support.fakes import Stallable

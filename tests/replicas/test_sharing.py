@@ -14,7 +14,7 @@ from memlane_memory.queue import jobs
 from memlane_memory.store import scopes
 from memlane_memory.store.backend import hold
 from memlane_memory.store.database import Database
-from memlane_memory.store.migrating import START_UP
+from memlane_memory.store.upgrade import START_UP
 from tests.support import postgres
 from tests.support.background import eventually, free_port
 from tests.support.fakes import Stallable

@@ -10,7 +10,7 @@ from datetime import datetime
 import numpy as np
 
 from memlane_memory import Completion
-from memlane_memory.ports import Account
+from memlane_memory.protocols import Account
 
 DAY = 86_400
 

@@ -4,7 +4,7 @@ import gc
 
 import memlane_proxy.cli
 import memlane_proxy.server  # noqa: F401
-from memlane_memory.warming import load_text_tools
+from memlane_memory.lifecycle.maintenance import load_text_tools
 
 load_text_tools()
 gc.freeze()

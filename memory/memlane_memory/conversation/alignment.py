@@ -10,16 +10,16 @@ from sqlalchemy import Connection
 from memlane_memory.conversation.marks import Marks
 from memlane_memory.conversation.placement import Place, Placement
 from memlane_memory.conversation.transcript import EarlierTurn, Transcript, reply_hash
-from memlane_memory.model import Message, Scope, words_hash
-from memlane_memory.policy import Policy
-from memlane_memory.store import erasures, messages, scopes, turns
+from memlane_memory.store import messages, scopes, tombstones, turns
 from memlane_memory.store.scope_state import ScopeState
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.turns import RESEND_WINDOW, TurnRow
 from memlane_memory.text.markup import without_citations
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
-from memlane_memory.text.storing import storable
+from memlane_memory.text.secrets import storable
+from memlane_memory.values.chats import Message, Scope, words_hash
+from memlane_memory.values.policy import Policy
 
 _TELLING = 40
 """Characters. A shorter message, such as "yes", may have been said in any conversation."""
@@ -104,19 +104,19 @@ class Alignment:
         """
         scope = self.scope
         transcript = self.transcript
-        own = erasures.of_turn(scope, transcript.key)
-        around = erasures.covering(scope)
+        own = tombstones.of_turn(scope, transcript.key)
+        around = tombstones.covering(scope)
         if transcript.turn.conversation:
-            around.append(erasures.of_conversation(scope, transcript.turn.conversation))
+            around.append(tombstones.of_conversation(scope, transcript.turn.conversation))
         if transcript.parent_key:
-            around.append(erasures.of_turn(scope, transcript.parent_key))
-        found = erasures.find(self.connection, [own, *around])
+            around.append(tombstones.of_turn(scope, transcript.parent_key))
+        found = tombstones.find(self.connection, [own, *around])
 
         if own in found and (transcript.parent_key or not is_alone or self._may_be_regenerated(found[own].at)):
             return True
         was_overtaken = any(found[each].number > ticket for each in around if each in found)
         if was_overtaken:
-            erasures.record(self.connection, [own], 0, self.now)
+            tombstones.record(self.connection, [own], 0, self.now)
         return was_overtaken
 
     def earlier(self, policy: Policy, since: int = 0, pending: Collection[str] = ()) -> Iterator[Match]:
@@ -232,8 +232,8 @@ class _StoredTurns:
     def _unknown(self, said: Sequence[HistoryMessage]) -> list[HistoryMessage]:
         """Returns those that are neither stored nor erased."""
         absent = [each for each in said if each.text and not self._where(each)]
-        subjects = [[erasures.of_words(self.scope, wording) for wording in each.wordings] for each in absent]
-        erased = erasures.find(self.connection, [subject for some in subjects for subject in some])
+        subjects = [[tombstones.of_words(self.scope, wording) for wording in each.wordings] for each in absent]
+        erased = tombstones.find(self.connection, [subject for some in subjects for subject in some])
         return [each for each, own in zip(absent, subjects, strict=True) if erased.keys().isdisjoint(own)]
 
     def _where(self, said: HistoryMessage) -> int | None:
@@ -241,7 +241,7 @@ class _StoredTurns:
 
     @cached_property
     def _erased_at(self) -> float:
-        found = erasures.find(self.connection, [erasures.of_any_part(self.tx.id)] if self.tx else [])
+        found = tombstones.find(self.connection, [tombstones.of_any_part(self.tx.id)] if self.tx else [])
         return max((each.at for each in found.values()), default=0)
 
     @cached_property

@@ -13,13 +13,10 @@ from memlane_memory.conversation.marks import BarredWords, Marks, asks_off_the_r
 from memlane_memory.conversation.placement import Place
 from memlane_memory.conversation.transcript import Transcript, exchange_hash, reply_hash
 from memlane_memory.erasure import removal
-from memlane_memory.memories.persona.transcript import LONGEST_SHOWN
-from memlane_memory.model import Recall, Scope
-from memlane_memory.options import Options
-from memlane_memory.policy import Policy
+from memlane_memory.memories.persona.extraction import LONGEST_SHOWN
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Assignment
-from memlane_memory.store import blocks, erasures, forgettings, messages, schema, scopes, turns
+from memlane_memory.store import blocks, forgettings, messages, schema, scopes, tombstones, turns
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.turns import TurnRow
@@ -28,9 +25,12 @@ from memlane_memory.text.language import language_of
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
+from memlane_memory.text.secrets import storable
 from memlane_memory.text.sentences import answered_question, sentences_of
-from memlane_memory.text.storing import storable
-from memlane_memory.views import StoredRole
+from memlane_memory.values.chats import Recall, Scope
+from memlane_memory.values.options import Options
+from memlane_memory.values.policy import Policy
+from memlane_memory.values.views import StoredRole
 
 _ENDS = 2000
 _MOST_TOOL_RESULTS = 8
@@ -143,7 +143,7 @@ class Intake:
     pending_marks: Collection[str]
 
     def __post_init__(self) -> None:
-        self.tx = erasures.lock_out(self.connection, self.scope)
+        self.tx = tombstones.lock_out(self.connection, self.scope)
 
     def store(self, burst: Sequence[Exchange]) -> bool:
         """Returns False if it leaves so long a branch that it has to be tried again, in another transaction."""
@@ -204,8 +204,8 @@ class Intake:
 
     def _without_barred_words(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> Exchange:
         """Returns the exchange without what may repeat something that was erased, or said off the record."""
-        history = [erasures.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
-        if not blocks.stands(tx, exchange.recalled) or erasures.since(self.connection, exchange.ticket, history):
+        history = [tombstones.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
+        if not blocks.stands(tx, exchange.recalled) or tombstones.since(self.connection, exchange.ticket, history):
             # Something was erased while the reply was being written.
             exchange = replace(exchange, reply=None, recalled=Recall(), tool_results=())
 
@@ -235,7 +235,7 @@ class Intake:
 
     def _keep_out_of_recall(self, tx: ScopeTransaction, exchange: Exchange, ids: list[int]) -> None:
         """Has the messages forgotten without indexing them. Only a request to forget more waits for the extractor."""
-        erasures.record(self.connection, off_the_record(self.scope, [exchange.transcript.turn.text]), 0, exchange.now)
+        tombstones.record(self.connection, off_the_record(self.scope, [exchange.transcript.turn.text]), 0, exchange.now)
         if exchange.asks_to_forget and self.to.extractor:
             self._queue_distilling(tx, exchange, ids[:1])
         elif ids:
@@ -300,7 +300,7 @@ def _copy_opening(tx: ScopeTransaction, exchange: Exchange, conversation_id: int
         seen_at=exchange.now,
     )
     # If anything has been erased, these words may be part of it.
-    if not erasures.find(tx.connection, [erasures.of_any_part(tx.id)]):
+    if not tombstones.find(tx.connection, [tombstones.of_any_part(tx.id)]):
         texts: dict[StoredRole, str] = {"user": opening.text, "assistant": without_reasoning(opening.reply)}
         said = [
             replace(exchange.said, role=role, content=storable(text, exchange.kept)) for role, text in texts.items()

@@ -10,8 +10,7 @@ from propcache import cached_property
 from sqlalchemy import Connection
 
 from memlane_memory.conversation.transcript import EarlierTurn, Transcript
-from memlane_memory.model import Scope, words_hash
-from memlane_memory.store import erasures, messages, turns
+from memlane_memory.store import messages, tombstones, turns
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.language import language_of
@@ -19,6 +18,7 @@ from memlane_memory.text.lengths import clipped
 from memlane_memory.text.particulars import telling_clues
 from memlane_memory.text.pastes import likely_pasted, stretches
 from memlane_memory.text.sentences import sentence_spans
+from memlane_memory.values.chats import Scope, words_hash
 
 _LEFT_OUT = "[left out]"
 _READ = 2000
@@ -29,8 +29,8 @@ _FEW_WORDS = 4
 
 def off_the_record(scope: Scope, texts: Sequence[str], *, only_read: bool = False) -> set[str]:
     """Returns the marks for messages that are not to be stored. `only_read` ones are no secret."""
-    marks = {erasures.of_unstored(scope, words_hash(text), only_read=only_read) for text in texts}
-    return marks if only_read else marks | {erasures.of_any_unstored(scope)}
+    marks = {tombstones.of_unstored(scope, words_hash(text), only_read=only_read) for text in texts}
+    return marks if only_read else marks | {tombstones.of_any_unstored(scope)}
 
 
 def asks_off_the_record(text: str) -> bool:
@@ -54,7 +54,7 @@ class Marks:
     """Marks that this process has yet to write."""
 
     def is_erased(self, turn: EarlierTurn) -> bool:
-        return erasures.of_turn(self.scope, turn.key) in self._found
+        return tombstones.of_turn(self.scope, turn.key) in self._found
 
     def is_off_the_record(self, turn: EarlierTurn) -> bool:
         """Whether it was said in mode `off`, or during a pause."""
@@ -68,15 +68,15 @@ class Marks:
 
     def _unstored(self, turn: EarlierTurn, *, only_read: bool) -> list[str]:
         hashes = [turn.said] if turn.sent is turn.message else [turn.said, words_hash(turn.sent.content)]
-        return [erasures.of_unstored(self.scope, each, only_read=only_read) for each in hashes]
+        return [tombstones.of_unstored(self.scope, each, only_read=only_read) for each in hashes]
 
     @cached_property
     def _found(self) -> set[str]:
         wanted = []
         for turn in self.earlier:
-            wanted.append(erasures.of_turn(self.scope, turn.key))
+            wanted.append(tombstones.of_turn(self.scope, turn.key))
             wanted += self._unstored(turn, only_read=False) + self._unstored(turn, only_read=True)
-        return {*erasures.find(self.connection, wanted), *(each for each in wanted if each in self.pending)}
+        return {*tombstones.find(self.connection, wanted), *(each for each in wanted if each in self.pending)}
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class BarredWords:
     @classmethod
     def of(cls, tx: ScopeTransaction, scope: Scope, transcript: Transcript, pending: Collection[str]) -> "BarredWords":
         earlier = transcript.recent
-        signs = [erasures.of_any_part(tx.id), erasures.of_any_unstored(scope)]
-        if not earlier or not (signs[1] in pending or erasures.find(tx.connection, signs)):
+        signs = [tombstones.of_any_part(tx.id), tombstones.of_any_unstored(scope)]
+        if not earlier or not (signs[1] in pending or tombstones.find(tx.connection, signs)):
             return cls()
         said, replies = _barred_texts(tx, scope, Marks(tx.connection, scope, earlier, pending))
         if not said and not replies:
@@ -132,8 +132,8 @@ def _barred_texts(tx: ScopeTransaction, scope: Scope, marks: Marks) -> tuple[lis
     stored = turns.having(tx, "key", [turn.key for turn in secret])
     said = [turn for turn in marks.earlier if marks.is_erased(turn) or (turn in secret and turn.key not in stored)]
 
-    subjects = {turn: erasures.of_words(scope, words_hash(turn.reply)) for turn in marks.earlier if turn.reply}
-    erased = erasures.find(tx.connection, list(subjects.values()))
+    subjects = {turn: tombstones.of_words(scope, words_hash(turn.reply)) for turn in marks.earlier if turn.reply}
+    erased = tombstones.find(tx.connection, list(subjects.values()))
     return said, [turn.reply for turn, subject in subjects.items() if subject in erased or turn in said]
 
 

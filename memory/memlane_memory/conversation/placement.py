@@ -14,7 +14,7 @@ from memlane_memory.conversation.transcript import MOST_COMPARED, EarlierTurn, T
 from memlane_memory.store import messages, turns
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.turns import RESEND_WINDOW, TurnRow
-from memlane_memory.text.speakers import may_be_same
+from memlane_memory.values.speakers import may_be_same
 
 _AN_EDITED_OPENING = 0.75
 _AN_EDIT = 0.5

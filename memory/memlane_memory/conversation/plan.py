@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 from memlane_memory.conversation.replay import Replayed
 from memlane_memory.conversation.request import Edit, Sizes
 from memlane_memory.conversation.transcript import Prefixes, Transcript
-from memlane_memory.model import Recall, Scope
-from memlane_memory.ports import ChatModel
+from memlane_memory.protocols import ChatModel
+from memlane_memory.values.chats import Recall, Scope
 
 Mode: TypeAlias = Literal["on", "read", "write", "shadow", "off"]
 

@@ -17,9 +17,6 @@ from memlane_memory.conversation.stored_cuts import LastCut, StoredCuts
 from memlane_memory.conversation.transcript import Prefixes, Transcript
 from memlane_memory.conversation.window import NO_CUT, PER_BLOCK, AppliedCut, Window
 from memlane_memory.errors import ErasedMeanwhile, StoreError
-from memlane_memory.model import Message, Recall, Scope, digest
-from memlane_memory.options import Options
-from memlane_memory.policy import Policy
 from memlane_memory.priority import run_by_size
 from memlane_memory.recall.query import CutTurns, RecallQuery
 from memlane_memory.recall.recaller import Recaller
@@ -31,6 +28,9 @@ from memlane_memory.store.database import Database
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.values.chats import Message, Recall, Scope, digest
+from memlane_memory.values.options import Options
+from memlane_memory.values.policy import Policy
 
 _BLOCK_SHARE = 1 / 6
 _CONVERSATION_SHARE = 1 / 3

@@ -16,19 +16,19 @@ from memlane_memory.conversation.spool import Spool
 from memlane_memory.conversation.transcript import Transcript
 from memlane_memory.errors import StoreError
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.model import Recall, Scope, Turn
-from memlane_memory.operating import AuditEvent
-from memlane_memory.options import Options
-from memlane_memory.ports import ChatModel, Clock
 from memlane_memory.priority import SMALL, run_by_size, urgent, wait_for_requests
+from memlane_memory.protocols import ChatModel, Clock
 from memlane_memory.queue.worker import Worker
-from memlane_memory.store import audit, erasures, messages, policies, schema, scopes, turns, user_settings
+from memlane_memory.store import audit, messages, policies, schema, scopes, tombstones, turns, user_settings
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.lengths import LONGEST_MESSAGE
+from memlane_memory.values.chats import Recall, Scope, Turn
+from memlane_memory.values.operations import AuditEvent
+from memlane_memory.values.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +142,7 @@ class Recorder:
         def accept(connection: Connection) -> bool:
             settings = user_settings.find(connection, scope.tenant, scope.user)
             if settings.paused:
-                erasures.record(connection, off_the_record(scope, transcript.new_texts), 0, self.clock.now())
+                tombstones.record(connection, off_the_record(scope, transcript.new_texts), 0, self.clock.now())
                 return True
             intake = Intake(connection, scope, self.options, self.models.assignment(model), pending_marks)
             applying = policies.applying(connection, scope.tenant, transcript.turn.policy)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from memlane_memory.conversation.request import Entry, Reply, Request
 from memlane_memory.conversation.transcript import Prefixes, reply_mark
-from memlane_memory.model import Reason, Recall, digest
 from memlane_memory.store.blocks import Block
+from memlane_memory.values.chats import Reason, Recall, digest
 
 _ANY_CALL = "a tool call"
 """It stands for the call's id, for clients that give tool calls ids of their own."""

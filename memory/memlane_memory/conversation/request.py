@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Literal, TypeAlias
 
-from memlane_memory.model import Recall
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.values.chats import Recall
 
 Speaker: TypeAlias = Literal["user", "assistant", "system", "tool"]
 

@@ -9,17 +9,17 @@ from dataclasses import replace
 from memlane_memory.conversation.placement import Place
 from memlane_memory.conversation.transcript import EarlierTurn
 from memlane_memory.erasure import removal
-from memlane_memory.model import Scope, words_hash
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Assignment
-from memlane_memory.store import erasures, messages, schema, turns
+from memlane_memory.store import messages, schema, tombstones, turns
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction, batched
 from memlane_memory.store.turns import TurnRow
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
-from memlane_memory.text.storing import storable
+from memlane_memory.text.secrets import storable
+from memlane_memory.values.chats import Scope, words_hash
 
 _TURNS_AT_ONCE = 200
 _MESSAGES_A_JOB = 6
@@ -49,7 +49,7 @@ def edit_message(
     tx: ScopeTransaction, scope: Scope, turn_id: int, text: str, kept: Sequence[Pattern], now: float
 ) -> list[int]:
     """Stores a turn's new words, and returns their id. The reply stays, unless it repeats what the edit took out."""
-    if erasures.find(tx.connection, [erasures.of_turn(scope, key) for key in turns.keys_of(tx, [turn_id])]):
+    if tombstones.find(tx.connection, [tombstones.of_turn(scope, key) for key in turns.keys_of(tx, [turn_id])]):
         # The new words may still hold what was erased from the old.
         return []
     stored = messages.of_turn(tx, turn_id)
@@ -73,7 +73,7 @@ def choose_reply(
     if not turns.is_followed(tx, turn):
         _set_aside(tx, stored, now)
     tx.update(schema.turns, [turn.id], exchange=chosen.exchange, replies=turn.with_reply(chosen.reply_hash))
-    erased = erasures.find(tx.connection, [erasures.of_any_part(tx.id)])
+    erased = tombstones.find(tx.connection, [tombstones.of_any_part(tx.id)])
     if any(each.at >= turn.seen_at for each in erased.values()):
         return []
     content = storable(without_reasoning(chosen.reply), kept)

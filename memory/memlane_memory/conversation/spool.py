@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from memlane_memory.errors import BadData, StoreError, describe
-from memlane_memory.model import Scope
-from memlane_memory.throttle import should_log
+from memlane_memory.errors import BadData, StoreError, describe, should_log
+from memlane_memory.values.chats import Scope
 
 log = logging.getLogger("memlane")
 

@@ -16,15 +16,13 @@ from memlane_memory.conversation.marks import BarredWords
 from memlane_memory.conversation.transcript import Transcript, reply_hash
 from memlane_memory.errors import ErasedMeanwhile
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.importing import queue_distils
-from memlane_memory.model import MAX_ID_LENGTH, Scope, digest, words_hash
-from memlane_memory.options import Options
-from memlane_memory.ports import ChatModel, Clock
+from memlane_memory.learn.importer import queue_distils
 from memlane_memory.priority import HEAD_START, run_in_background
+from memlane_memory.protocols import ChatModel, Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall import block
-from memlane_memory.store import cuts, erasures, messages, policies, schema, scopes, summaries, turns, user_settings
+from memlane_memory.store import cuts, messages, policies, schema, scopes, summaries, tombstones, turns, user_settings
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cuts import Cut
 from memlane_memory.store.database import Database
@@ -33,7 +31,10 @@ from memlane_memory.store.policies import Named
 from memlane_memory.store.scopes import ScopeTransaction, by_weight
 from memlane_memory.store.summaries import Summary
 from memlane_memory.text.dates import utc_offset
-from memlane_memory.views import UserSettings
+from memlane_memory.text.lengths import MAX_ID_LENGTH
+from memlane_memory.values.chats import Scope, digest, words_hash
+from memlane_memory.values.options import Options
+from memlane_memory.values.views import UserSettings
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ class StoredCuts:
     ) -> LastCut:
         def read(connection: Connection) -> LastCut:
             settings = user_settings.find(connection, scope.tenant, scope.user)
-            ticket = erasures.ticket(connection)
+            ticket = tombstones.ticket(connection)
             tx = scopes.find(connection, scope)
             cut = cuts.latest(tx, key_at) if tx else None
             if not tx or not cut:
@@ -165,9 +166,9 @@ class StoredCuts:
         """Returns the scope's id, and each turn's conversation."""
         now = self.clock.now()
         name = transcript.turn.conversation
-        tx = erasures.unless_erased(connection, scope, ticket)
-        own = [erasures.of_conversation(scope, name)] if name else []
-        if erasures.since(connection, ticket, [erasures.of_any_part(tx.id), *own]):
+        tx = tombstones.unless_erased(connection, scope, ticket)
+        own = [tombstones.of_conversation(scope, name)] if name else []
+        if tombstones.since(connection, ticket, [tombstones.of_any_part(tx.id), *own]):
             raise ErasedMeanwhile("Part of this memory was erased while a history was being stored.")
 
         barred = BarredWords.of(tx, scope, transcript.under(policy[1]), self.chat_log.pending_marks)

@@ -17,11 +17,11 @@ from dataclasses import dataclass, field, replace
 from propcache import cached_property
 
 from memlane_memory.conversation.request import Entry, Request
-from memlane_memory.model import MAX_ID_LENGTH, Digest, Message, Scope, Turn, burst_of, digest, size_of, words_hash
-from memlane_memory.policy import Policy
-from memlane_memory.text.lengths import slices
+from memlane_memory.text.lengths import MAX_ID_LENGTH, slices
 from memlane_memory.text.reasoning import without_reasoning
-from memlane_memory.text.speakers import by_speaker, with_speakers
+from memlane_memory.values.chats import Digest, Message, Scope, Turn, burst_of, digest, size_of, words_hash
+from memlane_memory.values.policy import Policy
+from memlane_memory.values.speakers import by_speaker, with_speakers
 
 MOST_COMPARED = 200
 """The turns at the end of a history that are compared one by one with the stored ones."""

@@ -9,9 +9,9 @@ from propcache import cached_property
 
 from memlane_memory.conversation.request import HEADS, PER_MESSAGE, Edit, Request, Sizes, tokens_of
 from memlane_memory.conversation.transcript import Prefixes, Transcript
-from memlane_memory.model import digest
 from memlane_memory.recall.query import CutTurns
 from memlane_memory.store.cuts import Cut
+from memlane_memory.values.chats import digest
 
 PER_BLOCK = 2 * PER_MESSAGE
 """The tokens that joining a block to its message may add."""

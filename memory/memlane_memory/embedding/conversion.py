@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors import SafetensorError, safe_open
 
 from memlane_memory.errors import EmbedderError
-from memlane_memory.ports import Floats
+from memlane_memory.protocols import Floats
 
 _RUNTIME = "com.microsoft"
 _ROWS_AT_ONCE = 8192

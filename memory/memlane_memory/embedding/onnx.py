@@ -1,12 +1,17 @@
-"""Runs a sentence model on the CPU with ONNX Runtime."""
+"""Runs a sentence model on the CPU with ONNX Runtime.
+
+A sentence model that is downloaded and loaded while chats go on.
+"""
 
 import asyncio
 import hashlib
 import json
+import logging
 import os
 import sys
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +21,10 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-from memlane_memory.embedding.files import locate
-from memlane_memory.errors import EmbedderError
-from memlane_memory.ports import Floats
+from memlane_memory.embedding.model_files import locate
+from memlane_memory.errors import EmbedderError, EmbedderLoading, EmbedderUnavailable
 from memlane_memory.priority import is_bulk, pause_for_requests
+from memlane_memory.protocols import Embedder, Floats
 
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
 _WIDTH = min(os.cpu_count() or 1, 4)
@@ -28,6 +33,10 @@ _MAX_TOKENS = 256
 _MAX_QUERY_TOKENS = 128
 _SLOWER_FUSED = ["SkipLayerNormFusion"]
 """On a CPU, the fused operator takes twice as long as the two that it replaces."""
+
+log = logging.getLogger("memlane")
+
+_TRY_AGAIN = 300
 
 
 class OnnxEmbedder:
@@ -117,3 +126,43 @@ def _declared_pooling(folder: Path) -> Pooling:
     if declared.get("pooling_mode_cls_token"):
         return "cls"
     return "last" if declared.get("pooling_mode_lasttoken") else "mean"
+
+
+class DeferredEmbedder:
+    def __init__(self, identity: str, load: Callable[[], Embedder]) -> None:
+        self.identity, self._load = identity, load
+        self._loaded: Embedder | None = None
+        self._failure, self._failed_at = "", 0.0
+        self._loading = self._start()
+
+    async def settled(self, patience: float) -> None:
+        """Returns once the model is loaded or has failed to be, or after so many seconds."""
+        end = time.monotonic() + patience
+        while self._loading.is_alive() and time.monotonic() < end:
+            await asyncio.sleep(0.02)
+
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
+        if not self._loaded and not self._loading.is_alive() and time.monotonic() - self._failed_at > _TRY_AGAIN:
+            self._loading = self._start()
+        if self._loaded:
+            return await self._loaded.embed(texts, query=query)
+        if self._loading.is_alive():
+            raise EmbedderLoading("The embedder is being downloaded or loaded.")
+        raise EmbedderUnavailable(self._failure)
+
+    def _start(self) -> threading.Thread:
+        """A daemon, so that a download does not hold up the end of the process."""
+
+        def load() -> None:
+            try:
+                self._loaded = self._load()
+            except (EmbedderError, OSError) as error:
+                self._failure, self._failed_at = str(error), time.monotonic()
+                log.warning(
+                    "%s. Serving with clue recall only, and trying again every five minutes. HF_ENDPOINT can name a "
+                    "mirror, and MEMLANE_EMBEDDER a local folder.",
+                    str(error).rstrip("."),
+                )
+
+        (thread := threading.Thread(target=load, name="memlane-model", daemon=True)).start()
+        return thread

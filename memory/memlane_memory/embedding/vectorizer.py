@@ -8,9 +8,9 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.errors import EmbedderError
-from memlane_memory.model import digest
-from memlane_memory.ports import Embedder, Floats
+from memlane_memory.protocols import Embedder, Floats
 from memlane_memory.text.language import Language, language
+from memlane_memory.values.chats import digest
 
 _FINGERPRINT = "The last ferry leaves at nine."
 

@@ -10,14 +10,12 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
-from memlane_memory.memories.episodic.writing import index_now, passages_for
-from memlane_memory.model import words_hash
+from memlane_memory.memories.episodic import index_now, passages_for
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.queue import jobs
 from memlane_memory.store import (
     blocks,
     cuts,
-    erasures,
     forgettings,
     items,
     messages,
@@ -25,15 +23,17 @@ from memlane_memory.store import (
     schema,
     scopes,
     summaries,
+    tombstones,
     topics,
 )
-from memlane_memory.store.cluster import announce_erasure
+from memlane_memory.store.backend import announce_erasure
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.passages import Passage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.values.chats import words_hash
 
 Counts = Counter[str]
 Prepared = Mapping[StoredMessage, list[Passage]]
@@ -75,7 +75,7 @@ async def erasing(
     """One transaction of an erasure, which `work` is told the number of. Nothing is done if the scope has gone."""
 
     def write(connection: Connection) -> Counts:
-        number = erasures.begin(connection)
+        number = tombstones.begin(connection)
         tx = scopes.by_id(connection, scope_id)
         return work(tx, number) if tx else Counts()
 
@@ -161,9 +161,13 @@ def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     unsummarised = [message.conversation_id for message in contents if message.role == "summary"]
     tx.update(schema.messages, tx.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
     tx.update(schema.conversations, unsummarised, compacted_to=0)
-    erasures.record(tx.connection, (erasures.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now)
+    tombstones.record(
+        tx.connection, (tombstones.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now
+    )
     scope = scopes.scope_of(tx)
-    erasures.record(tx.connection, (erasures.of_words(scope, words_hash(each.content)) for each in contents), 0, now)
+    tombstones.record(
+        tx.connection, (tombstones.of_words(scope, words_hash(each.content)) for each in contents), 0, now
+    )
     announce_erasure(tx.connection, tx.id)
     gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": passage_count}
     return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})

@@ -14,13 +14,12 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from memlane_memory.errors import MemlaneError, StoreError, describe
-from memlane_memory.index.column_table import best, distinct
+from memlane_memory.errors import MemlaneError, StoreError, describe, should_log
 from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.index.tables import best, distinct
+from memlane_memory.protocols import Floats, Ints
 from memlane_memory.store.scopes import batched
-from memlane_memory.throttle import should_log
 
 log = logging.getLogger("memlane")
 

@@ -1,18 +1,101 @@
-"""Every scope's index: snapshots in two caches, and the vector index, which is kept in step in the background."""
+"""Keeps the snapshots of recently active scopes, within a bound in bytes.
+
+Every scope's index: snapshots in two caches, and the vector index, which is kept in step in the background.
+
+Which vector index a store gets.
+"""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
-from memlane_memory.index.cache import IndexCache
-from memlane_memory.index.nearest import VectorIndex
+from sqlalchemy import Connection
+
+from memlane_memory.index.chroma import ChromaIndex, Collections
+from memlane_memory.index.chroma_backends import ChromaFolder
+from memlane_memory.index.nearest import ExactIndex, VectorIndex
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.model import Scope
+from memlane_memory.store import removals, scopes, store_metadata
 from memlane_memory.store.database import Database
 from memlane_memory.store.scope_state import ScopeState
+from memlane_memory.values.chats import Scope
+from memlane_memory.values.options import Options
 
 _GUESSES = 65_536
 _SHARE_FOR_JOBS = 8
+
+
+class IndexCache:
+    def __init__(
+        self, database: Database, embedder: Callable[[], str], max_bytes: int, *, items_only: bool = False
+    ) -> None:
+        self._database, self._embedder, self._max_bytes = database, embedder, max_bytes
+        self._items_only, self._epoch = items_only, self._epoch_now()
+        self._snapshots: OrderedDict[int, Snapshot] = OrderedDict()
+        self._loads: dict[int, asyncio.Task[Snapshot]] = {}
+        self.nbytes = 0
+
+    def __contains__(self, scope_id: int) -> bool:
+        return scope_id in self._snapshots
+
+    def peek(self, scope_id: int) -> Snapshot | None:
+        return self._snapshots.get(scope_id)
+
+    async def at_least(self, scope_id: int, revision: int) -> Snapshot:
+        """Requests share one load, and it goes on when they stop waiting for it."""
+        self._drop_other_epochs()
+        snapshot = self._snapshots.get(scope_id, Snapshot(scope_id))
+        if scope_id in self._snapshots:
+            self._snapshots.move_to_end(scope_id)
+        while snapshot.revision < revision:
+            if scope_id not in self._loads:
+                known = self._snapshots.get(scope_id, Snapshot(scope_id))
+                self._loads[scope_id] = asyncio.create_task(self._load(known, self._epoch))
+                self._loads[scope_id].add_done_callback(lambda task: task.cancelled() or task.exception())
+            snapshot = await asyncio.shield(self._loads[scope_id])
+            if not snapshot.revision:
+                break
+        return snapshot
+
+    async def forget(self, scope_id: int) -> None:
+        if load := self._loads.get(scope_id):
+            await asyncio.wait([load])
+        self._drop(scope_id)
+
+    async def _load(self, known: Snapshot, epoch: object) -> Snapshot:
+        def catch_up(connection: Connection) -> tuple[Snapshot, object]:
+            tx, now, empty = scopes.by_id(connection, known.scope_id), self._epoch_now(), Snapshot(known.scope_id)
+            base = known if tx and now == epoch and known.revision >= tx.pruned_to else empty
+            return base.caught_up(tx, now[1], items_only=self._items_only) if tx else empty, now
+
+        try:
+            snapshot, epoch = await self._database.read(catch_up)
+        finally:
+            del self._loads[known.scope_id]
+        self._drop_other_epochs()
+        self._drop(snapshot.scope_id)
+        if snapshot.revision and epoch == self._epoch:
+            self._snapshots[snapshot.scope_id] = snapshot
+            self.nbytes += snapshot.nbytes
+        while self.nbytes > self._max_bytes and len(self._snapshots) > 1:
+            self._drop(next(iter(self._snapshots)))
+        return snapshot
+
+    def _epoch_now(self) -> tuple[object, str]:
+        """After a failover, a revision or even a scope's id may stand for something else. So may a vector."""
+        return self._database.backend.epoch, self._embedder()
+
+    def _drop_other_epochs(self) -> None:
+        if self._epoch != (epoch := self._epoch_now()):
+            self._epoch, self.nbytes = epoch, 0
+            self._snapshots.clear()
+
+    def _drop(self, scope_id: int) -> None:
+        if snapshot := self._snapshots.pop(scope_id, None):
+            self.nbytes -= snapshot.nbytes
 
 
 class Indexes:
@@ -72,3 +155,23 @@ class Indexes:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
         self.vectors.close()
+
+
+def vector_index(database: Database, folder: Path, embedder: str, options: Options) -> VectorIndex:
+    def ledger(scope_id: int, since: int) -> tuple[int, list[int]] | None:
+        def read(connection: Connection) -> tuple[int, list[int]] | None:
+            tx = scopes.by_id(connection, scope_id)
+            return (tx.revision, removals.since(tx, since)["passages"]) if tx and since >= tx.pruned_to else None
+
+        return database.run(read)
+
+    collections: Collections = ChromaFolder(folder / "chroma")
+    if options.chroma_url:
+        from memlane_memory.index.chroma_backends import ChromaServer
+
+        store_id = partial(store_metadata.random_once, name="store id", size=6)
+        collections = ChromaServer(options.chroma_url, partial(database.run, store_id, write=True, durable=True))
+    elif database.backend.shared:
+        # One replica could neither share another's folder nor erase from it.
+        return ExactIndex()
+    return ChromaIndex(collections, ledger, embedder, options.exact_search_limit)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.postings import ranges
-from memlane_memory.ports import Ints
+from memlane_memory.index.tables import ColumnTable
+from memlane_memory.protocols import Ints
 
 _PAUSE = 3600
 _SEGMENT = 6

@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-from memlane_memory.index.column_table import best
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.index.tables import best
+from memlane_memory.protocols import Floats, Ints
 
 
 class VectorIndex(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from propcache import cached_property
 
-from memlane_memory.ports import Ints
+from memlane_memory.protocols import Ints
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ import numpy as np
 from propcache import cached_property
 from sqlalchemy import Row
 
-from memlane_memory.index.column_table import ColumnTable, Derives, objects
 from memlane_memory.index.layout import Layout
-from memlane_memory.index.part_table import PartTable
 from memlane_memory.index.postings import Postings
-from memlane_memory.ports import Bools, Floats, Ints
+from memlane_memory.index.tables import ColumnTable, Derives, PartTable, objects
 from memlane_memory.priority import with_pauses
+from memlane_memory.protocols import Bools, Floats, Ints
 from memlane_memory.store import items, passages, removals, summaries, vectors
 from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait

@@ -1,10 +1,15 @@
-"""Which chat model distils for a scope, and what its calls may cost."""
+"""Tells the models that are too small for the extractor's contract: by their name, or by their answers.
+
+How many calls an account at a provider gets at once: more while calls wait and succeed, and half after a failure.
+
+Which chat model distils for a scope, and what its calls may cost.
+"""
 
 import asyncio
 import logging
 import sys
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass
@@ -12,26 +17,103 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from memlane_memory.errors import ExtractionError, ModelRefused, ModelUnavailable
-from memlane_memory.learn.pacing import Pace
-from memlane_memory.learn.small_models import SmallModels
-from memlane_memory.memories.persona.answers import read_answer
-from memlane_memory.model import Usage, digest
-from memlane_memory.options import Options
-from memlane_memory.ports import Account, ChatModel, Clock, Completion
+from memlane_memory.errors import ExtractionError, ModelRefused, ModelUnavailable, should_log
+from memlane_memory.memories.persona.extraction import read_answer
 from memlane_memory.priority import run_by_size
+from memlane_memory.protocols import Account, ChatModel, Clock, Completion
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import NAMED, UNASSIGNED, Assignment, Claim
-from memlane_memory.queue.lanes import Postponed
+from memlane_memory.queue.worker import Postponed
 from memlane_memory.store import usage
-from memlane_memory.store.cluster import Cluster
+from memlane_memory.store.backend import Cluster
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
+from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.tokens import count_tokens
-from memlane_memory.throttle import should_log
+from memlane_memory.values.chats import Usage, digest
+from memlane_memory.values.options import Options
 
 log = logging.getLogger("memlane")
+
+# Up to three billion parameters, as in "qwen3:1.7b" or "gemma-3-270m". "a3b" counts only those in use at once.
+_SMALL = Pattern(r"(?i)smollm|tinyllama|(?<![a-z\d.])(?:[0-3](?:\.\d+)?b|\d{3}m)(?![a-z\d])")
+_ENOUGH_ANSWERS = 3
+_MOST_MODELS = 1000
+
+MOST_CALLS = 256
+_FIRST_CALLS = 4
+_LONGEST_BACKOFF = 30
+_LONGEST_PAUSE = 86_400
+
+
+class SmallModels:
+    def __init__(self, detail: str) -> None:
+        self._detail = detail
+        self._confused = Counter[str]()
+        """By name, how far its confused answers outnumber the others."""
+
+    def __contains__(self, name: str) -> bool:
+        if self._detail != "auto":
+            return self._detail == "brief"
+        return self._confused[name] >= _ENOUGH_ANSWERS or bool(_SMALL.search(name))
+
+    def note(self, name: str, *, confused: bool) -> None:
+        """A good record counts for something, so that one user's odd turns cannot discredit everyone's model."""
+        if name in self._confused or len(self._confused) < _MOST_MODELS:
+            self._confused[name] = max(self._confused[name] + (1 if confused else -1), -100)
+            if self._detail == "auto" and self._confused[name] == _ENOUGH_ANSWERS:
+                log.warning("An extraction model keeps failing the checks, and from now on only picks sentences.")
+
+
+class Pace:
+    def __init__(self, first_backoff: float) -> None:
+        self._first_backoff = first_backoff
+        self._limit: float = _FIRST_CALLS
+        self._gently_from: float = MOST_CALLS
+        """Half of what the provider last refused."""
+        self._running = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self.round = 0
+        """Calls that were under way together fail together, and count as one failure."""
+        self.failures = 0
+        """In a row."""
+        self.paused_until = 0.0
+
+    async def __aenter__(self) -> None:
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._admit()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self._running -= 1
+        self._admit()
+
+    def succeeded(self, *, quickly: bool) -> None:
+        """A server that is slow may be queueing our calls, and its chats behind them."""
+        self.failures = 0
+        if self._waiting and quickly:
+            self._limit = min(self._limit + (2 if self._limit < self._gently_from else 1 / self._limit), MOST_CALLS)
+
+    def failed(self, error: ModelUnavailable, in_round: int, now: float) -> None:
+        if in_round == self.round:
+            self.round, self.failures = self.round + 1, self.failures + 1
+            self._limit = max(self._limit / 2, 1)
+            self._gently_from = self._limit if error.busy else self._gently_from
+        backoff = min(self._first_backoff * 2 ** min(self.failures - 1, 20), _LONGEST_BACKOFF)
+        self.paused_until = max(self.paused_until, now + min(error.retry_after or backoff, _LONGEST_PAUSE))
+
+    def _admit(self) -> None:
+        while self._waiting and self._running < int(self._limit):
+            if not (turn := self._waiting.popleft()).done():
+                self._running += 1
+                turn.set_result(None)
+
 
 _MOST_SCOPES = 50_000
 _MOST_OF_A_SCOPE = 16

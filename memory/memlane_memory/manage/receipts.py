@@ -11,18 +11,27 @@ import numpy as np
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, NotFound
-from memlane_memory.model import Reason, Scope
-from memlane_memory.ports import Clock
 from memlane_memory.priority import with_pauses
-from memlane_memory.reports import WHY, Arm, Bucket, Group, ReceiptEntry, ReceiptSummary, ReceiptView, Statistics
-from memlane_memory.store import borrowings, items, passages, receipts, schema, scopes
+from memlane_memory.protocols import Clock
+from memlane_memory.store import blocks, items, passages, receipts, schema, scopes
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
-from memlane_memory.views import Filter, iso
+from memlane_memory.values.chats import Reason, Scope
+from memlane_memory.values.receipts import (
+    WHY,
+    Arm,
+    Bucket,
+    Group,
+    ReceiptEntry,
+    ReceiptSummary,
+    ReceiptView,
+    Statistics,
+)
+from memlane_memory.values.views import Filter, iso
 
 _BUCKETS = 48
 _AS_STORED = ("id", "user", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
@@ -106,7 +115,7 @@ def _why_empty(receipt: Receipt) -> str:
 def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
     own, found = scopes.scope_of(tx) if tx.id else None, dict[tuple[str, int], dict[str, Any]]()
     for kind, table in (("item", schema.items), ("passage", schema.passages)):
-        for owner, ids in borrowings.by_scope(tx.connection, table, [each.id for each in reasons if each.kind == kind]):
+        for owner, ids in blocks.by_scope(tx.connection, table, [each.id for each in reasons if each.kind == kind]):
             scope = scopes.scope_of(owner)
             origin = {} if scope == own else {"shared" if scope.is_shared else "space": scope.space}
             for number, (text, sources) in _texts(owner, kind, ids).items():

@@ -12,10 +12,10 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.embedding.vectorizer import Scale
-from memlane_memory.index.column_table import ColumnTable
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.index.tables import ColumnTable
 from memlane_memory.priority import with_pauses
+from memlane_memory.protocols import Floats, Ints
 from memlane_memory.text.clues import clues_of, hashed, stem_prefixes
 
 _SATURATION = 0.9

@@ -8,13 +8,14 @@ from string import ascii_letters
 from typing import NamedTuple
 
 from memlane_memory.memories.matcher import Words
-from memlane_memory.model import MAX_ID_LENGTH, Turn
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.language import Cue, Language, language_of
+from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.text.markup import without_blocks
 from memlane_memory.text.mentions import Mention, mentions_of
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.sentences import is_question, sentences_of
+from memlane_memory.values.chats import Turn
 
 _LONGEST = 700
 _MOST_SPEAKERS = 200

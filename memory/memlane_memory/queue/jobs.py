@@ -6,6 +6,8 @@ that holds it, so the jobs of one that has died are taken back sooner. A job hol
 
 A start is counted when a job is claimed, and taken off when it ends in any way that its worker lives to report in time.
 So `starts` counts the times that it hung, or that its process died.
+
+The queue as an operator sees it. A tenant of None stands for all.
 """
 
 import logging
@@ -14,11 +16,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, insert, literal, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    true,
+    update,
+)
 
-from memlane_memory.store import erasures
+from memlane_memory.store import tombstones
 from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
+from memlane_memory.values.operations import FailedJob, QueueDepth, WaitingUser
 
 Kind: TypeAlias = Literal[
     "index", "embed", "import", "backfill", "distil", "distil_import", "review", "merge", "tend", "compact", "forget"
@@ -30,6 +46,8 @@ OVER_CAP = "the daily cap on extraction tokens is reached"
 NO_EMBEDDER = "the embedder cannot be downloaded"
 MOST_STARTS = 4
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
+
+_MOST_LISTED = 200
 
 
 class Assignment(NamedTuple):
@@ -174,7 +192,7 @@ def claim(
         by_job={row.id: row.message_ids for row in rows},
         attempts=first.attempts + 1,
         starts=first.starts + 1,
-        ticket=erasures.ticket(connection),
+        ticket=tombstones.ticket(connection),
         outages=first.outages,
         extractor=line.extractor,
         item_ids=first.item_ids or (),
@@ -282,3 +300,41 @@ def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[
 
 def failed(tx: ScopeTransaction) -> int:
     return tx.connection.scalar(select(func.count()).where(jobs.c.scope_id == tx.id, ~_OPEN)) or 0
+
+
+def lanes(connection: Connection, tenant: str | None, now: float) -> list[QueueDepth]:
+    waiting = ~jobs.c.failed
+    counts = (
+        func.count().filter(waiting),
+        func.count().filter(jobs.c.failed),
+        func.min(jobs.c.created_at).filter(waiting),
+    )
+    rows = connection.execute(select(jobs.c.kind, *counts).where(_of(tenant)).group_by(jobs.c.kind))
+    return [QueueDepth(kind, due, lost, round(max(now - (oldest or now), 0), 1)) for kind, due, lost, oldest in rows]
+
+
+def failures(connection: Connection, tenant: str | None) -> list[FailedJob]:
+    columns = (*jobs.c["id", "kind"], *scopes.c["tenant", "user"], *jobs.c["attempts", "error", "failed_at"])
+    query = select(*columns).join_from(jobs, scopes).where(jobs.c.failed, _of(tenant))
+    return [FailedJob(*row) for row in connection.execute(query.order_by(jobs.c.id.desc()).limit(_MOST_LISTED))]
+
+
+def waiting_for_key(connection: Connection, tenant: str | None, holders: Collection[str]) -> list[WaitingUser]:
+    """`holders` are the processes that may hold one. Those with the most jobs come first."""
+    keyless = jobs.c.key_holder.is_(None) | jobs.c.key_holder.not_in(holders)
+    query = select(*scopes.c["tenant", "user"], func.count()).join_from(jobs, scopes)
+    query = query.where(jobs.c.kind.in_(NEED_A_MODEL), ~jobs.c.failed, keyless, _of(tenant))
+    query = query.group_by(*scopes.c["tenant", "user"]).order_by(func.count().desc()).limit(_MOST_LISTED)
+    return [WaitingUser(row.tenant, row.user, row[-1]) for row in connection.execute(query)]
+
+
+def retry(connection: Connection, job_id: int | None, tenant: str | None, now: float) -> int:
+    """That job, or all that have failed. Returns how many."""
+    these = update(jobs).where(true() if job_id is None else jobs.c.id == job_id, jobs.c.failed, _of(tenant))
+    return connection.execute(these.values(failed=False, attempts=0, starts=0, outages=0, due_at=now)).rowcount
+
+
+def _of(tenant: str | None) -> ColumnElement[bool]:
+    return (
+        jobs.c.scope_id.in_(select(scopes.c.id).where(scopes.c.tenant == tenant).correlate(None)) if tenant else true()
+    )

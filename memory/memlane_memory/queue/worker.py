@@ -1,25 +1,30 @@
-"""Runs the queue. Each kind of job has a lane of its own, so that no kind waits for another."""
+"""What a job is, and the lane in which jobs of one kind run.
+
+Runs the queue. Each kind of job has a lane of its own, so that no kind waits for another.
+"""
 
 import asyncio
 import logging
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import BadData, ModelRefused, StoreError, describe
-from memlane_memory.ports import Clock
+from memlane_memory.errors import BadData, ModelRefused, StoreError, describe, should_log
 from memlane_memory.priority import is_bulk, urgent, wait_for_requests
+from memlane_memory.protocols import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim, Kind, Line
-from memlane_memory.queue.lanes import Lane, Postponed
-from memlane_memory.store import erasures, scopes
+from memlane_memory.store import scopes, tombstones
 from memlane_memory.store.database import Database
 from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
-from memlane_memory.throttle import should_log
+
+Result = TypeVar("Result")
 
 log = logging.getLogger("memlane")
 
@@ -30,6 +35,42 @@ _LONGEST_BACKOFF = 600
 _URGENT_FOR = 0.25
 _SLOW = 3
 """Seconds after which a job runs on outside its lane, so that other scopes' jobs do not wait for it."""
+
+
+class Job(Protocol[Result]):
+    async def run(self, claim: Claim, store: ScopeStore) -> Result:
+        """The slow part. It may be run again, so what it writes must do no harm twice."""
+
+    def commit(self, tx: ScopeTransaction, claim: Claim, result: Result) -> None:
+        """In the transaction that completes the job."""
+
+
+class Postponed(Exception):
+    """The job cannot run now, through no fault of its own. `values` are set on it."""
+
+    def __init__(self, **values: object) -> None:
+        self.values = values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lane:
+    job: Job[Any]
+    then: tuple[Kind, ...] = ()
+    """The kinds of job that this one may add."""
+    batch: int = 1
+    width: int = 1
+    timeout: float = 120
+    attempts: int = 4
+    urgent: bool = False
+    """The user's next request waits for it."""
+    bulk: bool = False
+    """No request waits for it, so it pauses for them, and is left to a worker if there is one."""
+    erases: bool = False
+    """It looks after what it writes by itself. Any other job starts again if part of its scope is erased meanwhile."""
+    after: Callable[[int, int, bool], Awaitable[None]] | None = None
+    """Told the scope and its revision when a job is done, and whether the job changed it."""
+    key_holder: str | None = None
+    """Set if only the process that holds a scope's provider key can run its jobs."""
 
 
 class Worker:
@@ -171,7 +212,7 @@ class Worker:
             tx = scopes.by_id(connection, claim.scope_id)
             if not tx or not jobs.finish(connection, claim):
                 return 0, False
-            if not lane.erases and erasures.since(connection, claim.ticket, [erasures.of_any_part(tx.id)]):
+            if not lane.erases and tombstones.since(connection, claim.ticket, [tombstones.of_any_part(tx.id)]):
                 raise Postponed(due_at=self._clock.now())
             before = tx.revision
             lane.job.commit(tx, claim, result)

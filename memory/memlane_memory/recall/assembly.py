@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 
-from memlane_memory.model import Reason, Recall
 from memlane_memory.recall import block
 from memlane_memory.recall.block import Group, PassageLine, SharedLine
 from memlane_memory.recall.draft import Draft
@@ -12,7 +11,8 @@ from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.selection import Source, select
 from memlane_memory.recall.shared import SharedMatches, fitting
-from memlane_memory.reports import Why
+from memlane_memory.values.chats import Reason, Recall
+from memlane_memory.values.receipts import Why
 
 _FRAME = 38
 _HANDOVER = 12

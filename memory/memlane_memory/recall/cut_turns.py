@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.index.column_table import best
+from memlane_memory.index.tables import best
 from memlane_memory.memories.terms import SearchTerms
-from memlane_memory.ports import Floats, Ints
+from memlane_memory.protocols import Floats, Ints
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking
+from memlane_memory.recall.ranker import Ranking
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.sentences import is_question, sentences_of
 

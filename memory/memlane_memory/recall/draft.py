@@ -9,17 +9,15 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.persona.searching import successor
+from memlane_memory.memories.persona.search import successor
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.recall import block
 from memlane_memory.recall.block import ItemLine, PassageLine
-from memlane_memory.recall.corrections import correction_of
-from memlane_memory.recall.disclosure import Disclosure, Verdict
-from memlane_memory.recall.exclusions import Exclusions
-from memlane_memory.recall.privacy import LIKELY
+from memlane_memory.recall.exclusions import Exclusions, correction_of
+from memlane_memory.recall.privacy.disclosure import Disclosure, Verdict
+from memlane_memory.recall.privacy.risks import LIKELY
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking
-from memlane_memory.reports import ALWAYS, Why
+from memlane_memory.recall.ranker import Ranking
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
@@ -27,8 +25,9 @@ from memlane_memory.text.dates import local_day
 from memlane_memory.text.markup import PASTED, noted, speaker_label
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.sentences import without_last_headings
-from memlane_memory.text.speakers import may_be_same
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.values.receipts import ALWAYS, Why
+from memlane_memory.values.speakers import may_be_same
 
 _DAY_HEADING = 7
 _FACTS_HEADING = 4

@@ -1,19 +1,51 @@
-"""What a block gets whatever the ranking says: fixed items, rules, the core, and what safety needs."""
+"""What a block gets whatever the ranking says: fixed items, rules, the core, and what safety needs.
+
+Gives a message about the user's own life its nearest facts or remarks, even if none is close.
+
+What bears on such a message seldom resembles it, so no threshold could find it.
+
+Serves the requests that are near nothing in particular, and want a digest.
+
+They ask for the last conversation, for all that is known of the user, for what is coming up, or for what happened in
+a period.
+"""
 
 import numpy as np
 
-from memlane_memory.index.column_table import best
-from memlane_memory.recall.clause_risks import is_medicine
+from memlane_memory.index.tables import best
+from memlane_memory.protocols import Bools, Ints
 from memlane_memory.recall.draft import Draft
-from memlane_memory.reports import Why
+from memlane_memory.recall.privacy.clauses import is_medicine
+from memlane_memory.recall.ranker import Offer, Ranking
 from memlane_memory.store.items import VITAL, Item
+from memlane_memory.store.passages import Trait
 from memlane_memory.text.private_terms import has_private_term
+from memlane_memory.values.receipts import Why
 
 _CORE = 110
 _CORE_SENTENCES = 48
 _CORE_SHARE = 0.15
 _SMALLEST_CORE = 50
 _MEDICINES = 5
+
+_FEWEST_NEAREST = 10
+_MOST_NEAREST = 25
+_NEAR_ENOUGH = 0.006
+"""The share that a fact needs to be among the nearest, beyond the fewest."""
+_FAR_OFF = 0.03
+"""A remark is not among the nearest if it has less than this part of an even share."""
+_FOR_A_STATEMENT = 640
+"""A message that asks nothing gives least to go by. It gets the nearest facts until the block has so many tokens."""
+_SOME_NEED = 0.2
+_PASSING_STATES = 3
+
+_LAST_TIME_TOKENS = 400
+_BESIDE_A_SUMMARY = 100
+_SESSIONS_LOOKED_AT = 20
+_OPENING = 2
+_OVERVIEW_TOKENS = 500
+_MOST_TELLING = 40
+_MOST_EVENTS = 20
 
 
 def add_standing(draft: Draft) -> None:
@@ -59,3 +91,113 @@ def add_medicines(draft: Draft) -> None:
     remarks = privacy.estimates.medicine_rows()
     for row in remarks[~snapshot.has_facts[remarks]][-_MEDICINES:].tolist():
         draft.add_passage(row, "safety")
+
+
+def wants_nearest(ranking: Ranking) -> bool:
+    matches = ranking.matches
+    # Advice, and a text to be sent in the user's name, also draw on facts that are not asked for.
+    may_draw_on_facts = (matches.has("advice") or matches.has("outward")) and len(ranking.facts.rows) > 0
+    return matches.is_about_own_life or (may_draw_on_facts and ranking.need > _SOME_NEED)
+
+
+def add_nearest(draft: Draft) -> None:
+    ranking = draft.ranking
+    snapshot = draft.snapshot
+    if ranking.matches.persona and len(snapshot.items):
+        is_passing = snapshot.items["literal"] & np.isfinite(snapshot.items["expires_at"])
+        states = [item for item in snapshot.items["item"][is_passing] if item.holds_at(draft.terms.now)]
+        draft.add_items(states[-_PASSING_STATES:], "nearest")
+
+    is_current = ranking.facts.column("expired") == 0
+    rows = ranking.passages.rows
+    is_remark = snapshot.passages["by_user"][rows] & ~snapshot.distilled[rows]
+    is_remark &= ranking.passages.column("only_asks") == 0
+    is_remark &= ranking.passages.share * len(rows) >= _FAR_OFF
+    offers = Offer.each_of(ranking.facts.share[is_current], ranking.facts.rows[is_current], is_fact=True)
+    offers += Offer.each_of(ranking.passages.share[is_remark], rows[is_remark], is_fact=False)
+
+    count = 0
+    for offer in sorted(offers, reverse=True):
+        if count >= _FEWEST_NEAREST and not _is_worth_one_more(draft, offer, count):
+            continue
+        if offer.is_fact:
+            item = snapshot.items["item"][offer.row]
+            draft.add_item(item, "nearest")
+            count += item.id in draft.items
+        else:
+            draft.add_passage(offer.row, "nearest")
+            count += offer.row in draft.passages
+
+
+def _is_worth_one_more(draft: Draft, offer: Offer, count: int) -> bool:
+    if not offer.is_fact:
+        return False
+    if draft.ranking.matches.only_tells:
+        return draft.tokens < _FOR_A_STATEMENT
+    return count < _MOST_NEAREST and offer.worth >= _NEAR_ENOUGH
+
+
+def add_last_time(draft: Draft) -> None:
+    """Adds the main passages of the latest earlier conversation, and only a few if its summary can be shown."""
+    floor = draft.left - _LAST_TIME_TOKENS
+    for row in _latest_session(draft).tolist():
+        if draft.left < floor or not draft.add_passage(row, "last_time"):
+            break
+        if draft.add_summary(row):
+            floor = draft.left - _BESIDE_A_SUMMARY
+
+
+def add_overview(draft: Draft) -> None:
+    """Adds the most important facts, and then the remarks that are likeliest to be about the user."""
+    floor = draft.left - _OVERVIEW_TOKENS
+    items = draft.snapshot.items
+    if len(items):
+        rows = np.flatnonzero(items["current"] & items["own"] & (items["expires_at"] > draft.terms.now))
+        rows = rows[best(items["importance"][rows], _MOST_TELLING)]
+        draft.add_items(items["item"][rows], "overview", _OVERVIEW_TOKENS)
+
+    passages = draft.snapshot.passages
+    tells = passages["by_user"] & (passages["traits"] & (Trait.ONLY_ASKS | Trait.FICTION).value == 0)
+    rows = np.flatnonzero(tells & ~draft.snapshot.has_facts)
+    tastes = draft.ranking.matches.fit.label_of_rows("taste", passages)
+    for row in rows[best(tastes[rows], _MOST_TELLING)].tolist():
+        if draft.left < floor or not draft.add_passage(row, "overview"):
+            break
+
+
+def add_upcoming(draft: Draft) -> None:
+    """Adds what happens in the next weeks."""
+    _add_facts(draft, draft.ranking.facts.column("upcoming") > 0)
+
+
+def add_period(draft: Draft) -> None:
+    """Adds the events of the period that the request names."""
+    facts = draft.ranking.facts
+    _add_facts(draft, (facts.column("date") >= 1) & (facts.column("event") > 0))
+
+
+def _add_facts(draft: Draft, wanted: Bools) -> None:
+    facts = draft.ranking.facts
+    rows = facts.rows[wanted][best(facts.share[wanted], _MOST_EVENTS)]
+    for row in rows.tolist():
+        draft.add_item(draft.snapshot.items["item"][row], "matches")
+
+
+def _latest_session(draft: Draft) -> Ints:
+    """Returns its rows, the most telling first: how it began and ended, and then what the user said that was new."""
+    snapshot = draft.snapshot
+    passages = snapshot.passages
+    sessions = snapshot.layout.session
+    ends = np.zeros(sessions.max() + 1)
+    np.maximum.at(ends, sessions, passages["created_at"])
+    for session in np.lexsort((np.arange(len(ends)), ends))[::-1][:_SESSIONS_LOOKED_AT]:
+        rows = np.flatnonzero(sessions == session)
+        rows = rows[np.array([each not in draft.hidden for each in passages["message_id"][rows].tolist()])]
+        by_user = rows[passages["by_user"][rows]]
+        # The conversation under way is the one whose words the request already has.
+        if len(by_user) and passages["text"][by_user[-1]] not in draft.query.visible:
+            worth = np.log1p(snapshot.novelty[rows]) + 2 * passages["by_user"][rows]
+            worth += 4 * np.isin(rows, [*by_user[:_OPENING], by_user[-1]])
+            ordered: Ints = rows[np.argsort(-worth, kind="stable")]
+            return ordered
+    return np.empty(0, np.int64)

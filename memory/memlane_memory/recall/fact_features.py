@@ -5,11 +5,11 @@ A fact is an item that the extractor has worded. An item in the user's own words
 
 import numpy as np
 
-from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.episodic.searching import strongest
-from memlane_memory.memories.persona.searching import Nearness
-from memlane_memory.ports import Bools, Floats, Ints
+from memlane_memory.index.tables import best, distinct
+from memlane_memory.memories.episodic import strongest
+from memlane_memory.memories.persona.search import Nearness
+from memlane_memory.protocols import Bools, Floats, Ints
 from memlane_memory.recall.fit import Features
 from memlane_memory.recall.matches import Matches
 from memlane_memory.recall.passage_features import nearness_in_time, relative

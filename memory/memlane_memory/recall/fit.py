@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Scale, Vectorizer
-from memlane_memory.index.column_table import ColumnTable
-from memlane_memory.ports import Floats
+from memlane_memory.index.tables import ColumnTable
+from memlane_memory.protocols import Floats
 from memlane_memory.text.language import Language, language
-from memlane_memory.views import Category
+from memlane_memory.values.views import Category
 
 Features: TypeAlias = dict[str, Any]
 """By name, a column with a number for each candidate, or one number for them all. A missing feature counts as 0."""

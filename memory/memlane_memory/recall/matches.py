@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from propcache import cached_property
 
-from memlane_memory.memories.episodic.searching import EpisodeMatches
+from memlane_memory.memories.episodic import EpisodeMatches
 from memlane_memory.memories.matcher import Meaning
-from memlane_memory.memories.persona.searching import PersonaMatches
+from memlane_memory.memories.persona.search import PersonaMatches
 from memlane_memory.memories.terms import SearchTerms
-from memlane_memory.memories.working.searching import TopicMatches
+from memlane_memory.memories.working import TopicMatches
 from memlane_memory.recall.fit import UNREAD, Features, Fit, Label, Models, chance
 from memlane_memory.text.sentences import is_question, sentences_of
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.memories.episodic.searching import EpisodeMatches, strongest
-from memlane_memory.memories.working.searching import TopicMatches
-from memlane_memory.ports import Bools, Floats, Ints
+from memlane_memory.index.tables import best, distinct
+from memlane_memory.memories.episodic import EpisodeMatches, strongest
+from memlane_memory.memories.working import TopicMatches
+from memlane_memory.protocols import Bools, Floats, Ints
 from memlane_memory.recall.fit import Features, chance
 from memlane_memory.recall.matches import Matches
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import DAY, EPOCH_DAY
 from memlane_memory.text.mentions import Mention
-from memlane_memory.text.speakers import may_be_same
+from memlane_memory.values.speakers import may_be_same
 
 _LEADING = 20
 _OFFERED = 60

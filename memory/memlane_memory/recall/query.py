@@ -6,11 +6,11 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
-from memlane_memory.model import Message, Recall, Turn, burst_of
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.scope_state import ScopeState
 from memlane_memory.text.lengths import LONGEST_MESSAGE, clipped
 from memlane_memory.text.markup import without_blocks
+from memlane_memory.values.chats import Message, Recall, Turn, burst_of
 
 _READ = 8000
 """A request is read only near its two ends."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from memlane_memory.model import Reason, Recall
 from memlane_memory.recall.draft import Draft
-from memlane_memory.recall.ranking import Candidates
-from memlane_memory.reports import ALWAYS
+from memlane_memory.recall.ranker import Candidates
+from memlane_memory.values.chats import Reason, Recall
+from memlane_memory.values.receipts import ALWAYS
 
 _NEAR_MISSES = 5
 

@@ -12,30 +12,25 @@ from typing import TypeVar
 import numpy as np
 
 from memlane_memory.embedding.vectorizer import Vectorizer, unit
-from memlane_memory.errors import PatternTimeout
+from memlane_memory.errors import PatternTimeout, should_log
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.manage.item_lists import IsPrivate
-from memlane_memory.manage.searching import hits_for
-from memlane_memory.memories.episodic import searching as episodic
+from memlane_memory.manage.lists import IsPrivate
+from memlane_memory.manage.search import hits_for
+from memlane_memory.memories import episodic, working
 from memlane_memory.memories.matcher import Meaning
-from memlane_memory.memories.persona import searching as persona
+from memlane_memory.memories.persona import search as persona
 from memlane_memory.memories.terms import SearchTerms, terms_of, wording_of
-from memlane_memory.memories.working import searching as working
-from memlane_memory.model import Recall, Scope, Turn, size_of
-from memlane_memory.options import Options
-from memlane_memory.policy import Policy
-from memlane_memory.ports import Clock, Floats
 from memlane_memory.priority import HEAD_START, SMALL, run_by_size, run_in_background, urgent
+from memlane_memory.protocols import Clock, Floats
 from memlane_memory.recall.assembly import assemble
 from memlane_memory.recall.cut_turns import asks_back
-from memlane_memory.recall.deadline import Deadline
 from memlane_memory.recall.fit import Fit, fit_for, scale_for
-from memlane_memory.recall.loading import Loader, Situation, others_for
+from memlane_memory.recall.loader import Deadline, Loader, Situation, others_for
 from memlane_memory.recall.matches import Matches
-from memlane_memory.recall.privacy import LIKELY, Privacy
+from memlane_memory.recall.privacy.risks import LIKELY, Privacy
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Ranking, rank
+from memlane_memory.recall.ranker import Ranking, rank
 from memlane_memory.recall.selection import Source
 from memlane_memory.recall.shared import SharedMatches, SharedSearch
 from memlane_memory.store.policies import Policies
@@ -43,8 +38,10 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.language import language
 from memlane_memory.text.patterns import hurried
-from memlane_memory.throttle import should_log
-from memlane_memory.views import Filter, Hit
+from memlane_memory.values.chats import Recall, Scope, Turn, size_of
+from memlane_memory.values.options import Options
+from memlane_memory.values.policy import Policy
+from memlane_memory.values.views import Filter, Hit
 
 log = logging.getLogger("memlane")
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memlane_memory.ports import Bools
-from memlane_memory.recall import cut_turns, digests, essentials, nearest
-from memlane_memory.recall.disclosure import Disclosure
+from memlane_memory.protocols import Bools
+from memlane_memory.recall import cut_turns, essentials
 from memlane_memory.recall.draft import Draft
-from memlane_memory.recall.privacy import Privacy
+from memlane_memory.recall.privacy.disclosure import Disclosure
+from memlane_memory.recall.privacy.risks import Privacy
 from memlane_memory.recall.query import RecallQuery
-from memlane_memory.recall.ranking import Offer, Ranking
+from memlane_memory.recall.ranker import Offer, Ranking
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
 
@@ -66,9 +66,9 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
         return draft
 
     if matches.asks_last_time:
-        digests.add_last_time(draft)
+        essentials.add_last_time(draft)
     elif matches.has("overview"):
-        digests.add_overview(draft)
+        essentials.add_overview(draft)
     if matches.has("asks_medicine"):
         essentials.add_medicines(draft)
 
@@ -78,15 +78,15 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     else:
         _add_offers(draft, offers)
     if matches.has("agenda"):
-        digests.add_upcoming(draft)
+        essentials.add_upcoming(draft)
     elif ranking.need > _SURE_NEED and matches.terms.dates and matches.terms.looks_back:
-        digests.add_period(draft)
+        essentials.add_period(draft)
     if matches.asks_assistant:
         _add_reply(draft)
     if matches.has("exact_words"):
         _add_sources(draft, offers)
-    if nearest.wants_nearest(ranking):
-        nearest.add_nearest(draft)
+    if essentials.wants_nearest(ranking):
+        essentials.add_nearest(draft)
     _add_summary(draft)
     return draft
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memlane_memory.index.column_table import best, distinct
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.index.tables import best, distinct
 from memlane_memory.memories.matcher import Match, Meaning, Notes
 from memlane_memory.memories.terms import SearchTerms
-from memlane_memory.ports import Floats
+from memlane_memory.protocols import Floats
 from memlane_memory.recall import block
 from memlane_memory.recall.block import SharedLine
 from memlane_memory.store.items import Item

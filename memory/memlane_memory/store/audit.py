@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, insert, select
 
-from memlane_memory.operating import AuditEntry, AuditEvent
 from memlane_memory.store.schema import audit
+from memlane_memory.values.operations import AuditEntry, AuditEvent
 
 
 def record(connection: Connection, event: AuditEvent, now: float) -> None:

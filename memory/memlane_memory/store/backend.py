@@ -1,11 +1,16 @@
-"""What differs between the two databases. Every query is common to both."""
+"""What differs between the two databases. Every query is common to both.
 
-from collections.abc import Callable
+The processes that serve one store.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from sqlalchemy import Connection, Engine, func, select
 
-from memlane_memory.store.cluster import Presence
+ERASURES = "memlane_erasures"
 
 
 class Backend(Protocol):
@@ -25,7 +30,7 @@ class Backend(Protocol):
     def scrub(self) -> bool:
         """Remove deleted rows from the files, as far as the database can. False if a reader is in the way."""
 
-    def presence(self, on_erasure: Callable[[int], None]) -> Presence: ...
+    def presence(self, on_erasure: Callable[[int], None]) -> "Presence": ...
 
 
 def is_postgres(connection: Connection) -> bool:
@@ -37,3 +42,39 @@ def hold(connection: Connection, *name: str, shared: bool = False) -> None:
     if is_postgres(connection):
         lock = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
         connection.execute(select(lock(func.hashtextextended("\n".join(("memlane", *name)), 0))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: int = field(default_factory=lambda: secrets.randbits(31))
+    worker: bool = False
+    distils: bool = False
+    """Whether it is a worker with a model that needs no caller's key."""
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """What all nodes must agree on, by the words that name it in an error."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The nodes that are alive."""
+
+    ids: frozenset[int] = frozenset()
+    has_worker: bool = False
+    has_distiller: bool = False
+
+
+class Presence(Protocol):
+    """A process's membership. It ends with the process, however that ends. The methods block."""
+
+    def join(self, node: Node) -> Cluster:
+        """Raises StoreError if this node could damage what the others keep."""
+
+    def look(self) -> Cluster: ...
+
+    def leave(self) -> None: ...
+
+
+def announce_erasure(connection: Connection, scope_id: int) -> None:
+    """On commit, the other nodes drop their copies of the scope from RAM."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_notify(ERASURES, str(scope_id))))

@@ -8,14 +8,13 @@ from dataclasses import astuple
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import StoreError
-from memlane_memory.model import Scope
-from memlane_memory.ports import Clock
-from memlane_memory.store import blocks, erasures, receipts, scopes, usage
+from memlane_memory.errors import StoreError, should_log
+from memlane_memory.protocols import Clock
+from memlane_memory.store import blocks, receipts, scopes, tombstones, usage
 from memlane_memory.store.blocks import Block
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
-from memlane_memory.throttle import should_log
+from memlane_memory.values.chats import Scope
 
 log = logging.getLogger("memlane")
 
@@ -70,7 +69,7 @@ class ChatLog:
 
     async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
         def write(connection: Connection) -> None:
-            erasures.hold_off(connection)
+            tombstones.hold_off(connection)
             by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
             for key, (scope, block) in batch.items():
                 by_scope[scope][key] = block
@@ -86,7 +85,7 @@ class ChatLog:
                 if tx and scope in costs:
                     usage.record_chats(tx, self.now(), **costs[scope])
             receipts.add(connection, standing, self._most_receipts)
-            erasures.record(connection, unstored, 0, self.now())
+            tombstones.record(connection, unstored, 0, self.now())
 
         issued, self._receipts, unstored = self._receipts, [], frozenset(self._unstored)
         try:
@@ -110,11 +109,11 @@ class ChatLog:
 
 
 def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -> list[Receipt]:
-    latest = erasures.ticket(connection)
+    latest = tombstones.ticket(connection)
     return [
         each
         for each, ticket in issued
-        if ticket == latest or not erasures.since(connection, ticket, erasures.covering(each.scope))
+        if ticket == latest or not tombstones.since(connection, ticket, tombstones.covering(each.scope))
     ]
 
 

@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from memlane_memory.errors import BadData, StoreError
 from memlane_memory.priority import HEAD_START, run_in_background
-from memlane_memory.store import migrating
+from memlane_memory.store import upgrade
 from memlane_memory.store.backend import Backend
 from memlane_memory.store.codec import Keyring
 from memlane_memory.store.sqlite import SqliteFile
@@ -52,12 +52,12 @@ class Database:
         self._writers = ThreadPoolExecutor(width if self.backend.shared else 1, "memlane-write")
         try:
             with self.transaction(write=False) as connection:
-                current = migrating.is_current(connection, self.backend.name)
+                current = upgrade.is_current(connection, self.backend.name)
             if not current and not create and self.backend.shared:
                 raise StoreError(f"There is no store at {self.backend.name}. Check MEMLANE_DATABASE_URL.")
             if not current:
                 with self.transaction(write=True) as connection:
-                    migrating.upgrade(connection, self.backend.name)
+                    upgrade.upgrade(connection, self.backend.name)
         except BaseException:
             self.close()
             raise

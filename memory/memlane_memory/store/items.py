@@ -11,13 +11,13 @@ from propcache import cached_property
 from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select, update
 
 from memlane_memory.errors import OverLimit
-from memlane_memory.model import digest
 from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
 from memlane_memory.text.clues import clue_set, words_of
 from memlane_memory.text.tokens import count_tokens
-from memlane_memory.views import ItemStatus, ItemType, Origin
+from memlane_memory.values.chats import digest
+from memlane_memory.values.views import ItemStatus, ItemType, Origin
 
 USER = "user"
 VITAL = 0.89

@@ -10,12 +10,12 @@ from functools import partial
 from sqlalchemy import Connection, insert, select, update
 
 from memlane_memory.errors import InvalidInput, NotFound
-from memlane_memory.model import check_id, check_shared_name
-from memlane_memory.operating import AuditEvent, Key, KeyRole
-from memlane_memory.policy import check_policy_name
 from memlane_memory.store import audit
 from memlane_memory.store.database import Database
 from memlane_memory.store.schema import keys, scopes
+from memlane_memory.values.chats import check_id, check_shared_name
+from memlane_memory.values.operations import AuditEvent, Key, KeyRole
+from memlane_memory.values.policy import check_policy_name
 
 KEY_PREFIX = "mlk_"
 

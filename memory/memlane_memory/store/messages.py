@@ -16,7 +16,7 @@ from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.pastes import moved
 from memlane_memory.text.sentences import Span
-from memlane_memory.views import StoredRole
+from memlane_memory.values.views import StoredRole
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,15 +8,15 @@ from functools import partial
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from memlane_memory.errors import NotFound, StoreError
-from memlane_memory.model import check_id
-from memlane_memory.operating import AuditEvent
-from memlane_memory.policy import DEFAULT, Policy, check_policy_name
-from memlane_memory.ports import Clock
+from memlane_memory.protocols import Clock
 from memlane_memory.store import audit
 from memlane_memory.store.backend import hold
 from memlane_memory.store.database import Database
 from memlane_memory.store.schema import policies
 from memlane_memory.store.scopes import ScopeTransaction, scope_of
+from memlane_memory.values.chats import check_id
+from memlane_memory.values.operations import AuditEvent
+from memlane_memory.values.policy import DEFAULT, Policy, check_policy_name
 
 Named = tuple[str | None, Policy]
 

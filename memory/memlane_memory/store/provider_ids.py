@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field, fields
 
 from sqlalchemy import Connection, delete, select
 
-from memlane_memory.model import digest
 from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import provider_ids
 from memlane_memory.store.scopes import batched
+from memlane_memory.values.chats import digest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
 
-from memlane_memory.model import Reason, Scope
-from memlane_memory.reports import Arm, ReceiptSummary
 from memlane_memory.store.schema import receipts
-from memlane_memory.views import iso
+from memlane_memory.values.chats import Reason, Scope
+from memlane_memory.values.receipts import Arm, ReceiptSummary
+from memlane_memory.values.views import iso
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
-from memlane_memory.model import Scope
-from memlane_memory.store import erasures
+from memlane_memory.store import tombstones
 from memlane_memory.store.schema import jobs, scopes, store_metadata, turns, user_settings
-from memlane_memory.views import UserSettings
+from memlane_memory.values.chats import Scope
+from memlane_memory.values.views import UserSettings
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ _STATE = select(
     select(user_settings.c.choices)
     .where(user_settings.c.tenant == scopes.c.tenant, user_settings.c.user == scopes.c.user)
     .scalar_subquery(),
-    select(store_metadata.c.value).where(store_metadata.c.name == erasures.COUNTER).scalar_subquery(),
+    select(store_metadata.c.value).where(store_metadata.c.name == tombstones.COUNTER).scalar_subquery(),
     select(turns.c.exchange)
     .where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("parent_key"))
     .limit(1)

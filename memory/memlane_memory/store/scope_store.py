@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from memlane_memory.model import Scope
 from memlane_memory.store import scopes
 from memlane_memory.store.database import Database
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.values.chats import Scope
 
 T = TypeVar("T")
 Opener = Callable[[Connection], ScopeTransaction]

@@ -20,9 +20,9 @@ from sqlalchemy import (
     update,
 )
 
-from memlane_memory.model import Scope, stored_scope
 from memlane_memory.store.codec import Codec, Keyring
 from memlane_memory.store.schema import removals, scopes
+from memlane_memory.values.chats import Scope, stored_scope
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import filelock
 from sqlalchemy import URL, Connection, create_engine, event
 
 from memlane_memory.errors import StoreError
-from memlane_memory.store.cluster import Cluster, Node
+from memlane_memory.store.backend import Cluster, Node
 
 _LOCK_WAIT = 2.0
 _READER_WAIT = 0.03

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from memlane_memory.errors import StoreError
-from memlane_memory.store import erasures
+from memlane_memory.store import tombstones
 from memlane_memory.store.database import Database
 
 
@@ -15,7 +15,7 @@ class Tickets:
         """The latest that this process has seen. One that is too old errs on the side of not storing."""
 
     async def read(self) -> int:
-        self.last = await self._database.read(erasures.ticket)
+        self.last = await self._database.read(tombstones.ticket)
         return self.last
 
     async def take(self) -> int:

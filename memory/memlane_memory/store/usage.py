@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, select, update
 
-from memlane_memory.model import Usage
-from memlane_memory.operating import Cost, Costs
 from memlane_memory.store.schema import scopes, usage
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, scope_of
 from memlane_memory.text.dates import DAY, local_day
+from memlane_memory.values.chats import Usage
+from memlane_memory.values.operations import Cost, Costs
 
 _MOST_USERS = 10
 _COSTS = {

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import user_settings
 from memlane_memory.store.scopes import ScopeTransaction, scope_of
-from memlane_memory.views import UserSettings
+from memlane_memory.values.views import UserSettings
 
 _THE_ROW = (user_settings.c.tenant == bindparam("of_tenant"), user_settings.c.user == bindparam("of_user"))
 _FIND = select(user_settings.c.choices).where(*_THE_ROW)

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memlane_memory.text.clauses import clauses_of
 from memlane_memory.text.clues import UNSPACED, clues_of, hashed
 from memlane_memory.text.language import language_of
 from memlane_memory.text.patterns import Pattern
+from memlane_memory.text.sentences import clauses_of
 
 _UNIT = Pattern(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]{{1,40}}")
 _LONGEST_READ = 2000

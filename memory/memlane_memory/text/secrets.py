@@ -1,8 +1,13 @@
-"""Removes credentials from text before it is stored, queued or shown to the extractor."""
+"""Removes credentials from text before it is stored, queued or shown to the extractor.
+
+Makes text fit to be stored.
+"""
 
 from collections.abc import Sequence
 
 from memlane_memory.errors import PatternTimeout
+from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, clipped
+from memlane_memory.text.markup import without_blocks
 from memlane_memory.text.patterns import Match, Pattern
 
 MARK = "[secret removed]"
@@ -74,3 +79,11 @@ def _hide_value(match: Match) -> str:
 def _passes_luhn(number: str) -> bool:
     digits = [int(char) for char in reversed(number) if char.isdigit()]
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def storable(text: str, keep: Sequence[Pattern] = ()) -> str:
+    return clipped(without_secrets(clipped(text, LONGEST_READ), keep), LONGEST_MESSAGE)
+
+
+def without_secrets(text: str, keep: Sequence[Pattern] = ()) -> str:
+    return redact(without_blocks(text.encode(errors="replace").decode()), keep)

@@ -21,7 +21,7 @@ from memlane_proxy.api import (
     keyed,
     keys,
     memory,
-    operating,
+    operations,
     page,
     policies,
     receipts,
@@ -80,7 +80,7 @@ def build_api() -> FastAPI:
         export_import,
         shared,
         receipts,
-        operating,
+        operations,
         keys,
         page,
     ):

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 
-from memlane_memory import Scope, support
+from memlane_memory import Scope
+from memlane_memory.for_proxy.helpers import run_by_size
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import scope_of
 from memlane_proxy.http.body import parse_object
@@ -86,7 +87,7 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 async def read_body(request: Request, model: type[Model]) -> Model:
     """For the routes that take a few fields."""
     data = await request.state.call.body(_LARGEST_FORM)
-    return await support.run_by_size(len(data), lambda: validated(parse_object(data), model))
+    return await run_by_size(len(data), lambda: validated(parse_object(data), model))
 
 
 async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:

@@ -13,7 +13,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Import, Imported, ImportProgress, Options, support
+from memlane_memory import ChatModel, Import, Imported, ImportProgress, Options
+from memlane_memory.for_proxy.helpers import run_by_size, run_in_background
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
 from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
@@ -75,11 +76,11 @@ async def import_file(
         file = await _receive(request, stack, services.store.folder, limit)
         await stack.enter_async_context(services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock()))
         how = Reading(limit, services.store.folder)
-        found = await support.run_in_background(partial(survey, file, how))
+        found = await run_in_background(partial(survey, file, how))
         only_looks = dry_run and person is None and scope.user not in found.people
         if not only_looks and (person := person_among(found.people, person, scope.user)):
             how = replace(how, person=person, people=frozenset(found.people))
-            found = await support.run_in_background(partial(survey, file, how))
+            found = await run_in_background(partial(survey, file, how))
         if found.bad and not (skip_bad or dry_run):
             more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
             raise ApiError(
@@ -160,7 +161,7 @@ class _JsonLines(StreamingResponse):
     def __init__(self, records: AsyncIterator[dict[str, Any]], holding: AsyncExitStack) -> None:
         async def lines() -> AsyncIterator[bytes]:
             async for record in records:
-                yield await support.run_by_size(len(record.get("content", "")), partial(json_line, record))
+                yield await run_by_size(len(record.get("content", "")), partial(json_line, record))
 
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
         super().__init__(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from memlane_memory import Forgotten
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep
-from memlane_proxy.api.paging import Id, listed
+from memlane_proxy.api.pagination import Id, listed
 from memlane_proxy.schemas import Erased, Page
 
 router = APIRouter(prefix="/v1/memory/forgotten", tags=["forgotten"])

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from memlane_memory import ConversationView, ErasurePreview, Hit, MessageView, SpeakerView, TopicView
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep
-from memlane_proxy.api.paging import FilterDep, Id, OptionalId, WindowDep, listed, page_from, page_of
+from memlane_proxy.api.pagination import FilterDep, Id, OptionalId, WindowDep, listed, page_from, page_of
 from memlane_proxy.schemas import Erased, Page
 
 router = APIRouter(prefix="/v1/memory", tags=["history"])

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import Change, ItemStatus, ItemType, ItemView, MessageView, Triple
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep, body_of, read_body
-from memlane_proxy.api.paging import FilterDep, Id, Moment, WindowDep, listed, page_from, page_of
+from memlane_proxy.api.pagination import FilterDep, Id, Moment, WindowDep, listed, page_from, page_of
 from memlane_proxy.auth.identity import timezone_of
 from memlane_proxy.schemas import Erased, Page, Profile
 

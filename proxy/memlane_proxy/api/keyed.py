@@ -16,7 +16,7 @@ from memlane_proxy.api.dependencies import (
     read_body,
     read_large_body,
 )
-from memlane_proxy.api.paging import Moment
+from memlane_proxy.api.pagination import Moment
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import is_placeholder, space_of
 from memlane_proxy.http.body import parse_object

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from memlane_config.values import Retention
-from memlane_memory import Category, Due, Recall, Scope, Status, UserSettings, support
+from memlane_memory import Category, Due, Recall, Scope, Status, UserSettings
+from memlane_memory.for_proxy.helpers import run_by_size, zone_named
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_body, read_large_body
 from memlane_proxy.auth.identity import preferences_of
 from memlane_proxy.chat.turns import transcript_of
@@ -31,7 +32,7 @@ class SettingsBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     paused: bool = False
-    timezone: Annotated[str, AfterValidator(lambda name: support.zone_named(name) and name)] | None = None
+    timezone: Annotated[str, AfterValidator(lambda name: zone_named(name) and name)] | None = None
     retention_days: Retention = {}
     undistilled: list[Category] = []
 
@@ -47,7 +48,7 @@ async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> Bl
     preferences = preferences_of(call, request.state.caller, services.settings, services.front_ends)
     try:
         read = partial(transcript_of, call, body, preferences, services.front_ends)
-        transcript = await support.run_by_size(body.size, read)
+        transcript = await run_by_size(body.size, read)
         found = await services.memory.recall(scope, transcript.turn, budget=preferences.budget)
     except Skip:
         found = Recall()

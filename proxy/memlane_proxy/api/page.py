@@ -6,7 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from memlane_memory import NotFound, support
+from memlane_memory import NotFound
+from memlane_memory.for_proxy.helpers import iso
 from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep
 from memlane_proxy.auth import links
 from memlane_proxy.auth.caller import Caller
@@ -68,5 +69,5 @@ async def create_link(
     return {
         "url": str(request.base_url).rstrip("/") + path,
         "path": path,
-        "expires_at": support.iso(time.time() + 60 * minutes),
+        "expires_at": iso(time.time() + 60 * minutes),
     }

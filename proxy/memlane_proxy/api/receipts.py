@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import Costs, ReceiptSummary, ReceiptView, Scope
 from memlane_proxy.api.dependencies import AdminDep, ScopeDep, ServicesDep, body_of, managed_scope, read_body
-from memlane_proxy.api.paging import PeriodDep, WindowDep, page_of
+from memlane_proxy.api.pagination import PeriodDep, WindowDep, page_of
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import names_a_user
 from memlane_proxy.schemas import Page, ServerStatistics

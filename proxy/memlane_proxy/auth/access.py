@@ -1,21 +1,25 @@
-"""Who may call: anyone on this machine until the first key is issued, and after that only keys."""
+"""Who may call: anyone on this machine until the first key is issued, and after that only keys.
+
+Limits on requests a minute.
+"""
 
 import asyncio
 import ipaddress
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from memlane_config import Settings
-from memlane_memory import StoreError, hosting, support
+from memlane_memory import StoreError
+from memlane_memory.for_proxy.helpers import digest
+from memlane_memory.for_proxy.store import KEY_PREFIX, Store
 from memlane_proxy.auth import links
 from memlane_proxy.auth.caller import OPERATOR, Caller, store_down
-from memlane_proxy.auth.rates import Rates
 from memlane_proxy.http.call import Call
-from memlane_proxy.http.errors import ApiError
+from memlane_proxy.http.errors import ApiError, too_often
 
 T = TypeVar("T")
 GRACE = 300
@@ -32,6 +36,9 @@ _LOOKUP_TIMEOUT = 2
 _NOTE_USE_EVERY = 60
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 
+_MINUTE = 60
+_SWEPT_FROM = 10_000
+
 
 @lru_cache(64)
 def is_loopback(host: str) -> bool:
@@ -42,7 +49,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, store: hosting.Store, link_secret: str, keyed: bool, settings: Settings) -> None:
+    def __init__(self, store: Store, link_secret: str, keyed: bool, settings: Settings) -> None:
         self._keys, self.link_secret, self.keyed = store.keys, link_secret, keyed
         self._origins, self._rates = settings.cors_origins, Rates(rate_limit := settings.rate_limit)
         rule = "This address may send {:,} invalid keys"
@@ -54,7 +61,7 @@ class Access:
         self._noting: dict[str, asyncio.Task[None]] = {}
 
     @classmethod
-    async def open(cls, store: hosting.Store, settings: Settings) -> "Access":
+    async def open(cls, store: Store, settings: Settings) -> "Access":
         if settings.bootstrap_key:
             await store.bootstrap(settings.bootstrap_key.get_secret_value(), OPERATOR)
         return cls(store, await store.link_secret(), await store.keys.any_issued(), settings)
@@ -78,18 +85,18 @@ class Access:
 
     async def identify(self, call: Call) -> Caller:
         azure: str | None = call.single("api-key")
-        own = call.single("x-memory-key") or (azure if azure and azure.startswith(hosting.KEY_PREFIX) else "")
+        own = call.single("x-memory-key") or (azure if azure and azure.startswith(KEY_PREFIX) else "")
         scheme, _, token = call.single("authorization").partition(" ")
         bearer = (token.strip() if scheme.lower() == "bearer" else "") or call.single("x-api-key")
         secret = own or bearer
-        azure = azure if azure and not azure.startswith(hosting.KEY_PREFIX) else None
-        reachable = await self._check_mode(offered=bool(own) or bearer.startswith(hosting.KEY_PREFIX))
-        if self.keyed or own or bearer.startswith(hosting.KEY_PREFIX):
-            if secret and support.digest(secret) not in self._verified and not secret.startswith(links.PREFIX):
+        azure = azure if azure and not azure.startswith(KEY_PREFIX) else None
+        reachable = await self._check_mode(offered=bool(own) or bearer.startswith(KEY_PREFIX))
+        if self.keyed or own or bearer.startswith(KEY_PREFIX):
+            if secret and digest(secret) not in self._verified and not secret.startswith(links.PREFIX):
                 self._guesses.require(_address(call))
             caller = await (self._follow if secret.startswith(links.PREFIX) else self._verify)(secret)
             # Whichever header it came in, a Memlane key never goes to the provider.
-            theirs = bearer if bearer and bearer != secret and not bearer.startswith(hosting.KEY_PREFIX) else None
+            theirs = bearer if bearer and bearer != secret and not bearer.startswith(KEY_PREFIX) else None
             return replace(caller, provider_key=theirs, azure_key=azure if azure != secret else None)
         _require_local(call, self._origins)
         return Caller(provider_key=bearer or None, azure_key=azure, unverified=not reachable)
@@ -138,7 +145,7 @@ class Access:
     async def _verify(self, secret: str) -> Caller:
         if not secret:
             raise ApiError(401, "missing_key", "Send a Memlane key, in X-Memory-Key or as the bearer token.")
-        hashed, now = support.digest(secret), time.monotonic()
+        hashed, now = digest(secret), time.monotonic()
         at, known = self._verified.get(hashed, (0, None))
         if known and now - at < _FRESH:
             return known
@@ -183,3 +190,31 @@ def _require_local(call: Call, origins: Sequence[str]) -> None:
 
 def _address(call: Call) -> str:
     return str((call.scope.get("client") or [""])[0])
+
+
+class Rates:
+    """A bucket for each key, which holds a minute's requests and refills evenly."""
+
+    def __init__(
+        self, a_minute: int, now: Callable[[], float] = time.monotonic, *, rule: str = "This key may send {:,} requests"
+    ) -> None:
+        self._a_minute, self._now = a_minute, now
+        self._full_at: dict[Hashable, float] = {}
+        self._sweep_at, self._rule = _SWEPT_FROM, f"{rule.format(a_minute)} a minute."
+
+    def require(self, key: Hashable) -> None:
+        """Refuses as `spend` would, and spends nothing."""
+        if self._a_minute:
+            now, cost = self._now(), _MINUTE / self._a_minute
+            if (early := self._full_at.get(key, now) - now + cost - _MINUTE) > cost / 1000:
+                raise too_often("rate_limit_exceeded", self._rule, early)
+
+    def spend(self, key: Hashable) -> None:
+        if not self._a_minute:
+            return
+        self.require(key)
+        now = self._now()
+        self._full_at[key] = max(self._full_at.get(key, now), now) + _MINUTE / self._a_minute
+        if len(self._full_at) > self._sweep_at:
+            self._full_at = {each: at for each, at in self._full_at.items() if at > now}
+            self._sweep_at = _SWEPT_FROM + 2 * len(self._full_at)

@@ -1,14 +1,17 @@
-"""Applies the table of front ends to a request."""
+"""Applies the table of front ends to a request.
 
-from collections.abc import Iterable, Sequence
+Takes a person's words out of what a program has put around them, by its structure and whatever the program.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import jwt
 
 from memlane_config import Settings, SettingsError
-from memlane_config.front_ends import FrontEnd, known_front_ends
+from memlane_config.front_ends import FrontEnd, known_front_ends, tag_words
 from memlane_config.values import revealed
-from memlane_memory import support
-from memlane_proxy.auth.envelopes import speech_in, without_envelopes
+from memlane_memory.for_proxy.helpers import Pattern
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import Skip
 
@@ -16,6 +19,13 @@ _CLOCK_SKEW = 60
 _LONGEST_ID = 1000
 _HEADING = 500
 _FENCE = "```"
+
+_OPENING = Pattern(r"(?m)^[ \t]*+(?:(?P<fence>```|~~~)|<(?P<name>[A-Za-z][\w-]{1,60}+)(?: [^<>\n]{0,1000}+)?>)")
+_LINE_END = Pattern(r"\G[ \t]*+(?:\r?\n|$|(?=<))")
+_WORD = Pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LABELLED_DATA = Pattern(r"(?s)\s*+[^\n]{0,100}(?:\([^\n()]{1,60}\)|metadata):[ \t]*\r?\n```json\r?\n.*?\n```")
+_TIME_STAMP = Pattern(r"\s*+\[[^\]\n]{0,40}\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^\]\n]{0,20}\]")
+_MOST_SECTIONS = 500
 
 
 class FrontEnds:
@@ -30,7 +40,7 @@ class FrontEnds:
         self._inserted = [marks for row in self._rows for marks in row.inserted]
         self._results = [marks for row in self._rows for marks in row.results]
         try:
-            self._user_patterns = [support.Pattern(each) for row in self._rows for each in row.user_patterns]
+            self._user_patterns = [Pattern(each) for row in self._rows for each in row.user_patterns]
         except ValueError as error:
             raise SettingsError(f"A front end's user_patterns has an entry that is {error}.") from None
 
@@ -113,3 +123,75 @@ def _any_marked(text: str, lists: Iterable[Sequence[str]]) -> bool:
 
 def _has(text: str, mark: str) -> bool:
     return text.lstrip().startswith(mark[1:]) if mark.startswith("^") else mark in text
+
+
+@dataclass(frozen=True)
+class _Section:
+    """Text in a pair of tags, on lines of its own and outside any code."""
+
+    start: int
+    end: int
+    words: list[str]
+    """Of the tag's name."""
+    inside: str
+
+    @property
+    def is_machines(self) -> bool:
+        return not tag_words().machine.isdisjoint(self.words)
+
+    @property
+    def is_speech(self) -> bool:
+        return self.words[-1] in tag_words().speech and not self.is_machines
+
+
+def without_envelopes(text: str) -> str:
+    if "```json" in text:
+        text = _without_labelled_data(text)
+    if "</" not in text or not (sections := list(_sections(text))):
+        return text
+    # A name of several words is a program's, as HTML has none. But a message that is nothing else may be the person's.
+    unknown = [each for each in sections if len(each.words) > 1 and not each.is_machines and not each.is_speech]
+    known = [each for each in sections if each.is_machines or each.is_speech]
+    return _without(text, [*known, *unknown]) or _without(text, known)
+
+
+def speech_in(text: str) -> str:
+    """What a program's message quotes of the person."""
+    return "\n".join(each.inside.strip() for each in _sections(text) if each.is_speech) if "</" in text else ""
+
+
+def _without(text: str, sections: list[_Section]) -> str:
+    kept, at = [], 0
+    for section in sorted(sections, key=lambda section: section.start):
+        kept += [text[at : section.start], section.inside.strip() if section.is_speech else ""]
+        at = section.end
+    return "".join([*kept, text[at:]]).strip() if sections else text
+
+
+def _sections(text: str) -> Iterator[_Section]:
+    at, unclosed = 0, set[str]()
+    for _ in range(_MOST_SECTIONS):
+        if not (opening := _OPENING.search(text, at)):
+            return
+        closing, at = opening["fence"] or f"</{opening['name']}>", opening.end()
+        if closing in unclosed or (close := text.find(closing, at)) < 0:
+            unclosed.add(closing)
+        elif opening["fence"]:
+            at = close + len(closing)
+        elif _LINE_END.search(text, end := close + len(closing)):
+            yield _Section(
+                opening.start(), end, [word.lower() for word in _WORD.findall(opening["name"])], text[at:close]
+            )
+            at = end
+
+
+def _without_labelled_data(text: str) -> str:
+    """A label and fenced JSON, once or more above the words, and the time stamp that then follows."""
+    rest = text
+    for _ in range(_MOST_SECTIONS):
+        if not (data := _LABELLED_DATA.match(rest)):
+            break
+        rest = rest[data.end() :]
+    if len(rest) == len(text) or not rest.strip():
+        return text
+    return rest[stamp.end() if (stamp := _TIME_STAMP.match(rest)) else 0 :].strip()

@@ -8,15 +8,16 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from memlane_config import Settings
 from memlane_config.values import Mode
-from memlane_memory import InvalidInput, Scope, support
+from memlane_memory import InvalidInput, Scope
+from memlane_memory.for_proxy.helpers import MAX_ID_LENGTH, MOST_SHARED, Pattern, check_id, zone_named
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError, Skip
 
 # What a template or a missing variable leaves behind. Taken for an id, it would pool everyone's memory.
-_PLACEHOLDER = support.Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
-_TOKENS = support.Pattern("[0-9]{1,7}")
+_PLACEHOLDER = Pattern(r".*(?:\{\{.*\}\}|\$\{.*\}).*|\{\w+\}|undefined|null|None|\[object Object\]")
+_TOKENS = Pattern("[0-9]{1,7}")
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,15 @@ def space_of(call: Call) -> str:
 def shared_in(call: Call) -> list[str]:
     """A name that cannot be read is only an unknown one."""
     given = unquote(call.headers.get("x-memory-shared", "").encode("latin-1")).split(",")
-    if len(names := list(dict.fromkeys(filter(None, map(str.strip, given))))) > support.MOST_SHARED:
-        raise _invalid("X-Memory-Shared", f"may name at most {support.MOST_SHARED} shared memories")
+    if len(names := list(dict.fromkeys(filter(None, map(str.strip, given))))) > MOST_SHARED:
+        raise _invalid("X-Memory-Shared", f"may name at most {MOST_SHARED} shared memories")
     return names
 
 
 def timezone_of(call: Call) -> tzinfo | None:
     name = _identifier(call.single("x-memory-timezone"), "X-Memory-Timezone")
     try:
-        return None if not name or _PLACEHOLDER.fullmatch(name) else support.zone_named(name)
+        return None if not name or _PLACEHOLDER.fullmatch(name) else zone_named(name)
     except ValueError as error:
         raise _invalid("X-Memory-Timezone", str(error)) from None
 
@@ -104,7 +105,7 @@ def names_a_user(call: Call, front_ends: FrontEnds) -> bool:
 
 def policy_of(call: Call, caller: Caller) -> str | None:
     """A name that cannot be read is only an unknown one."""
-    named = unquote(call.single("x-memory-policy")[: 3 * support.MAX_ID_LENGTH].encode("latin-1"))
+    named = unquote(call.single("x-memory-policy")[: 3 * MAX_ID_LENGTH].encode("latin-1"))
     return named or caller.policy
 
 
@@ -128,7 +129,7 @@ def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds, *, i
 def _identifier(value: str, source: str) -> str:
     try:
         decoded = unquote_to_bytes(value.encode("latin-1")).decode()
-        support.check_id("value", decoded, may_be_empty=True)
+        check_id("value", decoded, may_be_empty=True)
     except UnicodeDecodeError:
         raise _invalid(source, "must be UTF-8, best percent-encoded") from None
     except InvalidInput as error:

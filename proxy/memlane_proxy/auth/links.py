@@ -5,18 +5,18 @@ from typing import Any
 
 import jwt
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import Pattern
 
 PREFIX = "mlk_link."
 # What a user may do on their own page. A route that is not here is closed to links.
 _ALLOWED = {
-    "GET": support.Pattern(
+    "GET": Pattern(
         r"/(caller|users|profile|search|messages|conversations|speakers|topics|triples|settings|export|forgotten"
         r"|timeline|erasure|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
-    "POST": support.Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
-    "PATCH": support.Pattern(r"/(items/[^/]+|settings)"),
-    "DELETE": support.Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|forgotten/[^/]+|conversations/.+))?"),
+    "POST": Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
+    "PATCH": Pattern(r"/(items/[^/]+|settings)"),
+    "DELETE": Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|forgotten/[^/]+|conversations/.+))?"),
 }
 
 

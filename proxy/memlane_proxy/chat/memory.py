@@ -9,23 +9,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from memlane_memory import Recall, Scope, support
-from memlane_memory.hosting import Limits, Plan, Receipt, Transcript
-from memlane_memory.support import Edit, Entry, ProviderHistory, Reply
-from memlane_proxy.chat.reading import ChatRequest
+from memlane_memory import Recall, Scope
+from memlane_memory.for_proxy.chat import Limits, Plan, Receipt, Transcript
+from memlane_memory.for_proxy.helpers import (
+    SMALL,
+    Edit,
+    Entry,
+    Pattern,
+    ProviderHistory,
+    Reply,
+    describe,
+    run_by_size,
+    should_log,
+)
+from memlane_proxy.chat.request import ChatRequest
 from memlane_proxy.chat.status import RECEIPT, MemoryStatus
 from memlane_proxy.chat.turns import transcript_of
 from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.providers.ownership import latest_in, shown_in
 from memlane_proxy.services import Services
-from memlane_proxy.wire.sizes import sizes_of
+from memlane_proxy.wire.outline import sizes_of
 
 log = logging.getLogger("memlane")
 
 _READ_WHEN_OFF = 100
 """The messages at the end of a request that can belong to its turn."""
-_TOO_LONG = support.Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
-_UNBOUND_THINKING = support.Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
+_TOO_LONG = Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
+_UNBOUND_THINKING = Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Attempt:
 
     def amended(self, entries: Sequence[Entry] | None, answer: bytes) -> "Attempt | None":
         """Returns a second attempt, if the provider's refusal is of something that memory did."""
-        refusal = answer[: support.SMALL].decode(errors="replace")
+        refusal = answer[:SMALL].decode(errors="replace")
         if self.plan and self.plan.shown.tokens and _TOO_LONG.search(refusal):
             plan = self.plan.without_blocks()
             return Attempt(MemoryStatus.skipped("context-too-long"), plan, plan.edit)
@@ -61,8 +71,8 @@ async def prepare(services: Services, request: ChatRequest) -> Attempt:
             raise Skip(request.no_scope)
         plan = await _plan(services, request, request.scope)
     except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
-        if not isinstance(error, Skip) and support.should_log("enrich"):
-            log.warning("A chat went on without memory: %s", support.describe(error))
+        if not isinstance(error, Skip) and should_log("enrich"):
+            log.warning("A chat went on without memory: %s", describe(error))
         reason = str(error) if isinstance(error, Skip) else "error"
         return Attempt(MemoryStatus() if is_off else MemoryStatus.skipped(reason))
     return Attempt(MemoryStatus() if is_off else _status(services, request, plan), plan, plan.edit)
@@ -105,8 +115,8 @@ async def commit(services: Services, request: ChatRequest, attempt: Attempt, rep
     except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
         how = "delayed" if isinstance(error, TimeoutError) else "error"
         request.call.reply_headers |= attempt.status.degraded("learning", how).headers
-        if support.should_log("remember"):
-            log.warning("A reply went out before its exchange was stored: %s", support.describe(error))
+        if should_log("remember"):
+            log.warning("A reply went out before its exchange was stored: %s", describe(error))
 
 
 async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
@@ -147,7 +157,7 @@ async def _transcript(services: Services, request: ChatRequest) -> Transcript:
         name = body.previous_response or f"{body.stored_conversation} {last_key}"
         at_provider = ProviderHistory(name, last_key, shown_in(request.previous))
     read = partial(transcript_of, request.call, body, request.preferences, services.front_ends, at_provider)
-    return await support.run_by_size(body.size, read)
+    return await run_by_size(body.size, read)
 
 
 def _status(services: Services, request: ChatRequest, plan: Plan) -> MemoryStatus:
@@ -172,7 +182,7 @@ async def _record_owner(services: Services, request: ChatRequest, plan: Plan | N
     shown = shown_in(request.previous)
     if plan and plan.is_planned:
         transcript = plan.transcript
-        key = await support.run_by_size(transcript.size, lambda: transcript.key)
+        key = await run_by_size(transcript.size, lambda: transcript.key)
         shown += plan.shown
     ids = list(reply.stored_ids)
     if reply.whole or request.body.runs_in_background:

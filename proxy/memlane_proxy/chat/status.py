@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from memlane_config.values import Mode
-from memlane_memory import Recall, support
+from memlane_memory import Recall
+from memlane_memory.for_proxy.helpers import should_log
 
 log = logging.getLogger("memlane")
 
@@ -38,7 +39,7 @@ class MemoryStatus:
 
     @classmethod
     def skipped(cls, reason: str) -> "MemoryStatus":
-        if reason in _ADVICE and support.should_log(reason):
+        if reason in _ADVICE and should_log(reason):
             log.warning(_ADVICE[reason])
         return cls(f"skipped; reason={reason}")
 

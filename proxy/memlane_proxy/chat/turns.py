@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from memlane_memory import Message, Turn, support
-from memlane_memory.hosting import Transcript
-from memlane_memory.support import Entry, ProviderHistory, Request
+from memlane_memory import Message, Turn
+from memlane_memory.for_proxy.chat import Transcript
+from memlane_memory.for_proxy.helpers import Entry, ProviderHistory, Request, unflattened, with_pauses
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import Preferences
 from memlane_proxy.http.call import Call
@@ -30,7 +30,7 @@ def transcript_of(
     if body.entries is None:
         raise Skip("unreadable-request")
     sent = body.entries
-    entries = [_unwrapped(entry, front_ends) for entry in support.with_pauses(sent)]
+    entries = [_unwrapped(entry, front_ends) for entry in with_pauses(sent)]
     users = [index for index, entry in enumerate(entries) if entry.role == "user"]
     request = Request(entries=entries, size=body.size, has_tools=body.has_tools, at_provider=at_provider)
     turn = Turn("", conversation=preferences.conversation, timezone=preferences.timezone, policy=preferences.policy)
@@ -41,7 +41,7 @@ def transcript_of(
 
     at = users[-1]
     system = "\n".join(entry.text for entry in entries if entry.role == "system").strip()[:_LONGEST_CONTEXT]
-    machines = {index for index in support.with_pauses(users) if front_ends.is_machines(entries[index].text)}
+    machines = {index for index in with_pauses(users) if front_ends.is_machines(entries[index].text)}
     if at in machines or front_ends.is_background(call, system):
         raise Skip("background-call")
 
@@ -68,7 +68,7 @@ def transcript_of(
         is_over=is_over,
         is_under_way=is_over or has_result,
     )
-    return Transcript.of(support.unflattened(turn), request)
+    return Transcript.of(unflattened(turn), request)
 
 
 def _history(entries: Sequence[Entry], machines: set[int]) -> list[Message]:

@@ -12,7 +12,8 @@ import uvicorn
 
 from memlane_config import Settings, load_settings
 from memlane_config.values import revealed
-from memlane_memory import Scope, StoreError, hosting
+from memlane_memory import Scope, StoreError
+from memlane_memory.for_proxy.store import Store
 from memlane_proxy.auth import links
 from memlane_proxy.client import Client
 from memlane_proxy.http.body import json_line
@@ -35,7 +36,7 @@ def connected(tenant: str, user: str | None, space: str) -> Iterator[Client]:
 
 async def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
     """Its address, if there is one, and a pass for it. Whoever can read the store may manage it."""
-    with hosting.Store(settings.data_dir, revealed(settings.database_url)) as store:
+    with Store(settings.data_dir, revealed(settings.database_url)) as store:
         # On PostgreSQL a command can always be one more replica, and the others may be out of its reach.
         secret, address, in_use = await store.link_secret(), await store.address(), store.is_in_use()
     if in_use and not address:
@@ -48,7 +49,7 @@ def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
     settings = load_settings()
     url, keys = revealed(settings.database_url), settings.master_keys
     with (
-        hosting.Store(settings.data_dir, url, master_keys=keys, create=False, read_only=True) as store,
+        Store(settings.data_dir, url, master_keys=keys, create=False, read_only=True) as store,
         asyncio.Runner() as runner,
     ):
         if store.is_in_use():

@@ -10,14 +10,16 @@ import httpx
 
 from memlane_config import Settings, SettingsError, load_settings
 from memlane_config.values import revealed
-from memlane_memory import MemlaneError, hosting
+from memlane_memory import MemlaneError
+from memlane_memory.for_proxy.models import try_chroma, try_embedder, try_extraction
+from memlane_memory.for_proxy.store import Store
 from memlane_proxy.auth.caller import OPERATOR, Caller
 from memlane_proxy.cli.connection import running_server
 from memlane_proxy.cli.terminal import print_json, print_table
 from memlane_proxy.providers.embedders import load_embedder
 from memlane_proxy.providers.extractor import Extractors
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Router
+from memlane_proxy.providers.router import Router
+from memlane_proxy.providers.upstream import Upstream
 
 _UNNAMED = ("no-user", "placeholder", "invalid-user", "unchecked-token", "invalid-token")
 
@@ -79,9 +81,9 @@ class _Doctor:
                     checks.append(Check(name, False, f"No answer: {type(error).__name__}.", remedy))
         return checks
 
-    def _store(self) -> hosting.Store:
+    def _store(self) -> Store:
         settings = self._settings
-        return hosting.Store(settings.data_dir, revealed(settings.database_url), master_keys=settings.master_keys)
+        return Store(settings.data_dir, revealed(settings.database_url), master_keys=settings.master_keys)
 
     async def _caps(self) -> str:
         overall = self._settings.extraction_daily_tokens
@@ -104,7 +106,7 @@ class _Doctor:
         return f"{store.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
 
     async def _chroma(self) -> str:
-        await hosting.try_chroma(str(self._settings.chroma_url))
+        await try_chroma(str(self._settings.chroma_url))
         return "The server answers."
 
     async def _embedder(self) -> str:
@@ -112,7 +114,7 @@ class _Doctor:
             return "Off: recall rests on clue words."
         if not (embedder := await load_embedder(self._settings, self._upstream, None)):
             raise MemlaneError(f"{self._settings.embedder} cannot be downloaded.")
-        return f"{self._settings.embedder}, {await hosting.try_embedder(embedder)} dimensions."
+        return f"{self._settings.embedder}, {await try_embedder(embedder)} dimensions."
 
     async def _provider(self) -> str:
         to = self._router.default(self._caller)
@@ -142,7 +144,7 @@ class _Doctor:
         if not (model := extractors.for_request(self._model, self._caller)):
             return "Off." if self._settings.extraction == "off" else "Not checked: name a model with --model."
         async with extractors, asyncio.timeout(self._settings.extraction_timeout):
-            kept = await hosting.try_extraction(model, model.to.model)
+            kept = await try_extraction(model, model.to.model)
         return f"{model.to.model} found: {' '.join(kept)}"
 
 

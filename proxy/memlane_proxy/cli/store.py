@@ -10,7 +10,7 @@ from memlane_config import load_settings
 from memlane_config.values import revealed
 
 if TYPE_CHECKING:
-    from memlane_memory import hosting
+    from memlane_memory.for_proxy.store import Store
 
 
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="A new file.")]) -> None:
@@ -38,9 +38,9 @@ def move(
     print(f"Erasure will no longer reach {source.name} or chroma/: delete them once you have checked the move.")
 
 
-def open_store(url: str | None = None, *, create: bool = True) -> "hosting.Store":
+def open_store(url: str | None = None, *, create: bool = True) -> "Store":
     """By default the one that the settings name."""
-    from memlane_memory import hosting
+    from memlane_memory.for_proxy.store import Store
 
     settings = load_settings()
-    return hosting.Store(settings.data_dir, url or revealed(settings.database_url), create=create)
+    return Store(settings.data_dir, url or revealed(settings.database_url), create=create)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import Pattern
 
 if TYPE_CHECKING:
     from memlane_proxy.client import Client
@@ -20,7 +20,7 @@ Space = Annotated[str, typer.Option(help="One of the user's spaces.", show_defau
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
-_CONTROL = support.Pattern(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = Pattern(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import orjson
 import zstandard
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import with_pauses
 from memlane_proxy.http.errors import ApiError
 
 MAX_DEPTH = 128
@@ -113,7 +113,7 @@ def _refuse(constant: str) -> NoReturn:
 
 def _deeper_than(value: object, depth: int) -> bool:
     level: list[Any] = [value]
-    for _ in support.with_pauses(range(depth)):
+    for _ in with_pauses(range(depth)):
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         if not (level := [child for child in children if isinstance(child, dict | list)]):
             return False

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from starlette.types import Message, Receive, Scope, Send
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import run_by_size, run_in_background
 from memlane_proxy.http.body import decompressed, dump, too_large
 from memlane_proxy.http.errors import ApiError
 
@@ -60,13 +60,9 @@ class Call:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 raise too_large(limit)
-        data = await support.run_by_size(size, partial(b"".join, chunks))
+        data = await run_by_size(size, partial(b"".join, chunks))
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
-        return (
-            data
-            if encoding == "identity"
-            else await support.run_in_background(partial(decompressed, data, encoding, limit))
-        )
+        return data if encoding == "identity" else await run_in_background(partial(decompressed, data, encoding, limit))
 
     @asynccontextmanager
     async def while_connected(self, body_read: asyncio.Event | None = None) -> AsyncIterator[None]:

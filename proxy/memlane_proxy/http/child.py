@@ -13,7 +13,8 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any, TypeVar
 
-from memlane_memory import MemlaneError, support
+from memlane_memory import MemlaneError
+from memlane_memory.for_proxy.helpers import describe, pause_if_due
 from memlane_proxy.http.errors import ApiError
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class _Pausing:
         self._stream, self.readinto, self.readline = stream, stream.readinto, stream.readline
 
     def read(self, size: int) -> bytes:
-        support.pause_if_due()
+        pause_if_due()
         return bytes(self._stream.read(size))
 
 
@@ -83,7 +84,7 @@ def _serve(source: IO[bytes], sink: IO[bytes]) -> None:
     except (ApiError, MemlaneError) as error:
         ending = error
     except Exception as error:  # noqa: BLE001 - A traceback might quote the request.
-        ending = ApiError(500, "internal_error", f"Memlane failed to read this request: {support.describe(error)}.")
+        ending = ApiError(500, "internal_error", f"Memlane failed to read this request: {describe(error)}.")
     pickle.dump(ending, sink)
     sink.flush()
 

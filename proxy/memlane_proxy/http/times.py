@@ -7,12 +7,12 @@ from typing import Any
 from dateutil import parser
 from pydantic import TypeAdapter
 
-from memlane_memory import support
+from memlane_memory.for_proxy.helpers import Pattern
 
 _YEARS = range(1971, 2200)
 _EXAMPLE = "write it like 2024-03-01T14:30:00Z"
 # dateutil would read GMT+2 the POSIX way, as two hours west.
-_ZONE_WORDS = support.Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
+_ZONE_WORDS = Pattern(r"(?:GMT|UTC)(?=[+-])| \([\w ]+\)$")
 # Seconds or milliseconds since the epoch and RFC 3339; then the rest of ISO 8601, such as 20240301.
 _STANDARDS = (TypeAdapter(datetime).validate_python, datetime.fromisoformat)
 

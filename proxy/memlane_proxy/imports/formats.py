@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter
 
 from memlane_config.values import Retention
-from memlane_memory import ExportRecord, Fact, UserSettings, support
+from memlane_memory import ExportRecord, Fact, UserSettings
+from memlane_memory.for_proxy.helpers import Pattern, digest
 from memlane_proxy.http.times import read_time
-from memlane_proxy.imports import chat_exports
-from memlane_proxy.imports.chat_exports import LEFT_OUT
-from memlane_proxy.imports.conversations import ImportedConversation, ImportedMessage
+from memlane_proxy.imports import conversations
+from memlane_proxy.imports.conversations import LEFT_OUT, ImportedConversation, ImportedMessage
 from memlane_proxy.wire.base import Json, dicts, text_of
 
 
@@ -43,8 +43,8 @@ class LoneMessage:
 Parsed: TypeAlias = Chat | Facts | ExportRecord | LoneMessage
 _LONGEST_FACT = 20_000
 _RETENTION = TypeAdapter(Retention)
-_PARAGRAPH = support.Pattern(r"\n\s*\n")
-_HEADING = support.Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
+_PARAGRAPH = Pattern(r"\n\s*\n")
+_HEADING = Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
 
 
 def parse(value: Any) -> Parsed:
@@ -84,7 +84,7 @@ def _reader_of(value: Json) -> Callable[[Json], Parsed] | None:
 
 def _plain(value: Json) -> Chat:
     """Without an id, a conversation is known by its words, so that importing it again adds nothing."""
-    name = value.get("id") or value.get("conversation_id") or support.digest(*map(_words, dicts(value["messages"])))
+    name = value.get("id") or value.get("conversation_id") or digest(*map(_words, dicts(value["messages"])))
     return Chat(ImportedConversation.model_validate(value | {"id": name}))
 
 
@@ -99,9 +99,9 @@ def _lone(value: Json) -> LoneMessage:
 
 
 def _chatgpt(value: Json) -> Chat:
-    read = chat_exports.chatgpt(value)
+    read = conversations.chatgpt(value)
     chat = _plain(read | {"messages": [each for each in read["messages"] if not each[LEFT_OUT]]})
-    instructions = chat_exports.custom_instructions(value)
+    instructions = conversations.custom_instructions(value)
     moment = read_time(value.get("create_time")) if instructions else None
     return replace(
         chat,
@@ -111,11 +111,11 @@ def _chatgpt(value: Json) -> Chat:
 
 
 def _claude(value: Json) -> Chat:
-    return _plain(chat_exports.claude(value))
+    return _plain(conversations.claude(value))
 
 
 def _open_webui(value: Json) -> Chat:
-    return _plain(chat_exports.open_webui(value))
+    return _plain(conversations.open_webui(value))
 
 
 def _mem0(value: Json) -> Facts:

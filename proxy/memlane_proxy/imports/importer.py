@@ -4,7 +4,8 @@ import time
 from collections.abc import AsyncIterator, Iterator, Set
 from typing import Any
 
-from memlane_memory import ChatModel, ErasedMeanwhile, Import, MemlaneError, hosting
+from memlane_memory import ChatModel, ErasedMeanwhile, Import, MemlaneError
+from memlane_memory.for_proxy.models import estimated_tokens
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.imports.survey import MOST_REPORTED, Record, Survey, printable
 
@@ -48,7 +49,7 @@ async def report(found: Survey, steps: AsyncIterator[Step] | None, batch: int) -
     notes = dict(sorted((+found.notes).items()))
     named = {"unread": found.unread, "people": _some_of(found.people) if len(found.people) > 1 else []}
     counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
-    tokens = hosting.estimated_tokens(found.user_messages, found.user_characters, batch)
+    tokens = estimated_tokens(found.user_messages, found.user_characters, batch)
     yield {
         "found": counted | notes | {name: some for name, some in named.items() if some} | {"distilling_tokens": tokens}
     }

@@ -10,14 +10,14 @@ from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
-from memlane_memory import Conversation, ExportRecord, Fact, InvalidInput, ItemView, MessageRecord, support
+from memlane_memory import Conversation, ExportRecord, Fact, InvalidInput, ItemView, MessageRecord
+from memlane_memory.for_proxy.helpers import LONGEST_MESSAGE, digest, with_pauses
 from memlane_proxy.http import child
 from memlane_proxy.http.errors import place_and_reason
 from memlane_proxy.imports import formats
 from memlane_proxy.imports.conversations import OTHERS, ImportedConversation
 from memlane_proxy.imports.formats import Chat, Facts, LoneMessage, Parsed
-from memlane_proxy.imports.reading import records_in
-from memlane_proxy.imports.unpacking import unpacks_within
+from memlane_proxy.imports.reader import records_in, unpacks_within
 
 T = TypeVar("T")
 Record = Conversation | Fact | ExportRecord
@@ -84,12 +84,12 @@ def _on_descriptor(work: Callable[..., T], descriptor: int, *arguments: object) 
 
 def _survey(file: IO[bytes], how: Reading) -> Survey:
     found = Survey()
-    for record in support.with_pauses(_understood(file, how, found)):
+    for record in with_pauses(_understood(file, how, found)):
         found.records += 1
         if isinstance(record, Conversation):
             own = [each.content for each in record.messages if each.role == "user" and not each.abandoned]
             found.messages += len(record.messages)
-            found.notes["shortened"] += sum(len(each.content) > support.LONGEST_MESSAGE for each in record.messages)
+            found.notes["shortened"] += sum(len(each.content) > LONGEST_MESSAGE for each in record.messages)
             found.user_messages += len(own)
             found.user_characters += sum(min(len(text), 4000) for text in own)
             found.has_talk = True
@@ -126,7 +126,7 @@ def _age(facts: Sequence[Fact]) -> float:
 
 def _parsed(file: IO[bytes], how: Reading, found: Survey) -> Iterator[Parsed]:
     exported = set[tuple[str, int]]()
-    for record in support.with_pauses(records_in(file, how.limit, how.folder, found.pass_over)):
+    for record in with_pauses(records_in(file, how.limit, how.folder, found.pass_over)):
         try:
             if record.fault:
                 raise ValueError(record.fault)
@@ -159,7 +159,7 @@ def _with_lines_gathered(records: Iterator[Parsed]) -> Iterator[Chat | Facts | E
 
 def _gathered(lines: Sequence[LoneMessage]) -> Chat:
     """Without a name it is known by its opening, so that a log that has grown adds only what is new."""
-    name = lines[0].conversation or support.digest(*(line.words for line in lines[:2]))
+    name = lines[0].conversation or digest(*(line.words for line in lines[:2]))
     return Chat(ImportedConversation(id=name, messages=[line.message for line in lines]))
 
 

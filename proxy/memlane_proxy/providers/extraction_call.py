@@ -1,14 +1,45 @@
-"""One request for a JSON answer, in the dialect that a server takes."""
+"""One request for a JSON answer, in the dialect that a server takes.
 
-from collections.abc import AsyncIterable, Mapping, Sequence
+What a server's refusal of an extraction call means, and what to send in its place.
+"""
+
+import time
+from collections.abc import AsyncIterable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from memlane_proxy.providers.dialects import AZURE_KEY, BODY, COMPLETION_TOKENS, RESPONSES, Dialect
-from memlane_proxy.providers.library import litellm
-from memlane_proxy.providers.relayed import VIA
-from memlane_proxy.providers.routing import Destination
+from memlane_memory.for_proxy.helpers import Pattern, any_of
+from memlane_proxy.providers.litellm_loader import litellm
+from memlane_proxy.providers.router import Destination
+from memlane_proxy.providers.upstream import VIA
 from memlane_proxy.wire.base import Json, dicts, text_of
+
+Dialect: TypeAlias = frozenset[str]
+"""How a call departs from the usual one: the parameters that it leaves out, and any of the names below."""
+
+RESPONSES = "responses"
+AZURE_KEY = "api-key"
+COMPLETION_TOKENS = "max_completion_tokens"
+BODY = "body:"
+"""Before the name of one of the operator's extra parameters."""
+
+_ABOUT_THE_TEXT = Pattern(
+    r"(?i)content.?(?:filter|policy|management|exists risk)|responsibleai|moderat|safety|invalid_prompt"
+    r"|data_inspection|context.?(?:length|window|size)|prompt is too long"
+)
+_ABOUT_OUR_LIMIT = Pattern(r"(?i)max.?(?:completion.|output.|new.)?tokens|in the completion")
+# The first that a refusal names, and that has not been tried, is what it is about.
+_NAMED = {
+    RESPONSES: Pattern(r"(?i)\bresponses\b|operation.?(?:is )?(?:not.?|un)supported|unsupported_api"),
+    COMPLETION_TOKENS: Pattern(r"(?is)(?=.*\bmax_tokens)(?=.*max_completion_tokens)"),
+    "max_tokens": _ABOUT_OUR_LIMIT,
+    "response_format": Pattern(r"(?i)response.?(?:format|schema)|json.?(?:schema|mode)|text\.format|structured"),
+    "temperature": Pattern(r"(?i)temperature"),
+    "stream": Pattern(r"(?i)\bstream"),
+}
+
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -105,3 +136,40 @@ def _plain(value: Any) -> Json:
 def _tokens(body: Json) -> int | None:
     tokens = body["usage"].get("total_tokens") if isinstance(body.get("usage"), dict) else None
     return tokens if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS else None
+
+
+def blames_the_text(message: str) -> bool:
+    """A content filter, or a prompt that is too long by itself."""
+    return bool(_ABOUT_THE_TEXT.search(message)) and not _ABOUT_OUR_LIMIT.search(message)
+
+
+def named_by(status: int, message: str, dialect: Dialect, body: Collection[str]) -> Dialect | None:
+    """The dialect that the refusal asks for, if it says."""
+    if status == 401:
+        named = [AZURE_KEY]
+    elif status in (404, 405):
+        named = [RESPONSES]
+    elif status in (400, 422):
+        named = [f"{BODY}{name}" for name in body if Pattern(rf"\b(?:{any_of([name])})\b").search(message)]
+        named += [name for name, pattern in _NAMED.items() if pattern.search(message)]
+    else:
+        named = []
+    return next((dialect | {name} for name in named if name not in dialect), None)
+
+
+def guesses(dialect: Dialect, body: Collection[str]) -> Iterator[Dialect]:
+    """For a refusal that names nothing: the likely causes one by one, and then all of them."""
+    extra, plain = {f"{BODY}{name}" for name in body}, {"response_format", "temperature", "max_tokens"}
+    changes = ({"response_format"}, extra, {"stream"}, plain | extra, plain | extra | {"stream"})
+    return iter(dict.fromkeys(dialect | change for change in changes if not change <= dialect))
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """In seconds, or 0."""
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0

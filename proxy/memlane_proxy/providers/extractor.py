@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from memlane_config import Settings
 from memlane_config.values import revealed
-from memlane_memory import ChatModel, Completion, ExtractionError, ModelRefused, ModelUnavailable, hosting, support
+from memlane_memory import ChatModel, Completion, ExtractionError, ModelRefused, ModelUnavailable
+from memlane_memory.for_proxy.helpers import digest
+from memlane_memory.for_proxy.models import Account
 from memlane_proxy.auth.caller import Caller
-from memlane_proxy.providers import dialects
-from memlane_proxy.providers.dialects import Dialect
-from memlane_proxy.providers.extraction_call import ExtractionCall, Outcome
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Destination, Router
+from memlane_proxy.providers import extraction_call
+from memlane_proxy.providers.extraction_call import Dialect, ExtractionCall, Outcome
+from memlane_proxy.providers.router import Destination, Router
+from memlane_proxy.providers.upstream import Upstream
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -47,7 +48,7 @@ class Extractors:
         self._settings, self._router, self._upstream = settings, router, upstream
         self._key = revealed(settings.extraction_key)
         self._clients: dict[str | None, AsyncOpenAI] = {}
-        self._habits: OrderedDict[hosting.Account, _Habits] = OrderedDict()
+        self._habits: OrderedDict[Account, _Habits] = OrderedDict()
         self._calls = 0
 
     def shared(self) -> ChatModel | None:
@@ -64,8 +65,8 @@ class Extractors:
             to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
         if self._key and self._takes_own_key(to):
             to = replace(to, key=self._key, azure_key=None, shared=True)
-        account = hosting.Account(
-            id=support.digest(to.provider, to.url or "", to.key or "", to.azure_key or ""),
+        account = Account(
+            id=digest(to.provider, to.url or "", to.key or "", to.azure_key or ""),
             model=to.model,
             callers_own=not to.shared and bool(to.key or to.azure_key),
             named=bool(self._settings.extraction_model),
@@ -118,7 +119,7 @@ class Extractors:
             habits.room = min(4 * habits.room, _MOST_ROOM)
         return Completion(outcome.text, outcome.tokens)
 
-    def _habits_of(self, account: hosting.Account) -> _Habits:
+    def _habits_of(self, account: Account) -> _Habits:
         oldest = time.monotonic() - _REMEMBERED_FOR
         while self._habits and (
             len(self._habits) > _MOST_REMEMBERED or next(iter(self._habits.values())).since < oldest
@@ -138,7 +139,7 @@ class Extractors:
 class _Extractor:
     extractors: Extractors
     to: Destination
-    account: hosting.Account
+    account: Account
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
         return await self.extractors.complete(self, messages, schema)
@@ -159,16 +160,16 @@ async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
             if status in (408, 429) or status >= 500:
                 headers = getattr(error, "litellm_response_headers", None) or error.response.headers
                 raise ModelUnavailable(
-                    answered, busy=status == 429, retry_after=dialects.retry_after(headers)
+                    answered, busy=status == 429, retry_after=extraction_call.retry_after(headers)
                 ) from None
-            if dialects.blames_the_text(message):
+            if extraction_call.blames_the_text(message):
                 raise ModelRefused(f"{answered} It refuses this text, for its content or its length.") from None
-            following = dialects.named_by(status, message, dialect, call.body)
+            following = extraction_call.named_by(status, message, dialect, call.body)
             if not following and status in (400, 422):
                 if habits.works:
                     habits.works = False  # If the next text is refused too, the server may have changed.
                     raise ModelRefused(f"{answered} It takes the same call with other text.") from None
-                untried = untried or dialects.guesses(dialect, call.body)
+                untried = untried or extraction_call.guesses(dialect, call.body)
                 following = next((each for each in untried if each not in tried), None)
             if not following or following in tried:
                 raise (ModelRefused if status in (400, 422) else ExtractionError)(answered) from None

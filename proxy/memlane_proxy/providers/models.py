@@ -8,8 +8,8 @@ from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Destination, Router
+from memlane_proxy.providers.router import Destination, Router
+from memlane_proxy.providers.upstream import Upstream
 from memlane_proxy.wire.base import Json, dicts
 
 _PATIENCE = 5

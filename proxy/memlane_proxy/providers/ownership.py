@@ -4,25 +4,25 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from memlane_memory import Recall, StoreError, hosting, support
+from memlane_memory import Recall, StoreError
+from memlane_memory.for_proxy.helpers import Pattern, digest, should_log
+from memlane_memory.for_proxy.store import ResponseOwner, Store
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
-from memlane_proxy.providers.routing import Destination
+from memlane_proxy.providers.router import Destination
 from memlane_proxy.wire.outline import MOST_ENTRIES, Outline
 
 log = logging.getLogger("memlane")
 
-STORED_RESPONSE = support.Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
+STORED_RESPONSE = Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
 _PATIENCE = 3
 
 
 @dataclass(frozen=True)
 class Ownership:
-    store: hosting.Store
+    store: Store
 
-    async def previous(
-        self, caller: Caller, user: str | None, body: Outline, to: Destination
-    ) -> hosting.ResponseOwner | None:
+    async def previous(self, caller: Caller, user: str | None, body: Outline, to: Destination) -> ResponseOwner | None:
         """Checks all that the request refers to, and returns the caller's own response that it goes on from."""
         if to.shared and body.stored_conversation:
             message = "Stored conversations are not relayed under the proxy's provider key. Use previous_response_id."
@@ -44,7 +44,7 @@ class Ownership:
 
     async def own(
         self, caller: Caller, user: str | None, ids: list[str], *, any_user: bool = False
-    ) -> dict[str, hosting.ResponseOwner]:
+    ) -> dict[str, ResponseOwner]:
         try:
             async with asyncio.timeout(_PATIENCE):
                 found = await self.store.owners_of(ids)
@@ -62,7 +62,7 @@ class Ownership:
     async def record(
         self, caller: Caller, user: str | None, ids: list[str], model: str, turn_key: str | None, shown: Recall
     ) -> None:
-        owned = hosting.ResponseOwner(
+        owned = ResponseOwner(
             tenant=caller.tenant,
             owner=_owner(caller, user),
             model=model,
@@ -75,20 +75,20 @@ class Ownership:
             async with asyncio.timeout(_PATIENCE):
                 await asyncio.shield(self.store.record_owner(ids, owned))
         except (StoreError, TimeoutError):
-            if support.should_log("ownership"):
+            if should_log("ownership"):
                 log.warning("A response's owner was not recorded, so it cannot be chained to under the proxy's key.")
 
 
 def latest_in(body: Outline, caller: Caller, user: str | None) -> str:
     """The id under which a stored conversation's latest response is recorded too, if there is one."""
-    return body.stored_conversation and support.digest(_owner(caller, user), body.stored_conversation)
+    return body.stored_conversation and digest(_owner(caller, user), body.stored_conversation)
 
 
-def shown_in(owned: hosting.ResponseOwner | None) -> Recall:
+def shown_in(owned: ResponseOwner | None) -> Recall:
     if owned is None:
         return Recall()
     return Recall(tokens=owned.tokens, passage_ids=tuple(owned.passage_ids), item_ids=tuple(owned.item_ids))
 
 
 def _owner(caller: Caller, user: str | None) -> str:
-    return support.digest(caller.tenant, user or "")
+    return digest(caller.tenant, user or "")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from memlane_config import Settings
-from memlane_memory import hosting, support
+from memlane_memory.for_proxy.helpers import Pattern
+from memlane_memory.for_proxy.store import ResponseOwner
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import scope_of
@@ -14,13 +15,13 @@ from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.providers.models import answer_from_routes
 from memlane_proxy.providers.ownership import STORED_RESPONSE, Ownership
-from memlane_proxy.providers.relayed import Upstream
-from memlane_proxy.providers.routing import Destination, Router
+from memlane_proxy.providers.router import Destination, Router
+from memlane_proxy.providers.upstream import Upstream
 
 # Under the proxy's key all callers share one provider account, so nothing that it stores may be reached.
 _STATELESS = {
-    "GET": support.Pattern(r"/v1/models(/.+)?"),
-    "POST": support.Pattern(
+    "GET": Pattern(r"/v1/models(/.+)?"),
+    "POST": Pattern(
         r"/v1/(embeddings|moderations|completions|audio/(speech|transcriptions|translations)"
         r"|images/(generations|edits|variations))"
     ),
@@ -61,7 +62,7 @@ class Passthrough:
                 await call.write(await answer.read_some())
             await call.write(b"", last=True)
 
-    async def owner_of(self, call: Call, caller: Caller, response_id: str) -> hosting.ResponseOwner | None:
+    async def owner_of(self, call: Call, caller: Caller, response_id: str) -> ResponseOwner | None:
         """None unless the stored response is the caller's own."""
         user, any_user = None, False
         try:

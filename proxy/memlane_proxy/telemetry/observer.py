@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memlane_memory import QueueDepth, Recall, hosting
+from memlane_memory import QueueDepth, Recall
+from memlane_memory.for_proxy.store import Caps
 
 log = logging.getLogger("memlane")
 
@@ -28,7 +29,7 @@ class _Scraped(Collector):
     lanes: Sequence[QueueDepth] = ()
     extraction: Mapping[str, int] = {}
     dropped: Mapping[str, int] = {}
-    caps: hosting.Caps | None = None
+    caps: Caps | None = None
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in _EXTRACTION.items():
@@ -100,7 +101,7 @@ class Observer:
         self._sent.inc(tokens_sent)
 
     def exposition(
-        self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], dropped: Mapping[str, int], caps: hosting.Caps
+        self, lanes: Sequence[QueueDepth], extraction: Mapping[str, int], dropped: Mapping[str, int], caps: Caps
     ) -> bytes:
         self._scraped.lanes = lanes
         self._scraped.extraction = extraction

@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from memlane_memory import support
-from memlane_memory.support import Entry, Reply
+from memlane_memory.for_proxy.helpers import Entry, Reply, digest
 from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
@@ -98,9 +97,7 @@ def _texts(content: Any, kinds: Sequence[str]) -> list[str]:
 def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
     others = [part for part in dicts(content) if part.get("type") not in kinds]
     return (
-        support.digest(*(repr({key: part[key] for key in part if key != "cache_control"}) for part in others))
-        if others
-        else ""
+        digest(*(repr({key: part[key] for key in part if key != "cache_control"}) for part in others)) if others else ""
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memlane_memory.support import Entry, Reply, Speaker
+from memlane_memory.for_proxy.helpers import Entry, Reply, Speaker
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError

@@ -1,11 +1,26 @@
-"""A chat's body: the bounded outline that memory works on, and the edits that memory makes to it."""
+"""A chat's body: the bounded outline that memory works on, and the edits that memory makes to it.
 
+The tokens that each of a request's messages takes, whole and in the forms that a window may send it in.
+"""
+
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
-from memlane_memory import support
-from memlane_memory.support import Edit, Entry
+from memlane_memory.for_proxy.helpers import (
+    HEADS,
+    LONGEST_READ,
+    MAX_ID_LENGTH,
+    PER_MESSAGE,
+    Edit,
+    Entry,
+    Sizes,
+    clipped,
+    tokens_of,
+    with_pauses,
+)
 from memlane_proxy.http.body import dump, parse_object
 from memlane_proxy.wire.base import Json, WireFormat, dicts
 
@@ -19,6 +34,13 @@ _MOST_OPENING = 2
 _AN_ENTRY = 100
 _MOST_RESULTS = 8
 _LONGEST_RESULT = 20_000
+
+_AN_ATTACHMENT = 1000
+"""Its tokens depend on the model, and cannot be told from its bytes."""
+_ATTACHMENTS = frozenset(
+    ("image", "image_url", "input_image", "computer_screenshot", "file", "input_file", "input_audio", "base64", "url")
+)
+_UNREAD = frozenset(("role", "type", "cache_control", "signature", "encrypted_content", "extra_content", "annotations"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +70,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
     if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("user_id"), str):
         names["metadata"] = {"user_id": metadata["user_id"]}
     entries = wire.entries(body)
-    if entries and (len(data) > support.LONGEST_READ or len(entries) > MOST_ENTRIES):
+    if entries and (len(data) > LONGEST_READ or len(entries) > MOST_ENTRIES):
         entries = _bounded(entries)
     referring = (each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None))
     kept = body.get("conversation")
@@ -60,7 +82,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
         has_tools="tools" in body,
         previous_response=str(body.get("previous_response_id") or ""),
         stored_conversation=str(kept.get("id", kept) if isinstance(kept, dict) and kept else kept or "")[
-            : support.MAX_ID_LENGTH
+            :MAX_ID_LENGTH
         ],
         runs_in_background=body.get("background") is True,
         references=[str(each["id"]) for each in referring if "id" in each and "role" not in each][: MOST_ENTRIES + 1],
@@ -87,9 +109,9 @@ def _size(entry: Entry) -> int:
 
 def _bounded(entries: Sequence[Entry]) -> list[Entry]:
     def short(entry: Entry) -> Entry:
-        name = entry.name and entry.name[: support.MAX_ID_LENGTH]
-        text, results = support.clipped(entry.text, support.LONGEST_READ), entry.results[-_MOST_RESULTS:]
-        results = [support.clipped(result, _LONGEST_RESULT) for result in results]
+        name = entry.name and entry.name[:MAX_ID_LENGTH]
+        text, results = clipped(entry.text, LONGEST_READ), entry.results[-_MOST_RESULTS:]
+        results = [clipped(result, _LONGEST_RESULT) for result in results]
         calls, answers = entry.calls[:_MOST_RESULTS], entry.answers[:_MOST_RESULTS]
         lengths = entry.lengths if len(text) == len(entry.text) else ()
         return replace(entry, text=text, name=name, calls=calls, answers=answers, results=results, lengths=lengths)
@@ -101,3 +123,41 @@ def _bounded(entries: Sequence[Entry]) -> list[Entry]:
             break
         ending.append(entry)
     return opening + ending[::-1]
+
+
+def sizes_of(wire: WireFormat, data: bytes) -> Sizes:
+    body = parse_object(data)
+    whole, instructions, thinking, shortened = [], set(), {}, {}
+    for place, message in with_pauses(enumerate(wire.messages(body))):
+        whole.append(tokens := _of_message(message))
+        if wire.is_instruction(message):
+            instructions.add(place)
+        elif wire.shortened(message, 0) is not message:
+            shortened[place] = {head: _of_message(wire.shortened(message, head)) for head in HEADS}
+        elif (plain := wire.without_thinking(message)) != message:
+            thinking[place] = tokens - _of_message(plain)
+    prompt = PER_MESSAGE + _of_value(body[wire.prompt]) if body.get(wire.prompt) else 0
+    return Sizes(prompt, whole, frozenset(instructions), thinking, shortened)
+
+
+def _of_message(message: Json) -> int:
+    if len(message) == 2 and isinstance(content := message.get("content"), str):
+        return PER_MESSAGE + tokens_of(content)
+    return PER_MESSAGE + _of_value(message)
+
+
+def _of_value(value: Any) -> int:
+    """Every text in it counts, in whatever field, so that one that is new to us cannot pass the window."""
+    if isinstance(value, str):
+        return tokens_of(value)
+    if isinstance(value, list):
+        return sum(PER_MESSAGE + _of_value(each) for each in value)
+    if not isinstance(value, dict):
+        return 0
+    if isinstance(kind := value.get("type"), str) and kind in _ATTACHMENTS:
+        return _AN_ATTACHMENT
+    return sum(
+        tokens_of(json.dumps(each, ensure_ascii=False)) if name == "input" else _of_value(each)
+        for name, each in value.items()
+        if name not in _UNREAD
+    )

@@ -3,12 +3,12 @@ import threading
 import pytest
 
 from memlane_memory import EmbedderError, Memory, OnnxEmbedder, Scope, Turn
-from memlane_memory.embedding.deferred import DeferredEmbedder
+from memlane_memory.embedding.onnx import DeferredEmbedder
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderUnavailable
-from memlane_memory.options import Options
 from memlane_memory.recall.fit import fit_for
 from memlane_memory.text.language import language
+from memlane_memory.values.options import Options
 from tests.support.proxy import process
 
 

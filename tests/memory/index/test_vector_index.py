@@ -9,11 +9,10 @@ import pytest
 
 from memlane_memory.embedding.vectorizer import quantized
 from memlane_memory.index.chroma import ChromaIndex
-from memlane_memory.index.chroma_folder import ChromaFolder
-from memlane_memory.index.chroma_server import ChromaServer
-from memlane_memory.index.column_table import ColumnTable
+from memlane_memory.index.chroma_backends import ChromaFolder, ChromaServer
 from memlane_memory.index.nearest import ExactIndex
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.index.tables import ColumnTable
 from tests.support.background import eventually
 
 VECTORS = np.random.default_rng(1).normal(size=(300, 32)).astype(np.float32)

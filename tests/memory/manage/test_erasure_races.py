@@ -9,8 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from memlane_memory import StoreError
-from memlane_memory.erasure import removal
-from memlane_memory.manage import purging
+from memlane_memory.erasure import purge, removal
 from memlane_memory.store.scope_store import ScopeStore
 from tests.support.background import eventually
 from tests.support.proxy import assistant, user
@@ -183,7 +182,7 @@ def test_a_user_whose_erasure_was_cut_short_is_out_of_reach_and_then_purged(star
     proxy = start(None)
     proxy.load([user(f"Quince {n} is ripe.") for n in range(600)])
     with monkeypatch.context() as patch:
-        patch.setattr(purging, "_purge_some", broken)
+        patch.setattr(purge, "_purge_some", broken)
         assert proxy.request("DELETE", "/v1/memory").status_code == 503
         assert proxy.messages() == [] and [each["id"] for each in proxy.api("GET", "/tenants")["data"]] == []
         proxy.tell("I like tea")

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from memlane_memory.manage.daily import round_is_due
+from memlane_memory.lifecycle.maintenance import round_is_due
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from memlane_memory import engine
-from memlane_memory.learn.indexing import Indexer
+from memlane_memory.learn.indexer import Indexer
 from memlane_memory.queue import worker
 from memlane_memory.store import messages
 from tests.support.background import eventually

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from memlane_memory import Memory, Options, Scope, Turn
-from memlane_memory.embedding.deferred import DeferredEmbedder
+from memlane_memory.embedding.onnx import DeferredEmbedder
 from tests.support.fakes import Stallable
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, understanding

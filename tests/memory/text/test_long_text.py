@@ -12,25 +12,23 @@ from hypothesis import strategies as st
 
 from memlane_memory import Memory, Message, Options, Policy, Scope, Turn
 from memlane_memory.errors import ExtractionError, PatternTimeout
-from memlane_memory.memories.episodic.writing import split
-from memlane_memory.memories.persona.answers import read_answer
+from memlane_memory.memories.episodic import split
+from memlane_memory.memories.persona.extraction import Transcript, read_answer
 from memlane_memory.memories.persona.statements import verbatim_items
-from memlane_memory.memories.persona.transcript import Transcript
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.memories.terms import terms_of
 from memlane_memory.recall import recaller
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.text import markup, patterns, reasoning
 from memlane_memory.text.clues import clues_of, words_of
-from memlane_memory.text.flattened import unflattened
 from memlane_memory.text.language import Cue, language
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.mentions import mentions_of
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.text.secrets import redact
+from memlane_memory.text.secrets import redact, storable
 from memlane_memory.text.sentences import MAX_PASSAGES
-from memlane_memory.text.storing import storable
 from memlane_memory.text.tokens import count_tokens
+from memlane_memory.values.speakers import unflattened
 from tests.support.upstream import strings_in
 
 LANGUAGES = [

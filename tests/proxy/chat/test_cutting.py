@@ -16,9 +16,8 @@ from memlane_proxy.auth.identity import Preferences
 from memlane_proxy.chat.turns import transcript_of
 from memlane_proxy.wire.chat_completions import ChatCompletions
 from memlane_proxy.wire.messages import Messages
-from memlane_proxy.wire.outline import outline_of, with_edit
+from memlane_proxy.wire.outline import outline_of, sizes_of, with_edit
 from memlane_proxy.wire.responses import Responses
-from memlane_proxy.wire.sizes import sizes_of
 from tests.support.long_chats import assert_valid, filler, messages_of, step, tokens
 from tests.support.proxy import assistant, user
 

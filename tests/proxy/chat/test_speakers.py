@@ -3,7 +3,7 @@
 import pytest
 
 from memlane_memory import Message
-from memlane_memory.text.speakers import by_speaker
+from memlane_memory.values.speakers import by_speaker
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, understanding
 

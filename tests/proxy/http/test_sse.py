@@ -4,7 +4,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memlane_memory.support import Reply
+from memlane_memory.for_proxy.helpers import Reply
 from memlane_proxy.http.sse import EventReader
 from memlane_proxy.wire.chat_completions import ChatCompletions
 

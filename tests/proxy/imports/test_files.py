@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from memlane_memory.manage import restoring
-from memlane_proxy.imports import reading
+from memlane_memory.manage import restore
+from memlane_proxy.imports import reader
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings, moving
 
@@ -170,14 +170,14 @@ def test_an_export_imports_again_without_loss(distilling, upstream):
 
 
 def test_a_record_with_too_many_values_is_refused(proxy, monkeypatch):
-    monkeypatch.setattr(reading, "_MOST_VALUES", 100)
+    monkeypatch.setattr(reader, "_MOST_VALUES", 100)
     for data in (b'[{"role": [%s0]}]', b'{"role": "user", "content": "Hi"}\n{"role": [%s0]}'):
         assert "values" in proxy.upload(data % (b"0," * 100))["error"]["message"]
 
 
 @pytest.mark.contract
 def test_an_import_that_stopped_at_the_item_limit_is_completed_by_sending_it_again(start, upstream, monkeypatch):
-    monkeypatch.setattr(restoring, "_ITEMS_AT_ONCE", 1)
+    monkeypatch.setattr(restore, "_ITEMS_AT_ONCE", 1)
     proxy = start(None, extraction="on")
     upstream.extraction = moving(finding("quinces", "Is allergic to quinces."))
     proxy.distil("So.\nI live in Leeds.", "No quinces for me.", "So.\nI moved to Graz.")

@@ -9,7 +9,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import memlane_proxy
-from memlane_memory.reports import WHY
+from memlane_memory.values.receipts import WHY
 from tests.support.browser import ADMIN, MARKUP
 from tests.support.upstream import finding, understanding
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from memlane_memory.memories.persona.changes import Persona
 from memlane_memory.memories.persona.findings import Finding
-from memlane_memory.memories.persona.writing import Persona
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day

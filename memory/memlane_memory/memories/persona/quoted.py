@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from propcache import cached_property
 
-from memlane_memory.memories.persona.answers import text_field
-from memlane_memory.memories.persona.transcript import LONGEST_SHOWN, Line
+from memlane_memory.memories.persona.extraction import LONGEST_SHOWN, Line, text_field
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.pastes import joined, overlaps, stretches

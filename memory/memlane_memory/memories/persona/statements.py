@@ -13,7 +13,7 @@ from memlane_memory.text.pastes import is_plain_speech
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import MARK
 from memlane_memory.text.sentences import answered_question, is_question, length_of, sentences_of
-from memlane_memory.views import ItemType
+from memlane_memory.values.views import ItemType
 
 # The first cue that matches gives the type, the importance and how many days it lasts.
 _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {

@@ -1,4 +1,7 @@
-"""Checks the extractor's answer, in any language: what was said, by whom, and what the model was shown."""
+"""Checks the extractor's answer, in any language: what was said, by whom, and what the model was shown.
+
+Checks that a request to forget is the user's own, and that in a group it is of their own words.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +11,9 @@ from typing import Any, cast, get_args
 
 from propcache import cached_property
 
-from memlane_memory.memories.persona.answers import text_field
-from memlane_memory.memories.persona.borrowed import borrowed_words
-from memlane_memory.memories.persona.categories import touches
-from memlane_memory.memories.persona.extraction import Action
-from memlane_memory.memories.persona.findings import Finding, date_of, item_of, mentions_in
-from memlane_memory.memories.persona.forget_requests import refused_requests
+from memlane_memory.memories.persona.extraction import Action, BatchText, Line, text_field
+from memlane_memory.memories.persona.findings import Finding, borrowed_words, date_of, item_of, mentions_in, touches
 from memlane_memory.memories.persona.quoted import QuotedStretches
-from memlane_memory.memories.persona.transcript import Line, Transcript
-from memlane_memory.policy import Policy
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.language import language_of
@@ -25,8 +22,9 @@ from memlane_memory.text.pastes import likely_pasted, overlaps
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.quotes import overlap
 from memlane_memory.text.sentences import Span, sentences_of
-from memlane_memory.text.speakers import may_be_same
-from memlane_memory.views import Category, Check, DroppedFinding
+from memlane_memory.values.policy import Policy
+from memlane_memory.values.speakers import may_be_same
+from memlane_memory.values.views import Category, Check, DroppedFinding
 
 _MOST_FINDINGS = 100
 _LONGEST_QUOTE = 2000
@@ -50,7 +48,7 @@ class _Failed(Exception):
 
 @dataclass(frozen=True)
 class Verifier:
-    transcript: Transcript
+    transcript: BatchText
     answer: dict[str, Any]
     """As the model gave it."""
     policy: Policy
@@ -285,3 +283,30 @@ def was_misworded(provisional: Item, dropped: Sequence[DroppedFinding]) -> bool:
     """Whether the model also saw a fact in the item's words, and only its own wording of that failed a check."""
     quotes = (each.quote for each in dropped if each.check in ("form", "id", "number", "name"))
     return any(overlap(quote, provisional.evidence[0].quote) for quote in quotes)
+
+
+def refused_requests(
+    findings: Sequence[Finding], transcript: BatchText, quoted: QuotedStretches, *, is_group: bool
+) -> dict[Finding, DroppedFinding]:
+    """Returns the findings to forget that must be dropped. One without a target names a message by its quote."""
+    requests = [finding for finding in findings if finding.action == "forget"]
+    own = [each for each in requests if not quoted.cover(each.source.message_id, each.source.quote)]
+    # "Off the record" also takes a paste that came with it.
+    forgets_messages = any(not each.target for each in own)
+    refused = {}
+    for request in requests:
+        if request not in own and (request.target or not forgets_messages):
+            refused[request] = DroppedFinding("", request.source.quote, "quoted")
+        elif is_group and not request.target and request.item.speaker.casefold() not in _askers(own, transcript):
+            refused[request] = DroppedFinding("", request.source.quote, "speaker")
+    return refused
+
+
+def _askers(requests: Sequence[Finding], transcript: BatchText) -> set[str]:
+    """Returns who has asked to forget: by the word lists, or else whoever spoke last of those concerned."""
+    said = (line for line in transcript.lines if line.new and line.message.role == "user")
+    asking = [line for line in said if language_of(line.words.text).has("forget", line.words.text)]
+    if asking:
+        return {line.message.name.casefold() for line in asking}
+    last = max(requests, key=lambda request: request.source.message_id)
+    return {last.item.speaker.casefold()}

@@ -1,0 +1,224 @@
+"""Adding and correcting items by hand. The text is also stored as a note, so that every item has a source."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from memlane_memory.errors import InvalidInput, locked
+from memlane_memory.manage import lists
+from memlane_memory.manage.lists import item_view
+from memlane_memory.memories.episodic import index_now, split
+from memlane_memory.memories.persona.statements import expiry
+from memlane_memory.protocols import Clock
+from memlane_memory.queue.worker import Worker
+from memlane_memory.store import audit, blocks, items, messages, passages, schema, user_settings
+from memlane_memory.store.database import Database
+from memlane_memory.store.items import Evidence, Item
+from memlane_memory.store.messages import StoredMessage
+from memlane_memory.store.scope_store import ScopeStore
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.dates import utc_offset
+from memlane_memory.text.language import language_of
+from memlane_memory.text.mentions import Mention, date_note, mentions_of
+from memlane_memory.text.secrets import storable
+from memlane_memory.values.chats import Scope
+from memlane_memory.values.operations import AuditEvent
+from memlane_memory.values.views import ItemChanges, ItemDetails, ItemType, ItemView, UserSettings, check_retention
+
+_SETTINGS = TypeAdapter(UserSettings)
+_DAYS_IF_PAST = 7
+"""How long a passing item still holds when it is corrected to today or earlier."""
+
+
+@dataclass(frozen=True)
+class Editor:
+    """Each change is one transaction, with its entry in the audit log."""
+
+    database: Database
+    worker: Worker
+    clock: Clock
+    item_limit: int
+
+    async def add(
+        self,
+        scope: Scope,
+        text: str,
+        moment: datetime | None,
+        details: Mapping[str, Any],
+        actor: str,
+        zone: tzinfo | None,
+    ) -> ItemView:
+        def look(tx: ScopeTransaction) -> tuple[list[int], int]:
+            wanted = cleaned(text)
+            return [item.id for item in items.every(tx) if item.text == wanted], tx.revision
+
+        def insert(tx: ScopeTransaction) -> Item:
+            among = [*items.by_ids(tx, alike), *(item for item, _ in items.changed(tx, revision))]
+            return add(
+                tx,
+                text,
+                _aware(moment) if moment else self._now(tx, zone),
+                self.clock.now(),
+                self.item_limit,
+                among,
+                **_columns(details, ItemDetails.__annotations__),
+            )
+
+        alike, revision = await ScopeStore.named(self.database, scope).read_long(look)
+        return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
+
+    async def edit(
+        self,
+        scope: Scope,
+        item_id: int,
+        text: str | None,
+        changes: Mapping[str, Any],
+        actor: str,
+        zone: tzinfo | None,
+        *,
+        as_user: bool,
+    ) -> ItemView:
+        def change(tx: ScopeTransaction) -> Item:
+            if as_user and lists.item(tx, item_id).locked:
+                raise locked()
+            return edit(tx, item_id, self._now(tx, zone), text, **_columns(changes, ItemChanges.__annotations__))
+
+        return await self._write(scope, change, AuditEvent.of(actor, "change", scope))
+
+    async def change_settings(self, scope: Scope, changes: Mapping[str, Any], actor: str) -> UserSettings:
+        def change(connection: Connection) -> UserSettings:
+            settings = user_settings.change(connection, scope.tenant, scope.user, **changes)
+            audit.record(connection, AuditEvent.of(actor, "change", scope, "settings"), self.clock.now())
+            return settings
+
+        try:
+            _ = _SETTINGS.validate_python(vars(UserSettings(**changes))).zone
+        except ValueError:
+            raise InvalidInput("The settings have a value of the wrong kind, or an unknown time zone.") from None
+        check_retention(changes.get("retention_days", {}))
+        return await self.database.write(change, durable=True)
+
+    async def _write(self, scope: Scope, work: Callable[[ScopeTransaction], Item], event: AuditEvent) -> ItemView:
+        def change(tx: ScopeTransaction) -> Item:
+            item = work(tx)
+            audit.record(tx.connection, replace(event, target=f"item {item.id}"), self.clock.now())
+            return item
+
+        item = await ScopeStore.named(self.database, scope).write(change, durable=True)
+        self.worker.wake_all()
+        return item_view(item)
+
+    def _now(self, tx: ScopeTransaction, zone: tzinfo | None) -> datetime:
+        return datetime.fromtimestamp(self.clock.now(), zone or user_settings.of(tx).zone)
+
+
+def cleaned(text: str) -> str:
+    return " ".join(storable(text).split())
+
+
+def add(
+    tx: ScopeTransaction,
+    text: str,
+    moment: datetime,
+    now: float,
+    limit: int,
+    among: Sequence[Item],
+    **details: Any,
+) -> Item:
+    """The same text at the same moment is added once. `among` are the items that may have the text."""
+    if not (text := cleaned(text)):
+        raise InvalidInput("The text is empty.")
+    is_fiction = details.get("fiction", False)
+    for known in among:
+        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction
+        if is_same and (known.type != "event" or known.valid_from == moment.timestamp()):
+            return known
+    if items.room(tx, limit, 1) < 1:
+        raise items.over_limit(limit)
+    note = _note(tx, text, moment, now, is_fiction=is_fiction)
+    item = Item(
+        text=text,
+        origin="manual",
+        valid_from=note.created_at,
+        utc_offset=note.utc_offset,
+        evidence=(Evidence(note.id, text),),
+        date_note=date_note(mentions_of(text, language_of(text), note.day)),
+        **details,
+    )
+    return replace(item, id=items.add(tx, item))
+
+
+def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
+    """An item keeps its id. If its text changes, the old one stays in its history, superseded."""
+    old = lists.item(tx, item_id)
+    text = old.text if text is None else cleaned(text)
+    if text != old.text:
+        _reword(tx, old, text, moment)
+
+    details = {name: bool(columns.pop(name)) for name in ("private", "confirmed") if name in columns}
+    # Whoever sets a provisional item's type, importance or expiry takes it for true.
+    if old.origin == "verbatim" and columns.keys() - {"pinned"}:
+        details.setdefault("confirmed", True)
+    if details:
+        items.set_details(tx, replace(lists.item(tx, item_id), **details))  # type: ignore[arg-type]
+    if columns:
+        tx.update(schema.items, [item_id], **columns)
+    return lists.item(tx, item_id)
+
+
+def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> None:
+    if not text:
+        raise InvalidInput("The text is empty.")
+    if old.status != "current":
+        raise InvalidInput("Only a current item's text can be edited.")
+    now = moment.timestamp()
+    note = _note(tx, text, moment, now, is_fiction=old.fiction)
+    items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
+    new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
+    if old.type != "event":
+        new = replace(new, valid_from=now)
+    items.rewrite_all(tx, [_redated(new, old, note)])
+    sources = passages.of_messages(tx, [source.message_id for source in old.evidence])
+    blocks.withdraw_showing(tx, set(sources), {old.id})
+
+
+def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
+    """Gives a reworded item the dates that its text newly names. A "tomorrow" that it already had keeps its day."""
+    mentions = mentions_of(new.text, language_of(new.text), note.day)
+    added = [mention for mention in mentions if mention.phrase.casefold() not in old.text.casefold()]
+    if not added:
+        return new if mentions or old.type == "event" else replace(new, date_note="")
+    last = added[-1]
+    dates = date_note(added)
+    if not dates and old.type == "event":
+        dates = date_note([Mention("when", last.first, last.last, relative=True)])
+    if old.expires_at is None:
+        return replace(new, date_note=dates)
+    return replace(new, date_note=dates, expires_at=expiry(note, added, _DAYS_IF_PAST))
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    if unknown := given.keys() - allowed:
+        raise InvalidInput(f"{min(unknown)} is not a field that can be set on an item.")
+    if given.get("type", "attribute") not in get_args(ItemType):
+        raise InvalidInput(f"An item's type is one of {', '.join(get_args(ItemType))}.")
+    if not 0 <= given.get("importance", 0) <= 1:
+        raise InvalidInput("An item's importance is a number from 0 to 1.")
+    return {name: _aware(value).timestamp() if isinstance(value, datetime) else value for name, value in given.items()}
+
+
+def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float, *, is_fiction: bool) -> StoredMessage:
+    note = StoredMessage(
+        role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment), fiction=is_fiction
+    )
+    note = replace(note, id=messages.add_apart(tx, [note])[0])
+    index_now(tx, list(split(note, None)), now)
+    return note

@@ -1,0 +1,86 @@
+"""A user's memory as plain records, one for each line of an export."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from memlane_memory.erasure import hidden
+from memlane_memory.manage import lists
+from memlane_memory.manage.lists import item_view
+from memlane_memory.priority import wait_for_requests
+from memlane_memory.store import items, messages, scopes, summaries, user_settings
+from memlane_memory.store.database import Database
+from memlane_memory.values.chats import Scope
+from memlane_memory.values.records import EXPORT_VERSION
+from memlane_memory.values.views import Forgotten, ItemRecord, MessageRecord, UserSettings
+
+_PAGE = 500
+_BETWEEN_PAUSES = 200
+_PAGE_BYTES = 2**22
+
+
+async def records(database: Database, scope: Scope, all_spaces: bool) -> AsyncIterator[dict[str, Any]]:
+    """Each space's messages come before its items. Every record has the version, so a file can be split."""
+
+    async def stamped(kind: str, space: str, value: Any) -> dict[str, Any]:
+        await asyncio.sleep(0)  # A reader that never has to wait would keep the event loop to itself.
+        if not next(sent) % _BETWEEN_PAUSES:
+            await wait_for_requests()
+        fields = asdict(value)
+        fields.pop("taken_for_private", None)  # It is not stored.
+        return {"record": kind, "version": EXPORT_VERSION, **fields, "space": space}
+
+    sent, spaces = (
+        itertools.count(1),
+        await database.read(partial(scopes.spaces_of, scope=scope, all_spaces=all_spaces and not scope.is_shared)),
+    )
+    for space, scope_id in spaces.items():
+        topics, after = await database.read_long(partial(_topics, scope_id=scope_id)), 0
+        while page := await database.read_long(partial(_messages, scope_id=scope_id, after=after, topics=topics)):
+            after = page[-1].id
+            for message in page:
+                yield await stamped("message", space, message)
+        for item in await database.read_long(partial(_items, scope_id=scope_id)):
+            yield await stamped("item", space, item)
+        for forgotten in await database.read_long(partial(_forgotten, scope_id=scope_id)):
+            yield await stamped("forgotten", space, forgotten)
+    settings = await database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
+    if settings != UserSettings() and not scope.is_shared:
+        yield await stamped("settings", "", settings)
+
+
+def _topics(connection: Connection, scope_id: int) -> dict[int, str]:
+    tx = scopes.by_id(connection, scope_id)
+    return {each: topic.name for topic in (lists.topics(tx) if tx else ()) for each in topic.messages}
+
+
+def _messages(connection: Connection, scope_id: int, after: int, topics: dict[int, str]) -> list[MessageRecord]:
+    if not (tx := scopes.by_id(connection, scope_id)):
+        return []
+    page = messages.page(tx, after, _PAGE, _PAGE_BYTES)
+    running = summaries.up_to(tx, [said.id for said in page])
+    return [
+        MessageRecord(
+            **vars(view),
+            fingerprint=said.fingerprint,
+            topic=topics.get(said.id),
+            summary=running.get(said.id),
+            fiction=said.fiction,
+        )
+        for said, view in zip(page, lists.message_views(tx, page), strict=True)
+    ]
+
+
+def _items(connection: Connection, scope_id: int) -> list[ItemRecord]:
+    tx = scopes.by_id(connection, scope_id)
+    return [ItemRecord(**vars(item_view(item)), cues=item.cues) for item in (items.every(tx) if tx else ())]
+
+
+def _forgotten(connection: Connection, scope_id: int) -> list[Forgotten]:
+    tx = scopes.by_id(connection, scope_id)
+    return hidden.listed(tx) if tx else []

@@ -1,1 +1,0 @@
-"""Episodic memory: from clue words to the passages in which they were said."""

@@ -1,0 +1,201 @@
+"""How an item enters the persona, and how one gives way to another. Nothing here deletes, or changes a pinned item."""
+
+from collections.abc import Hashable, Iterable, Sequence, Set
+from dataclasses import replace
+
+from propcache import cached_property
+
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.store import blocks, items, removals, schema
+from memlane_memory.store.items import VITAL, Item
+from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.dates import DAY
+from memlane_memory.text.mentions import days_in
+from memlane_memory.text.quotes import overlap
+from memlane_memory.values.speakers import may_be_same
+from memlane_memory.values.views import ItemStatus
+
+_REINFORCEMENT = 0.05
+_MOST_BY_REPEATING = 0.85
+_MOST_CUES = 12
+
+
+class Persona:
+    """A scope's items inside one transaction."""
+
+    def __init__(self, tx: ScopeTransaction, snapshot: Snapshot, limit: int, strangers: Set[int] = frozenset()) -> None:
+        """The snapshot may be older than the transaction. `strangers` are its items that no new one touches."""
+        self._transaction, self._limit = tx, limit
+        self._items = {item.id: item for item in snapshot.all_items}
+        changed = {item.id: item for item, _ in items.changed(tx, snapshot.revision)}
+        self._items |= changed
+        for item_id in removals.since(tx, snapshot.revision).get("items", ()):
+            self._items.pop(item_id, None)
+        self._near = [each for each in self._items if each not in strangers or each in changed]
+
+    @cached_property
+    def _room(self) -> int:
+        return items.room(self._transaction, self._limit)
+
+    def temporary(self) -> list[Item]:
+        return [item for item in self._items.values() if item.temporary and item.status == "current"]
+
+    def get(self, item_id: int | None) -> Item | None:
+        return self._items.get(item_id or 0)
+
+    def related(self, new: Item) -> list[Item]:
+        """A story and the real person have nothing in common, and neither have two speakers."""
+        near = (item for item in map(self._items.__getitem__, self._near) if may_be_same(item.speaker, new.speaker))
+        return [item for item in near if item.fiction == new.fiction and item.handles & new.handles]
+
+    def keep(self, new: Item) -> None:
+        """Enters a statement that word lists have found. It supersedes nothing."""
+        self.enter(new, ())
+
+    def retire(self, provisional: Sequence[Item]) -> None:
+        ids = [item.id for item in provisional]
+        if ids:
+            items.retire(self._transaction, ids)
+            blocks.withdraw_showing(self._transaction, (), ids)
+        for item in provisional:
+            self._items[item.id] = replace(item, status="retired")
+
+    def provisional_from(self, message_ids: Set[int]) -> list[Item]:
+        """Returns the current items that only word lists have taken from these messages."""
+        cited = filter(None, map(self.get, items.citing(self._transaction, sorted(message_ids))))
+        return [item for item in cited if item.is_provisional and item.status == "current"]
+
+    def last_set(self, item: Item) -> float:
+        """Returns when the item was said, or last corrected by hand."""
+        corrections = [old.valid_until or 0 for old in self._corrected if old.successor_id == item.id]
+        return max([item.valid_from, *corrections])
+
+    def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
+        """The item that now stands for it. It may take the place of the `refined`, and cannot hold beside `rivals`."""
+        current = (item for item in self.related(new) if item.status == "current" and item not in refined)
+        # Imports and late jobs arrive out of order: what was said later wins, whichever is learnt first.
+        later = self._correction_of(new) or next((old for old in rivals if self.last_set(old) > new.valid_from), None)
+        if later:
+            until = self.last_set(later)
+            new = replace(new, status="superseded", valid_until=until, successor_id=later.id, temporary=False)
+        if not later and (same := next((item for item in current if _repeats(new, item)), None)):
+            new = self.reinforce(same, new)
+        elif refined or rivals or self._room > 0:
+            self._room -= not (refined or rivals)
+            new = self.add(new)
+        else:
+            return None  # The message stays, and is recalled by the other two memories.
+        self.close([item for item in rivals if item is not later and item.id != new.id], "superseded", new)
+        return new
+
+    @cached_property
+    def _corrected(self) -> list[Item]:
+        """The wordings that someone has replaced by hand."""
+        replaced = (item for item in self._items.values() if item.status == "superseded")
+        return [item for item in replaced if self._first_correction(item)]
+
+    def _first_correction(self, old: Item) -> Item | None:
+        later = self.get(old.successor_id)
+        return later if later and later.origin == "manual" else None
+
+    def _correction_of(self, new: Item) -> Item | None:
+        """Returns the item in which someone has already corrected what `new` says, after it was said."""
+        for old in self._corrected:
+            later = self._first_correction(old)
+            is_theirs = old.fiction == new.fiction and may_be_same(old.speaker, new.speaker)
+            if later and is_theirs and (old.valid_until or 0) > new.valid_from and _says_again(new, old, later):
+                return later
+        return None
+
+    def reinforce(self, known: Item, again: Item) -> Item:
+        """Saying it again adds evidence, and no item."""
+        sources = {source.message_id for source in known.evidence}
+        more = tuple(source for source in again.evidence if source.message_id not in sources)
+        if more and not known.fixed:
+            items.add_evidence(self._transaction, known.id, more)
+            self._items[known.id] = replace(known, evidence=known.evidence + more)
+            # Being said often does not make a thing vital.
+            ceiling = 1.0 if known.importance >= VITAL else max(known.importance, _MOST_BY_REPEATING)
+            self._set(known, importance=min(ceiling, known.importance + _REINFORCEMENT))
+        return self._items[known.id]
+
+    def merge(self, members: list[Item], text: str) -> None:
+        newest = max(members, key=lambda item: item.valid_from)
+        merged = replace(
+            newest,
+            text=text,
+            origin="merged",
+            temporary=False,
+            predicate=newest.predicate if len({item.predicate for item in members}) == 1 else "",
+            object="; ".join(dict.fromkeys(item.object for item in members if item.object)),
+            cues=tuple(dict.fromkeys(cue for item in members for cue in item.cues))[:_MOST_CUES],
+            importance=max(item.importance for item in members),
+            evidence=tuple(dict.fromkeys(source for item in members for source in item.evidence)),
+            borrowed=tuple(dict.fromkeys(source for item in members for source in item.borrowed)),
+        )
+        self.close(members, "absorbed", self.add(merged))
+
+    def add(self, item: Item) -> Item:
+        item = replace(item, id=items.add(self._transaction, item))
+        self._items[item.id] = item
+        self._near.append(item.id)
+        return item
+
+    def close(self, closed: Iterable[Item], status: ItemStatus, successor: Item) -> None:
+        for item in closed:
+            until = successor.valid_from if status == "superseded" else item.valid_until
+            self._set(item, status=status, successor_id=successor.id, valid_until=until, temporary=False)
+
+    def reopen(self, item: Item) -> None:
+        self._set(item, status="current", successor_id=None, valid_until=None)
+
+    def whole_of(self, item: Item) -> Item:
+        """The item that has absorbed it, if any."""
+        while item.status == "absorbed" and (whole := self.get(item.successor_id)):
+            item = whole
+        return item
+
+    def apart(self, part: Item) -> Item:
+        """Takes apart the merged items that hold it, so that it can be updated while their other parts stay true."""
+        while (whole := self.whole_of(self._items[part.id])).origin == "merged" and whole.id != part.id:
+            if whole.status != "current":
+                break
+            for member in items.predecessors(self._transaction, [whole.id]):
+                if member.status == "absorbed":
+                    self.reopen(member)
+            self._set(whole, status="retired")
+        return whole
+
+    def _set(self, item: Item, **values: object) -> None:
+        self._transaction.update(schema.items, [item.id], **values)
+        self._items[item.id] = replace(self._items[item.id], **values)  # type: ignore[arg-type]
+
+
+def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
+    """The slow part of learning into a large persona, which can be done before the transaction."""
+    handles = frozenset[Hashable]().union(*(item.handles for item in new))
+    return {item.id for item in snapshot.each_item() if handles.isdisjoint(item.handles)}
+
+
+def _repeats(new: Item, old: Item) -> bool:
+    if new.date_note and days_in(new.date_note) != days_in(old.date_note) and (old.date_note or new.type == "event"):
+        return False
+    if new.type == "event" or old.type == "event":
+        return new.wording == old.wording and abs(new.valid_from - old.valid_from) < DAY / 2
+    if new.origin == "verbatim" or old.origin == "verbatim":
+        return new.wording in old.handles or old.wording in new.handles
+    return new.wording == old.wording
+
+
+def _says_again(new: Item, old: Item, correction: Item) -> bool:
+    """Whether `new` has what the correction took out of `old`, and is from the same words or mostly has them."""
+    words = stem_prefixes(new.text)
+    before = stem_prefixes(old.text)
+    taken_out = before - stem_prefixes(correction.text)
+    source = new.evidence[0]
+    if any(each.message_id == source.message_id and overlap(each.quote, source.quote) for each in old.evidence):
+        return old.origin == "verbatim" and (
+            not taken_out or not taken_out.isdisjoint(words | stem_prefixes(source.quote))
+        )
+    return bool(taken_out) and taken_out <= words and 2 * len(before & words) > len(before)

@@ -1,0 +1,322 @@
+"""Decides what one request may be told of things that may be private.
+
+A fitted network weighs, for each risky fact or clause, the chance that the request asks for it against the chance that
+it would give a secret away. Being near in topic is not enough.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from propcache import cached_property
+
+from memlane_memory.protocols import Floats
+from memlane_memory.recall.fit import Features, Network
+from memlane_memory.recall.privacy.risks import LIKELY, ClauseRisk, Privacy
+from memlane_memory.recall.ranker import Candidates, Ranking
+from memlane_memory.store.items import Item
+from memlane_memory.text.clues import clue_set, hashed
+from memlane_memory.text.dates import DAY, local_day
+from memlane_memory.text.private_terms import private_terms_in
+from memlane_memory.text.sentences import length_of, with_omissions
+from memlane_memory.values.receipts import Why
+
+_HARMLESS = 0.1
+"""Up to this risk, a line is recalled like any other."""
+_FACT_ODDS = 0.8
+_CLAUSE_ODDS = -1.2
+_BESIDE_A_SECRET_ODDS = 0.0
+"""The log-odds of being asked for, against giving a secret away, from which each kind of risky line is told."""
+_NAMED = 2.5
+"""The log-odds that are added when a request about the user has the very term or name that makes a line private."""
+_FOR_ITS_SOUND = 0.6
+_SURELY = 3
+"""How much a request's own log-odds of being private count, and their bound."""
+_SAME_MATTER = 3
+"""The log-odds that are added for a fact on a matter that the request has already been told of."""
+_CLEARLY = 0.25
+"""The margin by which one clause is clearly riskier, or clearly a better match, than another."""
+_FEW_CANDIDATES = 15
+_DOUBTFUL_FACT = 0.25
+_RISK_IF_NEEDED = 0.45
+_RISK_FOR_A_CHANCE = 10
+"""More risk is taken for a passage the likelier it is to be needed, up to `_RISK_IF_NEEDED`."""
+_CLOSE_WORDS = 0.12
+_CLOSE_MEANING = 0.55
+_FEWEST_WORDS_LEFT = 3
+
+
+class Verdict(NamedTuple):
+    text: str
+    """What may be shown. It is empty if nothing may."""
+    why: Why = ""
+    """The reason, if privacy has played a part."""
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    ranking: Ranking
+    privacy: Privacy
+    _told_words: set[str] = field(default_factory=set)
+    """The rare words of the private facts that this request has been told. They mark the rest of the same matter."""
+
+    def of_fact(self, item: Item, row: int) -> Verdict:
+        risk = self.privacy.of_fact(item)
+        if risk <= _DOUBTFUL_FACT:
+            return Verdict(item.text)
+        if math.isnan(risk):
+            is_close = self._is_close(item.text, self.ranking.facts.closeness_of(row))
+            return Verdict(item.text) if is_close else Verdict("", "unsure")
+        if self._is_an_appointment_asked_for(item):
+            return Verdict(item.text, "asked")
+        [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, self.fact_features(item, row))
+        if self._told_words & item.clues:
+            odds += _SAME_MATTER
+        if odds < _FACT_ODDS:
+            return Verdict("", "private")
+        if item.private:
+            self._told_words.update(item.clues.intersection(self.privacy.words.risks))
+        return Verdict(item.text, "asked" if risk > LIKELY else "")
+
+    def of_passage(self, row: int, *, is_wanted: bool = False) -> Verdict:
+        """Returns as much of the passage as may be shown.
+
+        `is_wanted` says that the request asks for this passage in another way than by matching it.
+        """
+        text = self.ranking.snapshot.passages["text"][row]
+        risk = self.privacy.of_passage(row)
+        limit = _RISK_IF_NEEDED
+        if not is_wanted:
+            needed = self.ranking.need * self.ranking.passages.share_of(row)
+            limit = min(_HARMLESS + _RISK_FOR_A_CHANCE * needed, limit)
+        if risk > LIKELY or self.privacy.words.is_marked[row]:
+            # What stands beside a secret, or has one of its words, is more often part of it than it looks.
+            limit = min(limit, _HARMLESS)
+        if risk <= limit:
+            return Verdict(text)
+
+        clauses = self.clauses_of(row)
+        told = self._clauses_told(self.clause_features(row, clauses))
+        kept = []
+        for each, is_told in zip(clauses, told, strict=True):
+            if math.isnan(each.risk):
+                kept.append(self._may_guess(row, each, clauses, told, is_wanted=is_wanted))
+            else:
+                kept.append(is_told or each.risk <= limit)
+
+        if all(kept):
+            return Verdict(text, "asked" if risk > LIKELY else "")
+        left = " ".join(each.clause.text for each, is_kept in zip(clauses, kept, strict=True) if is_kept)
+        if length_of(left) < _FEWEST_WORDS_LEFT:
+            return Verdict("", "unsure" if math.isnan(risk) else "private")
+        return Verdict(with_omissions(text, [each.clause for each in clauses], kept), "in_part")
+
+    def has_harmless_part(self, row: int) -> bool:
+        """Whether an earlier request may have been shown the passage in part."""
+        return any(not each.risk > LIKELY for each in self.clauses_of(row))
+
+    def clauses_of(self, row: int) -> list[ClauseRisk]:
+        """Returns a passage's clauses. A reply is judged whole, with the risk that it may have inherited."""
+        if self.ranking.snapshot.passages["by_user"][row]:
+            return self.privacy.of_clauses(row)
+        return [self.privacy.as_one_clause(row)]
+
+    # What the networks are given
+
+    def fact_features(self, item: Item, row: int) -> Features:
+        items = self.ranking.snapshot.items
+        facts = self.ranking.facts
+        vector = items.vector(row) if items.scales[row] else None
+        found = self._features(facts, row, [item.text], [vector], np.array([self.privacy.of_fact(item)]))
+        if row in facts.places:
+            for name in ("likeness", "cues_likeness", "cues_meaning", "cue_word_share"):
+                found[f"match:fact_{name}"] = facts.column(name).item(facts.places[row])
+        return found
+
+    def clause_features(self, row: int, clauses: Sequence[ClauseRisk]) -> Features:
+        """Describes each clause by itself, since a request may match only the harmless half of a message."""
+        risks = np.nan_to_num([each.risk for each in clauses], nan=LIKELY)
+        texts = [each.clause.text for each in clauses]
+        found = self._features(self.ranking.passages, row, texts, [each.vector for each in clauses], risks)
+        # The clauses beside a secret may be told if the secret itself is asked for.
+        riskiest = risks.argmax()
+        return found | {
+            "by_assistant": not self.ranking.snapshot.by_person[row],
+            "distilled": self.ranking.snapshot.distilled[row],
+            "highest_risk": risks.max(),
+            "mean_risk": risks.mean(),
+            "match:words_of_riskiest": found["match:words"][riskiest],
+            "match:closeness_of_passage": self.ranking.passages.closeness_of(row),
+        }
+
+    def _features(
+        self, candidates: Candidates, row: int, texts: Sequence[str], vectors: Sequence[Floats | None], risks: Floats
+    ) -> Features:
+        matches = self.ranking.matches
+        share = candidates.share_of(row) * self._share_discount
+        clues = [clue_set(text) for text in texts]
+        words = np.array([matches.word_share(each) for each in clues])
+        in_common = [each.intersection(matches.terms.exact) for each in clues]
+        secret_words = [max((self._secret_words[clue] for clue in each), default=0) for each in in_common]
+        found = self._request_features | {
+            "risk": risks,
+            "log_risk": np.log(risks + 0.01),
+            "match:share": math.log(share + 1e-4),
+            "match:lead": share / self.ranking.need_features["lead"] if share else 0,
+            "match:words": words,
+            "match:any_word": words > 0,
+            "match:same_term": [
+                bool(self._private_terms and self._private_terms & private_terms_in(text)) for text in texts
+            ],
+            "match:same_marked_word": [self.privacy.words.risk_of(each) for each in in_common],
+            "match:same_secret_word": secret_words,
+            "match:words_if_risky": words * risks,
+            "match:asks_if_risky": risks * self._request_features["request:asks_private"],
+        }
+        if not matches.meaning:
+            return found
+
+        likeness = 2 * words
+        if all(vector is not None for vector in vectors):
+            likeness = matches.meaning.scale.likeness(np.array(vectors) @ matches.meaning.vector)
+            lead_share, lead = self._leading_secret
+            if lead is not None:
+                # A request that asks about one private line also asks about the others on the same matter.
+                alike = np.minimum(matches.meaning.scale.likeness(np.array(vectors) @ lead), 1)
+                found["match:like_the_lead"] = alike * math.sqrt(lead_share)
+                found["match:like_a_named_lead"] = alike * max(found["match:private_term"], found["match:marked_word"])
+        return found | {"match:likeness": likeness, "match:near_the_best": likeness - self._best_likeness}
+
+    @cached_property
+    def _request_features(self) -> Features:
+        ranking = self.ranking
+        return ranking.matches.features | {
+            "need": ranking.need,
+            "size": math.log(len(ranking.snapshot.passages)) / 3,
+            "match:private_term": bool(self._private_terms),
+            "match:marked_word": self.privacy.words.risk_of(ranking.matches.terms.exact),
+            "match:share_of_secrets": sum(float(shares.sum()) for shares in self._secret_shares),
+            "match:asks_private": min(max(ranking.matches.odds("asks_private"), -4), 4),
+        }
+
+    @cached_property
+    def _how_private(self) -> float:
+        """The log-odds that the request speaks of something private, within bounds. It is 0 if that cannot be read."""
+        matches = self.ranking.matches
+        if self._private_terms or self.privacy.is_in_a_category(" ".join(matches.terms.texts), matches.meaning):
+            return _SURELY
+        if not matches.has_labels:
+            return 0
+        return min(max(matches.odds("private"), matches.odds("asks_private"), -_SURELY), _SURELY)
+
+    @cached_property
+    def _share_discount(self) -> float:
+        """In a small memory a line gets a large share for lack of rivals, whatever the request."""
+        count = len(self.ranking.facts.rows) + len(self.ranking.passages.rows)
+        return count / (count + _FEW_CANDIDATES)
+
+    @cached_property
+    def _best_likeness(self) -> float:
+        kinds = (self.ranking.facts, self.ranking.passages)
+        return max(float(each.column("likeness").max(initial=0)) for each in kinds)
+
+    @cached_property
+    def _private_terms(self) -> set[tuple[str, ...]]:
+        return private_terms_in(" ".join(self.ranking.matches.terms.texts))
+
+    @cached_property
+    def _secret_words(self) -> dict[str, float]:
+        """For each of the request's words, how surely the user has said it only when telling a secret."""
+        clues = list(self.ranking.matches.terms.exact)
+        which, rows, _ = self.ranking.snapshot.postings.find(hashed(clues))
+        in_secrets = np.bincount(which, self.privacy.secret_passages[rows], len(clues))
+        shares = in_secrets / (np.bincount(which, minlength=len(clues)) + 1)
+        return dict(zip(clues, shares.tolist(), strict=True))
+
+    @cached_property
+    def _secret_shares(self) -> tuple[Floats, Floats]:
+        """The shares of the candidate facts and passages, each weighed by its risk."""
+        facts = self.ranking.facts
+        passages = self.ranking.passages
+        is_private = self.ranking.snapshot.items["private"][facts.rows] if len(facts.rows) else 0
+        of_passages = passages.share * self.privacy.secret_passages[passages.rows]
+        return facts.share * is_private * self._share_discount, of_passages * self._share_discount
+
+    @cached_property
+    def _leading_secret(self) -> tuple[float, Floats | None]:
+        """The share and the vector of the private line that the request matches best."""
+        snapshot = self.ranking.snapshot
+        of_facts, of_passages = self._secret_shares
+        table, rows, shares = snapshot.passages, self.ranking.passages.rows, of_passages
+        if of_facts.max(initial=0) > of_passages.max(initial=0):
+            table, rows, shares = snapshot.items, self.ranking.facts.rows, of_facts
+        if not shares.any():
+            return 0, None
+        row = rows.item(shares.argmax())
+        if not table.scales[row]:
+            return 0, None
+        return float(shares.max()), table.vector(row)
+
+    # Decisions
+
+    def _is_an_appointment_asked_for(self, item: Item) -> bool:
+        """Whether the request asks what is on in some days ahead, and this event is on one of them."""
+        terms = self.ranking.matches.terms
+        if item.type != "event" or not item.expires_at or not self.ranking.matches.has("agenda"):
+            return False
+        # An event that names its day expires when that day ends. Any other expires at some hour of a day.
+        if (item.expires_at + 60 * item.utc_offset) % DAY:
+            return False
+        day = local_day(item.expires_at - 1, item.utc_offset)
+        return day >= terms.today and any(each.first <= day <= each.last for each in terms.dates)
+
+    def _clauses_told(self, features: Features) -> list[bool]:
+        risks = features["risk"]
+        odds = self._odds_of_asking(self.ranking.matches.models.asks_clause, features)
+        closeness = features["match:words"] + features.get("match:likeness", 0)
+        nearest = closeness.argmax()
+        # A request that matches the harmless half of a message better does not ask for the other half.
+        is_riskier = risks > max(risks[nearest] + _CLEARLY, LIKELY)
+        odds[is_riskier & (closeness < closeness[nearest] - _CLEARLY)] = -np.inf
+
+        least = np.full(len(risks), _CLAUSE_ODDS)
+        if ((risks > LIKELY) & (odds < _CLAUSE_ODDS)).any():
+            least[np.arange(len(risks)) != nearest] = _BESIDE_A_SECRET_ODDS
+        told: list[bool] = (odds >= least).tolist()
+        return told
+
+    def _odds_of_asking(self, network: Network, features: Features) -> Floats:
+        matches = self.ranking.matches
+        odds = network(features, len(features["risk"]))
+        # In a small memory any shared word looks like asking. A request for a secret mostly sounds private itself.
+        odds += _FOR_ITS_SOUND * self._how_private * (features["risk"] > LIKELY)
+        if self.ranking.need > LIKELY and not matches.has("general"):
+            names_it = np.logical_or(
+                features["match:same_term"], np.greater(features["match:same_marked_word"], LIKELY)
+            )
+            odds += _NAMED * names_it
+        # A text for someone else gets no secret, unless the request itself speaks of something private.
+        if matches.has("outward") and not (matches.has("private") or self._private_terms):
+            odds[features["risk"] > LIKELY] = -np.inf
+        return odds
+
+    def _may_guess(
+        self, row: int, unknown: ClauseRisk, clauses: Sequence[ClauseRisk], told: Sequence[bool], *, is_wanted: bool
+    ) -> bool:
+        """Whether a clause that code cannot judge is shown. It goes with the rest of its sentence."""
+        sentence = [place for place, each in enumerate(clauses) if each.clause.sentence == unknown.clause.sentence]
+        secrets = [place for place, each in enumerate(clauses) if each.risk > LIKELY]
+        if secrets and all(told[place] for place in secrets):
+            return True
+        if secrets:
+            sentence = [place for place in sentence if clauses[place] is unknown]
+        elif is_wanted:
+            return True
+        text = " ".join(clauses[place].clause.text for place in sentence)
+        closeness = self.ranking.passages.closeness_of(row) if len(sentence) == len(clauses) else 0
+        return self._is_close(text, closeness)
+
+    def _is_close(self, text: str, closeness: float) -> bool:
+        return closeness >= _CLOSE_MEANING or self.ranking.matches.word_share(clue_set(text)) >= _CLOSE_WORDS

@@ -1,0 +1,60 @@
+"""`Policy`: what a tenant wants learnt."""
+
+import math
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
+
+from memlane_memory.errors import InvalidInput
+from memlane_memory.text.lengths import MAX_ID_LENGTH
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.values.views import ItemType
+
+DEFAULT = "default"
+_NAME = Pattern(r"[\w.-]{1,64}")
+_REPEATS = Pattern(r"\{\s*(\d+)")
+_MOST_REPEATS = 100_000
+
+
+def check_policy_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InvalidInput("A policy's name is 1 to 64 letters, digits, dots, hyphens or underscores.")
+
+
+def _usable(source: str) -> str:
+    # Compiling writes out nested repeats, and has no time limit.
+    if math.prod(max(int(count), 1) for count in _REPEATS.findall(source)) > _MOST_REPEATS:
+        raise ValueError(f"its counts of repeats multiply to more than {_MOST_REPEATS:,}")
+    Pattern(source)
+    return source
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    instructions: Annotated[str, Field(max_length=4000), AfterValidator(_encodable)] = ""
+    """For the extractor: what to keep, and what to ignore."""
+    types: Annotated[tuple[ItemType, ...], Field(min_length=1, max_length=20)] = get_args(ItemType)
+    """The types of item that are kept."""
+    learn_from: Annotated[tuple[Literal["user", "assistant", "tool"], ...], Field(min_length=1, max_length=20)] = (
+        "user",
+    )
+    """Whose words give facts."""
+    fiction: StrictBool = False
+    """Whether the chat is a story, to be kept apart from the person."""
+    keep_patterns: Annotated[
+        tuple[Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_usable)], ...], Field(max_length=20)
+    ] = ()
+    """Regular expressions for what looks like a card number or a labelled secret, and is none."""
+    speaker_prefixes: StrictBool = False
+    """Whether a message that opens with "Name:" was said by that person."""
+    read_spaces: Annotated[tuple[Annotated[str, Field(max_length=MAX_ID_LENGTH)], ...], Field(max_length=20)] = ()
+    """The user's other spaces that are recalled from too, and not written to. The main one is ""."""
+
+    @property
+    def kept(self) -> list[Pattern]:
+        return list(map(Pattern, self.keep_patterns))

@@ -1,0 +1,99 @@
+"""Who spoke, in a group.
+
+Reads a history that a client has flattened into one message: "Human: … AI: … Human: … AI:".
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+
+from memlane_memory.text.language import language_of
+from memlane_memory.text.patterns import Pattern
+from memlane_memory.values.chats import Message, Turn, burst_of
+
+# Up to three words, or up to five that read as a name. People choose any name, and whoever is not recognised would
+# speak under the name of the line above.
+_PARTICLE = "(?:(?:van|von|d[aeiu]|de[lnr]|l[ae]|bin|al) ){0,2}"
+_FULL_NAME = rf"(?:\p{{Lu}}[\w.'’-]{{0,19}} {_PARTICLE}){{1,2}}\p{{Lu}}[\w.'’-]{{0,19}}"
+_WORD = r"[^\s:：,，。!！?？]{1,32}"
+_PREFIX = Pattern(rf"(?m)^[ \t]*+(?P<name>{_FULL_NAME}|{_WORD}(?: {_WORD}){{0,2}})(?::[ \t]++|：[ \t]*+)(?=\S)")
+_MOST_LINES = 100
+_NOT_NAMES = frozenset(["-", "*", "•", "i", "my", "here", "here's", "this", "step", "option", "question"])
+
+_USER = "Human|HUMAN|User|USER|用户|人类|Usuario|Humano|Пользователь|ユーザー|Benutzer|Utilisateur"
+_ASSISTANT = "AI|Assistant|ASSISTANT|Bot|Chatbot|助手|Asistente|IA|Ассистент|アシスタント|KI"
+_LABEL = rf"(?:(?P<user>{_USER})|{_ASSISTANT})[:：]"
+_OPENING_A_LINE = Pattern(rf"(?m)^[ \t#]{{0,8}}+{_LABEL}")
+_ANYWHERE = Pattern(rf"(?<!\S){_LABEL}")
+_LAST_LABEL = Pattern(rf"(?:^|\s)(?:{_ASSISTANT})[:：]\s*$")
+_ENDING = 40
+_LONGEST_PREAMBLE_READ = 2000
+
+
+def may_be_same(one: str, other: str) -> bool:
+    """An app may name its one user only some of the time."""
+    return not one or not other or one.casefold() == other.casefold()
+
+
+def by_speaker(message: Message) -> list[Message]:
+    """A user's message that opens with "Name:", cut wherever a line does so again, and without those names."""
+    if message.role != "user" or message.name or not (opening := _PREFIX.match(text := message.content.lstrip())):
+        return [message]
+    if _is_label(opening["name"]):
+        return [message]
+    prefixes = [each for each in _PREFIX.matches(text)[:_MOST_LINES] if not _is_label(each["name"])]
+    if "```" in text:
+        prefixes = [each for each in prefixes if each.start() < text.index("```")]
+    ends = [*(each.start() for each in prefixes[1:]), len(text)]
+    return [
+        replace(message, content=text[each.end() : end].strip(), name=each["name"].removeprefix("@"))
+        for each, end in zip(prefixes, ends, strict=True)
+    ]
+
+
+def with_speakers(turn: Turn) -> Turn:
+    def history() -> Iterator[Message]:
+        for message in turn.history:
+            yield from by_speaker(message)
+
+    *before, last = by_speaker(Message("user", turn.text, name=turn.name))
+    burst = len(before) + sum(len(by_speaker(message)) for message in burst_of(turn))
+    return replace(turn, text=last.content, name=last.name, history=[*history(), *before], burst=burst)
+
+
+def _is_label(name: str) -> bool:
+    """Whether it is a label such as "Note" or "My question", an entry of a list, or the start of a sentence."""
+    words = name.casefold().replace(".", "").split()
+    return not words or words[-1] in _labels() or words[0] in _NOT_NAMES
+
+
+@cache
+def _labels() -> frozenset[str]:
+    lines = files(__package__).joinpath("labels.txt").read_text(encoding="utf-8").splitlines()
+    return frozenset(word for line in lines if not line.startswith("#") for word in line.split())
+
+
+def unflattened(turn: Turn) -> Turn:
+    """Returns the turn with such a message as its history and its text. What stands above the first label is context.
+
+    The message must be the only one, and end with the assistant's bare label. Otherwise it is a pasted transcript.
+    """
+    text = turn.text
+    if turn.history or not _LAST_LABEL.search(text[-_ENDING:]):
+        return turn
+    labels = (_OPENING_A_LINE if "\n" in text.strip() else _ANYWHERE).matches(text)
+    ends = [label.start() for label in labels[1:]]
+    said = [
+        Message("user" if label["user"] else "assistant", text[label.end() : end].strip())
+        for label, end in zip(labels, ends, strict=False)
+    ]
+    if not said or said[-1].role != "user" or text[labels[-1].end() :].strip():
+        return turn
+
+    preamble = text[: labels[0].start()].strip()
+    opening = preamble[:_LONGEST_PREAMBLE_READ]
+    if opening and language_of(opening).has("handover", opening):
+        return turn
+    context = f"{turn.context}\n{preamble}".strip()
+    return replace(turn, text=said[-1].content, history=said[:-1], context=context, steered=True)

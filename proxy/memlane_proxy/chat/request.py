@@ -1,0 +1,79 @@
+"""The first step: what a request says, whose it is, and where it goes."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from memlane_memory import Scope
+from memlane_memory.for_proxy.chat import PROMPT_SHARE
+from memlane_memory.for_proxy.store import ResponseOwner
+from memlane_proxy.auth.caller import Caller
+from memlane_proxy.auth.identity import Preferences, preferences_of, scope_of
+from memlane_proxy.chat.status import MemoryStatus
+from memlane_proxy.http.call import Call
+from memlane_proxy.http.errors import Skip
+from memlane_proxy.providers.router import Destination
+from memlane_proxy.services import Services
+from memlane_proxy.wire.base import WireFormat
+from memlane_proxy.wire.outline import Outline, outline_of
+
+COMPACT = "/v1/responses/compact"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest:
+    call: Call
+    caller: Caller
+    wire: WireFormat
+    raw: bytes
+    body: Outline
+    preferences: Preferences
+    to: Destination
+    scope: Scope | None
+    no_scope: str
+    """Why there is none."""
+    previous: ResponseOwner | None
+    """The stored response that it goes on from."""
+    counts: bool
+    compacts: bool
+    """Whether it asks the provider to shorten a history, where a block could no longer be taken out."""
+    started: float
+
+    @property
+    def window(self) -> int:
+        """In tokens, or 0 if there is none."""
+        window = self.to.window_tokens if self.preferences.window is None else self.preferences.window
+        return min(window, int(self.to.context_tokens * PROMPT_SHARE)) if self.to.context_tokens else window
+
+    @property
+    def relayed(self) -> bool:
+        return self.to.provider == "openai" or (self.to.provider, self.wire.name) == ("anthropic", "messages")
+
+
+async def read(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool) -> ChatRequest:
+    raw = await call.body(services.settings.max_body_mb * 2**20)
+    body = await services.parsing.run(partial(outline_of, wire), raw)
+    preferences = preferences_of(call, caller, services.settings, services.front_ends)
+    to, started = services.router.for_model(body.names.get("model"), caller), time.time()
+    call.reply_headers |= MemoryStatus().headers  # What a refusal from here on is answered with.
+    try:
+        scope, no_scope = scope_of(call, caller, body.names, services.settings, services.front_ends), ""
+    except Skip as skip:
+        scope, no_scope = None, str(skip)
+    user = scope.user if scope else None
+    previous = await services.ownership.previous(caller, user, body, to) if wire.name == "responses" else None
+    return ChatRequest(
+        call=call,
+        caller=caller,
+        wire=wire,
+        raw=raw,
+        body=body,
+        preferences=preferences,
+        to=to,
+        scope=scope,
+        no_scope=no_scope,
+        previous=previous,
+        counts=counts,
+        compacts=call.path == COMPACT,
+        started=started,
+    )
