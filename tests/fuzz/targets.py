@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from memlane_memory import ExtractionError, InvalidInput, Policy, Scope, Turn
 from memlane_memory.manage.lists import item_view
-from memlane_memory.memories.persona.extraction import Transcript, read_answer
+from memlane_memory.memories.persona.extraction import BatchText, read_answer
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.store.messages import StoredMessage
 from memlane_proxy.chat.handler import relay
@@ -23,7 +23,7 @@ from tests.support.upstream import DONE, chunk, event, finding, findings
 
 _LIMIT = 2**20
 _TOLD = "I moved to Porto last May. My sister hates figs. I sprained my ankle yesterday."
-_TRANSCRIPT = Transcript.of([StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0)], {0})
+_TRANSCRIPT = BatchText.of([StoredMessage(role="user", content=_TOLD, created_at=1.7e9, utc_offset=0)], {0})
 
 
 class _Stream:

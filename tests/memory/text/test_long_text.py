@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from memlane_memory import Memory, Message, Options, Policy, Scope, Turn
 from memlane_memory.errors import ExtractionError, PatternTimeout
 from memlane_memory.memories.episodic import split
-from memlane_memory.memories.persona.extraction import Transcript, read_answer
+from memlane_memory.memories.persona.extraction import BatchText, read_answer
 from memlane_memory.memories.persona.statements import verbatim_items
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.memories.terms import terms_of
@@ -81,7 +81,7 @@ def test_a_language_gets_through_repeats_of_its_words(spoken):
         assert all(item.evidence[0].quote for item in verbatim_items(message, before))
         entries = [{"quote": text[:1500], "fact": text[:400], "action": "add"}]
         answer = {"findings": entries, "quoted": [{"first": text[-40:-20], "last": text[-20:]}]}
-        found = Verifier(Transcript.of([before, message], {0}), answer, Policy()).kept
+        found = Verifier(BatchText.of([before, message], {0}), answer, Policy()).kept
         assert all(each.item.evidence[0].quote in text for each in found)
         assert unflattened(Turn(f"Human: {text}\nAI:")).text == text.strip()
         assert terms_of(Turn(text, [Message("user", text)]), ["", text], 1e9).texts
