@@ -1,13 +1,13 @@
 import gc
 import os
 import shutil
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
 from memlane_config import Settings
-from memlane_memory import OnnxEmbedder
+from memlane_memory import Memory, OnnxEmbedder, Options
 from memlane_memory.store.database import Database
 from tests.support import chroma, postgres
 from tests.support.background import in_background
@@ -95,7 +95,7 @@ def migrated_database(postgres_server, tmp_path_factory):
 
 @pytest.fixture
 def postgres_url(request, postgres_server):
-    is_served = "start" in request.fixturenames
+    is_served = "data_folder" in request.fixturenames
     url = postgres_server.database(f"TEMPLATE {request.getfixturevalue('migrated_database')}" if is_served else "")
     yield url
     postgres.execute(postgres_server.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
@@ -123,14 +123,44 @@ def serve(tmp_path, upstream, embedder, clock):
 
 
 @pytest.fixture
-def start(serve, database_url, migrated_file, tmp_path):
+def data_folder(tmp_path, migrated_file):
+    """Returns a function that gives the folder for a store, with an empty one in it unless that is at a URL."""
+
+    def prepared(database_url):
+        folder = tmp_path / "data"
+        if not folder.exists() and not database_url:
+            folder.mkdir(0o700)
+            shutil.copy(migrated_file, folder)
+        return folder
+
+    return prepared
+
+
+@pytest.fixture
+async def open_memory(data_folder, database_url, embedder, clock):
+    """Opens the engine, with no server. Keywords are its options."""
+
+    async def opened(model=None, **given):
+        options = Options(**{"extraction": False, "recall_deadline": 20} | given)
+        parts = {"embedder": embedder, "model": model, "clock": clock, "database_url": database_url}
+        return await running.enter_async_context(Memory(data_folder(database_url), options=options, **parts))
+
+    async with AsyncExitStack() as running:
+        yield opened
+
+
+@pytest.fixture
+async def memory(open_memory):
+    return await open_memory()
+
+
+@pytest.fixture
+def start(serve, database_url, data_folder):
     """Starts the proxy with these settings. Called again, it restarts it on the same data."""
 
     def restart(*using, **settings):
         running.close()
-        if not (data := tmp_path / "data").exists() and not settings.get("database_url", database_url):
-            data.mkdir(0o700)
-            shutil.copy(migrated_file, data)
+        data_folder(settings.get("database_url", database_url))
         return running.enter_context(serve(*using, **{"database_url": database_url} | settings))
 
     with ExitStack() as running:

@@ -43,3 +43,41 @@ async def test_the_mcp_client_searches_remembers_and_forgets_within_its_scope(st
     proxy.api("PUT", "/shared/handbook/items/by-key/hours", {"text": "We open at nine."}, key=ADMIN)
     assert (await call("ann", "search_shared", query="open")).structured_content["result"][0]["key"] == "hours"
     assert proxy.request("POST", "/mcp", {}).status_code == 401
+
+
+async def call_tool(proxy, tool, headers=None, **arguments):
+    async with (
+        httpx2.AsyncClient(headers=headers) as http,
+        mcp.Client(streamable_http_client(f"{proxy.url}/u/ann/mcp", http_client=http)) as client,
+    ):
+        return await client.call_tool(tool, arguments)
+
+
+@pytest.mark.parametrize(
+    ("how", "reads", "writes"),
+    [("off", False, False), ("read", True, False), ("write", False, True), ("paused", False, False)],
+)
+async def test_mcp_heeds_the_mode_and_a_pause_and_always_forgets(proxy, how, reads, writes):
+    item = proxy.api("POST", "/items", {"text": "Keeps bees."})
+    proxy.api("PATCH", "/settings", {"paused": how == "paused"})
+    headers = {} if how == "paused" else {"X-Memory-Mode": how}
+
+    found = await call_tool(proxy, "search", headers, query="bees")
+    assert ("Keeps bees." in found.content[0].text) == reads and found.is_error != reads
+    added = await call_tool(proxy, "remember", headers, text="Owns a kayak.")
+    assert (b"kayak" in proxy.stored_bytes()) == writes and added.is_error != writes
+    assert not (await call_tool(proxy, "forget", headers, kind="item", id=item["id"])).is_error
+    assert b"bees" not in proxy.stored_bytes()
+
+
+async def test_mcp_keeps_a_story_apart_from_the_person(proxy):
+    proxy.api("PUT", "/policies/story", {"fiction": True})
+    story = {"X-Memory-Policy": "story"}
+    proxy.tell("I ride a dragon called Smoke.", policy="story")
+    await call_tool(proxy, "remember", story, text="Owns a dragon egg.")
+    proxy.flush()
+
+    assert (await call_tool(proxy, "search", query="dragon")).structured_content["result"] == []
+    assert proxy.api("GET", "/profile")["items"] == [] and "dragon" not in proxy.block("Do I own a dragon egg?")
+    hits = (await call_tool(proxy, "search", story, query="dragon")).structured_content["result"]
+    assert {hit["text"] for hit in hits} == {"I ride a dragon called Smoke.", "Owns a dragon egg."}
