@@ -1,6 +1,7 @@
-"""The one control of overload. A burst of chats recalls a few at a time, or all would share the processor and be late.
+"""Limits how many recalls run at once. This is the only control of overload.
 
-Under a lasting overload some chats go without memory at once, so that the others are done in time.
+A burst of chats recalls a few at a time, or all would share the processor and be late. Under a lasting overload some
+chats go without memory at once, so that the others are done in time.
 """
 
 import asyncio
@@ -11,17 +12,19 @@ from contextlib import asynccontextmanager
 
 _AT_ONCE = 16
 _LOOK_EVERY = 0.1
+"""The seconds between checks of the waiting line."""
 _BUSY = 0.3
 """The share of one core below which recall is waiting for a store or a server. A line would only add to that."""
-_A_SECOND = 30
+_RECALLS_PER_SECOND = 30
 """How many recalls may run at once for each second of the deadline, while they are running out of time."""
 _WARY_FOR = 30
+"""The seconds for which that limit holds after a recall has timed out."""
 
 
 class Admission:
     def __init__(self, longest_wait: float, deadline: float) -> None:
         self._longest_wait = longest_wait
-        self._most_when_wary = _A_SECOND * deadline + 1
+        self._most_when_wary = _RECALLS_PER_SECOND * deadline + 1
         self._running = 0
         self._waiting: deque[asyncio.Future[bool]] = deque()
         self._watch: asyncio.Task[None] | None = None
@@ -53,13 +56,14 @@ class Admission:
             return True
         if self._is_overloaded:
             return False
-        called = asyncio.Future[bool]()
-        self._waiting.append(called)
+
+        admission = asyncio.Future[bool]()
+        self._waiting.append(admission)
         self._watch = self._watch or asyncio.create_task(self._keep_watch())
         try:
-            return await called
+            return await admission
         except asyncio.CancelledError:
-            if not called.cancelled() and called.result():
+            if not admission.cancelled() and admission.result():
                 self._leave()
             raise
 
@@ -71,19 +75,21 @@ class Admission:
             self._is_overloaded = False
 
     def _call_next(self, *, admitted: bool) -> None:
-        called = self._waiting.popleft()
-        if not called.cancelled():
+        admission = self._waiting.popleft()
+        if not admission.cancelled():
             self._running += admitted
-            called.set_result(admitted)
+            admission.set_result(admitted)
 
     async def _keep_watch(self) -> None:
-        """Empties a line that does not clear, since that is overload. None then forms until there has been a lull."""
+        """Empties a line that does not clear, since that is overload. No new line forms until there is a lull."""
         began = time.monotonic()
         while self._waiting:
-            wall = time.monotonic()
-            used = time.process_time()
+            wall_before = time.monotonic()
+            cpu_before = time.process_time()
             await asyncio.sleep(_LOOK_EVERY)
-            is_idle = time.process_time() - used < _BUSY * (time.monotonic() - wall)
+
+            cpu_used = time.process_time() - cpu_before
+            is_idle = cpu_used < _BUSY * (time.monotonic() - wall_before)
             self._is_overloaded = bool(self._waiting) and time.monotonic() - began > self._longest_wait
             while self._waiting and (is_idle or self._is_overloaded):
                 self._call_next(admitted=not self._is_overloaded)

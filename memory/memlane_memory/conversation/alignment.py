@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 
 from propcache import cached_property
@@ -21,8 +22,8 @@ from memlane_memory.text.secrets import storable
 from memlane_memory.values.chats import Message, Scope, words_hash
 from memlane_memory.values.policy import Policy
 
-_TELLING = 40
-"""Characters. A shorter message, such as "yes", may have been said in any conversation."""
+_DISTINCTIVE_LENGTH = 40
+"""The characters that identify a message. A shorter one, such as "yes", may have been said in any conversation."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class HistoryMessage:
 
     @cached_property
     def text(self) -> str:
-        """It is slow to make, and most messages are known by their hash."""
+        """The text to store. It is slow to make, and most messages are known by their hash."""
         content = self.message.content
-        return storable(content if self.message.role == "user" else without_reasoning(content), self.kept)
+        if self.message.role != "user":
+            content = without_reasoning(content)
+        return storable(content, self.kept)
 
     @cached_property
     def wordings(self) -> list[str]:
@@ -72,7 +75,10 @@ def align(connection: Connection, scope: Scope, transcript: Transcript, now: flo
 
 @dataclass(frozen=True)
 class Alignment:
-    """Each part is worked out when it is asked for. Most requests need only the place of their own turn."""
+    """A transcript lined up with the store.
+
+    Each part is worked out when it is asked for, since most requests need only the place of their own turn.
+    """
 
     connection: Connection
     tx: ScopeTransaction | None
@@ -104,19 +110,21 @@ class Alignment:
         """
         scope = self.scope
         transcript = self.transcript
-        own = tombstones.of_turn(scope, transcript.key)
+        turn_subject = tombstones.of_turn(scope, transcript.key)
         around = tombstones.covering(scope)
         if transcript.turn.conversation:
             around.append(tombstones.of_conversation(scope, transcript.turn.conversation))
         if transcript.parent_key:
             around.append(tombstones.of_turn(scope, transcript.parent_key))
-        found = tombstones.find(self.connection, [own, *around])
+        erasures = tombstones.find(self.connection, [turn_subject, *around])
 
-        if own in found and (transcript.parent_key or not is_alone or self._may_be_regenerated(found[own].at)):
+        erasure = erasures.get(turn_subject)
+        if erasure and (transcript.parent_key or not is_alone or self._may_be_regenerated(erasure.at)):
             return True
-        was_overtaken = any(found[each].number > ticket for each in around if each in found)
+
+        was_overtaken = any(erasures[subject].number > ticket for subject in around if subject in erasures)
         if was_overtaken:
-            tombstones.record(self.connection, [own], 0, self.now)
+            tombstones.record(self.connection, [turn_subject], 0, self.now)
         return was_overtaken
 
     def earlier(self, policy: Policy, since: int = 0, pending: Collection[str] = ()) -> Iterator[Match]:
@@ -126,6 +134,7 @@ class Alignment:
         marks = Marks(self.connection, self.scope, wanted, pending)
         stored = _StoredTurns(self.connection, self.tx, self.scope, wanted, policy.kept)
         edited = set(self.place.edits.values())
+
         # What came before an erased turn may tell the same thing, or belong to a conversation that was erased whole.
         last_erased = max((index for index, turn in enumerate(wanted) if marks.is_erased(turn)), default=-1)
         for index, turn in enumerate(wanted):
@@ -192,66 +201,87 @@ class _StoredTurns:
         if not known:
             return self._match_by_words(turn, greeting, replies)
 
-        others = [each for each in replies if each.hash not in (known.replies or ())]
+        others = [reply for reply in replies if reply.hash not in (known.replies or ())]
         # A reply in other words than the stored one may repeat what has been erased since.
         missing = self._unknown([*greeting, *others]) if known.seen_at > self._erased_at else []
-        size = len(turn.text) + sum(len(each.message.content) for each in replies)
-        conversation_id = known.conversation_id if row or size >= _TELLING else None
+        size = len(turn.text) + sum(len(reply.message.content) for reply in replies)
+        conversation_id = known.conversation_id if row or size >= _DISTINCTIVE_LENGTH else None
         return Match(turn, "stored", row, conversation_id, missing)
 
-    def _with_words(self, said: Sequence[Message]) -> list[HistoryMessage]:
-        return [each for each in (HistoryMessage(message, self.kept) for message in said) if each.hash]
+    def _with_words(self, sent: Sequence[Message]) -> list[HistoryMessage]:
+        candidates = (HistoryMessage(message, self.kept) for message in sent)
+        return [message for message in candidates if message.hash]
 
     def _row(self, turn: EarlierTurn, replies: Sequence[HistoryMessage]) -> TurnRow | None:
         """Returns the turn with the same key, unless it is the opening of another chat that began the same way."""
         row = self._by_key.get(turn.key)
-        if not row or turn.parent_key or not row.replies or any(each.hash in row.replies for each in replies):
+        if not row or turn.parent_key or not row.replies or any(reply.hash in row.replies for reply in replies):
             return row
-        later = (self._by_key.get(each.key) for each in self.earlier if each.parent_key)
-        return row if any(each and each.conversation_id == row.conversation_id for each in later) else None
+
+        later_rows = (self._by_key.get(later.key) for later in self.earlier if later.parent_key)
+        goes_on_there = any(later and later.conversation_id == row.conversation_id for later in later_rows)
+        return row if goes_on_there else None
 
     def _match_by_words(
         self, turn: EarlierTurn, greeting: Sequence[HistoryMessage], replies: Sequence[HistoryMessage]
     ) -> Match:
-        said = HistoryMessage(turn.message, self.kept)
-        every = [*greeting, said, *replies]
-        missing = self._unknown(every)
-        stored_in = self._where(said)
-        if not stored_in and said.text and said not in missing:
+        asked = HistoryMessage(turn.message, self.kept)
+        all_messages = [*greeting, asked, *replies]
+        missing = self._unknown(all_messages)
+        stored_in = self._conversation_of(asked)
+        if not stored_in and asked.text and asked not in missing:
             # It was erased, and its reply may repeat it.
             return Match(turn, "barred")
         if not stored_in:
             return Match(turn, "new", missing=missing)
-        if len(said.text) >= _TELLING:
+        if len(asked.text) >= _DISTINCTIVE_LENGTH:
             return Match(turn, "stored", None, stored_in, missing)
+
+        # The user's message is too short to identify the turn, so the other messages decide.
         if missing:
-            return Match(turn, "new", missing=[each for each in every if each is said or each in missing])
-        homes = (self._where(each) for each in replies if len(each.text) >= _TELLING)
-        return Match(turn, "stored", None, next(homes, None))
+            to_store = [message for message in all_messages if message is asked or message in missing]
+            return Match(turn, "new", missing=to_store)
+        conversations = (self._conversation_of(reply) for reply in replies if len(reply.text) >= _DISTINCTIVE_LENGTH)
+        return Match(turn, "stored", None, next(conversations, None))
 
-    def _unknown(self, said: Sequence[HistoryMessage]) -> list[HistoryMessage]:
-        """Returns those that are neither stored nor erased."""
-        absent = [each for each in said if each.text and not self._where(each)]
-        subjects = [[tombstones.of_words(self.scope, wording) for wording in each.wordings] for each in absent]
-        erased = tombstones.find(self.connection, [subject for some in subjects for subject in some])
-        return [each for each, own in zip(absent, subjects, strict=True) if erased.keys().isdisjoint(own)]
+    def _unknown(self, candidates: Sequence[HistoryMessage]) -> list[HistoryMessage]:
+        """Returns the messages that are neither stored nor erased."""
+        absent = [message for message in candidates if message.text and not self._conversation_of(message)]
+        subjects_by_message = [self._subjects_of(message) for message in absent]
+        erased = tombstones.find(self.connection, list(chain.from_iterable(subjects_by_message)))
+        pairs = zip(absent, subjects_by_message, strict=True)
+        return [message for message, subjects in pairs if erased.keys().isdisjoint(subjects)]
 
-    def _where(self, said: HistoryMessage) -> int | None:
-        return next(filter(None, map(self._by_words.get, said.wordings)), None)
+    def _subjects_of(self, message: HistoryMessage) -> list[str]:
+        return [tombstones.of_words(self.scope, wording) for wording in message.wordings]
+
+    def _conversation_of(self, message: HistoryMessage) -> int | None:
+        """Returns the id of a conversation in which the message's text is stored, if there is one."""
+        for wording in message.wordings:
+            conversation_id = self._by_words.get(wording)
+            if conversation_id:
+                return conversation_id
+        return None
 
     @cached_property
     def _erased_at(self) -> float:
-        found = tombstones.find(self.connection, [tombstones.of_any_part(self.tx.id)] if self.tx else [])
-        return max((each.at for each in found.values()), default=0)
+        """When any part of the scope was last erased, or 0."""
+        subjects = [tombstones.of_any_part(self.tx.id)] if self.tx else []
+        erasures = tombstones.find(self.connection, subjects)
+        return max((erasure.at for erasure in erasures.values()), default=0)
 
     @cached_property
     def _by_key(self) -> Mapping[str, TurnRow]:
-        return turns.having(self.tx, "key", [turn.key for turn in self.earlier]) if self.tx else {}
+        if not self.tx:
+            return {}
+        return turns.having(self.tx, "key", [turn.key for turn in self.earlier])
 
     @cached_property
     def _by_exchange(self) -> Mapping[str, TurnRow]:
-        """For a history that the client has changed further up, or has given another id."""
-        return turns.having(self.tx, "exchange", [turn.exchange for turn in self.earlier]) if self.tx else {}
+        """The stored turns by exchange, for a history that the client changed further up, or gave another id."""
+        if not self.tx:
+            return {}
+        return turns.having(self.tx, "exchange", [turn.exchange for turn in self.earlier])
 
     @cached_property
     def _by_words(self) -> Mapping[str, int]:

@@ -33,6 +33,7 @@ from memlane_memory.values.policy import Policy
 from memlane_memory.values.views import StoredRole
 
 _ENDS = 2000
+"""A longer message is clipped to this many characters before it is searched for a rule or a request to forget."""
 _MOST_TOOL_RESULTS = 8
 
 
@@ -52,7 +53,7 @@ class Exchange:
     ticket: int
     asks_to_forget: bool
     gives_a_rule: bool
-    """These two should not wait for a batch."""
+    """An exchange that asks to forget or gives a rule should not wait for a batch."""
     is_off_the_record: bool
     kept: Sequence[Pattern]
     """What the policy does not take for a secret."""
@@ -77,7 +78,7 @@ class Exchange:
             question=self.question and replace(self.question, **values),
             said=replace(self.said, **values),
             reply=self.reply and replace(self.reply, **values),
-            tool_results=[replace(each, **values) for each in self.tool_results],
+            tool_results=[replace(result, **values) for result in self.tool_results],
         )
 
 
@@ -102,7 +103,9 @@ def _exchange_of(
             role=role, content=storable(text, kept), name=name, created_at=received_at, utc_offset=offset
         )
 
-    last_reply = turn.history[-1].content if turn.history and turn.history[-1].role == "assistant" else ""
+    last_reply = ""
+    if turn.history and turn.history[-1].role == "assistant":
+        last_reply = turn.history[-1].content
     question = answered_question(turn.text, without_reasoning(last_reply))
     answer = stored("assistant", without_reasoning(reply))
     results = turn.tool_results[-_MOST_TOOL_RESULTS:] if "tool" in policy.learn_from else ()
@@ -121,7 +124,7 @@ def _exchange_of(
         reply_hash=reply_hash(reply),
         question=stored("assistant", question) if question else None,
         said=stored("user", turn.text, transcript.speaker),
-        tool_results=[replace(each, content=clipped(each.content, LONGEST_SHOWN)) for each in of_tools],
+        tool_results=[replace(result, content=clipped(result.content, LONGEST_SHOWN)) for result in of_tools],
         reply=answer if answer.content else None,
         recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
         ticket=ticket,
@@ -178,18 +181,20 @@ class Intake:
 
     def _accept(self, tx: ScopeTransaction, exchange: Exchange) -> bool:
         place = self._aligned(exchange).place
-        if not revisions.switch_branch(tx, place, exchange.now, self.to if self.options.extraction else None):
+        assignment = self.to if self.options.extraction else None
+        if not revisions.switch_branch(tx, place, exchange.now, assignment):
             return False
+
         exchange = self._without_barred_words(tx, exchange, place)
         revised = self._revise(tx, exchange, place)
         if place.resent:
             turn_id = place.resent.id
             conversation_id = place.resent.conversation_id
-            said = _answer_again(tx, place.resent, exchange)
+            new_messages = _answer_again(tx, place.resent, exchange)
         else:
-            turn_id, conversation_id, said = _add_turn(tx, exchange, place)
+            turn_id, conversation_id, new_messages = _add_turn(tx, exchange, place)
 
-        ids = messages.add(tx, said, conversation_id, turn_id)
+        ids = messages.add(tx, new_messages, conversation_id, turn_id)
         if exchange.is_off_the_record and self.options.chat_forget != "off":
             self._keep_out_of_recall(tx, exchange, ids)
         else:
@@ -197,8 +202,10 @@ class Intake:
                 jobs.add(tx, "index", exchange.now, ids)
             # The user's messages are always read, since they may ask to forget.
             roles = ("user", *exchange.learn_from)
-            read = [number for number, message in zip(ids, said, strict=True) if message.role in roles]
-            self._queue_distilling(tx, exchange, revised + read)
+            to_distil = [
+                message_id for message_id, message in zip(ids, new_messages, strict=True) if message.role in roles
+            ]
+            self._queue_distilling(tx, exchange, revised + to_distil)
         _note_block(tx, turn_id, exchange.recalled)
         return True
 
@@ -247,7 +254,8 @@ class Intake:
         # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
         if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
             jobs.add(tx, "distil", exchange.now, ids, self.to)
-            batch = 0 if exchange.asks_to_forget or exchange.gives_a_rule else options.turns_before_a_call
+            is_urgent = exchange.asks_to_forget or exchange.gives_a_rule
+            batch = 0 if is_urgent else options.turns_before_a_call
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)
 
 
@@ -268,16 +276,16 @@ def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place) -> tuple[i
         replies=[exchange.reply_hash],
         seen_at=exchange.now,
     )
-    said = []
+    new_messages = []
     # A bare "yes" means nothing without its question, which may be one that this conversation does not have.
     if exchange.question and not (place.parent and place.conversation_id):
-        said.append(exchange.question)
+        new_messages.append(exchange.question)
     if exchange.said.content or not parent_id:
-        said.append(exchange.said)
-    said += exchange.tool_results
+        new_messages.append(exchange.said)
+    new_messages += exchange.tool_results
     if exchange.reply:
-        said.append(exchange.reply)
-    return turn_id, conversation_id, said
+        new_messages.append(exchange.reply)
+    return turn_id, conversation_id, new_messages
 
 
 def _forks_at_the_opening(exchange: Exchange, place: Place) -> bool:
@@ -301,12 +309,11 @@ def _copy_opening(tx: ScopeTransaction, exchange: Exchange, conversation_id: int
     )
     # If anything has been erased, these words may be part of it.
     if not tombstones.find(tx.connection, [tombstones.of_any_part(tx.id)]):
-        texts: dict[StoredRole, str] = {"user": opening.text, "assistant": without_reasoning(opening.reply)}
-        said = [
-            replace(exchange.said, role=role, content=storable(text, exchange.kept)) for role, text in texts.items()
-        ]
-        said[1] = replace(said[1], name="")
-        jobs.add(tx, "index", exchange.now, messages.add(tx, said, conversation_id, turn_id))
+        asked = replace(exchange.said, role="user", content=storable(opening.text, exchange.kept))
+        reply = storable(without_reasoning(opening.reply), exchange.kept)
+        answered = replace(exchange.said, role="assistant", content=reply, name="")
+        message_ids = messages.add(tx, [asked, answered], conversation_id, turn_id)
+        jobs.add(tx, "index", exchange.now, message_ids)
     return turn_id
 
 
@@ -314,13 +321,13 @@ def _answer_again(tx: ScopeTransaction, seen: TurnRow, exchange: Exchange) -> li
     """Removes the stored reply if a regenerated one, or the end of a tool loop, replaces it. Returns what is new."""
     stored = messages.of_turn(tx, seen.id)
     replies = seen.reply_among(stored)
-    results = {each.content for each in stored if each.role == "tool"}
-    said = [each for each in exchange.tool_results if each.content not in results]
+    results = {message.content for message in stored if message.role == "tool"}
+    new_messages = [result for result in exchange.tool_results if result.content not in results]
     if exchange.reply and all(message.content != exchange.reply.content for message in replies):
         removal.discard(tx, [message.id for message in replies])
         tx.update(schema.turns, [seen.id], exchange=exchange.hash, replies=seen.with_reply(exchange.reply_hash))
-        said.append(exchange.reply)
-    return said
+        new_messages.append(exchange.reply)
+    return new_messages
 
 
 def _note_block(tx: ScopeTransaction, turn_id: int, recalled: Recall) -> None:

@@ -21,8 +21,10 @@ from memlane_memory.text.sentences import sentence_spans
 from memlane_memory.values.chats import Scope, words_hash
 
 _LEFT_OUT = "[left out]"
-_READ = 2000
+_CHARACTERS_READ = 2000
+"""A longer message is clipped to this many characters before it is examined."""
 _MOST_BARRED = 20
+"""How many of the latest barred turns a reply is checked against."""
 _FEW_WORDS = 4
 """If a barred message has no more words of its own than this, any one of them repeats it."""
 
@@ -35,12 +37,12 @@ def off_the_record(scope: Scope, texts: Sequence[str], *, only_read: bool = Fals
 
 def asks_off_the_record(text: str) -> bool:
     """Whether the user's own words plainly ask for this message not to be remembered."""
-    ends = clipped(text, _READ)
+    ends = clipped(text, _CHARACTERS_READ)
     language = language_of(ends)
     if not language.has("off_the_record", ends):
         return False
-    own = (part for part, is_pasted in stretches(ends, likely_pasted(ends)) if not is_pasted)
-    return any(language.has("off_the_record", part) for part in own)
+    own_words = (part for part, is_pasted in stretches(ends, likely_pasted(ends)) if not is_pasted)
+    return any(language.has("off_the_record", part) for part in own_words)
 
 
 @dataclass(frozen=True)
@@ -54,29 +56,33 @@ class Marks:
     """Marks that this process has yet to write."""
 
     def is_erased(self, turn: EarlierTurn) -> bool:
-        return tombstones.of_turn(self.scope, turn.key) in self._found
+        return tombstones.of_turn(self.scope, turn.key) in self._present
 
     def is_off_the_record(self, turn: EarlierTurn) -> bool:
         """Whether it was said in mode `off`, or during a pause."""
-        return not self._found.isdisjoint(self._unstored(turn, only_read=False))
+        return not self._present.isdisjoint(self._unstored(turn, only_read=False))
 
     def was_only_read(self, turn: EarlierTurn) -> bool:
-        return not self._found.isdisjoint(self._unstored(turn, only_read=True))
+        return not self._present.isdisjoint(self._unstored(turn, only_read=True))
 
     def bar(self, turn: EarlierTurn) -> bool:
         return self.is_erased(turn) or self.is_off_the_record(turn) or self.was_only_read(turn)
 
     def _unstored(self, turn: EarlierTurn, *, only_read: bool) -> list[str]:
-        hashes = [turn.said] if turn.sent is turn.message else [turn.said, words_hash(turn.sent.content)]
-        return [tombstones.of_unstored(self.scope, each, only_read=only_read) for each in hashes]
+        hashes = [turn.said]
+        if turn.sent is not turn.message:
+            hashes.append(words_hash(turn.sent.content))
+        return [tombstones.of_unstored(self.scope, text_hash, only_read=only_read) for text_hash in hashes]
 
     @cached_property
-    def _found(self) -> set[str]:
+    def _present(self) -> set[str]:
         wanted = []
         for turn in self.earlier:
             wanted.append(tombstones.of_turn(self.scope, turn.key))
             wanted += self._unstored(turn, only_read=False) + self._unstored(turn, only_read=True)
-        return {*tombstones.find(self.connection, wanted), *(each for each in wanted if each in self.pending)}
+        stored = tombstones.find(self.connection, wanted)
+        pending = [mark for mark in wanted if mark in self.pending]
+        return {*stored, *pending}
 
 
 @dataclass(frozen=True)
@@ -86,28 +92,39 @@ class BarredWords:
     telling: frozenset[str] = frozenset()
     """Names, numbers and private terms. One of them repeats its turn."""
     others: frozenset[str] = frozenset()
-    """Two of them do."""
+    """The other words. It takes two of them to repeat a turn."""
 
     @classmethod
     def of(cls, tx: ScopeTransaction, scope: Scope, transcript: Transcript, pending: Collection[str]) -> "BarredWords":
         earlier = transcript.recent
-        signs = [tombstones.of_any_part(tx.id), tombstones.of_any_unstored(scope)]
-        if not earlier or not (signs[1] in pending or tombstones.find(tx.connection, signs)):
+        if not earlier:
             return cls()
-        said, replies = _barred_texts(tx, scope, Marks(tx.connection, scope, earlier, pending))
-        if not said and not replies:
+        any_erased = tombstones.of_any_part(tx.id)
+        any_unstored = tombstones.of_any_unstored(scope)
+        if any_unstored not in pending and not tombstones.find(tx.connection, [any_erased, any_unstored]):
             return cls()
 
-        standing = [transcript.turn.text, *(turn.text for turn in earlier if turn not in said)]
-        standing += _what_is_left(tx, list(said))
-        free = set[str]().union(*map(_clues, standing))
-        telling, others = set[str](), set[str]()
-        for text in [*(turn.text for turn in said[-_MOST_BARRED:]), *replies[-_MOST_BARRED:]]:
-            telling |= telling_clues(clipped(text, _READ))
-        for turn in said[-_MOST_BARRED:]:
-            own = _clues(turn.text) - free
-            (telling if len(own) <= _FEW_WORDS else others).update(own)
-        return cls(frozenset(telling - free), frozenset(others))
+        barred, replies = _barred_texts(tx, scope, Marks(tx.connection, scope, earlier, pending))
+        if not barred and not replies:
+            return cls()
+
+        allowed_texts = [transcript.turn.text, *(turn.text for turn in earlier if turn not in barred)]
+        allowed_texts += _what_is_left(tx, barred)
+        allowed = set[str]().union(*map(_clues, allowed_texts))
+
+        latest = barred[-_MOST_BARRED:]
+        telling: set[str] = set()
+        for text in [*(turn.text for turn in latest), *replies[-_MOST_BARRED:]]:
+            telling |= telling_clues(clipped(text, _CHARACTERS_READ))
+
+        others: set[str] = set()
+        for turn in latest:
+            words = _clues(turn.text) - allowed
+            if len(words) <= _FEW_WORDS:
+                telling |= words
+            else:
+                others |= words
+        return cls(frozenset(telling - allowed), frozenset(others))
 
     def taken_out_of(self, reply: str) -> str:
         """Returns the reply without the sentences that repeat a barred turn, or nothing if no other is left."""
@@ -117,8 +134,10 @@ class BarredWords:
         repeats = [self._are_in(sentence) for sentence in sentences]
         if all(repeats):
             return ""
+        if not any(repeats):
+            return reply
         kept = (f" {_LEFT_OUT}" if repeat else sentence for sentence, repeat in zip(sentences, repeats, strict=True))
-        return "".join(kept).strip() if any(repeats) else reply
+        return "".join(kept).strip()
 
     def _are_in(self, sentence: str) -> bool:
         words = _clues(sentence)
@@ -130,18 +149,19 @@ def _barred_texts(tx: ScopeTransaction, scope: Scope, marks: Marks) -> tuple[lis
     secret = [turn for turn in marks.earlier if marks.is_off_the_record(turn)]
     # The same words may have been said on the record in this chat.
     stored = turns.having(tx, "key", [turn.key for turn in secret])
-    said = [turn for turn in marks.earlier if marks.is_erased(turn) or (turn in secret and turn.key not in stored)]
+    barred = [turn for turn in marks.earlier if marks.is_erased(turn) or (turn in secret and turn.key not in stored)]
 
     subjects = {turn: tombstones.of_words(scope, words_hash(turn.reply)) for turn in marks.earlier if turn.reply}
     erased = tombstones.find(tx.connection, list(subjects.values()))
-    return said, [turn.reply for turn, subject in subjects.items() if subject in erased or turn in said]
+    replies = [turn.reply for turn, subject in subjects.items() if subject in erased or turn in barred]
+    return barred, replies
 
 
 def _what_is_left(tx: ScopeTransaction, barred: Sequence[EarlierTurn]) -> list[str]:
     """Returns what is still stored of these turns' messages, after a fact was cut out of them."""
     rows = turns.having(tx, "key", [turn.key for turn in barred[-_MOST_BARRED:]]).values()
-    return [each.content for row in rows for each in messages.of_turn(tx, row.id) if each.role == "user"]
+    return [message.content for row in rows for message in messages.of_turn(tx, row.id) if message.role == "user"]
 
 
 def _clues(text: str) -> set[str]:
-    return set(clues_of(clipped(text, _READ)).exact)
+    return set(clues_of(clipped(text, _CHARACTERS_READ)).exact)

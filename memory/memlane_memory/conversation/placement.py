@@ -17,12 +17,15 @@ from memlane_memory.store.turns import RESEND_WINDOW, TurnRow
 from memlane_memory.values.speakers import may_be_same
 
 _AN_EDITED_OPENING = 0.75
+"""How alike a turn with no earlier turns must be to the stored opening, to be taken for an edit of it."""
 _AN_EDIT = 0.5
 """How alike a message must be to the stored one, to be taken for an edit of it."""
 _MOST_EDITS = 3
 """If more messages differ, it is the client that rewrites them."""
 _MOST_TRIED = 3
+"""How many stored turns with the history's last reply are tried as the turn that was edited."""
 _READ = 1000
+"""How many characters of two messages are compared."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,17 +76,17 @@ class Placement:
         return bool(turn.conversation) or has_parent or not turns.is_followed(self.tx, seen)
 
     def _is_resend_with_less_history(self, seen: TurnRow) -> bool:
-        """Whether it is a resend from a client that has dropped messages. The same words may go with another picture."""
+        """Whether it is a resend from a client that dropped messages. The same words may go with another picture."""
         same_words = seen.said == self.transcript.said and not self.transcript.turn.attachments
         return same_words and self._is_resend(seen) and self._is_by_the_same_speaker(seen.id)
 
     def _is_by_the_same_speaker(self, turn_id: int) -> bool:
         speaker = self.transcript.speaker
-        said = messages.of_turn(self.tx, turn_id) if speaker else ()
-        return all(may_be_same(each.name, speaker) for each in said if each.role == "user")
+        stored = messages.of_turn(self.tx, turn_id) if speaker else ()
+        return all(may_be_same(message.name, speaker) for message in stored if message.role == "user")
 
     def _left_behind(self, abandoned: list[int]) -> list[int]:
-        """Returns the turns, unless another member of a group wrote at the same moment. Neither has edited the other."""
+        """Returns the turns, unless another member of a group wrote at the same moment, which is not an edit."""
         if abandoned and not self._is_by_the_same_speaker(min(abandoned)):
             return []
         return abandoned
@@ -189,7 +192,7 @@ class _ChangedHistory:
         return None
 
     def edits(self, parent: TurnRow) -> dict[int, str]:
-        """Returns, by turn, the words that stand in place of its message between messages and replies that were kept."""
+        """Returns the new text of each turn whose message was edited, between messages and replies that were kept."""
         pairs = self._paired(parent)
         still_there = {said.said for said in self.earlier}
         is_same = [turn.said == said.said for turn, said in pairs]
@@ -204,7 +207,7 @@ class _ChangedHistory:
         return edits
 
     def _is_edit(self, turn: TurnRow, said: EarlierTurn, *, kept_before: bool, kept_after: bool) -> bool:
-        stored = [each.content for each in messages.of_turn(self.tx, turn.id) if each.role == "user"]
+        stored = [message.content for message in messages.of_turn(self.tx, turn.id) if message.role == "user"]
         if not stored or not said.text.strip() or _is_only_shortened(stored[0], said.text):
             return False
         is_alike = _likeness(stored[0], said.text) >= _AN_EDIT
@@ -283,7 +286,7 @@ def _replaced_by_opening(tx: ScopeTransaction, conversation_id: int, text: str) 
     roots = turns.openings(tx, conversation_id, 2)
     if len(roots) != 1:
         return []
-    said = [each.content for each in messages.of_turn(tx, roots[0]) if each.role == "user"]
-    if not said or not _AN_EDITED_OPENING <= _likeness(said[0], text) < 1:
+    stored = [message.content for message in messages.of_turn(tx, roots[0]) if message.role == "user"]
+    if not stored or not _AN_EDITED_OPENING <= _likeness(stored[0], text) < 1:
         return []
     return [turn_id for turn_id, turn in turns.of_conversation(tx, conversation_id).items() if not turn.retired]

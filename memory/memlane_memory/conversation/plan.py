@@ -22,12 +22,12 @@ class Limits:
 
     mode: Mode = "on"
     budget: int | None = None
-    """For the new block. By default it follows the options, and the model's context."""
+    """The most that the new block may take. By default it follows the options, and the model's context."""
     context_tokens: int | None = None
     window: int = 0
     """The most that the messages may take, or 0 for no limit."""
     sizes: Sizes | None = None
-    """Of the request's messages. A window needs them."""
+    """The sizes of the request's messages. A window needs them."""
     holdout_share: float = 0
     extractor: ChatModel | None = None
     """The model that distils what is stored of this request, if the engine has none."""
@@ -56,6 +56,7 @@ class Plan:
     """The block for this turn."""
     replayed: Replayed = field(default_factory=Replayed)
     of_window: Edit = field(default_factory=Edit)
+    """The changes that the window's cut makes."""
     tokens_sent: int | None = None
     """Under a window, what the messages take once they are edited."""
     awaited_blocks: Recall = field(default_factory=Recall)
@@ -80,15 +81,18 @@ class Plan:
         """The changes to the request, or None if it goes as it came."""
         if not self.prefixes or self.limits.mode == "shadow":
             return None
+
         recalls = {**self.replayed.blocks, self.transcript.request.place: self.recalled}
-        blocks = {place: each.block for place, each in recalls.items() if each.block}
+        blocks = {place: recalled.block for place, recalled in recalls.items() if recalled.block}
         edit = self.of_window.with_blocks(blocks, self.replayed.unthink)
         return None if edit == Edit() else edit
 
     @property
     def shown(self) -> Recall:
         """All the blocks that are sent."""
-        return self.replayed.shown + self.recalled if self.edit else Recall()
+        if not self.edit:
+            return Recall()
+        return self.replayed.shown + self.recalled
 
     def without_blocks(self) -> "Plan":
         """Returns the plan for a second try, with the window's cut alone."""

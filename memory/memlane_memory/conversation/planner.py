@@ -33,12 +33,16 @@ from memlane_memory.values.options import Options
 from memlane_memory.values.policy import Policy
 
 _BLOCK_SHARE = 1 / 6
+"""The share of a model's context that one block may take."""
 _CONVERSATION_SHARE = 1 / 3
-"""The shares of a model's context that one block, and all of a conversation's blocks, may take."""
+"""The share of a model's context that all of a conversation's blocks may take."""
 _SUMMARY_SHARE = 1 / 8
+"""The share of a window that the summary of the cut turns may take."""
 _BLOCK_SHARE_OF_A_WINDOW = 3 / 8
 _SLOWER_THAN_READING = 10
+"""The factor by which a request's size is weighted for counting its tokens, which is slower than reading it."""
 _LONGEST_OPENING = 400_000
+"""How many characters of an opening message are hashed to choose the holdout."""
 _NEEDED = ("request", "store", "recall")
 """Without any one of these parts, nothing of the cut turns can come back."""
 _OVERLOADED = Recall(failed={"recall": "overloaded"})
@@ -77,11 +81,14 @@ class Planner:
             self._mark(plan, only_read=limits.mode == "read")
         if limits.mode == "off":
             return plan
+
         try:
             plan = replace(plan, transcript=await self._with_last_turn(scope, transcript))
             plan = await self._planned(plan)
         except _Skipped as skipped:
-            sent = limits.sizes.total if limits.sizes and skipped.reason.startswith("window") else None
+            sent = None
+            if limits.sizes and skipped.reason.startswith("window"):
+                sent = limits.sizes.total
             plan = replace(plan, skipped=skipped.reason, failed=skipped.failed, tokens_sent=sent)
             if skipped.reason == "paused":
                 self._mark(plan, only_read=False)
@@ -120,39 +127,46 @@ class Planner:
         held = transcript.request.at_provider
         if not held:
             return transcript
-        said: list[Message] = []
+        last_turn: list[Message] = []
         if held.last_key:
             async with asyncio.timeout(self.options.recall_deadline):
-                said = await self.database.read(partial(_messages_of_turn, scope=scope, key=held.last_key))
-        return await run_by_size(transcript.size, partial(transcript.after, said))
+                last_turn = await self.database.read(partial(_messages_of_turn, scope=scope, key=held.last_key))
+        return await run_by_size(transcript.size, partial(transcript.after, last_turn))
 
     async def _planned(self, plan: Plan) -> Plan:
         limits = plan.limits
         transcript = plan.transcript
         if not limits.reads_store:
             raise _Skipped("store-unavailable")
+
         is_served = limits.mode in ("on", "read")
         plan = replace(plan, is_held_out=is_served and _is_held_out(plan))
         if transcript.request.entries:
             prefixes = await run_by_size(transcript.size, partial(transcript.prefixes, plan.scope))
-            window = Window(transcript, prefixes, limits.sizes, limits.window) if limits.sizes and is_served else None
+            window = None
+            if limits.sizes and is_served:
+                window = Window(transcript, prefixes, limits.sizes, limits.window)
             # A history that must be cut needs memory, so it is not held out.
             if window and not (plan.is_held_out and window.fits_uncut):
                 plan = await self._within_window(replace(plan, is_held_out=False), window)
             else:
                 plan = await self._with_blocks(plan, prefixes, await self._budget(plan))
+
         if not transcript.has_words and not plan.edit:
             raise _Skipped("no-user-text")
         return replace(plan, failed={**plan.recalled.failed, **await self._warnings(plan)})
 
     async def _warnings(self, plan: Plan) -> dict[str, str]:
-        found = {}
+        warnings = {}
         if plan.limits.window and plan.transcript.request.at_provider:
-            found["window"] = "history-at-provider"
-        named = plan.transcript.turn.policy
-        if named and (await self.policies.for_chat(plan.scope.tenant, named))[0] != named:
-            found["policy"] = "unknown"
-        return found
+            warnings["window"] = "history-at-provider"
+
+        requested = plan.transcript.turn.policy
+        if requested:
+            applied, _ = await self.policies.for_chat(plan.scope.tenant, requested)
+            if applied != requested:
+                warnings["policy"] = "unknown"
+        return warnings
 
     # Blocks
 
@@ -182,15 +196,16 @@ class Planner:
         return replace(plan, prefixes=prefixes, recalled=recalled, replayed=replayed, of_window=cut.edit)
 
     async def _replayed(self, plan: Plan, prefixes: Prefixes, since: int) -> Replayed:
-        def read(connection: Connection) -> dict[str, Block]:
-            found = blocks.find(connection, keys)
-            if found and user_settings.find(connection, plan.scope.tenant, plan.scope.user).paused:
-                raise _Skipped("paused")
-            return found
-
         request = plan.transcript.request
         by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, since))
-        keys = [key for some in by_place.values() for key in some]
+        keys = [key for place_keys in by_place.values() for key in place_keys]
+
+        def read(connection: Connection) -> dict[str, Block]:
+            by_key = blocks.find(connection, keys)
+            if by_key and user_settings.find(connection, plan.scope.tenant, plan.scope.user).paused:
+                raise _Skipped("paused")
+            return by_key
+
         stored: dict[str, Block] = {}
         if keys:
             with suppress(StoreError, TimeoutError):
@@ -239,14 +254,15 @@ class Planner:
             spoken = transcript.under(policy)
             # The history is hashed here, since this may run off the event loop.
             _ = spoken.key, spoken.recent
-            made = RecallQuery.of(spoken.turn, Position(scope, spoken), budget, shown)
-            made = replace(made, embeds=embeds and not self.admission.has_long_line, only_essentials=only_essentials)
-            return made.without(cut, transcript.turn) if cut else made
+            recall_query = RecallQuery.of(spoken.turn, Position(scope, spoken), budget, shown)
+            may_embed = embeds and not self.admission.has_long_line
+            recall_query = replace(recall_query, embeds=may_embed, only_essentials=only_essentials)
+            return recall_query.without(cut, transcript.turn) if cut else recall_query
 
-        found = await self.recaller.recall(scope, transcript.turn, query)
-        if "timeout" in found.failed.values():
+        recalled = await self.recaller.recall(scope, transcript.turn, query)
+        if "timeout" in recalled.failed.values():
             self.admission.note_timeout()
-        return found
+        return recalled
 
     # Windows
 
@@ -266,6 +282,7 @@ class Planner:
             if not window.fits_uncut:
                 raise _Skipped("window-too-small")
             return await self._filled(plan, window, Cut())
+
         summary_room = int(_SUMMARY_SHARE * window.limit)
         last = await self.cuts.last(plan.scope, plan.transcript, window.key_at, summary_room)
         if last.settings.paused:
@@ -285,7 +302,8 @@ class Planner:
             # A new cut would make no room.
             return await self._filled(plan, window, last.cut)
         if not plan.limits.only_counts:
-            room = window.limit - window.tokens(window.applied(replace(cut, summary="")).edit) - PER_BLOCK
+            without_summary = window.applied(replace(cut, summary=""))
+            room = window.limit - window.tokens(without_summary.edit) - PER_BLOCK
             cut = await self.cuts.keep(plan.scope, plan.transcript, cut, min(summary_room, room))
         return await self._filled(plan, window, cut)
 
@@ -296,9 +314,12 @@ class Planner:
             raise _Skipped("window-too-small")
         if cut.start == last.cut.start or plan.limits.only_counts:
             return cut
+
         conversation_ids = await self._stored_in(plan, window, last, cut.start)
         if conversation_ids is not None:
             return replace(cut, conversation_ids=conversation_ids)
+
+        # Turns that are not stored could not be recalled, so none may be cut.
         cut = await run_by_size(size, partial(window.next_cut, last.cut, cuts_turns=False))
         if not cut:
             raise _Skipped("window-not-stored")
@@ -318,7 +339,9 @@ class Planner:
         applied = window.applied(cut)
         budget = self._window_budget(plan, cut)
         room = max(window.limit - window.tokens(applied.edit) - PER_BLOCK, 0)
-        plan = await self._with_blocks(plan, window.prefixes, replace(budget, block=min(budget.block, room)), applied)
+        budget = replace(budget, block=min(budget.block, room))
+
+        plan = await self._with_blocks(plan, window.prefixes, budget, applied)
         _require_recall(plan, cut)
         return plan if window.tokens(plan.edit) <= window.limit else plan.without_blocks()
 
@@ -341,7 +364,8 @@ def _prompt_tokens(request: Request, context: int) -> int:
     text = "\n".join(entry.text for entry in request.entries)
     # No token is shorter than a byte, so a prompt of few bytes need not be counted.
     is_short = len(text.encode(errors="replace")) < context / 4
-    return PER_MESSAGE * len(request.entries) + (len(text) if is_short else count_tokens(text, context))
+    text_tokens = len(text) if is_short else count_tokens(text, context)
+    return PER_MESSAGE * len(request.entries) + text_tokens
 
 
 def _is_held_out(plan: Plan) -> bool:
@@ -351,7 +375,8 @@ def _is_held_out(plan: Plan) -> bool:
         return False
     turn = plan.transcript.turn
     opening = next((message.content for message in turn.history if message.role == "user"), turn.text)
-    lot = digest(plan.scope.tenant, plan.scope.user, turn.conversation or opening.strip()[:_LONGEST_OPENING])
+    identity = turn.conversation or opening.strip()[:_LONGEST_OPENING]
+    lot = digest(plan.scope.tenant, plan.scope.user, identity)
     return int(lot[:8], 16) < share * 16**8
 
 
@@ -361,7 +386,7 @@ def _messages_of_turn(connection: Connection, scope: Scope, key: str) -> list[Me
     if not tx or not seen:
         return []
     return [
-        Message(said.role, said.content, name=said.name or None)
-        for said in messages.of_turn(tx, seen.id)
-        if said.role == "user" or said.role == "assistant"
+        Message(message.role, message.content, name=message.name or None)
+        for message in messages.of_turn(tx, seen.id)
+        if message.role == "user" or message.role == "assistant"
     ]

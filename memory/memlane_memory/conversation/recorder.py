@@ -61,25 +61,30 @@ class Recorder:
                 tx = scopes.by_id(connection, scope_id)
                 if not tx or scopes.scope_of(tx).tenant != tenant:
                     continue
-                for said in messages.of_turn(tx, turn_id):
-                    if said.role == "user":
+                for message in messages.of_turn(tx, turn_id):
+                    if message.role == "user":
                         # As a tool step, the turn takes its reply however late that comes.
-                        step = Turn(said.content, id=key, follows=key, policy=said.policy, tool_results=[""])
+                        step = Turn(message.content, id=key, follows=key, policy=message.policy, tool_results=[""])
                         return scopes.scope_of(tx), step
             return None
 
-        found = await self.database.read(read)
-        if not found:
+        awaiting = await self.database.read(read)
+        if not awaiting:
             return None
-        scope, turn = found
+        scope, turn = awaiting
         limits = Limits(mode="write", extractor=model, runs_in_background=True)
         return Plan(scope=scope, transcript=Transcript.of(turn), limits=limits, awaited_blocks=shown)
 
     async def remember(
         self, scope: Scope, transcript: Transcript, reply: str, recalled: Recall, model: ChatModel | None
     ) -> None:
+        """Stores a turn and its reply through the spool."""
+        received = self.clock.now()
+
         async def prepare() -> list[Exchange]:
-            ticket = await self.tickets.take() if recalled.ticket is None else recalled.ticket
+            ticket = recalled.ticket
+            if ticket is None:
+                ticket = await self.tickets.take()
             _, policy = await self.policies.for_chat(scope.tenant, transcript.turn.policy)
             size = transcript.size + len(reply)
             # An operator's pattern may be slow, and a tool's result long.
@@ -87,12 +92,11 @@ class Recorder:
                 size += SMALL
             return await run_by_size(size, partial(exchanges_of, transcript, reply, recalled, received, ticket, policy))
 
-        received = self.clock.now()
         characters = sum(min(len(text), LONGEST_MESSAGE) for text in (*transcript.new_texts, reply))
         await self.spool.write(scope, characters, prepare, partial(self._store, scope, transcript, model))
 
     async def audit(self, scope: Scope, event: AuditEvent) -> None:
-        """Logs what must go ahead on a full disk. The entry then waits in RAM, as exchanges do."""
+        """Logs an action that must go ahead even on a full disk. The entry then waits in RAM, as exchanges do."""
 
         async def moment() -> float:
             return self.clock.now()
@@ -108,9 +112,8 @@ class Recorder:
             return
         # An empty block is kept too, or a later step of the tool loop might get one.
         if plan.recalled.block or plan.replayed.restarts or reply.calls:
-            keys = await run_by_size(
-                len(reply.text), partial(block_keys, plan.transcript.request, plan.prefixes, reply)
-            )
+            make_keys = partial(block_keys, plan.transcript.request, plan.prefixes, reply)
+            keys = await run_by_size(len(reply.text), make_keys)
             self.chat_log.keep_block(plan.scope, keys, Block(plan.recalled, plan.replayed.restarts, reply.thinks))
 
     async def _learn(self, plan: Plan, reply: Reply) -> None:
@@ -119,8 +122,11 @@ class Recorder:
             awaited = reply.stored_ids[0]
         if not reply.whole and not awaited:
             return
+
         # A tool step or a background response stores the user's words, in case no reply ever comes.
-        text = "" if reply.calls or awaited else plan.transcript.request.prefill + reply.text
+        text = ""
+        if not reply.calls and not awaited:
+            text = plan.transcript.request.prefill + reply.text
         seen = replace(plan.shown + plan.awaited_blocks, ticket=plan.ticket)
         storing = self.remember(plan.scope, plan.transcript, text, seen, plan.limits.extractor)
         await self.spool.wait_for(storing, self.options.recall_deadline)
@@ -139,28 +145,33 @@ class Recorder:
     async def _store(
         self, scope: Scope, transcript: Transcript, model: ChatModel | None, burst: list[Exchange]
     ) -> None:
+        loop = asyncio.get_running_loop()
+        pending_marks = self.chat_log.pending_marks
+
         def accept(connection: Connection) -> bool:
             settings = user_settings.find(connection, scope.tenant, scope.user)
             if settings.paused:
                 tombstones.record(connection, off_the_record(scope, transcript.new_texts), 0, self.clock.now())
                 return True
+
             intake = Intake(connection, scope, self.options, self.models.assignment(model), pending_marks)
-            applying = policies.applying(connection, scope.tenant, transcript.turn.policy)
-            local = burst if transcript.turn.timezone else [each.in_zone(settings.zone) for each in burst]
-            if not intake.store([each.under(*applying) for each in local]):
+            policy_name, policy = policies.applying(connection, scope.tenant, transcript.turn.policy)
+            exchanges = burst
+            if not transcript.turn.timezone:
+                exchanges = [exchange.in_zone(settings.zone) for exchange in burst]
+            if not intake.store([exchange.under(policy_name, policy) for exchange in exchanges]):
                 return False
+
             if intake.tx and model:
                 self.models.take_over(intake.tx, model)
                 loop.call_soon_threadsafe(self.models.lend, intake.tx.id, model)
             return True
 
-        loop = asyncio.get_running_loop()
-        pending_marks = self.chat_log.pending_marks
         while True:
             with urgent():
                 if await self.database.write(accept, durable=True):
                     self.worker.wake("index")
-                    if any(each.is_off_the_record for each in burst):
+                    if any(exchange.is_off_the_record for exchange in burst):
                         self.worker.wake("forget")
                     return
             await wait_for_requests()

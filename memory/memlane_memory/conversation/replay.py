@@ -1,7 +1,7 @@
 """Puts earlier blocks back where they were, so that the provider sees a prefix that never changes.
 
-The client never sees a block, and resends its history without them. Each is kept under a hash of that history through
-its message, and of the reply that followed.
+The client never sees a block, and resends its history without them. Each block is stored under a hash of the history up
+to and including its message, and of the reply that followed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from memlane_memory.store.blocks import Block
 from memlane_memory.values.chats import Reason, Recall, digest
 
 _ANY_CALL = "a tool call"
-"""It stands for the call's id, for clients that give tool calls ids of their own."""
+"""Stands in for a call's id, for clients that give tool calls ids of their own."""
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,28 @@ class Replayed:
 
     @classmethod
     def of(cls, request: Request, wanted: Mapping[int, Sequence[str]], stored: Mapping[str, Block]) -> "Replayed":
-        found = {place: stored[key] for place, keys in wanted.items() for key in reversed(keys) if key in stored}
-        if not found:
+        """Returns the blocks to put back. `wanted` has the keys that each place's block may be under, best first."""
+        by_place: dict[int, Block] = {}
+        for place, keys in wanted.items():
+            for key in keys:
+                if key in stored:
+                    by_place[place] = stored[key]
+                    break
+        if not by_place:
             return cls()
-        start = max((place for place, block in found.items() if block.restarts), default=min(found))
-        since = {place: block.recalled for place, block in found.items() if place >= start}
-        if None not in since.values():
-            return cls({place: each for place, each in since.items() if each}, range(min(found), start))
+
+        first = min(by_place)
+        last_restart = max((place for place, block in by_place.items() if block.restarts), default=first)
+        recalls = {place: block.recalled for place, block in by_place.items() if place >= last_restart}
+        if None not in recalls.values():
+            blocks = {place: recalled for place, recalled in recalls.items() if recalled}
+            return cls(blocks, range(first, last_restart))
+
         # A block has been withdrawn. If it is the current turn's own, the turn's tool steps lose their thinking too.
-        end = request.entries[-1].place + 1 if request.place in found else request.place
-        return cls({}, range(min(found), end), restarts=True)
+        end = request.place
+        if request.place in by_place:
+            end = request.entries[-1].place + 1
+        return cls({}, range(first, end), restarts=True)
 
     @property
     def shown(self) -> Recall:
@@ -50,28 +62,31 @@ class Replayed:
 
     def split_at(self, place: int) -> tuple[Recall, "Replayed"]:
         """Returns the block that an earlier step of the turn at this place got, and the blocks before it."""
-        own = self.blocks[place]
+        current = self.blocks[place]
         # A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request.
-        reasons = [Reason("item", each, 0, "replay", True, "replay") for each in own.item_ids]
-        reasons += [Reason("passage", each, 0, "replay", True, "replay") for each in own.passage_ids]
-        before = {each: block for each, block in self.blocks.items() if each != place}
+        reasons = [Reason("item", item_id, 0, "replay", True, "replay") for item_id in current.item_ids]
+        reasons += [Reason("passage", passage_id, 0, "replay", True, "replay") for passage_id in current.passage_ids]
+
+        earlier = {other: block for other, block in self.blocks.items() if other != place}
         restarts = bool(self.unthink) and self.unthink.stop == place
-        return replace(own, reasons=reasons), Replayed(before, self.unthink, restarts)
+        return replace(current, reasons=reasons), Replayed(earlier, self.unthink, restarts)
 
 
 def earlier_keys(request: Request, prefixes: Prefixes, since: int) -> dict[int, list[str]]:
     """Returns, by the place of each of the user's messages from `since` on, the keys that its block may be under."""
     entries = request.entries
-    return {
-        entries[index].place: [digest(prefix, mark) for mark in _marks_after(entries, index)]
-        for index, prefix in prefixes.through.items()
-        if entries[index].place >= since
-    }
+    keys = {}
+    for index, prefix in prefixes.through.items():
+        place = entries[index].place
+        if place >= since:
+            keys[place] = [digest(prefix, mark) for mark in _marks_after(entries, index)]
+    return keys
 
 
 def block_keys(request: Request, prefixes: Prefixes, reply: Reply) -> list[str]:
-    """Returns the keys for the turn's block, by however a client may quote the reply: a call, a reference or text."""
-    marks = [*reply.calls[:1], *reply.stored_ids[1:][-1:]]
+    """Returns a key for the turn's block for each way that a client may quote the reply: a call, an id or its text."""
+    stored_items = reply.stored_ids[1:]
+    marks = [*reply.calls[:1], *stored_items[-1:]]
     if request.has_tools and not reply.thinks:
         marks.append(_ANY_CALL)
     if not reply.calls:
@@ -88,6 +103,7 @@ def _marks_after(entries: Sequence[Entry], index: int) -> Iterator[str]:
             break
         if entry.role == "assistant":
             reply.append(entry)
+
     calls = [call for entry in reply for call in entry.calls]
     yield from calls[:1]
     if calls and not any(entry.thinks for entry in reply):

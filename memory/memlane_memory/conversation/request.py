@@ -13,7 +13,7 @@ Speaker: TypeAlias = Literal["user", "assistant", "system", "tool"]
 PER_MESSAGE = 5
 """The tokens that a message takes beside its text."""
 HEADS = (300, 0)
-"""The characters that are left of a shortened tool result: as a rule, and where that is too much."""
+"""How many characters a shortened tool result keeps: usually the first number, or the second if that is too much."""
 
 _MOST_COUNTS = 500_000
 _counts: dict[int, int] = {}
@@ -98,7 +98,7 @@ class Reply:
     complete: bool = False
     failed: bool = False
     finished: dict[str, bool] = field(default_factory=dict)
-    """By choice. Some servers send no closing event, and their stream is whole once every choice has ended."""
+    """Whether each choice has ended. Some servers send no closing event, and their stream is whole once all have."""
 
     @property
     def text(self) -> str:
@@ -117,16 +117,22 @@ class Edit:
     unthink: range = range(0)
     """The messages that lose their thinking."""
     cut: range = range(0)
+    """The messages that are left out."""
     shortened: Sequence[int] = ()
+    """The messages whose tool results are shortened."""
     head: int = 0
-    """The messages whose tool results are shortened, and to how many characters."""
+    """How many characters each shortened result keeps."""
 
     def with_blocks(self, blocks: Mapping[int, str], unthink: range) -> "Edit":
         """Returns the edit with more blocks. They go after any that it has in the same message."""
-        joined = {place: f"{self.blocks[place]}\n\n{blocks[place]}" for place in blocks.keys() & self.blocks.keys()}
+        joined = {**self.blocks, **blocks}
+        for place in blocks.keys() & self.blocks.keys():
+            joined[place] = f"{self.blocks[place]}\n\n{blocks[place]}"
+
         if self.unthink:
-            unthink = range(max(self.unthink.stop, unthink.stop if unthink else 0))
-        return replace(self, blocks={**self.blocks, **blocks, **joined}, unthink=unthink)
+            stop = unthink.stop if unthink else 0
+            unthink = range(max(self.unthink.stop, stop))
+        return replace(self, blocks=joined, unthink=unthink)
 
 
 @dataclass(frozen=True)
@@ -138,7 +144,7 @@ class Sizes:
     instructions: frozenset[int]
     thinking: dict[int, int]
     shortened: dict[int, dict[int, int]]
-    """By each of `HEADS`."""
+    """The tokens of each tool result once it is shortened, for each of `HEADS`."""
 
     @property
     def total(self) -> int:
@@ -152,5 +158,6 @@ def tokens_of(text: str) -> int:
     if count is None:
         if len(_counts) >= _MOST_COUNTS:
             _counts.clear()
-        count = _counts[key] = count_tokens(text)
+        count = count_tokens(text)
+        _counts[key] = count
     return count

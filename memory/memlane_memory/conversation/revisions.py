@@ -22,7 +22,7 @@ from memlane_memory.text.secrets import storable
 from memlane_memory.values.chats import Scope, words_hash
 
 _TURNS_AT_ONCE = 200
-_MESSAGES_A_JOB = 6
+_MESSAGES_PER_JOB = 6
 
 
 def switch_branch(tx: ScopeTransaction, place: Place, now: float, to: Assignment | None) -> bool:
@@ -35,13 +35,14 @@ def switch_branch(tx: ScopeTransaction, place: Place, now: float, to: Assignment
     tx.update(schema.turns, abandoned, retired=True)
     tx.update(schema.turns, resumed, retired=False)
     removal.retire(tx, messages.ids_of_turns(tx, abandoned), now)
-    for some in batched(messages.ids_of_turns(tx, resumed), _MESSAGES_A_JOB):
-        tx.update(schema.messages, some, retired_at=None)
-        jobs.add(tx, "index", now, some)
+
+    for batch in batched(messages.ids_of_turns(tx, resumed), _MESSAGES_PER_JOB):
+        tx.update(schema.messages, batch, retired_at=None)
+        jobs.add(tx, "index", now, batch)
         if to:
-            said = [message.id for message in messages.by_ids(tx, some) if message.role == "user"]
-            tx.update(schema.messages, said, extractor=to.extractor)
-            jobs.add(tx, "distil", now, said, to)
+            user_message_ids = [message.id for message in messages.by_ids(tx, batch) if message.role == "user"]
+            tx.update(schema.messages, user_message_ids, extractor=to.extractor)
+            jobs.add(tx, "distil", now, user_message_ids, to)
     return len(abandoned) + len(resumed) == len(place.abandoned) + len(place.resumed)
 
 
@@ -49,14 +50,17 @@ def edit_message(
     tx: ScopeTransaction, scope: Scope, turn_id: int, text: str, kept: Sequence[Pattern], now: float
 ) -> list[int]:
     """Stores a turn's new words, and returns their id. The reply stays, unless it repeats what the edit took out."""
-    if tombstones.find(tx.connection, [tombstones.of_turn(scope, key) for key in turns.keys_of(tx, [turn_id])]):
+    subjects = [tombstones.of_turn(scope, key) for key in turns.keys_of(tx, [turn_id])]
+    if tombstones.find(tx.connection, subjects):
         # The new words may still hold what was erased from the old.
         return []
+
     stored = messages.of_turn(tx, turn_id)
-    old = next(each for each in stored if each.role == "user")
+    old = next(message for message in stored if message.role == "user")
     new = replace(old, content=storable(text, kept), fingerprint="", quoted=None)
-    gone = stem_prefixes(old.content) - stem_prefixes(new.content)
-    echoing = [each for each in stored if each is not old and gone & stem_prefixes(each.content)]
+    removed_stems = stem_prefixes(old.content) - stem_prefixes(new.content)
+    echoing = [message for message in stored if message is not old and removed_stems & stem_prefixes(message.content)]
+
     _set_aside(tx, [old, *echoing], now)
     tx.update(schema.turns, [turn_id], said=words_hash(text))
     return _add(tx, turn_id, new, now)
@@ -69,12 +73,14 @@ def choose_reply(
     stored = turn.reply_among(messages.of_turn(tx, turn.id))
     if not stored:
         return []
+
     # Another chat that began alike may have gone on from its own reply.
     if not turns.is_followed(tx, turn):
         _set_aside(tx, stored, now)
     tx.update(schema.turns, [turn.id], exchange=chosen.exchange, replies=turn.with_reply(chosen.reply_hash))
+
     erased = tombstones.find(tx.connection, [tombstones.of_any_part(tx.id)])
-    if any(each.at >= turn.seen_at for each in erased.values()):
+    if any(erasure.at >= turn.seen_at for erasure in erased.values()):
         return []
     content = storable(without_reasoning(chosen.reply), kept)
     return _add(tx, turn.id, replace(stored[-1], content=content, fingerprint=""), now)
@@ -82,7 +88,7 @@ def choose_reply(
 
 def _set_aside(tx: ScopeTransaction, old: list[StoredMessage], now: float) -> None:
     """Retires the messages and takes them out of their turn, so that they do not come back with its branch."""
-    ids = [each.id for each in old]
+    ids = [message.id for message in old]
     removal.retire(tx, ids, now)
     tx.update(schema.messages, ids, turn_id=None)
 

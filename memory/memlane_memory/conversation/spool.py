@@ -16,21 +16,27 @@ T = TypeVar("T")
 
 _MOST_CHARACTERS = 50_000_000
 _OVERHEAD = 2000
-_PAUSE = 0.2
-_AT_ONCE = 3
-_TURNS_OF_THE_LOOP = 20
-"""A write needs several. When many replies end at once, each takes so long that the store would seem to hang."""
+"""The characters that each write counts for, beside its text."""
+_RETRY_PAUSE = 0.2
+"""The seconds between attempts."""
+_WRITES_AT_ONCE = 3
+_EXTRA_LOOP_TURNS = 20
+"""The turns of the event loop that a write gets after its time is up.
+
+A write needs several. When many replies end at once, each turn takes so long that the store would seem to hang.
+"""
 
 
 class Spool:
-    """A scope's writes are tried in the order in which they came, until they succeed, whether or not anyone waits."""
+    """Tries each scope's writes in the order in which they came, until they succeed, whether or not anyone waits."""
 
     def __init__(self) -> None:
         self._writes: dict[asyncio.Task[None], Scope] = {}
-        self._characters = self._written = 0
-        self._by_user = Counter[tuple[str, str]]()
-        self._in_order = WeakValueDictionary[Scope, asyncio.Lock]()
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._characters = 0
+        self._written = 0
+        self._characters_by_user = Counter[tuple[str, str]]()
+        self._scope_locks = WeakValueDictionary[Scope, asyncio.Lock]()
+        self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
         self.stalled = False
 
     async def write(
@@ -40,40 +46,57 @@ class Spool:
         prepare: Callable[[], Awaitable[T]],
         attempt: Callable[[T], Awaitable[None]],
     ) -> None:
-        """Preparing begins at once, and holds up no other scope. A user may fill no more than they leave free."""
+        """Runs `prepare` once, then `attempt` with its result until that succeeds.
 
-        def done(task: asyncio.Task[None]) -> None:
+        Preparing begins at once, and holds up no other scope. Raises StoreError if the user's waiting writes already
+        take more room than is left free.
+        """
+        user = (scope.tenant, scope.user)
+        weight = characters + _OVERHEAD
+        if self._characters_by_user[user] > _MOST_CHARACTERS - self._characters:
+            raise StoreError("The store is not taking writes, and too many exchanges already wait for it.")
+
+        def release(task: asyncio.Task[None]) -> None:
             del self._writes[task]
             self._characters -= weight
-            self._by_user[user] -= weight
-            if not self._by_user[user]:
-                del self._by_user[user]
-            self.stalled &= bool(self._writes)
-            if not task.cancelled() and (error := task.exception()):
+            self._characters_by_user[user] -= weight
+            if not self._characters_by_user[user]:
+                del self._characters_by_user[user]
+            if not self._writes:
+                self.stalled = False
+
+            error = None if task.cancelled() else task.exception()
+            if error:
                 log.error("An exchange could not be stored: %s", describe(error))
 
-        user, weight = (scope.tenant, scope.user), characters + _OVERHEAD
-        if self._by_user[user] > _MOST_CHARACTERS - self._characters:
-            raise StoreError("The store is not taking writes, and too many exchanges already wait for it.")
-        task = asyncio.create_task(self._persist(scope, asyncio.ensure_future(prepare()), attempt))
+        preparing = asyncio.ensure_future(prepare())
+        task = asyncio.create_task(self._persist(scope, preparing, attempt))
         self._writes[task] = scope
         self._characters += weight
-        self._by_user[user] += weight
-        task.add_done_callback(done)
+        self._characters_by_user[user] += weight
+        task.add_done_callback(release)
+
+        # Unlike awaiting the task itself, this leaves it running if the caller is cancelled.
         await asyncio.wait([task])
         if not task.cancelled():
             task.result()
 
     async def wait_for(self, storing: Awaitable[None], patience: float) -> None:
-        """For as long as the store is merely busy. Raises TimeoutError once it has taken nothing for `patience`."""
+        """Waits for a write for as long as the store is merely busy.
+
+        Raises TimeoutError once the store has taken nothing for `patience` seconds.
+        """
         task = asyncio.ensure_future(storing)
+        timeouts = [patience] + [0.001] * _EXTRA_LOOP_TURNS
         try:
             while True:
-                before = self._written
-                for timeout in (patience, *[0.001] * _TURNS_OF_THE_LOOP):
-                    if (await asyncio.wait([task], timeout=timeout))[0]:
+                written_before = self._written
+                for timeout in timeouts:
+                    done, _ = await asyncio.wait([task], timeout=timeout)
+                    if done:
                         return task.result()
-                    if self._written != before and not self.stalled:
+                    if self._written != written_before and not self.stalled:
+                        # The store is taking other writes, so the wait starts again.
                         break
                 else:
                     raise TimeoutError
@@ -81,9 +104,11 @@ class Spool:
             task.cancel()
 
     def waiting(self, scope: Scope) -> int:
-        return sum(each == scope for each in self._writes.values())
+        """Returns how many of the scope's writes have yet to succeed."""
+        return sum(owner == scope for owner in self._writes.values())
 
     async def close(self, timeout: float) -> None:
+        """Gives the waiting writes `timeout` seconds to finish, and cancels the rest."""
         if self._writes:
             await asyncio.wait(self._writes, timeout=timeout)
         if self._writes:
@@ -92,11 +117,11 @@ class Spool:
                 task.cancel()
 
     async def _persist(self, scope: Scope, preparing: Awaitable[T], attempt: Callable[[T], Awaitable[None]]) -> None:
-        async with self._in_order.setdefault(scope, asyncio.Lock()):
+        async with self._scope_locks.setdefault(scope, asyncio.Lock()):
             prepared = await preparing
             async with self._slots:
                 while not await self._succeeds(attempt(prepared)):
-                    await asyncio.sleep(_PAUSE)
+                    await asyncio.sleep(_RETRY_PAUSE)
 
     async def _succeeds(self, attempt: Awaitable[None]) -> bool:
         try:
@@ -108,5 +133,7 @@ class Spool:
             if should_log("spool"):
                 log.warning("Exchanges wait in RAM until the store takes writes again. %s", error)
             return False
-        self.stalled, self._written = False, self._written + 1
+
+        self.stalled = False
+        self._written += 1
         return True

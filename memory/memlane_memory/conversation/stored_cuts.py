@@ -1,4 +1,4 @@
-"""The store's part in a window: where a history was last cut, and storing the turns that a new cut leaves out."""
+"""Reads and stores where a history was cut to fit its window, and stores the turns that a new cut leaves out."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import partial
-from itertools import takewhile
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -39,21 +38,24 @@ from memlane_memory.values.views import UserSettings
 T = TypeVar("T")
 
 _MOST_SUMMARIES = 8
-_LONGEST_MATCHING = 30
-"""Seconds. Matching grows with the history and with the user's memory."""
+_MATCHING_TIMEOUT = 30
+"""In seconds. The time that matching takes grows with the history and with the user's memory."""
 _TURNS_AT_ONCE = 24
 _CHARACTERS_AT_ONCE = 24_000
-_A_MOMENT = 0.001
+_TURN_SPACING = 0.001
+"""The seconds between the times that are given to the turns of a history."""
 
 
 @dataclass(frozen=True)
 class LastCut:
+    """A history's latest cut, with the user's settings and the ticket that were read beside it."""
+
     settings: UserSettings
     ticket: int
     cut: Cut
-    """The history's latest, or one that cuts nothing."""
+    """It cuts nothing if the history has never been cut."""
     summary_came: bool = False
-    """Whether the cut turns had no summary then, and have one now."""
+    """Whether the cut turns had no summary when the cut was made, and have one now."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,12 @@ class _Unseen:
     """An earlier turn, with those of its messages that are yet to be stored."""
 
     match: Match
-    said: Sequence[StoredMessage]
+    missing: Sequence[StoredMessage]
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredCuts:
-    """Its calls raise TimeoutError if the store does not answer within the recall deadline."""
+    """The store's part in a window. Calls raise TimeoutError if it does not answer within the recall deadline."""
 
     database: Database
     chat_log: ChatLog
@@ -78,6 +80,8 @@ class StoredCuts:
     async def last(
         self, scope: Scope, transcript: Transcript, key_at: Callable[[int, int], str | None], summary_room: int
     ) -> LastCut:
+        """Returns the latest cut that was made for this history. `key_at` is `Window.key_at`."""
+
         def read(connection: Connection) -> LastCut:
             settings = user_settings.find(connection, scope.tenant, scope.user)
             ticket = tombstones.ticket(connection)
@@ -85,71 +89,88 @@ class StoredCuts:
             cut = cuts.latest(tx, key_at) if tx else None
             if not tx or not cut:
                 return LastCut(settings, ticket, Cut())
-            return LastCut(settings, ticket, cut, not cut.summary and bool(_summary(tx, transcript, cut, summary_room)))
+
+            summary_came = not cut.summary and bool(_summary(tx, transcript, cut, summary_room))
+            return LastCut(settings, ticket, cut, summary_came)
 
         async with asyncio.timeout(self.options.recall_deadline):
             return await self.database.read(read)
 
     async def keep(self, scope: Scope, transcript: Transcript, cut: Cut, summary_room: int) -> Cut:
-        """Stores the cut, and returns it with the summary that its turns have now, if that fits in so many tokens."""
+        """Stores the cut, and returns it with the summary that its turns have now, if that fits in `summary_room`."""
 
         def write(connection: Connection) -> Cut:
             tx = scopes.find(connection, scope)
             if not tx:
                 return cut
-            whole = replace(cut, summary=_summary(tx, transcript, cut, summary_room))
-            cuts.keep(tx, whole, self.clock.now())
-            return whole
+            summarised = replace(cut, summary=_summary(tx, transcript, cut, summary_room))
+            cuts.keep(tx, summarised, self.clock.now())
+            return summarised
 
         return await self._write(write)
 
     async def store_history(
         self, scope: Scope, transcript: Transcript, last: LastCut, start: int, model: ChatModel | None
     ) -> list[int]:
-        """Stores what is unseen, and waits for its index. Returns the conversations of the turns before `start`."""
-        policy, matches = await self._matches(scope, transcript, last, list)
+        """Stores the turns that the store lacks, and waits until they are indexed.
+
+        Returns the ids of the conversations that hold the turns before `start`.
+        """
+        named_policy, matches = await self._matches(scope, transcript, last, list)
         zone = transcript.turn.timezone or last.settings.zone
-        batches = await run_in_background(lambda: list(_batches(matches, policy, zone, self.clock.now())), HEAD_START)
-        homes = {each.turn.key: each.conversation_id for each in matches}
-        home = next((each.row.conversation_id for each in reversed(matches) if each.row), None)
+        batches = await run_in_background(
+            lambda: list(_batches(matches, named_policy, zone, self.clock.now())), HEAD_START
+        )
+
+        conversation_by_key = {match.turn.key: match.conversation_id for match in matches}
+        conversation_id = next((match.row.conversation_id for match in reversed(matches) if match.row), None)
         for batch in batches:
-            write = partial(self._store, scope, transcript, last.ticket, policy, model, batch, home)
+            write = partial(self._store, scope, transcript, last.ticket, named_policy, model, batch, conversation_id)
             scope_id, stored_in = await self._write(write, durable=batch is batches[-1])
-            homes |= zip((unseen.match.turn.key for unseen in batch), stored_in, strict=True)
-            home = stored_in[-1]
+            keys = [unseen.match.turn.key for unseen in batch]
+            conversation_by_key.update(zip(keys, stored_in, strict=True))
+            conversation_id = stored_in[-1]
             if model:
                 self.models.lend(scope_id, model)
             self.worker.wake("import")
         if batches:
             await self._until_indexed(scope)
-        return _in_order(last.cut, [homes[each.turn.key] for each in matches if each.turn.number < start])
+
+        conversation_ids = [conversation_by_key[match.turn.key] for match in matches if match.turn.number < start]
+        return _distinct_conversations(last.cut, conversation_ids)
 
     async def find_history(self, scope: Scope, transcript: Transcript, last: LastCut, start: int) -> list[int] | None:
-        """Returns the same without storing, or None unless each of those turns is stored or must never be."""
+        """Returns the ids of the conversations that hold the turns before `start`, and stores nothing.
+
+        Returns None unless each of those turns either is stored or must never be.
+        """
 
         def conversations(matches: Iterable[Match]) -> list[int] | None:
-            found = []
-            for match in takewhile(lambda each: each.turn.number < start, matches):
+            ids = []
+            for match in matches:
+                if match.turn.number >= start:
+                    break
                 if match.missing or match.only_read:
                     return None
-                found.append(match.conversation_id)
-            return _in_order(last.cut, found)
+                ids.append(match.conversation_id)
+            return _distinct_conversations(last.cut, ids)
 
-        _, found = await self._matches(scope, transcript, last, conversations)
-        return found
+        _, conversation_ids = await self._matches(scope, transcript, last, conversations)
+        return conversation_ids
 
     async def _matches(
         self, scope: Scope, transcript: Transcript, last: LastCut, gather: Callable[[Iterable[Match]], T]
     ) -> tuple[Named, T]:
-        """Gathers the matches of the turns that the last cut left, and returns that with the policy."""
+        """Returns the policy, and what `gather` makes of the matches of the turns that the last cut kept."""
+        pending_marks = self.chat_log.pending_marks
 
         def read(connection: Connection) -> tuple[Named, T]:
             name, policy = policies.applying(connection, scope.tenant, transcript.turn.policy)
             alignment = align(connection, scope, transcript.under(policy), self.clock.now())
-            return (name, policy), gather(alignment.earlier(policy, last.cut.start, pending_marks))
+            matches = alignment.earlier(policy, last.cut.start, pending_marks)
+            return (name, policy), gather(matches)
 
-        pending_marks = self.chat_log.pending_marks
-        async with asyncio.timeout(_LONGEST_MATCHING):
+        async with asyncio.timeout(_MATCHING_TIMEOUT):
             return await self.database.read_long(read)
 
     def _store(
@@ -157,28 +178,35 @@ class StoredCuts:
         scope: Scope,
         transcript: Transcript,
         ticket: int,
-        policy: Named,
+        named_policy: Named,
         model: ChatModel | None,
         batch: Sequence[_Unseen],
-        home: int | None,
+        conversation_id: int | None,
         connection: Connection,
     ) -> tuple[int, list[int]]:
-        """Returns the scope's id, and each turn's conversation."""
+        """Stores one batch of turns with its jobs. Returns the scope's id, and the id of each turn's conversation."""
         now = self.clock.now()
         name = transcript.turn.conversation
+        _, policy = named_policy
+
         tx = tombstones.unless_erased(connection, scope, ticket)
-        own = [tombstones.of_conversation(scope, name)] if name else []
-        if tombstones.since(connection, ticket, [tombstones.of_any_part(tx.id), *own]):
+        subjects = [tombstones.of_any_part(tx.id)]
+        if name:
+            subjects.append(tombstones.of_conversation(scope, name))
+        if tombstones.since(connection, ticket, subjects):
             raise ErasedMeanwhile("Part of this memory was erased while a history was being stored.")
 
-        barred = BarredWords.of(tx, scope, transcript.under(policy[1]), self.chat_log.pending_marks)
-        added, stored_in = _add_turns(tx, [_without(barred, unseen) for unseen in batch], name, home)
+        barred = BarredWords.of(tx, scope, transcript.under(policy), self.chat_log.pending_marks)
+        cleaned = [_without_barred_words(barred, unseen) for unseen in batch]
+        added, stored_in = _add_turns(tx, cleaned, name, conversation_id)
+
         jobs.add(tx, "import", now, list(added))
         if self.options.extraction:
-            to = self.models.assignment(model)
-            tx.update(schema.messages, list(added), extractor=to.extractor)
-            read = [number for number, said in added.items() if said.role in ("user", *policy[1].learn_from)]
-            queue_distils(tx, read, now, to, self.options.queue_limit)
+            assignment = self.models.assignment(model)
+            tx.update(schema.messages, list(added), extractor=assignment.extractor)
+            roles = ("user", *policy.learn_from)
+            to_distil = [message_id for message_id, message in added.items() if message.role in roles]
+            queue_distils(tx, to_distil, now, assignment, self.options.queue_limit)
         return tx.id, stored_in
 
     async def _write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
@@ -196,89 +224,117 @@ class StoredCuts:
                     await self.worker.progress(0.1)
 
 
-def _batches(matches: Sequence[Match], policy: Named, zone: tzinfo, now: float) -> Iterator[list[_Unseen]]:
+def _batches(matches: Sequence[Match], named_policy: Named, zone: tzinfo, now: float) -> Iterator[list[_Unseen]]:
     """Returns the unseen turns in batches. A history has no times, so each turn is dated just before the next."""
-    found = []
+    newest_first = []
     moment = now
     for match in reversed(matches):
-        moment = match.row.seen_at if match.row else moment - _A_MOMENT
-        said = [
-            StoredMessage(
-                role=each.message.role,
-                content=each.text,
-                name=(each.message.name or "")[:MAX_ID_LENGTH],
-                created_at=moment,
-                utc_offset=utc_offset(datetime.fromtimestamp(moment, zone)),
-                fingerprint=digest(match.turn.key, match.turn.exchange, each.message.role, each.text),
-                policy=policy[0],
-                fiction=policy[1].fiction,
-            )
-            for each in match.missing
-        ]
-        if said:
-            found.append(_Unseen(match, said))
-    return by_weight(reversed(found), _characters, _TURNS_AT_ONCE, _CHARACTERS_AT_ONCE)
+        moment = match.row.seen_at if match.row else moment - _TURN_SPACING
+        missing = _missing_messages(match, named_policy, zone, moment)
+        if missing:
+            newest_first.append(_Unseen(match, missing))
+    return by_weight(reversed(newest_first), _characters, _TURNS_AT_ONCE, _CHARACTERS_AT_ONCE)
+
+
+def _missing_messages(match: Match, named_policy: Named, zone: tzinfo, moment: float) -> list[StoredMessage]:
+    """Returns the turn's messages that the store lacks, ready to be stored."""
+    policy_name, policy = named_policy
+    return [
+        StoredMessage(
+            role=missing.message.role,
+            content=missing.text,
+            name=(missing.message.name or "")[:MAX_ID_LENGTH],
+            created_at=moment,
+            utc_offset=utc_offset(datetime.fromtimestamp(moment, zone)),
+            fingerprint=digest(match.turn.key, match.turn.exchange, missing.message.role, missing.text),
+            policy=policy_name,
+            fiction=policy.fiction,
+        )
+        for missing in match.missing
+    ]
 
 
 def _characters(unseen: _Unseen) -> int:
-    return sum(len(each.content) for each in unseen.said)
+    return sum(len(message.content) for message in unseen.missing)
 
 
-def _without(barred: BarredWords, unseen: _Unseen) -> _Unseen:
-    said = []
-    for message in unseen.said:
-        content = message.content if message.role == "user" else barred.taken_out_of(message.content)
+def _without_barred_words(barred: BarredWords, unseen: _Unseen) -> _Unseen:
+    """Returns the turn without the sentences of its replies that repeat a barred turn."""
+    kept = []
+    for message in unseen.missing:
+        content = message.content
+        if message.role != "user":
+            content = barred.taken_out_of(content)
         if content:
-            said.append(replace(message, content=content))
-    return replace(unseen, said=said)
+            kept.append(replace(message, content=content))
+    return replace(unseen, missing=kept)
 
 
 def _add_turns(
-    tx: ScopeTransaction, batch: Sequence[_Unseen], name: str | None, home: int | None
+    tx: ScopeTransaction, batch: Sequence[_Unseen], name: str | None, conversation_id: int | None
 ) -> tuple[dict[int, StoredMessage], list[int]]:
-    """Returns the new messages by id, and each turn's conversation. `home` is for a turn with no name and no parent."""
-    known = messages.known_fingerprints(tx, [each.fingerprint for unseen in batch for each in unseen.said])
+    """Stores the turns. Returns the new messages by id, and the id of each turn's conversation.
+
+    A turn with no conversation name and no stored parent goes where the turn before it went. For the first turn, that
+    is `conversation_id`.
+    """
+    fingerprints = [message.fingerprint for unseen in batch for message in unseen.missing]
+    known = messages.known_fingerprints(tx, fingerprints)
+
     added: dict[int, StoredMessage] = {}
     conversation_ids = []
     for unseen in batch:
         turn = unseen.match.turn
         # Another request with the same history may have come first.
-        said = [each for each in unseen.said if each.fingerprint not in known]
-        row = unseen.match.row or (None if said else turns.with_key(tx, turn.key))
+        new_messages = [message for message in unseen.missing if message.fingerprint not in known]
+        row = unseen.match.row
+        if not row and not new_messages:
+            row = turns.with_key(tx, turn.key)
+
         if row:
-            home = row.conversation_id
+            conversation_id = row.conversation_id
             turn_id = row.id
         else:
             parent = turns.with_key(tx, turn.parent_key) if turn.parent_key else None
             if parent:
-                home = parent.conversation_id
-            elif name or not home:
-                home = messages.conversation_named(tx, name)
+                conversation_id = parent.conversation_id
+            elif name or not conversation_id:
+                conversation_id = messages.conversation_named(tx, name)
             turn_id = turns.add(
                 tx,
-                conversation_id=home,
+                conversation_id=conversation_id,
                 parent_id=parent.id if parent else None,
                 key=turn.key,
                 said=turn.said,
                 exchange=turn.exchange,
-                replies=[reply_hash(each.content) for each in turn.replies],
-                seen_at=unseen.said[0].created_at if unseen.said else 0,
+                replies=[reply_hash(reply.content) for reply in turn.replies],
+                seen_at=unseen.missing[0].created_at if unseen.missing else 0,
             )
-        added |= zip(messages.add(tx, said, home, turn_id), said, strict=True)
-        conversation_ids.append(home)
+
+        message_ids = messages.add(tx, new_messages, conversation_id, turn_id)
+        added.update(zip(message_ids, new_messages, strict=True))
+        conversation_ids.append(conversation_id)
     return added, conversation_ids
 
 
-def _in_order(before: Cut, conversation_ids: Sequence[int | None]) -> list[int]:
-    return list(dict.fromkeys(filter(None, [*before.conversation_ids, *conversation_ids])))
+def _distinct_conversations(last_cut: Cut, conversation_ids: Sequence[int | None]) -> list[int]:
+    """Returns the last cut's conversation ids followed by these, each only once."""
+    ids = [*last_cut.conversation_ids, *conversation_ids]
+    return list(dict.fromkeys(filter(None, ids)))
 
 
 def _summary(tx: ScopeTransaction, transcript: Transcript, cut: Cut, room: int) -> str:
     """Returns the summaries of the conversations that have the cut turns, but none that goes on past this history."""
-    latest = cut.conversation_ids[-_MOST_SUMMARIES:]
-    found = {each.conversation_id: each for each in summaries.whole(tx, latest)} if latest else {}
-    own = [found[each].text for each in latest if each in found and _ends_within(tx, found[each], transcript)]
-    return block.write_summary(own, room)
+    latest_ids = cut.conversation_ids[-_MOST_SUMMARIES:]
+    stored = summaries.whole(tx, latest_ids) if latest_ids else []
+    by_conversation = {summary.conversation_id: summary for summary in stored}
+
+    texts = []
+    for conversation_id in latest_ids:
+        summary = by_conversation.get(conversation_id)
+        if summary and _ends_within(tx, summary, transcript):
+            texts.append(summary.text)
+    return block.write_summary(texts, room)
 
 
 def _ends_within(tx: ScopeTransaction, summary: Summary, transcript: Transcript) -> bool:
@@ -286,8 +342,9 @@ def _ends_within(tx: ScopeTransaction, summary: Summary, transcript: Transcript)
     name = transcript.turn.conversation
     if name and messages.conversation_id(tx, name) == summary.conversation_id:
         return True
-    said = {transcript.said, *(turn.said for turn in transcript.earlier)}
+
+    hashes = {transcript.said, *(turn.said for turn in transcript.earlier)}
     for message in messages.by_ids(tx, [summary.message_id]):
         turn = turns.by_id(tx, message.turn_id)
-        return bool(turn and turn.said in said) or words_hash(message.content) in said
+        return bool(turn and turn.said in hashes) or words_hash(message.content) in hashes
     return False

@@ -28,7 +28,7 @@ MOST_COMPARED = 200
 
 
 def reply_hash(reply: str) -> str | None:
-    """Returns None for a reply that has no words."""
+    """Returns the hash of a reply without its reasoning, or None if that leaves no words."""
     text = without_reasoning(reply)
     return digest(text) if text else None
 
@@ -53,8 +53,9 @@ class EarlierTurn:
     greeting: Sequence[Message]
     """What the assistant said before the conversation's first turn."""
     number: int
+    """The number of `sent` among the user's messages."""
     sent: Message
-    """The message as the client sent it, and its number among the user's. It may have held several speakers' turns."""
+    """The message as the client sent it. It may have held several speakers' turns."""
 
     @property
     def text(self) -> str:
@@ -62,7 +63,7 @@ class EarlierTurn:
 
     @property
     def reply(self) -> str:
-        return next((each.content for each in reversed(self.replies) if each.content), "")
+        return next((reply.content for reply in reversed(self.replies) if reply.content), "")
 
     @cached_property
     def said(self) -> str:
@@ -128,7 +129,7 @@ class Transcript:
 
     @property
     def size(self) -> int:
-        """The characters that work on it has to read, as far as it takes to tell a small one from a large one."""
+        """The number of characters to process, counted far enough to tell a small transcript from a large one."""
         return self.request.size or size_of(self.turn)
 
     @property
@@ -150,8 +151,9 @@ class Transcript:
         count = len(burst_of(turn))
         if not count:
             return [self]
+
         follows = turn.follows
-        found = []
+        parts = []
         for back in range(count, 0, -1):
             earlier = self.earlier[-back]
             place = len(turn.history) - back
@@ -159,9 +161,11 @@ class Transcript:
                 key = digest(turn.id, str(place)) if turn.id else earlier.key
                 alone = replace(turn, text=earlier.text, history=turn.history[:place], name=earlier.message.name)
                 alone = replace(alone, id=key, follows=follows, burst=0, attachments="", tool_results=())
-                found.append(self._part(alone, key, self.earlier[:-back]))
+                parts.append(self._part(alone, key, self.earlier[:-back]))
                 follows = key
-        return [*found, self._part(replace(turn, follows=follows, burst=0), self.key, self.earlier)]
+
+        last = replace(turn, follows=follows, burst=0)
+        return [*parts, self._part(last, self.key, self.earlier)]
 
     def after(self, last_turn: Sequence[Message]) -> "Transcript":
         """Returns the transcript with the stored messages of the last turn that the provider keeps."""
@@ -171,25 +175,25 @@ class Transcript:
         asked = [message.content for message in last_turn if message.role == "user"]
         if not self.request.users:
             # The request has only tool results, so it is a step of that turn.
-            step = replace(
-                self.turn, text=asked[0] if asked else "", history=(), id=held.last_key, follows=held.last_key
-            )
+            text = asked[0] if asked else ""
+            step = replace(self.turn, text=text, history=(), id=held.last_key, follows=held.last_key)
             return Transcript(step, replace(self.request, entries=()))
+
         history = [*last_turn, *self.turn.history]
         turn = replace(self.turn, history=history, id=digest(held.id, self.key), follows=held.last_key)
         return Transcript(turn, self.request)
 
     def prefixes(self, scope: Scope) -> Prefixes:
-        found = Prefixes({}, {})
+        prefixes = Prefixes({}, {})
         prefix = digest(scope.tenant, scope.user, scope.space, self.turn.conversation or "")
         for index, entry in enumerate(self._through_the_turn()):
             if entry.role == "user":
-                found.before[entry.place] = prefix
+                prefixes.before[entry.place] = prefix
                 prefix = digest(prefix, entry.text.strip(), entry.attachments + (entry.name or ""))
-                found.through[index] = prefix
+                prefixes.through[index] = prefix
             elif entry.role == "assistant" and not entry.calls:
                 prefix = digest(prefix, reply_mark(entry.text))
-        return found
+        return prefixes
 
     def _through_the_turn(self) -> Sequence[Entry]:
         return self.request.entries[: self.request.at + 1]
@@ -212,6 +216,7 @@ class Transcript:
         origins = self._origins()
         earlier: list[EarlierTurn] = []
         replies: list[Message] = []
+        # Until the user's first message, the assistant's messages collect in the greeting.
         greeting = replies
         for message in turn.history:
             content = message.content.strip()
@@ -225,11 +230,15 @@ class Transcript:
             else:
                 replies.append(message)
             history.add(message.role, content)
-        return history.ending_in(turn.text.strip(), turn.attachments + (turn.name or "")), earlier
+
+        turn_key = history.ending_in(turn.text.strip(), turn.attachments + (turn.name or ""))
+        return turn_key, earlier
 
     def _origins(self) -> Iterator[tuple[int, Message]]:
         """Yields, for each earlier turn, the message that the client sent it in and that message's number."""
         sent = self.turn.history if self.sent is None else self.sent
-        for number, message in enumerate(each for each in sent if each.role == "user"):
-            for _ in [message] if self.sent is None else by_speaker(message):
+        user_messages = (message for message in sent if message.role == "user")
+        for number, message in enumerate(user_messages):
+            turns = [message] if self.sent is None else by_speaker(message)
+            for _ in turns:
                 yield number, message

@@ -1,4 +1,8 @@
-"""Chooses where a history is cut to fit a window, and tells what a cut makes of a request. It does no I/O."""
+"""Chooses where a history is cut to fit a window, and works out how a cut edits a request. It does no I/O.
+
+A turn is numbered by the user's messages, from 0. A step is the number of tool results that a turn has had so far. A
+place is a message's index in the request's body.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -7,7 +11,7 @@ from itertools import accumulate
 
 from propcache import cached_property
 
-from memlane_memory.conversation.request import HEADS, PER_MESSAGE, Edit, Request, Sizes, tokens_of
+from memlane_memory.conversation.request import HEADS, PER_MESSAGE, Edit, Entry, Request, Sizes, tokens_of
 from memlane_memory.conversation.transcript import Prefixes, Transcript
 from memlane_memory.recall.query import CutTurns
 from memlane_memory.store.cuts import Cut
@@ -16,17 +20,20 @@ from memlane_memory.values.chats import digest
 PER_BLOCK = 2 * PER_MESSAGE
 """The tokens that joining a block to its message may add."""
 
-_AFTER_A_CUT = 1 / 4
-"""Of the room that the instructions leave. The rest then fills up, until the next cut."""
-_FOR_THE_LATEST = (3 / 4, 1 / 2)
-"""So much may be taken in order to keep the turn before, and the one before that."""
-_ROOMY = 1 / 2
-"""Up to this share no turn is cut, since dropping the blocks makes room enough."""
+_SHARE_AFTER_CUT = 1 / 4
+"""The share of the available tokens that turns fill after a cut. The rest then fills up, until the next cut."""
+_SHARES_FOR_LATEST_TURNS = (3 / 4, 1 / 2)
+"""The larger shares that turns may fill in order to keep the previous turn, and the one before that."""
+_ROOMY_SHARE = 1 / 2
+"""Up to this share no turn is cut, since dropping the blocks makes enough room."""
 _TURNS_BETWEEN_CUTS = 12
+"""Blocks are paced so that the room that a cut frees lasts for about this many turns."""
 _SLOWEST_PACE = 1 / 60
-_ADVANCE = 2
-_TOGETHER = 4
-"""Of a burst, so many messages count as the last turn besides its own."""
+"""The smallest share of the window that each turn adds to the allowance for blocks."""
+_TURNS_IN_ADVANCE = 2
+"""The allowance for blocks runs this many turns ahead."""
+_BURST_MESSAGES_KEPT = 4
+"""Up to this many earlier messages of a burst count as part of the last turn."""
 
 
 @dataclass(frozen=True)
@@ -52,53 +59,72 @@ class Window:
     limit: int
 
     def key_at(self, turn: int, step: int) -> str | None:
-        """Before its first step a turn's own words are left out, so that a cut holds for any other in its place."""
-        if turn >= len(self._starts) or step > len(results := self._results_of(turn)):
+        """Returns the key of a cut that is made at this turn and step, or None if the history does not reach them.
+
+        At step 0 the key leaves out the turn's own words, so that the cut holds for any other message in their place.
+        """
+        if turn >= len(self._starts):
             return None
-        entries, before = self._request.entries, self.prefixes.before[self._starts[turn]]
-        own = [entries[self._request.users[turn]].text, *entries[results[step - 1]].answers] if step else []
-        return digest(before, str(self.limit), *own)
+        results = self._results_of(turn)
+        if step > len(results):
+            return None
+
+        prefix = self.prefixes.before[self._starts[turn]]
+        if not step:
+            return digest(prefix, str(self.limit))
+
+        entries = self._request.entries
+        message = entries[self._request.users[turn]]
+        result = entries[results[step - 1]]
+        return digest(prefix, str(self.limit), message.text, *result.answers)
 
     def applied(self, cut: Cut) -> AppliedCut:
+        """Returns what the cut changes in this request."""
         if not cut.key:
             return NO_CUT
-        made_at = self._starts[cut.turn]
-        newest = self._request.entries[self._results_of(cut.turn)[cut.step - 1]].place if cut.step else made_at
+
+        turn_place = self._starts[cut.turn]
+        newest_place = turn_place
+        if cut.step:
+            result_index = self._results_of(cut.turn)[cut.step - 1]
+            newest_place = self._request.entries[result_index].place
+
         summary = {self._starts[cut.start]: cut.summary} if cut.summary else {}
         # Thinking is bound to all that came before it, and that has changed.
-        edit = replace(self._edit(cut), blocks=summary, unthink=range(newest))
-        return AppliedCut(edit, made_at, CutTurns(cut.start, cut.conversation_ids, self._allowance(cut)))
+        edit = replace(self._edit(cut), blocks=summary, unthink=range(newest_place))
+        cut_turns = CutTurns(cut.start, cut.conversation_ids, self._allowance(cut))
+        return AppliedCut(edit, turn_place, cut_turns)
 
     def tokens(self, edit: Edit | None) -> int:
-        """Of the messages, once they are so edited."""
-        sizes, edit = self.sizes, edit or Edit()
-        left_out = self._cuttable[edit.cut.stop] - self._cuttable[edit.cut.start]
-        left_out += sum(sizes.whole[place] - sizes.shortened[place][edit.head] for place in edit.shortened)
-        left_out += sum(n for place, n in sizes.thinking.items() if place in edit.unthink and place not in edit.cut)
-        return sizes.total - left_out + sum(PER_BLOCK + tokens_of(block) for block in edit.blocks.values())
+        """Returns the tokens that the messages take once the edit is made."""
+        sizes = self.sizes
+        edit = edit or Edit()
+        cut = self._cuttable[edit.cut.stop] - self._cuttable[edit.cut.start]
+        shortened = sum(sizes.whole[place] - sizes.shortened[place][edit.head] for place in edit.shortened)
+        thinking = sum(n for place, n in sizes.thinking.items() if place in edit.unthink and place not in edit.cut)
+        added = sum(PER_BLOCK + tokens_of(block) for block in edit.blocks.values())
+        return sizes.total - cut - shortened - thinking + added
 
     def next_cut(self, last: Cut, *, cuts_turns: bool = True) -> Cut | None:
-        """A large step on from the last. None if even the last turn alone is too long."""
+        """Returns a cut that is a large step on from the last one, or None if even the last turn alone is too long."""
         turn = len(self._starts) - 1
         step = len(self._results_of(turn))
-        uncut = replace(last, key=self.key_at(turn, step) or "", turn=turn, step=step, shortened=0, head=HEADS[0])
-        later = [start for start in self._may_start if start > last.start and cuts_turns]
-        starts = [last.start, *later]
-        if self._size(chosen := self._shortened(replace(uncut, start=starts[-1]))) > self.limit:
+        key = self.key_at(turn, step) or ""
+        same_start = replace(last, key=key, turn=turn, step=step, shortened=0, head=HEADS[0])
+
+        starts = [last.start]
+        if cuts_turns:
+            starts += [start for start in self._may_start if start > last.start]
+        shortest = self._shortened(replace(same_start, start=starts[-1]))
+        if self._size(shortest) > self.limit:
             return None
+
         # A tool loop's old results go before any turn does.
-        if self._share(uncut := self._shortened(uncut) if self._old_results(chosen) else uncut) <= _ROOMY:
-            return uncut
-        for back, start in enumerate(reversed(starts[:-1])):
-            share = _FOR_THE_LATEST[back] if back < len(_FOR_THE_LATEST) else _AFTER_A_CUT
-            longer = replace(chosen, start=start)
-            added = len(self._old_results(longer)) - len(self._old_results(chosen))
-            if chosen.shortened or (not back and self._share(longer) > share):
-                longer = replace(longer, shortened=chosen.shortened + added)
-            if self._share(longer) > (min(share, _ROOMY) if step else share):
-                break
-            chosen = longer
-        return chosen
+        if self._old_results(shortest):
+            same_start = self._shortened(same_start)
+        if self._share(same_start) <= _ROOMY_SHARE:
+            return same_start
+        return self._extended(shortest, starts[:-1])
 
     @property
     def fits_uncut(self) -> bool:
@@ -110,27 +136,55 @@ class Window:
 
     @property
     def is_partial(self) -> bool:
-        """Whether it is longer than memory reads."""
-        return len({entry.place for entry in self._request.entries} - {-1}) < len(self.sizes.whole)
+        """Whether the request has more messages than memory reads."""
+        places_read = {entry.place for entry in self._request.entries} - {-1}
+        return len(places_read) < len(self.sizes.whole)
 
     @property
     def _request(self) -> Request:
         return self.transcript.request
 
+    def _extended(self, cut: Cut, earlier_starts: Sequence[int]) -> Cut:
+        """Returns the cut with its start moved back, for as long as the turns that it keeps stay within their share."""
+        for back, start in enumerate(reversed(earlier_starts)):
+            share = _SHARE_AFTER_CUT
+            if back < len(_SHARES_FOR_LATEST_TURNS):
+                share = _SHARES_FOR_LATEST_TURNS[back]
+
+            longer = replace(cut, start=start)
+            added_results = len(self._old_results(longer)) - len(self._old_results(cut))
+            if cut.shortened or (back == 0 and self._share(longer) > share):
+                longer = replace(longer, shortened=cut.shortened + added_results)
+
+            if cut.step:
+                share = min(share, _ROOMY_SHARE)
+            if self._share(longer) > share:
+                break
+            cut = longer
+        return cut
+
     def _shortened(self, cut: Cut) -> Cut:
-        """With as many of its old tool results shortened as it takes to leave room."""
-        counts = range(len(self._old_results(cut)))
-        count = bisect_left(counts, True, key=lambda n: self._share(replace(cut, shortened=n)) <= _AFTER_A_CUT)
-        cut = replace(cut, shortened=count)
-        return cut if not count or self._share(cut) <= _ROOMY else replace(cut, head=HEADS[-1])
+        """Returns the cut with as many of its old tool results shortened as it takes to leave room."""
+
+        def leaves_room(count: int) -> bool:
+            return self._share(replace(cut, shortened=count)) <= _SHARE_AFTER_CUT
+
+        count = bisect_left(range(len(self._old_results(cut))), True, key=leaves_room)
+        shortened = replace(cut, shortened=count)
+        if count and self._share(shortened) > _ROOMY_SHARE:
+            return replace(shortened, head=HEADS[-1])
+        return shortened
 
     def _share(self, cut: Cut) -> float:
-        """That its turns take, of the room that the instructions and the summary leave."""
-        fixed = self.sizes.total - self._cuttable[-1] + self._cuttable[self._opening]
-        return (self._size(cut) - fixed) / max(self.limit - fixed - tokens_of(cut.summary), 1)
+        """Returns the share that the kept turns take of the room that the instructions and the summary leave."""
+        fixed = self._instruction_tokens + self._cuttable[self._opening]
+        room = max(self.limit - fixed - tokens_of(cut.summary), 1)
+        return (self._size(cut) - fixed) / room
 
     def _size(self, cut: Cut) -> int:
-        return self.tokens(replace(self._edit(cut), unthink=range(len(self.sizes.whole))))
+        """Returns the tokens that the messages take after the cut, without any thinking, summary or block."""
+        every_place = range(len(self.sizes.whole))
+        return self.tokens(replace(self._edit(cut), unthink=every_place))
 
     def _edit(self, cut: Cut) -> Edit:
         places = range(self._opening, self._starts[cut.start]) if cut.start else range(0)
@@ -138,36 +192,51 @@ class Window:
         return Edit(cut=places, shortened=shortened, head=cut.head if shortened else 0)
 
     def _allowance(self, cut: Cut) -> int:
-        """Each turn adds what it can spare, if those to come are as long as those so far. What is not used is saved."""
+        """Returns the tokens that the blocks since the cut may take by now.
+
+        Each turn adds what it can spare, assuming that the turns to come are as long as those so far. What a turn does
+        not use is saved for later ones.
+        """
         kept = self._cuttable[self._starts[cut.turn]] - self._cuttable[self._starts[cut.start]]
-        free = self.limit - (self.sizes.total - self._cuttable[-1]) - kept - tokens_of(cut.summary)
-        spare = free / _TURNS_BETWEEN_CUTS - self._cuttable[-1] / len(self._starts)
-        return int(max(spare, _SLOWEST_PACE * self.limit) * (len(self._starts) - cut.turn + _ADVANCE))
+        free = self.limit - self._instruction_tokens - kept - tokens_of(cut.summary)
+        average_turn = self._cuttable[-1] / len(self._starts)
+        spare = free / _TURNS_BETWEEN_CUTS - average_turn
+        per_turn = max(spare, _SLOWEST_PACE * self.limit)
+        turns_since_cut = len(self._starts) - cut.turn
+        return int(per_turn * (turns_since_cut + _TURNS_IN_ADVANCE))
 
     def _old_results(self, cut: Cut) -> Sequence[int]:
-        """The places of the tool results that are sent, but for those that the model has yet to answer."""
-        return self._answered[bisect_left(self._answered, self._starts[cut.start] if cut.start else 0) :]
+        """Returns the places of the tool results that are sent, except those that the model has yet to answer."""
+        first_place = self._starts[cut.start] if cut.start else 0
+        return self._answered[bisect_left(self._answered, first_place) :]
 
     def _results_of(self, turn: int) -> list[int]:
-        """Which entries they are."""
-        users, entries = self._request.users, self._request.entries
+        """Returns the indexes, among the entries, of the turn's tool results."""
+        users = self._request.users
+        entries = self._request.entries
         end = users[turn + 1] if turn + 1 < len(users) else len(entries)
-        return [at for at in range(users[turn], end) if entries[at].role == "tool"]
+        return [index for index in range(users[turn], end) if entries[index].role == "tool"]
+
+    @property
+    def _instruction_tokens(self) -> int:
+        return self.sizes.total - self._cuttable[-1]
 
     @cached_property
     def _answered(self) -> list[int]:
-        last_reply = next((entry.place for entry in reversed(self._request.entries) if entry.role == "assistant"), 0)
+        """The places of the tool results that come before the last reply."""
+        replies = (entry.place for entry in reversed(self._request.entries) if entry.role == "assistant")
+        last_reply = next(replies, 0)
         return [place for place in self.sizes.shortened if place < last_reply]
 
     @cached_property
     def _starts(self) -> list[int]:
-        """By turn, the place of its message."""
-        return [self._request.entries[at].place for at in self._request.users]
+        """The place of each turn's message."""
+        return [self._request.entries[index].place for index in self._request.users]
 
     @cached_property
     def _cuttable(self) -> list[int]:
-        """By place, the tokens before it that are not instructions."""
-        sizes = (0 if at in self.sizes.instructions else each for at, each in enumerate(self.sizes.whole))
+        """For each place, the tokens before it that are not instructions."""
+        sizes = (0 if place in self.sizes.instructions else size for place, size in enumerate(self.sizes.whole))
         return list(accumulate(sizes, initial=0))
 
     @cached_property
@@ -179,14 +248,27 @@ class Window:
 
     @cached_property
     def _may_start(self) -> list[int]:
-        """The turns that can come first: not empty, and with no call before them whose result is in or after them."""
-        called, spans = dict[str, int](), dict[int, int]()
-        for entry in self._request.entries:
-            called |= dict.fromkeys(entry.calls, entry.place)
-            if entry.role == "tool":
-                latest = next(reversed(called.values()), 0)
-                spans[entry.place] = min((called.get(call, latest) for call in entry.answers), default=latest)
-        within = {place for end, start in spans.items() for place in range(start + 1, end + 1)}
-        last = len(self._starts) - 1 - min(self.transcript.turn.burst, _TOGETHER)
-        said = enumerate(self._request.entries[at] for at in self._request.users[: last + 1])
-        return [turn for turn, entry in said if entry.place not in within and (entry.text or entry.attachments)]
+        """The turns that can come first after a cut: they are not empty, and do not part a call from its result."""
+        within_calls = _places_within_calls(self._request.entries)
+        last_turn = len(self._starts) - 1 - min(self.transcript.turn.burst, _BURST_MESSAGES_KEPT)
+
+        turns = []
+        for turn, index in enumerate(self._request.users[: last_turn + 1]):
+            entry = self._request.entries[index]
+            if entry.place not in within_calls and (entry.text or entry.attachments):
+                turns.append(turn)
+        return turns
+
+
+def _places_within_calls(entries: Sequence[Entry]) -> set[int]:
+    """Returns the places after each tool call, up to and including that of its result."""
+    call_places: dict[str, int] = {}
+    first_call_by_result: dict[int, int] = {}
+    for entry in entries:
+        call_places |= dict.fromkeys(entry.calls, entry.place)
+        if entry.role == "tool":
+            # A result that names no known call is taken to answer the latest one.
+            latest = next(reversed(call_places.values()), 0)
+            answered = (call_places.get(call, latest) for call in entry.answers)
+            first_call_by_result[entry.place] = min(answered, default=latest)
+    return {place for result, call in first_call_by_result.items() for place in range(call + 1, result + 1)}
