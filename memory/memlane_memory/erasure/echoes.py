@@ -1,6 +1,7 @@
-"""Finds the replies and summaries that repeat what is being erased.
+"""Finds what repeats the words that are being erased.
 
-What the extractor has written elsewhere that repeats what is being erased. It was shown it, as a known fact.
+`Echoes` finds the replies that do. `Traces` finds the summaries, topic names and cues that do: the extractor was shown
+the words as a known fact, and may have written them elsewhere.
 """
 
 from collections import Counter, defaultdict
@@ -17,14 +18,17 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of, hashed
 from memlane_memory.text.lengths import slices
 
-_MOST_OF_IT = 2 / 3
+_REPEATED_SHARE = 2 / 3
+"""The share of an erased text's words that another text must have, if its writer could not see the erased one."""
 _LONGEST_WORDING = 20_000
+"""How many characters of each erased text are read."""
 
 
 class Echoes:
-    """A reply that could see what is erased counts if it has a word of it that the user has said nowhere else.
+    """Recognises the texts that repeat what is being erased.
 
-    Any other must also have most of the words.
+    An erased word is telling if the user has said it nowhere else. A reply that could see what is erased repeats it if
+    it has one telling word. Any other reply must have two, and also most of the words of one erased text.
     """
 
     def __init__(
@@ -35,77 +39,108 @@ class Echoes:
         item_ids: Collection[int],
     ) -> None:
         """`contents` is what will be left of each message that is erased or cut."""
-        self._ids, self._item_ids = {message.id for message in contents}, set(item_ids)
-        self._conversations = {message.conversation_id for message in contents}
+        self._message_ids = {message.id for message in contents}
+        self._item_ids = set(item_ids)
+        self._conversation_ids = {message.conversation_id for message in contents}
         self._since = min(message.created_at for message in contents)
-        self._shown = set(passages.of_messages(tx, list(self._ids)))
-        self._wordings: dict[str, list[int]] = defaultdict(list)
-        self._sizes: list[int] = []
-        for text in dict.fromkeys(erased):
-            for word in (words := set(clues_of(text[:_LONGEST_WORDING]).exact)):
-                self._wordings[word].append(len(self._sizes))
-            self._sizes.append(len(words))
-        left = (hashed(clues_of(part).exact) for each in contents.values() for part in slices(each.replace(GAP, " ")))
-        kept = np.concatenate([passages.clues_by_user(tx, but=self._ids), *left])
-        self._telling = set(compress(self._wordings, ~np.isin(hashed(self._wordings), kept)))
-        self._by_token: dict[str, set[str]] = {}
+        self._passage_ids = set(passages.of_messages(tx, list(self._message_ids)))
+
+        # Each distinct erased text is known by its index in `_word_counts`.
+        self._texts_by_word: dict[str, list[int]] = defaultdict(list)
+        self._word_counts: list[int] = []
+        for index, text in enumerate(dict.fromkeys(erased)):
+            words = set(clues_of(text[:_LONGEST_WORDING]).exact)
+            for word in words:
+                self._texts_by_word[word].append(index)
+            self._word_counts.append(len(words))
+
+        kept_hashes = [passages.clues_by_user(tx, but=self._message_ids)]
+        for content in contents.values():
+            kept_hashes += [hashed(clues_of(part).exact) for part in slices(content.replace(GAP, " "))]
+        is_kept = np.isin(hashed(self._texts_by_word), np.concatenate(kept_hashes))
+        self._telling = set(compress(self._texts_by_word, ~is_kept))
+
+        self._words_by_token: dict[str, set[str]] = {}
 
     def among(self, tx: ScopeTransaction, after: int = 0) -> list[StoredMessage]:
-        """Of the messages that were stored after this id."""
-        found, shown_in = [], turns.injected_after(tx, after)
+        """Returns the replies and summary messages that repeat what is erased, of those stored after this id."""
+        echoes = []
+        shown_by_turn = turns.injected_after(tx, after)
         for reply in messages.replies_from(tx, self._since, after):
-            passage_ids, item_ids = shown_in.get(reply.turn_id or 0, (set(), set()))
-            beside = reply.conversation_id in self._conversations
-            saw = beside or bool(passage_ids & self._shown or item_ids & self._item_ids)
-            if reply.id not in self._ids and ((beside and reply.role == "summary") or self.repeats(reply.content, saw)):
-                found.append(reply)
-                self._shown.update(passages.of_messages(tx, [reply.id]))
-        return found
+            if reply.id in self._message_ids:
+                continue
+
+            passage_ids, item_ids = shown_by_turn.get(reply.turn_id or 0, (set(), set()))
+            in_same_conversation = reply.conversation_id in self._conversation_ids
+            saw = in_same_conversation or bool(passage_ids & self._passage_ids or item_ids & self._item_ids)
+            summarises_it = in_same_conversation and reply.role == "summary"
+            if summarises_it or self.repeats(reply.content, saw):
+                echoes.append(reply)
+                # A later reply that was shown this one could see the erased words too.
+                self._passage_ids.update(passages.of_messages(tx, [reply.id]))
+        return echoes
 
     def repeats(self, text: str, saw: bool = True) -> bool:
+        """Whether the text repeats what is erased. `saw` is whether its writer could see that."""
         words = self._erased_words_in(text)
         telling = len(words & self._telling)
         if saw and telling:
             return True
         if not saw and telling < 2:
             return False
-        shared = Counter(wording for word in words for wording in self._wordings[word])
-        return any(count >= _MOST_OF_IT * self._sizes[wording] for wording, count in shared.items())
+
+        shared_counts = Counter(index for word in words for index in self._texts_by_word[word])
+        return any(count >= _REPEATED_SHARE * self._word_counts[index] for index, count in shared_counts.items())
 
     def _erased_words_in(self, text: str) -> set[str]:
-        """Replies have few distinct words between them, so each is stemmed once."""
-        found = set[str]()
+        """Returns the erased words that the text has. Replies share most of their words, so each is stemmed once."""
+        words = set[str]()
         for part in slices(text):
             for token in set(part.split()):
-                if token not in self._by_token:
-                    self._by_token[token] = self._wordings.keys() & clues_of(token).exact
-                found |= self._by_token[token]
-        return found
+                if token not in self._words_by_token:
+                    self._words_by_token[token] = self._texts_by_word.keys() & clues_of(token).exact
+                words |= self._words_by_token[token]
+        return words
 
 
 @dataclass(frozen=True)
 class Traces:
+    """The summaries, topics and items in which the extractor has repeated what is being erased."""
+
     revision: int = 0
-    """Up to which the scope was searched."""
+    """The revision up to which the scope was searched."""
     conversations: frozenset[int] = frozenset()
-    """By their summary."""
+    """The conversations whose summaries repeat it."""
     topics: frozenset[int] = frozenset()
+    """The topics whose names repeat it."""
     items: frozenset[int] = frozenset()
-    """By their cues."""
+    """The items whose cues repeat it."""
 
     def caught_up(self, tx: ScopeTransaction, echoes: Echoes) -> "Traces":
+        """Returns these traces, and those in whatever has changed since the scope was last searched."""
         since = self.revision
-        told = (each.conversation_id for each in summaries.changed(tx, since) if echoes.repeats(each.text))
-        named = (each for each, name in topics.names(tx, since).items() if echoes.repeats(name))
-        cued = (item.id for item, _ in items.changed(tx, since) if any(map(echoes.repeats, item.cues)))
-        return Traces(tx.revision, self.conversations.union(told), self.topics.union(named), self.items.union(cued))
+        conversation_ids = (
+            summary.conversation_id for summary in summaries.changed(tx, since) if echoes.repeats(summary.text)
+        )
+        topic_ids = (topic_id for topic_id, name in topics.names(tx, since).items() if echoes.repeats(name))
+        item_ids = (item.id for item, _ in items.changed(tx, since) if any(map(echoes.repeats, item.cues)))
+        return Traces(
+            revision=tx.revision,
+            conversations=self.conversations.union(conversation_ids),
+            topics=self.topics.union(topic_ids),
+            items=self.items.union(item_ids),
+        )
 
     def remove(self, tx: ScopeTransaction, echoes: Echoes) -> None:
+        """Deletes the summaries and the topics, and takes the repeating cues out of the items."""
         summaries.remove(tx, sorted(self.conversations))
         tx.remove(schema.topics, tx.ids_where(schema.topics.c.id, sorted(self.topics)))
         for item in items.by_ids(tx, self.items):
-            items.rewrite_all(tx, [replace(item, cues=tuple(cue for cue in item.cues if not echoes.repeats(cue)))])
+            cues = tuple(cue for cue in item.cues if not echoes.repeats(cue))
+            items.rewrite_all(tx, [replace(item, cues=cues)])
 
 
 def hidden_copies(tx: ScopeTransaction, echoes: Echoes) -> list[int]:
-    return [each.id for each in forgettings.find(tx, done=True) if any(map(echoes.repeats, each.copy.texts))]
+    """Returns the ids of the forgettings whose hidden copies repeat what is being erased."""
+    done = forgettings.find(tx, done=True)
+    return [forgetting.id for forgetting in done if any(map(echoes.repeats, forgetting.copy.texts))]

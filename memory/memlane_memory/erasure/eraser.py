@@ -27,16 +27,17 @@ class Eraser:
     on_scope_erased: Callable[[int], None]
 
     async def erase_part(self, scope: Scope, target: Target, event: AuditEvent) -> dict[str, int]:
+        """Erases items, messages or a conversation, and returns how much went."""
         scope_id, counts = await parts.erase(self.database, scope, target, self.clock.now, event)
         self.worker.wake_all()
-        revision = await ScopeStore.named(self.database, scope).read(
-            lambda tx: tx.revision if tx.id == scope_id else None
-        )
+
+        store = ScopeStore.named(self.database, scope)
+        revision = await store.read(lambda tx: tx.revision if tx.id == scope_id else None)
         await self.indexes.sweep([scope_id], revision)
         return dict(counts)
 
     async def erase_whole(self, event: AuditEvent) -> dict[str, int]:
-        """The tenant, the user or the space: the narrowest that the event names."""
+        """Erases the narrowest that the event names of a tenant, a user and a space. Returns how much went."""
         await self.chat_log.flush()
         scope_ids, counts = await purge.detach(self.database, event, self.clock.now())
         for scope_id in scope_ids:
@@ -48,7 +49,8 @@ class Eraser:
     async def settle(self, scope: Scope, work: Callable[..., Counts]) -> dict[str, int]:
         """Undoes or erases something that is hidden. Either way its copy goes."""
         store = ScopeStore.named(self.database, scope)
-        counts = await replace(store, to_write=store.to_read).write(partial(work, now=self.clock.now()), durable=True)
+        store = replace(store, to_write=store.to_read)
+        counts = await store.write(partial(work, now=self.clock.now()), durable=True)
         self.worker.wake_all()
         await self.database.scrub()
         return dict(counts)

@@ -1,7 +1,8 @@
 """Erases items, messages or a conversation. The caller then empties the caches and the database's log.
 
-It is planned in a read, and written in batches. Replies that repeat it go first and its sources last, so that an
-erasure which is cut short can be asked for again. The last batch takes in whatever has been stored since the plan.
+An erasure is planned in a read, and written in batches. Replies that repeat the target go first and its sources last,
+so that an erasure which is cut short can be asked for again. The last batch takes in whatever has been stored since the
+plan was made.
 """
 
 from collections import defaultdict
@@ -19,6 +20,7 @@ from memlane_memory.errors import NotFound, locked
 from memlane_memory.store import audit, forgettings, items, messages, schema, scopes, tombstones, turns
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.values.chats import Scope
 from memlane_memory.values.operations import AuditEvent
@@ -26,27 +28,31 @@ from memlane_memory.values.operations import AuditEvent
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
+    """What is to be erased, and on whose behalf."""
+
     items: Sequence[int] = ()
     """Their words are cut out of the messages that they came from, and the rest of those messages stays."""
     messages: Sequence[int] = ()
     conversation: str | None = None
     speaker: str | None = None
     as_user: bool = False
-    """If so, it is refused where it would touch a locked item."""
+    """If True, the erasure is refused where it would touch a locked item."""
     from_chat: bool = False
-    """If so, an item's message goes whole unless it tells something else too, and nothing pinned goes."""
+    """If True, an item's message goes whole unless it tells something else too, and nothing pinned goes."""
     copy: Callable[[ScopeTransaction, Rewrite], None] | None = None
-    """Told of each change before it is made, so that it can be undone."""
+    """Is called with each change before it is made, so that it can be undone."""
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Selection:
+    """The messages and items that a target stands for."""
+
     whole: frozenset[int]
     """The messages that go altogether."""
     cuts: Mapping[int, Sequence[Cut]]
-    """By message."""
+    """The words to cut out, by the id of their message."""
     items: frozenset[int]
-    firsts: frozenset[int]
+    first_sources: frozenset[int]
     """The messages in which those items were first said."""
 
 
@@ -55,109 +61,305 @@ class _Plan:
     scope: Scope
     scope_id: int
     target: Target
-    found: _Found
+    selection: _Selection
     batches: list[list[int]]
+    """The ids of the messages that each transaction erases."""
     prepared: Prepared
     echoes: Echoes | None
-    newest: int
+    newest_message_id: int
     traces: Traces
     copies: Sequence[int]
-    """Those of hidden things that repeat it."""
+    """The ids of the forgettings whose hidden copies repeat what is erased."""
 
 
 async def erase(
     database: Database, scope: Scope, target: Target, now: Callable[[], float], event: AuditEvent | None = None
 ) -> tuple[int, Counts]:
-    """The scope's id, and how much went. The event gets the counts, and is logged with the last batch."""
+    """Erases the target. Returns the scope's id, and how much went.
 
-    def finish(tx: ScopeTransaction, number: int) -> Counts:
-        assert plan
-        last = _finish(plan, tx, number, now())
-        if event:
-            audit.record(tx.connection, replace(event, counts=_sum(counts, last)), now())
-        return last
-
-    make_plan = partial(database.read_long, partial(_plan, scope=scope, target=target))
-    if not (plan := await make_plan()) and target.conversation is not None:
-        # Its first reply may be on its way, and may even arrive before it is barred.
+    The event gets the counts, and is logged with the last batch.
+    """
+    make_plan = partial(_plan, scope=scope, target=target)
+    plan = await database.read_long(make_plan)
+    if not plan and target.conversation is not None:
+        # The conversation's first reply may be on its way, and may even arrive before it is barred.
         await database.write(partial(_bar, scope=scope, name=target.conversation, now=now()), durable=True)
-        plan = await make_plan()
+        plan = await database.read_long(make_plan)
     if not plan:
         raise _not_found(target)
+
     counts = Counts()
     for batch in plan.batches[:-1]:
-        step = partial(_erase_batch, plan, plan.found, batch, (), now=now())
+        step = partial(_erase_batch, plan, plan.selection, batch, (), now=now())
         counts.update(await removal.erasing(database, plan.scope_id, step, last=False))
-    return plan.scope_id, _sum(counts, await removal.erasing(database, plan.scope_id, finish, last=True))
+
+    def finish(tx: ScopeTransaction, number: int) -> Counts:
+        batch_counts = _finish(plan, tx, number, now())
+        if event:
+            audit.record(tx.connection, replace(event, counts=_sum(counts, batch_counts)), now())
+        return batch_counts
+
+    last_counts = await removal.erasing(database, plan.scope_id, finish, last=True)
+    return plan.scope_id, _sum(counts, last_counts)
 
 
 def foreseen(connection: Connection, scope: Scope, target: Target) -> tuple[Rewrite, Traces, Sequence[int]]:
-    """What `erase` would do now: to messages and items, to what repeats them, and to which hidden copies."""
-    if not (plan := _plan(connection, scope, target)) or not (tx := scopes.by_id(connection, plan.scope_id)):
+    """Returns what `erase` would change now: the messages and items, their traces, and the ids of hidden copies."""
+    plan = _plan(connection, scope, target)
+    tx = scopes.by_id(connection, plan.scope_id) if plan else None
+    if not plan or not tx:
         raise _not_found(target)
-    rewrite = _rewrite(tx, plan.found, [each for batch in plan.batches for each in batch])
-    return replace(rewrite, lost={*rewrite.lost, *plan.found.items}), plan.traces, plan.copies
+
+    message_ids = [message_id for batch in plan.batches for message_id in batch]
+    rewrite = _rewrite(tx, plan.selection, message_ids)
+    rewrite = replace(rewrite, lost={*rewrite.lost, *plan.selection.items})
+    return rewrite, plan.traces, plan.copies
 
 
 def _not_found(target: Target) -> NotFound:
-    kind = "item" if target.items else "message" if target.messages else "conversation"
-    return NotFound(f"There is no {kind if target.speaker is None else 'speaker'} with this id.")
+    if target.speaker is not None:
+        kind = "speaker"
+    elif target.items:
+        kind = "item"
+    elif target.messages:
+        kind = "message"
+    else:
+        kind = "conversation"
+    return NotFound(f"There is no {kind} with this id.")
 
 
 def _sum(first: Counts, second: Counts) -> Counts:
-    """Unlike `+`, it keeps the zeros."""
+    """Returns the sum of the counts. Unlike `+`, it keeps the zeros."""
     return Counts({name: first[name] + second[name] for name in (*first, *second)})
 
 
 def _bar(connection: Connection, scope: Scope, name: str, now: float) -> None:
+    """Marks a conversation as erased although nothing of it is stored yet."""
     number = tombstones.begin(connection)
     scopes.find(connection, scope)  # Waits for a write that has already looked for erasures.
     tombstones.record(connection, [tombstones.of_conversation(scope, name)], number, now)
 
 
+# Planning
+
+
 def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
-    if not (tx := scopes.find(connection, scope)):
+    """Returns the plan of the erasure, or None if there is nothing to erase."""
+    tx = scopes.find(connection, scope)
+    if not tx:
         return None
-    found = _find(tx, target)
-    rewrite = _rewrite(tx, found, [*found.whole, *found.cuts])
+
+    selection = _select(tx, target)
+    rewrite = _rewrite(tx, selection, [*selection.whole, *selection.cuts])
     if not rewrite.contents and not (target.conversation and messages.conversation_id(tx, target.conversation)):
         return None
-    if target.as_user and any(item.locked for item in items.by_ids(tx, {*rewrite.lost, *found.items})):
+    if target.as_user and any(item.locked for item in items.by_ids(tx, {*rewrite.lost, *selection.items})):
         raise locked()
-    whole = [message for message in rewrite.contents if message.id in found.whole]
-    erased = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
-    erased += [each.said for cuts in found.cuts.values() for each in cuts]
-    echoes = Echoes(tx, rewrite.contents, erased, rewrite.lost) if rewrite.contents else None
-    replies = echoes.among(tx) if echoes else []
-    sources = sorted(rewrite.contents, key=lambda message: (message.id in found.firsts, -message.id))
+
+    echoes = None
+    replies = []
+    if rewrite.contents:
+        echoes = Echoes(tx, rewrite.contents, _erased_texts(selection, rewrite), rewrite.lost)
+        replies = echoes.among(tx)
+
+    sources = sorted(rewrite.contents, key=lambda message: (message.id in selection.first_sources, -message.id))
     return _Plan(
-        scope,
-        tx.id,
-        target,
-        replace(found, whole=found.whole | {reply.id for reply in replies}),
-        removal.batches_of([*replies, *sources]) or [[]],
-        rewrite.prepare(tx),
-        echoes,
-        messages.newest_id(tx),
-        Traces().caught_up(tx, echoes) if echoes else Traces(),
-        hidden_copies(tx, echoes) if echoes and not target.copy else (),
+        scope=scope,
+        scope_id=tx.id,
+        target=target,
+        selection=replace(selection, whole=selection.whole | {reply.id for reply in replies}),
+        batches=removal.batches_of([*replies, *sources]) or [[]],
+        prepared=rewrite.prepare(tx),
+        echoes=echoes,
+        newest_message_id=messages.newest_id(tx),
+        traces=Traces().caught_up(tx, echoes) if echoes else Traces(),
+        copies=hidden_copies(tx, echoes) if echoes and not target.copy else (),
     )
 
 
+def _erased_texts(selection: _Selection, rewrite: Rewrite) -> list[str]:
+    """Returns the texts whose echoes are looked for. A reply counts only if no other message goes whole."""
+    whole = [message for message in rewrite.contents if message.id in selection.whole]
+    texts = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
+    for cuts in selection.cuts.values():
+        texts += [forgotten.said for forgotten in cuts]
+    return texts
+
+
+def _select(tx: ScopeTransaction, target: Target, named: Collection[int] | None = None) -> _Selection:
+    """Returns what the target stands for now. `named` are the items that were asked for, if the target has more."""
+    whole = list(target.messages)
+    if target.speaker:
+        whole += messages.of_speaker(tx, target.speaker)
+    if target.conversation is not None:
+        conversation_id = messages.conversation_id(tx, target.conversation)
+        if conversation_id:
+            whole += tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
+
+    family = _family(tx, target.items)
+    cuts = _cuts_of(family, named or target.items)
+    selection = _Selection(
+        whole=frozenset(whole),
+        cuts=cuts,
+        items=frozenset(item.id for item in family),
+        first_sources=frozenset(item.evidence[0].message_id for item in family),
+    )
+    if not target.from_chat:
+        return selection
+
+    # A message goes whole, unless it tells something else too.
+    others = items.by_ids(tx, set(items.citing(tx, list(cuts))) - selection.items)
+    shared = {source.message_id for item in others if item.origin != "merged" for source in item.evidence}
+    selection = replace(selection, whole=selection.whole.union(cuts.keys() - shared))
+    return _without_pinned(tx, selection)
+
+
+def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
+    """Returns the items, what they absorbed, and the wordings that they had before an edit."""
+    family: dict[int, Item] = {}
+
+    def belongs(earlier: Item) -> bool:
+        later = family[earlier.successor_id or 0]
+        edited = later.origin == "manual" and earlier.evidence[0].message_id < later.evidence[0].message_id
+        return earlier.id not in family and (earlier.status == "absorbed" or edited)
+
+    generation = items.by_ids(tx, ids)
+    while generation:
+        family |= {item.id: item for item in generation}
+        predecessors = items.predecessors(tx, [item.id for item in generation])
+        generation = [item for item in predecessors if belongs(item)]
+    return list(family.values())
+
+
+def _cuts_of(family: Sequence[Item], named: Collection[int]) -> dict[int, list[Cut]]:
+    """Returns the cuts that take the items' quotes out of their messages, by the id of the message."""
+    cuts = defaultdict(list)
+    for item in family:
+        outright = item.is_literal and (item.status != "absorbed" or item.id in named)
+        quotes = {source.quote for source in item.evidence}
+        cut_by_quote = {quote: Cut.of(item, quote, outright=outright) for quote in quotes}
+        for source in item.evidence:
+            cuts[source.message_id].append(cut_by_quote[source.quote])
+    return cuts
+
+
+def _without_pinned(tx: ScopeTransaction, selection: _Selection) -> _Selection:
+    """Returns the selection without the pinned or locked items that it would lose, and without their messages."""
+    touched = [*selection.whole, *selection.cuts]
+    citing = items.by_ids(tx, items.citing(tx, touched))
+    if not any(item.fixed for item in citing):
+        return selection
+
+    lost = items.by_ids(tx, _rewrite(tx, selection, touched).lost)
+    pinned = [item for item in lost if item.fixed]
+    spared = {source.message_id for item in pinned for source in (*item.evidence, *item.borrowed)}
+    return replace(
+        selection,
+        whole=selection.whole - spared,
+        cuts={message_id: cuts for message_id, cuts in selection.cuts.items() if message_id not in spared},
+        items=selection.items - {item.id for item in pinned},
+    )
+
+
+def _rewrite(tx: ScopeTransaction, selection: _Selection, ids: Sequence[int]) -> Rewrite:
+    """Returns what erasing the selection does to the messages with these ids, and to the items that cite them."""
+    citing = items.by_ids(tx, items.citing(tx, ids))
+    citations_by_message = defaultdict(list)
+    for item in citing:
+        for source in item.evidence:
+            citations_by_message[source.message_id].append((item, source.quote))
+
+    contents: dict[StoredMessage, str] = {}
+    lost: set[int] = set()
+    quotes: dict[tuple[int, Evidence], str] = {}
+    for message in messages.by_ids(tx, ids, retired_too=True):
+        citations = citations_by_message[message.id]
+        redacted = _redacted(message, citations, selection)
+        if redacted is None:
+            continue
+        content, new_quotes = redacted
+        contents[message] = content
+
+        for item, quote in citations:
+            source = Evidence(message.id, quote)
+            new_quote = ""
+            if content and item.id not in selection.items:
+                new_quote = new_quotes.get((item.id, quote), quote)
+
+            if _is_lost(item, source, new_quote):
+                lost.add(item.id)
+            elif new_quote != quote:
+                quotes[item.id, source] = new_quote
+
+    left = {message.id: content for message, content in contents.items()}
+    borrowers = {item.id for item in citing if _loses_a_word(item, left)} - lost - selection.items
+    lost |= borrowers
+    quotes = {(item_id, source): quote for (item_id, source), quote in quotes.items() if item_id not in lost}
+    return Rewrite(contents, lost, quotes, borrowers)
+
+
+def _redacted(
+    message: StoredMessage, citations: Sequence[tuple[Item, str]], selection: _Selection
+) -> tuple[str, dict[tuple[int, str], str]] | None:
+    """Returns what is left of the message and the other items' new quotes, or None if the message stays as it is."""
+    if message.id in selection.whole:
+        return "", {}
+
+    erased_quotes = {quote for item, quote in citations if item.id in selection.items}
+    # Another erasure may have cut the words since they were selected.
+    cuts = [
+        forgotten
+        for forgotten in selection.cuts.get(message.id, ())
+        if forgotten.quote in erased_quotes or forgotten.quote in message.content
+    ]
+    if not cuts:
+        return None
+
+    others = [(item, quote) for item, quote in citations if item.id not in selection.items]
+    return cut(message.content, cuts, others)
+
+
+def _is_lost(item: Item, source: Evidence, new_quote: str) -> bool:
+    """Whether an item goes when one of its sources gets this quote.
+
+    An item's text follows its first source, and a merged item's follows them all.
+    """
+    if item.origin == "merged":
+        return new_quote != source.quote
+    return not new_quote and source == item.evidence[0]
+
+
+def _loses_a_word(item: Item, left: Mapping[int, str]) -> bool:
+    """Whether a word that the item borrowed is gone from its message. `left` is what remains of each changed one."""
+    return any(source.quote not in left.get(source.message_id, source.quote) for source in item.borrowed)
+
+
+# Writing
+
+
 def _finish(plan: _Plan, tx: ScopeTransaction, number: int, now: float) -> Counts:
-    planned, name = plan.found, plan.target.conversation
-    # An edit, a job or a turn may have added to it meanwhile.
-    latest = _find(tx, replace(plan.target, items=list(planned.items)), named=plan.target.items)
-    replies = {reply.id for reply in plan.echoes.among(tx, plan.newest)} if plan.echoes else set()
-    cuts = {**latest.cuts, **planned.cuts}
-    found = replace(planned, whole=planned.whole | latest.whole | replies, cuts=cuts)
-    batch = [*plan.batches[-1], *latest.whole, *latest.cuts, *replies]
-    counts = _erase_batch(plan, found, batch, latest.items, tx, number, now)
+    """Erases the last batch with whatever was stored since the plan, and then the traces and the conversation."""
+    planned = plan.selection
+    # An edit, a job or a turn may have added to the selection meanwhile.
+    latest = _select(tx, replace(plan.target, items=list(planned.items)), named=plan.target.items)
+    reply_ids = set()
+    if plan.echoes:
+        reply_ids = {reply.id for reply in plan.echoes.among(tx, plan.newest_message_id)}
+
+    whole = planned.whole | latest.whole | reply_ids
+    selection = replace(planned, whole=whole, cuts={**latest.cuts, **planned.cuts})
+    batch = [*plan.batches[-1], *latest.whole, *latest.cuts, *reply_ids]
+    counts = _erase_batch(plan, selection, batch, latest.items, tx, number, now)
+
     if plan.echoes:
         plan.traces.caught_up(tx, plan.echoes).remove(tx, plan.echoes)
     forgettings.erase(tx, plan.copies)
-    if name is not None and (conversation_id := messages.conversation_id(tx, name)):
-        _remove_turns(plan.scope, tx, tx.ids_where(schema.turns.c.conversation_id, [conversation_id]), number, now)
+
+    name = plan.target.conversation
+    conversation_id = None if name is None else messages.conversation_id(tx, name)
+    if conversation_id:
+        turn_ids = tx.ids_where(schema.turns.c.conversation_id, [conversation_id])
+        _remove_turns(plan.scope, tx, turn_ids, number, now)
         forgettings.erase(tx, forgettings.within(tx, [conversation_id]))
         tx.remove(schema.conversations, [conversation_id])
         counts += Counts(conversations=1)
@@ -166,24 +368,29 @@ def _finish(plan: _Plan, tx: ScopeTransaction, number: int, now: float) -> Count
 
 def _erase_batch(
     plan: _Plan,
-    found: _Found,
+    selection: _Selection,
     ids: Sequence[int],
     item_ids: Collection[int],
     tx: ScopeTransaction,
     number: int,
     now: float,
 ) -> Counts:
-    rewrite, name = _rewrite(tx, found, ids), plan.target.conversation
+    """Erases the selection from the messages with these ids, erases these items too, and writes the tombstones."""
+    rewrite = _rewrite(tx, selection, ids)
     rewrite = replace(rewrite, lost={*rewrite.lost, *item_ids}, hides=bool(plan.target.copy))
     if plan.target.copy:
         plan.target.copy(tx, rewrite)
     counts = removal.erase(tx, rewrite, plan.prepared, number, now)
+
+    name = plan.target.conversation
     subjects = [tombstones.of_message(tx.id, message.fingerprint) for message in rewrite.contents]
-    subjects += [tombstones.of_conversation(plan.scope, name)] if name is not None else []
+    if name is not None:
+        subjects.append(tombstones.of_conversation(plan.scope, name))
     tombstones.record(tx.connection, subjects, number, now)
+
     turn_ids = [message.turn_id for message in rewrite.contents if message.role == "user" and message.turn_id]
     if name is None:
-        tombstones.record(tx.connection, _subjects(plan.scope, tx, turn_ids), 0, now)
+        tombstones.record(tx.connection, _turn_subjects(plan.scope, tx, turn_ids), 0, now)
     else:
         still_used = tx.ids_where(schema.messages.c.turn_id, turn_ids, "turn_id")
         _remove_turns(plan.scope, tx, sorted(set(turn_ids) - set(still_used)), number, now)
@@ -191,88 +398,9 @@ def _erase_batch(
 
 
 def _remove_turns(scope: Scope, tx: ScopeTransaction, ids: Sequence[int], number: int, now: float) -> None:
-    tombstones.record(tx.connection, _subjects(scope, tx, ids), number, now)
+    tombstones.record(tx.connection, _turn_subjects(scope, tx, ids), number, now)
     tx.remove(schema.turns, ids)
 
 
-def _subjects(scope: Scope, tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[str]:
+def _turn_subjects(scope: Scope, tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[str]:
     return [tombstones.of_turn(scope, key) for key in turns.keys_of(tx, turn_ids)]
-
-
-def _find(tx: ScopeTransaction, target: Target, named: Collection[int] | None = None) -> _Found:
-    whole = [*target.messages, *(messages.of_speaker(tx, target.speaker) if target.speaker else ())]
-    if target.conversation is not None and (conversation_id := messages.conversation_id(tx, target.conversation)):
-        whole += tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
-    family, cuts = _family(tx, target.items), defaultdict(list)
-    for item in family:
-        outright = item.is_literal and (item.status != "absorbed" or item.id in (named or target.items))
-        of_quote = {quote: Cut.of(item, quote, outright=outright) for quote in {each.quote for each in item.evidence}}
-        for source in item.evidence:
-            cuts[source.message_id].append(of_quote[source.quote])
-    firsts = frozenset(item.evidence[0].message_id for item in family)
-    found = _Found(frozenset(whole), cuts, frozenset(item.id for item in family), firsts)
-    if not target.from_chat:
-        return found
-    others = items.by_ids(tx, set(items.citing(tx, list(cuts))) - found.items)
-    shared = {source.message_id for item in others if item.origin != "merged" for source in item.evidence}
-    return _without_pinned(tx, replace(found, whole=found.whole.union(cuts.keys() - shared)))
-
-
-def _without_pinned(tx: ScopeTransaction, found: _Found) -> _Found:
-    touched = [*found.whole, *found.cuts]
-    if not any(item.fixed for item in items.by_ids(tx, items.citing(tx, touched))):
-        return found
-    pinned = [item for item in items.by_ids(tx, _rewrite(tx, found, touched).lost) if item.fixed]
-    spared = {source.message_id for item in pinned for source in (*item.evidence, *item.borrowed)}
-    cuts = {message_id: some for message_id, some in found.cuts.items() if message_id not in spared}
-    return _Found(found.whole - spared, cuts, found.items - {item.id for item in pinned}, found.firsts)
-
-
-def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
-    """The items, what they absorbed, and the wordings that they had before an edit."""
-
-    def belongs(earlier: Item) -> bool:
-        later = family[earlier.successor_id or 0]
-        edited = later.origin == "manual" and earlier.evidence[0].message_id < later.evidence[0].message_id
-        return earlier.id not in family and (earlier.status == "absorbed" or edited)
-
-    family: dict[int, Item] = {}
-    new = items.by_ids(tx, ids)
-    while new:
-        family |= {item.id: item for item in new}
-        new = list(filter(belongs, items.predecessors(tx, [item.id for item in new])))
-    return list(family.values())
-
-
-def _rewrite(tx: ScopeTransaction, found: _Found, ids: Sequence[int]) -> Rewrite:
-    """An item's text follows its first source, and a merged item's follows them all."""
-    citing = defaultdict(list)
-    sourced = items.by_ids(tx, items.citing(tx, ids))
-    for item in sourced:
-        for source in item.evidence:
-            citing[source.message_id].append((item, source.quote))
-    contents, lost = {}, set()
-    quotes: dict[tuple[int, Evidence], str] = {}
-    for message in messages.by_ids(tx, ids, retired_too=True):
-        others = [(item, quote) for item, quote in citing[message.id] if item.id not in found.items]
-        cited = {quote for item, quote in citing[message.id] if item.id in found.items}
-        # Another erasure may have cut them since they were found.
-        cuts = [each for each in found.cuts.get(message.id, ()) if each.quote in cited or each.quote in message.content]
-        if message.id not in found.whole and not cuts:
-            continue
-        contents[message], new = ("", {}) if message.id in found.whole else cut(message.content, cuts, others)
-        for item, quote in citing[message.id]:
-            source = Evidence(message.id, quote)
-            kept = new.get((item.id, quote), quote) if contents[message] and item.id not in found.items else ""
-            if kept != quote if item.origin == "merged" else not kept and source == item.evidence[0]:
-                lost.add(item.id)
-            elif kept != quote:
-                quotes[item.id, source] = kept
-    left = {message.id: content for message, content in contents.items()}
-    borrowers = {item.id for item in sourced if _loses_a_word(item, left)} - lost - found.items
-    lost |= borrowers
-    return Rewrite(contents, lost, {key: quote for key, quote in quotes.items() if key[0] not in lost}, borrowers)
-
-
-def _loses_a_word(item: Item, left: Mapping[int, str]) -> bool:
-    return any(source.quote not in left.get(source.message_id, source.quote) for source in item.borrowed)

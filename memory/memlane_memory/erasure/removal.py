@@ -45,34 +45,38 @@ _CHARACTERS_AT_ONCE = 100_000
 
 @dataclass(frozen=True)
 class Rewrite:
+    """The changes that an erasure makes to messages and items."""
+
     contents: Mapping[StoredMessage, str]
-    """An empty one deletes its message."""
+    """The new content of each message. An empty one deletes its message."""
     lost: Collection[int] = ()
     """The items that go."""
     quotes: Mapping[tuple[int, Evidence], str] = field(default_factory=dict)
-    """Of the items that stay."""
+    """The new quotes of the items that stay, by the item's id and its old source."""
     borrowers: Collection[int] = ()
-    """Those of the lost items that go only for a word that they borrowed."""
+    """The lost items that go only for a word that they borrowed."""
     hides: bool = False
-    """If so, what was hidden earlier in the same conversations can still be brought back."""
+    """If True, what was hidden earlier in the same conversations can still be brought back."""
 
     @property
     def left(self) -> list[StoredMessage]:
+        """The messages that stay, with their new contents."""
         return [message.shortened_to(content) for message, content in self.contents.items() if content]
 
     def prepare(self, tx: ScopeTransaction) -> Prepared:
         return {message: passages_for(tx, [message]) for message in self.left if not message.retired_at}
 
 
-def batches_of(said: Iterable[StoredMessage]) -> list[list[int]]:
-    batches = scopes.by_weight(said, lambda message: len(message.content), _MESSAGES_AT_ONCE, _CHARACTERS_AT_ONCE)
+def batches_of(erased: Iterable[StoredMessage]) -> list[list[int]]:
+    """Returns the ids of the messages, in batches that are each small enough for one transaction."""
+    batches = scopes.by_weight(erased, lambda message: len(message.content), _MESSAGES_AT_ONCE, _CHARACTERS_AT_ONCE)
     return [[message.id for message in batch] for batch in batches]
 
 
 async def erasing(
     database: Database, scope_id: int, work: Callable[[ScopeTransaction, int], Counts], *, last: bool
 ) -> Counts:
-    """One transaction of an erasure, which `work` is told the number of. Nothing is done if the scope has gone."""
+    """Runs `work` as one transaction of an erasure, and passes it the number. Does nothing if the scope has gone."""
 
     def write(connection: Connection) -> Counts:
         number = tombstones.begin(connection)
@@ -102,7 +106,7 @@ def discard(tx: ScopeTransaction, message_ids: Sequence[int]) -> None:
 
 
 def replace_passages(tx: ScopeTransaction, message_ids: Sequence[int], new: Sequence[Passage]) -> None:
-    """Gives messages other passages. Their words are the same, so the blocks that show the old ones are still replayed."""
+    """Gives messages other passages. The words are the same, so blocks that show the old ones are still replayed."""
     passages.set_aside(tx, passages.of_messages(tx, message_ids))
     passages.add(tx, new)
 
@@ -112,33 +116,16 @@ def index_again(tx: ScopeTransaction, message_ids: Sequence[int], now: float) ->
     jobs.add_once(tx, "backfill", now)
 
 
-def _take_derived(
-    tx: ScopeTransaction, message_ids: Sequence[int], lost: Collection[int] | None = None, *, deletes: bool
-) -> tuple[int, int]:
-    """Takes the messages' passages out of recall, and withdraws the blocks that show them or the `lost` items.
-
-    Returns how many passages and blocks there were. Passages that are not deleted keep their rows, since a reply that is
-    being written from them is stored only if they are still there.
-    """
-    passage_ids = passages.of_messages(tx, message_ids)
-    withdrawn = blocks.withdraw_showing(
-        tx, set(passage_ids), items.resting_on(tx, message_ids) if lost is None else lost
-    )
-    if deletes:
-        tx.remove(schema.passages, passage_ids)
-    else:
-        passages.set_aside(tx, passage_ids)
-    return len(passage_ids), withdrawn
-
-
 def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: int, now: float) -> Counts:
     """Deletes or shortens messages, and leaves the marks that keep their words from coming back."""
     contents = rewrite.contents
     left = rewrite.left
     ids = [message.id for message in contents]
     conversation_ids = sorted({message.conversation_id for message in contents})
+
     # Other passages may go on naming such a topic. No topic has its id again, so they are filed under none.
-    topic_ids = topics.only_in(tx, tx.ids_where(schema.passages.c.message_id, ids, "topic_id"), conversation_ids)
+    filed_under = tx.ids_where(schema.passages.c.message_id, ids, "topic_id")
+    topic_ids = topics.only_in(tx, filed_under, conversation_ids)
     tx.change()
     passage_count, withdrawn = _take_derived(tx, ids, rewrite.lost, deletes=True)
     tx.remove(schema.topics, topic_ids)
@@ -146,31 +133,69 @@ def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     cuts.withdraw_summaries(tx)  # They are copies of earlier summaries, which no one has searched for these words.
     if not rewrite.hides:
         forgettings.erase(tx, forgettings.within(tx, conversation_ids))
+
     items.requote(tx, rewrite.quotes)
     items.reopen_predecessors(tx, list(rewrite.lost), absorbed_only=True)
     borrowers = items.by_ids(tx, rewrite.borrowers)
     tx.remove(schema.items, list(rewrite.lost))
     _keep_in_own_words(tx, borrowers, now)
     tx.update(schema.items, items.citing(tx, ids))
+
     tx.remove(schema.messages, [message.id for message, content in contents.items() if not content])
     for message in left:
         messages.rewrite(tx, message)
         if not message.retired_at:
-            index_now(tx, prepared[message] if message in prepared else passages_for(tx, [message]), now)
+            new_passages = prepared[message] if message in prepared else passages_for(tx, [message])
+            index_now(tx, new_passages, now)
+
     # Messages whose summary has gone must not be dropped on the strength of it.
     unsummarised = [message.conversation_id for message in contents if message.role == "summary"]
     tx.update(schema.messages, tx.ids_where(schema.messages.c.conversation_id, unsummarised), summarised=False)
     tx.update(schema.conversations, unsummarised, compacted_to=0)
-    tombstones.record(
-        tx.connection, (tombstones.of_any_part(tx.id, each) for each in (0, *conversation_ids)), number, now
-    )
-    scope = scopes.scope_of(tx)
-    tombstones.record(
-        tx.connection, (tombstones.of_words(scope, words_hash(each.content)) for each in contents), 0, now
-    )
+
+    _write_tombstones(tx, contents, conversation_ids, number, now)
     announce_erasure(tx.connection, tx.id)
-    gone = {"messages": len(ids) - len(left), "messages_edited": len(left), "passages": passage_count}
-    return Counts(gone | {"items": len(rewrite.lost), "topics": len(topic_ids), "blocks": withdrawn})
+    return Counts(
+        messages=len(ids) - len(left),
+        messages_edited=len(left),
+        passages=passage_count,
+        items=len(rewrite.lost),
+        topics=len(topic_ids),
+        blocks=withdrawn,
+    )
+
+
+def _take_derived(
+    tx: ScopeTransaction, message_ids: Sequence[int], lost: Collection[int] | None = None, *, deletes: bool
+) -> tuple[int, int]:
+    """Takes the messages' passages out of recall, and withdraws the blocks that show them or the `lost` items.
+
+    Returns how many passages and blocks there were. Passages that are not deleted keep their rows, since a reply that
+    is being written from them is stored only if they are still there.
+    """
+    passage_ids = passages.of_messages(tx, message_ids)
+    if lost is None:
+        lost = items.resting_on(tx, message_ids)
+    withdrawn = blocks.withdraw_showing(tx, set(passage_ids), lost)
+
+    if deletes:
+        tx.remove(schema.passages, passage_ids)
+    else:
+        passages.set_aside(tx, passage_ids)
+    return len(passage_ids), withdrawn
+
+
+def _write_tombstones(
+    tx: ScopeTransaction, erased: Iterable[StoredMessage], conversation_ids: Sequence[int], number: int, now: float
+) -> None:
+    """Records that part of the scope and of these conversations was erased, and the hash of each message's words."""
+    parts = [tombstones.of_any_part(tx.id)]
+    parts += [tombstones.of_any_part(tx.id, conversation_id) for conversation_id in conversation_ids]
+    tombstones.record(tx.connection, parts, number, now)
+
+    scope = scopes.scope_of(tx)
+    words = [tombstones.of_words(scope, words_hash(message.content)) for message in erased]
+    tombstones.record(tx.connection, words, 0, now)
 
 
 def _keep_in_own_words(tx: ScopeTransaction, borrowers: Iterable[Item], now: float) -> None:
@@ -181,11 +206,23 @@ def _keep_in_own_words(tx: ScopeTransaction, borrowers: Iterable[Item], now: flo
         others = items.by_ids(tx, items.citing(tx, [source.message_id]))
         is_there = any(other.status == "current" and other.text == source.quote for other in others)
         if item.status == "current" and item.origin == "distilled" and tells_it and not is_there:
-            quote = replace(item, text=source.quote, origin="verbatim", confirmed=True, temporary=False)
-            items.add(tx, replace(quote, borrowed=(), cues=(), object="", subject=_subject_in(source.quote, item)))
+            stand_in = replace(
+                item,
+                text=source.quote,
+                origin="verbatim",
+                confirmed=True,
+                temporary=False,
+                borrowed=(),
+                cues=(),
+                object="",
+                subject=_subject_in(source.quote, item),
+            )
+            items.add(tx, stand_in)
             jobs.add_once(tx, "backfill", now)
 
 
 def _subject_in(quote: str, item: Item) -> str:
     """Returns the item's subject, unless that may be the borrowed name."""
-    return item.subject if item.subject == USER or item.subject in quote.lower() else "someone"
+    if item.subject == USER or item.subject in quote.lower():
+        return item.subject
+    return "someone"
