@@ -1,4 +1,7 @@
-"""Who did what, and when. It holds ids and counts, never remembered text, and the database refuses to change it."""
+"""The audit log: who did what, and when.
+
+It holds ids and counts, never remembered text, and the database refuses to change it.
+"""
 
 from collections.abc import Mapping
 
@@ -15,8 +18,11 @@ def record(connection: Connection, event: AuditEvent, now: float) -> None:
 def page(
     connection: Connection, equal: Mapping[str, str | None], since: float, until: float, before: int | None, limit: int
 ) -> list[AuditEntry]:
-    """`equal` has values by column. An empty one matches all."""
-    wanted = [audit.c[name] == value for name, value in equal.items() if value]
-    wanted += [audit.c.at >= since, audit.c.at < until, *([audit.c.id < before] if before else [])]
-    query = select(audit).where(*wanted).order_by(audit.c.id.desc()).limit(limit)
+    """Returns entries, newest first. `equal` maps columns to the wanted values, and an empty value matches all."""
+    conditions = [audit.c[name] == value for name, value in equal.items() if value]
+    conditions += [audit.c.at >= since, audit.c.at < until]
+    if before:
+        conditions.append(audit.c.id < before)
+
+    query = select(audit).where(*conditions).order_by(audit.c.id.desc()).limit(limit)
     return [AuditEntry(**row._asdict()) for row in connection.execute(query)]

@@ -22,13 +22,14 @@ _ROWS_AT_ONCE = 500
 
 
 def back_up(source: Database, target: Path) -> None:
-    """While others go on writing. The backup of either database is a SQLite file."""
+    """Writes a backup while others go on writing. The backup of either database is a SQLite file."""
     folder = target.with_name(f"{target.name}.unfinished")
     copied = folder / "memlane.db"
     try:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700)
         copied.touch(mode=0o600)
+
         if isinstance(source.backend, SqliteFile):
             with converted():
                 source.backend.vacuum_into(copied)
@@ -36,6 +37,7 @@ def back_up(source: Database, target: Path) -> None:
             with closing(Database(folder)) as copy:
                 _copy(source, copy)
                 copy.backend.scrub()
+
         with copied.open("rb+") as stream:
             os.fsync(stream.fileno())
         copied.replace(target)
@@ -46,18 +48,22 @@ def back_up(source: Database, target: Path) -> None:
 
 
 def move(source: Database, target: Database) -> Counter[str]:
-    """In one transaction: if it is stopped, the target is as empty as before. Returns the rows of each table."""
+    """Copies a SQLite store into an empty database, and returns the number of rows in each table.
+
+    The copy is one transaction: if it is stopped, the target is as empty as before.
+    """
     assert isinstance(source.backend, SqliteFile)
-    alone, others = FileLock(source.backend.path), target.backend.presence(lambda _: None)
+    source_lock = FileLock(source.backend.path)
+    target_presence = target.backend.presence(lambda _: None)
     try:
         with converted():
-            alone.join(Node())
-            if others.look().ids:
+            source_lock.join(Node())
+            if target_presence.look().ids:
                 raise StoreError(f"Memlane is running on {target.backend.name}. Stop it first.")
         return _copy(source, target)
     finally:
-        alone.leave()
-        others.leave()
+        source_lock.leave()
+        target_presence.leave()
 
 
 def _copy(source: Database, target: Database) -> Counter[str]:
@@ -68,6 +74,7 @@ def _copy(source: Database, target: Database) -> Counter[str]:
         for table in tables:
             if table is not schema.store_metadata and writing.execute(select(table).limit(1)).first():
                 raise StoreError(f"{target.backend.name} already holds a store. Name an empty database.")
+
         writing.execute(delete(schema.store_metadata))
         for table in tables:
             query = select(table).order_by(*table.primary_key).execution_options(yield_per=_ROWS_AT_ONCE)
@@ -76,26 +83,38 @@ def _copy(source: Database, target: Database) -> Counter[str]:
                 counts[table.name] += len(rows)
             if table.autoincrement_column is not None:
                 _continue_ids(writing, table, _last_id(reading, table))
+
         if is_postgres(writing):
             writing.exec_driver_sql(f"ANALYZE {', '.join(table.name for table in tables)}")
     return counts
 
 
 def _last_id(connection: Connection, table: Table) -> int:
-    """That was ever given out, so that the id of an erased row is not used again."""
-    last = "SELECT seq FROM sqlite_sequence WHERE name = :table"
+    """Returns the highest id that was ever given out, so that the id of an erased row is not used again."""
     if is_postgres(connection):
-        last = "SELECT pg_sequence_last_value(pg_get_serial_sequence(:table, :column)::regclass)"
-    highest = connection.scalar(select(func.max(table.autoincrement_column)))
-    return max(connection.scalar(text(last), _names(table)) or 0, highest or 0)
+        query = "SELECT pg_sequence_last_value(pg_get_serial_sequence(:table, :column)::regclass)"
+    else:
+        query = "SELECT seq FROM sqlite_sequence WHERE name = :table"
+
+    highest_stored = connection.scalar(select(func.max(table.autoincrement_column)))
+    last_issued = connection.scalar(text(query), _names(table))
+    return max(last_issued or 0, highest_stored or 0)
 
 
 def _continue_ids(connection: Connection, table: Table, last: int) -> None:
-    steps = ["DELETE FROM sqlite_sequence WHERE name = :table", "INSERT INTO sqlite_sequence VALUES (:table, :last)"]
+    """Makes the table's new ids start after `last`."""
+    if not last:
+        return
+
     if is_postgres(connection):
-        steps = ["SELECT setval(pg_get_serial_sequence(:table, :column), :last)"]
-    for step in steps if last else ():
-        connection.execute(text(step), _names(table) | {"last": last})
+        statements = ["SELECT setval(pg_get_serial_sequence(:table, :column), :last)"]
+    else:
+        statements = [
+            "DELETE FROM sqlite_sequence WHERE name = :table",
+            "INSERT INTO sqlite_sequence VALUES (:table, :last)",
+        ]
+    for statement in statements:
+        connection.execute(text(statement), _names(table) | {"last": last})
 
 
 def _names(table: Table) -> dict[str, object]:

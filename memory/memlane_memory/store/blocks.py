@@ -1,9 +1,10 @@
 """The blocks that were injected, kept so that they can be put back on a conversation's later requests.
 
-A block that is withdrawn leaves a mark, with no text and no owner, if thinking was bound to it: that thinking has to
-be dropped from then on.
+A block may show passages and items of other scopes: of shared memories, and of the user's other spaces. The table
+`borrowings` records those, so that erasing one of them withdraws the block too.
 
-What a block shows of other scopes: of shared memories, and of the user's other spaces.
+If a model's thinking was bound to a block, withdrawing the block leaves a mark: a row with no text and no owner. It
+says that the thinking has to be dropped from then on.
 """
 
 from collections import defaultdict
@@ -15,19 +16,22 @@ from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, inse
 from memlane_memory.store import scopes
 from memlane_memory.store.schema import blocks, borrowings, items, passages
 from memlane_memory.store.schema import scopes as scope_rows
-from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, batched, by_id
+from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, batched
 from memlane_memory.values.chats import Recall
 
 _KEPT_FOR_A_SCOPE = 400
 _WITHDRAWN: dict[str, object] = {"scope_id": None, "text": None, "tokens": 0, "passage_ids": [], "item_ids": []}
 
+_WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
+_DELETE_WITH_KEYS = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
+_INSERT = insert(blocks).returning(blocks.c.id, blocks.c.key)
 _OWNERS = {
     table: select(table.c.id, table.c.scope_id)
     .join_from(table, scope_rows)
     .where(table.c.id.in_(bindparam("ids", expanding=True)), IS_LIVE)
     for table in (passages, items)
 }
-_SHOWING = select(borrowings.c.block_id).where(
+_BORROWERS = select(borrowings.c.block_id).where(
     borrowings.c.scope_id == bindparam("scope"),
     borrowings.c.source == bindparam("source"),
     borrowings.c.row_id.in_(bindparam("ids", expanding=True)),
@@ -41,121 +45,167 @@ class Block:
     restarts: bool = False
     """Whether the conversation's earlier blocks were dropped when this one went in."""
     bound: bool = False
-
-
-_WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
-_REPLACED = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
-_INSERT = insert(blocks).returning(blocks.c.id, blocks.c.key)
+    """Whether the reply had thinking, which is bound to the block."""
 
 
 def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
-    rows = [row for some in batched(keys) for row in connection.execute(_WITH_KEYS, {"keys": some})]
-    opened = {scope_id: by_id(connection, scope_id) for scope_id in {row.scope_id for row in rows} if scope_id}
-    found = {}
+    rows = [row for batch in batched(keys) for row in connection.execute(_WITH_KEYS, {"keys": batch})]
+    scope_ids = {row.scope_id for row in rows}
+    transactions = {scope_id: scopes.by_id(connection, scope_id) for scope_id in scope_ids if scope_id}
+
+    by_key = {}
     for row in rows:
-        recalled = Recall() if row.text == b"" else None
-        if tx := opened.get(row.scope_id):
-            text, passage_ids = tx.codec.open_text(row.text), tuple(row.passage_ids)
-            recalled = Recall(block=text, tokens=row.tokens, passage_ids=passage_ids, item_ids=tuple(row.item_ids))
-        found[row.key] = Block(recalled, row.restarts, row.bound)
-    return found
+        tx = transactions.get(row.scope_id)
+        if tx:
+            recalled = Recall(
+                block=tx.codec.open_text(row.text),
+                tokens=row.tokens,
+                passage_ids=tuple(row.passage_ids),
+                item_ids=tuple(row.item_ids),
+            )
+        elif row.text == b"":
+            recalled = Recall()
+        else:
+            recalled = None
+        by_key[row.key] = Block(recalled, row.restarts, row.bound)
+    return by_key
 
 
 def stands(tx: ScopeTransaction, recalled: Recall) -> bool:
-    """False if something in the block was erased while its request was under way."""
-    return _owners(tx.connection, recalled).keys() == _shown_in(recalled)
-
-
-def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
-    return {*(("passages", each) for each in recalled.passage_ids), *(("items", each) for each in recalled.item_ids)}
-
-
-def _owners(connection: Connection, recalled: Recall) -> dict[tuple[str, int], int]:
-    wanted = ((passages, recalled.passage_ids), (items, recalled.item_ids))
-    return {(table.name, row): scope for table, ids in wanted for row, scope in owners(connection, table, ids).items()}
+    """Returns False if something in the block was erased while its request was under way."""
+    return _owners_of_shown(tx.connection, recalled).keys() == _shown_in(recalled)
 
 
 def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Block], now: float) -> None:
+    """Stores blocks by key, in place of any with the same keys. One that shows an erased row counts as withdrawn."""
+    all_recalled = sum((block.recalled for block in new.values() if block.recalled), Recall())
+    owners = _owners_of_shown(connection, all_recalled)
+
     rows = []
-    standing = _owners(connection, sum((block.recalled for block in new.values() if block.recalled), Recall()))
     borrowed: dict[str, list[tuple[str, int]]] = {}
     for key, block in new.items():
         row = {"key": key, "restarts": block.restarts, "bound": block.bound, "created_at": now, **_WITHDRAWN}
-        if tx and (recalled := block.recalled) and (shown := _shown_in(recalled)) <= standing.keys():
-            borrowed[key] = [each for each in shown if standing[each] != tx.id]
-            row |= {"scope_id": tx.id, "text": tx.codec.seal_text(recalled.block), "tokens": recalled.tokens}
-            rows.append(row | {"passage_ids": recalled.passage_ids, "item_ids": recalled.item_ids})
-        elif block.recalled and not block.recalled.block:
+        recalled = block.recalled
+        shown = _shown_in(recalled) if recalled else set()
+        if tx and recalled and shown <= owners.keys():
+            borrowed[key] = [shown_row for shown_row in shown if owners[shown_row] != tx.id]
+            row |= {
+                "scope_id": tx.id,
+                "text": tx.codec.seal_text(recalled.block),
+                "tokens": recalled.tokens,
+                "passage_ids": recalled.passage_ids,
+                "item_ids": recalled.item_ids,
+            }
+            rows.append(row)
+        elif recalled and not recalled.block:
             # An empty block needs no owner, and there is none if its turn was not stored.
             rows.append(row | {"text": b""})
         elif block.bound:
             rows.append(row)
-    connection.execute(_REPLACED, {"keys": list(new)})
-    lent = [
-        {"block_id": row.id, "scope_id": standing[source, row_id], "source": source, "row_id": row_id}
-        for row in (connection.execute(_INSERT, rows).all() if rows else ())
-        for source, row_id in borrowed.get(row.key, ())
+
+    connection.execute(_DELETE_WITH_KEYS, {"keys": list(new)})
+    if not rows:
+        return
+    inserted = connection.execute(_INSERT, rows).all()
+
+    borrowing_rows = [
+        {"block_id": block_id, "scope_id": owners[source, row_id], "source": source, "row_id": row_id}
+        for block_id, key in inserted
+        for source, row_id in borrowed.get(key, ())
     ]
-    if lent:
-        connection.execute(insert(borrowings), lent)
+    if borrowing_rows:
+        connection.execute(insert(borrowings), borrowing_rows)
 
 
 def trim(tx: ScopeTransaction) -> None:
-    own = blocks.c.scope_id == tx.id
-    last = tx.connection.scalar(
-        select(blocks.c.id).where(own).order_by(blocks.c.id.desc()).offset(_KEPT_FOR_A_SCOPE).limit(1)
-    )
-    if last:
-        _withdraw(tx.connection, own & (blocks.c.id <= last))
+    """Withdraws the scope's oldest blocks, if it has too many."""
+    in_scope = blocks.c.scope_id == tx.id
+    newest_first = select(blocks.c.id).where(in_scope).order_by(blocks.c.id.desc())
+    newest_surplus = tx.connection.scalar(newest_first.offset(_KEPT_FOR_A_SCOPE).limit(1))
+    if newest_surplus:
+        _withdraw(tx.connection, in_scope & (blocks.c.id <= newest_surplus))
 
 
 def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
-    for some in batched(scope_ids):
-        _withdraw(connection, blocks.c.scope_id.in_(some))
-        _withdraw(connection, blocks.c.id.in_(select(borrowings.c.block_id).where(borrowings.c.scope_id.in_(some))))
+    """Withdraws the blocks of these scopes, and other scopes' blocks that borrow from them."""
+    for batch in batched(scope_ids):
+        _withdraw(connection, blocks.c.scope_id.in_(batch))
+        borrowers = select(borrowings.c.block_id).where(borrowings.c.scope_id.in_(batch))
+        _withdraw(connection, blocks.c.id.in_(borrowers))
 
 
 def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
-    own = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == tx.id)
-    showing = [
-        row.id
-        for row in tx.connection.execute(own)
-        if any(each in passage_ids for each in row.passage_ids) or any(each in item_ids for each in row.item_ids)
-    ]
-    showing += {*blocks_showing(tx, passages, passage_ids), *blocks_showing(tx, items, item_ids)}
-    for some in batched(showing):
-        _withdraw(tx.connection, blocks.c.id.in_(some))
-    return len(showing)
+    """Withdraws the blocks of any scope that show one of these passages or items, and returns their number."""
+    query = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == tx.id)
+    block_ids = []
+    for row in tx.connection.execute(query):
+        shows_passage = any(passage_id in passage_ids for passage_id in row.passage_ids)
+        if shows_passage or any(item_id in item_ids for item_id in row.item_ids):
+            block_ids.append(row.id)
+    block_ids += {*_borrowers(tx, passages, passage_ids), *_borrowers(tx, items, item_ids)}
+
+    for batch in batched(block_ids):
+        _withdraw(tx.connection, blocks.c.id.in_(batch))
+    return len(block_ids)
 
 
 def expire(connection: Connection, before: float, marks_before: float) -> None:
+    """Withdraws the blocks that were stored before one time, and deletes the marks from before the other."""
     _withdraw(connection, blocks.c.scope_id.is_not(None) & (blocks.c.created_at < before))
     connection.execute(delete(blocks).where(blocks.c.created_at < marks_before))
-
-
-def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:
-    connection.execute(delete(blocks).where(which, ~blocks.c.bound))
-    connection.execute(update(blocks).where(which).values(_WITHDRAWN))
-
-
-def owners(connection: Connection, table: Table, ids: Collection[int]) -> dict[int, int]:
-    """The scope of each row that still stands. The ids must be ones that recall gave, never a caller's."""
-    found = (connection.execute(_OWNERS[table], {"ids": some}) for some in batched(list(ids)))
-    return {row.id: row.scope_id for rows in found for row in rows}
 
 
 def by_scope(
     connection: Connection, table: Table, ids: Collection[int]
 ) -> Iterator[tuple[ScopeTransaction, list[int]]]:
-    """The same, for reading them."""
+    """Yields each scope that still has some of these rows, with the ids of those rows, so that they can be read.
+
+    The ids must be ones that recall gave, never a caller's.
+    """
     grouped = defaultdict(list)
-    for row_id, scope_id in owners(connection, table, ids).items():
+    for row_id, scope_id in _owners(connection, table, ids).items():
         grouped[scope_id].append(row_id)
-    for scope_id, some in grouped.items():
-        if tx := scopes.by_id(connection, scope_id):
-            yield tx, some
+
+    for scope_id, row_ids in grouped.items():
+        tx = scopes.by_id(connection, scope_id)
+        if tx:
+            yield tx, row_ids
 
 
-def blocks_showing(tx: ScopeTransaction, table: Table, ids: Collection[int]) -> list[int]:
-    values = {"scope": tx.id, "source": table.name}
-    return [each for some in batched(list(ids)) for each in tx.connection.scalars(_SHOWING, values | {"ids": some})]
+def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Deletes the blocks, except that those with thinking bound to them become marks."""
+    connection.execute(delete(blocks).where(which, ~blocks.c.bound))
+    connection.execute(update(blocks).where(which).values(_WITHDRAWN))
+
+
+def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
+    """Returns the table name and the id of each row that a block shows."""
+    shown = {("passages", passage_id) for passage_id in recalled.passage_ids}
+    shown.update(("items", item_id) for item_id in recalled.item_ids)
+    return shown
+
+
+def _owners_of_shown(connection: Connection, recalled: Recall) -> dict[tuple[str, int], int]:
+    """Returns the scope id of each shown row that still exists, by its table name and id."""
+    owners = {}
+    for table, ids in ((passages, recalled.passage_ids), (items, recalled.item_ids)):
+        for row_id, scope_id in _owners(connection, table, ids).items():
+            owners[table.name, row_id] = scope_id
+    return owners
+
+
+def _owners(connection: Connection, table: Table, ids: Collection[int]) -> dict[int, int]:
+    """Returns the scope id of each row that still exists. The ids must be ones that recall gave, never a caller's."""
+    owners = {}
+    for batch in batched(list(ids)):
+        for row in connection.execute(_OWNERS[table], {"ids": batch}):
+            owners[row.id] = row.scope_id
+    return owners
+
+
+def _borrowers(tx: ScopeTransaction, table: Table, ids: Collection[int]) -> list[int]:
+    """Returns the ids of other scopes' blocks that show these rows."""
+    block_ids: list[int] = []
+    for batch in batched(list(ids)):
+        block_ids += tx.connection.scalars(_BORROWERS, {"scope": tx.id, "source": table.name, "ids": batch})
+    return block_ids

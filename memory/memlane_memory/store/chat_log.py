@@ -1,4 +1,7 @@
-"""What a proxy keeps of each chat: its block and its receipt. Writes are gathered, so that no request waits for one."""
+"""Buffers what a proxy keeps of each chat: its block, its receipt, and marks on messages that must not be stored.
+
+They are written in batches, so that no request waits for a write.
+"""
 
 import asyncio
 import logging
@@ -18,9 +21,10 @@ from memlane_memory.values.chats import Scope
 
 log = logging.getLogger("memlane")
 
-_GATHERING = 0.3
-_MOST_WAITING = 10_000
-_MOST_UNSTORED = 100_000
+_FLUSH_DELAY = 0.3
+"""Seconds for which writes are gathered."""
+_MOST_PENDING_RECEIPTS = 10_000
+_MOST_PENDING_MARKS = 100_000
 
 
 class ChatLog:
@@ -28,99 +32,120 @@ class ChatLog:
         self.now = clock.now
         self.shared = database.backend.shared
         """Whether a user's next request may go to another process."""
-        self._database, self._most_receipts = database, most_receipts
+        self._database = database
+        self._most_receipts = most_receipts
         self._blocks: dict[str, tuple[Scope, Block]] = {}
         self._receipts: list[tuple[Receipt, int]] = []
-        self._unstored: set[str] = set()
+        """Each receipt comes with its request's ticket."""
+        self._marks: set[str] = set()
         self._writing = asyncio.Lock()
-        self._later: asyncio.Task[None] | None = None
-
-    async def flush_blocks(self, keys: Sequence[str]) -> None:
-        """Writes what is waiting, if any of these blocks is."""
-        if any(key in self._blocks for key in keys):
-            await asyncio.shield(self.flush())
+        self._scheduled_flush: asyncio.Task[None] | None = None
 
     def keep_block(self, scope: Scope, keys: Sequence[str], block: Block) -> None:
         self._blocks |= dict.fromkeys(keys, (scope, block))
-        self._later = self._later or asyncio.create_task(self._flush_later())
+        self._schedule_flush()
 
     def keep_receipt(self, receipt: Receipt, ticket: int) -> None:
-        if len(self._receipts) < _MOST_WAITING:
+        if len(self._receipts) < _MOST_PENDING_RECEIPTS:
             self._receipts.append((receipt, ticket))
-        self._later = self._later or asyncio.create_task(self._flush_later())
+        self._schedule_flush()
 
     def keep_marks(self, marks: set[str]) -> None:
         """Keeps marks that bar messages from the store when they come again, as history."""
-        if len(self._unstored) < _MOST_UNSTORED:
-            self._unstored |= marks
-            self._later = self._later or asyncio.create_task(self._flush_later())
+        if len(self._marks) < _MOST_PENDING_MARKS:
+            self._marks |= marks
+            self._schedule_flush()
 
     @property
     def pending_marks(self) -> frozenset[str]:
-        return frozenset(self._unstored)
+        return frozenset(self._marks)
 
     async def flush(self) -> None:
         async with self._writing:
             await self._write(dict(self._blocks))
 
+    async def flush_blocks(self, keys: Sequence[str]) -> None:
+        """Writes all that is pending, if any of these blocks is pending."""
+        if any(key in self._blocks for key in keys):
+            await asyncio.shield(self.flush())
+
     async def flush_of(self, scope: Scope) -> None:
-        """Its blocks and all receipts, without waiting for other scopes."""
-        await self._write({key: each for key, each in self._blocks.items() if each[0] == scope})
+        """Writes the scope's blocks, and all receipts and marks, without waiting for other scopes."""
+        await self._write({key: entry for key, entry in self._blocks.items() if entry[0] == scope})
+
+    async def close(self) -> None:
+        if self._scheduled_flush:
+            self._scheduled_flush.cancel()
+        await self.flush()
+
+    def _schedule_flush(self) -> None:
+        if not self._scheduled_flush:
+            self._scheduled_flush = asyncio.create_task(self._flush_later())
+
+    async def _flush_later(self) -> None:
+        await asyncio.sleep(_FLUSH_DELAY)
+        self._scheduled_flush = None
+        await self.flush()
 
     async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
+        issued = self._receipts
+        self._receipts = []
+        marks = frozenset(self._marks)
+
         def write(connection: Connection) -> None:
             tombstones.hold_off(connection)
-            by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
-            for key, (scope, block) in batch.items():
-                by_scope[scope][key] = block
-            standing = _not_erased(connection, issued)
-            costs = _costs(standing)
-            # Replicas lock scopes in the same order, so that they cannot deadlock.
-            for scope in sorted({*by_scope, *costs}, key=astuple):
-                tx = scopes.find(connection, scope)
-                if scope in by_scope:
-                    blocks.keep(connection, tx, by_scope[scope], self.now())
-                if tx and scope in by_scope:
-                    blocks.trim(tx)
-                if tx and scope in costs:
-                    usage.record_chats(tx, self.now(), **costs[scope])
-            receipts.add(connection, standing, self._most_receipts)
-            tombstones.record(connection, unstored, 0, self.now())
+            kept_receipts = _not_erased(connection, issued)
+            self._write_scopes(connection, batch, _costs(kept_receipts))
+            receipts.add(connection, kept_receipts, self._most_receipts)
+            tombstones.record(connection, marks, 0, self.now())
 
-        issued, self._receipts, unstored = self._receipts, [], frozenset(self._unstored)
         try:
-            if batch or issued or unstored:
+            if batch or issued or marks:
                 await self._database.write(write)
-            self._unstored -= unstored
+            self._marks -= marks
         except StoreError as error:
             if should_log("chat log"):
                 log.warning("Some receipts and replay blocks were not kept. %s", error)
-        self._blocks = {key: each for key, each in self._blocks.items() if batch.get(key) is not each}
 
-    async def close(self) -> None:
-        if self._later:
-            self._later.cancel()
-        await self.flush()
+        # A block that was added or replaced during the write is still pending.
+        self._blocks = {key: entry for key, entry in self._blocks.items() if batch.get(key) is not entry}
 
-    async def _flush_later(self) -> None:
-        await asyncio.sleep(_GATHERING)
-        self._later = None
-        await self.flush()
+    def _write_scopes(
+        self, connection: Connection, batch: dict[str, tuple[Scope, Block]], costs: dict[Scope, Counter[str]]
+    ) -> None:
+        """Writes each scope's blocks and adds to its usage."""
+        by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
+        for key, (scope, block) in batch.items():
+            by_scope[scope][key] = block
+
+        # Replicas lock scopes in the same order, so that they cannot deadlock.
+        for scope in sorted({*by_scope, *costs}, key=astuple):
+            tx = scopes.find(connection, scope)
+            if scope in by_scope:
+                blocks.keep(connection, tx, by_scope[scope], self.now())
+                if tx:
+                    blocks.trim(tx)
+            if tx and scope in costs:
+                usage.record_chats(tx, self.now(), **costs[scope])
 
 
 def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -> list[Receipt]:
+    """Returns the receipts whose scopes have not been erased since their tickets were taken."""
     latest = tombstones.ticket(connection)
     return [
-        each
-        for each, ticket in issued
-        if ticket == latest or not tombstones.since(connection, ticket, tombstones.covering(each.scope))
+        receipt
+        for receipt, ticket in issued
+        if ticket == latest or not tombstones.since(connection, ticket, tombstones.covering(receipt.scope))
     ]
 
 
 def _costs(issued: Sequence[Receipt]) -> dict[Scope, Counter[str]]:
-    found: dict[Scope, Counter[str]] = defaultdict(Counter)
-    for each in issued:
-        injected = each.tokens if each.status.startswith("recalled") else 0  # In shadow mode a block is not sent.
-        if (saved := max((each.tokens_received or 0) - (each.tokens_sent or 0), 0)) or injected:
-            found[each.scope].update(injected=injected, saved=saved)
-    return found
+    """Returns, by scope, the tokens that blocks added to the requests and that windows saved."""
+    costs: dict[Scope, Counter[str]] = defaultdict(Counter)
+    for receipt in issued:
+        # In shadow mode a block is not sent.
+        injected = receipt.tokens if receipt.status.startswith("recalled") else 0
+        saved = max((receipt.tokens_received or 0) - (receipt.tokens_sent or 0), 0)
+        if saved or injected:
+            costs[receipt.scope].update(injected=injected, saved=saved)
+    return costs

@@ -1,4 +1,4 @@
-"""The one seam between remembered text and SQL, where encryption happens."""
+"""Encryption. All remembered text passes through a `Codec` on its way to SQL and back."""
 
 import os
 from collections.abc import Sequence
@@ -12,21 +12,24 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from memlane_memory.errors import BadData, InvalidInput, StoreError
 from memlane_memory.priority import pause_if_due
 
-_NONCE = 12
-_ID = 8
+_NONCE_BYTES = 12
+_ID_BYTES = 8
+"""The length of a master key's id."""
 _SHORTEST_KEY = 32
+"""The fewest characters in a master key."""
 
 
 class Codec:
     """Turns one scope's text, clues and vectors into the bytes of a `Sealed` column, and back."""
 
     def __init__(self, key: bytes | None = None, owner: bytes = b"") -> None:
-        self._cipher, self._owner = AESGCM(key) if key else None, owner
+        self._cipher = AESGCM(key) if key else None
+        self._owner = owner
 
     def seal(self, data: bytes) -> bytes:
         if self._cipher is None:
             return data
-        nonce = os.urandom(_NONCE)
+        nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, data, self._owner)
 
     def open(self, data: bytes) -> bytes:
@@ -35,7 +38,7 @@ class Codec:
         if self._cipher is None:
             return data
         try:
-            return self._cipher.decrypt(data[:_NONCE], data[_NONCE:], self._owner)
+            return self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], self._owner)
         except (InvalidTag, ValueError):
             raise BadData("An encrypted row is damaged, or belongs to another user.") from None
 
@@ -47,18 +50,23 @@ class Codec:
 
 
 class Keyring:
-    """Master keys, the current one first. Each scope's data key is stored wrapped by one of them, behind its id."""
+    """The master keys, with the current one first.
+
+    Each scope's data key is stored wrapped: the id of a master key, and then the data key encrypted with that key.
+    """
 
     def __init__(self, masters: Sequence[str] = ()) -> None:
         derived = [_derived(master) for master in masters]
-        self._masters = {each[:_ID]: each[_ID:] for each in derived}
-        self.current = derived[0][:_ID] if derived else None
+        self._masters = dict(derived)
+        self.current = derived[0][0] if derived else None
+        """The id of the current master key."""
         self.codec = lru_cache(10_000)(self._codec)
 
     def knows(self, master_id: bytes) -> bool:
         return master_id in self._masters
 
     def new_key(self, owner: bytes) -> bytes | None:
+        """Returns a new data key, wrapped, or None if there is no master key."""
         return self._wrapped(os.urandom(32), owner) if self.current else None
 
     def rewrapped(self, wrapped: bytes, owner: bytes) -> bytes:
@@ -72,12 +80,15 @@ class Keyring:
         return self.current + Codec(self._masters[self.current], owner).seal(key)
 
     def _unwrapped(self, wrapped: bytes, owner: bytes) -> bytes:
-        if not self.knows(wrapped[:_ID]):
+        master_id = wrapped[:_ID_BYTES]
+        if not self.knows(master_id):
             raise StoreError("This memory is encrypted with a master key that was not given.")
-        return Codec(self._masters[wrapped[:_ID]], owner).open(wrapped[_ID:])
+        return Codec(self._masters[master_id], owner).open(wrapped[_ID_BYTES:])
 
 
-def _derived(master: str) -> bytes:
+def _derived(master: str) -> tuple[bytes, bytes]:
+    """Returns the id and the AES key that are derived from a master key."""
     if len(master) < _SHORTEST_KEY:
         raise InvalidInput(f"A master key needs {_SHORTEST_KEY} characters or more; `openssl rand -hex 32` makes one.")
-    return HKDF(hashes.SHA256(), _ID + 32, None, b"memlane master key").derive(master.encode())
+    material = HKDF(hashes.SHA256(), _ID_BYTES + 32, None, b"memlane master key").derive(master.encode())
+    return material[:_ID_BYTES], material[_ID_BYTES:]

@@ -22,10 +22,15 @@ from memlane_memory.store.codec import Keyring
 from memlane_memory.store.sqlite import SqliteFile
 
 T = TypeVar("T")
+
 _TRIES = 4
+"""How many times a transaction is tried, at most."""
 _LONG_READS = 6
+"""How many long reads may run at once."""
 _SCRUB_PATIENCE = 60
+"""Seconds for which a scrub is retried."""
 _SCRUB_PAUSE = 0.1
+"""Seconds between the tries of a scrub."""
 _BAD_DATA = ("22", "54")
 """The SQL standard's classes of error for a value that is invalid, or too large."""
 _EXAMPLES = "sqlite:///memlane.db or postgresql://user:password@host/database"
@@ -47,17 +52,13 @@ class Database:
         with converted():
             self.backend = _backend(folder, url, 2 * width, create, read_only)
         self.backend.engine.update_execution_options(keyring=keyring or Keyring())
+
         self._readers = ThreadPoolExecutor(width, "memlane-read")
         self._long_reads = asyncio.Semaphore(_LONG_READS)
         self._writers = ThreadPoolExecutor(width if self.backend.shared else 1, "memlane-write")
+
         try:
-            with self.transaction(write=False) as connection:
-                current = upgrade.is_current(connection, self.backend.name)
-            if not current and not create and self.backend.shared:
-                raise StoreError(f"There is no store at {self.backend.name}. Check MEMLANE_DATABASE_URL.")
-            if not current:
-                with self.transaction(write=True) as connection:
-                    upgrade.upgrade(connection, self.backend.name)
+            self._upgrade_if_needed(create)
         except BaseException:
             self.close()
             raise
@@ -66,18 +67,25 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self.run, work, False, False)
 
     async def read_long(self, work: Callable[[Connection], T]) -> T:
-        """For a read that grows with a user's memory. It pauses for requests, and leaves them their threads."""
+        """Runs a read that grows with a user's memory. It pauses for requests, and leaves them their threads."""
         async with self._long_reads:
             return await run_in_background(partial(self.run, work), HEAD_START)
 
     async def write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
-        """A `durable` write survives a power cut. Work that the queue would simply redo need not."""
+        """Runs a write. A `durable` one survives a power cut, which work that the queue would simply redo need not."""
         return await asyncio.get_running_loop().run_in_executor(self._writers, self.run, work, True, durable)
 
     async def scrub(self) -> None:
-        run, end = asyncio.get_running_loop().run_in_executor, time.monotonic() + _SCRUB_PATIENCE
-        while not await run(self._writers, converted()(self.backend.scrub)):
-            if time.monotonic() > end:
+        """Removes deleted rows from the database's files, and waits for any reader that is in the way."""
+        loop = asyncio.get_running_loop()
+        deadline = time.monotonic() + _SCRUB_PATIENCE
+
+        def try_to_scrub() -> bool:
+            with converted():
+                return self.backend.scrub()
+
+        while not await loop.run_in_executor(self._writers, try_to_scrub):
+            if time.monotonic() > deadline:
                 raise StoreError("The rows are deleted, but a reader keeps them in the database's log. Try again.")
             await asyncio.sleep(_SCRUB_PAUSE)
 
@@ -94,53 +102,85 @@ class Database:
             yield connection
 
     def run(self, work: Callable[[Connection], T], write: bool = False, durable: bool = False) -> T:
-        """On the caller's thread. `work` runs again after a lost race, or on a connection that a restart has cut."""
+        """Runs `work` in a transaction on the caller's thread.
+
+        It runs again if it loses a race with another transaction, or if a restart has cut its connection.
+        """
         tries = 0
         while True:
-            committing, tries = False, tries + 1
+            tries += 1
+            committing = False
             try:
                 with self.transaction(write=write, durable=durable) as connection:
                     result = work(connection)
                     committing = True
             except StoreError as error:
-                cause = error.__cause__
-                if committing or tries == _TRIES or not isinstance(cause, DBAPIError):
-                    raise
-                if not (cause.connection_invalidated or (cause.orig and self.backend.worth_repeating(cause.orig))):
+                # A commit that reports an error may still have taken effect, so it is never repeated.
+                if committing or tries == _TRIES or not self._is_transient(error):
                     raise
             else:
                 return result
 
+    def _is_transient(self, error: StoreError) -> bool:
+        cause = error.__cause__
+        if not isinstance(cause, DBAPIError):
+            return False
+        if cause.connection_invalidated:
+            return True
+        return cause.orig is not None and self.backend.worth_repeating(cause.orig)
+
+    def _upgrade_if_needed(self, create: bool) -> None:
+        with self.transaction(write=False) as connection:
+            is_current = upgrade.is_current(connection, self.backend.name)
+        if is_current:
+            return
+
+        if not create and self.backend.shared:
+            raise StoreError(f"There is no store at {self.backend.name}. Check MEMLANE_DATABASE_URL.")
+        with self.transaction(write=True) as connection:
+            upgrade.upgrade(connection, self.backend.name)
+
 
 @contextmanager
 def converted() -> Iterator[None]:
+    """Turns the errors of SQLAlchemy and of the drivers into StoreError or BadData."""
     try:
         yield
     except Exception as error:
-        psycopg = sys.modules.get("psycopg")
-        if not isinstance(error, SQLAlchemyError | sqlite3.Error) and not (
-            psycopg and isinstance(error, psycopg.Error)
-        ):
+        if not _is_database_error(error):
             raise
         cause = error.orig if isinstance(error, DBAPIError) else error
-        kind = BadData if str(getattr(cause, "sqlstate", "")).startswith(_BAD_DATA) else StoreError
+        sqlstate = str(getattr(cause, "sqlstate", ""))
+        kind = BadData if sqlstate.startswith(_BAD_DATA) else StoreError
         # PostgreSQL's further lines may quote a row.
-        raise kind(f"The database failed: {str(cause).partition(chr(10))[0].rstrip('.')}.") from error
+        first_line = str(cause).partition("\n")[0]
+        raise kind(f"The database failed: {first_line.rstrip('.')}.") from error
+
+
+def _is_database_error(error: Exception) -> bool:
+    if isinstance(error, SQLAlchemyError | sqlite3.Error):
+        return True
+    # The driver is imported only for a store on PostgreSQL.
+    psycopg = sys.modules.get("psycopg")
+    return psycopg is not None and isinstance(error, psycopg.Error)
 
 
 def _backend(folder: Path, url: str | None, connections: int, create: bool, read_only: bool) -> Backend:
     if not url:
         return SqliteFile(folder / "memlane.db", connections, create=create, read_only=read_only)
+
     try:
         parsed = make_url(url)
     except (ArgumentError, ValueError):
         raise StoreError(f"The database URL cannot be read; it should look like {_EXAMPLES}.") from None
+
     if parsed.get_backend_name() in ("postgresql", "postgres"):
         if "@" in (parsed.host or ""):
             raise StoreError("The database URL has an @ in its password; write it as %40, or use PGPASSWORD.")
         from memlane_memory.store.postgres import Postgres  # Its driver takes 20 MB, which SQLite is spared.
 
         return Postgres(parsed, connections)
+
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
         raise StoreError(f"The database URL must name a SQLite file or a PostgreSQL database, as in {_EXAMPLES}.")
     return SqliteFile(Path(str(parsed.database)), connections, create=create, read_only=read_only)

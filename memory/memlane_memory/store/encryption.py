@@ -8,16 +8,21 @@ from memlane_memory.store.codec import Codec
 from memlane_memory.store.schema import metadata
 from memlane_memory.store.schema import scopes as scope_rows
 
-_FACT = "master key"
+_RECORDED_KEY = "master key"
+"""The name under which `store_metadata` has the id of the current master key."""
 _MASTER_ID = func.substr(scope_rows.c.data_key, 1, 8, type_=LargeBinary)
-_PAGE = 1000
+"""The id of the master key that wraps a scope's data key."""
+_ROWS_AT_ONCE = 1000
 
 
 def check(connection: Connection) -> None:
-    """Reads only, so that a wrong key changes nothing."""
+    """Raises StoreError if a master key in use was not given. It only reads, so that a wrong key changes nothing."""
     keyring = scopes.keyring_of(connection)
     used = set(connection.scalars(select(_MASTER_ID).distinct())) - {None}
-    used |= {bytes.fromhex(recorded)} if (recorded := store_metadata.get(connection, _FACT)) else set()
+    recorded = store_metadata.get(connection, _RECORDED_KEY)
+    if recorded:
+        used.add(bytes.fromhex(recorded))
+
     if used and not keyring.current:
         raise StoreError("The memory is encrypted, and no master key is set. Set MEMLANE_MASTER_KEY.")
     if not all(map(keyring.knows, used)):
@@ -28,18 +33,23 @@ def check(connection: Connection) -> None:
 
 
 def outstanding(connection: Connection) -> list[int]:
-    """Records the current key, and returns the scopes that are not under it."""
-    if not (current := scopes.keyring_of(connection).current):
+    """Records the current key, and returns the ids of the scopes that are not under it."""
+    current = scopes.keyring_of(connection).current
+    if not current:
         return []
-    store_metadata.put(connection, _FACT, current.hex())
-    return list(connection.scalars(select(scope_rows.c.id).where(scopes.IS_LIVE, _MASTER_ID.is_distinct_from(current))))
+
+    store_metadata.put(connection, _RECORDED_KEY, current.hex())
+    query = select(scope_rows.c.id).where(scopes.IS_LIVE, _MASTER_ID.is_distinct_from(current))
+    return list(connection.scalars(query))
 
 
 def bring_under_key(connection: Connection, scope_id: int) -> None:
+    """Wraps the scope's data key with the current master key. A scope with none gets one, and is encrypted."""
     keyring = scopes.keyring_of(connection)
     row = connection.execute(select(scope_rows).where(scope_rows.c.id == scope_id).with_for_update()).first()
     if row is None:
         return
+
     owner = scopes.owner(row.tenant, row.user, row.space)
     wrapped = keyring.rewrapped(row.data_key, owner) if row.data_key else keyring.new_key(owner)
     connection.execute(update(scope_rows).where(scope_rows.c.id == scope_id).values(data_key=wrapped))
@@ -49,15 +59,16 @@ def bring_under_key(connection: Connection, scope_id: int) -> None:
 
 def _seal_rows(connection: Connection, scope_id: int, codec: Codec) -> None:
     for table in metadata.sorted_tables:
-        sealed = [column for column in table.c if isinstance(column.type, LargeBinary) and "scope_id" in table.c]
-        if not sealed:
+        columns = [column for column in table.c if isinstance(column.type, LargeBinary)]
+        if not columns or "scope_id" not in table.c:
             continue
+
         ids = connection.scalars(select(table.c.id).where(table.c.scope_id == scope_id)).all()
-        for some in scopes.batched(ids, _PAGE):
-            rows = connection.execute(select(table.c.id, *sealed).where(table.c.id.in_(some)))
-            values = [
-                {"row": row[0]}
-                | {c.name: v if v is None else codec.seal(v) for c, v in zip(sealed, row[1:], strict=True)}
-                for row in rows
-            ]
-            connection.execute(update(table).where(table.c.id == bindparam("row")), values)
+        for batch in scopes.batched(ids, _ROWS_AT_ONCE):
+            changes = []
+            for row_id, *values in connection.execute(select(table.c.id, *columns).where(table.c.id.in_(batch))):
+                change = {"row": row_id}
+                for column, value in zip(columns, values, strict=True):
+                    change[column.name] = None if value is None else codec.seal(value)
+                changes.append(change)
+            connection.execute(update(table).where(table.c.id == bindparam("row")), changes)

@@ -1,4 +1,7 @@
-"""Users' requests in a chat to forget. Each is carried out as an erasure. To hide is to keep a copy as well."""
+"""The requests to forget that users make in a chat.
+
+Each is carried out as an erasure. A request that only hides also keeps a copy of what it erased, so it can be undone.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -13,25 +16,29 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import DAY
 
 UNDO_FOR = 30 * DAY
+"""Seconds for which a copy is kept."""
 
 
 @dataclass(frozen=True)
 class Copy:
-    """All by id, as it was before."""
+    """The messages and items that a request changed, by id, as they were before."""
 
     messages: dict[int, StoredMessage] = field(default_factory=dict)
     left: dict[int, str] = field(default_factory=dict)
-    """What remained of each message."""
+    """The text that remained of each message."""
     items: dict[int, Item] = field(default_factory=dict)
-    """Those that went, and those that lost a quote."""
+    """The items that were erased, and those that lost a quote."""
     lost: set[int] = field(default_factory=set)
+    """The ids of the items that were erased."""
     successors: dict[int, int] = field(default_factory=dict)
-    """Of the items that a lost one had superseded."""
+    """For each item that an erased one had superseded, the id of that successor."""
 
     @property
     def texts(self) -> list[str]:
-        of_items = (text for item in self.items.values() for text in (item.text, *item.cues))
-        return [*(message.content for message in self.messages.values()), *of_items]
+        texts = [message.content for message in self.messages.values()]
+        for item in self.items.values():
+            texts += [item.text, *item.cues]
+        return texts
 
 
 @dataclass(frozen=True)
@@ -51,18 +58,16 @@ def add(tx: ScopeTransaction, item_ids: Sequence[int], message_ids: Sequence[int
 
 
 def find(tx: ScopeTransaction, *, done: bool, only: int | None = None) -> list[Forgetting]:
-    own = select(forgettings).where(forgettings.c.scope_id == tx.id, forgettings.c.done == done)
-    rows = tx.connection.execute((own.where(forgettings.c.id == only) if only else own).order_by(forgettings.c.id))
-    return [
-        Forgetting(
-            row.id,
-            row.at,
-            row.item_ids,
-            row.message_ids,
-            _COPY.validate_json(tx.codec.open(row.kept)) if row.kept else Copy(),
-        )
-        for row in rows
-    ]
+    """Returns the requests that are done, or those that are not, oldest first. `only` narrows them to one id."""
+    query = select(forgettings).where(forgettings.c.scope_id == tx.id, forgettings.c.done == done)
+    if only:
+        query = query.where(forgettings.c.id == only)
+
+    requests = []
+    for row in tx.connection.execute(query.order_by(forgettings.c.id)):
+        copy = _COPY.validate_json(tx.codec.open(row.kept)) if row.kept else Copy()
+        requests.append(Forgetting(row.id, row.at, row.item_ids, row.message_ids, copy))
+    return requests
 
 
 def keep(tx: ScopeTransaction, forgetting_id: int, copy: Copy) -> None:
@@ -72,28 +77,29 @@ def keep(tx: ScopeTransaction, forgetting_id: int, copy: Copy) -> None:
 
 
 def finish(tx: ScopeTransaction, ids: Sequence[int]) -> None:
+    """Marks the requests as done, and deletes those that have no message to put back."""
     tx.update(forgettings, ids, done=True)
-    erase(tx, [each for each in ids if each not in within(tx)])
+    erase(tx, [forgetting_id for forgetting_id in ids if forgetting_id not in within(tx)])
 
 
 def erase(tx: ScopeTransaction, ids: Sequence[int]) -> None:
-    """Their copies. A request that is not done yet is still carried out."""
+    """Erases the requests' copies, and deletes the requests that are done. The others are still carried out."""
     tx.update(forgettings, ids, kept=None, conversation_ids=[])
     if ids:
-        tx.remove(forgettings, sorted(set(ids).intersection(tx.ids_where(forgettings.c.done, [True]))))
+        done = tx.ids_where(forgettings.c.done, [True])
+        tx.remove(forgettings, sorted(set(ids).intersection(done)))
 
 
 def within(tx: ScopeTransaction, conversation_ids: Collection[int] | None = None) -> list[int]:
-    """Those whose copy has a message of one of these conversations, or of any."""
-    own = select(forgettings.c.id, forgettings.c.conversation_ids).where(forgettings.c.scope_id == tx.id)
-    return [
-        row.id
-        for row in tx.connection.execute(own)
-        if any(conversation_ids is None or each in conversation_ids for each in row.conversation_ids)
-    ]
+    """Returns the ids of the requests whose copy has a message of one of these conversations, or by default of any."""
+    query = select(forgettings.c.id, forgettings.c.conversation_ids).where(forgettings.c.scope_id == tx.id)
+    rows = tx.connection.execute(query)
+    if conversation_ids is None:
+        return [row.id for row in rows if row.conversation_ids]
+    return [row.id for row in rows if any(copied in conversation_ids for copied in row.conversation_ids)]
 
 
 def lapsed(connection: Connection, now: float) -> list[tuple[int, int]]:
-    """The scope and the id of each that can no longer be undone."""
+    """Returns the scope id and the id of each request that can no longer be undone."""
     old = select(forgettings.c.scope_id, forgettings.c.id).where(forgettings.c.done, forgettings.c.at <= now - UNDO_FOR)
     return [(row.scope_id, row.id) for row in connection.execute(old.order_by(forgettings.c.scope_id))]

@@ -23,12 +23,31 @@ USER = "user"
 VITAL = 0.89
 """The importance from which an item must never be missed. The extractor's 5 is stored as 0.9."""
 _LONGEST_READ = 2000
+"""How many characters of an item's text are read for its clues and its tokens."""
+
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
+"""The fields that are stored as JSON in the sealed column `details`."""
 _OFTEN_EMPTY = ("key", "locked", "metadata", "speaker", "confirmed", "plain_speech")
+"""The fields that are stored there too, but only if they are set."""
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
     "successor_id", "pinned",
 )  # fmt: skip
+"""The fields that are stored as they are, each in its own column."""
+
+_IS_CHANGED = (items.c.scope_id == bindparam("scope"), items.c.revision > bindparam("since"))
+_CHANGED = select(items).where(*_IS_CHANGED)
+_EVIDENCE_OF_CHANGED = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
+_BY_IDS = select(items).where(items.c.scope_id + 0 == bindparam("scope"), items.c.id.in_(_IDS))
+_EVIDENCE_BY_IDS = select(evidence).where(evidence.c.scope_id + 0 == bindparam("scope"), evidence.c.item_id.in_(_IDS))
+_WITH_KEYS = select(items.c.id).where(items.c.key_hash.in_(bindparam("hashes", expanding=True)))
+_REWRITE = update(items).where(items.c.id == bindparam("row"))
+_RELINK = (
+    update(items)
+    .where(items.c.successor_id == bindparam("row"), items.c.id != bindparam("copy"))
+    .values(successor_id=bindparam("copy"))
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,7 @@ class Item:
     utc_offset: int
     evidence: tuple[Evidence, ...]
     borrowed: tuple[Evidence, ...] = ()
-    """Words that it took from other messages than those that tell it. It goes when one of them is erased."""
+    """Words that it took from messages other than its evidence. Erasing one of those messages erases the item."""
     subject: str = USER
     predicate: str = ""
     object: str = ""
@@ -55,13 +74,13 @@ class Item:
     date_note: str = ""
     status: ItemStatus = "current"
     temporary: bool = False
-    """In the list of new attributes that wait to be merged with their neighbours."""
+    """Whether it is one of the new attributes that wait to be merged with their neighbours."""
     valid_until: float | None = None
     expires_at: float | None = None
     successor_id: int | None = None
     pinned: bool = False
     cues: tuple[str, ...] = ()
-    """Later messages that it would bear on. They are searched, and never shown."""
+    """Examples of later messages that it would be relevant to. They are searched, and never shown."""
     private: bool | None = None
     claim: bool = False
     """Whether it contradicts an item that its speaker cannot change."""
@@ -78,12 +97,12 @@ class Item:
 
     @property
     def fixed(self) -> bool:
-        """Whether it is beyond the reach of chats and of retention."""
+        """Whether neither chats nor retention may change it."""
         return self.pinned or self.locked
 
     @property
     def is_literal(self) -> bool:
-        """Whether its text stands as it is in a passage."""
+        """Whether its text is word for word in a passage."""
         return self.origin in ("verbatim", "manual")
 
     @property
@@ -119,28 +138,16 @@ class Item:
 
     @cached_property
     def handles(self) -> frozenset[Hashable]:
-        """Two items can repeat, refine or exclude each other only if they share one of these."""
-        quotes = (words_of(source.quote) for source in self.evidence[:3])
-        slot = [(self.subject, self.predicate)] if self.predicate else []
-        return frozenset([self.wording, *quotes, *(source.message_id for source in self.evidence), *slot])
+        """Returns lookup keys. Two items can repeat, refine or exclude each other only if they share one."""
+        handles: list[Hashable] = [self.wording]
+        handles += [words_of(source.quote) for source in self.evidence[:3]]
+        handles += [source.message_id for source in self.evidence]
+        if self.predicate:
+            handles.append((self.subject, self.predicate))
+        return frozenset(handles)
 
     def holds_at(self, now: float) -> bool:
         return self.status == "current" and (self.pinned or self.expires_at is None or now < self.expires_at)
-
-
-_IS_CHANGED = (items.c.scope_id == bindparam("scope"), items.c.revision > bindparam("since"))
-_CHANGED = select(items).where(*_IS_CHANGED)
-_EVIDENCE = select(evidence).join_from(items, evidence).where(*_IS_CHANGED)
-_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
-_BY_IDS = select(items).where(items.c.scope_id + 0 == bindparam("scope"), items.c.id.in_(_IDS))
-_EVIDENCE_BY_IDS = select(evidence).where(evidence.c.scope_id + 0 == bindparam("scope"), evidence.c.item_id.in_(_IDS))
-_WITH_KEYS = select(items.c.id).where(items.c.key_hash.in_(bindparam("hashes", expanding=True)))
-_REWRITE = update(items).where(items.c.id == bindparam("row"))
-_RELINK = (
-    update(items)
-    .where(items.c.successor_id == bindparam("row"), items.c.id != bindparam("copy"))
-    .values(successor_id=bindparam("copy"))
-)
 
 
 def add(tx: ScopeTransaction, item: Item) -> int:
@@ -156,43 +163,65 @@ def add_all(tx: ScopeTransaction, new: Sequence[Item]) -> list[int]:
 
 
 def rewrite_all(tx: ScopeTransaction, changed: Sequence[Item]) -> None:
-    """All but their evidence."""
+    """Stores the items over their old rows. Their evidence stays as it was."""
     if changed:
         tx.connection.execute(_REWRITE, [{"row": item.id, **_values(tx, item)} for item in changed])
 
 
 def set_details(tx: ScopeTransaction, item: Item) -> None:
-    """Its text and cues must be as they were, since its vectors stay."""
+    """Stores only the item's details. Its text and cues must be as they were, since its vectors stay."""
     tx.update(items, [item.id], details=_values(tx, item)["details"])
 
 
 def move_to_history(tx: ScopeTransaction, old: Sequence[Item], sources: Mapping[int, Evidence], now: float) -> None:
-    """Each stays as it is in a superseded copy, and gets a new source, by its id, for the text that it will have."""
-    closed = {"status": "superseded", "valid_until": now, "pinned": False, "locked": False, "temporary": False}
-    copies = add_all(tx, [replace(item, key=None, successor_id=item.id, **closed) for item in old])  # type: ignore[arg-type]
-    if pairs := [{"row": item.id, "copy": copy} for item, copy in zip(old, copies, strict=True)]:
-        tx.connection.execute(_RELINK, pairs)
-        tx.update(items, tx.ids_where(items.c.successor_id, copies))
+    """Keeps a superseded copy of each item, before the item is given a new text.
+
+    The copy takes the old evidence. `sources` has, by item id, the evidence for the new text.
+    """
+    superseded = [
+        replace(
+            item,
+            key=None,
+            successor_id=item.id,
+            status="superseded",
+            valid_until=now,
+            pinned=False,
+            locked=False,
+            temporary=False,
+        )
+        for item in old
+    ]
+    copy_ids = add_all(tx, superseded)
+
+    # An item's earlier predecessors now lead to its copy. The second update gives them a new revision.
+    links = [{"row": item.id, "copy": copy_id} for item, copy_id in zip(old, copy_ids, strict=True)]
+    if links:
+        tx.connection.execute(_RELINK, links)
+        tx.update(items, tx.ids_where(items.c.successor_id, copy_ids))
+
     tx.remove(evidence, tx.ids_where(evidence.c.item_id, [item.id for item in old]))
     _add_sources(tx, [(item.id, sources[item.id]) for item in old])
 
 
 def by_keys(tx: ScopeTransaction, keys: Sequence[str]) -> dict[str, Item]:
-    hashes = batched([_key_hash(tx, key) for key in keys])
-    ids = [item_id for some in hashes for item_id in tx.connection.scalars(_WITH_KEYS, {"hashes": some})]
+    hashes = [_key_hash(tx, key) for key in keys]
+    ids = [item_id for batch in batched(hashes) for item_id in tx.connection.scalars(_WITH_KEYS, {"hashes": batch})]
     return {item.key or "": item for item in by_ids(tx, ids)}
 
 
 def requote(tx: ScopeTransaction, quotes: Mapping[tuple[int, Evidence], str]) -> None:
-    """By item and source, the source's new quote. An empty one takes the source away."""
+    """Gives sources new quotes, which `quotes` has by item id and source. An empty quote deletes the source."""
     for (item_id, source), quote in quotes.items():
-        own = select(evidence).where(evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id)
-        own = own.where(~evidence.c.borrowed)
-        ids = [row.id for row in tx.connection.execute(own) if tx.codec.open_text(row.quote) == source.quote]
+        query = select(evidence).where(
+            evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id, ~evidence.c.borrowed
+        )
+        ids = [row.id for row in tx.connection.execute(query) if tx.codec.open_text(row.quote) == source.quote]
         if quote:
             tx.update(evidence, ids, quote=tx.codec.seal_text(quote))
         else:
             tx.remove(evidence, ids)
+
+    # An update with no values gives the items a new revision, so that the indexes read them again.
     tx.update(items, sorted({item_id for item_id, _ in quotes}))
 
 
@@ -207,26 +236,31 @@ def by_id(tx: ScopeTransaction, item_id: int) -> Item | None:
 def by_ids(tx: ScopeTransaction, ids: Collection[int]) -> list[Item]:
     return [
         item
-        for some in batched(sorted(ids))
-        for item, _ in _load(tx, _BY_IDS, _EVIDENCE_BY_IDS, {"scope": tx.id, "ids": some})
+        for batch in batched(sorted(ids))
+        for item, _ in _load(tx, _BY_IDS, _EVIDENCE_BY_IDS, {"scope": tx.id, "ids": batch})
     ]
 
 
 def predecessors(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
-    """What these items superseded or absorbed."""
+    """Returns the items that these items superseded or absorbed."""
     return by_ids(tx, tx.ids_where(items.c.successor_id, ids))
 
 
 def room(tx: ScopeTransaction, limit: int, enough: int = 1000) -> int:
-    """How many more current items the user may have, in all their spaces. Above `enough` it may be too low."""
+    """Returns how many more current items the user may have, in all their spaces. Above `enough` it may be too low."""
     scope = scope_of(tx)
-    own = select(scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
-    own = own.where(scopes.c.id == tx.id) if scope.is_shared else own
-    count = select(func.count()).where(items.c.scope_id.in_(own))
-    # The first count needs only an index, and is nearly always enough.
-    if (left := limit - (tx.connection.scalar(count) or 0)) >= enough:
-        return left
-    return limit - (tx.connection.scalar(count.where(items.c.status == "current")) or 0)
+    scope_ids = select(scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
+    if scope.is_shared:
+        scope_ids = scope_ids.where(scopes.c.id == tx.id)
+    count = select(func.count()).where(items.c.scope_id.in_(scope_ids))
+
+    # Counting the items of every status needs only an index, and is nearly always enough.
+    total = tx.connection.scalar(count) or 0
+    if limit - total >= enough:
+        return limit - total
+
+    current = tx.connection.scalar(count.where(items.c.status == "current")) or 0
+    return limit - current
 
 
 def over_limit(limit: int) -> OverLimit:
@@ -253,36 +287,40 @@ def _add_sources(tx: ScopeTransaction, pairs: Sequence[tuple[int, Evidence]], *,
 
 
 def citing(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
-    """Returns the items that these messages tell, and those that borrow words from them."""
+    """Returns the ids of the items that have these messages as evidence, or that borrow words from them."""
     return tx.ids_where(evidence.c.message_id, message_ids, "item_id")
 
 
 def resting_on(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
-    """The items that cannot stand without these messages: those with no other source, and merged ones."""
+    """Returns the ids of the items that depend on these messages: those with no other source, and merged ones."""
     gone = set(message_ids)
-    return [
-        item.id
-        for item in by_ids(tx, citing(tx, message_ids))
-        if (any if item.origin == "merged" else all)(each.message_id in gone for each in item.evidence)
-    ]
+
+    def rests_on_them(item: Item) -> bool:
+        sources_gone = (source.message_id in gone for source in item.evidence)
+        return any(sources_gone) if item.origin == "merged" else all(sources_gone)
+
+    return [item.id for item in by_ids(tx, citing(tx, message_ids)) if rests_on_them(item)]
 
 
 def reopen_predecessors(tx: ScopeTransaction, ids: Sequence[int], *, absorbed_only: bool = False) -> None:
-    """What these items superseded or absorbed holds again, or passes to what came after them.
+    """Makes the items that these superseded or absorbed current again, or links them to the successors of these.
 
-    Forgetting a move does not undo it, so with `absorbed_only` what was superseded stays so.
+    With `absorbed_only`, a superseded item stays superseded: forgetting that a user has moved does not undo the move.
     """
     leaving = {item.id: item for item in by_ids(tx, ids)}
     for item in predecessors(tx, list(leaving)):
-        if item.id not in leaving:
-            last = item
-            while last.successor_id in leaving:
-                last = leaving[last.successor_id]
-            if absorbed_only and item.status == "superseded":
-                tx.update(items, [item.id], successor_id=last.successor_id)
-            else:
-                status = last.status if last.successor_id else "current"
-                tx.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
+        if item.id in leaving:
+            continue
+
+        last = item
+        while last.successor_id in leaving:
+            last = leaving[last.successor_id]
+
+        if absorbed_only and item.status == "superseded":
+            tx.update(items, [item.id], successor_id=last.successor_id)
+        else:
+            status = last.status if last.successor_id else "current"
+            tx.update(items, [item.id], status=status, successor_id=last.successor_id, valid_until=last.valid_until)
 
 
 def remove(tx: ScopeTransaction, ids: Sequence[int]) -> None:
@@ -297,29 +335,37 @@ def retire(tx: ScopeTransaction, ids: Sequence[int]) -> None:
 
 
 def changed(tx: ScopeTransaction, since: int) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
-    """Each item changed after a revision, with its row, in the order of their ids."""
-    return _load(tx, _CHANGED, _EVIDENCE, {"scope": tx.id, "since": since})
+    """Returns each item that has changed after a revision, with its row, in the order of their ids."""
+    return _load(tx, _CHANGED, _EVIDENCE_OF_CHANGED, {"scope": tx.id, "since": since})
 
 
 def _load(
-    tx: ScopeTransaction, of_items: Executable, of_evidence: Executable, values: dict[str, Any]
+    tx: ScopeTransaction, item_query: Executable, evidence_query: Executable, values: dict[str, Any]
 ) -> list[tuple[Item, Row[*tuple[Any, ...]]]]:
     def rows_of(query: Executable) -> list[Row[*tuple[Any, ...]]]:
         return sorted(with_pauses(tx.connection.execute(query, values)), key=lambda row: row.id)
 
-    rows = rows_of(of_items)
-    told = defaultdict[int, list[Evidence]](list)
+    item_rows = rows_of(item_query)
+    if not item_rows:
+        return []
+
+    sources = defaultdict[int, list[Evidence]](list)
     borrowed = defaultdict[int, list[Evidence]](list)
-    for row in rows_of(of_evidence) if rows else ():
-        sources = borrowed if row.borrowed else told
-        sources[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
-    return [(_read(tx, row, told[row.id], borrowed[row.id]), row) for row in rows]
+    for row in rows_of(evidence_query):
+        by_item = borrowed if row.borrowed else sources
+        by_item[row.item_id].append(Evidence(row.message_id, tx.codec.open_text(row.quote)))
+    return [(_read(tx, row, sources[row.id], borrowed[row.id]), row) for row in item_rows]
 
 
 def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
     details = {name: getattr(item, name) for name in _DETAILS}
-    details |= {name: value for name in _OFTEN_EMPTY if (value := getattr(item, name))}
-    return {name: getattr(item, name) for name in _COLUMNS} | {
+    for name in _OFTEN_EMPTY:
+        value = getattr(item, name)
+        if value:
+            details[name] = value
+
+    columns = {name: getattr(item, name) for name in _COLUMNS}
+    return columns | {
         "text": tx.codec.seal_text(item.text),
         "details": tx.codec.seal_text(json.dumps(details, ensure_ascii=False)),
         "key_hash": item.key and _key_hash(tx, item.key),
@@ -334,13 +380,15 @@ def _key_hash(tx: ScopeTransaction, key: str) -> str:
     return digest(str(tx.id), key)
 
 
-def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], told: list[Evidence], borrowed: list[Evidence]) -> Item:
-    values, details = row._mapping, orjson.loads(tx.codec.open(row.details))
+def _read(tx: ScopeTransaction, row: Row[*tuple[Any, ...]], sources: list[Evidence], borrowed: list[Evidence]) -> Item:
+    values = row._mapping
+    details = orjson.loads(tx.codec.open(row.details))
+    details["cues"] = tuple(details.get("cues", ()))
     return Item(
         id=row.id,
         text=tx.codec.open_text(row.text),
-        evidence=tuple(told),
+        evidence=tuple(sources),
         borrowed=tuple(borrowed),
-        **details | {"cues": tuple(details.get("cues", ()))},
+        **details,
         **{name: values[name] for name in _COLUMNS},
     )

@@ -19,8 +19,7 @@ from memlane_memory.values.policy import check_policy_name
 
 KEY_PREFIX = "mlk_"
 
-
-_ALL = select(*(keys.c[each.name] for each in fields(Key)))
+_ALL = select(*(keys.c[field.name] for field in fields(Key)))
 
 
 @dataclass(frozen=True)
@@ -38,17 +37,18 @@ class Keys:
         name: str | None = None,
         actor: str = "library",
     ) -> tuple[Key, str]:
-        """The key, and its secret, which cannot be read again."""
+        """Returns a new key and its secret, which cannot be read again."""
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
-        return await self._database.write(
-            lambda connection: add(connection, secret, tenant, user, role, time.time(), actor, policy, shared, name),
-            durable=True,
-        ), secret
+
+        def write(connection: Connection) -> Key:
+            return add(connection, secret, tenant, user, role, time.time(), actor, policy, shared, name)
+
+        key = await self._database.write(write, durable=True)
+        return key, secret
 
     async def all(self) -> list[Key]:
-        return await self._database.read(
-            lambda connection: [Key(*row) for row in connection.execute(_ALL.order_by(keys.c.created_at))]
-        )
+        query = _ALL.order_by(keys.c.created_at)
+        return await self._database.read(lambda connection: [Key(*row) for row in connection.execute(query)])
 
     async def with_secret(self, secret: str) -> Key | None:
         return await self._database.read(partial(with_hash, hashed=hash_of(secret)))
@@ -65,9 +65,12 @@ class Keys:
 
     async def revoke(self, key_id: str, *, actor: str = "library") -> Key:
         def revoke(connection: Connection) -> Key:
-            valid, now = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)), time.time()
-            changed = connection.execute(valid.values(revoked_at=now)).rowcount
-            if not (key := _with_id(connection, key_id)):
+            now = time.time()
+            statement = update(keys).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)).values(revoked_at=now)
+            changed = connection.execute(statement).rowcount
+
+            key = _with_id(connection, key_id)
+            if not key:
                 raise NotFound("There is no key with this id.")
             if changed:
                 _log(connection, key, "revoke", actor, now)
@@ -104,6 +107,7 @@ def add(
         raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
     for name in shared:
         check_shared_name(name)
+
     key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, None, policy, list(shared) or None, name or None)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
     _log(connection, key, "create", actor, now)
@@ -116,12 +120,17 @@ def with_hash(connection: Connection, hashed: str) -> Key | None:
 
 
 def _check_tenant(connection: Connection, tenant: str) -> None:
-    """A new one must not look like another that it is not."""
+    """Refuses an invalid name, and a new name that could be mistaken for another because of an invisible end."""
     check_id("tenant", tenant)
-    if any(end.isspace() or not end.isprintable() for end in (tenant[0], tenant[-1])) and not any(
-        connection.scalar(select(table.c.tenant).where(table.c.tenant == tenant).limit(1)) for table in (keys, scopes)
-    ):
+    has_invisible_end = any(end.isspace() or not end.isprintable() for end in (tenant[0], tenant[-1]))
+    if has_invisible_end and not _tenant_exists(connection, tenant):
         raise InvalidInput("The tenant begins or ends with a space, or with a character that cannot be seen.")
+
+
+def _tenant_exists(connection: Connection, tenant: str) -> bool:
+    return any(
+        connection.scalar(select(table.c.tenant).where(table.c.tenant == tenant).limit(1)) for table in (keys, scopes)
+    )
 
 
 def _with_id(connection: Connection, key_id: str) -> Key | None:
@@ -130,6 +139,5 @@ def _with_id(connection: Connection, key_id: str) -> Key | None:
 
 
 def _log(connection: Connection, key: Key, action: str, actor: str, now: float) -> None:
-    audit.record(
-        connection, AuditEvent(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id), now
-    )
+    event = AuditEvent(actor=actor, action=action, tenant=key.tenant, user=key.user, target=key.id)
+    audit.record(connection, event, now)

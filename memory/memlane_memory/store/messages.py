@@ -36,7 +36,7 @@ class StoredMessage:
     quoted: tuple[Span, ...] | None = None
     """Where a user's message holds words that are not their own. None until a capable model has read it."""
     extractor: str = ""
-    """The id of the model and key that may distil it, if there is one."""
+    """The id of the model and key that may distil it. It is empty if there is none."""
 
     @property
     def day(self) -> date:
@@ -75,21 +75,24 @@ _ADD = insert(messages).returning(messages.c.id)
 
 
 def conversation_id(tx: ScopeTransaction, name: str) -> int | None:
-    found: int | None = tx.connection.scalar(_CONVERSATION, {"scope": tx.id, "name": name})
-    return found
+    stored_id: int | None = tx.connection.scalar(_CONVERSATION, {"scope": tx.id, "name": name})
+    return stored_id
 
 
 def conversation_named(tx: ScopeTransaction, name: str | None) -> int:
-    """Finds or starts it. Without a name it is always new, and is given one."""
-    return (name and conversation_id(tx, name)) or tx.insert(conversations, name=name or _new_name(), compacted_to=0)
+    """Returns the id of the conversation, which it starts if need be. Without a name it starts one and names it."""
+    stored_id = conversation_id(tx, name) if name else None
+    if stored_id:
+        return stored_id
+    return tx.insert(conversations, name=name or _new_name(), compacted_to=0)
 
 
 def conversation_names(tx: ScopeTransaction, ids: Collection[int]) -> dict[int, str]:
-    own = select(conversations).where(conversations.c.scope_id + 0 == tx.id)
+    in_scope = select(conversations).where(conversations.c.scope_id + 0 == tx.id)
     return {
         row.id: row.name
-        for some in batched(list(ids))
-        for row in tx.connection.execute(own.where(conversations.c.id.in_(some)))
+        for batch in batched(list(ids))
+        for row in tx.connection.execute(in_scope.where(conversations.c.id.in_(batch)))
     }
 
 
@@ -100,27 +103,37 @@ def add(
 
 
 def add_apart(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[int]:
-    """Each in a new conversation of its own."""
-    started = tx.insert_many(conversations, [{"name": _new_name(), "compacted_to": 0} for _ in said])
-    return tx.insert_many(messages, [_row(tx, *pair, None) for pair in zip(said, started, strict=True)])
+    """Adds each message in a new conversation of its own, and returns the ids of the messages."""
+    conversation_ids = tx.insert_many(conversations, [{"name": _new_name(), "compacted_to": 0} for _ in said])
+    rows = [
+        _row(tx, message, conversation_id, None)
+        for message, conversation_id in zip(said, conversation_ids, strict=True)
+    ]
+    return tx.insert_many(messages, rows)
 
 
 def by_speaker(tx: ScopeTransaction) -> dict[str, list[int]]:
-    """The ids of the users' messages that have a name."""
+    """Returns the ids of the users' messages that have a speaker's name, by that name."""
     named = select(messages.c.id, messages.c.name).where(messages.c.scope_id == tx.id, messages.c.name.is_not(None))
-    found = defaultdict(list)
+    ids_by_name = defaultdict(list)
     for row in tx.connection.execute(named.where(messages.c.role == "user").order_by(messages.c.id)):
-        found[tx.codec.open_text(row.name)].append(row.id)
-    return found
+        ids_by_name[tx.codec.open_text(row.name)].append(row.id)
+    return ids_by_name
 
 
 def of_speaker(tx: ScopeTransaction, name: str) -> list[int]:
-    return sorted(each for said, ids in by_speaker(tx).items() if said.casefold() == name.casefold() for each in ids)
+    """Returns the ids of a speaker's messages, in order. The case of the name does not matter."""
+    message_ids = []
+    for speaker, ids in by_speaker(tx).items():
+        if speaker.casefold() == name.casefold():
+            message_ids += ids
+    return sorted(message_ids)
 
 
 def put_back(tx: ScopeTransaction, message: StoredMessage) -> None:
-    """Under its old id, which is its place in its conversation."""
-    tx.connection.execute(_ADD, _row(tx, message, message.conversation_id, message.turn_id) | {"id": message.id})
+    """Stores a message again under its old id, which is its place in its conversation."""
+    row = _row(tx, message, message.conversation_id, message.turn_id)
+    tx.connection.execute(_ADD, row | {"id": message.id})
 
 
 def rewrite(tx: ScopeTransaction, message: StoredMessage) -> None:
@@ -128,29 +141,33 @@ def rewrite(tx: ScopeTransaction, message: StoredMessage) -> None:
 
 
 def ids_in_roles(tx: ScopeTransaction, roles: Sequence[StoredRole]) -> set[int]:
-    own = select(messages.c.id).where(messages.c.scope_id == tx.id)
-    return set(tx.connection.scalars(own.where(messages.c.role.in_(roles))))
+    query = select(messages.c.id).where(messages.c.scope_id == tx.id, messages.c.role.in_(roles))
+    return set(tx.connection.scalars(query))
 
 
 def sent_elsewhere(tx: ScopeTransaction, extractor: str) -> set[int]:
     """Returns the ids of the messages that were sent to another model, or under another key."""
-    own = select(messages.c.id).where(messages.c.scope_id == tx.id)
-    return set(tx.connection.scalars(own.where(messages.c.extractor.not_in(["", extractor]))))
+    query = select(messages.c.id).where(messages.c.scope_id == tx.id, messages.c.extractor.not_in(["", extractor]))
+    return set(tx.connection.scalars(query))
 
 
 def by_ids(tx: ScopeTransaction, ids: Sequence[int], *, retired_too: bool = False) -> list[StoredMessage]:
-    """Those that still stand: not erased, and not on an abandoned branch."""
+    """Returns the messages that are not erased and, unless `retired_too` is set, not on an abandoned branch."""
     rows = (
         row
-        for some in batched(sorted(set(ids)))
-        for row in tx.connection.execute(_BY_IDS, {"scope": tx.id, "ids": some})
+        for batch in batched(sorted(set(ids)))
+        for row in tx.connection.execute(_BY_IDS, {"scope": tx.id, "ids": batch})
     )
     return [_read(tx, row) for row in rows if retired_too or row.retired_at is None]
 
 
 def standing(tx: ScopeTransaction, ids: Sequence[int]) -> set[int]:
-    """The same, without reading their text."""
-    return {each for some in batched(ids) for each in tx.connection.scalars(_STANDING, {"scope": tx.id, "ids": some})}
+    """Returns the ids of the messages that are not erased and not on an abandoned branch. It reads no text."""
+    return {
+        message_id
+        for batch in batched(ids)
+        for message_id in tx.connection.scalars(_STANDING, {"scope": tx.id, "ids": batch})
+    }
 
 
 def newest_id(tx: ScopeTransaction) -> int:
@@ -158,7 +175,7 @@ def newest_id(tx: ScopeTransaction) -> int:
 
 
 def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[StoredMessage]:
-    """Those of this moment or later, among the messages that were stored after an id."""
+    """Yields the replies, summaries and tool messages from `moment` on, among those with an id above `after`."""
     query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary", "tool")), messages.c.created_at >= moment)
     rows = tx.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": tx.id})
     return (_read(tx, row) for row in rows)
@@ -184,20 +201,21 @@ def ids_of_turns(tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[int]:
 
 
 def page(tx: ScopeTransaction, after: int, most: int, most_bytes: int) -> list[StoredMessage]:
+    """Returns the messages after an id, retired or not, until there are `most` or they reach `most_bytes`."""
     sizes = select(messages.c.id, func.length(messages.c.content)).where(messages.c.scope_id == tx.id)
     rows = tx.connection.execute(sizes.where(messages.c.id > after).order_by(messages.c.id).limit(most)).all()
-    first = next(by_weight(rows, lambda row: row[1], most, most_bytes), [])
-    return by_ids(tx, [row.id for row in first], retired_too=True)
+    first_batch = next(by_weight(rows, lambda row: row[1], most, most_bytes), [])
+    return by_ids(tx, [row.id for row in first_batch], retired_too=True)
 
 
 def known_fingerprints(tx: ScopeTransaction, among: Sequence[str]) -> dict[str, int]:
-    """With each one's message."""
+    """Returns the message id for each of these fingerprints that is stored."""
     query = select(messages.c.fingerprint, messages.c.id).where(messages.c.scope_id == tx.id)
     return {row.fingerprint: row.id for row in tx.connection.execute(query.where(messages.c.fingerprint.in_(among)))}
 
 
 def texts(tx: ScopeTransaction, roles: Sequence[StoredRole], after: int = 0) -> Iterator[tuple[int, int, str]]:
-    """The id, the conversation and the text of each, retired or not. A damaged one is left out."""
+    """Yields the id, conversation id and text of each message in these roles, retired or not. It skips damaged ones."""
     query = select(*messages.c["id", "conversation_id", "content"]).where(messages.c.scope_id == tx.id)
     rows = tx.connection.execute(query.where(messages.c.role.in_(roles), messages.c.id > after).order_by(messages.c.id))
     for row in rows:
@@ -206,10 +224,11 @@ def texts(tx: ScopeTransaction, roles: Sequence[StoredRole], after: int = 0) -> 
 
 
 def with_the_one_before(tx: ScopeTransaction, ids: Sequence[int]) -> list[Pair]:
-    found = {message.id: message for message in by_ids(tx, ids)}
+    by_id = {message.id: message for message in by_ids(tx, ids)}
     pairs = []
-    for message in found.values():
-        earlier = found.get(message.id - 1)
+    for message in by_id.values():
+        # If the message before is among those just read, no query is needed.
+        earlier = by_id.get(message.id - 1)
         if not earlier or earlier.conversation_id != message.conversation_id:
             earlier = before(tx, message)
         pairs.append((message, earlier))

@@ -40,7 +40,7 @@ class Passage:
     tokens: int
     first_day: int
     last_day: int
-    """The days that the text refers to, as ordinals; the day on which it was said if it names none."""
+    """With `first_day`, the days that the text refers to, as ordinals. If it names none, the day it was said."""
 
 
 _CHANGED = (
@@ -56,19 +56,7 @@ _CHANGED = (
 
 
 def add(tx: ScopeTransaction, new: Sequence[Passage]) -> None:
-    codec = tx.codec
-    rows = (
-        vars(passage)
-        | {
-            "text": codec.seal_text(passage.text),
-            "date_note": codec.seal_text(passage.date_note) if passage.date_note else None,
-            "clues": codec.seal(passage.clues),
-            "revision": tx.change(),
-            "embedder": "",
-        }
-        for passage in new
-    )
-    tx.insert_all(passages, rows)
+    tx.insert_all(passages, (_row(tx, passage) for passage in new))
 
 
 def set_aside(tx: ScopeTransaction, ids: Sequence[int]) -> None:
@@ -78,7 +66,7 @@ def set_aside(tx: ScopeTransaction, ids: Sequence[int]) -> None:
 
 
 def changed(tx: ScopeTransaction, since: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Still sealed, for the index to read column by column."""
+    """Returns the rows that have changed after a revision, still sealed, for the index to read column by column."""
     return tx.connection.execute(_CHANGED, {"scope": tx.id, "since": since}).all()
 
 
@@ -87,16 +75,27 @@ def of_messages(tx: ScopeTransaction, message_ids: Sequence[int]) -> list[int]:
 
 
 def texts(tx: ScopeTransaction, ids: Sequence[int]) -> dict[int, tuple[str, int]]:
-    """With each one's message."""
+    """Returns the text and the message id of each passage, by the passage's id."""
     query = select(passages.c.id, passages.c.text, passages.c.message_id).where(passages.c.scope_id + 0 == tx.id)
     rows = tx.connection.execute(query.where(passages.c.id.in_(ids)))
     return {row.id: (tx.codec.open_text(row.text), row.message_id) for row in rows}
 
 
 def clues_by_user(tx: ScopeTransaction, but: Collection[int]) -> NDArray[np.uint32]:
-    """Of all that the user has said outside these messages."""
+    """Returns the clues of all that the user has said, except in the messages whose ids are in `but`."""
     query = select(passages.c.message_id, passages.c.clues).join_from(passages, messages)
     rows = tx.connection.execute(query.where(passages.c.scope_id == tx.id, messages.c.role.in_(("user", "note"))))
     left_out = set(but)
     clues = (tx.codec.open(sealed) for message_id, sealed in with_pauses(rows) if message_id not in left_out)
     return np.frombuffer(b"".join(clues), "<u4")
+
+
+def _row(tx: ScopeTransaction, passage: Passage) -> dict[str, Any]:
+    codec = tx.codec
+    return vars(passage) | {
+        "text": codec.seal_text(passage.text),
+        "date_note": codec.seal_text(passage.date_note) if passage.date_note else None,
+        "clues": codec.seal(passage.clues),
+        "revision": tx.change(),
+        "embedder": "",
+    }

@@ -19,19 +19,23 @@ from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.policy import DEFAULT, Policy, check_policy_name
 
 Named = tuple[str | None, Policy]
+"""A policy's name, and the policy. The name is None if no stored policy applies."""
 
-_NONE: Named = None, Policy()
-_FRESH = 0.5
+_BUILT_IN = Policy()
+_FRESH_FOR = 0.5
+"""Seconds for which a cached policy is used without reading the store."""
 _MOST_CACHED = 10_000
 _OF_TENANT = select(policies).where(policies.c.tenant == bindparam("tenant")).order_by(policies.c.name)
 _OR_DEFAULT = _OF_TENANT.where((policies.c.name == bindparam("name")) | (policies.c.name == DEFAULT))
 
 
 class Policies:
-    """It is `Memory.admin.policies`."""
+    """Reads and changes tenants' policies. It is public as `Memory.admin.policies`."""
 
     def __init__(self, database: Database, clock: Clock, patience: float) -> None:
-        self._database, self._clock, self._patience = database, clock, patience
+        self._database = database
+        self._clock = clock
+        self._patience = patience
         self._cache: dict[tuple[str, str | None], tuple[float, Named]] = {}
 
     async def put(self, tenant: str, name: str, policy: Policy, *, actor: str = "library") -> None:
@@ -47,8 +51,8 @@ class Policies:
         self._cache.clear()
 
     async def get(self, tenant: str, name: str) -> Policy:
-        found, policy = await self._database.read(partial(applying, tenant=tenant, name=name))
-        if found != name:
+        applying_name, policy = await self._database.read(partial(applying, tenant=tenant, name=name))
+        if applying_name != name:
             raise _unknown()
         return policy
 
@@ -66,15 +70,22 @@ class Policies:
         self._cache.clear()
 
     async def for_chat(self, tenant: str, name: str | None) -> Named:
-        """The one that applies, and its name. A chat cannot wait for a store that is down, and gets the last known."""
-        at, known = self._cache.get((tenant, name), (-_FRESH, (name, _NONE[1])))
-        if (now := time.monotonic()) - at >= _FRESH:
-            with suppress(StoreError, TimeoutError):
-                async with asyncio.timeout(self._patience):
-                    known = await self._database.read(partial(applying, tenant=tenant, name=name))
-                if len(self._cache) >= _MOST_CACHED:
-                    self._cache.clear()
-                self._cache[tenant, name] = now, known
+        """Returns the policy that applies, with its name.
+
+        A chat cannot wait for a store that is down, so it then gets the last known policy.
+        """
+        never_read = (-_FRESH_FOR, (name, _BUILT_IN))
+        read_at, known = self._cache.get((tenant, name), never_read)
+        now = time.monotonic()
+        if now - read_at < _FRESH_FOR:
+            return known
+
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(self._patience):
+                known = await self._database.read(partial(applying, tenant=tenant, name=name))
+            if len(self._cache) >= _MOST_CACHED:
+                self._cache.clear()
+            self._cache[tenant, name] = now, known
         return known
 
     def _audit(self, connection: Connection, actor: str, action: str, tenant: str, name: str) -> None:
@@ -83,14 +94,21 @@ class Policies:
 
 
 def applying(connection: Connection, tenant: str, name: str | None) -> Named:
-    """The one of this name, or else the tenant's default."""
-    found = {row.name: row.fields for row in connection.execute(_OR_DEFAULT, {"tenant": tenant, "name": name or ""})}
-    return next(((each, Policy(**found[each])) for each in (name, DEFAULT) if each in found), _NONE)
+    """Returns the policy of this name, or else the tenant's default, or else the built-in one."""
+    rows = connection.execute(_OR_DEFAULT, {"tenant": tenant, "name": name or ""})
+    fields_by_name = {row.name: row.fields for row in rows}
+    for candidate in (name, DEFAULT):
+        if candidate in fields_by_name:
+            return candidate, Policy(**fields_by_name[candidate])
+    return None, _BUILT_IN
 
 
 def named(tx: ScopeTransaction, name: str | None) -> Policy:
-    """That of a stored message."""
-    return (applying(tx.connection, scope_of(tx).tenant, name) if name else _NONE)[1]
+    """Returns the policy that applies to a stored message, given the policy name that was stored with it."""
+    if not name:
+        return _BUILT_IN
+    _, policy = applying(tx.connection, scope_of(tx).tenant, name)
+    return policy
 
 
 def erase_tenant(connection: Connection, tenant: str) -> None:

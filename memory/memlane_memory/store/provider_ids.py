@@ -21,29 +21,34 @@ class ResponseOwner:
     tokens: int = 0
     passage_ids: Sequence[int] = field(default_factory=tuple)
     item_ids: Sequence[int] = field(default_factory=tuple)
-    """Of all the blocks in its chain."""
+    """These ids, `passage_ids` and `tokens` cover all the blocks in its chain of responses."""
 
 
 def find(connection: Connection, ids: Sequence[str]) -> dict[str, ResponseOwner]:
-    rows = (
-        row
-        for some in batched(ids)
-        for row in connection.execute(select(provider_ids).where(provider_ids.c.id.in_(some)))
-    )
-    return {
-        row.id: ResponseOwner(**{each.name: row._mapping[each.name] for each in fields(ResponseOwner)}) for row in rows
-    }
+    owners = {}
+    for batch in batched(ids):
+        for row in connection.execute(select(provider_ids).where(provider_ids.c.id.in_(batch))):
+            values = {column.name: row._mapping[column.name] for column in fields(ResponseOwner)}
+            owners[row.id] = ResponseOwner(**values)
+    return owners
 
 
 def record(connection: Connection, ids: Sequence[str], owned: ResponseOwner, now: float) -> None:
-    """An id keeps its first owner."""
-    for name in sorted(ids):
-        hold(connection, "provider id", digest(name))
-    known = find(connection, ids)
-    taken = {name for name, each in known.items() if (each.tenant, each.owner) != (owned.tenant, owned.owner)}
-    if own := list(set(ids) - taken):
-        connection.execute(delete(provider_ids).where(provider_ids.c.id.in_(own)))
-        connection.execute(provider_ids.insert(), [{"id": name, "created_at": now, **asdict(owned)} for name in own])
+    """Records the owner of these ids. An id that already belongs to someone else keeps its first owner."""
+    # The locks are taken in order, so that two transactions cannot deadlock.
+    for provider_id in sorted(ids):
+        hold(connection, "provider id", digest(provider_id))
+
+    taken = {
+        provider_id
+        for provider_id, stored in find(connection, ids).items()
+        if (stored.tenant, stored.owner) != (owned.tenant, owned.owner)
+    }
+    available = list(set(ids) - taken)
+    if available:
+        connection.execute(delete(provider_ids).where(provider_ids.c.id.in_(available)))
+        rows = [{"id": provider_id, "created_at": now, **asdict(owned)} for provider_id in available]
+        connection.execute(provider_ids.insert(), rows)
 
 
 def expire(connection: Connection, before: float) -> None:

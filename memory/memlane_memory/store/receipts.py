@@ -11,6 +11,9 @@ from memlane_memory.values.chats import Reason, Scope
 from memlane_memory.values.receipts import Arm, ReceiptSummary
 from memlane_memory.values.views import iso
 
+_NEWEST = select(func.max(receipts.c.number)).scalar_subquery()
+_DELETE_SURPLUS = delete(receipts).where(receipts.c.number <= _NEWEST - bindparam("most"))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
@@ -34,22 +37,21 @@ class Receipt:
         return Scope(tenant=self.tenant, user=self.user, space=self.space)
 
 
-_NEWEST = select(func.max(receipts.c.number)).scalar_subquery()
-_SURPLUS = delete(receipts).where(receipts.c.number <= _NEWEST - bindparam("most"))
-
-
 def add(connection: Connection, new: Sequence[Receipt], most: int) -> None:
+    """Stores the receipts, and deletes the oldest so that no more than `most` remain."""
     if new:
-        connection.execute(insert(receipts), [vars(each) for each in new])
-        connection.execute(_SURPLUS, {"most": most})
+        connection.execute(insert(receipts), [vars(receipt) for receipt in new])
+        connection.execute(_DELETE_SURPLUS, {"most": most})
 
 
 def find(connection: Connection, tenant: str, user: str | None, receipt_id: str, since: float) -> Receipt | None:
-    query = select(receipts).where(receipts.c.id == receipt_id, receipts.c.at >= since, *_of(tenant, user))
-    if (row := connection.execute(query).first()) is None:
+    query = select(receipts).where(receipts.c.id == receipt_id, receipts.c.at >= since, *_owned_by(tenant, user))
+    row = connection.execute(query).first()
+    if row is None:
         return None
-    values = {each.name: row._mapping[each.name] for each in fields(Receipt)}
-    values["reasons"] = [Reason(*each) for each in row.reasons]
+
+    values = {field.name: row._mapping[field.name] for field in fields(Receipt)}
+    values["reasons"] = [Reason(*reason) for reason in row.reasons]
     return Receipt(**values)
 
 
@@ -61,37 +63,44 @@ def page(
     before: int | None,
     limit: int,
 ) -> list[ReceiptSummary]:
-    """Of a tenant, or of its user, or of their space."""
-    plain = receipts.c["id", "user", "space", "status", "tokens", "rating", "tokens_received", "tokens_sent"]
-    query = select(*plain, receipts.c.at, receipts.c.milliseconds, receipts.c.number.label("cursor"))
-    query = query.where(*_of(*whose), receipts.c.at >= since, receipts.c.at < until)
-    query = query.where(receipts.c.number < before) if before else query
-    rows = connection.execute(query.order_by(receipts.c.number.desc()).limit(limit))
-    return [
-        ReceiptSummary(**row._asdict() | {"at": iso(row.at), "milliseconds": round(row.milliseconds, 1)})
-        for row in rows
-    ]
+    """Returns receipts, newest first. `whose` is a tenant, a user and a space, in which None matches all."""
+    columns = receipts.c["id", "user", "space", "status", "tokens", "rating", "tokens_received", "tokens_sent"]
+    query = select(*columns, receipts.c.at, receipts.c.milliseconds, receipts.c.number.label("cursor"))
+    query = query.where(*_owned_by(*whose), receipts.c.at >= since, receipts.c.at < until)
+    if before:
+        query = query.where(receipts.c.number < before)
+
+    summaries = []
+    for row in connection.execute(query.order_by(receipts.c.number.desc()).limit(limit)):
+        values = row._asdict() | {"at": iso(row.at), "milliseconds": round(row.milliseconds, 1)}
+        summaries.append(ReceiptSummary(**values))
+    return summaries
 
 
 def rate(connection: Connection, scope: Scope, receipt_id: str, since: float, rating: float) -> bool:
-    own = update(receipts).where(receipts.c.id == receipt_id, receipts.c.at >= since, *_of(scope.tenant, scope.user))
-    return connection.execute(own.values(rating=rating)).rowcount > 0
+    """Sets a receipt's rating. Returns False if the user has no such receipt."""
+    statement = update(receipts).where(
+        receipts.c.id == receipt_id, receipts.c.at >= since, *_owned_by(scope.tenant, scope.user)
+    )
+    return connection.execute(statement.values(rating=rating)).rowcount > 0
 
 
 def measures(connection: Connection, tenant: str | None, since: float) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(*receipts.c["at", "arm", "tokens", "milliseconds", "rating"]).where(receipts.c.at >= since)
-    return connection.execute(query.where(receipts.c.tenant == tenant) if tenant else query).all()
+    if tenant:
+        query = query.where(receipts.c.tenant == tenant)
+    return connection.execute(query).all()
 
 
 def erase(connection: Connection, tenant: str, user: str | None, space: str | None, most: int | None = None) -> int:
-    own = select(receipts.c.number).where(*_of(tenant, user, space))
-    return connection.execute(delete(receipts).where(receipts.c.number.in_(own.limit(most)))).rowcount
+    numbers = select(receipts.c.number).where(*_owned_by(tenant, user, space)).limit(most)
+    return connection.execute(delete(receipts).where(receipts.c.number.in_(numbers))).rowcount
 
 
 def expire(connection: Connection, before: float) -> None:
     connection.execute(delete(receipts).where(receipts.c.at < before))
 
 
-def _of(tenant: str, user: str | None, space: str | None = None) -> list[ColumnElement[bool]]:
+def _owned_by(tenant: str, user: str | None, space: str | None = None) -> list[ColumnElement[bool]]:
     named = ((receipts.c.tenant, tenant), (receipts.c.user, user), (receipts.c.space, space))
     return [column == value for column, value in named if value is not None]

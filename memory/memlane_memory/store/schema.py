@@ -27,21 +27,23 @@ from sqlalchemy.schema import SchemaItem
 
 from memlane_memory.text.patterns import Pattern
 
+metadata = MetaData()
+Id = BigInteger().with_variant(Integer, "sqlite")
+Sealed = LargeBinary
+
+_UNSTORABLE = Pattern("[\0\ud800-\udfff]")
+
 
 class Text(TypeDecorator[str]):
-    """Takes any string. PostgreSQL would refuse a NUL, and both drivers half of a surrogate pair."""
+    """A text type that takes any string. PostgreSQL would refuse a NUL, and both drivers half of a surrogate pair."""
 
     impl = types.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value if value is None or value.isprintable() else _UNSTORABLE.sub("\x1a", value)
-
-
-_UNSTORABLE = Pattern("[\0\ud800-\udfff]")
-metadata = MetaData()
-Id = BigInteger().with_variant(Integer, "sqlite")
-Sealed = LargeBinary
+        if value is None or value.isprintable():
+            return value
+        return _UNSTORABLE.sub("\x1a", value)
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -49,17 +51,19 @@ def _required(name: str, kind: Any) -> Column[Any]:
 
 
 def _owner(name: str, table: str, *, nullable: bool = False, index: bool = True) -> Column[int]:
+    """Returns a foreign key to the row that owns this one. Deleting the owner deletes this row too."""
     return Column(name, Id, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=nullable, index=index)
 
 
 def _scoped(name: str, *parts: SchemaItem) -> Table:
+    """Returns a table whose rows each belong to a scope."""
     # Ids are never used again, so that a cache or a running job cannot take a new row for an erased one.
     identity = Column("id", Id, primary_key=True)
     return Table(name, metadata, identity, _owner("scope_id", "scopes", index=False), *parts, sqlite_autoincrement=True)
 
 
 def _embedded(name: str, *parts: SchemaItem) -> Table:
-    """A table that the in-process index mirrors. `embedder` is empty until the row has a vector."""
+    """Returns a table that the in-process index mirrors. `embedder` is empty until the row has a vector."""
     return _scoped(
         name,
         _required("revision", BigInteger),

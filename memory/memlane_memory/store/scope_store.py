@@ -24,7 +24,7 @@ class ScopeStore:
 
     @classmethod
     def named(cls, database: Database, scope: Scope) -> "ScopeStore":
-        """A scope that does not exist reads as an empty one, and is created by a write."""
+        """Returns the store of a scope. If the scope does not exist, it reads as empty and a write creates it."""
 
         def to_read(connection: Connection) -> ScopeTransaction:
             return scopes.find(connection, scope) or ScopeTransaction(connection, 0, 0)

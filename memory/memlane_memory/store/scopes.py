@@ -11,6 +11,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     Row,
+    Select,
     Table,
     and_,
     bindparam,
@@ -35,7 +36,7 @@ _BY_NAME = select(scopes).where(
 _BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"), IS_LIVE)
 _LOCKED = {query: query.with_for_update(key_share=True) for query in (_BY_NAME, _BY_ID)}
 _IF_FREE = _BY_ID.with_for_update(key_share=True, skip_locked=True)
-_RAISE = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
+_RAISE_REVISION = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
 
 
 @dataclass
@@ -52,14 +53,15 @@ class ScopeTransaction:
     revision: int
     codec: Codec = field(default_factory=Codec)
     pruned_to: int = 0
-    """The revision up to which word of removals has been dropped."""
+    """The revision up to which the log of removals has been pruned."""
     _raised: bool = False
 
     def change(self) -> int:
-        """The revision to stamp on the rows that this transaction changes."""
+        """Returns the revision to stamp on the rows that this transaction changes. The first call raises it by one."""
         if not self._raised:
-            self.connection.execute(_RAISE, {"scope": self.id})
-            self.revision, self._raised = self.revision + 1, True
+            self.connection.execute(_RAISE_REVISION, {"scope": self.id})
+            self.revision += 1
+            self._raised = True
         return self.revision
 
     def insert(self, table: Table, **values: Any) -> int:
@@ -68,50 +70,58 @@ class ScopeTransaction:
         return int(result.inserted_primary_key[0])
 
     def insert_all(self, table: Table, rows: Iterable[dict[str, Any]]) -> None:
-        if scoped := [{"scope_id": self.id, **row} for row in rows]:
+        scoped = [{"scope_id": self.id, **row} for row in rows]
+        if scoped:
             self.connection.execute(_inserting(table), scoped)
 
     def insert_many(self, table: Table, rows: Sequence[dict[str, Any]]) -> list[int]:
-        """Their ids, in order."""
+        """Inserts the rows, and returns their ids in order."""
+        if not rows:
+            return []
         scoped = [{"scope_id": self.id, **row} for row in rows]
-        return sorted(self.connection.scalars(_returning_ids(table), scoped)) if rows else []
+        return sorted(self.connection.scalars(_returning_ids(table), scoped))
 
     def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
-        """Of the scope's rows that have one of these values in the column."""
+        """Returns the sorted, distinct ids in the column `wanted` of the scope's rows whose `column` is in `values`."""
         query = _where_in(column, wanted)
-        rows = (self.connection.scalars(query, {"scope": self.id, "values": some}) for some in batched(values))
-        return sorted({found for some in rows for found in some if found})
+        ids: set[int] = set()
+        for batch in batched(values):
+            ids.update(self.connection.scalars(query, {"scope": self.id, "values": batch}))
+        return sorted(row_id for row_id in ids if row_id)
 
     def update(self, table: Table, ids: Sequence[int], **values: Any) -> None:
+        """Sets values in these rows, and stamps the rows with the revision if the table has one."""
         if "revision" in table.c and ids:
             values["revision"] = self.change()
-        for some in batched(ids):
-            self.connection.execute(update(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(some)), values)
+        for batch in batched(ids):
+            statement = update(table).where(table.c.scope_id + 0 == self.id, table.c.id.in_(batch))
+            self.connection.execute(statement, values)
 
     def remove(self, table: Table, ids: Sequence[int]) -> None:
-        """Delete rows, leaving word for the cached indexes if they mirror this table."""
-        for some in batched(ids):
-            self.connection.execute(_deleting(table), {"scope": self.id, "values": some})
+        """Deletes rows, and logs their removal for the cached indexes if those mirror this table."""
+        for batch in batched(ids):
+            self.connection.execute(_deleting(table), {"scope": self.id, "values": batch})
         if "revision" in table.c:
             self.remove_from_indexes(table, ids)
 
     def remove_from_indexes(self, table: Table, ids: Sequence[int]) -> None:
-        self.insert_all(removals, ({"revision": self.change(), "source": table.name, "row_id": row} for row in ids))
+        entries = ({"revision": self.change(), "source": table.name, "row_id": row_id} for row_id in ids)
+        self.insert_all(removals, entries)
 
 
-# Building a statement takes longer than running it.
+# These statements are cached, because building one takes longer than running it.
 
 
 @cache
 def _where_in(column: Column[Any], wanted: str) -> Executable:
-    own = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == bindparam("scope"))
-    return own.where(column.in_(bindparam("values", expanding=True)))
+    in_scope = select(column.table.c[wanted]).where(column.table.c.scope_id + 0 == bindparam("scope"))
+    return in_scope.where(column.in_(bindparam("values", expanding=True)))
 
 
 @cache
 def _deleting(table: Table) -> Executable:
-    own = delete(table).where(table.c.scope_id + 0 == bindparam("scope"))
-    return own.where(table.c.id.in_(bindparam("values", expanding=True)))
+    in_scope = delete(table).where(table.c.scope_id + 0 == bindparam("scope"))
+    return in_scope.where(table.c.id.in_(bindparam("values", expanding=True)))
 
 
 @cache
@@ -129,13 +139,16 @@ def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
 
 
 def by_weight(values: Iterable[T], weight: Callable[[T], int], most: int, heaviest: int) -> Iterator[list[T]]:
-    """Batches that end once they have so many values, or that much weight."""
-    batch, total = [], 0
+    """Yields batches. A batch ends once it has `most` values, or once their total weight reaches `heaviest`."""
+    batch = []
+    total = 0
     for value in values:
         batch.append(value)
-        if (total := total + weight(value)) >= heaviest or len(batch) >= most:
+        total += weight(value)
+        if total >= heaviest or len(batch) >= most:
             yield batch
-            batch, total = [], 0
+            batch = []
+            total = 0
     if batch:
         yield batch
 
@@ -146,18 +159,16 @@ def keyring_of(connection: Connection) -> Keyring:
 
 
 def owner(tenant: str, user: str, space: str) -> bytes:
-    """What a scope's ciphertext is bound to. No id can hold the separator."""
+    """Returns the associated data that binds a scope's ciphertext to the scope. No id can hold the separator."""
     return f"{tenant}\n{user}\n{space}".encode()
 
 
 def find(connection: Connection, scope: Scope) -> ScopeTransaction | None:
-    row = connection.execute(_LOCKED[_BY_NAME] if connection.info["writing"] else _BY_NAME, vars(scope)).first()
-    return _transaction(connection, row) if row else None
+    return _find(connection, _BY_NAME, vars(scope))
 
 
 def by_id(connection: Connection, scope_id: int) -> ScopeTransaction | None:
-    row = connection.execute(_LOCKED[_BY_ID] if connection.info["writing"] else _BY_ID, {"scope": scope_id}).first()
-    return _transaction(connection, row) if row else None
+    return _find(connection, _BY_ID, {"scope": scope_id})
 
 
 def lock_if_free(connection: Connection, scope_id: int) -> bool:
@@ -165,13 +176,18 @@ def lock_if_free(connection: Connection, scope_id: int) -> bool:
 
 
 def find_or_create(connection: Connection, scope: Scope) -> ScopeTransaction:
-    if tx := find(connection, scope):
+    tx = find(connection, scope)
+    if tx:
         return tx
-    values = {**vars(scope), "revision": 0, "data_key": keyring_of(connection).new_key(owner(**vars(scope)))}
-    return _transaction(connection, connection.execute(insert(scopes).returning(scopes), values).one())
+
+    data_key = keyring_of(connection).new_key(owner(**vars(scope)))
+    values = {**vars(scope), "revision": 0, "data_key": data_key}
+    row = connection.execute(insert(scopes).returning(scopes), values).one()
+    return _transaction(connection, row)
 
 
 def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bool]:
+    """Returns the condition for the scopes of a tenant, a user or a space. None matches all."""
     named = ((scopes.c.tenant, tenant), (scopes.c.user, user), (scopes.c.space, space))
     return and_(*(column == value for column, value in named if value is not None))
 
@@ -182,13 +198,23 @@ def scope_of(tx: ScopeTransaction) -> Scope:
 
 
 def spaces_of(connection: Connection, scope: Scope, all_spaces: bool) -> dict[str, int]:
-    """By space, the id of the scope or of each of its user's scopes."""
+    """Returns scope ids by space: only this scope's, or with `all_spaces` those of all its user's scopes."""
     query = select(scopes.c.space, scopes.c.id).where(scopes.c.tenant == scope.tenant, scopes.c.user == scope.user)
-    return {space: found for space, found in sorted(connection.execute(query)) if all_spaces or space == scope.space}
+    rows = sorted(connection.execute(query))
+    return {space: scope_id for space, scope_id in rows if all_spaces or space == scope.space}
+
+
+def _find(connection: Connection, query: Select[*tuple[Any, ...]], values: dict[str, Any]) -> ScopeTransaction | None:
+    """Returns the scope that the query selects. In a write, it also locks the scope's row."""
+    if connection.info["writing"]:
+        query = _LOCKED[query]
+    row = connection.execute(query, values).first()
+    return _transaction(connection, row) if row else None
 
 
 def _transaction(connection: Connection, row: Row[*tuple[Any, ...]]) -> ScopeTransaction:
-    codec = (
-        keyring_of(connection).codec(row.data_key, owner(row.tenant, row.user, row.space)) if row.data_key else Codec()
-    )
+    if row.data_key:
+        codec = keyring_of(connection).codec(row.data_key, owner(row.tenant, row.user, row.space))
+    else:
+        codec = Codec()
     return ScopeTransaction(connection, row.id, row.revision, codec, row.pruned_to)

@@ -13,7 +13,9 @@ from memlane_memory.errors import StoreError
 from memlane_memory.store.backend import Cluster, Node
 
 _LOCK_WAIT = 2.0
+"""Seconds for which a statement waits for a lock."""
 _READER_WAIT = 0.03
+"""Seconds for which a scrub waits for readers."""
 
 
 class SqliteFile:
@@ -21,9 +23,11 @@ class SqliteFile:
     epoch: object = None
 
     def __init__(self, path: Path, connections: int, *, create: bool, read_only: bool = False) -> None:
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
         if not create and not path.is_file():
             raise StoreError(f"There is no store at {path}. Check MEMLANE_DATA_DIR.")
+
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():
@@ -31,8 +35,10 @@ class SqliteFile:
             _make_private(path)
         except OSError as error:
             raise StoreError(f"Cannot create {path}: {error.strerror}.") from error
+
+        url = _read_only_url(path) if read_only else URL.create("sqlite", database=str(path))
         self.engine = create_engine(
-            _read_only_url(path) if read_only else URL.create("sqlite", database=str(path)),
+            url,
             connect_args={"timeout": _LOCK_WAIT, "isolation_level": None},
             pool_size=connections,
             hide_parameters=True,
@@ -54,7 +60,8 @@ class SqliteFile:
         with self.engine.connect() as connection:
             connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT * 1000:.0f}")
             try:
-                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+                was_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+                return not was_blocked
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_WAIT * 1000:.0f}")
 
@@ -70,7 +77,8 @@ class FileLock:
     """A lock on the file, held by the one process that runs the queue and embedded Chroma."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._cluster = path, Cluster()
+        self._path = path
+        self._cluster = Cluster()
         self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
 
     def join(self, node: Node) -> Cluster:
@@ -99,16 +107,24 @@ class FileLock:
 
 
 def _read_only_url(path: Path) -> URL:
-    """Without a log, SQLite would have to create one even to read, unless it is told that the file cannot change."""
     log = Path(f"{path}-wal")
-    how = {"mode": "ro"} if log.exists() and log.stat().st_size else {"immutable": "1"}
-    return URL.create("sqlite", database=path.absolute().as_uri(), query=how | {"uri": "true"})
+    has_log = log.exists() and log.stat().st_size > 0
+    # Without a log, SQLite would have to create one even to read, unless it is told that the file cannot change.
+    options = {"mode": "ro"} if has_log else {"immutable": "1"}
+    return URL.create("sqlite", database=path.absolute().as_uri(), query=options | {"uri": "true"})
 
 
 def _make_private(database: Path) -> None:
-    """The folder too, unless it holds other things: then it may be one that others need, such as /tmp."""
-    ours = all(each.name.startswith((database.name, "chroma")) for each in database.parent.iterdir())
-    for path, mode in ((database, 0o600), *([(database.parent, 0o700)] if ours else [])):
+    """Makes the file and its folder private to their owner.
+
+    A folder that holds other things is left as it is, since it may be one that others need, such as /tmp.
+    """
+    folder = database.parent
+    modes = {database: 0o600}
+    if all(entry.name.startswith((database.name, "chroma")) for entry in folder.iterdir()):
+        modes[folder] = 0o700
+
+    for path, mode in modes.items():
         if path.stat().st_mode & 0o077:
             with suppress(PermissionError):
                 path.chmod(mode)

@@ -8,8 +8,7 @@ from memlane_memory.store.backend import hold
 from memlane_memory.store.schema import store_metadata
 
 ADDRESS = "address"
-"""Where the running server listens, for commands on the same machine."""
-
+"""The name of the value that says where the running server listens, for commands on the same machine."""
 
 _GET = select(store_metadata.c.value).where(store_metadata.c.name == bindparam("name"))
 
@@ -25,8 +24,10 @@ def put(connection: Connection, name: str, value: str) -> None:
 
 
 def random_once(connection: Connection, name: str, size: int) -> str:
-    """A value that the first process to ask makes up, and that all then share."""
+    """Returns a random value of `size` bytes, in hex. The first process to ask makes it up, and all then share it."""
     hold(connection, "fact", name)
-    if not (value := get(connection, name)):
-        put(connection, name, value := secrets.token_hex(size))
+    value = get(connection, name)
+    if not value:
+        value = secrets.token_hex(size)
+        put(connection, name, value)
     return value

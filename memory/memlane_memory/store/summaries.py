@@ -14,7 +14,7 @@ from memlane_memory.store.scopes import ScopeTransaction
 class Summary:
     conversation_id: int
     message_id: int
-    """The last one that it covers."""
+    """The last message that it covers."""
     text: str
     id: int = 0
 
@@ -25,14 +25,16 @@ def put(tx: ScopeTransaction, summary: Summary) -> None:
         "message_id": summary.message_id,
         "text": tx.codec.seal_text(summary.text),
     }
-    if known := tx.ids_where(summaries.c.conversation_id, [summary.conversation_id]):
-        tx.update(summaries, known, **values)
+    stored_ids = tx.ids_where(summaries.c.conversation_id, [summary.conversation_id])
+    if stored_ids:
+        tx.update(summaries, stored_ids, **values)
     else:
         tx.insert(summaries, revision=tx.change(), **values)
 
 
 def of_conversations(tx: ScopeTransaction, ids: Sequence[int]) -> dict[int, str]:
-    return {each.conversation_id: each.text for each in _read(tx, summaries.c.conversation_id.in_(ids))}
+    """Returns the texts of these conversations' summaries, by conversation id."""
+    return {summary.conversation_id: summary.text for summary in _read(tx, summaries.c.conversation_id.in_(ids))}
 
 
 def whole(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> list[Summary]:
@@ -40,7 +42,8 @@ def whole(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> list[Summary
 
 
 def up_to(tx: ScopeTransaction, message_ids: Sequence[int]) -> dict[int, str]:
-    return {each.message_id: each.text for each in _read(tx, summaries.c.message_id.in_(message_ids))}
+    """Returns the texts of the summaries that end at these messages, by message id."""
+    return {summary.message_id: summary.text for summary in _read(tx, summaries.c.message_id.in_(message_ids))}
 
 
 def changed(tx: ScopeTransaction, since: int) -> list[Summary]:
@@ -48,12 +51,16 @@ def changed(tx: ScopeTransaction, since: int) -> list[Summary]:
 
 
 def remove(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> None:
-    """With the replay blocks that may have them: a summary is shown only beside a passage of its conversation."""
-    if summarised := tx.ids_where(summaries.c.conversation_id, conversation_ids, "conversation_id"):
-        said = tx.ids_where(messages.c.conversation_id, summarised)
-        blocks.withdraw_showing(tx, set(passages.of_messages(tx, said)), ())
-        cuts.withdraw_summaries(tx, summarised)
-        tx.remove(summaries, tx.ids_where(summaries.c.conversation_id, summarised))
+    """Deletes these conversations' summaries, and withdraws the replay blocks and cuts that may hold them."""
+    summarised = tx.ids_where(summaries.c.conversation_id, conversation_ids, "conversation_id")
+    if not summarised:
+        return
+
+    # A block shows a summary only beside a passage of its conversation.
+    message_ids = tx.ids_where(messages.c.conversation_id, summarised)
+    blocks.withdraw_showing(tx, set(passages.of_messages(tx, message_ids)), ())
+    cuts.withdraw_summaries(tx, summarised)
+    tx.remove(summaries, tx.ids_where(summaries.c.conversation_id, summarised))
 
 
 def _read(tx: ScopeTransaction, which: ColumnElement[bool]) -> list[Summary]:

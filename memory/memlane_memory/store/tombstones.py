@@ -1,8 +1,16 @@
-"""The record of erasures, which keeps work that began before one from undoing it.
+"""Tombstones and tickets, which keep work that began before an erasure from storing the erased data again.
 
-Erasures are numbered in the order of their commits. A chat, an import or a job begins by taking a ticket: the latest
-number. In the transaction that would store its results, it looks for a higher number on what it is about to write.
-What was erased is named only by a hash, its subject.
+Erasures are numbered in the order of their commits.
+
+- A tombstone is a row that says that something was erased. It has the erasure's number and time, and a subject: a hash
+  that names what was erased. The `of_*` functions make subjects. Tombstones are stored in the table `erasures`.
+- A ticket is the number of the latest erasure at the moment when a chat, an import or a job begins.
+
+In the transaction that would store its results, the work looks up the tombstones for what it is about to write. One
+with a number above its ticket means that the data was erased in the meantime.
+
+A tombstone with the number 0 is above no ticket. It serves to recognise a message that must not be stored when a client
+sends it again, because it was erased or was said off the record.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -19,9 +27,10 @@ from memlane_memory.store.scopes import ScopeTransaction, batched
 from memlane_memory.values.chats import Scope, digest
 
 COUNTER = "erasures"
+"""The name of the latest erasure's number in `store_metadata`, and of the lock that guards it."""
 
-_THESE = erasures.c.subject.in_(bindparam("subjects", expanding=True))
-_FIND = select(erasures).where(_THESE)
+_HAS_SUBJECT = erasures.c.subject.in_(bindparam("subjects", expanding=True))
+_FIND = select(erasures).where(_HAS_SUBJECT)
 
 
 @dataclass(frozen=True)
@@ -31,10 +40,12 @@ class Erasure:
 
 
 def of_whole(tenant: str, user: str | None = None, space: str | None = None) -> str:
+    """Returns the subject for a whole tenant, user or space."""
     return digest("whole", *(part for part in (tenant, user, space) if part is not None))
 
 
 def covering(scope: Scope) -> list[str]:
+    """Returns the subjects whose erasure takes the whole scope with it: its tenant, its user and its space."""
     return [of_whole(scope.tenant), of_whole(scope.tenant, scope.user), of_whole(scope.tenant, scope.user, scope.space)]
 
 
@@ -43,7 +54,7 @@ def of_conversation(scope: Scope, name: str) -> str:
 
 
 def of_turn(scope: Scope, key: str) -> str:
-    """It has a number only if the turn's whole conversation was erased."""
+    """Returns the subject for a turn. Its tombstone's number is 0 unless the turn's whole conversation was erased."""
     return digest("turn", scope.tenant, scope.user, scope.space, key)
 
 
@@ -52,22 +63,25 @@ def of_message(scope_id: int, fingerprint: str) -> str:
 
 
 def of_words(scope: Scope, said: str) -> str:
-    """By the hash of its stored text, so that a message is known in whatever history it comes again."""
+    """Returns the subject for the hash of a message's stored text, which identifies the message in any history."""
     return digest("words", scope.tenant, scope.user, scope.space, said)
 
 
 def of_unstored(scope: Scope, said: str, *, only_read: bool = False) -> str:
-    """By the hash of its text, a message that was said while memory was off or paused, or else in mode `read`."""
+    """Returns the subject for the hash of a message that was said while memory was off or paused.
+
+    With `only_read`, it is for a message that was said in mode `read`.
+    """
     return digest("read" if only_read else "off", scope.tenant, scope.user, scope.space, said)
 
 
 def of_any_unstored(scope: Scope) -> str:
-    """That some message was said while memory was off or paused."""
+    """Returns the subject which says that some message was said while memory was off or paused."""
     return digest("any off", scope.tenant, scope.user, scope.space)
 
 
 def of_any_part(scope_id: int, conversation_id: int = 0) -> str:
-    """Of the scope, or of one of its conversations."""
+    """Returns the subject which says that some part of the scope, or of one of its conversations, was erased."""
     return digest("part", str(scope_id), str(conversation_id))
 
 
@@ -76,43 +90,49 @@ def ticket(connection: Connection) -> int:
 
 
 def begin(connection: Connection) -> int:
-    """The number of this transaction's erasure. Call it before any scope is locked, or two could deadlock."""
+    """Starts an erasure, and returns its number. Call it before any scope is locked, or two could deadlock."""
     hold(connection, COUNTER)
-    store_metadata.put(connection, COUNTER, str(number := ticket(connection) + 1))
+    number = ticket(connection) + 1
+    store_metadata.put(connection, COUNTER, str(number))
     return number
 
 
 def record(connection: Connection, subjects: Iterable[str], number: int, now: float) -> None:
-    for some in batched(sorted(set(subjects))):
-        connection.execute(delete(erasures).where(_THESE), {"subjects": some})
-        connection.execute(insert(erasures), [{"subject": each, "number": number, "at": now} for each in some])
+    """Writes a tombstone for each subject, in place of any that it had."""
+    for batch in batched(sorted(set(subjects))):
+        connection.execute(delete(erasures).where(_HAS_SUBJECT), {"subjects": batch})
+        connection.execute(insert(erasures), [{"subject": subject, "number": number, "at": now} for subject in batch])
 
 
 def find(connection: Connection, subjects: Collection[str]) -> dict[str, Erasure]:
-    rows = (row for some in batched(list(subjects)) for row in connection.execute(_FIND, {"subjects": some}))
+    """Returns the tombstones that these subjects have, by subject."""
+    rows = (row for batch in batched(list(subjects)) for row in connection.execute(_FIND, {"subjects": batch}))
     return {row.subject: Erasure(row.number, row.at) for row in rows}
 
 
 def since(connection: Connection, ticket: int, subjects: Collection[str]) -> set[str]:
-    """Those that were erased after the ticket was taken."""
-    return {subject for subject, each in find(connection, subjects).items() if each.number > ticket}
+    """Returns the subjects that were erased after the ticket was taken."""
+    return {subject for subject, erasure in find(connection, subjects).items() if erasure.number > ticket}
 
 
 def hold_off(connection: Connection) -> None:
-    """Until the transaction ends, nothing is erased. Call it before any scope is locked."""
+    """Blocks all erasures until the transaction ends. Call it before any scope is locked."""
     hold(connection, COUNTER, shared=True)
 
 
 def lock_out(connection: Connection, scope: Scope) -> ScopeTransaction | None:
-    """Until the transaction ends, nothing of the scope is erased, even if it does not exist yet."""
-    if tx := scopes.find(connection, scope):
+    """Blocks erasures of the scope until the transaction ends, even if it does not exist yet. Returns it if it does."""
+    tx = scopes.find(connection, scope)
+    if tx:
         return tx
+
+    # The scope has no row to lock, so all erasures have to wait.
     hold_off(connection)
     return scopes.find(connection, scope)
 
 
 def unless_erased(connection: Connection, scope: Scope, ticket: int) -> ScopeTransaction:
-    """The scope, for work that began at this ticket."""
+    """Finds or creates the scope. Raises ErasedMeanwhile if it was erased after the ticket was taken."""
     tx = lock_out(connection, scope)
     if since(connection, ticket, covering(scope)):
         raise ErasedMeanwhile("This memory was erased while the import was under way, so the import has stopped.")
@@ -126,9 +146,13 @@ def expire(connection: Connection, before: float) -> None:
 def not_erased(
     tx: ScopeTransaction, scope: Scope, said: Sequence[tuple[str, StoredMessage]], began: int
 ) -> list[StoredMessage]:
-    """Of messages with their conversations' names, those that were not erased after the import began."""
+    """Returns the messages that were not erased after an import began.
+
+    `said` pairs each message with the name of its conversation, and `began` is the import's ticket.
+    """
     if ticket(tx.connection) == began:
         return [message for _, message in said]
-    subjects = [{of_conversation(scope, name), of_message(tx.id, each.fingerprint)} for name, each in said]
-    erased = since(tx.connection, began, set[str]().union(*subjects))
-    return [message for (_, message), own in zip(said, subjects, strict=True) if own.isdisjoint(erased)]
+
+    subject_sets = [{of_conversation(scope, name), of_message(tx.id, message.fingerprint)} for name, message in said]
+    erased = since(tx.connection, began, set[str]().union(*subject_sets))
+    return [message for (_, message), subjects in zip(said, subject_sets, strict=True) if subjects.isdisjoint(erased)]

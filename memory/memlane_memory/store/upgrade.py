@@ -14,15 +14,25 @@ START_UP = "start-up"
 
 
 def is_current(connection: Connection, name: str) -> bool:
-    known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+    """Whether the database has the current format. Raises StoreError if it is newer, or is another program's."""
+    migrations = (_MIGRATIONS / "versions").glob("[0-9]*.py")
+    known_versions = sorted(path.name.partition("_")[0] for path in migrations)
+
     tables = set(inspect(connection).get_table_names())
-    stamped = "alembic_version" in tables
-    version = connection.exec_driver_sql("SELECT * FROM alembic_version").scalar() if stamped else None
-    if version in known and {"scopes", "passages"} <= tables:
-        return bool(version == known[-1])
+    version = None
+    if "alembic_version" in tables:
+        version = connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
+
     if version and {"scopes", "passages"} <= tables:
-        raise StoreError(f"{name} was written by a newer Memlane (format {version}). Upgrade to open it.")
-    if taken := sorted(tables & {*metadata.tables, *(["alembic_version"] if version else [])}):
+        if version not in known_versions:
+            raise StoreError(f"{name} was written by a newer Memlane (format {version}). Upgrade to open it.")
+        return bool(version == known_versions[-1])
+
+    needed = set(metadata.tables)
+    if version:
+        needed.add("alembic_version")
+    taken = sorted(tables & needed)
+    if taken:
         raise StoreError(f"{name} holds another program's table {taken[0]}. Give Memlane a database of its own.")
     return False
 
@@ -35,6 +45,8 @@ def upgrade(connection: Connection, name: str) -> None:
     if is_postgres(connection):
         connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
     hold(connection, START_UP)
+
+    # Another process may have upgraded the database while this one waited for the lock.
     if not is_current(connection, name):
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))

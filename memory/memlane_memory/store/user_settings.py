@@ -1,4 +1,4 @@
-"""What a user or a tenant has chosen. A tenant's row has an empty user."""
+"""The settings that a user or a tenant has chosen. A tenant's row has an empty user."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,7 +15,8 @@ _FIND = select(user_settings.c.choices).where(*_THE_ROW)
 
 
 def find(connection: Connection, tenant: str, user: str = "") -> UserSettings:
-    return UserSettings(**connection.scalar(_FIND, {"of_tenant": tenant, "of_user": user}) or {})
+    choices = connection.scalar(_FIND, {"of_tenant": tenant, "of_user": user}) or {}
+    return UserSettings(**choices)
 
 
 def of(tx: ScopeTransaction) -> UserSettings:
@@ -25,7 +26,8 @@ def of(tx: ScopeTransaction) -> UserSettings:
 
 def change(connection: Connection, tenant: str, user: str, **choices: Any) -> UserSettings:
     hold(connection, "policy", tenant, user)
-    save(connection, tenant, user, settings := replace(find(connection, tenant, user), **choices))
+    settings = replace(find(connection, tenant, user), **choices)
+    save(connection, tenant, user, settings)
     return settings
 
 
@@ -37,6 +39,7 @@ def save(connection: Connection, tenant: str, user: str, settings: UserSettings)
 
 
 def any_retention(connection: Connection) -> bool:
+    """Whether any user or tenant has set a retention period."""
     return any(choices["retention_days"] for choices in connection.scalars(select(user_settings.c.choices)))
 
 
