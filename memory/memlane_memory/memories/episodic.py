@@ -1,8 +1,7 @@
-"""Finds passages by their clue words.
+"""Episodic memory: from clue words to the passages in which they were said.
 
-The rarer a word is in this user's history, the more surely it brings back a scene. All words are weighed, as in BM25.
-
-Cuts messages into passages, each with its clue words, its dates and its traits.
+Writing cuts messages into passages, each with its clue words, its dates and its traits. Recall weighs all of a
+request's words, as in BM25: the rarer a word is in this user's history, the more surely it brings back a scene.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,19 +29,27 @@ from memlane_memory.text.sentences import MAX_PASSAGES, Span, answered_question,
 from memlane_memory.text.tokens import count_tokens
 
 _OFFERED = 60
+"""How many of the best passages are offered to the ranker. Half as many of the user's own are added."""
 _SCENES = 8
+"""How many of the best passages bring their whole segment with them."""
 _SEEDS = 3
+"""How many of the best passages the second hop starts from."""
 _HOPS = 15
+"""How many passages the second hop offers."""
 _NEARBY = (-1, 0, 1, 2)
+"""A clue counts for the passages that are these steps away from the one that has it."""
 _LINKING_CLUE = 12
-"""A word that more passages have says too little to link two of them."""
+"""A word that is in more passages than this says too little to link two of them."""
 
 _DIGIT = Pattern(r"\d")
 
 
 @dataclass(frozen=True)
 class EpisodeMatches:
-    """Scores are shares of the request's clues, weighed by rarity, and go by row."""
+    """What episodic memory finds for a request.
+
+    A score is the share of the request's clues that a passage has, weighed by rarity. Scores are indexed by row.
+    """
 
     rows: Ints
     scenes: Ints
@@ -50,8 +57,9 @@ class EpisodeMatches:
     exact: Floats
     loose: Floats
     nearby: Floats
-    """Of the passage and its neighbours together."""
+    """The score of the passage and its neighbours together."""
     by_session: Floats
+    """The score of each whole session, indexed by session."""
     linked: Floats
     hops: Ints
     """The rows that the second hop reaches best."""
@@ -60,39 +68,65 @@ class EpisodeMatches:
 
 
 def recall(snapshot: Snapshot, terms: SearchTerms) -> EpisodeMatches:
-    hits, layout = Occurrences.of(snapshot, terms.exact), snapshot.layout
+    layout = snapshot.layout
+    hits = Occurrences.of(snapshot, terms.exact)
     loose_hits = Occurrences.of(snapshot, terms.loose)
-    exact, loose = hits.bm25(snapshot), loose_hits.bm25(snapshot)
-    size = len(snapshot.passages)
-    near = np.concatenate([layout.neighbours(hits.rows, step) for step in _NEARBY])
-    nearby = _covered(hits.worth, np.tile(hits.which, len(_NEARBY))[near >= 0], near[near >= 0], size)
-    by_session = _covered(hits.worth, hits.which, layout.session[hits.rows], int(layout.session.max()) + 1)
+    exact = hits.bm25(snapshot)
+    loose = loose_hits.bm25(snapshot)
+    nearby = _nearby(snapshot, hits)
+    session_count = int(layout.session.max()) + 1
+    by_session = _covered(hits.worth, hits.which, layout.session[hits.rows], session_count)
+
     scores = exact + loose + nearby / 2
-    rows = np.concatenate(
-        [strongest(scores, _OFFERED), strongest(scores * snapshot.passages["by_user"], _OFFERED // 2)]
-    )
+    best_rows = strongest(scores, _OFFERED)
+    best_user_rows = strongest(scores * snapshot.passages["by_user"], _OFFERED // 2)
+    rows = np.concatenate([best_rows, best_user_rows])
+
     scenes = layout.rows_in(distinct(layout.segment[rows[:_SCENES]]))
     linked = _linked(snapshot, terms, rows[:_SEEDS])
-    hops = strongest(linked, _HOPS)
-    return EpisodeMatches(rows, scenes, exact, loose, nearby, by_session, linked, hops, (hits.worth, loose_hits.worth))
+    return EpisodeMatches(
+        rows=rows,
+        scenes=scenes,
+        exact=exact,
+        loose=loose,
+        nearby=nearby,
+        by_session=by_session,
+        linked=linked,
+        hops=strongest(linked, _HOPS),
+        clue_weights=(hits.worth, loose_hits.worth),
+    )
+
+
+def _nearby(snapshot: Snapshot, hits: Occurrences) -> Floats:
+    """Returns, by row, the worth of the clues that a passage and its neighbours have between them."""
+    neighbours = np.concatenate([snapshot.layout.neighbours(hits.rows, step) for step in _NEARBY])
+    which = np.tile(hits.which, len(_NEARBY))
+    exists = neighbours >= 0
+    return _covered(hits.worth, which[exists], neighbours[exists], len(snapshot.passages))
 
 
 def _linked(snapshot: Snapshot, terms: SearchTerms, seeds: Ints) -> Floats:
-    """The second hop: how much each passage shares the seeds' rare words, such as names, that the request lacks."""
-    clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)
-    which, rows, _ = snapshot.postings.find(hashed(clue for clue in clues if clue not in terms.exact), _LINKING_CLUE)
-    scores = _sums(rows, 1 / np.sqrt(np.bincount(which)[which]), len(snapshot.passages))
+    """Scores the second hop: how far each passage shares the seeds' rare words, such as names, beyond the request's."""
+    seed_clues = dict.fromkeys(clue for text in snapshot.passages["text"][seeds] for clue in clues_of(text).exact)
+    new_clues = hashed(clue for clue in seed_clues if clue not in terms.exact)
+    which, rows, _ = snapshot.postings.find(new_clues, _LINKING_CLUE)
+
+    rarity = 1 / np.sqrt(np.bincount(which)[which])
+    scores = _sums(rows, rarity, len(snapshot.passages))
     scores[seeds] = 0
     return scores**0.5
 
 
 def strongest(scores: Floats, count: int) -> Ints:
-    rows = np.flatnonzero(scores > max(0.1 * float(scores.max()), 0))
+    """Returns up to `count` rows, best first, whose scores are positive and above a tenth of the highest."""
+    floor = max(0.1 * float(scores.max()), 0)
+    rows = np.flatnonzero(scores > floor)
     return rows[best(scores[rows], count)]
 
 
 def _covered(worth: Floats, which: Ints, groups: Ints, size: int) -> Floats:
-    """By group, the worth of the clues that it has. Each counts once."""
+    """Returns, for each of `size` groups, the worth of the clues that it has. A clue counts once in a group."""
+    # Each pair of a clue and a group is packed into one integer, so that repeats can be dropped.
     pairs = distinct(which * size + groups)
     return _sums(pairs % size, worth[pairs // size], size)
 
@@ -106,41 +140,46 @@ def passages_for(tx: ScopeTransaction, said: Iterable[StoredMessage]) -> list[Pa
 
 
 def index_now(tx: ScopeTransaction, found: Sequence[Passage], now: float) -> None:
-    """Within the caller's transaction, for a few messages whose items are already there."""
+    """Stores passages in the caller's transaction. It is for a few messages whose items are already stored."""
     passages.add(tx, found)
     jobs.add_once(tx, "backfill", now)
 
 
 def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Passage]:
+    """Yields the passages of a message, without its pleasantries. `before` is the message that precedes it."""
     if message.role == "tool":
         return  # It is stored as the source of facts, and is not itself recalled.
+
     language = language_of(message.content)
-    answers = before and before.role != message.role and answered_question(message.content, before.content)
+    is_short_answer = before and before.role != message.role and answered_question(message.content, before.content)
     for text, is_pasted in _texts_of(message):
         if message.role != "note" and language.has("pleasantry", text):
             continue
-        asking = [is_question(sentence, language) for sentence in sentences_of(text)]
+
+        asks = [is_question(sentence, language) for sentence in sentences_of(text)]
         mentions = mentions_of(text, language, message.day)
-        noticed = {
-            Trait.ASKS: any(asking[-2:]),
-            Trait.ONLY_ASKS: all(asking),
+        traits = {
+            Trait.ASKS: any(asks[-2:]),
+            Trait.ONLY_ASKS: all(asks),
             Trait.FIRST_PERSON: language.has("first_person", text),
             Trait.PREFERENCE: any(language.has(cue, text) for cue in ("preference", "health", "rule")),
             Trait.DATED: mentions,
             Trait.NUMBERS: _DIGIT.search(text),
-            Trait.SHORT_ANSWER: answers,
+            Trait.SHORT_ANSWER: is_short_answer,
             Trait.PAST: language.has("past", text),
             Trait.FICTION: message.fiction,
             Trait.PASTED: is_pasted,
         }
+
         speaker = PASTED if is_pasted else speaker_label(message.name, message.role)
-        clues, note = clues_of(text), date_note(mentions)
+        clues = clues_of(text)
+        note = date_note(mentions)
         yield Passage(
             message_id=message.id,
             text=text,
             date_note=note,
             clues=hashed(clues.exact + clues.loose).tobytes(),
-            traits=sum(trait for trait, present in noticed.items() if present),
+            traits=sum(trait for trait, present in traits.items() if present),
             tokens=count_tokens(f"{speaker}: {noted(text, note)}\n"),
             first_day=min((mention.first for mention in mentions), default=message.day).toordinal(),
             last_day=max((mention.last for mention in mentions), default=message.day).toordinal(),
@@ -151,43 +190,58 @@ def quoted_in(message: StoredMessage) -> Sequence[Span]:
     """Returns the stretches of a message that are not its speaker's own, by the extractor or else by its layout."""
     if message.role != "user":
         return ()
-    return likely_pasted(message.content) if message.quoted is None else message.quoted
+    if message.quoted is None:
+        return likely_pasted(message.content)
+    return message.quoted
 
 
 def _texts_of(message: StoredMessage) -> list[tuple[str, bool]]:
     """Returns the text of each passage, with whether it is pasted. No passage has both kinds of words."""
     # A story is told in quoted words, and is marked as a story.
-    parts = stretches(message.content, () if message.fiction else quoted_in(message))
-    if len(parts) > MAX_PASSAGES:
-        del parts[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
+    quoted = () if message.fiction else quoted_in(message)
+    parts = _without_middle(stretches(message.content, quoted))
+
     # A client's summary only repeats earlier turns, and would bring back what has been erased from them.
     is_summary = message.role == "user" and is_program_note(message.content)
-    texts = [(text, pasted) for part, pasted in parts if not (pasted and is_summary) for text in passages_of(part)]
-    if len(texts) > MAX_PASSAGES:
-        del texts[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
-    return texts
+    texts = []
+    for part, is_pasted in parts:
+        if not (is_pasted and is_summary):
+            texts += [(text, is_pasted) for text in passages_of(part)]
+    return _without_middle(texts)
+
+
+def _without_middle(texts: list[tuple[str, bool]]) -> list[tuple[str, bool]]:
+    """Returns at most `MAX_PASSAGES` of the texts, taken from the start and the end."""
+    if len(texts) <= MAX_PASSAGES:
+        return texts
+    return texts[: MAX_PASSAGES // 2] + texts[-MAX_PASSAGES // 2 :]
 
 
 def without_echoes(pairs: Iterable[Pair], shown: dict[int, set[str]]) -> list[Passage]:
-    """A reply that only repeats the block teaches nothing, and neither does the question that drew it out."""
-    found: dict[int, list[Passage]] = {}
+    """Returns the messages' passages, except those that echo a memory block. `shown` has each block's words, by turn.
+
+    A reply that only repeats the block teaches nothing, and neither does the question that drew it out.
+    """
+    by_message: dict[int, list[Passage]] = {}
     for message, before in pairs:
-        found[message.id] = said = list(split(message, before))
-        block = shown.get(message.turn_id or 0)
-        if message.role == "user" or not block or not before:
+        all_passages = list(split(message, before))
+        by_message[message.id] = all_passages
+        block_words = shown.get(message.turn_id or 0)
+        if message.role == "user" or not block_words or not before:
             continue
+
         asked = stem_prefixes(before.content[-2000:])
-        found[message.id] = [passage for passage in said if not _echoes(stem_prefixes(passage.text) - asked, block)]
-        question = found.get(before.id, [])
-        if (
-            said
-            and not found[message.id]
-            and len(asked - block) <= 1
-            and all(p.traits & Trait.ONLY_ASKS for p in question)
-        ):
-            question.clear()
-    return [passage for some in found.values() for passage in some]
+        kept = [passage for passage in all_passages if not _echoes(stem_prefixes(passage.text) - asked, block_words)]
+        by_message[message.id] = kept
+
+        only_echoes = bool(all_passages) and not kept
+        if only_echoes and len(asked - block_words) <= 1:
+            question = by_message.get(before.id, [])
+            if all(passage.traits & Trait.ONLY_ASKS for passage in question):
+                question.clear()
+    return [passage for message_passages in by_message.values() for passage in message_passages]
 
 
-def _echoes(words: set[str], block: set[str]) -> bool:
-    return bool(words & block) and 4 * len(words - block) <= len(words)
+def _echoes(words: set[str], block_words: set[str]) -> bool:
+    """Whether at least three quarters of the words are from the block."""
+    return bool(words & block_words) and 4 * len(words - block_words) <= len(words)

@@ -19,16 +19,19 @@ from memlane_memory.protocols import Floats, Ints
 from memlane_memory.text.clues import clues_of, hashed, stem_prefixes
 
 _SATURATION = 0.9
+"""BM25's k1."""
 _LENGTH_PENALTY = 0.4
-"""BM25's k1 and b."""
-_READ = 1000
-"""The characters of an item or a topic whose words count."""
+"""BM25's b."""
+_LONGEST_READ = 1000
+"""Only the words in this many characters of an item or a topic count."""
 _SHORT_TEXT = 2
-"""These are added to a text's count of words, so that one word in common with a very short text is no full match."""
+"""This is added to a text's count of words, so that one word in common with a very short text is no full match."""
 
 
 @dataclass(frozen=True)
 class Meaning:
+    """A request's vector, with the scale of the embedder that made it."""
+
     vector: Floats
     scale: Scale
 
@@ -54,7 +57,7 @@ class Occurrences:
     rows: Ints
     counts: Ints
     worth: Floats
-    """By clue. The rarer it is in this memory the more it is worth, and all sum to 1."""
+    """The weight of each clue. The rarer a clue is in this memory the more it is worth, and all sum to 1."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, weights: Mapping[str, float]) -> "Occurrences":
@@ -96,11 +99,12 @@ class Notes:
     snapshot: Snapshot
 
     def word_shares(self, words: Words) -> Floats:
-        of_passages = Passages(self.snapshot).word_shares(words)
+        """Returns, by item, the score of its note's best passage, up to 1."""
+        passage_shares = Passages(self.snapshot).word_shares(words)
         owners = self.snapshot.derived("owners", self._owners)
-        hit = np.flatnonzero((of_passages > 0) & (owners >= 0))
+        hits = np.flatnonzero((passage_shares > 0) & (owners >= 0))
         shares = np.zeros(len(self), np.float32)
-        np.maximum.at(shares, owners[hit], np.minimum(of_passages[hit], 1))
+        np.maximum.at(shares, owners[hits], np.minimum(passage_shares[hits], 1))
         return shares
 
     def cosines(self, vector: Floats) -> Floats | None:
@@ -112,7 +116,8 @@ class Notes:
     def _owners(self) -> Ints:
         """Returns, by passage, the row of the item whose note it is, or -1."""
         rows = {item.evidence[0].message_id: row for row, item in enumerate(self.snapshot.all_items)}
-        return np.array([rows.get(each, -1) for each in self.snapshot.passages["message_id"].tolist()], np.int64)
+        message_ids = self.snapshot.passages["message_id"].tolist()
+        return np.array([rows.get(message_id, -1) for message_id in message_ids], np.int64)
 
 
 @dataclass(frozen=True)
@@ -121,12 +126,15 @@ class Texts:
 
     by_id: Mapping[int, str]
     table: ColumnTable
-    """The one that has their vectors."""
+    """The table that has their vectors."""
 
     def word_shares(self, words: Words) -> Floats:
         """Returns the words in common, as a share of the shorter side's."""
         asked = words.loose.keys()
-        shares = [len(asked & own) / max(min(len(asked), len(own) + _SHORT_TEXT), 1) for own in self._stems]
+        shares = []
+        for stems in self._stems:
+            shorter_side = min(len(asked), len(stems) + _SHORT_TEXT)
+            shares.append(len(asked & stems) / max(shorter_side, 1))
         return np.array(shares)
 
     def cosines(self, vector: Floats) -> Floats | None:
@@ -145,7 +153,11 @@ class Texts:
     def _stems(self) -> Sequence[set[str]]:
         # The texts have few distinct words between them, so each is stemmed once.
         stems_of = cache(stem_prefixes)
-        return [set[str]().union(*map(stems_of, text[:_READ].split())) for text in with_pauses(self.by_id.values())]
+        stems = []
+        for text in with_pauses(self.by_id.values()):
+            words = text[:_LONGEST_READ].split()
+            stems.append(set[str]().union(*map(stems_of, words)))
+        return stems
 
 
 @dataclass(frozen=True)
@@ -158,13 +170,15 @@ class Match:
 
     @cached_property
     def words(self) -> Floats:
-        """By text, about what share of the request's words it has."""
+        """The rough share of the request's words that each text has."""
         return self.texts.word_shares(self.request)
 
     @cached_property
     def likeness(self) -> Floats:
-        """By text, from 0 for an unrelated one to 1 for a paraphrase. It is 0 where there are no vectors."""
-        cosines = self.texts.cosines(self.meaning.vector) if self.meaning else None
-        if self.meaning is None or cosines is None:
+        """Each text's likeness to the request, from 0 (unrelated) to 1 (a paraphrase). It is 0 without vectors."""
+        if self.meaning is None:
+            return np.zeros(len(self.texts))
+        cosines = self.texts.cosines(self.meaning.vector)
+        if cosines is None:
             return np.zeros(len(self.texts))
         return np.clip(self.meaning.scale.likeness(cosines), 0, 1)

@@ -1,6 +1,8 @@
-"""Finds the topics nearest a request, and their passages.
+"""Working memory: from topics to their interactions. A topic is a segment of a conversation or, once the extractor has
+named it, all the turns given that name.
 
-Files turns under the topic that the extractor has named. Unnamed topics need no writing: see `index/layout.py`.
+Recall finds the topics nearest a request, and their passages. Writing files turns under the topic that the extractor
+has named. Segments need no writing: see `index/layout.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,25 +20,30 @@ from memlane_memory.store import passages, schema, topics
 from memlane_memory.store.scopes import ScopeTransaction
 
 _SEARCHED = 200
+"""How many passages the vector index is asked for."""
 _NEAREST = 60
-_SEGMENTS = 6
-_NAMED = 3
+"""How many of those are offered to the ranker. As many of the user's own are added."""
+_MOST_SEGMENTS = 6
+_MOST_NAMED_TOPICS = 3
 _FROM_NAMED = 40
+"""How many passages the named topics offer between them."""
 _PRIOR_WEIGHT = 10
+"""The embedder's usual scores count as this many passages of the user's."""
 
 
 @dataclass(frozen=True)
 class TopicMatches:
     rows: Ints
     named: dict[int, float]
-    """How like the request each of the nearest named topics is."""
+    """How like the request each of the nearest named topics is, by topic id."""
     meaning: Meaning
     mean: float
+    """The mean of the request's cosines with this user's passages."""
     spread: float
-    """Of the request's cosines with this user's passages."""
+    """The standard deviation of those cosines."""
 
     def standardised(self, snapshot: Snapshot, rows: Ints) -> Floats:
-        """A passage that has no vector yet is given the benefit of the doubt."""
+        """Returns the z-score of each row's cosine. A passage with no vector yet gets 1, the benefit of the doubt."""
         scores = (snapshot.passages.cosines(self.meaning.vector, rows) - self.mean) / self.spread
         return np.where(snapshot.passages.scales[rows] > 0, scores, 1)
 
@@ -44,12 +51,17 @@ class TopicMatches:
 def recall(snapshot: Snapshot, meaning: Meaning, index: VectorIndex) -> TopicMatches:
     nearest = index.nearest(snapshot, meaning.vector, _SEARCHED)
     # An assistant writes far more than its user, and would crowd them out.
-    theirs = nearest[snapshot.passages["by_user"][nearest]]
+    nearest_by_user = nearest[snapshot.passages["by_user"][nearest]]
     named = _named_topics(snapshot, meaning)
-    offered = [nearest[:_NEAREST], theirs[:_NEAREST], _nearest_segments(snapshot, meaning, nearest[: _NEAREST // 2])]
+    in_segments = _nearest_segments(snapshot, meaning, nearest[: _NEAREST // 2])
+
+    offered = [nearest[:_NEAREST], nearest_by_user[:_NEAREST], in_segments]
     if named:
-        offered.append(np.flatnonzero(np.isin(snapshot.passages["topic_id"], list(named)))[-_FROM_NAMED:])
-    return TopicMatches(np.concatenate(offered), named, meaning, *_background(snapshot, meaning))
+        in_named_topics = np.flatnonzero(np.isin(snapshot.passages["topic_id"], list(named)))
+        offered.append(in_named_topics[-_FROM_NAMED:])
+
+    mean, spread = _background(snapshot, meaning)
+    return TopicMatches(np.concatenate(offered), named, meaning, mean, spread)
 
 
 def likeness_within(passages: ColumnTable, scale: Scale, row: int, others: Ints) -> Floats:
@@ -57,45 +69,61 @@ def likeness_within(passages: ColumnTable, scale: Scale, row: int, others: Ints)
     vector = passages.vector(row)
     count = len(passages.sample)
     usual = (count * float(passages.centre @ vector) + _PRIOR_WEIGHT * scale.unrelated) / (count + _PRIOR_WEIGHT)
-    return scale.likeness(passages.cosines(vector, others) - max(usual - scale.unrelated, 0))
+    in_common = max(usual - scale.unrelated, 0)
+    return scale.likeness(passages.cosines(vector, others) - in_common)
 
 
 def _nearest_segments(snapshot: Snapshot, meaning: Meaning, seeds: Ints) -> Ints:
+    """Returns the rows of the best of the seeds' segments, by their mean cosine with the request."""
     layout = snapshot.layout
     segments = distinct(layout.segment[seeds])
     rows = layout.rows_in(segments)
     which = np.searchsorted(segments, layout.segment[rows])
     means = np.bincount(which, snapshot.passages.cosines(meaning.vector, rows)) / np.bincount(which)
-    return layout.rows_in(segments[best(means, _SEGMENTS)])
+    return layout.rows_in(segments[best(means, _MOST_SEGMENTS)])
 
 
 def _named_topics(snapshot: Snapshot, meaning: Meaning) -> dict[int, float]:
     if not len(snapshot.topics):
         return {}
     likeness = meaning.scale.likeness(snapshot.topics.all_cosines(meaning.vector))
-    return {
-        int(snapshot.topics["id"][row]): float(likeness[row]) for row in best(likeness, _NAMED) if likeness[row] > 0.5
-    }
+    topic_ids = snapshot.topics["id"]
+    rows = best(likeness, _MOST_NAMED_TOPICS)
+    return {int(topic_ids[row]): float(likeness[row]) for row in rows if likeness[row] > 0.5}
 
 
 def _background(snapshot: Snapshot, meaning: Meaning) -> tuple[float, float]:
-    """From a sample. A small memory says little, so it is blended with the model's usual scores."""
-    sample, scale = snapshot.passages.sample, meaning.scale
-    cosines = sample @ meaning.vector if sample.shape[1] == len(meaning.vector) else np.zeros(0)
+    """Returns the mean and the standard deviation of the request's cosines with a sample of the passages.
+
+    A small memory says little, so they are blended with the embedder's usual scores.
+    """
+    sample = snapshot.passages.sample
+    scale = meaning.scale
+    is_comparable = sample.shape[1] == len(meaning.vector)
+    cosines = sample @ meaning.vector if is_comparable else np.zeros(0)
+
     weight = len(cosines) + _PRIOR_WEIGHT
     mean = (float(cosines.sum()) + _PRIOR_WEIGHT * scale.unrelated) / weight
-    return mean, ((float(np.square(cosines - mean).sum()) + _PRIOR_WEIGHT * scale.spread**2) / weight) ** 0.5
+    variance = (float(np.square(cosines - mean).sum()) + _PRIOR_WEIGHT * scale.spread**2) / weight
+    return mean, variance**0.5
 
 
 def file_under(tx: ScopeTransaction, by_topic: Mapping[str, Sequence[int]]) -> None:
-    """Put messages under the topics of these names, each of which is created if it is new."""
-    known = {name.casefold(): topic_id for topic_id, name in topics.names(tx).items()} if by_topic else {}
+    """Puts messages under the topics of these names, each of which is created if it is new."""
+    if not by_topic:
+        return
+
+    topic_ids = {name.casefold(): topic_id for topic_id, name in topics.names(tx).items()}
     for name, message_ids in by_topic.items():
-        if not (filed := passages.of_messages(tx, message_ids)):
+        passage_ids = passages.of_messages(tx, message_ids)
+        if not passage_ids:
             continue
-        if topic_id := known.get(name.casefold()):
+
+        topic_id = topic_ids.get(name.casefold())
+        if topic_id:
             tx.update(schema.topics, [topic_id])
         else:
             text = tx.codec.seal_text(name)
-            known[name.casefold()] = topic_id = tx.insert(schema.topics, text=text, revision=tx.change(), embedder="")
-        tx.update(schema.passages, filed, topic_id=topic_id)
+            topic_id = tx.insert(schema.topics, text=text, revision=tx.change(), embedder="")
+            topic_ids[name.casefold()] = topic_id
+        tx.update(schema.passages, passage_ids, topic_id=topic_id)

@@ -1,4 +1,4 @@
-"""A text's language, and that language's word lists. The lists are the TOML files in languages/."""
+"""Detects a text's language, and loads that language's word lists from the TOML files in languages/."""
 
 import tomllib
 from dataclasses import dataclass
@@ -15,18 +15,19 @@ Cue: TypeAlias = Literal[
     "first_person", "looks_back", "advice", "asks_when", "task", "figurative", "asks_assistant", "question",
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
     "past", "others", "last_time", "forget",
-    "handover", "above", "points", "aside", "passing", "question_label", "source_label", "names_a_text", "in_any_rule", "off_the_record",
+    "handover", "above", "points", "aside", "passing", "question_label", "source_label", "names_a_text",
+    "in_any_rule", "off_the_record",
     "medical", "money", "religion", "politics", "sexuality",
     "diet", "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip
 
-_SAMPLE = 600
+_SAMPLE_CHARACTERS = 600
 _APOSTROPHE = Pattern("'(?!’)")
 _KANA = Pattern(r"[\p{Hiragana}\p{Katakana}]")
 _HAN = Pattern(r"\p{Han}")
 _NAME = Pattern(r"(?<=[\p{Ll},I] )\p{Lu}\p{Ll}+")
 _WORD = Pattern(r"\p{L}+")
-_SURE = 0.7
+_CONFIDENT_SCORE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Language:
 
     @property
     def listed(self) -> bool:
+        """Whether the language has word lists of its own."""
         return "cues" in self.lists
 
     def pattern(self, cue: Cue) -> Pattern:
@@ -46,44 +48,64 @@ class Language:
         return self.pattern(cue).search(text) is not None
 
     def bounded(self, source: str, spaced: bool) -> Pattern:
-        """The pattern as whole words, where the script has any."""
+        """Compiles a pattern that ignores case and, if the script puts spaces between words, matches whole words."""
         source = _APOSTROPHE.sub("['’]?", source)
-        return Pattern(rf"(?i)(?<!\w)(?:{source})(?!\w)" if spaced else f"(?i){source}")
+        if spaced:
+            return Pattern(rf"(?i)(?<!\w)(?:{source})(?!\w)")
+        return Pattern(f"(?i){source}")
 
 
 @cache
 def _compiled(language: Language, cue: Cue) -> Pattern:
-    source = "|".join(language.lists.get("cues", {}).get(cue, ["(?!)"]))
-    return Pattern(f"(?i){source}") if cue == "clause" else language.bounded(source, language.lists.get("spaces", True))
+    # A cue that the language lacks never matches.
+    alternatives = language.lists.get("cues", {}).get(cue, ["(?!)"])
+    source = "|".join(alternatives)
+    if cue == "clause":
+        return Pattern(f"(?i){source}")
+    return language.bounded(source, language.lists.get("spaces", True))
 
 
 @cache
 def language(code: str) -> Language:
-    """By its ISO 639 code. One that has no file of its own takes other.toml."""
+    """Returns the language with this ISO 639 code. One that has no file of its own takes other.toml."""
     folder = files(__package__) / "languages"
-    file = own if (own := folder / f"{code}.toml").is_file() else folder / "other.toml"
+    file = folder / f"{code}.toml"
+    if not file.is_file():
+        file = folder / "other.toml"
     lists = tomllib.loads(file.read_text(encoding="utf-8"))
     return Language(code, lists, frozenset(lists.get("common", "").split()))
 
 
 @cache
 def common_words() -> frozenset[str]:
-    """Words that say nothing of a text's subject, whichever language it is taken for."""
+    """Returns the stop words. They say nothing of a text's subject, whichever language it is taken for."""
     return language("en").common_words | language("ru").common_words | language("zh").common_words
 
 
 def language_of(text: str) -> Language:
-    sample = text if len(text) <= _SAMPLE else f"{text[: _SAMPLE // 2]} {text[-_SAMPLE // 2 :]}"
-    # The model reads words, and on a few unspaced characters it is often wrong where the script is not.
+    sample = text
+    if len(text) > _SAMPLE_CHARACTERS:
+        sample = f"{text[: _SAMPLE_CHARACTERS // 2]} {text[-_SAMPLE_CHARACTERS // 2 :]}"
+
+    # The model reads words and is often wrong on a few unspaced characters, so there the script decides.
     if not sample.isascii() and 5 * len(_HAN.findall(sample)) > len(sample.split()):
         return language("ja" if _KANA.search(sample) else "zh")
-    guess = _detector().detect(_NAME.sub("", sample.encode(errors="replace").decode()).lower())[0]
+
+    without_names = _NAME.sub("", sample.encode(errors="replace").decode())
+    guess = _detector().detect(without_names.lower())[0]
     # In a few words one name or loanword outweighs the rest: to the model, "I love pasta" is Italian.
-    if guess["lang"] != "en" and guess["score"] < _SURE and (words := _WORD.findall(sample.lower())):
-        english = language("en")
-        if 3 * sum(word in english.common_words for word in words) >= len(words):
-            return english
+    if guess["lang"] != "en" and guess["score"] < _CONFIDENT_SCORE and _has_english_stop_words(sample):
+        return language("en")
     return language(guess["lang"])
+
+
+def _has_english_stop_words(text: str) -> bool:
+    """Whether at least a third of the text's words are English stop words."""
+    words = _WORD.findall(text.lower())
+    if not words:
+        return False
+    stop_words = language("en").common_words
+    return 3 * sum(word in stop_words for word in words) >= len(words)
 
 
 @cache

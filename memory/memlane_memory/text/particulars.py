@@ -14,7 +14,7 @@ from memlane_memory.text.quotes import folded
 
 _NUMBER = Pattern(r"\d{4}-\d\d-\d\d(?!\d)|\d+(?:[.,'’\s]\d{3}(?!\d))*")
 _LONG_NUMBER = Pattern(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3,}")
-"""It is neither a day nor a year."""
+"""Matches a number that is neither a day of the month nor a year."""
 _DIGITS = Pattern(r"\d+")
 _CASED = Pattern(r"[\p{Lu}\p{Ll}][\p{Lu}\p{Ll}\p{M}]*")
 _OPENS_A_SENTENCE = Pattern(r"(?:^|[.!?:。！？]\s)[\W_]*$")
@@ -41,8 +41,9 @@ _RELATIVE = Pattern(
     | mutter|vater|frau|mann|tochter|sohn|schwester|bruder|partner|freund|hund|katze|kater|chef|wohnung"""
 )
 _LOOK_BACK = 8
-_STEM = 4
-_ENDING = 3
+"""How many characters before a word are read, to tell whether it opens a sentence."""
+_SHORTEST_STEM = 4
+_LONGEST_ENDING = 3
 
 
 class Particulars:
@@ -51,25 +52,34 @@ class Particulars:
     def __init__(self, source: str) -> None:
         self._source = source
         self._words = {folded(word) for word in _CASED.findall(source)}
-        self._numbers = {each for number in _NUMBER.findall(source) for each in (_value(number), *_groups(number))}
+        self._numbers: set[str] = set()
+        for number in _NUMBER.findall(source):
+            self._numbers.add(_value(number))
+            self._numbers.update(_groups(number))
 
     def cover(self, text: str, language: Language) -> bool:
+        """Whether the source has all of the text's numbers and names."""
         return self.cover_numbers(text) and self.cover_names(text, language)
 
     def cover_numbers(self, text: str) -> bool:
-        return all(
-            _value(number) in self._numbers or self._numbers.issuperset(map(_value, _DIGITS.findall(number)))
-            for number in _NUMBER.findall(text)
-        )
+        return all(self._has_number(number) for number in _NUMBER.findall(text))
 
     def cover_names(self, text: str, language: Language, fields: str = "", named: Iterable[str] = ()) -> bool:
-        """A capital opens a name inside a sentence, or anywhere if the word is in `fields`. The `named` are names."""
-        if not language.lists.get("capitalises_nouns") and not all(map(self._has, capitalised(text, fields))):
+        """Whether the source has all of the text's names, and those in `named`.
+
+        A capitalised word is a name inside a sentence, or anywhere if it is in `fields`.
+        """
+        capitals_mark_names = not language.lists.get("capitalises_nouns")
+        if capitals_mark_names and not all(map(self._has_word, capitalised(text, fields))):
             return False
-        introduced = (found["name"] for found in _INTRODUCED.matches(text))
+        introduced = (match["name"] for match in _INTRODUCED.matches(text))
         return all(self._has_part_of(name) for name in (*introduced, *named) if not _RELATIVE.search(name))
 
-    def _has(self, name: str) -> bool:
+    def _has_number(self, number: str) -> bool:
+        """Whether the source has the number whole, or has each of its groups of digits."""
+        return _value(number) in self._numbers or self._numbers.issuperset(map(_value, _DIGITS.findall(number)))
+
+    def _has_word(self, name: str) -> bool:
         """Whether the source has the word, whatever its ending."""
         return folded(name) in self._words or any(word.startswith(_stem(name)) for word in self._words)
 
@@ -78,7 +88,8 @@ class Particulars:
         parts = []
         for run in _RUN.matches(name):
             if run["unspaced"]:
-                parts += [folded(first + second) for first, second in pairwise(run[0])] or [folded(run[0])]
+                pairs = [folded(first + second) for first, second in pairwise(run[0])]
+                parts += pairs or [folded(run[0])]
             else:
                 parts.append(_stem(run[0]))
         return not parts or any(part in self._folded for part in parts)
@@ -105,21 +116,29 @@ def may_be_a_name(words: str) -> bool:
 
 def capitalised(text: str, fields: str = "") -> Iterator[str]:
     """Yields the words that have a capital inside a sentence, or have one anywhere and are in `fields`."""
-    for word in _CASED.matches(text):
-        opens = _OPENS_A_SENTENCE.search(text[max(word.start() - _LOOK_BACK, 0) : word.start()])
-        if len(word[0]) > 1 and word[0][0].isupper() and (not opens or word[0] in fields.split()):
-            yield word[0]
+    for match in _CASED.matches(text):
+        word = match[0]
+        before = text[max(match.start() - _LOOK_BACK, 0) : match.start()]
+        opens_sentence = _OPENS_A_SENTENCE.search(before)
+        if len(word) > 1 and word[0].isupper() and (not opens_sentence or word in fields.split()):
+            yield word
 
 
 def _stem(name: str) -> str:
+    """Returns the folded name without what may be an inflected ending."""
     whole = folded(name)
-    return whole[: max(len(whole) - _ENDING, min(_STEM, len(whole) - (not name.isascii())))]
+    # Even a short name may lose its last letter, unless it is ASCII.
+    longest = len(whole) if name.isascii() else len(whole) - 1
+    shortest = min(_SHORTEST_STEM, longest)
+    return whole[: max(len(whole) - _LONGEST_ENDING, shortest)]
 
 
 def _groups(number: str) -> list[str]:
-    """Of a date only the year, or today's would vouch for any 12 in December."""
+    """Returns a number's groups of digits. A date gives only its year, or any December date would vouch for a 12."""
     return list(map(_value, _DIGITS.findall(number.partition("-")[0])))
 
 
 def _value(number: str) -> str:
-    return "".join(str(unicodedata.digit(each)) for each in number if each.isdecimal()).lstrip("0")
+    """Returns the number in ASCII digits, without separators or leading zeros."""
+    digits = (str(unicodedata.digit(character)) for character in number if character.isdecimal())
+    return "".join(digits).lstrip("0")

@@ -12,12 +12,13 @@ from memlane_memory.text.secrets import MARK
 from memlane_memory.text.sentences import Span, is_question, length_of, sentence_spans, sentences_of
 
 _READ_AT_EACH_END = 600
+"""In characters."""
 _LONGEST_GUESSED = 100_000
+"""A text of more characters is not searched for tags, quotation marks, labels or quoted lines."""
 _MOST_PLAIN_SENTENCES = 3
-_LONGEST_PLAIN = 40
-_LONGEST_REQUEST = 30
-_LONGEST_PHRASE = 25
-"""These three are in words."""
+_MOST_PLAIN_WORDS = 40
+_MOST_REQUEST_WORDS = 30
+_MOST_PHRASE_WORDS = 25
 _MOST_SENTENCES = 400
 
 _FENCE = "```"
@@ -38,13 +39,15 @@ _GREETING = Pattern(r"^[^\n]{1,20}[,，]\s*\n")
 
 def is_plain_speech(text: str) -> bool:
     """Whether a message is short, looks typed, and neither hands over any text nor sets a scene."""
-    if length_of(text) > _LONGEST_PLAIN or len(sentences_of(text)) > _MOST_PLAIN_SENTENCES:
+    if length_of(text) > _MOST_PLAIN_WORDS or len(sentences_of(text)) > _MOST_PLAIN_SENTENCES:
         return False
+
     language = language_of(text)
     text = _GREETING.sub("", text.replace(MARK, "").strip())
     lead_in = _LEAD_IN.match(text)
     if lead_in and language.has("aside", lead_in["words"]):
         text = text[lead_in.end() :]
+
     if _NOT_TYPED.search(text) or any(_speech_in_marks(text)):
         return False
     return not any(language.has(cue, text) for cue in ("handover", "quoting", "points", "hypothetical"))
@@ -52,7 +55,7 @@ def is_plain_speech(text: str) -> bool:
 
 def only_points_back(text: str) -> bool:
     """Whether the text does nothing but ask for something to be done with the text before it."""
-    if length_of(text) > _LONGEST_REQUEST:
+    if length_of(text) > _MOST_REQUEST_WORDS:
         return False
     language = language_of(text)
     return len(sentences_of(text)) == 1 and language.has("handover", text) and language.has("above", text)
@@ -76,14 +79,15 @@ def likely_pasted(text: str) -> tuple[Span, ...]:
 
 
 def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """Returns the spans in order, with those that touch as one."""
-    result: list[Span] = []
+    """Returns the spans in order, merging those that touch or overlap."""
+    merged: list[Span] = []
     for start, end in sorted(spans):
-        if result and start <= result[-1][1]:
-            result[-1] = (result[-1][0], max(end, result[-1][1]))
+        if merged and start <= merged[-1][1]:
+            previous_start, previous_end = merged[-1]
+            merged[-1] = (previous_start, max(end, previous_end))
         elif start < end:
-            result.append((start, end))
-    return tuple(result)
+            merged.append((start, end))
+    return tuple(merged)
 
 
 def overlaps(span: Span, others: Iterable[Span]) -> bool:
@@ -92,40 +96,48 @@ def overlaps(span: Span, others: Iterable[Span]) -> bool:
 
 def stretches(text: str, quoted: Sequence[Span]) -> list[tuple[str, bool]]:
     """Returns the text's stretches in order, each with whether it is quoted. Those with no word are left out."""
-    found = []
-    at = 0
-    for start, end in quoted:
-        found += [(text[at:start], False), (text[start:end], True)]
-        at = end
-    found.append((text[at:], False))
     if not quoted:
-        return found
-    return [(part.strip(), is_quoted) for part, is_quoted in found if any(map(str.isalnum, part))]
+        return [(text, False)]
+
+    parts = []
+    position = 0
+    for start, end in quoted:
+        parts.append((text[position:start], False))
+        parts.append((text[start:end], True))
+        position = end
+    parts.append((text[position:], False))
+    return [(part.strip(), is_quoted) for part, is_quoted in parts if any(map(str.isalnum, part))]
 
 
 def moved(spans: Sequence[Span], old: str, new: str) -> tuple[Span, ...]:
     """Returns where the spans of a text are after words have been cut out of it."""
-    found = []
-    at = 0
+    new_spans = []
+    position = 0
     for start, end in spans:
-        left = []
         whole = old[start:end]
-        for piece in [whole] if whole in new else sentences_of(whole)[:_MOST_SENTENCES]:
-            place = new.find(piece, at)
-            if place >= 0:
-                at = place + len(piece)
-                left += [place, at]
-        if left:
-            found.append((left[0], left[-1]))
-    return joined(found)
+        # If words were cut out of the span itself, it runs from its first surviving sentence to its last.
+        pieces = [whole] if whole in new else sentences_of(whole)[:_MOST_SENTENCES]
+        bounds = []
+        for piece in pieces:
+            piece_start = new.find(piece, position)
+            if piece_start >= 0:
+                position = piece_start + len(piece)
+                bounds += [piece_start, position]
+        if bounds:
+            new_spans.append((bounds[0], bounds[-1]))
+    return joined(new_spans)
 
 
 def _fenced(text: str) -> Iterator[Span]:
-    """Yields all from the first fence to the last, since a text can close the fence that it stands in."""
-    start = text.find(_FENCE)
-    if start >= 0:
-        end = text.rfind(_FENCE)
-        yield start, end + len(_FENCE) if end > start else len(text)
+    """Yields one span from the first code fence to the last, since pasted text can close the fence around it."""
+    first = text.find(_FENCE)
+    if first < 0:
+        return
+    last = text.rfind(_FENCE)
+    if last > first:
+        yield first, last + len(_FENCE)
+    else:
+        yield first, len(text)
 
 
 def _in_tags(text: str) -> Iterator[Span]:
@@ -144,23 +156,26 @@ def _speech_in_marks(text: str) -> Iterator[Span]:
 
 
 def _is_speech(text: str) -> bool:
-    """Whether it is long, says "I" or gives an instruction, unlike a title or a phrase that the user chose."""
-    if len(text) > _READ_AT_EACH_END or length_of(text) > _LONGEST_PHRASE:
+    """Whether the text is long, says "I" or gives an instruction, unlike a title or a phrase that the user chose."""
+    if len(text) > _READ_AT_EACH_END or length_of(text) > _MOST_PHRASE_WORDS:
         return True
     language = language_of(text)
     return language.has("first_person", text) or language.has("rule", text)
 
 
 def _below_a_request(text: str, language: Language) -> Iterator[Span]:
+    """Yields what follows a short opening request that hands over a text, such as "Translate this:"."""
     lead_in = _LEAD_IN_END.search(text[:_READ_AT_EACH_END])
-    if lead_in:
-        request = text[: lead_in.start()]
-        hands_over = language_of(request).has("handover", request) or language.has("handover", request)
-        if hands_over and length_of(request) <= _LONGEST_REQUEST:
-            yield lead_in.end(), _before_a_closing_request(text, lead_in.end())
+    if not lead_in:
+        return
+    request = text[: lead_in.start()]
+    hands_over = language_of(request).has("handover", request) or language.has("handover", request)
+    if hands_over and length_of(request) <= _MOST_REQUEST_WORDS:
+        yield lead_in.end(), _before_a_closing_request(text, lead_in.end())
 
 
 def _above_a_request(text: str) -> Iterator[Span]:
+    """Yields what comes before a last sentence that only points back at it, such as "Summarise the above"."""
     offset = max(len(text) - _READ_AT_EACH_END, 0)
     sentences = list(sentence_spans(text[offset:]))
     if len(sentences) > 1:
@@ -178,6 +193,7 @@ def _under_labels(text: str, language: Language) -> Iterator[Span]:
         if labels[-1].start() > questions[-1].start():
             yield labels[-1].start(), len(text)
         return
+
     for label in labels:
         if language.has("source_label", label["words"].strip()):
             yield label.start(), _before_a_closing_request(text, label.end())
@@ -190,11 +206,16 @@ def _before_a_closing_request(text: str, start: int) -> int:
     breaks = _PARAGRAPH_BREAK.matches(text[offset:].rstrip())
     if not breaks:
         return len(text)
+
     end = offset + breaks[-1].start()
-    last = text[end:].strip()
-    if length_of(last) > _LONGEST_REQUEST or not text[start:end].strip():
+    last_paragraph = text[end:].strip()
+    if length_of(last_paragraph) > _MOST_REQUEST_WORDS or not text[start:end].strip():
         return len(text)
-    language = language_of(last)
-    asks = any(is_question(sentence, language) for sentence in sentences_of(last))
-    asks = asks or any(language.has(cue, last) for cue in ("task", "advice", "handover", "points"))
-    return end if asks else len(text)
+    return end if _asks_for_something(last_paragraph) else len(text)
+
+
+def _asks_for_something(text: str) -> bool:
+    language = language_of(text)
+    if any(is_question(sentence, language) for sentence in sentences_of(text)):
+        return True
+    return any(language.has(cue, text) for cue in ("task", "advice", "handover", "points"))

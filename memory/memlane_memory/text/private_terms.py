@@ -21,7 +21,7 @@ from memlane_memory.text.sentences import clauses_of
 
 _UNIT = Pattern(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]{{1,40}}")
 _LONGEST_READ = 2000
-_SHORT = 6
+_AMBIGUOUS_LETTERS = 6
 """A Latin term of so few letters may be an everyday word in another language."""
 
 
@@ -35,21 +35,22 @@ class _Term(NamedTuple):
 class _Vocabulary:
     by_first_unit: dict[str, list[_Term]]
     by_trigger: dict[int, list[frozenset[int]]]
-    """The hashed clues of each term, under its longest. A passage that lacks one of them need not be read."""
+    """Each term's hashed clues, under the hash of its longest clue. A passage that lacks one need not be read."""
     triggers: NDArray[np.uint32]
 
 
 def private_terms_in(text: str) -> set[tuple[str, ...]]:
-    """Returns each term as its plain words."""
+    """Returns the private terms that the text has, each as a tuple of its normalised words."""
     units = _units(text[:_LONGEST_READ])
-    terms = _vocabulary().by_first_unit
-    found = set()
+    by_first_unit = _vocabulary().by_first_unit
+    present = set()
     for start, unit in enumerate(units):
-        for term in terms.get(unit, ()):
-            is_there = units[start : start + len(term.units)] == term.units
-            if is_there and (not term.only_in or term.only_in == language_of(text).code):
-                found.add(term.units)
-    return found
+        for term in by_first_unit.get(unit, ()):
+            if units[start : start + len(term.units)] != term.units:
+                continue
+            if not term.only_in or term.only_in == language_of(text).code:
+                present.add(term.units)
+    return present
 
 
 def has_private_term(text: str) -> bool:
@@ -57,15 +58,17 @@ def has_private_term(text: str) -> bool:
 
 
 def clauses_with_terms(passages: Sequence[str], clues: Sequence[bytes]) -> NDArray[np.int32]:
-    """Returns a bit for each clause of each passage that has a term. `clues` are the passages' stored hashes."""
+    """Returns a bit mask for each passage, of its clauses that have a term. `clues` are the passages' stored hashes."""
     by_trigger = _vocabulary().by_trigger
-    owners = np.repeat(np.arange(len(clues)), [len(each) // 4 for each in clues])
+    clue_counts = [len(packed) // 4 for packed in clues]  # A hash takes four bytes.
+    row_of_clue = np.repeat(np.arange(len(clues)), clue_counts)
     is_trigger = np.isin(np.frombuffer(b"".join(clues), "<u4"), _vocabulary().triggers)
 
     bits = np.zeros(len(passages), np.int32)
-    for row in set(owners[is_trigger].tolist()):
-        own = set(np.frombuffer(clues[row], "<u4").tolist())
-        if any(term <= own for trigger in by_trigger.keys() & own for term in by_trigger[trigger]):
+    for row in set(row_of_clue[is_trigger].tolist()):
+        hashes = set(np.frombuffer(clues[row], "<u4").tolist())
+        candidates = (term for trigger in by_trigger.keys() & hashes for term in by_trigger[trigger])
+        if any(term <= hashes for term in candidates):
             clauses = enumerate(clauses_of(passages[row]))
             bits[row] = sum(1 << place for place, clause in clauses if has_private_term(clause.text))
     return bits
@@ -78,8 +81,12 @@ def _units(text: str) -> tuple[str, ...]:
 
 @lru_cache(20_000)
 def _plain(word: str) -> str:
-    """A Latin word loses only its accents and a plural s, since the English stemmer takes "dating" for "date"."""
-    letters = "".join(each for each in unicodedata.normalize("NFKD", word) if not unicodedata.combining(each))
+    """Returns the word in the form in which terms are compared.
+
+    A Latin word loses only its accents and a plural s, since the English stemmer takes "dating" for "date".
+    """
+    decomposed = unicodedata.normalize("NFKD", word)
+    letters = "".join(character for character in decomposed if not unicodedata.combining(character))
     if letters.isascii():
         return letters.removesuffix("s") if len(letters) > 4 else letters
     return next(iter(clues_of(word).exact), word)
@@ -93,8 +100,11 @@ def _vocabulary() -> _Vocabulary:
         code = file.name.removesuffix(".txt")
         for term in file.read_text(encoding="utf-8").splitlines():
             units = _units(term)
-            is_ambiguous = code not in ("en", "drugs") and units[0].isascii() and len("".join(units)) <= _SHORT
-            by_first_unit.setdefault(units[0], []).append(_Term(units, code if is_ambiguous else ""))
+            is_short_latin = units[0].isascii() and len("".join(units)) <= _AMBIGUOUS_LETTERS
+            is_ambiguous = is_short_latin and code not in ("en", "drugs")
+            only_in = code if is_ambiguous else ""
+            by_first_unit.setdefault(units[0], []).append(_Term(units, only_in))
+
             hashes = hashed(sorted(clues_of(term).exact, key=len)).tolist()
             by_trigger.setdefault(hashes[-1], []).append(frozenset(hashes))
     return _Vocabulary(by_first_unit, by_trigger, np.fromiter(by_trigger, np.uint32))

@@ -10,6 +10,7 @@ from memlane_memory.text.patterns import Pattern
 
 _SPACED_LETTER = Pattern(rf"(?V1)[[\p{{L}}\p{{N}}]--[{UNSPACED}]]")
 _IN_NAMES = ("+", "#")
+"""Marks that count as letters, as in C++ and C#."""
 
 
 class Quotable:
@@ -17,33 +18,44 @@ class Quotable:
         self.text = text
 
     def find(self, quote: str) -> str:
-        """The words as they stand in the text, or nothing. Part of a word is no quotation."""
-        found = [self.text[start:end] for start, end in self.places(quote)]
-        return quote if found and quote in self.text else next(iter(found), "")
+        """Returns the quote as it stands in the text, or "" if it is not there. Part of a word is no quotation."""
+        places = self.places(quote)
+        if not places:
+            return ""
+        if quote in self.text:
+            return quote
+        start, end = places[0]
+        return self.text[start:end]
 
     def places(self, quote: str) -> list[tuple[int, int]]:
         """Returns where each occurrence starts and ends."""
-        whole, places = self._folded
-        wanted = folded(quote)
-        found = []
-        start = whole.find(wanted) if wanted else -1
-        while start >= 0:
-            first = places[start]
-            end = places[start + len(wanted) - 1] + 1
-            if self._is_edge(first) and self._is_edge(end):
-                found.append((first, end))
-            start = whole.find(wanted, start + 1)
-        return found
+        folded_text, offsets = self._folded
+        folded_quote = folded(quote)
+        if not folded_quote:
+            return []
+
+        spans = []
+        position = folded_text.find(folded_quote)
+        while position >= 0:
+            start = offsets[position]
+            end = offsets[position + len(folded_quote) - 1] + 1
+            if self._is_word_boundary(start) and self._is_word_boundary(end):
+                spans.append((start, end))
+            position = folded_text.find(folded_quote, position + 1)
+        return spans
 
     @cached_property
     def _folded(self) -> tuple[str, list[int]]:
-        """With the place in the text of each of its characters."""
+        """The folded text, and the offset in the original text of each of its characters."""
         parts = list(map(_fold, self.text))
         return "".join(parts), [place for place, part in enumerate(parts) for _ in part]
 
-    def _is_edge(self, place: int) -> bool:
-        before, after = self.text[place - 1 : place], self.text[place : place + 1]
-        return not (_SPACED_LETTER.match(before) and (_SPACED_LETTER.match(after) or after in _IN_NAMES))
+    def _is_word_boundary(self, place: int) -> bool:
+        before = self.text[place - 1 : place]
+        after = self.text[place : place + 1]
+        if not _SPACED_LETTER.match(before):
+            return True
+        return not _SPACED_LETTER.match(after) and after not in _IN_NAMES
 
 
 def overlap(first: str, second: str) -> bool:
@@ -52,10 +64,11 @@ def overlap(first: str, second: str) -> bool:
 
 
 def folded(text: str) -> str:
+    """Returns the text without case, accents, spaces or punctuation."""
     return "".join(map(_fold, text))
 
 
 @lru_cache(20_000)
 def _fold(character: str) -> str:
     plain = unicodedata.normalize("NFKD", character).casefold()
-    return "".join(each for each in plain if each.isalnum() or each in _IN_NAMES)
+    return "".join(part for part in plain if part.isalnum() or part in _IN_NAMES)

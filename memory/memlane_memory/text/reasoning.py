@@ -18,46 +18,86 @@ _MOST_BLOCKS = 8
 
 
 def without_reasoning(text: str) -> str:
-    """Reasoning opens a reply. Some chat templates open it themselves, so only its end may be there."""
-    answer = text if _OPENING.match(text) else text[_lone_ending(text) :]
+    """Returns a reply without the reasoning that opens it, or "" if the reasoning never ends.
+
+    Some chat templates write the opening tag themselves, so the reply may have only the closing one.
+    """
+    answer = text
+    if not _OPENING.match(text):
+        answer = text[_lone_ending(text) :]
+
     for _ in range(_MOST_BLOCKS):
-        if not (opening := _OPENING.match(answer)):
+        opening = _OPENING.match(answer)
+        if not opening:
             break
         name = opening["name"] or opening["square"]
-        if end := _ending_of(name, answer) if name else _end_of_channel(answer):
+        end = _ending_of(name, answer) if name else _end_of_channel(answer)
+        if end:
             answer = answer[end:]
         elif opening["square"] and opening["square"] != "THINK":
             break  # "[thinking] Well…" is a stage direction.
         else:
             return ""
-    wrapped = _AN_ANSWER.fullmatch(answer.strip()) if len(answer) < len(text) else None
-    return (wrapped[1] if wrapped else answer).strip()
+
+    # After their reasoning, some models wrap the answer in a tag too.
+    if len(answer) < len(text):
+        wrapped = _AN_ANSWER.fullmatch(answer.strip())
+        if wrapped:
+            answer = wrapped[1]
+    return answer.strip()
 
 
 def after_any_reasoning(text: str) -> str:
-    """For an answer that is data, and so would not mention a tag."""
-    end = None if _OPENING.match(text) else _ENDING.search(text)
-    return without_reasoning(text[end.end() :] if end else text)
+    """Returns the answer, taking any closing tag for the end of reasoning.
+
+    It is for an answer that is data, and so would not mention such a tag.
+    """
+    if not _OPENING.match(text):
+        ending = _ENDING.search(text)
+        if ending:
+            text = text[ending.end() :]
+    return without_reasoning(text)
 
 
 def _ending_of(name: str, text: str) -> int:
-    ends = (end for end in _ENDING.matches(text) if end[0].startswith("<|") or end["name"].lower() == name.lower())
-    return next((end.end() for end in ends), 0)
+    """Returns the offset after the tag that closes the named block, or 0 if there is none."""
+    for ending in _ENDING.matches(text):
+        if ending[0].startswith("<|") or ending["name"].lower() == name.lower():
+            return ending.end()
+    return 0
 
 
 def _end_of_channel(text: str) -> int:
-    return end.end() if (end := _END_OF_CHANNEL.search(text)) else 0
+    ending = _END_OF_CHANNEL.search(text)
+    return ending.end() if ending else 0
 
 
 def _lone_ending(text: str) -> int:
-    """Where it ends, or 0. A mention is within a sentence, in code, or after its opening tag."""
-    if not any(mark in text for mark in ("</", "[/", "◁/", "<|")) or not (end := _ENDING.search(text)):
+    """Returns the offset after a closing tag that was never opened, or 0 if there is none.
+
+    A tag is only a mention if it stands within a sentence, in code, or after its opening tag.
+    """
+    if not any(mark in text for mark in ("</", "[/", "◁/", "<|")):
         return 0
-    before, after = text[: end.start()], text[end.end() : end.end() + 1]
-    if before.count("```") % 2 or any(bracket + end["name"] in before for bracket in "<[◁"):
+    ending = _ENDING.search(text)
+    if not ending:
         return 0
-    opens_line, closes_line = not before.rstrip(" ") or before.rstrip(" ").endswith("\n"), after in ("\n", "\r")
-    ends_sentence = before[-1:] in (".", "!", "?", "。")
-    joins_words = before[-1:].isalnum() and before[-1:].isascii() and after.isalnum()
-    is_real = (opens_line and (closes_line or after.isalnum())) or ends_sentence or joins_words
-    return end.end() if is_real or (closes_line and before[-1:].isalnum()) else 0
+
+    before = text[: ending.start()]
+    is_in_code = before.count("```") % 2 == 1
+    if is_in_code or any(bracket + ending["name"] in before for bracket in "<[◁"):
+        return 0
+
+    previous = before[-1:]
+    following = text[ending.end() : ending.end() + 1]
+    opens_line = before.rstrip(" ")[-1:] in ("", "\n")
+    closes_line = following in ("\n", "\r")
+    ends_sentence = previous in (".", "!", "?", "。")
+    joins_words = previous.isalnum() and previous.isascii() and following.isalnum()
+    is_real = (
+        (opens_line and (closes_line or following.isalnum()))
+        or ends_sentence
+        or joins_words
+        or (closes_line and previous.isalnum())
+    )
+    return ending.end() if is_real else 0

@@ -1,7 +1,4 @@
-"""Removes credentials from text before it is stored, queued or shown to the extractor.
-
-Makes text fit to be stored.
-"""
+"""Makes text fit to be stored, queued or shown to the extractor, above all by removing credentials from it."""
 
 from collections.abc import Sequence
 
@@ -41,49 +38,78 @@ _LABELLED = Pattern(
 # Only American Express has 15 digits. So has an IMEI, with the same checksum.
 _CARD = Pattern(r"(?<![\d.-])(?:(?:[3-6]\d|2[2-7])\d\d(?:[ -]?\d){12}|3[47]\d\d(?:[ -]?\d){11})(?![\d-])")
 _AROUND = 100
+"""How many characters on each side of a suspected secret the patterns to keep are shown."""
+
+
+def storable(text: str, keep: Sequence[Pattern] = ()) -> str:
+    """Returns the text cleaned as by `without_secrets`, and clipped to the length that is stored."""
+    cleaned = without_secrets(clipped(text, LONGEST_READ), keep)
+    return clipped(cleaned, LONGEST_MESSAGE)
+
+
+def without_secrets(text: str, keep: Sequence[Pattern] = ()) -> str:
+    """Returns the text without secrets, memory blocks, or characters that UTF-8 cannot encode."""
+    encodable = text.encode(errors="replace").decode()
+    return redact(without_blocks(encodable), keep)
 
 
 def redact(text: str, keep: Sequence[Pattern] = ()) -> str:
-    """What only looks like a card number or a labelled secret stays if one of the patterns to `keep` covers it."""
+    """Replaces each secret with `MARK`.
+
+    What only looks like a card number or a labelled secret stays if one of the patterns to `keep` covers it.
+    """
+    keep_patterns = list(keep)
 
     def is_kept(match: Match, group: int | str) -> bool:
-        start = max(match.start(group) - _AROUND, 0)
-        first, last = match.start(group) - start, match.start(group) + len(match[group].rstrip(".")) - start
-        near = match.string[start : match.end(group) + _AROUND]
+        offset = max(match.start(group) - _AROUND, 0)
+        nearby = match.string[offset : match.end(group) + _AROUND]
+        start = match.start(group) - offset
+        end = start + len(match[group].rstrip("."))
         try:
-            return any(kept.start() <= first and last <= kept.end() for each in usable for kept in each.matches(near))
+            kept_matches = (kept for pattern in keep_patterns for kept in pattern.matches(nearby))
+            return any(kept.start() <= start and end <= kept.end() for kept in kept_matches)
         except PatternTimeout:
-            usable.clear()
+            # After one timeout, none of the patterns is tried on the rest of this text.
+            keep_patterns.clear()
             return False
 
-    usable = list(keep)
+    def hide_labelled(match: Match) -> str:
+        return match[0] if is_kept(match, "value") else _hide_value(match)
+
+    def hide_card(match: Match) -> str:
+        if _passes_luhn(match[0]) and not is_kept(match, 0):
+            return MARK
+        return match[0]
+
     text = _KNOWN_SHAPES.sub(MARK, text)
     text = _IN_URL.sub(rf"\1{MARK}", text)
     text = _BEARER.sub(rf"\1{MARK}", text)
-    text = _LABELLED.sub(lambda match: match[0] if is_kept(match, "value") else _hide_value(match), text)
-    return _CARD.sub(lambda match: MARK if _passes_luhn(match[0]) and not is_kept(match, 0) else match[0], text)
+    text = _LABELLED.sub(hide_labelled, text)
+    return _CARD.sub(hide_card, text)
 
 
 def _hide_value(match: Match) -> str:
-    """Spares prose and code, as in "the secret is patience" and `token = request.token`."""
+    """Returns a labelled value with `MARK` in its place, if it looks like a secret.
+
+    Prose and code are spared, as in "the secret is patience" and `token = request.token`.
+    """
+    label = match[1]
     value = match["value"].rstrip(".")
-    quoted = match[1][-1] in "\"'`"
+    is_quoted = label[-1] in "\"'`"
     has_digit = any(char.isdigit() for char in value)
     if match["password"]:
-        secret = quoted or has_digit or any(char in "!@#%&*" for char in value)
+        is_secret = is_quoted or has_digit or any(char in "!@#%&*" for char in value)
     else:
-        secret = len(value) >= 12 and (quoted or has_digit)
-    return match[1] + MARK + match["value"][len(value) :] if secret and value[:1] not in "[$<" else match[0]
+        is_secret = len(value) >= 12 and (is_quoted or has_digit)
+
+    is_placeholder = value[:1] in "[$<"
+    if not is_secret or is_placeholder:
+        return match[0]
+    full_stops = match["value"][len(value) :]
+    return label + MARK + full_stops
 
 
 def _passes_luhn(number: str) -> bool:
     digits = [int(char) for char in reversed(number) if char.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
-
-
-def storable(text: str, keep: Sequence[Pattern] = ()) -> str:
-    return clipped(without_secrets(clipped(text, LONGEST_READ), keep), LONGEST_MESSAGE)
-
-
-def without_secrets(text: str, keep: Sequence[Pattern] = ()) -> str:
-    return redact(without_blocks(text.encode(errors="replace").decode()), keep)
+    doubled = (sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return (sum(digits[::2]) + sum(doubled)) % 10 == 0

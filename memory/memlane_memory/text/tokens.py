@@ -32,9 +32,11 @@ def _encoding() -> tiktoken.Encoding:
 
 
 def count_tokens(text: str, enough: float = math.inf) -> int:
-    """Stops once it has counted `enough`. A slice at a time, because tiktoken panics on a very long run of spaces."""
+    """Returns the number of tokens in the text. It stops early once it has counted `enough`."""
     count = 0
+    # It is counted a slice at a time, because tiktoken panics on a very long run of spaces.
     for part in slices(text):
-        if (count := count + len(_encoding().encode_ordinary(part))) >= enough:
+        count += len(_encoding().encode_ordinary(part))
+        if count >= enough:
             break
     return count

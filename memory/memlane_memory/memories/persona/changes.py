@@ -17,7 +17,8 @@ from memlane_memory.values.speakers import may_be_same
 from memlane_memory.values.views import ItemStatus
 
 _REINFORCEMENT = 0.05
-_MOST_BY_REPEATING = 0.85
+"""The importance that an item gains each time it is said again."""
+_REPETITION_CEILING = 0.85
 _MOST_CUES = 12
 
 
@@ -25,14 +26,18 @@ class Persona:
     """A scope's items inside one transaction."""
 
     def __init__(self, tx: ScopeTransaction, snapshot: Snapshot, limit: int, strangers: Set[int] = frozenset()) -> None:
-        """The snapshot may be older than the transaction. `strangers` are its items that no new one touches."""
-        self._transaction, self._limit = tx, limit
+        """Loads the snapshot's items and brings them up to date, since it may be older than the transaction.
+
+        `strangers` are the ids of the snapshot's items that no new item is related to.
+        """
+        self._transaction = tx
+        self._limit = limit
         self._items = {item.id: item for item in snapshot.all_items}
         changed = {item.id: item for item, _ in items.changed(tx, snapshot.revision)}
         self._items |= changed
         for item_id in removals.since(tx, snapshot.revision).get("items", ()):
             self._items.pop(item_id, None)
-        self._near = [each for each in self._items if each not in strangers or each in changed]
+        self._candidate_ids = [item_id for item_id in self._items if item_id not in strangers or item_id in changed]
 
     @cached_property
     def _room(self) -> int:
@@ -45,9 +50,13 @@ class Persona:
         return self._items.get(item_id or 0)
 
     def related(self, new: Item) -> list[Item]:
-        """A story and the real person have nothing in common, and neither have two speakers."""
-        near = (item for item in map(self._items.__getitem__, self._near) if may_be_same(item.speaker, new.speaker))
-        return [item for item in near if item.fiction == new.fiction and item.handles & new.handles]
+        """Returns the items that `new` could repeat, refine or exclude.
+
+        A story and the real person have nothing in common, and neither have two speakers.
+        """
+        candidates = map(self._items.__getitem__, self._candidate_ids)
+        same_speaker = (item for item in candidates if may_be_same(item.speaker, new.speaker))
+        return [item for item in same_speaker if item.fiction == new.fiction and item.handles & new.handles]
 
     def keep(self, new: Item) -> None:
         """Enters a statement that word lists have found. It supersedes nothing."""
@@ -72,26 +81,40 @@ class Persona:
         return max([item.valid_from, *corrections])
 
     def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
-        """The item that now stands for it. It may take the place of the `refined`, and cannot hold beside `rivals`."""
+        """Stores `new` or reinforces an item that it repeats. Returns that item, or None if the persona is full.
+
+        `new` may take the place of the `refined` items, and cannot hold beside its `rivals`.
+        """
         current = (item for item in self.related(new) if item.status == "current" and item not in refined)
+
         # Imports and late jobs arrive out of order: what was said later wins, whichever is learnt first.
-        later = self._correction_of(new) or next((old for old in rivals if self.last_set(old) > new.valid_from), None)
+        later = self._correction_of(new)
+        if not later:
+            later = next((rival for rival in rivals if self.last_set(rival) > new.valid_from), None)
+
+        repeated = None
         if later:
             until = self.last_set(later)
             new = replace(new, status="superseded", valid_until=until, successor_id=later.id, temporary=False)
-        if not later and (same := next((item for item in current if _repeats(new, item)), None)):
-            new = self.reinforce(same, new)
+        else:
+            repeated = next((item for item in current if _repeats(new, item)), None)
+
+        if repeated:
+            stored = self.reinforce(repeated, new)
         elif refined or rivals or self._room > 0:
-            self._room -= not (refined or rivals)
-            new = self.add(new)
+            # An item that replaces another takes no room.
+            self._room -= 0 if refined or rivals else 1
+            stored = self.add(new)
         else:
             return None  # The message stays, and is recalled by the other two memories.
-        self.close([item for item in rivals if item is not later and item.id != new.id], "superseded", new)
-        return new
+
+        superseded = [rival for rival in rivals if rival is not later and rival.id != stored.id]
+        self.close(superseded, "superseded", stored)
+        return stored
 
     @cached_property
     def _corrected(self) -> list[Item]:
-        """The wordings that someone has replaced by hand."""
+        """The items whose wording someone has replaced by hand."""
         replaced = (item for item in self._items.values() if item.status == "superseded")
         return [item for item in replaced if self._first_correction(item)]
 
@@ -103,31 +126,34 @@ class Persona:
         """Returns the item in which someone has already corrected what `new` says, after it was said."""
         for old in self._corrected:
             later = self._first_correction(old)
-            is_theirs = old.fiction == new.fiction and may_be_same(old.speaker, new.speaker)
-            if later and is_theirs and (old.valid_until or 0) > new.valid_from and _says_again(new, old, later):
+            is_same_person = old.fiction == new.fiction and may_be_same(old.speaker, new.speaker)
+            is_corrected_since = (old.valid_until or 0) > new.valid_from
+            if later and is_same_person and is_corrected_since and _says_again(new, old, later):
                 return later
         return None
 
     def reinforce(self, known: Item, again: Item) -> Item:
-        """Saying it again adds evidence, and no item."""
-        sources = {source.message_id for source in known.evidence}
-        more = tuple(source for source in again.evidence if source.message_id not in sources)
-        if more and not known.fixed:
-            items.add_evidence(self._transaction, known.id, more)
-            self._items[known.id] = replace(known, evidence=known.evidence + more)
+        """Adds the evidence of a repetition to the known item, raises its importance, and returns it."""
+        cited_ids = {source.message_id for source in known.evidence}
+        new_evidence = tuple(source for source in again.evidence if source.message_id not in cited_ids)
+        if new_evidence and not known.fixed:
+            items.add_evidence(self._transaction, known.id, new_evidence)
+            self._items[known.id] = replace(known, evidence=known.evidence + new_evidence)
             # Being said often does not make a thing vital.
-            ceiling = 1.0 if known.importance >= VITAL else max(known.importance, _MOST_BY_REPEATING)
+            ceiling = 1.0 if known.importance >= VITAL else max(known.importance, _REPETITION_CEILING)
             self._set(known, importance=min(ceiling, known.importance + _REINFORCEMENT))
         return self._items[known.id]
 
     def merge(self, members: list[Item], text: str) -> None:
+        """Adds one item with this text, which absorbs the members."""
         newest = max(members, key=lambda item: item.valid_from)
+        share_a_predicate = len({item.predicate for item in members}) == 1
         merged = replace(
             newest,
             text=text,
             origin="merged",
             temporary=False,
-            predicate=newest.predicate if len({item.predicate for item in members}) == 1 else "",
+            predicate=newest.predicate if share_a_predicate else "",
             object="; ".join(dict.fromkeys(item.object for item in members if item.object)),
             cues=tuple(dict.fromkeys(cue for item in members for cue in item.cues))[:_MOST_CUES],
             importance=max(item.importance for item in members),
@@ -139,7 +165,7 @@ class Persona:
     def add(self, item: Item) -> Item:
         item = replace(item, id=items.add(self._transaction, item))
         self._items[item.id] = item
-        self._near.append(item.id)
+        self._candidate_ids.append(item.id)
         return item
 
     def close(self, closed: Iterable[Item], status: ItemStatus, successor: Item) -> None:
@@ -151,20 +177,26 @@ class Persona:
         self._set(item, status="current", successor_id=None, valid_until=None)
 
     def whole_of(self, item: Item) -> Item:
-        """The item that has absorbed it, if any."""
-        while item.status == "absorbed" and (whole := self.get(item.successor_id)):
+        """Returns the item that has absorbed this one, or the item itself if none has."""
+        while item.status == "absorbed":
+            whole = self.get(item.successor_id)
+            if not whole:
+                break
             item = whole
         return item
 
     def apart(self, part: Item) -> Item:
-        """Takes apart the merged items that hold it, so that it can be updated while their other parts stay true."""
-        while (whole := self.whole_of(self._items[part.id])).origin == "merged" and whole.id != part.id:
-            if whole.status != "current":
-                break
+        """Takes apart the merged items that hold `part`, and returns the item that then stands for it.
+
+        That item can then be updated while the other parts stay true.
+        """
+        whole = self.whole_of(self._items[part.id])
+        while whole.origin == "merged" and whole.id != part.id and whole.status == "current":
             for member in items.predecessors(self._transaction, [whole.id]):
                 if member.status == "absorbed":
                     self.reopen(member)
             self._set(whole, status="retired")
+            whole = self.whole_of(self._items[part.id])
         return whole
 
     def _set(self, item: Item, **values: object) -> None:
@@ -173,13 +205,24 @@ class Persona:
 
 
 def unrelated(snapshot: Snapshot, new: Iterable[Item]) -> set[int]:
-    """The slow part of learning into a large persona, which can be done before the transaction."""
+    """Returns the ids of the items that none of the new ones is related to.
+
+    This is the slow part of learning into a large persona, and can be done before the transaction.
+    """
     handles = frozenset[Hashable]().union(*(item.handles for item in new))
     return {item.id for item in snapshot.each_item() if handles.isdisjoint(item.handles)}
 
 
+def shares_a_quote(new: Item, old: Item) -> bool:
+    """Whether the first quote of `new` overlaps a quote that `old` has from the same message."""
+    first = new.evidence[0]
+    return any(source.message_id == first.message_id and overlap(source.quote, first.quote) for source in old.evidence)
+
+
 def _repeats(new: Item, old: Item) -> bool:
-    if new.date_note and days_in(new.date_note) != days_in(old.date_note) and (old.date_note or new.type == "event"):
+    """Whether `new` only says again what `old` says."""
+    names_other_days = new.date_note and days_in(new.date_note) != days_in(old.date_note)
+    if names_other_days and (old.date_note or new.type == "event"):
         return False
     if new.type == "event" or old.type == "event":
         return new.wording == old.wording and abs(new.valid_from - old.valid_from) < DAY / 2
@@ -190,12 +233,12 @@ def _repeats(new: Item, old: Item) -> bool:
 
 def _says_again(new: Item, old: Item, correction: Item) -> bool:
     """Whether `new` has what the correction took out of `old`, and is from the same words or mostly has them."""
-    words = stem_prefixes(new.text)
-    before = stem_prefixes(old.text)
-    taken_out = before - stem_prefixes(correction.text)
-    source = new.evidence[0]
-    if any(each.message_id == source.message_id and overlap(each.quote, source.quote) for each in old.evidence):
-        return old.origin == "verbatim" and (
-            not taken_out or not taken_out.isdisjoint(words | stem_prefixes(source.quote))
-        )
-    return bool(taken_out) and taken_out <= words and 2 * len(before & words) > len(before)
+    new_words = stem_prefixes(new.text)
+    old_words = stem_prefixes(old.text)
+    taken_out = old_words - stem_prefixes(correction.text)
+    if not shares_a_quote(new, old):
+        return bool(taken_out) and taken_out <= new_words and 2 * len(old_words & new_words) > len(old_words)
+
+    if old.origin != "verbatim":
+        return False
+    return not taken_out or not taken_out.isdisjoint(new_words | stem_prefixes(new.evidence[0].quote))

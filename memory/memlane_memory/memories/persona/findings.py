@@ -1,10 +1,10 @@
-"""The extractor's findings, as items that may enter the persona.
+"""Turns the extractor's findings into items that may enter the persona.
 
-Subjects that a user can keep out of their persona. Word lists catch the plain cases, and the LLM is told too.
+`touches` tells whether a text is on a subject that the user keeps out of their persona. Word lists catch the plain
+cases, and the LLM is told too.
 
-Finds the words that a fact took from other messages than its own, so that erasing those reaches the fact.
-
-"I now take my pill in the evening" gives "Takes Truvada in the evening" only because the extractor was shown the
+`borrowed_words` finds the words that a fact took from other messages than its own, so that erasing those reaches the
+fact. "I now take my pill in the evening" gives "Takes Truvada in the evening" only because the extractor was shown the
 drug's name.
 """
 
@@ -25,12 +25,15 @@ from memlane_memory.text.patterns import Pattern
 from memlane_memory.values.views import Category, ItemType
 
 CHARACTER = "character"
+"""The subject of a fact about the character whom the user plays in a story."""
 _MOST_CUES = 4
-_A_POINT = 0.18
+_IMPORTANCE_PER_POINT = 0.18
+"""The model gives an importance of 1 to 5 points."""
 _FARTHEST_DAYS = 100 * 365
+"""The model's date is ignored if it is more days than this from the message."""
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}
 
-_CUES: dict[Category, tuple[Cue, ...]] = {
+_CUES_BY_CATEGORY: dict[Category, tuple[Cue, ...]] = {
     "health": ("health", "ailment", "medical"),
     "money": ("money",),
     "religion": ("religion",),
@@ -72,13 +75,13 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
 
     mentions = _dates(entry, fact, quote, line)
     days = DAYS.get(text_field(entry, "lasts").lower())
-    listed = entry["cues"] if isinstance(entry.get("cues"), list) else []
-    cues = (text_field({"cue": cue}, "cue", 200) for cue in listed[:_MOST_CUES])
+    points = min(max(number_field(entry, "importance") or 3, 1), 5)
+    private = entry.get("private")
     return Item(
         text=fact,
         type=cast(ItemType, kind if kind in get_args(ItemType) else "attribute"),
         origin="distilled",
-        importance=min(max(number_field(entry, "importance") or 3, 1), 5) * _A_POINT,
+        importance=points * _IMPORTANCE_PER_POINT,
         valid_from=message.created_at,
         utc_offset=message.utc_offset,
         evidence=(Evidence(message.id, quote),),
@@ -89,8 +92,8 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
         date_note=date_note(mentions),
         temporary=kind != "event",
         expires_at=expiry(message, mentions, days) if days else None,
-        cues=tuple(filter(None, cues)),
-        private=entry["private"] if isinstance(entry.get("private"), bool) else None,
+        cues=_cues(entry),
+        private=private if isinstance(private, bool) else None,
         fiction=message.fiction,
         speaker=speaker,
     )
@@ -106,46 +109,77 @@ def date_of(entry: dict[str, Any]) -> date | None:
     return None
 
 
+def _cues(entry: dict[str, Any]) -> tuple[str, ...]:
+    listed = entry.get("cues")
+    if not isinstance(listed, list):
+        return ()
+    cues = (text_field({"cue": cue}, "cue", 200) for cue in listed[:_MOST_CUES])
+    return tuple(cue for cue in cues if cue)
+
+
 def _dates(entry: dict[str, Any], fact: str, quote: str, line: Line) -> list[Mention]:
-    """The model knows the tense of "on Monday", so where it differs from the library, its date stands."""
+    """Returns the days that a finding refers to.
+
+    The model knows the tense of "on Monday", so where it differs from the date parser, the model's date stands.
+    """
     mentions = mentions_in(f"{quote}\n{fact}", line)
     day = date_of(entry)
     if not day or abs(day - line.message.day).days > _FARTHEST_DAYS:
         return mentions
+
     agreeing = [mention for mention in mentions if mention.first <= day <= mention.last]
     # A date that is written out gets no note, so it would be lost if only the quote had it.
     if not any(mention.relative or mention.phrase in fact for mention in agreeing):
         return [Mention("when", day, day, relative=True)]
     # A correction often names the old day beside the new one.
-    return agreeing if text_field(entry, "action").lower() == "update" else mentions
+    if text_field(entry, "action").lower() == "update":
+        return agreeing
+    return mentions
 
 
 def touches(text: str, categories: Sequence[Category]) -> bool:
-    return any(language_of(text).has(cue, text) for category in categories for cue in _CUES[category])
+    """Whether the word lists find any of these categories in the text."""
+    return any(language_of(text).has(cue, text) for category in categories for cue in _CUES_BY_CATEGORY[category])
 
 
 def borrowed_words(fact: Item, own: Line, known: Sequence[Item], lines: Sequence[Line]) -> tuple[Evidence, ...]:
-    """Returns a source for each telling word that the fact's own message lacks. Earlier ones of `known` go first."""
+    """Returns a source for each telling word that the fact's own message lacks.
+
+    Sources are looked for in the `known` items, in order, and then in the `lines`.
+    """
     missing = _clues(fact.text) - _clues(own.words.text)
     particulars = missing & _particulars(fact)
-    found: list[Evidence] = []
+
+    sources: list[Evidence] = []
     for item in known:
-        taken = missing & item.clues & (particulars | _details(item)) if missing & item.clues else set()
-        words = [word for source in (item.evidence[0], *item.borrowed) for word in _words_in(source, taken)]
-        # The item may have a name from around its quote, or from the question that a "yes" answered.
-        if not words and taken and (taken & particulars or _clues(item.evidence[0].quote).isdisjoint(item.clues)):
-            words = [item.evidence[0]]
+        shared = missing & item.clues
+        if not shared:
+            continue
+        taken = shared & (particulars | _details(item))
+        words = _sources_in_item(item, taken, particulars)
         if words:
-            found += words
+            sources += words
             missing -= taken
 
     missing &= particulars | _details(fact)
     for line in lines:
         if missing and line.message.role != "assistant":
             words = _words_in(Evidence(line.message.id, line.words.text), missing)
-            found += [word for word in words if word.quote in line.message.content]
+            sources += [word for word in words if word.quote in line.message.content]
             missing -= _clues(line.words.text)
-    return tuple(dict.fromkeys(source for source in found if source.message_id != own.message.id))
+    return tuple(dict.fromkeys(source for source in sources if source.message_id != own.message.id))
+
+
+def _sources_in_item(item: Item, taken: set[str], particulars: set[str]) -> list[Evidence]:
+    """Returns the words of a known item's sources that have the `taken` clues, or failing that its whole quote."""
+    first = item.evidence[0]
+    words = [word for source in (first, *item.borrowed) for word in _words_in(source, taken)]
+    if words or not taken:
+        return words
+    # The item may have a name from around its quote, or from the question that a "yes" answered.
+    if taken & particulars or _clues(first.quote).isdisjoint(item.clues):
+        return [first]
+    return []
 
 
 def _particulars(item: Item) -> set[str]:
@@ -153,16 +187,22 @@ def _particulars(item: Item) -> set[str]:
 
 
 def _details(item: Item) -> set[str]:
-    """Returns the clues of what it is about. Its verb is left out, since facts share that without borrowing."""
-    about = item.object if item.subject == USER else f"{item.subject} {item.object}"
+    """Returns the clues of what an item is about. Its verb is left out, since facts share that without borrowing."""
     if not item.object:
         about = _OPENING_WORD.sub("", item.text)
-    words = _WORD.findall(about)
-    return _clues(" ".join(word for word in words if len(word) >= _SHORTEST_DETAIL or _UNSPACED.match(word)))
+    elif item.subject == USER:
+        about = item.object
+    else:
+        about = f"{item.subject} {item.object}"
+    words = [word for word in _WORD.findall(about) if len(word) >= _SHORTEST_DETAIL or _UNSPACED.match(word)]
+    return _clues(" ".join(words))
 
 
 def _words_in(source: Evidence, taken: set[str]) -> list[Evidence]:
-    words = _WORD.findall(source.quote) if taken else ()
+    """Returns each word of the source that has one of the `taken` clues, as evidence of its own."""
+    if not taken:
+        return []
+    words = _WORD.findall(source.quote)
     return [Evidence(source.message_id, word) for word in words if not taken.isdisjoint(_clues(word))]
 
 

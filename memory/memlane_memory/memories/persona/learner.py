@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from memlane_memory.memories.persona.changes import Persona
+from memlane_memory.memories.persona.changes import Persona, shares_a_quote
 from memlane_memory.memories.persona.findings import Finding
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.language import language_of
 from memlane_memory.text.mentions import mentions_of
-from memlane_memory.text.quotes import overlap
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Learner:
 
     persona: Persona
     _learnt: dict[Finding, int] = field(default_factory=dict)
+    """The id of the item that each finding so far has become."""
 
     def target_of(self, finding: Finding) -> Item | None:
         target = finding.target
@@ -31,6 +31,7 @@ class Learner:
         target = self.target_of(finding)
         if finding.action == "ignore" and not target:
             return
+
         verbatim = [old for old in persona.related(finding.item) if _refines(finding.item, old) and old != target]
         new = _completed(finding, verbatim, target)
         stored: Item | None
@@ -42,12 +43,13 @@ class Learner:
             stored = self._end(new, target)
         else:
             stored = persona.enter(new, verbatim, self._current_part(target))
+
         if stored:
             self._learnt[finding] = stored.id
             persona.close([old for old in verbatim if old.id != stored.id], "absorbed", stored)
 
     def reconcile(self, first: Item, second: Item) -> None:
-        """Of two stored facts that cannot both hold, supersedes the earlier by the later."""
+        """Settles two stored facts that cannot both hold: the later supersedes the earlier."""
         earlier, later = sorted((first, second), key=lambda item: (item.valid_from, item.id))
         if self.persona.whole_of(later).status == "current" and not self.persona.whole_of(earlier).fixed:
             self.persona.close(self._current_part(earlier), "superseded", later)
@@ -58,6 +60,7 @@ class Learner:
         return [part] if part and part.status == "current" else []
 
     def _end(self, new: Item, target: Item | None) -> Item | None:
+        """Ends the target, and returns the item that records its ending. Returns None if nothing was ended."""
         if not target or self.persona.last_set(target) > new.valid_from:
             return None
         ended = self._current_part(target)
@@ -72,12 +75,11 @@ def _refines(new: Item, old: Item) -> bool:
     """Whether `new` was distilled from the very words that `old` keeps verbatim."""
     if old.origin != "verbatim" or old.fixed or old.status != "current":
         return False
-    source = new.evidence[0]
-    return any(each.message_id == source.message_id and overlap(each.quote, source.quote) for each in old.evidence)
+    return shares_a_quote(new, old)
 
 
 def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) -> Item:
-    """Returns the item with what the model left out, from the event that it corrects or from the same words' item."""
+    """Returns the finding's item with what the model left out, taken from the event it corrects or a verbatim item."""
     new = finding.item
     corrects_an_event = target and finding.action == "update" and new.type == target.type == "event"
     if target and corrects_an_event and not _names_a_day(new):
@@ -88,6 +90,7 @@ def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) 
     old = max(verbatim, key=lambda item: item.importance)
     if "importance" in finding.unstated:
         new = replace(new, importance=old.importance)
+
     # An allergy must not pass with the sprain that was told in the same breath.
     words = stem_prefixes(old.text)
     if 2 * len(words & stem_prefixes(new.text)) > len(words):
@@ -95,11 +98,12 @@ def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) 
             new = replace(new, type=old.type)
         if "lasts" in finding.unstated:
             new = replace(new, expires_at=old.expires_at)
+
     # Only the user can have marked a verbatim item.
-    marks = [each.private for each in verbatim if each.private is not None]
+    marks = [item.private for item in verbatim if item.private is not None]
     return replace(new, private=any(marks)) if marks else new
 
 
 def _names_a_day(item: Item) -> bool:
-    said = local_day(item.valid_from, item.utc_offset)
-    return bool(item.date_note or mentions_of(item.text, language_of(item.text), said))
+    day_said = local_day(item.valid_from, item.utc_offset)
+    return bool(item.date_note or mentions_of(item.text, language_of(item.text), day_said))

@@ -1,4 +1,4 @@
-"""All that is asked of a small model: to pick the sentences that tell a fact. They are kept in the user's own words.
+"""Asks a small model only to pick the sentences that tell a fact. They are kept in the user's own words.
 
 Such a model picks greetings and requests too, so here, and only here, the word lists have to agree with it.
 """
@@ -30,20 +30,29 @@ def to_pick_from(said: Sequence[StoredMessage], policy: Policy) -> list[StoredMe
 
 
 def prompt(said: Sequence[StoredMessage]) -> list[dict[str, str]]:
-    """Small models follow examples better than rules."""
+    """Returns the messages for the model. They include examples, which small models follow better than rules."""
     messages = [{"role": "system", "content": prompt_file("picking.txt")}]
     for example in json.loads(prompt_file("picking_examples.json")):
-        answer = json.dumps({"findings": [{"quote": each} for each in example["picked"]]}, ensure_ascii=False)
-        messages += [_question(example["sentences"]), {"role": "assistant", "content": answer}]
-    return [*messages, _question([sentence for message in said for sentence in sentences_of(message.content)])]
+        findings = [{"quote": quote} for quote in example["picked"]]
+        answer = json.dumps({"findings": findings}, ensure_ascii=False)
+        messages.append(_question(example["sentences"]))
+        messages.append({"role": "assistant", "content": answer})
+
+    sentences = [sentence for message in said for sentence in sentences_of(message.content)]
+    messages.append(_question(sentences))
+    return messages
 
 
 def picked(entries: Sequence[dict[str, Any]], said: Sequence[StoredMessage]) -> Iterator[Item]:
     """Yields the picked statements, and the rules, which indexing has left to a model that cannot find them."""
     quotes = [text_field(entry, "quote", _LONGEST_QUOTE) for entry in entries[:20]]
     for message in said:
-        yield from (item for item in verbatim_items(message, None) if item.type == "rule")
-        yield from (item for item in first_person_items(message) if any(overlap(item.text, each) for each in quotes))
+        for item in verbatim_items(message, None):
+            if item.type == "rule":
+                yield item
+        for item in first_person_items(message):
+            if any(overlap(item.text, quote) for quote in quotes):
+                yield item
 
 
 def _question(sentences: Sequence[str]) -> dict[str, str]:

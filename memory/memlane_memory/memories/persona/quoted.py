@@ -14,7 +14,8 @@ from memlane_memory.text.quotes import Quotable
 from memlane_memory.text.sentences import Span
 
 _MOST_STRETCHES = 100
-_LONGEST_WORDS = 5000
+_LONGEST_ANCHOR = 5000
+"""The most characters of an anchor: the first or the last words by which the model names a stretch."""
 _READ_AT_EACH_END = 20_000
 _HAS_MARKS = Pattern(r"^\W|\W$")
 _MARKS_BEFORE = Pattern(r"[\p{P}\p{S}]{1,20}$")
@@ -22,19 +23,23 @@ _MARKS_AFTER = Pattern(r"[\p{P}\p{S}]{1,20}")
 
 
 class QuotedStretches:
-    """Where an entry leaves room for doubt, the wider stretch is taken."""
+    """The quoted stretches of a batch's new user messages. Where an entry leaves doubt, the wider stretch is taken."""
 
     def __init__(self, lines: Sequence[Line], entries: object) -> None:
-        users = [line.message for line in lines if line.new and line.message.role == "user"]
-        self._texts = {message.id: _Text(message.content) for message in users}
-        found = defaultdict(list)
-        for entry in entries[:_MOST_STRETCHES] if isinstance(entries, list) else ():
-            if isinstance(entry, dict):
-                first, last = (text_field(entry, name, _LONGEST_WORDS) for name in ("first", "last"))
-                for message_id, span in self._located(first, last):
-                    found[message_id].append(span)
-        self.spans = {message_id: joined(found[message_id]) for message_id in self._texts}
-        """By the id of each of the user's new messages."""
+        user_messages = [line.message for line in lines if line.new and line.message.role == "user"]
+        self._texts = {message.id: _Text(message.content) for message in user_messages}
+
+        by_message = defaultdict(list)
+        listed = entries[:_MOST_STRETCHES] if isinstance(entries, list) else []
+        for entry in listed:
+            if not isinstance(entry, dict):
+                continue
+            first = text_field(entry, "first", _LONGEST_ANCHOR)
+            last = text_field(entry, "last", _LONGEST_ANCHOR)
+            for message_id, span in self._located(first, last):
+                by_message[message_id].append(span)
+        self.spans = {message_id: joined(by_message[message_id]) for message_id in self._texts}
+        """The quoted spans, by the id of each of the user's new messages."""
 
     def cover(self, message_id: int, quote: str) -> bool:
         """Whether the quote touches a quoted stretch wherever the message has it."""
@@ -49,19 +54,24 @@ class QuotedStretches:
 
     @cached_property
     def _only_quoted(self) -> set[str]:
-        quoted, own = set[str](), set[str]()
+        quoted_words: set[str] = set()
+        user_words: set[str] = set()
         for message_id, text in self._texts.items():
             for part, is_quoted in stretches(text.content, self.spans[message_id]):
-                words = quoted if is_quoted else own
+                words = quoted_words if is_quoted else user_words
                 words.update(clues_of(clipped(part, LONGEST_SHOWN)).exact)
-        return quoted - own
+        return quoted_words - user_words
 
     def places(self, message_id: int, quote: str) -> list[Span]:
         return self._texts[message_id].places(quote)
 
     def _located(self, first: str, last: str) -> Iterator[tuple[int, Span]]:
-        """If no message has both ends, because one was miscopied, the stretch runs to that end of the message."""
-        whole, partial = [], []
+        """Yields the message id and the span of each stretch that runs from the `first` words to the `last`.
+
+        If no message has both ends, because one was miscopied, the stretch runs to that end of the message.
+        """
+        whole = []
+        partial = []
         for message_id, text in self._texts.items():
             starts = [start for start, _ in text.anchors(first)]
             ends = [end for _, end in text.anchors(last)]
@@ -75,7 +85,7 @@ class QuotedStretches:
 
 
 class _Text:
-    """A message, of which a long one is searched only near its ends, as the model saw no more."""
+    """A message to search. A long one is searched only near its ends, as the model saw no more."""
 
     def __init__(self, content: str) -> None:
         self.content = content
@@ -86,16 +96,27 @@ class _Text:
             self._parts = {0: Quotable(content[:_READ_AT_EACH_END]), tail: Quotable(content[tail:])}
 
     def places(self, words: str) -> list[Span]:
-        return [(at + start, at + end) for at, part in self._parts.items() for start, end in part.places(words)]
+        spans = []
+        for offset, part in self._parts.items():
+            spans += [(offset + start, offset + end) for start, end in part.places(words)]
+        return spans
 
     def anchors(self, words: str) -> list[Span]:
-        """Returns the same, but only the exact places if the words have marks, as a code fence does, and are there."""
+        """Returns the places of the words that open or close a stretch.
+
+        If they start or end in marks, as a code fence does, and are there exactly, only exact places count.
+        """
         if _HAS_MARKS.search(words) and words in self.content:
-            return [(at, at + len(words)) for at in (self.content.find(words), self.content.rfind(words))]
+            starts = (self.content.find(words), self.content.rfind(words))
+            return [(start, start + len(words)) for start in starts]
         return self.places(words)
 
     def with_marks(self, start: int, end: int) -> Span:
         """Returns the span with the quotation marks and punctuation at its ends."""
         before = _MARKS_BEFORE.search(self.content[max(start - 20, 0) : start])
         after = _MARKS_AFTER.match(self.content[end : end + 20])
-        return start - len(before[0] if before else ""), end + len(after[0] if after else "")
+        if before:
+            start -= len(before[0])
+        if after:
+            end += len(after[0])
+        return start, end

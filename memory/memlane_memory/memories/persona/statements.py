@@ -30,7 +30,7 @@ _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
 }
 _COMMA = Pattern("[,;，；、—]")
 _ADDRESS = Pattern(r"\w\.[a-z]{2,}|://|\w@\w")
-_SHORTEST_ITEM = 6
+_FEWEST_ITEM_WORDS = 6
 
 
 def own_statements(text: str) -> list[str]:
@@ -38,16 +38,21 @@ def own_statements(text: str) -> list[str]:
     if not is_plain_speech(text):
         return []
     language = language_of(text)
-    found = [clause for sentence in sentences_of(text) for clause in _assertions(sentence, language)]
-    return [clause for clause in found if MARK not in clause and any(map(str.isalpha, clause))]
+    clauses = [clause for sentence in sentences_of(text) for clause in _assertions(sentence, language)]
+    return [clause for clause in clauses if MARK not in clause and any(map(str.isalpha, clause))]
 
 
 def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iterator[Item]:
-    question = answered_question(message.content, before.content) if before and before.role == "assistant" else ""
+    """Yields the statements that word lists can classify, or one item for a short answer to the assistant."""
+    question = ""
+    if before and before.role == "assistant":
+        question = answered_question(message.content, before.content)
     language = language_of(f"{question} {message.content}" if question else message.content)
+
     if question and language.has("answer", message.content) and not language.has("offer", question):
         yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
         return
+
     for statement in own_statements(message.content):
         item = _classified(statement, message, language)
         if item and not _is_doubtful(item, message, language):
@@ -55,18 +60,21 @@ def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iter
 
 
 def first_person_items(message: StoredMessage) -> Iterator[Item]:
-    """Whole statements about the user that `verbatim_items` has no kind for."""
+    """Yields the whole statements about the user that `verbatim_items` has no kind for."""
     language = language_of(message.content)
     for statement in own_statements(message.content):
         literal = language.pattern("figurative").sub(" ", statement)
-        about_them = language.has("first_person", literal) and not language.has("task", statement)
-        if about_them and length_of(statement) >= _SHORTEST_ITEM and not _classified(statement, message, language):
+        is_about_user = language.has("first_person", literal) and not language.has("task", statement)
+        if not is_about_user or length_of(statement) < _FEWEST_ITEM_WORDS:
+            continue
+        if not _classified(statement, message, language):
             note = date_note(mentions_of(statement, language, message.day))
-            yield replace(_item(message, statement, statement, "attribute", 0.4), date_note=note)
+            item = _item(message, statement, statement, "attribute", 0.4)
+            yield replace(item, date_note=note)
 
 
 def _is_doubtful(item: Item, message: StoredMessage, language: Language) -> bool:
-    """Whether it is a remark on this chat, or a rule that someone else would gain from."""
+    """Whether the item is a remark on this chat, or a rule that someone else would gain from."""
     if item.type == "preference":
         return language.has("passing", item.text)
     if item.type == "rule":
@@ -75,34 +83,47 @@ def _is_doubtful(item: Item, message: StoredMessage, language: Language) -> bool
 
 
 def _relative_in(statement: str, language: Language) -> str | None:
-    """The other person that a statement is about, if it names one before it speaks of the user."""
+    """Returns the other person that a statement is about, if it names one before it speaks of the user."""
     other = language.pattern("relative").search(statement)
     if not other or language.has("first_person", statement[: other.start()]):
         return None
-    return None if language.has("together", statement[other.end() : other.end() + 8]) else other["who"].lower()
+    following = statement[other.end() : other.end() + 8]
+    if language.has("together", following):
+        return None
+    return other["who"].lower()
 
 
 def expiry(message: StoredMessage, mentions: list[Mention], days: int) -> float:
-    """The end of the period that the statement names, or else so many days on."""
-    ahead = [each.last for each in mentions if each.last >= message.day and each.first != each.last]
-    ahead += [each.last for each in mentions if each.last > message.day]
-    if not ahead:
+    """Returns when a statement expires: at the end of the period that it names, or else `days` after it was said."""
+    last_days = []
+    for mention in mentions:
+        is_period = mention.first != mention.last
+        if mention.last > message.day or (is_period and mention.last == message.day):
+            last_days.append(mention.last)
+    if not last_days:
         return message.created_at + days * DAY
-    return datetime.combine(max(ahead), time(), UTC).timestamp() + DAY - 60 * message.utc_offset
+
+    start_of_last_day = datetime.combine(max(last_days), time(), UTC).timestamp()
+    return start_of_last_day + DAY - 60 * message.utc_offset
 
 
 def _classified(statement: str, message: StoredMessage, language: Language) -> Item | None:
+    """Returns the statement as an item, if the word lists can tell its kind."""
     cue = next((cue for cue in _KINDS if language.has(cue, statement)), None)
-    if (who := _relative_in(statement, language)) and cue != "rule":
-        return _item(message, statement, statement, "relationship", 0.4, subject=who)
+    relative = _relative_in(statement, language)
+    if relative and cue != "rule":
+        return _item(message, statement, statement, "relationship", 0.4, subject=relative)
     if cue is None or language.has("third_person", statement):
         return None
+
     kind, importance, days = _KINDS[cue]
     mentions = mentions_of(statement, language, message.day)
-    expires_at = None
-    if days:
-        past = [each for each in mentions if (message.day - each.last).days > days]
-        expires_at = message.created_at if past else expiry(message, mentions if cue == "busy" else [], days)
+    if not days:
+        expires_at = None
+    elif any((message.day - mention.last).days > days for mention in mentions):
+        expires_at = message.created_at  # It was over before it was told.
+    else:
+        expires_at = expiry(message, mentions if cue == "busy" else [], days)
     item = _item(message, statement, statement, kind, importance)
     return replace(item, date_note=date_note(mentions), expires_at=expires_at)
 
@@ -130,11 +151,19 @@ def _item(
 
 
 def _assertions(sentence: str, language: Language) -> list[str]:
-    """Its clauses, so that "I'm vegan, what can I cook?" gives "I'm vegan"."""
+    """Returns the clauses of a sentence that assert something: "I'm vegan, what can I cook?" gives "I'm vegan"."""
     if is_question(sentence, language):
-        commas = [comma.start() for comma in _COMMA.matches(sentence)]
-        ends = [at for at in commas if language.has("question", sentence[at + 1 :].lstrip())]
-        ends = [at for at in ends if not language.has("question", sentence[:at])]
-        sentence = sentence[: max(ends, default=0)]
+        sentence = _before_the_question(sentence, language)
     clauses = (clause.strip(" ,，") for clause in language.pattern("clause").split(sentence))
     return [clause for clause in clauses if clause and not language.has("pleasantry", clause)]
+
+
+def _before_the_question(sentence: str, language: Language) -> str:
+    """Returns the sentence up to the last comma that has a question after it and none before it, or else ""."""
+    end = 0
+    for comma in _COMMA.matches(sentence):
+        before = sentence[: comma.start()]
+        after = sentence[comma.end() :].lstrip()
+        if language.has("question", after) and not language.has("question", before):
+            end = comma.start()
+    return sentence[:end]

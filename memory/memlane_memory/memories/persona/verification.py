@@ -1,6 +1,6 @@
-"""Checks the extractor's answer, in any language: what was said, by whom, and what the model was shown.
+"""Checks the extractor's answer, in any language, against what was said, who said it, and what the model was shown.
 
-Checks that a request to forget is the user's own, and that in a group it is of their own words.
+A request to forget must be the user's own. In a group, it must also be about that user's own words.
 """
 
 from collections.abc import Sequence
@@ -32,12 +32,12 @@ _LONGEST_FACT = 500
 _LONGEST_SUMMARY = 2000
 _LABELS = Pattern(r"(?m)^\[F\d+\]")
 _SHORT_NUMBER = Pattern(r"(?<![\d.,-])\d{1,4}(?![.,-]?\d)")
-_OPTIONAL = ("fact", "type", "importance", "lasts")
+_OPTIONAL_FIELDS = ("fact", "type", "importance", "lasts")
 # The extractor words its predicates in English, whatever the language of the chat.
 _TAKES_A_NAME = Pattern(r"\b(?:name[ds]?|called|known as|goes by|lives in|moved to|born in|works (?:at|for))\b")
 _SUPPORTED = 0.2
 """The share of a rule's words that its quote must have, unless the rule has a third of the quote's."""
-_CHOICES: tuple[Check, ...] = ("policy", "settings", "quoted")
+_BLAMELESS_CHECKS: tuple[Check, ...] = ("policy", "settings", "quoted")
 """What these checks drop is no sign that a model cannot follow the contract."""
 
 
@@ -50,24 +50,28 @@ class _Failed(Exception):
 class Verifier:
     transcript: BatchText
     answer: dict[str, Any]
-    """As the model gave it."""
+    """The answer as the model gave it."""
     policy: Policy
     unwanted: Sequence[Category] = ()
 
     @cached_property
     def kept(self) -> list[Finding]:
-        return [each for each in self._results if isinstance(each, Finding)]
+        return [result for result in self._results if isinstance(result, Finding)]
 
     @cached_property
     def dropped(self) -> list[DroppedFinding]:
-        return [each for each in self._results if isinstance(each, DroppedFinding)]
+        return [result for result in self._results if isinstance(result, DroppedFinding)]
 
     @property
     def is_confused(self) -> bool:
         """Whether most findings fail although they quote what was shown: a model mixes up speakers, or actions."""
-        failed = (each.quote for each in self.dropped[:_MOST_FINDINGS] if each.check not in _CHOICES)
-        shown = sum(any(line.words.find(quote) for line in self.transcript.lines) for quote in failed)
-        return 2 * shown > len(self._results)
+        mistakes = 0
+        for finding in self.dropped[:_MOST_FINDINGS]:
+            if finding.check in _BLAMELESS_CHECKS:
+                continue
+            if any(line.words.find(finding.quote) for line in self.transcript.lines):
+                mistakes += 1
+        return 2 * mistakes > len(self._results)
 
     @cached_property
     def quoted(self) -> dict[int, tuple[Span, ...]]:
@@ -75,25 +79,27 @@ class Verifier:
 
         Where the model names none, what the layout shows stands, unless the model took a finding from it.
         """
-        found = {}
+        by_message = {}
         for line in self.transcript.lines:
             message = line.message
-            if message.id in self._stretches.spans:
-                quotes = [each.source.quote for each in self.kept if each.source.message_id == message.id]
-                own = [place for quote in quotes for place in self._stretches.places(message.id, quote)]
-                guessed = (span for span in likely_pasted(message.content) if not overlaps(span, own))
-                found[message.id] = self._stretches.spans[message.id] or tuple(guessed)
-        return found
+            if message.id not in self._stretches.spans:
+                continue
+            quotes = [finding.source.quote for finding in self.kept if finding.source.message_id == message.id]
+            cited = [place for quote in quotes for place in self._stretches.places(message.id, quote)]
+            guessed = (span for span in likely_pasted(message.content) if not overlaps(span, cited))
+            by_message[message.id] = self._stretches.spans[message.id] or tuple(guessed)
+        return by_message
 
     def topic(self, entry: dict[str, Any]) -> str:
         topic = text_field(entry, "topic", 80)
         return "" if touches(topic, self.unwanted) else topic
 
     def summary(self, entry: dict[str, Any]) -> str:
+        """Returns the summary without sentences on unwanted subjects, or with names or numbers that were not shown."""
         text = text_field(entry, "summary", _LONGEST_SUMMARY)
         language = language_of(text)
-        sentences = (each for each in sentences_of(text) if self._shown.cover(each, language))
-        return " ".join(each for each in sentences if not touches(each, self.unwanted))
+        sentences = (sentence for sentence in sentences_of(text) if self._shown.cover(sentence, language))
+        return " ".join(sentence for sentence in sentences if not touches(sentence, self.unwanted))
 
     @cached_property
     def _results(self) -> list[Finding | DroppedFinding]:
@@ -103,10 +109,12 @@ class Verifier:
                 results.append(self._finding(entry, results))
             except _Failed as failed:
                 quote = text_field(entry, "quote", _LONGEST_QUOTE)
-                results.append(DroppedFinding(text_field(entry, "fact", _LONGEST_FACT), quote, failed.check))
-        found = [each for each in results if isinstance(each, Finding)]
-        refused = refused_requests(found, self.transcript, self._stretches, is_group=self._is_group)
-        return [refused.get(each, each) if isinstance(each, Finding) else each for each in results]
+                fact = text_field(entry, "fact", _LONGEST_FACT)
+                results.append(DroppedFinding(fact, quote, failed.check))
+
+        findings = [result for result in results if isinstance(result, Finding)]
+        refused = refused_requests(findings, self.transcript, self._stretches, is_group=self._is_group)
+        return [refused.get(result, result) if isinstance(result, Finding) else result for result in results]
 
     @property
     def _is_group(self) -> bool:
@@ -118,23 +126,25 @@ class Verifier:
 
     @cached_property
     def _shown(self) -> Particulars:
-        """With the days that its relative dates come to, by the library or by the model."""
-        new = (line for line in self.transcript.lines if line.new)
-        days = [mention.first for line in new for mention in mentions_in(line.words.text, line)]
+        """The names and numbers that the model was shown.
+
+        They include the days that relative dates come to, according to the date parser or to the model.
+        """
+        new_lines = (line for line in self.transcript.lines if line.new)
+        days = [mention.first for line in new_lines for mention in mentions_in(line.words.text, line)]
         days += filter(None, map(date_of, self.answer["findings"][:_MOST_FINDINGS]))
         dates = [f"{day} {day.day} {day.month} {day:%B %A}" for day in days]
-        return Particulars(" ".join([_LABELS.sub("", self.transcript.text), "Assistant", *dates]))
+        without_labels = _LABELS.sub("", self.transcript.text)
+        return Particulars(" ".join([without_labels, "Assistant", *dates]))
 
     def _finding(self, entry: dict[str, Any], earlier: Sequence[Finding | DroppedFinding]) -> Finding:
         """Returns the entry as a finding, or raises the first check that it fails."""
         action = cast(Action, text_field(entry, "action").lower())
         fact = text_field(entry, "fact", _LONGEST_FACT)
-        if (
-            len(earlier) >= _MOST_FINDINGS
-            or action not in get_args(Action)
-            or (action in ("add", "update") and not fact)
-        ):
+        lacks_a_fact = action in ("add", "update") and not fact
+        if len(earlier) >= _MOST_FINDINGS or action not in get_args(Action) or lacks_a_fact:
             raise _Failed("form")
+
         line, quote = self._source(entry, fact, action)
         item = item_of(entry, fact or " ".join(quote.split()), quote, line)
         target = self._target(entry, action, earlier)
@@ -145,7 +155,7 @@ class Verifier:
         if item.type == "rule" and action in ("add", "update"):
             self._check_rule(item, line)
 
-        unstated = frozenset(name for name in _OPTIONAL if not text_field(entry, name))
+        unstated = frozenset(name for name in _OPTIONAL_FIELDS if not text_field(entry, name))
         finding = self._within_its_rights(Finding(action, item, target, unstated), line)
         if finding.action not in ("forget", "end"):
             self._check_wanted(item)
@@ -154,35 +164,41 @@ class Verifier:
     def _source(self, entry: dict[str, Any], fact: str, action: Action) -> tuple[Line, str]:
         """Returns the message that has the quote, and the quote as it stands there.
 
-        Of several that hold a quote such as "yes", it takes the one that the fact is most about.
+        If several hold a quote such as "yes", it takes the one that the fact is most about.
         """
         lines = self.transcript.lines
         roles = ["user"] if action == "forget" else self.policy.learn_from
         quote = text_field(entry, "quote", _LONGEST_QUOTE)
-        found = {}
+        quote_by_place = {}
         for place, line in enumerate(lines):
-            said = line.words.find(quote) if line.new and line.message.role in roles else ""
-            if said and said in line.message.content:
-                found[place] = said
-        if not found:
+            if not line.new or line.message.role not in roles:
+                continue
+            as_written = line.words.find(quote)
+            if as_written and as_written in line.message.content:
+                quote_by_place[place] = as_written
+        if not quote_by_place:
             raise _Failed("quote")
+
+        subject_and_fact = f"{text_field(entry, 'subject')} {fact}".casefold()
 
         def relevance(place: int) -> tuple[bool, bool, int]:
             message = lines[place].message
-            is_own = not self._stretches.cover(message.id, found[place])
-            is_named = bool(message.name) and message.name.casefold() in about
-            around = " ".join(line.words.text for line in lines[max(place - 1, 0) : place + 1])
-            return is_own, is_named, len(stem_prefixes(fact) & stem_prefixes(around))
+            is_own = not self._stretches.cover(message.id, quote_by_place[place])
+            is_named = bool(message.name) and message.name.casefold() in subject_and_fact
+            with_previous = " ".join(line.words.text for line in lines[max(place - 1, 0) : place + 1])
+            return is_own, is_named, len(stem_prefixes(fact) & stem_prefixes(with_previous))
 
-        about = f"{text_field(entry, 'subject')} {fact}".casefold()
-        place = max(found, key=relevance) if len(found) > 1 else next(iter(found))
-        return lines[place], found[place]
+        places = list(quote_by_place)
+        place = max(places, key=relevance) if len(places) > 1 else places[0]
+        return lines[place], quote_by_place[place]
 
     def _target(
         self, entry: dict[str, Any], action: Action, earlier: Sequence[Finding | DroppedFinding]
     ) -> Item | Finding | None:
+        """Returns the known item (F1, F2…) or the earlier finding (N1, N2…) that the entry's id names, if any."""
         name = "" if action == "add" else text_field(entry, "id").strip("[]").upper()
-        targets = {**self.transcript.known, **{f"N{n}": each for n, each in enumerate(earlier, 1)}}
+        earlier_by_name = {f"N{number}": result for number, result in enumerate(earlier, 1)}
+        targets = {**self.transcript.known, **earlier_by_name}
         target = targets.get(name)
         if name and not target:
             raise _Failed("id")
@@ -196,34 +212,45 @@ class Verifier:
         """Fails a finding whose quote is someone else's, or that takes words from theirs and none from its quote."""
         quote = item.evidence[0].quote
         words = stem_prefixes(item.text)
-        is_unsupported = words.isdisjoint(stem_prefixes(f"{quote} {self.transcript.question_before(line)}"))
-        if self._stretches.cover(line.message.id, quote) or (is_unsupported and self._stretches.words_taken(item.text)):
+        source_words = stem_prefixes(f"{quote} {self.transcript.question_before(line)}")
+        if self._stretches.cover(line.message.id, quote):
+            raise _Failed("quoted")
+        if words.isdisjoint(source_words) and self._stretches.words_taken(item.text):
             raise _Failed("quoted")
 
     def _check_particulars(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
+        """Fails a fact that has a number or a name that the model was not shown."""
         if not self._shown.cover_numbers(_without_the_date(fact, line.message.day)):
             raise _Failed("number")
+
         subject = text_field(entry, "subject")
         names = [subject] if may_be_a_name(subject) else []
         if _TAKES_A_NAME.search(item.predicate) and may_be_a_name(item.object):
             names.append(item.object)
         in_fact = [name for name in names if name in fact]
-        if not self._shown.cover_names(fact, language_of(line.words.text), f"{subject} {item.object}", in_fact):
+        language = language_of(line.words.text)
+        if not self._shown.cover_names(fact, language, fields=f"{subject} {item.object}", named=in_fact):
             raise _Failed("name")
 
     def _check_rule(self, item: Item, line: Line) -> None:
         """Fails a rule unless the user gave it in the words of its quote, or agreed to it when asked."""
-        generic = language_of(line.words.text).pattern("in_any_rule")
+        generic_words = language_of(line.words.text).pattern("in_any_rule")
         quote = item.evidence[0].quote
-        texts = (item.text, quote, self.transcript.question_before(line))
-        words, quoted, asked = (stem_prefixes(generic.sub(" ", text)) for text in texts)
-        supported = words & (quoted | asked)
-        is_enough = len(supported) >= _SUPPORTED * len(words) or 3 * len(supported) >= len(quoted) > 1
+        rule_text = generic_words.sub(" ", item.text)
+        rule_words = stem_prefixes(rule_text)
+        quote_words = stem_prefixes(generic_words.sub(" ", quote))
+        question_words = stem_prefixes(generic_words.sub(" ", self.transcript.question_before(line)))
+
+        supported = rule_words & (quote_words | question_words)
+        covers_the_rule = len(supported) >= _SUPPORTED * len(rule_words)
+        covers_the_quote = len(quote_words) > 1 and 3 * len(supported) >= len(quote_words)
+        is_supported = bool(supported) and (covers_the_rule or covers_the_quote)
         # Some rules are all in small words, such as a form of address.
         shares_a_phrase = not _word_pairs(item.text).isdisjoint(_word_pairs(quote))
-        if line.message.role != "user" or not ((supported and is_enough) or shares_a_phrase):
+        if line.message.role != "user" or not (is_supported or shares_a_phrase):
             raise _Failed("rule")
-        if not asked and len(self._stretches.words_taken(generic.sub(" ", item.text))) > max(len(supported), 1):
+
+        if not question_words and len(self._stretches.words_taken(rule_text)) > max(len(supported), 1):
             raise _Failed("quoted")
 
     def _check_wanted(self, item: Item) -> None:
@@ -233,38 +260,75 @@ class Verifier:
             raise _Failed("settings")
 
     def _within_its_rights(self, finding: Finding, line: Line) -> Finding:
-        """Returns the finding without any change to what its speaker may not change. It then stands beside that."""
+        """Returns the finding, turned into a plain addition if it targets an item that its speaker may not change."""
         if finding.target is None:
             return finding
+
         target = finding.target.item if isinstance(finding.target, Finding) else finding.target
         if line.message.role != "user":
-            is_users = any(source.message_id not in self.transcript.not_by_user for source in target.evidence)
-            if not is_users or finding.action == "ignore":
+            is_from_user = any(source.message_id not in self.transcript.not_by_user for source in target.evidence)
+            if not is_from_user or finding.action == "ignore":
                 return finding
             item = replace(finding.item, claim=True)
         elif self._may_change(finding.item.speaker, target):
             return finding
         else:
             item = finding.item
+
         if finding.action in ("end", "forget") or "fact" in finding.unstated:
             raise _Failed("speaker")
         return Finding("add", item, None, finding.unstated)
 
     def _may_change(self, speaker: str, target: Item) -> bool:
-        """In a group, a message without a name is no one else's either."""
+        """Whether the speaker may change the item. In a group, a message without a name matches no named speaker."""
         if target.origin != "manual" and self._is_group:
             return speaker.casefold() == target.speaker.casefold()
         return may_be_same(speaker, target.speaker)
 
     def _completed(self, finding: Finding, line: Line, earlier: Sequence[Finding | DroppedFinding]) -> Finding:
-        """Returns it with the sources that it borrows from, and without cues that the user's settings exclude."""
-        item = replace(finding.item, cues=tuple(cue for cue in finding.item.cues if not touches(cue, self.unwanted)))
+        """Returns the finding with the sources that it borrows from, and without cues on unwanted subjects."""
+        cues = tuple(cue for cue in finding.item.cues if not touches(cue, self.unwanted))
+        item = replace(finding.item, cues=cues)
         if finding.action != "forget":
-            target = [finding.target] if isinstance(finding.target, Item) else []
-            found = [each.item for each in earlier if isinstance(each, Finding) and each.action != "forget"]
-            known = [*target, *self.transcript.known.values(), *found]
+            known = [finding.target] if isinstance(finding.target, Item) else []
+            known += self.transcript.known.values()
+            known += [result.item for result in earlier if isinstance(result, Finding) and result.action != "forget"]
             item = replace(item, borrowed=borrowed_words(item, line, known, self.transcript.lines))
         return replace(finding, item=item)
+
+
+def was_misworded(provisional: Item, dropped: Sequence[DroppedFinding]) -> bool:
+    """Whether the model also saw a fact in the item's words, and only its own wording of that failed a check."""
+    quotes = (finding.quote for finding in dropped if finding.check in ("form", "id", "number", "name"))
+    return any(overlap(quote, provisional.evidence[0].quote) for quote in quotes)
+
+
+def refused_requests(
+    findings: Sequence[Finding], transcript: BatchText, quoted: QuotedStretches, *, is_group: bool
+) -> dict[Finding, DroppedFinding]:
+    """Returns the findings to forget that must be dropped. One without a target names a message by its quote."""
+    requests = [finding for finding in findings if finding.action == "forget"]
+    by_user = [request for request in requests if not quoted.cover(request.source.message_id, request.source.quote)]
+    # "Off the record" also takes a paste that came with it.
+    forgets_messages = any(not request.target for request in by_user)
+
+    refused = {}
+    for request in requests:
+        if request not in by_user and (request.target or not forgets_messages):
+            refused[request] = DroppedFinding("", request.source.quote, "quoted")
+        elif is_group and not request.target and request.item.speaker.casefold() not in _askers(by_user, transcript):
+            refused[request] = DroppedFinding("", request.source.quote, "speaker")
+    return refused
+
+
+def _askers(requests: Sequence[Finding], transcript: BatchText) -> set[str]:
+    """Returns who has asked to forget: by the word lists, or else whoever spoke last of those concerned."""
+    user_lines = (line for line in transcript.lines if line.new and line.message.role == "user")
+    asking = [line for line in user_lines if language_of(line.words.text).has("forget", line.words.text)]
+    if asking:
+        return {line.message.name.casefold() for line in asking}
+    last = max(requests, key=lambda request: request.source.message_id)
+    return {last.item.speaker.casefold()}
 
 
 def _without_the_date(fact: str, today: date) -> str:
@@ -277,36 +341,3 @@ def _without_the_date(fact: str, today: date) -> str:
 
 def _word_pairs(text: str) -> set[tuple[str, str]]:
     return set(pairwise(words_of(text).split()))
-
-
-def was_misworded(provisional: Item, dropped: Sequence[DroppedFinding]) -> bool:
-    """Whether the model also saw a fact in the item's words, and only its own wording of that failed a check."""
-    quotes = (each.quote for each in dropped if each.check in ("form", "id", "number", "name"))
-    return any(overlap(quote, provisional.evidence[0].quote) for quote in quotes)
-
-
-def refused_requests(
-    findings: Sequence[Finding], transcript: BatchText, quoted: QuotedStretches, *, is_group: bool
-) -> dict[Finding, DroppedFinding]:
-    """Returns the findings to forget that must be dropped. One without a target names a message by its quote."""
-    requests = [finding for finding in findings if finding.action == "forget"]
-    own = [each for each in requests if not quoted.cover(each.source.message_id, each.source.quote)]
-    # "Off the record" also takes a paste that came with it.
-    forgets_messages = any(not each.target for each in own)
-    refused = {}
-    for request in requests:
-        if request not in own and (request.target or not forgets_messages):
-            refused[request] = DroppedFinding("", request.source.quote, "quoted")
-        elif is_group and not request.target and request.item.speaker.casefold() not in _askers(own, transcript):
-            refused[request] = DroppedFinding("", request.source.quote, "speaker")
-    return refused
-
-
-def _askers(requests: Sequence[Finding], transcript: BatchText) -> set[str]:
-    """Returns who has asked to forget: by the word lists, or else whoever spoke last of those concerned."""
-    said = (line for line in transcript.lines if line.new and line.message.role == "user")
-    asking = [line for line in said if language_of(line.words.text).has("forget", line.words.text)]
-    if asking:
-        return {line.message.name.casefold() for line in asking}
-    last = max(requests, key=lambda request: request.source.message_id)
-    return {last.item.speaker.casefold()}
