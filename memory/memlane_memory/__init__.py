@@ -1,12 +1,30 @@
 """Memlane's engine: long-term memory of each user, after O-Mem (arXiv 2511.13593).
 
-    recall:   turn -> recall/query -> memories/ (persona | working | episodic) -> recall/ranking -> packing -> block
-    remember: exchange -> learn/intake (one transaction) -> queue -> indexing -> embedding -> distilling -> refining
+From the top layer down. Each imports only those below it, which `pyproject.toml` enforces.
 
-SQL (`store`) is the one source of truth. Each scope's in-process index (`index`) is an immutable snapshot that
-catches up with it by revision. The embedder, the chat model and the clock are handed in (`ports`).
+    engine, for_proxy   `Memory`, which wires the parts together; what else the proxy may import
+    admin, lifecycle    `Admin`, for operators; start-up, periodic maintenance and the table of job lanes
+    conversation        which turn a request is, what is added to it or cut from it, and how it is stored
+    learn               imports, and the background jobs that turn messages into passages, items and summaries
+    recall              ranks what the memories find, and writes the block of text that the model reads
+    manage              lists, search, edits, receipts, export and restore
+    erasure             erases data with all that was derived from it, on request or by age
+    memories            O-Mem's three: persona (facts and events), working (topics) and episodic (clue words)
+    queue               durable jobs, and the worker that runs them
+    index, embedding    an immutable snapshot of each scope, which catches up with the store; the local embedder
+    store               SQL, the one source of truth
+    values, text        the plain values that callers pass and get back; pure functions over text
+    protocols           the embedder, chat model and clock that are handed to the engine
+    errors, priority    the tree of exceptions; the pauses that let requests go before bulk work
 
-The names below are all that other packages may import. They are public, except `hosting` and `support`.
+The proxy hands each chat request to `Memory.prepare`. `conversation` finds the turn among the stored ones, puts back
+the blocks of earlier turns, asks `recall` for a new block, and cuts a history that exceeds its window. The result is a
+`Plan`, which the proxy applies before it calls the provider. `Memory.commit` then takes the plan and the reply. It
+keeps the block for replay, and stores the exchange and its jobs in one transaction. In the background, `learn` indexes,
+embeds and distils the exchange for later requests. A program calls `Memory.recall` and `Memory.remember` instead.
+
+Other packages may import only the names in `__all__`, which are public, and `for_proxy`, which is not.
+`Memory.prepare`, `commit`, `resume` and `keep_receipt` are not public either.
 """
 
 import importlib

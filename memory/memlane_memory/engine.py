@@ -82,11 +82,13 @@ T = TypeVar("T")
 
 
 class Memory:
-    """Use it as `async with Memory(folder, embedder=...) as memory`; the background worker runs inside that block.
+    """Long-term memory of each user, kept in a folder or a database.
+
+    Use it as `async with Memory(folder, embedder=...) as memory`. The background worker runs inside that block.
 
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
     `database_url` names a PostgreSQL database that several processes can share, or another SQLite file.
-    With `master_keys`, all is encrypted under the first; the others are earlier ones that data may still be under.
+    With `master_keys`, all data is encrypted under the first. The others are earlier keys that data may still be under.
     An `actor` is the name under which a call stands in the audit log. A call `as_user` cannot change a locked item.
     """
 
@@ -105,20 +107,22 @@ class Memory:
         self._clock = clock = clock or SystemClock()
         self._database = database = Database(Path(folder), database_url, Keyring(master_keys))
         self._vectorizer = vectorizer = Vectorizer(embedder) if embedder else None
-        name, node_id = vectorizer.name if vectorizer else "", Node().id
+        embedder_name = vectorizer.name if vectorizer else ""
+        node_id = Node().id
         self._tickets = tickets = Tickets(database, options.recall_deadline / 2)
         policies = Policies(database, clock, options.recall_deadline / 4)
         self._indexes = indexes = Indexes(
             database,
-            vector_index(database, Path(folder), name, options),
+            vector_index(database, Path(folder), embedder_name, options),
             lambda: vectorizer.identity if vectorizer else "",
             options.cache_bytes,
         )
+
         self._models = models = ChatModels(model, clock, options, node_id)
-        self._worker = worker = Worker(
-            database, clock, lanes_of(models, indexes, vectorizer, clock, options), options.retry_delay, node_id
-        )
-        self._spool, self._loader = Spool(), Loader(database, indexes, worker, clock)
+        lanes = lanes_of(models, indexes, vectorizer, clock, options)
+        self._worker = worker = Worker(database, clock, lanes, options.retry_delay, node_id)
+        self._spool = Spool()
+        self._loader = Loader(database, indexes, worker, clock)
         self._chat_log = chat_log = ChatLog(database, clock, options.receipt_limit)
         self._maintenance = Maintenance(
             database=database,
@@ -131,6 +135,7 @@ class Memory:
             node_id=node_id,
             vectorizer=vectorizer,
         )
+
         self._recaller = Recaller(self._loader, indexes, vectorizer, tickets, policies, clock, options)
         self._recorder = Recorder(
             database=database,
@@ -164,6 +169,7 @@ class Memory:
             admission=Admission(options.recall_wait, options.recall_deadline),
             options=options,
         )
+
         self._editor = Editor(database, worker, clock, options.item_limit)
         self._keyed = KeyedItems(database, worker, clock, options.item_limit)
         self._eraser = Eraser(
@@ -199,7 +205,7 @@ class Memory:
         await self._worker.hand_back()
         self._close()
 
-    # A proxy's requests
+    # A proxy's requests. These four methods are not public.
 
     async def prepare(self, scope: Scope, transcript: Transcript, limits: Limits) -> Plan:
         """Returns what to change in a request: its earlier blocks, a new one, and any cut that its window needs."""
@@ -208,7 +214,7 @@ class Memory:
     async def commit(self, plan: Plan, reply: Reply, *, may_learn: bool = True) -> None:
         """Keeps the plan's block for replay, and stores the exchange or bars it, as the plan's mode says.
 
-        It raises TimeoutError if the store has taken nothing within the recall deadline. The exchange then waits in RAM.
+        Raises TimeoutError if the store has taken nothing within the recall deadline. The exchange then waits in RAM.
         """
         await self._recorder.commit(plan, reply, may_learn=may_learn)
 
@@ -218,7 +224,10 @@ class Memory:
 
     async def keep_receipt(self, receipt: Receipt, plan: Plan | None) -> None:
         """Stores a receipt soon, unless its user is erased first. A request that memory skipped has no plan."""
-        ticket = await self._tickets.take() if plan is None or plan.ticket is None else plan.ticket
+        if plan is None or plan.ticket is None:
+            ticket = await self._tickets.take()
+        else:
+            ticket = plan.ticket
         self._chat_log.keep_receipt(replace(receipt, at=self._clock.now()), ticket)
 
     # A program's chats
@@ -233,10 +242,11 @@ class Memory:
         embed: bool = True,
         only_essentials: bool = False,
     ) -> Recall:
-        """Never raises, and returns within the deadline. What is `shown` earlier in the prompt is not repeated.
+        """Returns a block of memories for the turn. It never raises, and returns within the deadline.
 
-        Without `embed` it goes by words alone, which takes much less time. With `only_essentials` it gives nothing but
-        locked and pinned items, and facts of the highest importance that are not private.
+        What is `shown` earlier in the prompt is not repeated. Without `embed` it goes by words alone, which takes much
+        less time. With `only_essentials` it gives nothing but locked and pinned items, and facts of the highest
+        importance that are not private.
         """
         if budget is None:
             budget = self._options.budget
@@ -254,7 +264,7 @@ class Memory:
         model: ChatModel | None = None,
         patience: float | None = None,
     ) -> None:
-        """Returns once the exchange is on disk. If the caller stops waiting, it is stored all the same.
+        """Stores an exchange, and returns once it is on disk. If the caller stops waiting, it is stored all the same.
 
         `recalled` is what the reply was written from. If the user or the conversation has been erased since that
         recall, nothing is stored. `model` distils this turn if the engine has none. With `patience`, it raises
@@ -263,14 +273,18 @@ class Memory:
         if scope.is_shared:
             raise InvalidInput("A chat cannot write to a shared memory.")
         storing = self._recorder.remember(scope, Transcript.of(turn), reply, recalled or Recall(), model)
-        await (storing if patience is None else self._spool.wait_for(storing, patience))
+        if patience is None:
+            await storing
+        else:
+            await self._spool.wait_for(storing, patience)
 
     async def flush(self, scope: Scope, *, timeout: float = 30) -> Status:
-        """Distil any partial batch now, and wait until the scope's jobs are done or the time is up."""
+        """Distils any partial batch now, and waits until the scope's jobs are done or the time is up."""
         return await self._flusher.flush(scope, timeout)
 
     async def import_progress(self, scope: Scope) -> ImportProgress:
-        return await self._flusher.import_progress(scope, self._vectorizer.identity if self._vectorizer else "")
+        embedder = self._vectorizer.identity if self._vectorizer else ""
+        return await self._flusher.import_progress(scope, embedder)
 
     async def receipt(self, scope: Scope, receipt_id: str) -> ReceiptView:
         return await self._receipts.find(scope.tenant, scope.user, receipt_id)
@@ -278,7 +292,7 @@ class Memory:
     async def receipts(
         self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
     ) -> list[ReceiptSummary]:
-        """Of the space if one is named, or else of all of the user's. They are filtered only by time."""
+        """Returns the space's receipts, or all of the user's if no space is named. `where` filters only by time."""
         return await self._receipts.page(
             (scope.tenant, scope.user, scope.space or None), where or Filter(), before, limit
         )
@@ -289,11 +303,11 @@ class Memory:
     # Reading. Lists come newest first, and `before` is the last id, or `cursor`, of the page before.
 
     async def profile(self, scope: Scope) -> list[ItemView]:
-        """All that holds today: pinned items first, then by importance."""
+        """Returns all items that hold today: pinned ones first, then by importance."""
         return await self._store(scope).read_long(partial(lists.profile, now=self._clock.now()))
 
     async def search(self, scope: Scope, text: str, *, where: Filter | None = None, limit: int = 20) -> list[Hit]:
-        """Items and messages, by their words and their meaning. The best come first."""
+        """Returns the items and messages that match the text by words or by meaning, best first."""
         return await self._recaller.search(scope, text, where or Filter(), limit)
 
     async def item(self, scope: Scope, item_id: int) -> ItemView:
@@ -314,16 +328,16 @@ class Memory:
         return await self._among_items(scope, where, partial(lists.page, status=status, before=before, limit=limit))
 
     async def item_counts(self, scope: Scope, *, where: Filter | None = None) -> dict[str, int]:
-        """Of the current items: by type, but the pinned and locked apart, as `pinned`."""
-        return await self._among_items(scope, where, lambda found, _: lists.counts(found))
+        """Returns the number of current items of each type. Pinned and locked ones are counted apart, as `pinned`."""
+        return await self._among_items(scope, where, lambda items, _: lists.counts(items))
 
     async def timeline(self, scope: Scope, *, skip: int = 0, limit: int = 50) -> list[Change]:
-        """Events, and facts that have changed, by when that was."""
+        """Returns events, and facts that have changed, ordered by when they happened or changed."""
         snapshot = await self._loader.items(scope)
         return await run_in_background(partial(lists.timeline, snapshot, skip, limit), HEAD_START)
 
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
-        """The item as it stands today, then all that this replaced or absorbed."""
+        """Returns the item as it stands today, then all the items that it replaced or absorbed."""
         return await self._store(scope).read_long(partial(lists.history, item_id=item_id))
 
     async def sources(self, scope: Scope, item_id: int) -> list[MessageView]:
@@ -349,7 +363,7 @@ class Memory:
         limit: int = 50,
         by_time: bool = False,
     ) -> list[ConversationView]:
-        """By when they were first stored, or `by_time` of their last message."""
+        """Returns conversations ordered by when they were first stored, or with `by_time` by their last message."""
         return await self._store(scope).read_long(
             lambda tx: lists.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
         )
@@ -361,7 +375,7 @@ class Memory:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
     async def forgotten(self, scope: Scope) -> list[Forgotten]:
-        """What the user has had hidden by asking in a chat."""
+        """Returns what is hidden because the user asked in a chat to have it forgotten."""
         return await self._store(scope).read_long(hidden.listed)
 
     # Changing
@@ -379,10 +393,12 @@ class Memory:
         actor: str = "library",
         **details: Unpack[ItemDetails],
     ) -> ItemView:
-        """The same text is added once. A time without a zone is in UTC. Today is in `timezone`, or else the user's."""
-        return await self._editor.add(
-            scope, text, happened_at, {"type": "attribute", "importance": 0.6, **details}, actor, timezone
-        )
+        """Adds an item. The same text is added only once.
+
+        A time without a zone is in UTC. Today's date is taken in `timezone`, or else in the user's zone.
+        """
+        with_defaults: ItemDetails = {"type": "attribute", "importance": 0.6, **details}
+        return await self._editor.add(scope, text, happened_at, with_defaults, actor, timezone)
 
     async def put(self, scope: Scope, item: KeyedItem, *, actor: str = "library") -> ItemView:
         """Creates or replaces the item with this key. It keeps its id, and its old text stays in its history."""
@@ -390,7 +406,7 @@ class Memory:
         return await self._keyed.get(scope, item.key)
 
     async def put_all(self, items: Sequence[tuple[Scope, KeyedItem]], *, actor: str = "library") -> Synced:
-        """Up to 1,000, all or nothing."""
+        """Creates or replaces up to 1,000 keyed items: all of them, or none."""
         return await self._keyed.put(items, actor)
 
     async def edit(
@@ -404,13 +420,13 @@ class Memory:
         actor: str = "library",
         **changes: Unpack[ItemChanges],
     ) -> ItemView:
-        """The item keeps its id, and its old text stays in its history."""
+        """Changes an item. It keeps its id, and its old text stays in its history."""
         return await self._editor.edit(scope, item_id, text, changes, actor, timezone, as_user=as_user)
 
     async def change_settings(
         self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
     ) -> UserSettings:
-        """They hold in all of the user's spaces."""
+        """Changes the user's settings, which hold in all of their spaces."""
         return await self._editor.change_settings(scope, changes, actor)
 
     # Erasing. When a call returns, with counts of what went, the text is in no table, cache or file.
@@ -424,20 +440,21 @@ class Memory:
         conversation: str | None = None,
         as_user: bool = False,
     ) -> ErasurePreview:
-        """All that erasing one of these would take. Nothing is changed."""
-        if sum(each is not None for each in (item_id, message_id, conversation)) != 1:
+        """Returns all that would go if the one item, message or conversation were erased. It changes nothing."""
+        if sum(argument is not None for argument in (item_id, message_id, conversation)) != 1:
             raise InvalidInput("Name one item, message or conversation.")
-        items, messages = ([] if each is None else [each] for each in (item_id, message_id))
+
+        items = [] if item_id is None else [item_id]
+        messages = [] if message_id is None else [message_id]
         target = Target(items=items, messages=messages, conversation=conversation, as_user=as_user)
         return await self._store(scope).read_long(partial(erasure_preview.preview, scope=scope, target=target))
 
     async def forget(
         self, scope: Scope, item_id: int, *, as_user: bool = False, actor: str = "library"
     ) -> dict[str, int]:
-        """An item, the words that it came from, and the replies that repeated it."""
-        return await self._eraser.erase_part(
-            scope, Target(items=[item_id], as_user=as_user), AuditEvent.of(actor, "erase", scope, f"item {item_id}")
-        )
+        """Erases an item, the words that it came from, and the replies that repeated it."""
+        event = AuditEvent.of(actor, "erase", scope, f"item {item_id}")
+        return await self._eraser.erase_part(scope, Target(items=[item_id], as_user=as_user), event)
 
     async def erase_message(
         self, scope: Scope, message_id: int, *, as_user: bool = False, actor: str = "library"
@@ -453,21 +470,29 @@ class Memory:
         return await self._eraser.erase_part(scope, Target(conversation=conversation, as_user=as_user), event)
 
     async def erase_speaker(self, scope: Scope, name: str, *, actor: str = "library") -> dict[str, int]:
-        """One speaker's messages, what was learnt from them, and the replies that repeated them."""
-        return await self._eraser.erase_part(
-            scope, Target(speaker=name), AuditEvent.of(actor, "erase", scope, "speaker")
-        )
+        """Erases one speaker's messages, what was learnt from them, and the replies that repeated them."""
+        event = AuditEvent.of(actor, "erase", scope, "speaker")
+        return await self._eraser.erase_part(scope, Target(speaker=name), event)
 
     async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
         return await self._eraser.settle(scope, partial(hidden.erase, forgetting_id=forgotten_id, actor=actor))
 
     async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
-        all_spaces = all_spaces and not scope.is_shared
-        event = AuditEvent.of(actor, "erase", scope, "shared" if scope.is_shared else "user" if all_spaces else "space")
-        return await self._eraser.erase_whole(replace(event, space=None if all_spaces else scope.space))
+        """Erases a space or a shared memory. With `all_spaces`, it erases the whole of a user's memory."""
+        space: str | None = scope.space
+        if scope.is_shared:
+            target = "shared"
+        elif all_spaces:
+            target = "user"
+            space = None
+        else:
+            target = "space"
+
+        event = AuditEvent.of(actor, "erase", scope, target)
+        return await self._eraser.erase_whole(replace(event, space=space))
 
     async def tend(self, scope: Scope, *, dry_run: bool = False, model: ChatModel | None = None) -> Due:
-        """What retention and compaction find due. Unless it is a dry run, that is queued now."""
+        """Returns what is due for retention and compaction. Unless it is a dry run, that work is queued now."""
 
         def queue(tx: ScopeTransaction) -> None:
             jobs.add_once(tx, "tend", self._clock.now())
@@ -491,15 +516,14 @@ class Memory:
             yield record
 
     async def import_conversations(self, scope: Scope, conversations: Sequence[Conversation]) -> Imported:
-        """Messages that are already stored are skipped, so an import that was cut short can be sent again."""
-        return await (await self.begin_import(scope)).conversations(conversations)
+        """Imports past chats. Stored messages are skipped, so an import that was cut short can be sent again."""
+        importer = await self.begin_import(scope)
+        return await importer.conversations(conversations)
 
     async def begin_import(self, scope: Scope, *, policy: str | None = None, actor: str | None = None) -> Import:
-        """Call it before the records are fetched, so that an erasure meanwhile stops the import."""
-        ticket, waiting = (
-            await self._tickets.read(),
-            await self._store(scope).read(partial(jobs.waiting, kind="import")),
-        )
+        """Starts an import. Call it before the records are fetched, so that an erasure meanwhile stops the import."""
+        ticket = await self._tickets.read()
+        waiting = await self._store(scope).read(partial(jobs.waiting, kind="import"))
         return Import(
             scope,
             ticket,
@@ -516,7 +540,9 @@ class Memory:
     async def _among_items(
         self, scope: Scope, where: Filter | None, gather: Callable[[Iterator[Item], IsPrivate], T]
     ) -> T:
-        snapshot, wanted = await self._loader.items(scope), where or Filter()
+        """Returns what `gather` makes of the scope's items that match the filter."""
+        snapshot = await self._loader.items(scope)
+        wanted = where or Filter()
         is_private = await self._recaller.privacy_of(snapshot)
         return await self._store(scope).read_long(
             lambda tx: gather(lists.matching(tx, snapshot, wanted, is_private), is_private)

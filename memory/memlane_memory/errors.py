@@ -1,14 +1,15 @@
-"""The engine's errors. Other libraries' exceptions are converted to these at the boundary.
+"""The engine's errors, and helpers that log them without quoting input or flooding the log.
 
-Keeps a fault that hits every request from flooding the log.
+Other libraries' exceptions are converted to these errors at the boundary.
 """
 
 import time
 import traceback
 from pathlib import Path
 
-_INTERVAL = 60
-_last: dict[str, float] = {}
+_LOG_INTERVAL = 60
+"""Seconds between two log lines on one subject."""
+_last_logged: dict[str, float] = {}
 
 
 class MemlaneError(Exception):
@@ -60,7 +61,7 @@ class EmbedderUnavailable(EmbedderError):
 
 
 class EmbedderLoading(EmbedderError):
-    """The model is on its way."""
+    """The model is still being downloaded or loaded."""
 
 
 class ExtractionError(MemlaneError):
@@ -72,7 +73,8 @@ class ModelUnavailable(ExtractionError):
 
     def __init__(self, message: str, *, busy: bool = False, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.busy, self.retry_after = busy, retry_after
+        self.busy = busy
+        self.retry_after = retry_after
 
 
 class ModelRefused(ExtractionError):
@@ -84,17 +86,24 @@ def locked() -> Locked:
 
 
 def describe(error: BaseException) -> str:
-    """A line for logs. Foreign errors may quote their input, so only their type and place are given."""
+    """Returns a line for logs. Other libraries' errors may quote input, so only their type and place are given."""
     if isinstance(error, MemlaneError):
         return str(error)
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if "memlane_" in frame.filename]
-    place = f" in {Path(own[-1].filename).name}:{own[-1].lineno}" if own and not isinstance(error, TimeoutError) else ""
-    return type(error).__name__ + place
+
+    name = type(error).__name__
+    our_frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "memlane_" in frame.filename]
+    if not our_frames or isinstance(error, TimeoutError):
+        return name
+    innermost = our_frames[-1]
+    return f"{name} in {Path(innermost.filename).name}:{innermost.lineno}"
 
 
 def should_log(subject: str) -> bool:
-    """True at most once a minute for each of a fixed set of subjects."""
-    if time.monotonic() - _last.get(subject, -_INTERVAL) < _INTERVAL:
+    """Returns True at most once a minute for each subject, so that a fault in every request does not flood the log.
+
+    Subjects are remembered for ever, so they must come from a fixed set.
+    """
+    if time.monotonic() - _last_logged.get(subject, -_LOG_INTERVAL) < _LOG_INTERVAL:
         return False
-    _last[subject] = time.monotonic()
+    _last_logged[subject] = time.monotonic()
     return True

@@ -1,7 +1,7 @@
 """Lets requests and live turns go before bulk work. It is process-wide, like the interpreter's lock.
 
-Long work runs through `run_in_background`, and pauses where its data comes in or goes out: when a stored row is opened, a
-text is sliced, scanned or hashed, or a view is made. Only a loop that does none of these needs `with_pauses`.
+Long work runs through `run_in_background`, and pauses where its data comes in or goes out: when a stored row is opened,
+a text is sliced, scanned or hashed, or a view is made. Only a loop that does none of these needs `with_pauses`.
 """
 
 import asyncio
@@ -16,16 +16,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 SMALL = 30_000
-"""Characters or bytes that take no more than a few milliseconds, whatever they hold."""
+"""The size, in characters or bytes, up to which any input is processed within a few milliseconds."""
 HEAD_START = 0.05
 """Seconds for which work that a request waits for runs freely. After that it pauses, but less than bulk work."""
 _A_MOMENT = 0.003
+"""Seconds of CPU time for which background work runs, at least, between two pauses."""
 _AWAITED_SHARE = 0.3
-"""For so much of the time that it has paused, such work then runs on."""
+"""After a pause, work that a request waits for runs for this share of the time that it paused."""
 _AFTERMATH = 0.005
-"""A request still has to be sent on when its recall is done."""
+"""Seconds for which urgent work still counts after it ends. A request has to be sent on when its recall is done."""
 _LONGEST_WAIT = 0.06
-"""So that bulk work goes on, slowly, on a server that is never quiet."""
+"""The longest pause, in seconds, so that bulk work goes on, slowly, on a server that is never quiet."""
 
 is_bulk = ContextVar("is_bulk", default=False)
 _urgent: set[object] = set()
@@ -35,7 +36,9 @@ _threads = ThreadPoolExecutor(32, "memlane-bulk")
 
 class _Thread(threading.local):
     next_pause = math.inf
+    """The thread's CPU time at which it pauses next. It is infinite outside `run_in_background`."""
     share = 0.0
+    """The share of a pause's length for which the thread then runs."""
 
 
 _thread = _Thread()
@@ -43,8 +46,10 @@ _thread = _Thread()
 
 @contextmanager
 def urgent() -> Iterator[None]:
+    """Makes background work pause while the block runs."""
     global _quiet_from
-    _urgent.add(token := object())
+    token = object()
+    _urgent.add(token)
     try:
         yield
     finally:
@@ -53,13 +58,13 @@ def urgent() -> Iterator[None]:
 
 
 def pause_for_requests() -> None:
-    """For a thread, between small steps. Never within a write."""
+    """Sleeps while urgent work is under way. A thread calls it between small steps, and never within a write."""
     for pause in _pauses():
         time.sleep(pause)
 
 
 def pause_if_due() -> None:
-    """Within `run_in_background`, whenever the thread has worked for a moment. Anywhere else it does nothing."""
+    """Pauses for requests if the thread has worked for a moment. Outside `run_in_background` it does nothing."""
     if _thread.next_pause != math.inf and time.thread_time() > _thread.next_pause:
         start = time.monotonic()
         pause_for_requests()
@@ -74,17 +79,18 @@ def with_pauses(steps: Iterable[T]) -> Iterator[T]:
 
 
 async def run_in_background(work: Callable[[], T], head_start: float = 0) -> T:
-    """On threads of its own, so that long work cannot take those that recall and the store need."""
+    """Runs work in a thread pool of its own, so that it cannot take the threads that recall and the store need."""
 
     def run() -> T:
-        _thread.next_pause, _thread.share = time.thread_time() + head_start, _AWAITED_SHARE if head_start else 0
+        _thread.next_pause = time.thread_time() + head_start
+        _thread.share = _AWAITED_SHARE if head_start else 0
         return work()
 
     return await asyncio.get_running_loop().run_in_executor(_threads, run)
 
 
 async def run_by_size(size: int, work: Callable[[], T]) -> T:
-    """Work whose cost grows with the size of its input stays on the event loop only if that is small."""
+    """Runs work on the event loop if its input is small, and otherwise in the background."""
     return work() if size <= SMALL else await run_in_background(work, HEAD_START)
 
 
@@ -94,6 +100,7 @@ async def wait_for_requests() -> None:
 
 
 def _pauses() -> Iterator[float]:
+    """Yields times to sleep for, until no urgent work is left or the longest wait is over."""
     end = time.monotonic() + _LONGEST_WAIT
     while (now := time.monotonic()) < end and (_urgent or now < _quiet_from):
         yield 2 * _AFTERMATH

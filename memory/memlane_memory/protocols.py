@@ -16,22 +16,22 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 class Embedder(Protocol):
     @property
     def identity(self) -> str:
-        """Changes whenever stored vectors stop being comparable with new ones."""
+        """Returns a name that changes whenever stored vectors stop being comparable with new ones."""
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        """One row for each text. A request is waiting for a `query`; all else is background work."""
+        """Returns one row for each text. With `query`, a request is waiting. All else is background work."""
 
 
 @dataclass(frozen=True)
 class Completion:
     text: str
     tokens: int | None = None
-    """Prompt and answer together, if the provider counted them."""
+    """The tokens of the prompt and the answer together, if the provider counted them."""
 
 
 class ChatModel(Protocol):
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
-        """Answer the messages, in JSON of this schema if the model can be held to one."""
+        """Answers the messages, in JSON of this schema if the model can be held to one."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Account:
     """Where a chat model's calls go. A model may have one as `account`; all that have none are taken to share one."""
 
     id: str = ""
-    """The same for the same provider and key, which have one rate limit."""
+    """Identifies the provider and the key. Models with the same id share one rate limit."""
     model: str = ""
     callers_own: bool = False
     """Whether the key came with a request, so that the operator does not pay."""
@@ -49,7 +49,7 @@ class Account:
 
 class Clock(Protocol):
     def now(self) -> float:
-        """Seconds since the Unix epoch."""
+        """Returns the seconds since the Unix epoch."""
 
 
 class SystemClock:

@@ -16,9 +16,8 @@ from memlane_memory.errors import EmbedderUnavailable, describe, should_log
 from memlane_memory.priority import HEAD_START, SMALL, pause_if_due, run_by_size, run_in_background, with_pauses
 from memlane_memory.queue.room import QueueRoom
 from memlane_memory.text.dates import zone_named
-from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, MAX_ID_LENGTH, clipped, slices
+from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, MAX_ID_LENGTH, clipped
 from memlane_memory.text.patterns import Pattern, any_of
-from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.chats import MOST_SHARED, check_id, digest
 from memlane_memory.values.speakers import unflattened
@@ -54,10 +53,8 @@ __all__ = [
     "run_by_size",
     "run_in_background",
     "should_log",
-    "slices",
     "tokens_of",
     "unflattened",
     "with_pauses",
-    "without_reasoning",
     "zone_named",
 ]  # fmt: skip

@@ -1,4 +1,7 @@
-"""Tries the parts that settings name, each by itself. A part that does not work raises MemlaneError."""
+"""What the proxy needs to load an embedder or an extractor, and a check of each part that the settings name.
+
+Each `try_` function tries one part by itself, and raises MemlaneError if it does not work.
+"""
 
 import asyncio
 import time
@@ -31,18 +34,22 @@ SENTENCE = "I live in Lyon and I'm allergic to walnuts."
 
 
 async def try_embedder(embedder: Embedder) -> int:
-    """The number of its dimensions."""
-    return (await Vectorizer(embedder).vectors([SENTENCE], query=True)).size
+    """Embeds a sample sentence, and returns the number of dimensions."""
+    vectors = await Vectorizer(embedder).vectors([SENTENCE], query=True)
+    return vectors.size
 
 
 async def try_extraction(model: ChatModel, name: str) -> list[str]:
-    said = StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0)
-    transcript = BatchText.of([said], {said.id})
-    completion = await model.complete(extraction.prompt(transcript, Policy()), extraction.SCHEMA)
+    """Returns the facts that the model finds in a sample sentence. Finding none is an error."""
+    message = StoredMessage(role="user", content=SENTENCE, created_at=time.time(), utc_offset=0)
+    batch_text = BatchText.of([message], {message.id})
+    completion = await model.complete(extraction.prompt(batch_text, Policy()), extraction.SCHEMA)
     _, answer = read_answer(completion.text, "findings")
-    if not (kept := [found.item.text for found in Verifier(transcript, answer, Policy()).kept]):
+
+    facts = [finding.item.text for finding in Verifier(batch_text, answer, Policy()).kept]
+    if not facts:
         raise MemlaneError(f'{name} found nothing in "{SENTENCE}"')
-    return kept
+    return facts
 
 
 async def try_chroma(url: str) -> None:

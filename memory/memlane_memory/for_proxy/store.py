@@ -27,7 +27,7 @@ __all__ = ["KEY_PREFIX", "Caps", "ResponseOwner", "Store"]
 
 
 class Store:
-    """It has connections of its own, so that a slow recall cannot hold up authentication."""
+    """The database, on connections of its own, so that a slow recall cannot hold up authentication."""
 
     def __init__(
         self,
@@ -40,10 +40,12 @@ class Store:
     ) -> None:
         self._database = Database(folder, url, Keyring(master_keys), create=create, read_only=read_only, width=2)
         backend = self._database.backend
-        self.name, self.shared, self.keys = backend.name, backend.shared, Keys(self._database)
+        self.name = backend.name
+        self.shared = backend.shared
+        self.keys = Keys(self._database)
         self._file = backend.path if isinstance(backend, SqliteFile) else None
         self.folder = self._file.parent if self._file else folder
-        """Where there is likely to be room for a large file."""
+        """A folder that is likely to have room for a large file."""
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +54,7 @@ class Store:
         self._database.close()
 
     def is_in_use(self) -> bool:
-        """By another process, in a way that keeps this one out."""
+        """Whether another process uses the store in a way that keeps this one out."""
         return bool(self._file and FileLock(self._file).is_taken())
 
     async def link_secret(self) -> str:
@@ -61,14 +63,15 @@ class Store:
         )
 
     async def address(self) -> str | None:
-        """Where the running server listens, for commands on the same machine."""
+        """Returns the address at which the running server listens, for commands on the same machine."""
         return await self._database.read(partial(store_metadata.get, name=store_metadata.ADDRESS))
 
     async def announce(self, address: str) -> None:
+        """Records the address at which this server listens."""
         await self._database.write(partial(store_metadata.put, name=store_metadata.ADDRESS, value=address))
 
     async def bootstrap(self, secret: str, tenant: str) -> None:
-        """Makes this secret an admin key, once."""
+        """Makes this secret an admin key, unless it is a key already."""
 
         def add(connection: Connection) -> None:
             hold(connection, START_UP)
@@ -78,10 +81,12 @@ class Store:
         await self._database.write(add, durable=True)
 
     async def record(self, actor: str, action: str, scope: Scope, target: str) -> None:
+        """Adds an entry to the audit log."""
         event = AuditEvent.of(actor, action, scope, target)
         await self._database.write(partial(audit.record, event=event, now=time.time()), durable=True)
 
     async def owners_of(self, ids: Sequence[str]) -> dict[str, ResponseOwner]:
+        """Returns the owners of responses and items that a provider stores, by the provider's ids."""
         return await self._database.read(partial(provider_ids.find, ids=ids))
 
     async def record_owner(self, ids: Sequence[str], owner: ResponseOwner) -> None:
@@ -103,4 +108,5 @@ class Store:
         backups.back_up(self._database, file)
 
     def move_to(self, target: "Store") -> Counter[str]:
+        """Copies the whole store into another, and returns the number of rows in each table."""
         return backups.move(self._database, target._database)

@@ -1,7 +1,4 @@
-"""Reads the turns of one call to the extractor, and all else that the model may be shown with them.
-
-Chooses the known facts and topics that the extractor is shown.
-"""
+"""Reads the turns of one call to the extractor, and chooses the context, known facts and topics shown with them."""
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
@@ -29,22 +26,26 @@ from memlane_memory.values.policy import Policy
 from memlane_memory.values.views import Category
 
 _CHARACTERS = 12_000
+"""The most characters of new messages in one call, unless its first turn alone has more."""
 
 _FACTS = 30
 _FACTS_A_MESSAGE = 5
+"""A call is shown up to so many known facts for each new message, or up to `_FACTS` if that is more."""
 _TOPICS = 12
 _COMPARED = 2000
+"""Only so many of the newest facts, or topics, are candidates to be shown."""
 _READ = 1000
+"""How many characters of a message are compared with the candidates."""
 _MEANING = 0.6
-"""What a paraphrase counts for, beside the share of words in common."""
+"""The weight of likeness in meaning, which is added to the share of words in common."""
 _NEWEST = 5
-"""So that "forget that" and "no, I meant" find what was just said."""
+"""So many of the newest candidates are always shown, so that "forget that" and "no, I meant" find their target."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
     jobs: int
-    """How many of the claim's it holds: those that are under one policy, and fit in one call."""
+    """How many of the claim's jobs the batch holds: those that are under one policy, and fit in one call."""
     new: Sequence[StoredMessage]
     context: Sequence[StoredMessage]
     policy: Policy
@@ -66,18 +67,17 @@ class Batch:
         return not item.is_literal and not item.private
 
     def transcript(self, known: Sequence[Item], topics: Sequence[str] = ()) -> BatchText:
-        new = {message.id for message in self.new}
-        return BatchText.of([*self.new, *self.context], new, self.summaries, known, topics, self.not_by_user)
+        new_ids = {message.id for message in self.new}
+        return BatchText.of([*self.new, *self.context], new_ids, self.summaries, known, topics, self.not_by_user)
 
 
 def batch_of(tx: ScopeTransaction, claim: Claim, extractor: str) -> Batch:
     new, count = _first_turns(tx, claim)
     policy = policies.named(tx, new[0].policy if new else None)
     elsewhere = sent_elsewhere(tx, extractor) - {message.id for message in new}
-    recalled = set()
-    for turn_id in {message.turn_id for message in new if message.turn_id} if elsewhere else ():
-        recalled.update(turns.injected(tx, turn_id)[1])
+    recalled = _recalled_items(tx, new) if elsewhere else set()
     learns_from_others = set(policy.learn_from) != {"user"}
+
     return Batch(
         jobs=count,
         new=new,
@@ -94,6 +94,7 @@ def batch_of(tx: ScopeTransaction, claim: Claim, extractor: str) -> Batch:
 
 
 def sent_elsewhere(tx: ScopeTransaction, extractor: str) -> set[int]:
+    """Returns the ids of the messages that were sent to another model. A named extractor may read them all."""
     return set() if extractor == NAMED else messages.sent_elsewhere(tx, extractor)
 
 
@@ -101,14 +102,24 @@ def _first_turns(tx: ScopeTransaction, claim: Claim) -> tuple[list[StoredMessage
     """Returns the messages of the jobs that go into one call, and the number of those jobs."""
     new: list[StoredMessage] = []
     count = 0
-    for ids in claim.by_job.values():
-        more = [*new, *messages.by_ids(tx, ids)]
-        too_long = sum(min(len(message.content), LONGEST_SHOWN) for message in more) > _CHARACTERS
-        if new and (too_long or len({(message.policy, message.fiction) for message in more}) > 1):
+    for message_ids in claim.by_job.values():
+        extended = [*new, *messages.by_ids(tx, message_ids)]
+        is_too_long = sum(min(len(message.content), LONGEST_SHOWN) for message in extended) > _CHARACTERS
+        is_mixed = len({(message.policy, message.fiction) for message in extended}) > 1
+        if new and (is_too_long or is_mixed):
             break
-        new = more
+        new = extended
         count += 1
     return new, count
+
+
+def _recalled_items(tx: ScopeTransaction, new: Sequence[StoredMessage]) -> set[int]:
+    """Returns the ids of the items in the blocks of these messages' turns."""
+    recalled: set[int] = set()
+    for turn_id in {message.turn_id for message in new if message.turn_id}:
+        _, item_ids = turns.injected(tx, turn_id)
+        recalled.update(item_ids)
+    return recalled
 
 
 def _context(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Set[int]) -> list[StoredMessage]:
@@ -116,12 +127,14 @@ def _context(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Set[
     around = {}
     for message in new:
         before = messages.before(tx, message)
-        if before and before.role == ("assistant" if message.role == "user" else "user"):
+        other_role = "assistant" if message.role == "user" else "user"
+        if before and before.role == other_role:
             if before.id in elsewhere:
                 # Of another model's reply, a bare "yes" needs only the question.
                 before = replace(before, content=answered_question(message.content, before.content))
             if before.content and before.fiction == message.fiction:
                 around[before.id] = before
+
         reply = messages.reply_to(tx, message) if message.role == "user" else None
         if reply and reply.fiction == message.fiction and reply.id not in elsewhere:
             around[reply.id] = reply
@@ -130,19 +143,23 @@ def _context(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Set[
 
 def _summaries(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Set[int]) -> dict[int, str]:
     """Returns the summaries so far. Another model's is shown only if the client has sent this one the history."""
-    found = summaries.of_conversations(tx, [message.conversation_id for message in new])
-    if elsewhere:
-        with_history = tx.ids_where(schema.turns.c.id, [message.turn_id for message in new], "parent_id")
-        continued = set(tx.ids_where(schema.turns.c.id, with_history, "conversation_id"))
-        for conversation_id in found.keys() - continued:
-            if not elsewhere.isdisjoint(tx.ids_where(schema.messages.c.conversation_id, [conversation_id])):
-                del found[conversation_id]
-    return found
+    by_conversation = summaries.of_conversations(tx, [message.conversation_id for message in new])
+    if not elsewhere:
+        return by_conversation
+
+    parent_ids = tx.ids_where(schema.turns.c.id, [message.turn_id for message in new], "parent_id")
+    continued = set(tx.ids_where(schema.turns.c.id, parent_ids, "conversation_id"))
+    for conversation_id in by_conversation.keys() - continued:
+        message_ids = tx.ids_where(schema.messages.c.conversation_id, [conversation_id])
+        if not elsewhere.isdisjoint(message_ids):
+            del by_conversation[conversation_id]
+    return by_conversation
 
 
 def _topics(tx: ScopeTransaction, elsewhere: Set[int]) -> dict[int, str]:
-    others = set(tx.ids_where(schema.passages.c.message_id, sorted(elsewhere), "topic_id"))
-    return {topic_id: name for topic_id, name in topics.names(tx).items() if topic_id not in others}
+    """Returns the topics' names by id, except for topics that hold a message sent to another model."""
+    withheld = set(tx.ids_where(schema.passages.c.message_id, sorted(elsewhere), "topic_id"))
+    return {topic_id: name for topic_id, name in topics.names(tx).items() if topic_id not in withheld}
 
 
 async def meanings_of(texts: Sequence[str], vectorizer: Vectorizer | None) -> list[Meaning | None]:
@@ -155,25 +172,27 @@ async def meanings_of(texts: Sequence[str], vectorizer: Vectorizer | None) -> li
 
 
 async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | None) -> tuple[list[Item], list[str]]:
-    """Returns the facts and the topics for a batch."""
+    """Returns the known facts and the topics to show with a batch: those nearest to its messages."""
     facts = await run_in_background(partial(known_facts, batch, snapshot), HEAD_START)
     most_facts = max(_FACTS, _FACTS_A_MESSAGE * len(batch.new))
-    said = [clipped(message.content, _READ) for message in batch.new]
+    texts = [clipped(message.content, _READ) for message in batch.new]
     must_choose = len(facts) > most_facts or len(batch.topics) > _TOPICS
-    meanings = await meanings_of(said, vectorizer if must_choose else None)
+    meanings = await meanings_of(texts, vectorizer if must_choose else None)
 
     def choose() -> tuple[list[Item], list[str]]:
-        queries = list(zip(map(Words.of, said), meanings, strict=True))
+        queries = list(zip(map(Words.of, texts), meanings, strict=True))
         item_ids = _nearest(queries, {item.id: item.text for item in facts}, snapshot.items, most_facts)
         topic_ids = _nearest(queries, batch.topics, snapshot.topics, _TOPICS)
-        return [item for item in facts if item.id in item_ids], [batch.topics[each] for each in sorted(topic_ids)]
+        chosen_facts = [item for item in facts if item.id in item_ids]
+        chosen_topics = [batch.topics[topic_id] for topic_id in sorted(topic_ids)]
+        return chosen_facts, chosen_topics
 
     return await run_in_background(choose, HEAD_START)
 
 
 def known_facts(batch: Batch, snapshot: Snapshot) -> list[Item]:
     """Returns the facts that hold and may be shown. A merged item is given as its parts, which change one by one."""
-    first = min(message.id for message in batch.new)
+    first_new_id = min(message.id for message in batch.new)
     by_id = {item.id: item for item in snapshot.all_items}
 
     def holds(item: Item) -> bool:
@@ -183,11 +202,11 @@ def known_facts(batch: Batch, snapshot: Snapshot) -> list[Item]:
         return item.status == "current"
 
     def is_known(item: Item) -> bool:
-        is_unread = item.origin == "verbatim" and not item.fixed and item.evidence[0].message_id >= first
+        is_unread = item.origin == "verbatim" and not item.fixed and item.evidence[0].message_id >= first_new_id
         return item.origin != "merged" and not is_unread and item.fiction == batch.policy.fiction
 
-    found = [item for item in with_pauses(by_id.values()) if is_known(item) and holds(item) and batch.may_show(item)]
-    return found[-_COMPARED:]
+    facts = [item for item in with_pauses(by_id.values()) if is_known(item) and holds(item) and batch.may_show(item)]
+    return facts[-_COMPARED:]
 
 
 def _nearest(
@@ -197,11 +216,15 @@ def _nearest(
     ids = list(candidates)[-_COMPARED:]
     if len(ids) <= count:
         return set(ids)
-    texts = Texts({each: candidates[each] for each in ids}, table)
+
+    texts = Texts({row_id: candidates[row_id] for row_id in ids}, table)
     matches = [Match(texts, words, meaning) for words, meaning in queries]
     scores = np.array([match.words + _MEANING * match.likeness for match in with_pauses(matches)])
+
+    # There is a row for each query, and a column for each candidate.
     ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
     best_rank = np.where(scores > 0, ranks, len(ids)).min(axis=0)
     best_rank[-_NEWEST:] = -1
+    # Sort by the best rank, then by the best score, then newest first.
     order = np.lexsort((-np.arange(len(ids)), -scores.max(axis=0), best_rank))
     return {ids[place] for place in order[:count]}

@@ -1,8 +1,7 @@
-"""Tells the models that are too small for the extractor's contract: by their name, or by their answers.
+"""Chooses the chat model that distils for a scope, and makes its calls within the limits on rate and cost.
 
-How many calls an account at a provider gets at once: more while calls wait and succeed, and half after a failure.
-
-Which chat model distils for a scope, and what its calls may cost.
+`Pace` sets how many calls an account at a provider gets at once. `SmallModels` recognises the models that are too small
+for the extractor's full prompt. `ChatModels` holds the models, and uses both.
 """
 
 import asyncio
@@ -39,15 +38,33 @@ log = logging.getLogger("memlane")
 # Up to three billion parameters, as in "qwen3:1.7b" or "gemma-3-270m". "a3b" counts only those in use at once.
 _SMALL = Pattern(r"(?i)smollm|tinyllama|(?<![a-z\d.])(?:[0-3](?:\.\d+)?b|\d{3}m)(?![a-z\d])")
 _ENOUGH_ANSWERS = 3
+"""A model counts as small once its confused answers outnumber the others by so many."""
 _MOST_MODELS = 1000
 
 MOST_CALLS = 256
+"""The most calls that one account gets at once."""
 _FIRST_CALLS = 4
+"""How many calls an account gets at once to begin with."""
 _LONGEST_BACKOFF = 30
+"""The most seconds for which an account pauses after a failure, unless the provider names a time."""
 _LONGEST_PAUSE = 86_400
+"""The most seconds for which it pauses if the provider does name one."""
+
+_MOST_SCOPES = 50_000
+"""For how many scopes lent models are kept."""
+_MOST_OF_A_SCOPE = 16
+"""How many lent models are kept for one scope."""
+_WAIT_FOR_A_SLOT = 10
+"""Seconds after which a waiting job gives up its place in the lane, so that one slow account cannot fill it."""
+_MOST_OUTAGES = 3000
+"""The count of outages at which a job fails for good. It takes more than a day of failed calls."""
+_WHILE_OTHERS_SUCCEED = 200
+"""How many outages a failure counts for while other calls succeed, since the fault may be in the job."""
 
 
 class SmallModels:
+    """The models that are too small for the extractor's contract, as told by their names or by their answers."""
+
     def __init__(self, detail: str) -> None:
         self._detail = detail
         self._confused = Counter[str]()
@@ -59,33 +76,40 @@ class SmallModels:
         return self._confused[name] >= _ENOUGH_ANSWERS or bool(_SMALL.search(name))
 
     def note(self, name: str, *, confused: bool) -> None:
-        """A good record counts for something, so that one user's odd turns cannot discredit everyone's model."""
-        if name in self._confused or len(self._confused) < _MOST_MODELS:
-            self._confused[name] = max(self._confused[name] + (1 if confused else -1), -100)
-            if self._detail == "auto" and self._confused[name] == _ENOUGH_ANSWERS:
-                log.warning("An extraction model keeps failing the checks, and from now on only picks sentences.")
+        """Records an answer. Good ones build up credit, so one user's odd turns cannot discredit everyone's model."""
+        if name not in self._confused and len(self._confused) >= _MOST_MODELS:
+            return
+
+        change = 1 if confused else -1
+        self._confused[name] = max(self._confused[name] + change, -100)
+        if self._detail == "auto" and self._confused[name] == _ENOUGH_ANSWERS:
+            log.warning("An extraction model keeps failing the checks, and from now on only picks sentences.")
 
 
 class Pace:
+    """Limits an account's concurrent calls. The limit grows while calls wait and succeed, and halves on a failure."""
+
     def __init__(self, first_backoff: float) -> None:
         self._first_backoff = first_backoff
         self._limit: float = _FIRST_CALLS
         self._gently_from: float = MOST_CALLS
-        """Half of what the provider last refused."""
+        """The limit from which growth is slow: half of what the provider last refused."""
         self._running = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self.round = 0
-        """Calls that were under way together fail together, and count as one failure."""
+        """Goes up with each failure. Calls that began in one round fail together, and count as one failure."""
         self.failures = 0
-        """In a row."""
+        """How many rounds in a row have failed."""
         self.paused_until = 0.0
 
     async def __aenter__(self) -> None:
-        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
         self._admit()
         try:
             await turn
         except asyncio.CancelledError:
+            # The slot may have been granted just before the cancellation.
             if not turn.cancelled():
                 await self.__aexit__()
             raise
@@ -95,34 +119,31 @@ class Pace:
         self._admit()
 
     def succeeded(self, *, quickly: bool) -> None:
-        """A server that is slow may be queueing our calls, and its chats behind them."""
+        """Raises the limit if calls wait, unless the server is slow: it may be queueing them, and chats behind them."""
         self.failures = 0
         if self._waiting and quickly:
-            self._limit = min(self._limit + (2 if self._limit < self._gently_from else 1 / self._limit), MOST_CALLS)
+            step = 2 if self._limit < self._gently_from else 1 / self._limit
+            self._limit = min(self._limit + step, MOST_CALLS)
 
     def failed(self, error: ModelUnavailable, in_round: int, now: float) -> None:
+        """Halves the limit, once for each round, and pauses the account."""
         if in_round == self.round:
-            self.round, self.failures = self.round + 1, self.failures + 1
+            self.round += 1
+            self.failures += 1
             self._limit = max(self._limit / 2, 1)
-            self._gently_from = self._limit if error.busy else self._gently_from
+            if error.busy:
+                self._gently_from = self._limit
+
         backoff = min(self._first_backoff * 2 ** min(self.failures - 1, 20), _LONGEST_BACKOFF)
-        self.paused_until = max(self.paused_until, now + min(error.retry_after or backoff, _LONGEST_PAUSE))
+        pause = min(error.retry_after or backoff, _LONGEST_PAUSE)
+        self.paused_until = max(self.paused_until, now + pause)
 
     def _admit(self) -> None:
         while self._waiting and self._running < int(self._limit):
-            if not (turn := self._waiting.popleft()).done():
+            turn = self._waiting.popleft()
+            if not turn.done():
                 self._running += 1
                 turn.set_result(None)
-
-
-_MOST_SCOPES = 50_000
-_MOST_OF_A_SCOPE = 16
-_WAIT_FOR_A_SLOT = 10
-"""Seconds. After that a job gives up its place in the lane, so that one slow account cannot fill it."""
-_MOST_OUTAGES = 3000
-"""More than a day of failed calls."""
-_WHILE_OTHERS_SUCCEED = 200
-"""What a failure then counts for, since the fault may be in the job."""
 
 
 @dataclass(frozen=True)
@@ -136,20 +157,23 @@ class PacedModel:
 
 
 class ChatModels:
-    """One model for everyone, or else those that each scope's requests have lent, which live in RAM only.
+    """Holds one model for everyone, or else those that each scope's requests have lent, which live in RAM only.
 
     A lent model reads only the turns that were sent to it, so that words meant for one provider never reach another.
     """
 
     def __init__(self, shared: ChatModel | None, clock: Clock, options: Options, node_id: int) -> None:
-        self._clock, self._options = clock, options
+        self._clock = clock
+        self._options = options
         self._paces = WeakValueDictionary[str, Pace]()
         self._shared = self._paced(shared, NAMED) if shared else None
         self._lent: OrderedDict[int, dict[str, PacedModel]] = OrderedDict()
-        """By scope and extractor id. The latest comes last in both."""
+        """The lent models, by scope and then by extractor id. The latest comes last in both."""
         self._ceiling = asyncio.Semaphore(options.extraction_concurrency or sys.maxsize)
         self.key_holder = None if shared else str(node_id)
-        self.cluster, self.small = Cluster(), SmallModels(options.extraction_detail)
+        """This process's id as a holder of callers' keys, or None if one model serves everyone."""
+        self.cluster = Cluster()
+        self.small = SmallModels(options.extraction_detail)
         self.spent = Counter[str]()
         """What extraction has done since this process started."""
         self.dropped = Counter[str]()
@@ -157,15 +181,18 @@ class ChatModels:
 
     @property
     def holders(self) -> frozenset[str]:
-        """The processes that are alive, and so may hold a key."""
+        """Returns the ids of the processes that are alive, and so may hold a key."""
         return frozenset(map(str, self.cluster.ids))
 
     @property
     def needed_holders(self) -> frozenset[str] | None:
-        """The same, or None if no job needs a caller's key."""
-        return self.holders if self.key_holder and not self.cluster.has_distiller else None
+        """Returns the `holders`, or None if no job needs a caller's key."""
+        if not self.key_holder or self.cluster.has_distiller:
+            return None
+        return self.holders
 
     def record(self, tx: ScopeTransaction, more: Usage, *, capped: bool = True) -> None:
+        """Adds usage to the scope's stored totals, and to this process's."""
         usage.record(tx, self._clock.now(), more, capped=capped)
         self.spent.update(asdict(more))
 
@@ -184,13 +211,17 @@ class ChatModels:
         return Assignment(claim.extractor, self.key_holder)
 
     def take_over(self, tx: ScopeTransaction, model: ChatModel) -> None:
+        """Assigns to this process the scope's jobs that need this model's key."""
         if self.key_holder:
             jobs.hand_over(tx, self.assignment(model), self.holders)
 
     def lend(self, scope_id: int, model: ChatModel) -> None:
+        """Keeps a request's model for the scope's jobs. The least recently lent models and scopes make room."""
         extractor = _extractor_id(model)
-        others = [(name, paced) for name, paced in self._lent.get(scope_id, {}).items() if name != extractor]
-        self._lent[scope_id] = dict([*others, (extractor, self._paced(model, extractor))][-_MOST_OF_A_SCOPE:])
+        lent = [(name, paced) for name, paced in self._lent.get(scope_id, {}).items() if name != extractor]
+        lent.append((extractor, self._paced(model, extractor)))
+        self._lent[scope_id] = dict(lent[-_MOST_OF_A_SCOPE:])
+
         self._lent.move_to_end(scope_id)
         if len(self._lent) > _MOST_SCOPES:
             self._lent.popitem(last=False)
@@ -212,11 +243,13 @@ class ChatModels:
         paced = at_hand.get(NAMED) or at_hand.get(extractor or claim.extractor)
         if paced is None:
             raise Postponed(key_holder=None, due_at=now)
-        self._unless_paused(paced.pace)
-        own, overall = await store.read(lambda tx: usage.tokens_today(tx, now))
-        over_all = paced.capped and overall >= options.extraction_daily_tokens
-        if over_all or own >= options.extraction_daily_tokens_per_user:
-            raise Postponed(error=jobs.OVER_CAP, due_at=(now // DAY + 1) * DAY)
+        self._postpone_if_paused(paced.pace)
+
+        user_tokens, all_tokens = await store.read(lambda tx: usage.tokens_today(tx, now))
+        is_over_global_cap = paced.capped and all_tokens >= options.extraction_daily_tokens
+        if is_over_global_cap or user_tokens >= options.extraction_daily_tokens_per_user:
+            tomorrow = (now // DAY + 1) * DAY
+            raise Postponed(error=jobs.OVER_CAP, due_at=tomorrow)
         return paced
 
     async def ask(
@@ -227,26 +260,28 @@ class ChatModels:
         prompt: Sequence[Mapping[str, str]],
         schema: Mapping[str, Any],
     ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        """The list that the schema begins with, and the whole answer. Every call is counted, failed or not."""
+        """Calls the model, and returns the list under the schema's first property, and the whole answer.
 
-        async def record(failures: int) -> None:
+        Every call is counted, failed or not.
+        """
+
+        async def record(tokens: int, failures: int) -> None:
             spent = Usage(calls=1, tokens=tokens, failures=failures)
             await store.write(partial(self.record, more=spent, capped=paced.capped))
 
-        tokens, was_failing = 0, paced.pace.failures
+        tokens = 0
+        was_failing = bool(paced.pace.failures)
         try:
             completion = await self._complete(paced, prompt, schema)
-            texts = [*(part["content"] for part in prompt), completion.text]
-            tokens = completion.tokens or await run_by_size(sum(map(len, texts)), lambda: sum(map(count_tokens, texts)))
-            answer = await run_by_size(
-                len(completion.text), partial(read_answer, completion.text, next(iter(schema["properties"])))
-            )
+            tokens = await _tokens_used(prompt, completion)
+            list_name = next(iter(schema["properties"]))
+            answer = await run_by_size(len(completion.text), partial(read_answer, completion.text, list_name))
         except ExtractionError as error:
-            await record(failures=1)
+            await record(tokens, failures=1)
             if isinstance(error, ModelUnavailable):
-                raise _waiting_out(error, claim, paced.pace, bool(was_failing)) from None
+                raise _after_outage(error, claim, paced.pace, was_failing) from None
             raise
-        await record(failures=0)
+        await record(tokens, failures=0)
         return answer
 
     def _paced(self, model: ChatModel, extractor: str) -> PacedModel:
@@ -255,14 +290,16 @@ class ChatModels:
         capped = self._options.extraction_cap_caller_keys or not account.callers_own
         return PacedModel(model, account, pace, capped, extractor)
 
-    def _unless_paused(self, pace: Pace) -> None:
+    def _postpone_if_paused(self, pace: Pace) -> None:
         if pace.paused_until > self._clock.now():
             raise Postponed(due_at=pace.paused_until)
 
     async def _complete(
         self, paced: PacedModel, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> Completion:
-        pace, timeout = paced.pace, self._options.extraction_timeout
+        """Calls the model once its account and this process both have a free slot, and adjusts the account's pace."""
+        pace = paced.pace
+        timeout = self._options.extraction_timeout
         async with AsyncExitStack() as slots:
             try:
                 async with asyncio.timeout(_WAIT_FOR_A_SLOT):
@@ -270,8 +307,11 @@ class ChatModels:
                     await slots.enter_async_context(self._ceiling)
             except TimeoutError:
                 raise Postponed(due_at=self._clock.now()) from None
-            self._unless_paused(pace)
-            in_round, start = pace.round, time.monotonic()
+            # Another call may have failed while this one waited.
+            self._postpone_if_paused(pace)
+
+            in_round = pace.round
+            start = time.monotonic()
             try:
                 completion = await _within(timeout, paced.model.complete(prompt, schema))
             except ModelUnavailable as error:
@@ -301,10 +341,22 @@ async def _within(timeout: float, call: Awaitable[Completion]) -> Completion:
         raise ModelUnavailable(f"The model did not answer within {timeout:g} seconds.") from None
 
 
-def _waiting_out(error: ModelUnavailable, claim: Claim, pace: Pace, was_failing: bool) -> Exception:
-    outages = claim.outages + (0 if error.busy else 1 if was_failing else _WHILE_OTHERS_SUCCEED)
+async def _tokens_used(prompt: Sequence[Mapping[str, str]], completion: Completion) -> int:
+    """Returns the provider's count of a call's tokens, or counts them here if it gave none."""
+    if completion.tokens:
+        return completion.tokens
+    texts = [*(part["content"] for part in prompt), completion.text]
+    return await run_by_size(sum(map(len, texts)), lambda: sum(map(count_tokens, texts)))
+
+
+def _after_outage(error: ModelUnavailable, claim: Claim, pace: Pace, was_failing: bool) -> Exception:
+    """Returns the exception that postpones the job, or that fails it for good after too many outages."""
+    outages = claim.outages
+    if not error.busy:
+        outages += 1 if was_failing else _WHILE_OTHERS_SUCCEED
     if outages >= _MOST_OUTAGES:
         return ModelRefused(str(error))
+
     if should_log("extractor"):
         log.warning("Turns wait to be distilled. %s", error)
     return Postponed(error=str(error), outages=outages, due_at=pace.paused_until)

@@ -39,6 +39,7 @@ from memlane_memory.values.options import Options
 from memlane_memory.values.views import DroppedFinding
 
 _WAIT_FOR_INDEXING = 1
+"""Seconds for which a job waits for indexing, and for which it is then postponed."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,16 @@ class Distilled:
     shown: Sequence[int] = ()
     """The ids of the known facts."""
     strangers: Set[int] = frozenset()
+    """The ids of the stored items that have nothing in common with the new ones."""
     by_topic: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The ids of the messages to file under each topic."""
     summaries: Sequence[Summary] = ()
     quoted: Mapping[int, Sequence[Span]] = field(default_factory=dict)
-    """By each of the user's messages that a capable model has read."""
+    """The quoted stretches of each user message that a capable model has read, by message id."""
     passages: Mapping[int, Sequence[Passage]] = field(default_factory=dict)
-    """By each message whose quoted stretches are not those that indexing guessed."""
+    """New passages for each message whose quoted stretches are not those that indexing guessed."""
     picked: Sequence[Item] = ()
+    """The sentences that a small model picked, as items."""
     confused: bool = False
 
 
@@ -74,20 +78,22 @@ class Distiller:
         batch = await store.read(partial(batch_of, claim=claim, extractor=model.extractor))
         if batch.jobs < len(claim.by_job):
             await store.database.write(partial(jobs.shorten, held=claim, count=batch.jobs, now=self.clock.now()))
+
         snapshot = await self.indexes.items_at(claim.scope_id, batch.revision, live=claim.kind == "distil")
         if not batch.new:
             return Distilled(batch.jobs, snapshot)
         if model.account.model in self.models.small:
             return await self._pick(model, claim, store, batch, snapshot)
+
         known, topics = await known_to(batch, snapshot, self.vectorizer)
 
-        def write() -> tuple[BatchText, list[dict[str, str]]]:
-            transcript = batch.transcript(known, topics)
-            return transcript, extraction.prompt(transcript, batch.policy, batch.unwanted)
+        def write_prompt() -> tuple[BatchText, list[dict[str, str]]]:
+            batch_text = batch.transcript(known, topics)
+            return batch_text, extraction.prompt(batch_text, batch.policy, batch.unwanted)
 
-        transcript, prompt = await run_in_background(write, HEAD_START)
+        batch_text, prompt = await run_in_background(write_prompt, HEAD_START)
         entries, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
-        result = await run_in_background(partial(_checked, batch, snapshot, transcript, answer), HEAD_START)
+        result = await run_in_background(partial(_checked, batch, snapshot, batch_text, answer), HEAD_START)
         if entries:
             self.models.small.note(model.account.model, confused=result.confused)
         return result
@@ -95,11 +101,16 @@ class Distiller:
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Distilled) -> None:
         now = self.clock.now()
         self.models.record(tx, Usage(turns=result.turns, rejected=len(result.dropped)))
-        self.models.dropped.update(each.check for each in result.dropped)
+        self.models.dropped.update(finding.check for finding in result.dropped)
+
         standing = messages.standing(tx, claim.message_ids)
         persona = Persona(tx, result.persona, self.options.item_limit, result.strangers)
         learner = Learner(persona)
-        findings = [each for each in result.findings if each.source.message_id in standing and _stands(tx, each.item)]
+        findings = [
+            finding
+            for finding in result.findings
+            if finding.source.message_id in standing and _borrowed_sources_exist(tx, finding.item)
+        ]
         for finding in findings:
             if finding.action != "forget":
                 learner.learn(finding)
@@ -110,56 +121,59 @@ class Distiller:
         _retire_unconfirmed(tx, persona, result, standing)
 
         # Where something is to be forgotten, the same answer's topic and summary may tell of it.
-        if self.options.chat_forget == "off" or not forgetter.request(tx, findings, learner, now):
+        must_forget = self.options.chat_forget != "off" and forgetter.request(tx, findings, learner, now)
+        if not must_forget:
             file_under(tx, result.by_topic)
             for summary in result.summaries:
                 if summary.message_id in standing:
                     summaries.put(tx, summary)
 
-        to = self.models.following(claim)
-        added = sorted({each.source.message_id for each in findings if each.action == "add"})
-        if added and len(added) + len(result.persona.items) > 1:
-            jobs.add(tx, "review", now, added, to, result.shown)
+        assignment = self.models.following(claim)
+        to_review = sorted({finding.source.message_id for finding in findings if finding.action == "add"})
+        if to_review and len(to_review) + len(result.persona.items) > 1:
+            jobs.add(tx, "review", now, to_review, assignment, result.shown)
         if self.vectorizer:
             jobs.add_once(tx, "backfill", now)
             if _is_time_to_merge(len(persona.temporary()), usage.total(tx)):
-                jobs.add_once(tx, "merge", now, to)
+                jobs.add_once(tx, "merge", now, assignment)
 
     async def _pick(
         self, model: PacedModel, claim: Claim, store: ScopeStore, batch: Batch, snapshot: Snapshot
     ) -> Distilled:
-        said = await run_in_background(partial(picked_sentences.to_pick_from, batch.new, batch.policy), HEAD_START)
+        """Distils with a small model, which only picks sentences."""
+        policy = batch.policy
+        candidates = await run_in_background(partial(picked_sentences.to_pick_from, batch.new, policy), HEAD_START)
         entries: list[dict[str, Any]] = []
-        if said and "attribute" in batch.policy.types:
-            prompt = await run_in_background(partial(picked_sentences.prompt, said), HEAD_START)
+        if candidates and "attribute" in policy.types:
+            prompt = await run_in_background(partial(picked_sentences.prompt, candidates), HEAD_START)
             entries, _ = await self.models.ask(model, claim, store, prompt, picked_sentences.SCHEMA)
 
         def checked() -> Distilled:
-            found = picked_sentences.picked(entries, said)
-            items = [
-                item for item in found if item.type in batch.policy.types and not touches(item.text, batch.unwanted)
-            ]
+            picked = picked_sentences.picked(entries, candidates)
+            items = [item for item in picked if item.type in policy.types and not touches(item.text, batch.unwanted)]
             return Distilled(batch.jobs, snapshot, strangers=unrelated(snapshot, items), picked=items)
 
         return await run_in_background(checked, HEAD_START)
 
     async def _until_indexed(self, claim: Claim, store: ScopeStore) -> None:
-        """Distilling replaces the provisional items, and files the passages, that indexing makes."""
+        """Waits for indexing, since distilling replaces its provisional items and files its passages."""
         start = time.monotonic()
         while await store.read(lambda tx: jobs.indexing_before(tx, claim)):
-            if (waited := time.monotonic() - start) > _WAIT_FOR_INDEXING:
+            waited = time.monotonic() - start
+            if waited > _WAIT_FOR_INDEXING:
                 raise Postponed(due_at=self.clock.now() + _WAIT_FOR_INDEXING)
-            # Ever less often: under load dozens of jobs wait here, and their asking would hold indexing up.
+            # Poll ever less often: under load dozens of jobs wait here, and their queries would hold indexing up.
             await asyncio.sleep(0.02 + waited)
 
 
-def _stands(tx: ScopeTransaction, item: Item) -> bool:
-    """Whether the messages that it borrows from are still there. A reply may have been regenerated meanwhile."""
-    lenders = {source.message_id for source in item.borrowed}
-    return len(tx.ids_where(schema.messages.c.id, sorted(lenders))) == len(lenders)
+def _borrowed_sources_exist(tx: ScopeTransaction, item: Item) -> bool:
+    """Whether the messages that an item borrows from are still there. A reply may have been regenerated meanwhile."""
+    message_ids = {source.message_id for source in item.borrowed}
+    return len(tx.ids_where(schema.messages.c.id, sorted(message_ids))) == len(message_ids)
 
 
 def _mark_as_read(tx: ScopeTransaction, result: Distilled, standing: Set[int]) -> None:
+    """Stores each read message's quoted stretches, and replaces its passages if those have changed."""
     for message_id in result.quoted.keys() & standing:
         tx.update(schema.messages, [message_id], quoted=result.quoted[message_id])
         if message_id in result.passages:
@@ -179,49 +193,60 @@ def _retire_unconfirmed(tx: ScopeTransaction, persona: Persona, result: Distille
 
 
 def _is_time_to_merge(new: int, spent: Usage) -> bool:
-    """A merge is paid for by the calls that batching saved, unless it is long overdue."""
-    return new >= (merges.WORTH_A_CALL if spent.turns >= 2 * (spent.calls + 1) else merges.AT_ONCE)
+    """Whether so many new items are worth a merge. Calls saved by batching pay for it, unless it is long overdue."""
+    has_saved_calls = spent.turns >= 2 * (spent.calls + 1)
+    needed = merges.WORTH_A_CALL if has_saved_calls else merges.AT_ONCE
+    return new >= needed
 
 
-def _checked(batch: Batch, snapshot: Snapshot, transcript: BatchText, answer: dict[str, Any]) -> Distilled:
-    verifier = Verifier(transcript, answer, batch.policy, batch.unwanted)
+def _checked(batch: Batch, snapshot: Snapshot, batch_text: BatchText, answer: dict[str, Any]) -> Distilled:
+    """Verifies the model's answer, and returns the findings, topics and summaries that pass."""
+    verifier = Verifier(batch_text, answer, batch.policy, batch.unwanted)
+
     by_topic: dict[str, list[int]] = {}
-    running = []
-    abouts = _abouts(answer, len(transcript.conversations))
-    for (conversation_id, lines), about in zip(transcript.conversations.items(), abouts, strict=True):
-        new = [line.message.id for line in lines if line.new]
-        if topic := verifier.topic(about):
-            by_topic.setdefault(topic, []).extend(line.message.id for line in lines if line.message.id >= new[0])
-        if text := verifier.summary(about):
-            running.append(Summary(conversation_id, new[-1], text))
+    new_summaries = []
+    overviews = _overviews(answer, len(batch_text.conversations))
+    for (conversation_id, lines), overview in zip(batch_text.conversations.items(), overviews, strict=True):
+        new_ids = [line.message.id for line in lines if line.new]
+        topic = verifier.topic(overview)
+        if topic:
+            by_topic.setdefault(topic, []).extend(line.message.id for line in lines if line.message.id >= new_ids[0])
+        text = verifier.summary(overview)
+        if text:
+            new_summaries.append(Summary(conversation_id, new_ids[-1], text))
+
     return Distilled(
         batch.jobs,
         snapshot,
         findings=verifier.kept,
         dropped=verifier.dropped,
-        shown=[item.id for item in transcript.known.values()],
-        strangers=unrelated(snapshot, (each.item for each in verifier.kept)),
+        shown=[item.id for item in batch_text.known.values()],
+        strangers=unrelated(snapshot, (finding.item for finding in verifier.kept)),
         by_topic=by_topic,
-        summaries=running,
+        summaries=new_summaries,
         quoted=verifier.quoted,
         passages=_new_passages(batch, verifier.quoted),
         confused=verifier.is_confused,
     )
 
 
-def _abouts(answer: dict[str, Any], conversations: int) -> list[dict[str, Any]]:
+def _overviews(answer: dict[str, Any], conversations: int) -> list[dict[str, Any]]:
     """Returns each conversation's topic and summary. If some are missing, the topic is taken for the whole batch's."""
     earlier = answer.get("earlier")
     if isinstance(earlier, list) and len(earlier) == conversations - 1:
-        return [*(each if isinstance(each, dict) else {} for each in earlier), answer]
-    return [*[{"topic": answer.get("topic")}] * (conversations - 1), answer]
+        overviews = [entry if isinstance(entry, dict) else {} for entry in earlier]
+    else:
+        overviews = [{"topic": answer.get("topic")}] * (conversations - 1)
+    # The last conversation's are at the top level of the answer.
+    return [*overviews, answer]
 
 
 def _new_passages(batch: Batch, quoted: Mapping[int, tuple[Span, ...]]) -> dict[int, list[Passage]]:
-    found = {}
+    """Returns the passages of each message that splits differently with the quoted stretches that the model found."""
+    by_message = {}
     for message in batch.new:
         if message.id in quoted and quoted[message.id] != quoted_in(message):
-            new = list(split(replace(message, quoted=quoted[message.id]), None))
-            if new != list(split(message, None)):
-                found[message.id] = new
-    return found
+            passages = list(split(replace(message, quoted=quoted[message.id]), None))
+            if passages != list(split(message, None)):
+                by_message[message.id] = passages
+    return by_message

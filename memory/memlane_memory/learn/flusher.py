@@ -30,35 +30,49 @@ class Flusher:
     clock: Clock
 
     async def flush(self, scope: Scope, timeout: float) -> Status:
+        """Makes the scope's turns due for distilling, and waits for its jobs and then for its vector index."""
+
         def hurry(connection: Connection) -> None:
-            if tx := scopes.find(connection, scope):
+            tx = scopes.find(connection, scope)
+            if tx:
                 jobs.hurry_distils(tx, self.clock.now())
 
         end = time.monotonic() + timeout
         await self.database.write(hurry)
         self.worker.wake("distil")
+
         while (status := await self._status(scope)).pending and time.monotonic() < end:
             await asyncio.sleep(min(0.02 + status.pending / 10_000, 0.5))  # Counting a long queue is itself work.
-        if not status.pending and (snapshot := await self.loader.fresh(scope, 0)):
-            while (syncing := self.indexes.mirror(snapshot)) and time.monotonic() < end:
-                await asyncio.sleep(0.02)
-            return replace(status, pending=int(bool(syncing)))
-        return status
+        if status.pending:
+            return status
+
+        snapshot = await self.loader.fresh(scope, 0)
+        if not snapshot:
+            return status
+        while (syncing := self.indexes.mirror(snapshot)) and time.monotonic() < end:
+            await asyncio.sleep(0.02)
+        return replace(status, pending=1 if syncing else 0)
 
     async def import_progress(self, scope: Scope, embedder: str) -> ImportProgress:
         def count(connection: Connection) -> ImportProgress:
-            if not (tx := scopes.find(connection, scope)):
+            tx = scopes.find(connection, scope)
+            if not tx:
                 return ImportProgress()
-            return ImportProgress(jobs.waiting(tx, "import"), vectors.count_missing(tx, embedder) if embedder else 0)
+            to_index = jobs.waiting(tx, "import")
+            to_embed = vectors.count_missing(tx, embedder) if embedder else 0
+            return ImportProgress(to_index, to_embed)
 
         return await self.database.read_long(count)
 
     async def _status(self, scope: Scope) -> Status:
+        spooled = self.spooled(scope)
+        holders = self.models.needed_holders
+
         def count(connection: Connection) -> Status:
-            if not (tx := scopes.find(connection, scope)):
+            tx = scopes.find(connection, scope)
+            if not tx:
                 return Status(pending=spooled)
             pending = spooled + jobs.pending(tx, list(self.worker.lanes), holders)
             return Status(pending=pending, failed=jobs.failed(tx), extraction=usage.total(tx))
 
-        spooled, holders = self.spooled(scope), self.models.needed_holders
         return await self.database.read(count)

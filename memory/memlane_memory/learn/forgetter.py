@@ -21,40 +21,55 @@ from memlane_memory.text.sentences import length_of
 from memlane_memory.values.operations import AuditEvent
 
 _LONGEST_REQUEST = 10
-"""In words."""
+"""The most words in a message that does nothing but ask to forget."""
 
 
 def request(tx: ScopeTransaction, findings: Sequence[Finding], learner: Learner, now: float) -> bool:
-    """Whether there is anything to forget. The words that ask for it go too, and so does their reply."""
-    telling = {each.item.evidence[0].message_id for each in findings if each.action != "forget"}
-    item_ids, whole, answered = [], [], []
-    requests = set()
-    for finding in (each for each in findings if each.action == "forget"):
-        target, message_id = learner.target_of(finding), finding.item.evidence[0].message_id
+    """Queues what the findings ask to forget, and returns whether there is anything.
+
+    The words that ask for it go too, and so does their reply.
+    """
+    with_other_findings = {finding.item.evidence[0].message_id for finding in findings if finding.action != "forget"}
+    item_ids = []
+    asking_ids = []
+    whole_ids = []  # The messages that go whole.
+    mere_requests = set()
+    for finding in findings:
+        if finding.action != "forget":
+            continue
+        target = learner.target_of(finding)
+        source = finding.item.evidence[0]
         if finding.target and (not target or learner.persona.whole_of(target).fixed):
             continue
-        item_ids += [target.id] if target else []
-        answered.append(message_id)
-        if target and message_id in telling:
+
+        asking_ids.append(source.message_id)
+        if target:
+            item_ids.append(target.id)
+        if target and source.message_id in with_other_findings:
             # The message tells something else as well. As an item, the request's words can be cut out of it.
-            asking = replace(finding.item, text=finding.item.evidence[0].quote, cues=(), temporary=False)
-            item_ids.append(learner.persona.add(replace(asking, origin="verbatim", status="retired")).id)
+            words = replace(
+                finding.item, text=source.quote, cues=(), temporary=False, origin="verbatim", status="retired"
+            )
+            item_ids.append(learner.persona.add(words).id)
         else:
-            whole.append(message_id)
+            whole_ids.append(source.message_id)
             if target:
-                requests.add(message_id)
-    if not answered:
+                mere_requests.add(source.message_id)
+    if not asking_ids:
         return False
 
-    replies = {}
-    for message in messages.by_ids(tx, answered):
-        if reply := messages.reply_to(tx, message):
-            replies[message.id] = reply.id
-        if message.id in whole and _only_asks(message.content):
-            requests.add(message.id)
+    reply_ids = {}
+    for message in messages.by_ids(tx, asking_ids):
+        reply = messages.reply_to(tx, message)
+        if reply:
+            reply_ids[message.id] = reply.id
+        if message.id in whole_ids and _only_asks(message.content):
+            mere_requests.add(message.id)
+
     # If the forgetting is undone, a mere request and its reply come back retired, and are not recalled.
-    removal.retire(tx, [*requests, *(replies[each] for each in requests if each in replies)], now)
-    forgettings.add(tx, item_ids, sorted({*whole, *replies.values()}), now)
+    their_replies = [reply_ids[message_id] for message_id in mere_requests if message_id in reply_ids]
+    removal.retire(tx, [*mere_requests, *their_replies], now)
+    forgettings.add(tx, item_ids, sorted({*whole_ids, *reply_ids.values()}), now)
     jobs.add_once(tx, "forget", now)
     return True
 
@@ -71,16 +86,18 @@ def _only_asks(text: str) -> bool:
 class Forgetter:
     clock: Clock
     hides: bool
+    """Whether a copy is kept, so that the forgetting can be undone."""
 
     async def run(self, claim: Claim, store: ScopeStore) -> list[int]:
         scope, waiting = await store.read(lambda tx: (scopes.scope_of(tx), forgettings.find(tx, done=False)))
-        for each in waiting:
-            copy = partial(hidden.copy, each.id) if self.hides else None
-            target = Target(items=each.item_ids, messages=each.message_ids, from_chat=True, copy=copy)
-            event = AuditEvent.of("chat", "hide" if self.hides else "erase", scope, f"forgotten {each.id}")
+        action = "hide" if self.hides else "erase"
+        for forgetting in waiting:
+            copy = partial(hidden.copy, forgetting.id) if self.hides else None
+            target = Target(items=forgetting.item_ids, messages=forgetting.message_ids, from_chat=True, copy=copy)
+            event = AuditEvent.of("chat", action, scope, f"forgotten {forgetting.id}")
             with suppress(NotFound):
                 await parts.erase(store.database, scope, target, self.clock.now, event)
-        return [each.id for each in waiting]
+        return [forgetting.id for forgetting in waiting]
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: list[int]) -> None:
         forgettings.finish(tx, result)

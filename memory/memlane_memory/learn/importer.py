@@ -1,8 +1,7 @@
-"""One import into a user's memory, from its beginning to its entry in the audit log.
+"""An import into a user's memory, from its beginning to its entry in the audit log.
 
-Stores past conversations, in pieces small enough that live turns get the database in between.
-
-Imports another memory layer's facts as items.
+Past conversations are stored in pieces, small enough that live turns get the database in between. Another memory
+layer's facts become items, and the records of Memlane's own export go to `manage.restore`.
 """
 
 import asyncio
@@ -44,15 +43,15 @@ from memlane_memory.values.speakers import by_speaker
 
 T = TypeVar("T")
 Record: TypeAlias = Conversation | Fact | ExportRecord | Mapping[str, Any]
-
-_MESSAGES = 48
-_CHARACTERS = 24_000
-
 Piece = tuple[str, list[StoredMessage]]
+"""A conversation's id, and as many of its messages as one transaction stores."""
+
+_PIECE_MESSAGES = 48
+_PIECE_CHARACTERS = 24_000
 
 
 class Import:
-    """It stops with `ErasedMeanwhile` if the scope is erased after it began. What is already stored is skipped."""
+    """One import. It skips what is already stored, and raises `ErasedMeanwhile` if its scope is erased meanwhile."""
 
     def __init__(
         self,
@@ -68,22 +67,26 @@ class Import:
         clock: Clock,
         item_limit: int,
     ) -> None:
-        self._scope, self._ticket, self.room, self._audit, self._policy = scope, ticket, room, audit, policy
-        self._database, self._models, self._worker, self._clock, self._item_limit = (
-            database,
-            models,
-            worker,
-            clock,
-            item_limit,
-        )
+        self._scope = scope
+        self._ticket = ticket
+        self.room = room
+        self._audit = audit
+        self._policy_name, self._policy = policy
+        self._database = database
+        self._models = models
+        self._worker = worker
+        self._clock = clock
+        self._item_limit = item_limit
 
     async def conversations(self, conversations: Sequence[Conversation], *, model: ChatModel | None = None) -> Imported:
-        """Raises `Backlog` if the user's queue has no room for them all. A `model` distils them too."""
-        counts = await self._store(pieces := await self._pieces(conversations, model))
+        """Stores conversations, or raises `Backlog` if the queue has no room for them all. A `model` distils them."""
+        pieces = await self._pieces(conversations, model)
+        counts = await self._store(pieces)
         counts += await self._distil(pieces, model)
-        done = Imported(len(conversations), counts["messages"], counts["already_stored"])
-        await self._audit(asdict(done))
-        return done
+
+        imported = Imported(len(conversations), counts["messages"], counts["already_stored"])
+        await self._audit(asdict(imported))
+        return imported
 
     async def records(
         self, records: Iterable[Record], *, model: ChatModel | None = None
@@ -92,7 +95,8 @@ class Import:
 
         A mapping is a record as `export` gives it. `records` is read off the event loop. A `model` distils them too.
         """
-        counts, source = Counter(messages=0, items=0, already_stored=0), iter(records)
+        counts = Counter(messages=0, items=0, already_stored=0)
+        source = iter(records)
         restorers: dict[Scope, Restorer] = {}
         facts = FactImporter(self._within(self._scope), self._clock, self._item_limit)
         try:
@@ -104,13 +108,11 @@ class Import:
                 else:
                     scope = replace(self._scope, space=self._scope.space or record.space)
                     if scope not in restorers:
-                        store = self._within(scope)
-                        restorers[scope] = Restorer(
-                            scope, store, self._ticket, self._clock, self._item_limit, self._policy[1].kept
-                        )
+                        restorers[scope] = self._restorer(scope)
                     counts.update(await restorers[scope].add(record.value))
                 self._worker.wake_all()
                 yield counts.copy()
+
             for restorer in restorers.values():
                 counts.update(await restorer.finish())
             self._worker.wake_all()
@@ -118,7 +120,11 @@ class Import:
             await asyncio.shield(self._audit(counts))
         yield counts
 
+    def _restorer(self, scope: Scope) -> Restorer:
+        return Restorer(scope, self._within(scope), self._ticket, self._clock, self._item_limit, self._policy.kept)
+
     def _within(self, scope: Scope) -> ScopeStore:
+        """Returns a store for the scope whose writes fail if the scope has been erased since the import began."""
         unless_erased = partial(tombstones.unless_erased, scope=scope, ticket=self._ticket)
         return replace(ScopeStore.named(self._database, scope), to_write=unless_erased)
 
@@ -131,12 +137,13 @@ class Import:
             raise InvalidInput("A shared memory holds items, and no conversations.")
         extractor = self._models.assignment(model).extractor if model else ""
         return await run_in_background(
-            lambda: list(pieces_of(conversations, self._clock.now(), self._policy, extractor))
+            lambda: list(pieces_of(conversations, self._clock.now(), self._policy_name, self._policy, extractor))
         )
 
     async def _store(self, pieces: Sequence[Piece]) -> Counter[str]:
         waiting = await self._within(self._scope).read(partial(jobs.waiting, kind="import"))
         replace(self.room, waiting=waiting).require(len(pieces))
+
         counts = Counter[str]()
         for piece in pieces:
             store = partial(store_piece, scope=self._scope, piece=piece, ticket=self._ticket, now=self._clock.now())
@@ -145,6 +152,7 @@ class Import:
         return counts
 
     async def _conversation(self, conversation: Conversation, model: ChatModel | None) -> Counter[str]:
+        """Stores one conversation as soon as the queue has room for it."""
         pieces = await self._pieces([conversation], model)
         while True:
             try:
@@ -152,118 +160,164 @@ class Import:
                 break
             except Backlog:
                 await self._worker.progress(1)
-        counts["skipped_empty"] = max(len(conversation.messages) - sum(len(said) for _, said in pieces), 0)
+
+        kept = sum(len(piece_messages) for _, piece_messages in pieces)
+        counts["skipped_empty"] = max(len(conversation.messages) - kept, 0)
         return counts + await self._distil(pieces, model)
 
     async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:
-        def distil(tx: ScopeTransaction, piece: Piece, model: ChatModel) -> int:
-            self._models.lend(tx.id, model)
-            roles = self._policy[1].learn_from
-            to = self._models.assignment(model)
-            return distil_piece(tx, piece, roles, self._clock.now(), to, self.room.limit)
-
+        """Queues the pieces for the model, if there is one, and counts the messages that found no room."""
         counts = Counter[str]()
+        if not model:
+            return counts
+
+        def queue(tx: ScopeTransaction, piece: Piece) -> int:
+            self._models.lend(tx.id, model)
+            assignment = self._models.assignment(model)
+            return distil_piece(tx, piece, self._policy.learn_from, self._clock.now(), assignment, self.room.limit)
+
         for piece in pieces:
-            if model and (left_out := await self._write(partial(distil, piece=piece, model=model))):
+            left_out = await self._write(partial(queue, piece=piece))
+            if left_out:
                 counts["not_distilled"] += left_out
         return counts
 
 
 def _typed(record: Record | None) -> Conversation | Fact | ExportRecord | None:
+    """Returns the record, parsed as a record of an export if it is a mapping."""
     try:
         return ExportRecord.read(record) if isinstance(record, Mapping) else record
     except ValueError:
         raise InvalidInput("A record is not one that this Memlane's export gives.") from None
 
 
-def pieces_of(conversations: Sequence[Conversation], now: float, policy: Named, extractor: str) -> Iterator[Piece]:
+def pieces_of(
+    conversations: Sequence[Conversation], now: float, policy_name: str | None, policy: Policy, extractor: str
+) -> Iterator[Piece]:
     for conversation in conversations:
-        said = _said(conversation, now, *policy, extractor)
-        for piece in by_weight(said, lambda message: len(message.content), _MESSAGES, _CHARACTERS):
+        to_store = _as_stored(conversation, now, policy_name, policy, extractor)
+        for piece in by_weight(to_store, lambda message: len(message.content), _PIECE_MESSAGES, _PIECE_CHARACTERS):
             yield conversation.id, piece
 
 
 def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, now: float) -> Counter[str]:
-    name, said = piece
-    wanted = not_erased(tx, scope, [(name, message) for message in said], ticket)
+    """Stores a piece's messages that are neither stored already nor erased, and queues them for indexing."""
+    name, piece_messages = piece
+    wanted = not_erased(tx, scope, [(name, message) for message in piece_messages], ticket)
     known = messages.known_fingerprints(tx, [message.fingerprint for message in wanted])
-    if new := [message for message in wanted if message.fingerprint not in known]:
-        jobs.add(tx, "import", now, messages.add(tx, new, messages.conversation_named(tx, name)))
-    return Counter(messages=len(new), already_stored=len(said) - len(new))
+    new = [message for message in wanted if message.fingerprint not in known]
+    if new:
+        conversation_id = messages.conversation_named(tx, name)
+        message_ids = messages.add(tx, new, conversation_id)
+        jobs.add(tx, "import", now, message_ids)
+    return Counter(messages=len(new), already_stored=len(piece_messages) - len(new))
 
 
 def distil_piece(
     tx: ScopeTransaction, piece: Piece, roles: Sequence[str], now: float, to: Assignment, limit: int
 ) -> int:
-    """Queues those of its messages in these roles that no item was distilled from. Returns how many found no room."""
-    wanted = [message.fingerprint for message in piece[1] if message.role in roles and not message.retired_at]
-    ids = sorted(messages.known_fingerprints(tx, wanted).values())
-    cited = [item for item in items.by_ids(tx, items.citing(tx, ids)) if not item.is_literal]
-    done = {source.message_id for item in cited for source in item.evidence}
-    unread = [each for each in ids if each not in done]
+    """Queues a piece's messages in these roles that no item was distilled from. Returns how many found no room."""
+    _, piece_messages = piece
+    fingerprints = [
+        message.fingerprint for message in piece_messages if message.role in roles and not message.retired_at
+    ]
+    message_ids = sorted(messages.known_fingerprints(tx, fingerprints).values())
+
+    distilled = [item for item in items.by_ids(tx, items.citing(tx, message_ids)) if not item.is_literal]
+    cited = {source.message_id for item in distilled for source in item.evidence}
+    unread = [message_id for message_id in message_ids if message_id not in cited]
     tx.update(schema.messages, unread, extractor=to.extractor)
     return queue_distils(tx, unread, now, to, limit)
 
 
 def queue_distils(tx: ScopeTransaction, ids: Sequence[int], now: float, to: Assignment, limit: int) -> int:
-    """A job for each message. Returns how many found no room."""
+    """Adds a job for each message while the queue has room. Returns how many found none."""
     room = max(limit - jobs.waiting(tx, "distil_import"), 0)
     for message_id in ids[:room]:
         jobs.add(tx, "distil_import", now, [message_id], to)
     return len(ids[room:])
 
 
-def _said(
-    conversation: Conversation, now: float, name: str | None, policy: Policy, extractor: str
+def _as_stored(
+    conversation: Conversation, now: float, policy_name: str | None, policy: Policy, extractor: str
 ) -> Iterator[StoredMessage]:
-    """A message without a time takes that of the one before. A time without a zone is in UTC."""
-    repeats, kept = Counter[str](), policy.kept
+    """Yields a conversation's messages as they are to be stored, without the empty ones.
+
+    A message without a time takes that of the one before. A time without a zone is in UTC.
+    """
+    repeats = Counter[str]()
+    kept = policy.kept
     moment = next((message.created_at for message in conversation.messages if message.created_at), None)
-    said = with_pauses(conversation.messages)
-    for message in chain.from_iterable(map(by_speaker, said)) if policy.speaker_prefixes else said:
+    originals = with_pauses(conversation.messages)
+    if policy.speaker_prefixes:
+        originals = chain.from_iterable(map(by_speaker, originals))
+
+    for message in originals:
         moment = message.created_at or moment
-        created_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else now
-        content = storable(message.content if message.role == "user" else without_reasoning(message.content), kept)
-        if content.strip():
-            same = digest(conversation.id, message.role, content, str(created_at) if moment else "")
-            repeats[same] += 1
-            yield StoredMessage(
-                role=message.role,
-                content=content if message.role == "user" else without_citations(content) or content,
-                name=(message.name or "")[:MAX_ID_LENGTH],
-                created_at=created_at,
-                utc_offset=utc_offset(moment) if moment else 0,
-                fingerprint=digest(same, str(repeats[same])),
-                retired_at=created_at if message.abandoned else None,
-                policy=name,
-                fiction=policy.fiction,
-                extractor=extractor,
-            )
+        created_at = _with_zone(moment).timestamp() if moment else now
+        is_by_user = message.role == "user"
+        content = message.content if is_by_user else without_reasoning(message.content)
+        content = storable(content, kept)
+        if not content.strip():
+            continue
+
+        # Identical messages are numbered, so that each has a fingerprint of its own.
+        identity = digest(conversation.id, message.role, content, str(created_at) if moment else "")
+        repeats[identity] += 1
+        if not is_by_user:
+            content = without_citations(content) or content
+        yield StoredMessage(
+            role=message.role,
+            content=content,
+            name=(message.name or "")[:MAX_ID_LENGTH],
+            created_at=created_at,
+            utc_offset=utc_offset(moment) if moment else 0,
+            fingerprint=digest(identity, str(repeats[identity])),
+            retired_at=created_at if message.abandoned else None,
+            policy=policy_name,
+            fiction=policy.fiction,
+            extractor=extractor,
+        )
+
+
+def _with_zone(moment: datetime) -> datetime:
+    """Returns the moment, taken to be in UTC if it has no zone."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 class FactImporter:
+    """Adds another memory layer's facts as items."""
+
     def __init__(self, store: ScopeStore, clock: Clock, item_limit: int) -> None:
-        self._store, self._clock, self._item_limit = store, clock, item_limit
+        self._store = store
+        self._clock = clock
+        self._item_limit = item_limit
         self._by_text: dict[str, list[Item]] | None = None
 
     async def add(self, fact: Fact) -> Counter[str]:
+        """Adds a fact, and counts it under "items" or "already_stored"."""
         if self._by_text is None:
             self._by_text = defaultdict(list)
             for item in await self._store.read_long(items.every):
                 self._by_text[item.text].append(item)
+
         text = await run_by_size(len(fact.text), partial(editor.cleaned, fact.text))
-        now, alike = self._clock.now(), self._by_text[text]
+        now = self._clock.now()
+        same_text = self._by_text[text]
         moment = fact.moment or datetime.fromtimestamp(now, UTC)
         add = partial(
             editor.add,
             text=text,
-            moment=moment.replace(tzinfo=moment.tzinfo or UTC),
+            moment=_with_zone(moment),
             now=now,
             limit=self._item_limit,
-            among=alike,
+            among=same_text,
+            type=fact.type,
+            importance=0.5,
         )
         await wait_for_requests()
-        item = await self._store.write(partial(add, type=fact.type, importance=0.5))
-        counted = "already_stored" if item in alike else "items"
-        alike.append(item)
-        return Counter([counted])
+        item = await self._store.write(add)
+
+        outcome = "already_stored" if item in same_text else "items"
+        same_text.append(item)
+        return Counter([outcome])

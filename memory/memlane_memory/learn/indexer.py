@@ -1,6 +1,7 @@
-"""The job that makes messages recallable: passages and provisional items. It needs no LLM and no embedder.
+"""The two jobs that make stored messages recallable without an LLM.
 
-The job that gives vectors to rows that lack them: a turn's, an import's, or all after a change of embedder.
+`Indexer` makes passages and provisional items, and needs no embedder either. `RowEmbedder` gives vectors to the rows
+that lack them: a turn's, an import's, or all after a change of embedder.
 """
 
 import asyncio
@@ -37,9 +38,13 @@ from memlane_memory.text.sentences import clauses_of
 from memlane_memory.values.policy import Policy
 
 _BATCH = 64
+"""How many rows one job embeds."""
 _LONGEST = 8000
+"""The most characters of a text that are embedded."""
 _WHILE_LOADING = 2
+"""Seconds for which a job is postponed while the embedder loads."""
 _WHILE_MISSING = 60
+"""Seconds for which a job is postponed while the embedder cannot be downloaded."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Indexed:
     statements: Sequence[Item]
     persona: Snapshot | None
     strangers: Set[int]
+    """The ids of the stored items that have nothing in common with the statements."""
     said_at: float
 
 
@@ -61,33 +67,42 @@ class Indexer:
     async def run(self, claim: Claim, store: ScopeStore) -> Indexed:
         def read(tx: ScopeTransaction) -> tuple[list[Pair], dict[int, str], dict[str | None, Policy], int]:
             pairs = messages.with_the_one_before(tx, claim.message_ids)
+            policy_names = {message.policy for message, _ in pairs}
+            policy_by_name = {name: policies.named(tx, name) for name in policy_names}
             turn_ids = {message.turn_id for message, _ in pairs if message.turn_id}
-            named = {name: policies.named(tx, name) for name in {message.policy for message, _ in pairs}}
-            return pairs, {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}, named, tx.revision
+            injected = {turn_id: _shown_in(tx, turn_id) for turn_id in turn_ids}
+            return pairs, injected, policy_by_name, tx.revision
 
-        pairs, injected, named, revision = await store.read(read)
+        pairs, injected, policy_by_name, revision = await store.read(read)
         live = claim.kind == "index"
-        small = live and sum(len(message.content) for message, _ in pairs) <= SMALL
-        analyse = partial(_analysed, pairs, injected, named)
-        found, statements = await (asyncio.to_thread(analyse) if small else run_in_background(analyse))
+        analyse = partial(_analysed, pairs, injected, policy_by_name)
+        if live and sum(len(message.content) for message, _ in pairs) <= SMALL:
+            passages, statements = await asyncio.to_thread(analyse)
+        else:
+            passages, statements = await run_in_background(analyse)
+
         said_at = pairs[0][0].created_at if pairs else 0
         if not statements:
-            return Indexed(found, (), None, frozenset(), said_at)
+            return Indexed(passages, (), None, frozenset(), said_at)
+
         snapshot = await self.indexes.items_at(claim.scope_id, revision, live=live)
-        strangers = await run_in_background(partial(unrelated, snapshot, statements), HEAD_START * live)
-        return Indexed(found, statements, snapshot, strangers, said_at)
+        head_start = HEAD_START if live else 0
+        strangers = await run_in_background(partial(unrelated, snapshot, statements), head_start)
+        return Indexed(passages, statements, snapshot, strangers, said_at)
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Indexed) -> None:
         # A reply may have been regenerated, or a branch left, since it was read.
         standing = messages.standing(tx, claim.message_ids)
-        new = [passage for passage in result.passages if passage.message_id in standing]
-        removal.replace_passages(tx, list(standing), new)
+        passages = [passage for passage in result.passages if passage.message_id in standing]
+        removal.replace_passages(tx, list(standing), passages)
+
         if result.persona:
             unwanted = user_settings.of(tx).undistilled
             persona = Persona(tx, result.persona, self.item_limit, result.strangers)
             for item in result.statements:
                 if item.evidence[0].message_id in standing and not touches(item.text, unwanted):
                     persona.keep(item)
+
         if self.embeds and standing and claim.kind == "index":
             jobs.add(tx, "embed", min(result.said_at, self.clock.now()), claim.message_ids)
         elif self.embeds:
@@ -95,24 +110,32 @@ class Indexer:
 
 
 def provisional_items(pair: Pair, policy: Policy, *, awaits_model: bool) -> list[Item]:
-    """Returns what word lists take from a message. They leave rules and instructions to a model that is to read it."""
+    """Returns the verbatim items that word lists find in a message.
+
+    If a model is to read the message, it is left to find rules, and everything if the policy has instructions.
+    """
     message, _ = pair
     if message.role != "user" or message.fiction or message.quoted or "user" not in policy.learn_from:
         return []
     if awaits_model and policy.instructions:
         return []
-    wanted = set(policy.types) - ({"rule"} if awaits_model else set())
+
+    wanted = set(policy.types)
+    if awaits_model:
+        wanted.discard("rule")
     return [item for item in verbatim_items(*pair) if item.type in wanted]
 
 
 def _analysed(
-    pairs: Sequence[Pair], injected: Mapping[int, str], named: Mapping[str | None, Policy]
+    pairs: Sequence[Pair], injected: Mapping[int, str], policy_by_name: Mapping[str | None, Policy]
 ) -> tuple[list[Passage], list[Item]]:
+    """Returns the messages' passages and their provisional items."""
     pairs = _with_pastes_marked(pairs)
     statements = []
     for message, before in pairs:
-        policy = named[message.policy]
+        policy = policy_by_name[message.policy]
         statements += provisional_items((message, before), policy, awaits_model=bool(message.extractor))
+
     shown = {turn_id: stem_prefixes(text) for turn_id, text in injected.items()}
     return without_echoes(pairs, shown), statements
 
@@ -123,23 +146,25 @@ def _with_pastes_marked(pairs: Sequence[Pair]) -> list[Pair]:
     for message, before in pairs:
         if before and before.role == message.role == "user" and only_points_back(message.content):
             pasted.add(before.id)
+
     marked = []
     for message, before in pairs:
         if message.id in pasted and message.quoted is None:
-            marked.append((replace(message, quoted=((0, len(message.content)),)), before))
+            whole = (0, len(message.content))
+            marked.append((replace(message, quoted=(whole,)), before))
         else:
             marked.append((message, before))
     return marked
 
 
 def _shown_in(tx: ScopeTransaction, turn_id: int) -> str:
+    """Returns the text of the passages and items in a turn's block."""
     passage_ids, item_ids = turns.injected(tx, turn_id)
-    return " ".join(
-        text
-        for table, ids in ((schema.passages, passage_ids), (schema.items, item_ids))
-        for owner, some in blocks.by_scope(tx.connection, table, ids)
-        for text in vectors.texts(owner, table, some)
-    )
+    texts: list[str] = []
+    for table, ids in ((schema.passages, passage_ids), (schema.items, item_ids)):
+        for owner, owned_ids in blocks.by_scope(tx.connection, table, ids):
+            texts.extend(vectors.texts(owner, table, owned_ids))
+    return " ".join(texts)
 
 
 @dataclass(frozen=True)
@@ -178,12 +203,14 @@ class RowEmbedder:
 
     async def _embedded(self, rows: Sequence[Unembedded]) -> Embedded:
         # The vectors of clauses serve only to read privacy, which needs a fit for this embedder.
-        reads_clauses = bool(fit_for(await self.vectorizer.scale(language("en"))).private)
+        scale = await self.vectorizer.scale(language("en"))
+        reads_clauses = bool(fit_for(scale).private)
         by_row = [_texts_of(row, reads_clauses) for row in rows]
+
         # An item that was added by hand has the text of its note, so each text is embedded only once.
-        texts = list(dict.fromkeys(text for own in by_row for text in own))
-        made = dict(zip(texts, await self.vectorizer.vectors(texts, query=False), strict=True))
-        packed = [_packed([made[text] for text in own]) for own in by_row]
+        distinct = list(dict.fromkeys(text for texts in by_row for text in texts))
+        vector_of = dict(zip(distinct, await self.vectorizer.vectors(distinct, query=False), strict=True))
+        packed = [_packed([vector_of[text] for text in texts]) for texts in by_row]
         return Embedded(rows, packed, self.vectorizer.identity)
 
 

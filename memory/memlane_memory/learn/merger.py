@@ -1,4 +1,4 @@
-"""The job in which the LLM refines the attributes that distilling has added together with their neighbours."""
+"""The job in which the LLM merges the attributes that distilling has added with their near neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +31,7 @@ from memlane_memory.text.language import language_of
 class Merges:
     persona: Snapshot
     considered: Sequence[Item]
+    """The new items that were looked at. They stop being temporary, whether or not they are merged."""
     groups: Sequence[Sequence[Item]] = ()
     answers: Sequence[dict[str, Any]] = ()
 
@@ -45,44 +46,53 @@ class Merger:
 
     async def run(self, claim: Claim, store: ScopeStore) -> Merges:
         model = await self.models.ready(claim, store)
-        snapshot = await self.indexes.items_at(claim.scope_id, await store.read(lambda tx: tx.revision), live=True)
+        revision = await store.read(lambda tx: tx.revision)
+        snapshot = await self.indexes.items_at(claim.scope_id, revision, live=True)
         elsewhere = await store.read(partial(sent_elsewhere, extractor=model.extractor))
 
         def is_candidate(item: Item) -> bool:
             sources = (source.message_id for source in (*item.evidence, *item.borrowed))
             return merges.mergeable(item) and elsewhere.isdisjoint(sources)
 
-        every = await run_in_background(lambda: list(filter(is_candidate, snapshot.each_item())), HEAD_START)
-        new = [item for item in every if item.temporary][: merges.AT_ONCE]
+        candidates = await run_in_background(lambda: list(filter(is_candidate, snapshot.each_item())), HEAD_START)
+        new = [item for item in candidates if item.temporary][: merges.AT_ONCE]
         if not new or not self.vectorizer:
             return Merges(snapshot, new)
+
         vectors = await self.vectorizer.vectors([item.text for item in new], query=False)
         scales = [await scale_for(self.vectorizer, language_of(item.text)) for item in new]
-        groups = await run_in_background(partial(_grouped, snapshot, every, new, vectors, scales), HEAD_START)
-        answers = (
-            (await self.models.ask(model, claim, store, merges.prompt(groups), merges.SCHEMA))[0] if groups else []
-        )
+        groups = await run_in_background(partial(_grouped, snapshot, candidates, new, vectors, scales), HEAD_START)
+        if not groups:
+            return Merges(snapshot, new)
+
+        answers, _ = await self.models.ask(model, claim, store, merges.prompt(groups), merges.SCHEMA)
         return Merges(snapshot, new, groups, answers)
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Merges) -> None:
-        persona, groups = Persona(tx, result.persona, self.item_limit), result.groups
+        persona = Persona(tx, result.persona, self.item_limit)
         for answer in result.answers:
-            number, text = number_field(answer, "group") or 0, text_field(answer, "fact")
-            members = [persona.get(item.id) for item in groups[number - 1]] if 0 < number <= len(groups) else [None]
+            number = number_field(answer, "group") or 0
+            text = text_field(answer, "fact")
+            if not 0 < number <= len(result.groups):
+                continue
+            # A member may have changed or gone while the model answered.
+            members = [persona.get(item.id) for item in result.groups[number - 1]]
             standing = [item for item in members if item and merges.mergeable(item)]
             if len(standing) == len(members) and merges.faithful(text, standing):
                 persona.merge(standing, text)
+
         tx.update(schema.items, [item.id for item in result.considered], temporary=False)
         jobs.add_once(tx, "backfill", self.clock.now())
 
 
 def _grouped(
-    snapshot: Snapshot, every: list[Item], new: list[Item], vectors: Floats, scales: list[Scale]
+    snapshot: Snapshot, candidates: list[Item], new: list[Item], vectors: Floats, scales: list[Scale]
 ) -> list[list[Item]]:
-    settled = [item for item in every if not item.temporary]
+    """Returns groups of similar items. `vectors` and `scales` are those of the `new` items."""
+    settled = [item for item in candidates if not item.temporary]
     rows = snapshot.items.rows_of([item.id for item in settled])
-    cosines = np.hstack(
-        [vectors @ vectors.T, [snapshot.items.cosines(vector, rows) for vector in with_pauses(vectors)]]
-    )
+    among_new = vectors @ vectors.T
+    with_settled = [snapshot.items.cosines(vector, rows) for vector in with_pauses(vectors)]
+    cosines = np.hstack([among_new, with_settled])
     likeness = np.array([scale.likeness(row) for scale, row in zip(scales, cosines, strict=True)])
     return merges.components(new + settled, likeness)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from memlane_memory.errors import ModelUnavailable
@@ -25,61 +24,80 @@ from memlane_memory.values.views import DroppedFinding, Learnt, PolicyTrial
 async def try_policy(
     policy: Policy, chat: Sequence[Message], model: ChatModel | None, small: SmallModels, now: float, timeout: float
 ) -> PolicyTrial:
-    said = await run_in_background(partial(_as_stored, policy, chat, now), HEAD_START)
-    items = await run_in_background(partial(_provisional, policy, said, awaits_model=bool(model)), HEAD_START)
+    messages = await run_in_background(partial(_as_stored, policy, chat, now), HEAD_START)
+    items = await run_in_background(partial(_provisional, policy, messages, awaits_model=bool(model)), HEAD_START)
+
     dropped: list[DroppedFinding] = []
     try:
         async with asyncio.timeout(timeout):
             if model and account_of(model).model in small:
-                items += await _picked(policy, said, model)
+                items += await _picked(policy, messages, model)
             elif model:
-                found, dropped = await _distilled(policy, said, model)
-                items = found + [item for item in items if was_misworded(item, dropped)]
+                distilled, dropped = await _distilled(policy, messages, model)
+                items = distilled + [item for item in items if was_misworded(item, dropped)]
     except TimeoutError:
         raise ModelUnavailable(f"The model did not answer within {timeout:g} seconds.") from None
+
+    learnt = [
+        Learnt(item.text, item.type, item.evidence[0].quote, item.speaker or None, item.private) for item in items
+    ]
     return PolicyTrial(
-        items=[
-            Learnt(item.text, item.type, item.evidence[0].quote, item.speaker or None, item.private) for item in items
-        ],
+        items=learnt,
         rejected=len(dropped),
         dropped=dropped,
-        messages=[message.content for message in said],
+        messages=[message.content for message in messages],
         used_model=bool(model),
     )
 
 
 def _as_stored(policy: Policy, chat: Sequence[Message], now: float) -> list[StoredMessage]:
-    plain = StoredMessage(role="user", content="", created_at=now, utc_offset=0, fiction=policy.fiction)
-    said = [part for message in chat for part in (by_speaker(message) if policy.speaker_prefixes else [message])]
+    """Returns the chat's messages as they would be stored, with ids from 1."""
+    if policy.speaker_prefixes:
+        chat = [part for message in chat for part in by_speaker(message)]
     return [
-        replace(plain, id=number, role=each.role, content=storable(each.content, policy.kept), name=each.name or "")
-        for number, each in enumerate(said, 1)
+        StoredMessage(
+            id=number,
+            role=message.role,
+            content=storable(message.content, policy.kept),
+            name=message.name or "",
+            created_at=now,
+            utc_offset=0,
+            fiction=policy.fiction,
+        )
+        for number, message in enumerate(chat, 1)
     ]
 
 
-def _provisional(policy: Policy, said: Sequence[StoredMessage], *, awaits_model: bool) -> list[Item]:
-    pairs = zip(said, [None, *said], strict=False)
+def _provisional(policy: Policy, messages: Sequence[StoredMessage], *, awaits_model: bool) -> list[Item]:
+    """Returns the items that indexing would make."""
+    pairs = zip(messages, [None, *messages], strict=False)
     return [item for pair in pairs for item in provisional_items(pair, policy, awaits_model=awaits_model)]
 
 
-async def _picked(policy: Policy, said: Sequence[StoredMessage], model: ChatModel) -> list[Item]:
-    plain = picked_sentences.to_pick_from(said, policy)
-    if not plain:
+async def _picked(policy: Policy, messages: Sequence[StoredMessage], model: ChatModel) -> list[Item]:
+    """Returns the sentences that a small model picks, as items."""
+    candidates = picked_sentences.to_pick_from(messages, policy)
+    if not candidates:
         return []
-    completion = await model.complete(picked_sentences.prompt(plain), picked_sentences.SCHEMA)
+
+    completion = await model.complete(picked_sentences.prompt(candidates), picked_sentences.SCHEMA)
     entries, _ = read_answer(completion.text, "findings")
-    return [item for item in picked_sentences.picked(entries, plain) if item.type in policy.types]
+    return [item for item in picked_sentences.picked(entries, candidates) if item.type in policy.types]
 
 
 async def _distilled(
-    policy: Policy, said: Sequence[StoredMessage], model: ChatModel
+    policy: Policy, messages: Sequence[StoredMessage], model: ChatModel
 ) -> tuple[list[Item], list[DroppedFinding]]:
-    new = {each.id for each in said if each.role in ("user", *policy.learn_from)}
-    transcript = BatchText.of(said, new, not_by_user={each.id for each in said if each.role != "user"})
-    completion = await model.complete(extraction.prompt(transcript, policy), extraction.SCHEMA)
+    """Returns the items that a capable model finds, and its findings that fail a check."""
+    new_ids = {message.id for message in messages if message.role in ("user", *policy.learn_from)}
+    not_by_user = {message.id for message in messages if message.role != "user"}
+    batch_text = BatchText.of(messages, new_ids, not_by_user=not_by_user)
+    completion = await model.complete(extraction.prompt(batch_text, policy), extraction.SCHEMA)
 
     def checked() -> tuple[list[Item], list[DroppedFinding]]:
-        verifier = Verifier(transcript, read_answer(completion.text, "findings")[1], policy)
-        return [each.item for each in verifier.kept if each.action in ("add", "update")], verifier.dropped
+        _, answer = read_answer(completion.text, "findings")
+        verifier = Verifier(batch_text, answer, policy)
+        items = [finding.item for finding in verifier.kept if finding.action in ("add", "update")]
+        return items, verifier.dropped
 
     return await run_in_background(checked, HEAD_START)

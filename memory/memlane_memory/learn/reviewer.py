@@ -25,6 +25,7 @@ from memlane_memory.memories.persona.findings import Finding
 from memlane_memory.memories.persona.learner import Learner
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.priority import HEAD_START, run_in_background
+from memlane_memory.protocols import Floats
 from memlane_memory.queue.jobs import Claim
 from memlane_memory.store.items import Item
 from memlane_memory.store.scope_store import ScopeStore
@@ -33,15 +34,17 @@ from memlane_memory.text.quotes import overlap
 from memlane_memory.values.speakers import may_be_same
 
 _WORDS_ALONE = 1.5
-"""What all words in common count for without vectors, where a paraphrase counts 1."""
+"""Without vectors, the likeness of two facts that have all their words in common. With vectors, a paraphrase has 1."""
 _NEIGHBOURS = 2
+"""How many of a new fact's nearest older facts are looked at."""
 _CLOSE = 0.8
 """The likeness from which an unseen neighbour is worth a call. Three updates in four are so near their target."""
 _SAME_PREDICATE = 0.5
-"""What it adds to the likeness. A predicate that many facts have, such as "likes", adds nothing."""
+"""What a shared predicate adds to the likeness. One that many facts have, such as "likes", adds nothing."""
 _FEW = 2
+"""The most facts that may share a subject and a predicate and still count as rivals."""
 _RIVAL = 1.4
-"""The same for a neighbour that was shown."""
+"""The likeness from which a rival is worth a call although the model was shown it."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,10 @@ class Reviewer:
         model = await self.models.ready(claim, store)
         batch = await store.read(partial(batch_of, claim=claim, extractor=model.extractor))
         snapshot = await self.indexes.items_at(claim.scope_id, batch.revision, live=False)
-        facts = await run_in_background(partial(known_facts, batch, snapshot), HEAD_START) if batch.new else []
+        if not batch.new:
+            return Contradictions(snapshot)
+
+        facts = await run_in_background(partial(known_facts, batch, snapshot), HEAD_START)
         message_ids = {message.id for message in batch.new}
         new = [item for item in facts if item.evidence[0].message_id in message_ids and not item.claim]
         older = list(filter(_may_change, facts))
@@ -74,21 +80,25 @@ class Reviewer:
         suspects = await run_in_background(partial(_suspects, new, older, meanings, snapshot, shown), HEAD_START)
         if not suspects:
             return Contradictions(snapshot)
-        doubted = {item.evidence[0].message_id for item, _ in suspects}
-        again = replace(batch, new=[each for each in batch.new if each.id in doubted], context=(), summaries={})
-        transcript = again.transcript(list({old.id: old for _, old in suspects}.values()))
-        prompt = await run_in_background(partial(extraction.prompt, transcript, batch.policy), HEAD_START)
+
+        doubted_ids = {item.evidence[0].message_id for item, _ in suspects}
+        doubted = [message for message in batch.new if message.id in doubted_ids]
+        neighbours = {old.id: old for _, old in suspects}
+        batch_text = replace(batch, new=doubted, context=(), summaries={}).transcript(list(neighbours.values()))
+        prompt = await run_in_background(partial(extraction.prompt, batch_text, batch.policy), HEAD_START)
         _, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
-        findings = await run_in_background(lambda: Verifier(transcript, answer, batch.policy).kept, HEAD_START)
+        findings = await run_in_background(lambda: Verifier(batch_text, answer, batch.policy).kept, HEAD_START)
         return Contradictions(snapshot, [pair for finding in findings for pair in _contradicted(finding, new)])
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Contradictions) -> None:
-        if result.pairs:
-            persona = Persona(tx, result.persona, self.item_limit)
-            for pair in result.pairs:
-                first, second = map(persona.get, pair)
-                if first and second:
-                    Learner(persona).reconcile(first, second)
+        if not result.pairs:
+            return
+
+        persona = Persona(tx, result.persona, self.item_limit)
+        for pair in result.pairs:
+            first, second = map(persona.get, pair)
+            if first and second:
+                Learner(persona).reconcile(first, second)
 
 
 def _may_change(item: Item) -> bool:
@@ -104,27 +114,39 @@ def _suspects(
     shown: Collection[int],
 ) -> list[tuple[Item, Item]]:
     """Returns each new fact with each older one that it may contradict."""
-    texts = Texts({item.id: item.text for item in older}, snapshot.items)
-    matches = [Match(texts, Words.of(item.text), meaning) for item, meaning in zip(new, meanings, strict=True)]
-    scores = np.array([match.likeness if match.meaning else _WORDS_ALONE * match.words for match in matches])
-    # The new facts may have no stored vectors yet.
-    places = {item.id: place for place, item in enumerate(older)}
-    embedded = [meaning for meaning in meanings if meaning]
-    for item, own in zip(new, embedded, strict=False):
-        if item.id in places:
-            scores[:, places[item.id]] = own.scale.likeness(np.array([each.vector @ own.vector for each in embedded]))
+    scores = _likeness(new, older, meanings, snapshot)
     slots = Counter(_slot(item) for item in older)
-    found = []
+    suspects = []
     for item, likeness in zip(new, scores, strict=True):
         is_comparable = np.array([_are_comparable(item, old) for old in older])
         is_rare = bool(item.predicate) and slots[_slot(item)] <= _FEW
         is_rival = np.array([is_rare and _slot(old) == _slot(item) for old in older])
         nearness = (likeness + _SAME_PREDICATE * is_rival) * is_comparable
+
         for place in best(nearness, _NEIGHBOURS):
             old = older[place]
-            if nearness[place] >= _CLOSE and (old.id not in shown or (is_rival[place] and nearness[place] >= _RIVAL)):
-                found.append((item, old))
-    return found
+            is_close_rival = is_rival[place] and nearness[place] >= _RIVAL
+            if nearness[place] >= _CLOSE and (old.id not in shown or is_close_rival):
+                suspects.append((item, old))
+    return suspects
+
+
+def _likeness(
+    new: Sequence[Item], older: Sequence[Item], meanings: Sequence[Meaning | None], snapshot: Snapshot
+) -> Floats:
+    """Returns how alike the facts are, with a row for each new one and a column for each older one."""
+    texts = Texts({item.id: item.text for item in older}, snapshot.items)
+    matches = [Match(texts, Words.of(item.text), meaning) for item, meaning in zip(new, meanings, strict=True)]
+    scores = np.array([match.likeness if match.meaning else _WORDS_ALONE * match.words for match in matches])
+
+    # The new facts are among the older ones too, and may have no stored vectors yet.
+    places = {item.id: place for place, item in enumerate(older)}
+    embedded = [meaning for meaning in meanings if meaning]
+    for item, meaning in zip(new, embedded, strict=False):
+        if item.id in places:
+            cosines = np.array([other.vector @ meaning.vector for other in embedded])
+            scores[:, places[item.id]] = meaning.scale.likeness(cosines)
+    return scores
 
 
 def _slot(item: Item) -> tuple[str, str]:
@@ -132,7 +154,7 @@ def _slot(item: Item) -> tuple[str, str]:
 
 
 def _are_comparable(new: Item, old: Item) -> bool:
-    """Whether they are about one person, and `old` is from an earlier message."""
+    """Whether two facts are about one person, and `old` is from an earlier message."""
     is_earlier = old.evidence[0].message_id < new.evidence[0].message_id
     return is_earlier and old.subject == new.subject and may_be_same(old.speaker, new.speaker)
 
@@ -141,6 +163,7 @@ def _contradicted(finding: Finding, new: Sequence[Item]) -> list[tuple[int, int]
     """Returns the finding's target with the stored fact from the same words, if it updates or ends that target."""
     if finding.action not in ("update", "end") or not isinstance(finding.target, Item):
         return []
+
     source = finding.source
     same_message = [item for item in new if item.evidence[0].message_id == source.message_id]
     same_words = [item for item in same_message if overlap(item.evidence[0].quote, source.quote)]

@@ -1,4 +1,4 @@
-"""Which job runs in each lane."""
+"""Which job runs in each lane of the queue, and with what limits."""
 
 from functools import partial
 
@@ -18,6 +18,7 @@ from memlane_memory.queue.worker import Lane
 from memlane_memory.values.options import Options
 
 _LIVE_WIDTH = 3
+"""How many jobs run at once in a lane that serves live chats."""
 
 
 def lanes_of(
@@ -27,20 +28,21 @@ def lanes_of(
         await indexes.catch_up(scope_id, revision)
 
     async def sweep(scope_id: int, revision: int, changed: bool) -> None:
-        await (indexes.sweep([scope_id], revision) if changed else indexes.catch_up(scope_id, revision))
+        if changed:
+            await indexes.sweep([scope_id], revision)
+        else:
+            await indexes.catch_up(scope_id, revision)
 
     # Imports and backfills change a scope too often for its index to catch up after each.
     live = partial(Lane, batch=8, width=_LIVE_WIDTH, urgent=True, after=catch_up)
-    indexer, tender = (
-        Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer)),
-        Tender(clock, options, models.key_holder),
-    )
+    indexer = Indexer(indexes, clock, options.item_limit, embeds=bool(vectorizer))
+    tender = Tender(clock, options, models.key_holder)
     lanes: dict[Kind, Lane] = {
         "index": live(job=indexer, then=("embed", "distil")),
         "import": Lane(job=indexer, then=("backfill",), bulk=True),
         "tend": Lane(job=tender, then=("compact", "backfill"), bulk=True, erases=True, after=sweep),
         "forget": Lane(
-            job=Forgetter(clock, options.chat_forget != "erase"),
+            job=Forgetter(clock, hides=options.chat_forget != "erase"),
             then=("backfill",),
             width=_LIVE_WIDTH,
             attempts=12,
@@ -48,9 +50,11 @@ def lanes_of(
             after=sweep,
         ),
     }
+
     if vectorizer:
         lanes["embed"] = live(job=RowEmbedder(vectorizer, clock), then=("backfill",), attempts=12)
         lanes["backfill"] = Lane(job=RowEmbedder(vectorizer, clock), attempts=12, bulk=True)
+
     if options.extraction:
         timeout = 2 * options.extraction_timeout + 60
         llm = partial(

@@ -1,4 +1,4 @@
-"""The durable queue.
+"""The durable queue's rows: adding, claiming and finishing jobs, and the queue as an operator sees it.
 
 Jobs of one kind, scope and extractor form a line. They run in order, one claim at a time. A claim moves `due_at` to the
 end of its lease, so a job whose worker hangs becomes due again by itself. Its token begins with the id of the process
@@ -6,8 +6,6 @@ that holds it, so the jobs of one that has died are taken back sooner. A job hol
 
 A start is counted when a job is claimed, and taken off when it ends in any way that its worker lives to report in time.
 So `starts` counts the times that it hung, or that its process died.
-
-The queue as an operator sees it. A tenant of None stands for all.
 """
 
 import logging
@@ -36,6 +34,8 @@ from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
 from memlane_memory.values.operations import FailedJob, QueueDepth, WaitingUser
 
+log = logging.getLogger("memlane")
+
 Kind: TypeAlias = Literal[
     "index", "embed", "import", "backfill", "distil", "distil_import", "review", "merge", "tend", "compact", "forget"
 ]
@@ -45,9 +45,35 @@ NAMED = "named"
 OVER_CAP = "the daily cap on extraction tokens is reached"
 NO_EMBEDDER = "the embedder cannot be downloaded"
 MOST_STARTS = 4
+"""A job that has hung or lost its process so many times is set aside, until an operator retries it."""
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
 _MOST_LISTED = 200
+_CANDIDATES = 16
+"""How many due lines a worker reads at once, to claim the first that is free."""
+
+_OPEN = jobs.c.failed.is_(False)
+_IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
+_BARS_ANOTHER = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
+_OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
+_OF_SCOPE = jobs.c.scope_id == bindparam("scope")
+_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id, jobs.c.extractor)
+_DUE_LINES = (
+    select(jobs.c.scope_id, jobs.c.extractor)
+    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
+    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id, jobs.c.id)
+    .limit(_CANDIDATES)
+)
+_DUE_HELD_LINES = _DUE_LINES.where(jobs.c.key_holder == bindparam("holder"))
+_OF_LINE = (_OF_SCOPE, jobs.c.extractor == bindparam("of_extractor"), *_OF_KIND)
+_FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
+_WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
+_THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
+_CLAIM = update(jobs).where(_THESE)
+_HELD = (_THESE, jobs.c.claim == bindparam("token"))
+_FINISH = delete(jobs).where(*_HELD)
+_RELEASE = update(jobs).where(*_HELD)
+_UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
 
 
 class Assignment(NamedTuple):
@@ -75,15 +101,17 @@ class Claim:
     kind: Kind
     scope_id: int
     by_job: Mapping[int, Sequence[int]]
-    """The messages of each."""
+    """The ids of each job's messages, by job id."""
     attempts: int
     starts: int
-    """With this one."""
+    """Like `attempts`, it includes this run."""
     ticket: int
+    """Marks the moment of the claim, so that later erasures can be detected."""
     outages: int
+    """A weighted count of the calls that failed because the provider was down."""
     extractor: str = ""
     item_ids: Sequence[int] = ()
-    """Those that the first job holds."""
+    """The ids of the first job's items."""
 
     @property
     def job_ids(self) -> list[int]:
@@ -91,34 +119,7 @@ class Claim:
 
     @property
     def message_ids(self) -> list[int]:
-        return [message_id for some in self.by_job.values() for message_id in some]
-
-
-log = logging.getLogger("memlane")
-
-_CANDIDATES = 16
-_OPEN = jobs.c.failed.is_(False)
-_IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
-_WILL_DO = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
-_OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
-_OF_SCOPE = jobs.c.scope_id == bindparam("scope")
-_HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id, jobs.c.extractor)
-_DUE_LINES = (
-    select(jobs.c.scope_id, jobs.c.extractor)
-    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
-    .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id, jobs.c.id)
-    .limit(_CANDIDATES)
-)
-_DUE_HELD_LINES = _DUE_LINES.where(jobs.c.key_holder == bindparam("holder"))
-_OF_LINE = (_OF_SCOPE, jobs.c.extractor == bindparam("of_extractor"), *_OF_KIND)
-_FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
-_WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
-_THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
-_CLAIM = update(jobs).where(_THESE)
-_HELD = (_THESE, jobs.c.claim == bindparam("token"))
-_FINISH = delete(jobs).where(*_HELD)
-_RELEASE = update(jobs).where(*_HELD)
-_UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
+        return [message_id for ids in self.by_job.values() for message_id in ids]
 
 
 def add(
@@ -134,24 +135,36 @@ def add(
 
 
 def add_once(tx: ScopeTransaction, kind: Kind, now: float, to: Assignment = UNASSIGNED) -> None:
-    """For jobs that find their own work: one that has not started yet will do. One that was set aside bars another."""
-    waiting = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _WILL_DO)
-    if tx.connection.scalar(waiting.where(jobs.c.extractor == to.extractor).limit(1)) is None:
+    """Adds a job that finds its own work, unless one like it has yet to start or has been set aside."""
+    alike = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _BARS_ANOTHER)
+    if tx.connection.scalar(alike.where(jobs.c.extractor == to.extractor).limit(1)) is None:
         add(tx, kind, now, to=to)
 
 
 def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
-    values = select(
-        scopes.c.id, literal(kind), literal([], jobs.c.message_ids.type), *map(literal, (now, now, 0, False))
-    ).where(IS_LIVE, ~exists().where(jobs.c.scope_id == scopes.c.id, jobs.c.kind == kind, _IS_SET_ASIDE))
-    columns = ["scope_id", "kind", "message_ids", "created_at", "due_at", "attempts", "failed"]
-    connection.execute(insert(jobs).from_select(columns, values))
+    """Adds a job for each live scope, except those in which one of this kind has been set aside."""
+    values: dict[str, ColumnElement[Any]] = {
+        "scope_id": scopes.c.id,
+        "kind": literal(kind),
+        "message_ids": literal([], jobs.c.message_ids.type),
+        "created_at": literal(now),
+        "due_at": literal(now),
+        "attempts": literal(0),
+        "failed": literal(False),
+    }
+    has_one_set_aside = exists().where(jobs.c.scope_id == scopes.c.id, jobs.c.kind == kind, _IS_SET_ASIDE)
+    rows = select(*values.values()).where(IS_LIVE, ~has_one_set_aside)
+    connection.execute(insert(jobs).from_select(list(values), rows))
 
 
 def due_lines(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[Line]:
-    """Scopes take turns, so that one's backlog does not hold up another. A `holder` gets only its own jobs."""
+    """Returns lines whose first job is due. A `holder` gets only the lines whose key it holds.
+
+    The scopes that follow `after` come first, so that scopes take turns and one's backlog does not hold up another.
+    """
+    query = _DUE_HELD_LINES if holder else _DUE_LINES
     values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
-    return [Line(*row) for row in connection.execute(_DUE_HELD_LINES if holder else _DUE_LINES, values)]
+    return [Line(*row) for row in connection.execute(query, values)]
 
 
 def claim(
@@ -165,15 +178,17 @@ def claim(
     lease: float,
     may_be_last: Callable[[], bool] = lambda: True,
 ) -> Claim | None:
-    """None if another transaction has the scope, or has claimed its jobs meanwhile.
+    """Claims up to `limit` of a line's first jobs, for `lease` seconds.
 
-    `may_be_last` is asked before a job is given its last start.
+    Returns None if another transaction has the scope, or has claimed its jobs meanwhile. `may_be_last` is asked before
+    a job is given its last start.
     """
     if not lock_if_free(connection, line.scope_id):
         return None
     rows = _first_jobs(connection, kind, line, limit)
     if not rows or rows[0].due_at > now:
         return None
+
     first = rows[0]
     if first.starts >= MOST_STARTS:
         aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
@@ -182,8 +197,11 @@ def claim(
         return None
     if first.starts + 1 == MOST_STARTS and not may_be_last():
         return None
+
     # Jobs that have failed before are not joined by new ones, which would go down with them.
-    rows = [first] if first.starts else [row for row in rows if (row.attempts, row.starts) == (first.attempts, 0)]
+    alike = [row for row in rows if row.attempts == first.attempts and row.starts == 0]
+    rows = [first] if first.starts else alike
+
     token = f"{by}.{secrets.token_hex(8)}"
     held = Claim(
         token=token,
@@ -207,35 +225,40 @@ def _first_jobs(connection: Connection, kind: Kind, line: Line, limit: int) -> S
 
 
 def finish(connection: Connection, held: Claim) -> bool:
-    """False if the claim was lost to another worker. The results must then be dropped."""
+    """Deletes a claim's jobs. Returns False if another worker has taken them, and the results must be dropped."""
     return connection.execute(_FINISH, {"ids": held.job_ids, "token": held.token}).rowcount > 0
 
 
 def release(connection: Connection, held: Claim, **values: object) -> None:
+    """Gives a claim's jobs back, takes off their start, and sets these columns on them."""
     released = {"claim": None, "starts": held.starts - 1} | values
     connection.execute(_RELEASE, {"ids": held.job_ids, "token": held.token, **released})
 
 
 def shorten(connection: Connection, held: Claim, count: int, now: float) -> None:
-    """Gives back all but its first jobs."""
-    release(connection, replace(held, by_job=dict(list(held.by_job.items())[count:])), due_at=now)
+    """Gives back all of a claim's jobs but the first `count`."""
+    rest = dict(list(held.by_job.items())[count:])
+    release(connection, replace(held, by_job=rest), due_at=now)
 
 
 def hand_back(connection: Connection, by: int, now: float) -> None:
-    """All that a process holds, when it stops of its own accord."""
+    """Gives back all the jobs that a process holds, when it stops of its own accord."""
     held = update(jobs).where(jobs.c.claim.startswith(f"{by}."))
     connection.execute(held.values(claim=None, due_at=now, starts=jobs.c.starts - 1))
 
 
 def claims(connection: Connection) -> list[str]:
+    """Returns the tokens of all current claims."""
     return list(connection.scalars(select(jobs.c.claim).distinct().where(jobs.c.claim.is_not(None))))
 
 
 def abandoned(tokens: Sequence[str], alive: Collection[int]) -> list[str]:
+    """Returns the tokens whose process is no longer alive."""
     return [token for token in tokens if token.partition(".")[0] not in map(str, alive)]
 
 
 def free(connection: Connection, tokens: Sequence[str], now: float) -> None:
+    """Makes the jobs of abandoned claims due. Their start stays counted."""
     connection.execute(update(jobs).where(jobs.c.claim.in_(tokens)).values(claim=None, due_at=now))
 
 
@@ -245,7 +268,7 @@ def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> N
 
 
 def recheck(connection: Connection, now: float) -> None:
-    """Those that waited for something that a restart may have changed."""
+    """Makes due the jobs that wait for the daily cap or the embedder, since a restart may have changed those."""
     connection.execute(update(jobs).where(jobs.c.error.in_((OVER_CAP, NO_EMBEDDER))).values(error=None, due_at=now))
 
 
@@ -255,24 +278,29 @@ def waiting(tx: ScopeTransaction, kind: Kind) -> int:
 
 def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: int, idle: float) -> None:
     """Makes an extractor's turns due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
-    own = select(jobs.c.id).where(*_UNTRIED, jobs.c.extractor == extractor)
-    first = tx.connection.scalars(own.limit(batch), {"scope": tx.id}).all()
-    if len(first) < batch:
-        tx.connection.execute(update(jobs).where(_THESE), {"ids": first, "due_at": now + idle})
+    untried = select(jobs.c.id).where(*_UNTRIED, jobs.c.extractor == extractor)
+    job_ids = tx.connection.scalars(untried.limit(batch), {"scope": tx.id}).all()
+    if len(job_ids) < batch:
+        tx.connection.execute(update(jobs).where(_THESE), {"ids": job_ids, "due_at": now + idle})
     else:
         hurry_distils(tx, now, jobs.c.extractor == extractor)
 
 
 def hurry_distils(tx: ScopeTransaction, now: float, *only: ColumnElement[bool]) -> None:
+    """Makes the scope's distil jobs due now, except those that are claimed or have met an error."""
     waiting = update(jobs).where(*_UNTRIED, jobs.c.due_at > now, *only)
     tx.connection.execute(waiting, {"scope": tx.id, "due_at": now})
 
 
 def hand_over(tx: ScopeTransaction, to: Assignment, alive: Collection[str]) -> None:
-    """Gives a process that holds a key the scope's jobs for it. An import's many stay with a holder that is alive."""
+    """Assigns the scope's jobs for an extractor to the process that holds its key.
+
+    An import's jobs are many, so they stay with their holder if it is alive.
+    """
     first = _first_jobs(tx.connection, "distil_import", Line(tx.id, to.extractor), 1)
-    stays = bool(first) and first[0].key_holder in alive
-    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not stays]
+    import_stays = bool(first) and first[0].key_holder in alive
+    kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not import_stays]
+
     waiting = update(jobs).where(jobs.c.scope_id == tx.id, jobs.c.kind.in_(kinds))
     if to.extractor != NAMED:
         waiting = waiting.where((jobs.c.extractor == to.extractor) | (jobs.c.kind == "compact"))
@@ -281,13 +309,14 @@ def hand_over(tx: ScopeTransaction, to: Assignment, alive: Collection[str]) -> N
 
 
 def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:
+    """Whether an indexing job that was queued before the claim's last job has yet to finish."""
     kind = "index" if held.kind == "distil" else "import"
     earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == kind, jobs.c.id < held.job_ids[-1])
     return tx.connection.scalar(earlier.limit(1), {"scope": tx.id}) is not None
 
 
 def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:
-    """Jobs that will finish without anyone's help: not failed, and not waiting for a key, a model or tomorrow.
+    """Counts the jobs that will finish without help: not failed, and not waiting for a key, a model or tomorrow.
 
     `holders` are the processes that may hold a caller's key, or None if no job needs one.
     """
@@ -302,39 +331,50 @@ def failed(tx: ScopeTransaction) -> int:
     return tx.connection.scalar(select(func.count()).where(jobs.c.scope_id == tx.id, ~_OPEN)) or 0
 
 
+# The queue as an operator sees it. A tenant of None stands for all.
+
+
 def lanes(connection: Connection, tenant: str | None, now: float) -> list[QueueDepth]:
-    waiting = ~jobs.c.failed
+    """Returns, for each kind, how many jobs wait, how many have failed, and the age of the oldest that waits."""
+    is_waiting = ~jobs.c.failed
     counts = (
-        func.count().filter(waiting),
+        func.count().filter(is_waiting),
         func.count().filter(jobs.c.failed),
-        func.min(jobs.c.created_at).filter(waiting),
+        func.min(jobs.c.created_at).filter(is_waiting),
     )
-    rows = connection.execute(select(jobs.c.kind, *counts).where(_of(tenant)).group_by(jobs.c.kind))
-    return [QueueDepth(kind, due, lost, round(max(now - (oldest or now), 0), 1)) for kind, due, lost, oldest in rows]
+    query = select(jobs.c.kind, *counts).where(_of_tenant(tenant)).group_by(jobs.c.kind)
+
+    depths = []
+    for kind, waiting_count, failed_count, oldest in connection.execute(query):
+        age = max(now - (oldest or now), 0)
+        depths.append(QueueDepth(kind, waiting_count, failed_count, round(age, 1)))
+    return depths
 
 
 def failures(connection: Connection, tenant: str | None) -> list[FailedJob]:
     columns = (*jobs.c["id", "kind"], *scopes.c["tenant", "user"], *jobs.c["attempts", "error", "failed_at"])
-    query = select(*columns).join_from(jobs, scopes).where(jobs.c.failed, _of(tenant))
+    query = select(*columns).join_from(jobs, scopes).where(jobs.c.failed, _of_tenant(tenant))
     return [FailedJob(*row) for row in connection.execute(query.order_by(jobs.c.id.desc()).limit(_MOST_LISTED))]
 
 
 def waiting_for_key(connection: Connection, tenant: str | None, holders: Collection[str]) -> list[WaitingUser]:
-    """`holders` are the processes that may hold one. Those with the most jobs come first."""
+    """Returns the users whose jobs need a key that none of the `holders` has, those with the most jobs first."""
     keyless = jobs.c.key_holder.is_(None) | jobs.c.key_holder.not_in(holders)
     query = select(*scopes.c["tenant", "user"], func.count()).join_from(jobs, scopes)
-    query = query.where(jobs.c.kind.in_(NEED_A_MODEL), ~jobs.c.failed, keyless, _of(tenant))
+    query = query.where(jobs.c.kind.in_(NEED_A_MODEL), ~jobs.c.failed, keyless, _of_tenant(tenant))
     query = query.group_by(*scopes.c["tenant", "user"]).order_by(func.count().desc()).limit(_MOST_LISTED)
     return [WaitingUser(row.tenant, row.user, row[-1]) for row in connection.execute(query)]
 
 
 def retry(connection: Connection, job_id: int | None, tenant: str | None, now: float) -> int:
-    """That job, or all that have failed. Returns how many."""
-    these = update(jobs).where(true() if job_id is None else jobs.c.id == job_id, jobs.c.failed, _of(tenant))
+    """Queues a failed job again, or all of them if `job_id` is None. Returns how many it queued."""
+    is_chosen = true() if job_id is None else jobs.c.id == job_id
+    these = update(jobs).where(is_chosen, jobs.c.failed, _of_tenant(tenant))
     return connection.execute(these.values(failed=False, attempts=0, starts=0, outages=0, due_at=now)).rowcount
 
 
-def _of(tenant: str | None) -> ColumnElement[bool]:
-    return (
-        jobs.c.scope_id.in_(select(scopes.c.id).where(scopes.c.tenant == tenant).correlate(None)) if tenant else true()
-    )
+def _of_tenant(tenant: str | None) -> ColumnElement[bool]:
+    if not tenant:
+        return true()
+    scope_ids = select(scopes.c.id).where(scopes.c.tenant == tenant).correlate(None)
+    return jobs.c.scope_id.in_(scope_ids)

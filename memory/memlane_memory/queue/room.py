@@ -11,6 +11,7 @@ class QueueRoom:
     limit: int
 
     def require(self, jobs: int) -> None:
+        """Raises `Backlog` if so many jobs do not fit now, and `InvalidInput` if they never would."""
         if jobs > self.limit:
             raise InvalidInput(f"The import would add more than {self.limit:,} jobs. Send it in parts.")
         if self.waiting + jobs > self.limit:
