@@ -21,9 +21,11 @@ from memlane_memory.errors import EmbedderError
 from memlane_memory.protocols import Floats
 
 _RUNTIME = "com.microsoft"
+"""The domain of ONNX Runtime's own operators."""
 _ROWS_AT_ONCE = 8192
 _MOST_POSITIONS = 512
 _MASKED = -10_000
+"""The attention bias that hides a token."""
 
 Config = dict[str, Any]
 
@@ -43,7 +45,7 @@ class _Graph:
         return values
 
     def node(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = f"node{len(self.model.graph.node)}"
         self.model.graph.node.append(helper.make_node(operator, names, [output], output, **attributes))
         return output
@@ -62,15 +64,19 @@ class _Graph:
         for start in range(0, rows, _ROWS_AT_ONCE):
             end = min(start + _ROWS_AT_ONCE, rows)
             codes[start:end], scales[start:end, 0] = _quantised(table[start:end].astype(np.float32))
-        found = self.node("Cast", self.node("Gather", codes, "input_ids"), to=TensorProto.FLOAT)
-        return self.node("Mul", found, self.node("Gather", scales, "input_ids"))
+
+        token_codes = self.node("Gather", codes, "input_ids")
+        unscaled = self.node("Cast", token_codes, to=TensorProto.FLOAT)
+        token_scales = self.node("Gather", scales, "input_ids")
+        return self.node("Mul", unscaled, token_scales)
 
     def product(self, states: str, weight: Floats) -> str:
         codes, scales = _quantised(weight)
         return self.node("DynamicQuantizeMatMul", states, codes.T, scales, domain=_RUNTIME)
 
     def dense(self, name: str, states: str) -> str:
-        return self.node("Add", self.product(states, self.weight(f"{name}.weight")), self.weight(f"{name}.bias"))
+        product = self.product(states, self.weight(f"{name}.weight"))
+        return self.node("Add", product, self.weight(f"{name}.bias"))
 
     def normalised(self, name: str, states: str, epsilon: float) -> str:
         parts = [self.weight(part) for part in (f"{name}.weight", f"{name}.bias") if part in self._names]
@@ -112,47 +118,58 @@ def _bert(graph: _Graph, config: Config) -> str:
 def _modern_bert(graph: _Graph, config: Config) -> str:
     epsilon = config["norm_eps"]
     heads = config["num_attention_heads"]
-    global_angles = _rotary_tables(graph, config["global_rope_theta"], config["hidden_size"] // heads)
-    local_angles = _rotary_tables(graph, config["local_rope_theta"], config["hidden_size"] // heads)
+    head_width = config["hidden_size"] // heads
+    global_angles = _rotary_tables(graph, config["global_rope_theta"], head_width)
+    local_angles = _rotary_tables(graph, config["local_rope_theta"], head_width)
     local_mask = _window_mask(graph, config["local_attention"] // 2)
-    states = graph.normalised("embeddings.norm", graph.word_vectors("embeddings.tok_embeddings.weight"), epsilon)
+    words = graph.word_vectors("embeddings.tok_embeddings.weight")
+    states = graph.normalised("embeddings.norm", words, epsilon)
 
     for number in range(config["num_hidden_layers"]):
         layer = f"layers.{number}"
         is_global = number % config["global_attn_every_n_layers"] == 0
         angles = global_angles if is_global else local_angles
+        # The empty names skip the two optional inputs that come before the attention bias.
         mask = [] if is_global else ["", "", local_mask]
+
+        # The first layer has no norm before its attention.
         normal = graph.normalised(f"{layer}.attn_norm", states, epsilon) if number else states
-        query, key, value = (
-            graph.product(normal, part) for part in np.split(graph.weight(f"{layer}.attn.Wqkv.weight"), 3)
-        )
+        projections = np.split(graph.weight(f"{layer}.attn.Wqkv.weight"), 3)
+        query, key, value = (graph.product(normal, weight) for weight in projections)
         query = graph.node("RotaryEmbedding", query, "position_ids", *angles, domain=_RUNTIME, num_heads=heads)
         key = graph.node("RotaryEmbedding", key, "position_ids", *angles, domain=_RUNTIME, num_heads=heads)
         attended = graph.node("MultiHeadAttention", query, key, value, *mask, domain=_RUNTIME, num_heads=heads)
         states = graph.node("Add", states, graph.product(attended, graph.weight(f"{layer}.attn.Wo.weight")))
 
         normal = graph.normalised(f"{layer}.mlp_norm", states, epsilon)
-        inner, gate = (graph.product(normal, part) for part in np.split(graph.weight(f"{layer}.mlp.Wi.weight"), 2))
-        inner = graph.node("Mul", graph.node("QuickGelu", inner, domain=_RUNTIME, alpha=1.0), gate)  # This is SiLU.
+        projections = np.split(graph.weight(f"{layer}.mlp.Wi.weight"), 2)
+        inner, gate = (graph.product(normal, weight) for weight in projections)
+        activated = graph.node("QuickGelu", inner, domain=_RUNTIME, alpha=1.0)  # This is SiLU.
+        inner = graph.node("Mul", activated, gate)
         states = graph.node("Add", states, graph.product(inner, graph.weight(f"{layer}.mlp.Wo.weight")))
     return graph.normalised("final_norm", states, epsilon)
 
 
 def _rotary_tables(graph: _Graph, base: float, width: int) -> tuple[str, str]:
     """Returns the cosine and the sine of each position's angles."""
-    angles = np.outer(np.arange(_MOST_POSITIONS), base ** -(np.arange(0, width, 2) / width))
-    return graph.constant(np.cos(angles).astype(np.float32)), graph.constant(np.sin(angles).astype(np.float32))
+    frequencies = base ** -(np.arange(0, width, 2) / width)
+    angles = np.outer(np.arange(_MOST_POSITIONS), frequencies)
+    cosines = graph.constant(np.cos(angles).astype(np.float32))
+    sines = graph.constant(np.sin(angles).astype(np.float32))
+    return cosines, sines
 
 
 def _window_mask(graph: _Graph, reach: int) -> str:
     """Returns the bias that keeps a token from attending to those more than `reach` places away."""
     across = graph.node("Unsqueeze", "position_ids", np.array([1, 2]))
     down = graph.node("Unsqueeze", "position_ids", np.array([1, 3]))
-    too_far = graph.node("Greater", graph.node("Abs", graph.node("Sub", across, down)), np.array(reach))
+    distances = graph.node("Abs", graph.node("Sub", across, down))
+    too_far = graph.node("Greater", distances, np.array(reach))
     return graph.node("Where", too_far, np.array(_MASKED, np.float32), np.array(0, np.float32))
 
 
 _ARCHITECTURES = {("bert", "gelu"): _bert, ("xlm-roberta", "gelu"): _bert, ("modernbert", "silu"): _modern_bert}
+"""The function that builds the graph, by the model's type and activation."""
 
 
 def convert(weights: Path, target: Path) -> None:
@@ -172,9 +189,12 @@ def convert(weights: Path, target: Path) -> None:
         graph.model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [1, "tokens"]))
     shape: list[int | str] = [1, "tokens", config["hidden_size"]]
     graph.model.graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, shape))
+
+    # The file is renamed into place, so that a half-written one is never loaded.
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        onnx.save(graph.model, Path(folder, "model.onnx"))
-        Path(folder, "model.onnx").replace(target)
+        temporary = Path(folder, "model.onnx")
+        onnx.save(graph.model, temporary)
+        temporary.replace(target)
 
 
 if __name__ == "__main__":

@@ -66,11 +66,16 @@ def locate(model: str, file: str | None) -> tuple[Path, Path]:
 
 
 def _weights_in(folder: Path, names: tuple[str, ...]) -> Path | None:
-    found = (folder / name for name in names if (folder / name).is_file() and (folder / "tokenizer.json").is_file())
-    return next(found, None)
+    """Returns the first of the named files that exists, provided that the folder has a tokenizer too."""
+    for name in names:
+        weights = folder / name
+        if weights.is_file() and (folder / "tokenizer.json").is_file():
+            return weights
+    return None
 
 
 def _converted(weights: Path) -> Path:
+    """Returns the cached ONNX file for these safetensors, and converts them first if there is none."""
     import huggingface_hub as hub
 
     stat = weights.stat()
@@ -80,22 +85,25 @@ def _converted(weights: Path) -> Path:
         log.info("Converting the embedder to 8-bit ONNX. This is done once.")
         # Another process does it, since it would hold the interpreter's lock for seconds.
         command = [sys.executable, "-m", "memlane_memory.embedding.conversion", str(weights), str(target)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            reason = done.stderr.strip().rpartition("\n")[2]
-            raise EmbedderError(reason or f"Converting the embedder ended with {done.returncode}. Is RAM short?")
+        process = subprocess.run(command, capture_output=True, text=True, check=False)
+        if process.returncode:
+            last_line = process.stderr.strip().rpartition("\n")[2]
+            raise EmbedderError(last_line or f"Converting the embedder ended with {process.returncode}. Is RAM short?")
     return target
 
 
 def _from_hub(model: str, revision: str | None, names: tuple[str, ...]) -> Path:
+    """Returns the model's folder in the hub's cache, and downloads the model if it is not there."""
     import huggingface_hub as hub
 
     try:
         cached = hub.try_to_load_from_cache(model, "tokenizer.json", revision=revision)
         if isinstance(cached, str) and _weights_in(Path(cached).parent, names):
             return Path(cached).parent
+
         log.info("Downloading the embedder %s from %s.", model, hub.constants.ENDPOINT)
-        offered = {entry.rfilename for entry in hub.model_info(model, revision=revision, timeout=20).siblings or ()}
+        info = hub.model_info(model, revision=revision, timeout=20)
+        offered = {entry.rfilename for entry in info.siblings or ()}
         weights = next((name for name in names if name in offered), names[0])
         for name in (weights, f"{weights}_data", "config.json", "1_Pooling/config.json"):
             if name in offered:

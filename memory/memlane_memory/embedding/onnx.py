@@ -1,6 +1,6 @@
 """Runs a sentence model on the CPU with ONNX Runtime.
 
-A sentence model that is downloaded and loaded while chats go on.
+`OnnxEmbedder` blocks until its model is loaded. `DeferredEmbedder` downloads and loads one while chats go on.
 """
 
 import asyncio
@@ -26,22 +26,23 @@ from memlane_memory.errors import EmbedderError, EmbedderLoading, EmbedderUnavai
 from memlane_memory.priority import is_bulk, pause_for_requests
 from memlane_memory.protocols import Embedder, Floats
 
+log = logging.getLogger("memlane")
+
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
-_WIDTH = min(os.cpu_count() or 1, 4)
+
+_THREADS_PER_POOL = min(os.cpu_count() or 1, 4)
 _NICENESS = 10
 _MAX_TOKENS = 256
 _MAX_QUERY_TOKENS = 128
 _SLOWER_FUSED = ["SkipLayerNormFusion"]
 """On a CPU, the fused operator takes twice as long as the two that it replaces."""
-
-log = logging.getLogger("memlane")
-
-_TRY_AGAIN = 300
+_SECONDS_BEFORE_RETRY = 300
 
 
 class OnnxEmbedder:
-    """`model` is `english`, `multilingual`, or a folder or hub repository with tokenizer.json and an ONNX file.
+    """Embeds texts with a local model.
 
+    `model` is `english`, `multilingual`, or a folder or hub repository with tokenizer.json and an ONNX file.
     A BERT, XLM-R or ModernBERT model that has only safetensors is converted.
     """
 
@@ -56,7 +57,9 @@ class OnnxEmbedder:
     ) -> None:
         weights, folder = locate(model, file)
         self._pooling = pooling or _declared_pooling(folder)
-        self._prefixes = {True: query_prefix, False: passage_prefix}
+        self._query_prefix = query_prefix
+        self._passage_prefix = passage_prefix
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
@@ -72,33 +75,44 @@ class OnnxEmbedder:
             raise EmbedderError(f"The embedder {model} cannot be loaded: {str(error).splitlines()[0]}") from error
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_MAX_TOKENS)
+
         self._inputs = {node.name for node in self._session.get_inputs()}
         outputs = [node.name for node in self._session.get_outputs()]
-        self._output = "sentence_embedding" if "sentence_embedding" in outputs and not pooling else outputs[0]
+        is_pooled_by_model = "sentence_embedding" in outputs and not pooling
+        self._output = "sentence_embedding" if is_pooled_by_model else outputs[0]
+
         with weights.open("rb") as stream:
-            self.identity = f"{hashlib.file_digest(stream, 'sha256').hexdigest()} {self._pooling} {passage_prefix}"
+            weights_hash = hashlib.file_digest(stream, "sha256").hexdigest()
+        self.identity = f"{weights_hash} {self._pooling} {passage_prefix}"
+
         # Queries and live turns never queue behind an import, and the system runs queries first.
-        self._threads = {
-            True: ThreadPoolExecutor(_WIDTH, "memlane-query"),
-            False: ThreadPoolExecutor(_WIDTH, "memlane-embed", _yield_to_others),
-        }
-        self._bulk_threads = ThreadPoolExecutor(_WIDTH, "memlane-bulk", _yield_to_others)
+        self._query_threads = ThreadPoolExecutor(_THREADS_PER_POOL, "memlane-query")
+        self._live_threads = ThreadPoolExecutor(_THREADS_PER_POOL, "memlane-embed", _yield_to_others)
+        self._bulk_threads = ThreadPoolExecutor(_THREADS_PER_POOL, "memlane-bulk", _yield_to_others)
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        run, work, threads = asyncio.get_running_loop().run_in_executor, self._one, self._threads[query]
+        embed_one = self._embed_one
+        threads = self._query_threads if query else self._live_threads
         if is_bulk.get() and not query:
-            work, threads = self._one_of_many, self._bulk_threads
+            embed_one = self._embed_one_in_bulk
+            threads = self._bulk_threads
+
         # One text a run: padding is wasted work on a CPU, and a quantised model's result would depend on the batch.
-        return np.stack(await asyncio.gather(*(run(threads, work, text, query) for text in texts)))
+        loop = asyncio.get_running_loop()
+        runs = [loop.run_in_executor(threads, embed_one, text, query) for text in texts]
+        return np.stack(await asyncio.gather(*runs))
 
-    def _one_of_many(self, text: str, query: bool) -> Floats:
+    def _embed_one_in_bulk(self, text: str, query: bool) -> Floats:
         pause_for_requests()
-        return self._one(text, query)
+        return self._embed_one(text, query)
 
-    def _one(self, text: str, query: bool) -> Floats:
-        tokens = self._tokenizer.encode(self._prefixes[query] + text.encode(errors="replace").decode()).ids
+    def _embed_one(self, text: str, query: bool) -> Floats:
+        prefix = self._query_prefix if query else self._passage_prefix
+        valid_text = text.encode(errors="replace").decode()
+        tokens = self._tokenizer.encode(prefix + valid_text).ids
         if query and len(tokens) > _MAX_QUERY_TOKENS:
             tokens = tokens[: _MAX_QUERY_TOKENS // 2] + tokens[-_MAX_QUERY_TOKENS // 2 :]
+
         ids = np.array([tokens], dtype=np.int64)
         feeds = {
             "input_ids": ids,
@@ -106,15 +120,23 @@ class OnnxEmbedder:
             "token_type_ids": np.zeros_like(ids),
             "position_ids": np.arange(ids.size, dtype=np.int64)[None],
         }
-        states: Floats = self._session.run([self._output], {name: feeds[name] for name in self._inputs})[0][0]
+        inputs = {name: feeds[name] for name in self._inputs}
+        (batch,) = self._session.run([self._output], inputs)
+        return self._pooled(batch[0])
+
+    def _pooled(self, states: Floats) -> Floats:
+        """Returns one vector for a text's token states, unless the model has pooled them itself."""
         if states.ndim == 1:
             return states
-        pooled: Floats = states.mean(axis=0) if self._pooling == "mean" else states[0 if self._pooling == "cls" else -1]
-        return pooled
+        if self._pooling == "mean":
+            mean: Floats = states.mean(axis=0)
+            return mean
+        token: Floats = states[0] if self._pooling == "cls" else states[-1]
+        return token
 
 
 def _yield_to_others() -> None:
-    # Only on Linux is a priority a thread's own.
+    # Only Linux gives each thread a priority of its own.
     if sys.platform == "linux":
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
@@ -129,21 +151,27 @@ def _declared_pooling(folder: Path) -> Pooling:
 
 
 class DeferredEmbedder:
+    """Loads an embedder in the background. Until it is loaded, `embed` raises an error and does not wait."""
+
     def __init__(self, identity: str, load: Callable[[], Embedder]) -> None:
-        self.identity, self._load = identity, load
+        self.identity = identity
+        self._load = load
         self._loaded: Embedder | None = None
-        self._failure, self._failed_at = "", 0.0
+        self._failure = ""
+        self._failed_at = 0.0
         self._loading = self._start()
 
     async def settled(self, patience: float) -> None:
-        """Returns once the model is loaded or has failed to be, or after so many seconds."""
+        """Returns once the model has loaded or failed to load, or after `patience` seconds."""
         end = time.monotonic() + patience
         while self._loading.is_alive() and time.monotonic() < end:
             await asyncio.sleep(0.02)
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        if not self._loaded and not self._loading.is_alive() and time.monotonic() - self._failed_at > _TRY_AGAIN:
+        has_failed = not self._loaded and not self._loading.is_alive()
+        if has_failed and time.monotonic() - self._failed_at > _SECONDS_BEFORE_RETRY:
             self._loading = self._start()
+
         if self._loaded:
             return await self._loaded.embed(texts, query=query)
         if self._loading.is_alive():
@@ -151,18 +179,20 @@ class DeferredEmbedder:
         raise EmbedderUnavailable(self._failure)
 
     def _start(self) -> threading.Thread:
-        """A daemon, so that a download does not hold up the end of the process."""
+        """Starts loading on a daemon thread, so that a download does not hold up the end of the process."""
 
         def load() -> None:
             try:
                 self._loaded = self._load()
             except (EmbedderError, OSError) as error:
-                self._failure, self._failed_at = str(error), time.monotonic()
+                self._failure = str(error)
+                self._failed_at = time.monotonic()
                 log.warning(
                     "%s. Serving with clue recall only, and trying again every five minutes. HF_ENDPOINT can name a "
                     "mirror, and MEMLANE_EMBEDDER a local folder.",
                     str(error).rstrip("."),
                 )
 
-        (thread := threading.Thread(target=load, name="memlane-model", daemon=True)).start()
+        thread = threading.Thread(target=load, name="memlane-model", daemon=True)
+        thread.start()
         return thread

@@ -27,13 +27,18 @@ class Scale:
 
     @classmethod
     def measured(cls, asked: Floats, stored: Floats, fingerprint: Floats) -> "Scale":
+        """Measures a scale from pairs of paraphrases: each row of `asked` goes with the same row of `stored`."""
         cosines = asked @ stored.T
-        unrelated, alike = cosines[~np.eye(len(cosines), dtype=bool)], float(cosines.diagonal().mean())
-        spread = float(unrelated.std()) + 1e-4
-        return cls(float(unrelated.mean()), spread, alike, fingerprint)
+        off_diagonal = cosines[~np.eye(len(cosines), dtype=bool)]
+        return cls(
+            unrelated=float(off_diagonal.mean()),
+            spread=float(off_diagonal.std()) + 1e-4,
+            paraphrase=float(cosines.diagonal().mean()),
+            fingerprint=fingerprint,
+        )
 
     def likeness(self, cosines: Floats) -> Floats:
-        """0 for unrelated text and 1 for a paraphrase, whatever the model."""
+        """Returns the cosines rescaled so that unrelated text has 0 and a paraphrase has 1, whatever the model."""
         return (cosines - self.unrelated) / self._range
 
     def cosine_at(self, likeness: float) -> float:
@@ -45,8 +50,9 @@ class Scale:
 
     @cached_property
     def trust(self) -> float:
-        """From 0, where the model cannot tell a paraphrase from noise, to 1."""
-        return float(np.clip(((self.paraphrase - self.unrelated) / self.spread - 0.5) / 3, 0, 1))
+        """How well the model tells a paraphrase from noise, from 0 (not at all) to 1."""
+        separation = (self.paraphrase - self.unrelated) / self.spread
+        return float(np.clip((separation - 0.5) / 3, 0, 1))
 
 
 class Vectorizer:
@@ -55,25 +61,32 @@ class Vectorizer:
         self.name = digest(embedder.identity)[:12]
         self._scales: dict[str, asyncio.Task[Scale]] = {}
         self.sizes = (0, 0)
-        """Of the first vectors that were made under this name, and of the latest."""
+        """The dimensions of the first vectors that were made under this name, and of the latest."""
         self.resized = asyncio.Event()
 
     @property
     def identity(self) -> str:
-        """A server may put another model behind the same name, at any time."""
+        """The name that vectors are stored under. It changes if their size does.
+
+        A server may put another model behind the same name, at any time.
+        """
         first, latest = self.sizes
         return self.name if latest == first else digest(self.name, str(latest))[:12]
 
     async def vectors(self, texts: Sequence[str], *, query: bool) -> Floats:
-        """Of unit length."""
-        found = np.asarray(await self._embedder.embed(texts, query=query), dtype=np.float32)
-        if found.ndim != 2 or len(found) != len(texts) or not np.isfinite(found).all():
+        """Returns a vector of unit length for each text."""
+        vectors = np.asarray(await self._embedder.embed(texts, query=query), dtype=np.float32)
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise EmbedderError("The embedder did not answer with one finite vector for each text.")
-        if (size := found.shape[1]) != self.sizes[1]:
+
+        size = vectors.shape[1]
+        first_size, latest_size = self.sizes
+        if size != latest_size:
+            # A new size means another model, to which the scales measured so far do not apply.
             self._scales = {code: task for code, task in self._scales.items() if not task.done()}
-            self.sizes = (self.sizes[0] or size, size)
+            self.sizes = (first_size or size, size)
             self.resized.set()
-        return unit(found)
+        return unit(vectors)
 
     async def scale(self, spoken: Language) -> Scale:
         code = spoken.lists.get("calibrated_as", spoken.code)
@@ -85,8 +98,10 @@ class Vectorizer:
     @property
     def any_scale(self) -> Scale | None:
         """A scale that has been measured already, in whatever language."""
-        done = (task for task in self._scales.values() if task.done() and not task.cancelled())
-        return next((task.result() for task in done if not task.exception()), None)
+        for task in self._scales.values():
+            if task.done() and not task.cancelled() and not task.exception():
+                return task.result()
+        return None
 
     def close(self) -> None:
         for task in list(self._scales.values()):
@@ -102,14 +117,18 @@ class Vectorizer:
             asked, stored = await asyncio.gather(
                 self.vectors([*firsts, _FINGERPRINT], query=True), self.vectors(seconds, query=False)
             )
-        return Scale.measured(asked[:-1], stored, asked[-1])
+        return Scale.measured(asked[:-1], stored, fingerprint=asked[-1])
 
 
 def unit(vectors: Floats) -> Floats:
-    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    """Returns the vectors scaled to unit length."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    scaled: Floats = vectors / np.maximum(lengths, 1e-12)
     return scaled
 
 
 def quantized(vector: Floats) -> bytes:
-    """One byte a dimension. Only the direction is kept."""
-    return bytes(np.rint(vector * (127 / max(float(np.abs(vector).max()), 1e-12))).astype(np.int8).tobytes())
+    """Returns the vector at one byte a dimension. Only its direction is kept."""
+    largest = max(float(np.abs(vector).max()), 1e-12)
+    codes = np.rint(vector * (127 / largest)).astype(np.int8)
+    return bytes(codes.tobytes())

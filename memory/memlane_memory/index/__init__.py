@@ -1,1 +1,6 @@
-"""Each scope's in-process index. A snapshot never changes, so requests read it without locks."""
+"""Each scope's in-process index. A snapshot never changes, so requests read it without locks.
+
+`snapshot` holds a scope at one revision. It is made of `tables` (columns and vectors), `postings` (the inverted index)
+and `layout` (the order of passages), and `indexes` caches it. `nearest` has the interface of vector search and exact
+search. `chroma` searches large memories approximately, in one of the `chroma_backends`.
+"""

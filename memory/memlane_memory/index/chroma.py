@@ -26,15 +26,18 @@ log = logging.getLogger("memlane")
 CONFIGURATION = {"hnsw": {"space": "cosine", "num_threads": 1}}
 _BATCH = 250
 _LAG_WORTH_A_SYNC = 0.01
-_PAUSE = 2
+"""A sync starts when more than this share of the passages is newer than the collection."""
+_SECONDS_OF_REST = 2
+"""How long syncing and tidying pause after a failure."""
+_AFTER_ALL_REVISIONS = 2**62
 
 Ledger: TypeAlias = Callable[[int, int], tuple[int, Sequence[int]] | None]
-"""From SQL: a scope's revision now, and its passages removed after a revision. None if the scope is erased, or
-if that is too long ago to tell."""
+"""Takes a scope's id and a revision. Returns, from SQL, the current revision and the passages removed since the given
+one. Returns None if the scope is erased, or if the revision is too old to tell."""
 
 
 class Unreachable(MemlaneError):
-    pass
+    """The Chroma server gave no answer."""
 
 
 class Vanished(MemlaneError):
@@ -43,7 +46,7 @@ class Vanished(MemlaneError):
 
 @dataclass(frozen=True)
 class Stamp:
-    """What a collection was last brought up to."""
+    """The embedder and the revision of a collection's last sync."""
 
     embedder: str = ""
     revision: int = 0
@@ -62,22 +65,22 @@ class Collection(Protocol):
 
 
 class Collections(Protocol):
-    """One for each scope."""
+    """A backend that holds one collection for each scope."""
 
     def reserve(self) -> None: ...
 
     def open(self, scope_id: int) -> Collection:
-        """Creates it if need be."""
+        """Returns the scope's collection, and creates it if need be."""
 
     def peek(self, scope_id: int) -> Collection | None:
-        """For a request: quick, or not at all."""
+        """Returns the scope's collection if that can be done quickly, since a request is waiting."""
 
     def may_hold(self, scope_id: int) -> bool: ...
 
     def drop(self, scope_id: int) -> None: ...
 
     def stamps(self) -> dict[int, Stamp | None]:
-        """Of all that exist. None where it is not known without opening the collection."""
+        """Returns every collection's stamp by scope id, or None where the collection would have to be opened."""
 
     def close(self) -> None: ...
 
@@ -86,41 +89,62 @@ class ChromaIndex:
     """Memories of at most `exact_limit` passages are searched exactly, which is faster at that size."""
 
     def __init__(self, collections: Collections, ledger: Ledger, embedder: str, exact_limit: int) -> None:
-        self._collections, self._ledger, self._embedder, self._exact_limit = collections, ledger, embedder, exact_limit
+        self._collections = collections
+        self._ledger = ledger
+        self._embedder = embedder
+        self._exact_limit = exact_limit
         self._exact = ExactIndex()
         self._synced: dict[int, int] = {}
+        """By scope id, the revision that its collection is known to have reached."""
         self._erased_at: dict[int, float] = {}
+        """By scope id, the revision of its last erasure. Older snapshots must not be synced."""
         self._writing = threading.RLock()
-        self._closed, self._resting_until = False, 0.0
-        self._untidy = self._reachable = True
+        self._closed = False
+        self._resting_until = 0.0
+        self._untidy = True
+        self._reachable = True
 
     def reserve(self) -> None:
         self._collections.reserve()
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
-        scope_id, table = snapshot.scope_id, snapshot.passages
-        if scope_id in self._synced and len(table) > self._exact_limit:
-            with self._rebuilt_on_failure(scope_id):
-                collection = self._collections.peek(scope_id)
-                if not collection or collection.stamp.embedder != self._embedder:
-                    self._synced.pop(scope_id, None)
-                    return self._exact.nearest(snapshot, vector, count)
-                self._synced[scope_id] = revision = collection.stamp.revision
-                proposed = table.rows_of([int(each) for each in collection.nearest(vector, count)])
-                rows: Ints = distinct(np.concatenate([proposed, np.flatnonzero(table["revision"] > revision)]))
-                rows = rows[table.scales[rows] > 0]
-                if len(proposed) >= min(count, len(table)) // 2:
-                    return rows[best(table.cosines(vector, rows), count)]
+        scope_id = snapshot.scope_id
+        table = snapshot.passages
+        if scope_id not in self._synced or len(table) <= self._exact_limit:
+            return self._exact.nearest(snapshot, vector, count)
+
+        with self._rebuilt_on_failure(scope_id):
+            collection = self._collections.peek(scope_id)
+            if not collection or collection.stamp.embedder != self._embedder:
+                self._synced.pop(scope_id, None)
+                return self._exact.nearest(snapshot, vector, count)
+            revision = collection.stamp.revision
+            self._synced[scope_id] = revision
+
+            proposed_ids = [int(passage_id) for passage_id in collection.nearest(vector, count)]
+            proposed = table.rows_of(proposed_ids)
+            unsynced = np.flatnonzero(table["revision"] > revision)
+            rows: Ints = distinct(np.concatenate([proposed, unsynced]))
+            rows = rows[table.scales[rows] > 0]
+            if len(proposed) >= min(count, len(table)) // 2:
+                return rows[best(table.cosines(vector, rows), count)]
+
+        # Chroma has failed, or has proposed too few passages that the snapshot holds.
         return self._exact.nearest(snapshot, vector, count)
 
     def is_behind(self, snapshot: Snapshot) -> bool:
-        revision, table = self._synced.get(snapshot.scope_id), snapshot.passages
+        revision = self._synced.get(snapshot.scope_id)
+        table = snapshot.passages
         if len(table) <= self._exact_limit or not self._reachable or time.monotonic() < self._resting_until:
             return False
-        return revision is None or int((table["revision"] > revision).sum()) > _LAG_WORTH_A_SYNC * len(table)
+        if revision is None:
+            return True
+        unsynced = int((table["revision"] > revision).sum())
+        return unsynced > _LAG_WORTH_A_SYNC * len(table)
 
     def sync(self, snapshot: Snapshot) -> None:
-        scope_id, table = snapshot.scope_id, snapshot.passages
+        scope_id = snapshot.scope_id
+        table = snapshot.passages
         if not self.is_behind(snapshot):
             return
         with self._writing, self._rebuilt_on_failure(scope_id):
@@ -130,19 +154,23 @@ class ChromaIndex:
             if collection.stamp.revision and not self._is_sound(scope_id, collection.stamp):
                 self._collections.drop(scope_id)
                 collection = self._collections.open(scope_id)
+
             since = collection.stamp.revision
             rows = np.flatnonzero((table["revision"] > since) & (table.scales > 0))
-            for some in np.array_split(rows, len(rows) // _BATCH + 1) if len(rows) else ():
+            batches = np.array_split(rows, len(rows) // _BATCH + 1) if len(rows) else []
+            for batch in batches:
                 if self._abandoned(snapshot):
                     return
-                collection.upsert([str(each) for each in table["id"][some]], table.vectors(some))
+                collection.upsert([str(passage_id) for passage_id in table["id"][batch]], table.vectors(batch))
+
             # This comes last, so that it also undoes what was written while another replica erased it.
             if self._purge(scope_id, collection, since or snapshot.revision):
-                collection.mark(Stamp(self._embedder, revision := max(since, snapshot.revision)))
+                revision = max(since, snapshot.revision)
+                collection.mark(Stamp(self._embedder, revision))
                 self._synced[scope_id] = revision
 
     def erase(self, scope_id: int, revision: int | None = None) -> None:
-        """If Chroma cannot be reached, `tidy` does it later."""
+        """Drops the scope's collection. If Chroma cannot be reached, `tidy` does it later."""
         self._erased_at[scope_id] = np.inf if revision is None else revision
         self._synced.pop(scope_id, None)
         if not self._reachable:
@@ -157,7 +185,8 @@ class ChromaIndex:
             return
         with self._writing, self._rebuilt_on_failure(None):
             self._untidy = False
-            stamps, self._reachable = self._collections.stamps(), True
+            stamps = self._collections.stamps()
+            self._reachable = True
             for scope_id, stamp in stamps.items():
                 if self._closed:
                     return
@@ -172,26 +201,35 @@ class ChromaIndex:
             self._collections.close()
 
     def _abandoned(self, snapshot: Snapshot) -> bool:
+        """Whether a sync must stop, because the index is closed or the snapshot is from before an erasure."""
         return self._closed or snapshot.revision < self._erased_at.get(snapshot.scope_id, 0)
 
     def _is_sound(self, scope_id: int, stamp: Stamp | None) -> bool:
-        """A revision from the future means that the database was restored from a backup."""
-        if not (now := self._ledger(scope_id, 2**62)):
+        """Whether the scope still exists, and a collection with this stamp can go on serving it."""
+        entry = self._ledger(scope_id, _AFTER_ALL_REVISIONS)
+        if not entry:
             return False
-        return not stamp or not stamp.revision or (stamp.embedder == self._embedder and stamp.revision <= now[0])
+        if not stamp or not stamp.revision:
+            return True
+        current_revision, _ = entry
+        # A revision from the future means that the database was restored from a backup.
+        return stamp.embedder == self._embedder and stamp.revision <= current_revision
 
     def _purge(self, scope_id: int, collection: Collection, since: int) -> bool:
-        """False if the whole collection had to go."""
-        if not (now := self._ledger(scope_id, since)):
+        """Deletes the passages removed after a revision. Returns False if the whole collection had to be dropped."""
+        entry = self._ledger(scope_id, since)
+        if not entry:
             self._collections.drop(scope_id)
             self._synced.pop(scope_id, None)
             return False
-        for some in batched(now[1], _BATCH):
-            collection.delete(list(map(str, some)))
+        _, removed_ids = entry
+        for batch in batched(removed_ids, _BATCH):
+            collection.delete(list(map(str, batch)))
         return True
 
     @contextmanager
     def _rebuilt_on_failure(self, scope_id: int | None) -> Iterator[None]:
+        """Swallows an error, and leaves the scope to exact search until a later sync has rebuilt its collection."""
         try:
             yield
         except Vanished:
@@ -200,8 +238,10 @@ class ChromaIndex:
         except Exception as error:  # noqa: BLE001 - Chroma has no common error, and SQL can rebuild all that it holds.
             if should_log("chroma"):
                 log.warning("The vector index failed; search is exact until it is back: %s", describe(error))
-            self._resting_until, self._untidy = time.monotonic() + _PAUSE, True
+            self._resting_until = time.monotonic() + _SECONDS_OF_REST
+            self._untidy = True
             self._synced.pop(scope_id or 0, None)
+
             if isinstance(error, Unreachable):
                 self._reachable = False
                 self._synced.clear()

@@ -1,13 +1,14 @@
-"""Embedded Chroma. Each scope has a folder, because Chroma keeps deleted vectors and a folder can be removed whole.
+"""The two places where Chroma's collections can be kept: a local folder, or a server.
 
-A Chroma server, over its HTTP API. Chroma's own client has no timeouts, so a hung server would hang recall.
+Embedded Chroma gives each scope a folder, because Chroma keeps deleted vectors and a folder can be removed whole.
+A server is called over its HTTP API, because Chroma's own client has no timeouts and a hung server would hang recall.
 """
 
+import itertools
 import shutil
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count as counting
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,17 @@ from memlane_memory.index.chroma import CONFIGURATION, Stamp, Unreachable, Vanis
 from memlane_memory.protocols import Floats
 
 _OPEN_AT_ONCE = 16
-
-_FOR_A_REQUEST = 0.2
-_IN_BACKGROUND = 10
+"""The most embedded collections that are kept open."""
+_REQUEST_TIMEOUT = 0.2
+"""Seconds for a call to the server that a request waits for."""
+_BACKGROUND_TIMEOUT = 10
 _PAGE = 100
 
 
 class _Opened:
     def __init__(self, client: Any, folder: Path) -> None:
-        self.client, self._folder = client, folder
+        self.client = client
+        self._folder = folder
         try:
             self._collection = client.get_or_create_collection(
                 "passages", configuration=CONFIGURATION, embedding_function=None
@@ -56,13 +59,18 @@ class _Opened:
         self.stamp = stamp
 
     def _clear_unsaved(self) -> None:
-        """Until it first saves an index, Chroma fills two files with freed memory, which can hold anyone's text."""
+        """Empties the files of an index that has never been saved.
+
+        Until it first saves an index, Chroma fills two files with freed memory, which can hold anyone's text.
+        """
         if not any(self._folder.glob("*/index_metadata.pickle")):
             for file in (*self._folder.glob("*/data_level0.bin"), *self._folder.glob("*/length.bin")):
                 file.write_bytes(b"")
 
 
 class ChromaFolder:
+    """Embedded Chroma, with a subfolder for each scope."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._open: OrderedDict[int, _Opened] = OrderedDict()
@@ -87,9 +95,11 @@ class ChromaFolder:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             folder = self._folder / str(scope_id)
             self._open[scope_id] = _Opened(chromadb.PersistentClient(folder, settings), folder)
+
         self._open.move_to_end(scope_id)
         while len(self._open) > _OPEN_AT_ONCE:
-            self._open.popitem(last=False)[1].client.close()
+            _, least_recent = self._open.popitem(last=False)
+            least_recent.client.close()
         return self._open[scope_id]
 
     def peek(self, scope_id: int) -> _Opened | None:
@@ -99,28 +109,33 @@ class ChromaFolder:
         return scope_id in self._open or (self._folder / str(scope_id)).exists()
 
     def drop(self, scope_id: int) -> None:
-        if opened := self._open.pop(scope_id, None):
+        opened = self._open.pop(scope_id, None)
+        if opened:
             opened.client.close()
-        if (self._folder / str(scope_id)).exists():
-            shutil.rmtree(self._folder / str(scope_id))
+        folder = self._folder / str(scope_id)
+        if folder.exists():
+            shutil.rmtree(folder)
 
     def stamps(self) -> dict[int, Stamp | None]:
-        return {int(each.name): None for each in self._folder.glob("*") if each.name.isdecimal()}
+        return {int(path.name): None for path in self._folder.glob("*") if path.name.isdecimal()}
 
     def close(self) -> None:
         while self._open:
-            self._open.popitem()[1].client.close()
+            _, opened = self._open.popitem()
+            opened.client.close()
         self._lock.release()
 
 
 class _Remote:
-    def __init__(self, server: "ChromaServer", described: dict[str, Any]) -> None:
-        self._call, self._path = server.call, f"/{described['id']}"
-        self.stamp = Stamp(**described["metadata"] or {})
+    def __init__(self, server: "ChromaServer", description: dict[str, Any]) -> None:
+        self._call = server.call
+        self._path = f"/{description['id']}"
+        self.stamp = Stamp(**description["metadata"] or {})
 
     def nearest(self, vector: Floats, count: int) -> list[str]:
         body = {"query_embeddings": [vector], "n_results": count, "include": []}
-        return list(self._call("POST", f"{self._path}/query", body, _FOR_A_REQUEST)["ids"][0])
+        answer = self._call("POST", f"{self._path}/query", body, _REQUEST_TIMEOUT)
+        return list(answer["ids"][0])
 
     def upsert(self, ids: list[str], vectors: Floats) -> None:
         self._call("POST", f"{self._path}/upsert", {"ids": ids, "embeddings": vectors})
@@ -133,11 +148,12 @@ class _Remote:
 
 
 class ChromaServer:
-    """Collections are named after the store, so that several stores can share a server."""
+    """A Chroma server. Collections are named after the store, so that several stores can share a server."""
 
     def __init__(self, url: str, store_id: Callable[[], str]) -> None:
         self._url = f"{url}/api/v2/tenants/default_tenant/databases/default_database/collections"
-        self._http, self._store_id = urllib3.PoolManager(maxsize=4, retries=False), store_id
+        self._http = urllib3.PoolManager(maxsize=4, retries=False)
+        self._store_id = store_id
 
     def reserve(self) -> None:
         pass
@@ -147,8 +163,8 @@ class ChromaServer:
         return _Remote(self, self.call("POST", "", body))
 
     def peek(self, scope_id: int) -> _Remote:
-        """Asked each time, because the server may have been restored to an earlier state."""
-        return _Remote(self, self.call("GET", f"/{self._prefix}{scope_id}", timeout=_FOR_A_REQUEST))
+        """Fetches the collection each time, because the server may have been restored to an earlier state."""
+        return _Remote(self, self.call("GET", f"/{self._prefix}{scope_id}", timeout=_REQUEST_TIMEOUT))
 
     def may_hold(self, scope_id: int) -> bool:
         return True
@@ -158,18 +174,22 @@ class ChromaServer:
             self.call("DELETE", f"/{self._prefix}{scope_id}")
 
     def stamps(self) -> dict[int, Stamp | None]:
-        found: dict[int, Stamp | None] = {}
-        for offset in counting(0, _PAGE):
-            if not (page := self.call("GET", f"?limit={_PAGE}&offset={offset}")):
+        stamps: dict[int, Stamp | None] = {}
+        for offset in itertools.count(0, _PAGE):
+            page = self.call("GET", f"?limit={_PAGE}&offset={offset}")
+            if not page:
                 break
-            own = (each for each in page if each["name"].startswith(self._prefix))
-            found |= {int(each["name"].removeprefix(self._prefix)): _Remote(self, each).stamp for each in own}
-        return found
+            for description in page:
+                name = description["name"]
+                if name.startswith(self._prefix):
+                    scope_id = int(name.removeprefix(self._prefix))
+                    stamps[scope_id] = _Remote(self, description).stamp
+        return stamps
 
     def close(self) -> None:
         self._http.clear()
 
-    def call(self, method: str, path: str, body: object = None, timeout: float = _IN_BACKGROUND) -> Any:
+    def call(self, method: str, path: str, body: object = None, timeout: float = _BACKGROUND_TIMEOUT) -> Any:
         data = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY) if body else None
         try:
             response = self._http.request(
@@ -177,6 +197,7 @@ class ChromaServer:
             )
         except urllib3.exceptions.HTTPError as error:
             raise Unreachable(f"The Chroma server gave no answer ({type(error).__name__}).") from None
+
         if response.status == 404 and b"NotFoundError" in response.data:
             raise Vanished
         if response.status >= 300:

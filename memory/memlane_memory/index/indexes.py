@@ -1,8 +1,7 @@
-"""Keeps the snapshots of recently active scopes, within a bound in bytes.
+"""Holds the indexes of all scopes.
 
-Every scope's index: snapshots in two caches, and the vector index, which is kept in step in the background.
-
-Which vector index a store gets.
+The snapshots of recently active scopes are kept in two caches, each within a bound in bytes. The vector index is kept
+in step with them in the background, and `vector_index` chooses which kind a store gets.
 """
 
 import asyncio
@@ -25,15 +24,22 @@ from memlane_memory.values.chats import Scope
 from memlane_memory.values.options import Options
 
 _GUESSES = 65_536
+"""The number of slots in the table that guesses a scope's id from its hash."""
 _SHARE_FOR_JOBS = 8
+"""One part in this many of the cache's bytes goes to the snapshots that hold only items."""
 
 
 class IndexCache:
+    """A cache of snapshots, which drops the least recently used ones when it exceeds `max_bytes`."""
+
     def __init__(
         self, database: Database, embedder: Callable[[], str], max_bytes: int, *, items_only: bool = False
     ) -> None:
-        self._database, self._embedder, self._max_bytes = database, embedder, max_bytes
-        self._items_only, self._epoch = items_only, self._epoch_now()
+        self._database = database
+        self._embedder = embedder
+        self._max_bytes = max_bytes
+        self._items_only = items_only
+        self._epoch = self._epoch_now()
         self._snapshots: OrderedDict[int, Snapshot] = OrderedDict()
         self._loads: dict[int, asyncio.Task[Snapshot]] = {}
         self.nbytes = 0
@@ -45,62 +51,89 @@ class IndexCache:
         return self._snapshots.get(scope_id)
 
     async def at_least(self, scope_id: int, revision: int) -> Snapshot:
-        """Requests share one load, and it goes on when they stop waiting for it."""
+        """Returns a snapshot at this revision or a later one, or an empty snapshot if the scope is gone.
+
+        Requests share one load, and it goes on when they stop waiting for it.
+        """
         self._drop_other_epochs()
         snapshot = self._snapshots.get(scope_id, Snapshot(scope_id))
         if scope_id in self._snapshots:
             self._snapshots.move_to_end(scope_id)
+
         while snapshot.revision < revision:
             if scope_id not in self._loads:
-                known = self._snapshots.get(scope_id, Snapshot(scope_id))
-                self._loads[scope_id] = asyncio.create_task(self._load(known, self._epoch))
-                self._loads[scope_id].add_done_callback(lambda task: task.cancelled() or task.exception())
+                self._start_load(scope_id)
             snapshot = await asyncio.shield(self._loads[scope_id])
             if not snapshot.revision:
                 break
         return snapshot
 
     async def forget(self, scope_id: int) -> None:
-        if load := self._loads.get(scope_id):
+        load = self._loads.get(scope_id)
+        if load:
             await asyncio.wait([load])
         self._drop(scope_id)
 
+    def _start_load(self, scope_id: int) -> None:
+        known = self._snapshots.get(scope_id, Snapshot(scope_id))
+        load = asyncio.create_task(self._load(known, self._epoch))
+        self._loads[scope_id] = load
+        # Retrieve the exception, or asyncio would log it when no request is waiting any more.
+        load.add_done_callback(lambda task: task.cancelled() or task.exception())
+
     async def _load(self, known: Snapshot, epoch: object) -> Snapshot:
         def catch_up(connection: Connection) -> tuple[Snapshot, object]:
-            tx, now, empty = scopes.by_id(connection, known.scope_id), self._epoch_now(), Snapshot(known.scope_id)
-            base = known if tx and now == epoch and known.revision >= tx.pruned_to else empty
-            return base.caught_up(tx, now[1], items_only=self._items_only) if tx else empty, now
+            tx = scopes.by_id(connection, known.scope_id)
+            current_epoch = self._epoch_now()
+            if not tx:
+                return Snapshot(known.scope_id), current_epoch
+
+            can_catch_up = current_epoch == epoch and known.revision >= tx.pruned_to
+            base = known if can_catch_up else Snapshot(known.scope_id)
+            _, embedder = current_epoch
+            return base.caught_up(tx, embedder, items_only=self._items_only), current_epoch
 
         try:
             snapshot, epoch = await self._database.read(catch_up)
         finally:
             del self._loads[known.scope_id]
+
         self._drop_other_epochs()
         self._drop(snapshot.scope_id)
         if snapshot.revision and epoch == self._epoch:
             self._snapshots[snapshot.scope_id] = snapshot
             self.nbytes += snapshot.nbytes
         while self.nbytes > self._max_bytes and len(self._snapshots) > 1:
-            self._drop(next(iter(self._snapshots)))
+            least_recent = next(iter(self._snapshots))
+            self._drop(least_recent)
         return snapshot
 
     def _epoch_now(self) -> tuple[object, str]:
-        """After a failover, a revision or even a scope's id may stand for something else. So may a vector."""
+        """Returns the database's epoch and the embedder's identity. Snapshots are valid only while both stay the same.
+
+        After a failover, a revision or even a scope's id may stand for something else. So may a vector, once the
+        embedder has changed.
+        """
         return self._database.backend.epoch, self._embedder()
 
     def _drop_other_epochs(self) -> None:
-        if self._epoch != (epoch := self._epoch_now()):
-            self._epoch, self.nbytes = epoch, 0
+        epoch = self._epoch_now()
+        if self._epoch != epoch:
+            self._epoch = epoch
+            self.nbytes = 0
             self._snapshots.clear()
 
     def _drop(self, scope_id: int) -> None:
-        if snapshot := self._snapshots.pop(scope_id, None):
+        snapshot = self._snapshots.pop(scope_id, None)
+        if snapshot:
             self.nbytes -= snapshot.nbytes
 
 
 class Indexes:
     def __init__(self, database: Database, vectors: VectorIndex, embedder: Callable[[], str], cache_bytes: int) -> None:
-        self._database, self.vectors, for_jobs = database, vectors, cache_bytes // _SHARE_FOR_JOBS
+        self._database = database
+        self.vectors = vectors
+        for_jobs = cache_bytes // _SHARE_FOR_JOBS
         self._cache = IndexCache(database, embedder, cache_bytes - for_jobs)
         self._items_only = IndexCache(database, embedder, for_jobs, items_only=True)
         self._tidying: Future[None] | None = None
@@ -109,8 +142,9 @@ class Indexes:
         self._scope_ids: dict[int, int] = {}
 
     def last_seen(self, scope: Scope) -> Snapshot | None:
-        """Perhaps stale, and found by a hash: good only for a guess."""
-        return self._cache.peek(self._scope_ids.get(hash(scope) % _GUESSES, 0))
+        """Returns a cached snapshot that is good only for a guess: it may be stale, and it is found by a hash."""
+        scope_id = self._scope_ids.get(hash(scope) % _GUESSES, 0)
+        return self._cache.peek(scope_id)
 
     async def snapshot(self, scope: Scope, state: ScopeState) -> Snapshot:
         snapshot = await self._cache.at_least(state.scope_id, state.revision)
@@ -120,18 +154,21 @@ class Indexes:
         return snapshot
 
     async def items_at(self, scope_id: int, revision: int, *, live: bool) -> Snapshot:
-        """Only its items may be used. An import thus holds no passages in RAM, and drives no one out of the cache."""
-        return await (self._cache if live and scope_id in self._cache else self._items_only).at_least(
-            scope_id, revision
-        )
+        """Returns a snapshot of which only the items may be used.
+
+        An import thus holds no passages in RAM, and drives no one out of the main cache.
+        """
+        if live and scope_id in self._cache:
+            return await self._cache.at_least(scope_id, revision)
+        return await self._items_only.at_least(scope_id, revision)
 
     async def catch_up(self, scope_id: int, revision: int) -> None:
-        """If the scope is in use, so that its next request need not."""
+        """Updates the scope's snapshot if it is cached, so that its next request need not."""
         if scope_id in self._cache:
             await self._cache.at_least(scope_id, revision)
 
     def mirror(self, snapshot: Snapshot) -> Future[None] | None:
-        """Start bringing the vector index up to date, if it is behind. Returns the work under way, if any."""
+        """Starts bringing the vector index up to date, if it is behind. Returns the work under way, if any."""
         self._syncs = {scope_id: sync for scope_id, sync in self._syncs.items() if not sync.done()}
         if snapshot.scope_id not in self._syncs and self.vectors.is_behind(snapshot):
             self._syncs[snapshot.scope_id] = self._thread.submit(self.vectors.sync, snapshot)
@@ -158,10 +195,14 @@ class Indexes:
 
 
 def vector_index(database: Database, folder: Path, embedder: str, options: Options) -> VectorIndex:
+    """Returns the vector index for a store: a Chroma server if one is set, or else embedded Chroma or exact search."""
+
     def ledger(scope_id: int, since: int) -> tuple[int, list[int]] | None:
         def read(connection: Connection) -> tuple[int, list[int]] | None:
             tx = scopes.by_id(connection, scope_id)
-            return (tx.revision, removals.since(tx, since)["passages"]) if tx and since >= tx.pruned_to else None
+            if not tx or since < tx.pruned_to:
+                return None
+            return tx.revision, removals.since(tx, since)["passages"]
 
         return database.run(read)
 
@@ -169,8 +210,9 @@ def vector_index(database: Database, folder: Path, embedder: str, options: Optio
     if options.chroma_url:
         from memlane_memory.index.chroma_backends import ChromaServer
 
-        store_id = partial(store_metadata.random_once, name="store id", size=6)
-        collections = ChromaServer(options.chroma_url, partial(database.run, store_id, write=True, durable=True))
+        find_or_create_id = partial(store_metadata.random_once, name="store id", size=6)
+        store_id = partial(database.run, find_or_create_id, write=True, durable=True)
+        collections = ChromaServer(options.chroma_url, store_id)
     elif database.backend.shared:
         # One replica could neither share another's folder nor erase from it.
         return ExactIndex()

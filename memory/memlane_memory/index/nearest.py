@@ -1,4 +1,4 @@
-"""Finding the passages nearest a vector: the interface, and exact search."""
+"""Finds the passages nearest a vector. This module holds the interface, and exact search."""
 
 from typing import Protocol
 
@@ -6,24 +6,27 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.index.tables import best
 from memlane_memory.protocols import Floats, Ints
 
+_NO_VECTOR = -2
+"""The score of a passage that has no vector. It is below any cosine."""
+
 
 class VectorIndex(Protocol):
     def reserve(self) -> None:
-        """At start-up. Raises StoreError if another process has what cannot be shared."""
+        """Claims, at start-up, what processes cannot share. Raises StoreError if another process has it."""
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
-        """Rows of the snapshot's passages, nearest first. Right even if `sync` has never run."""
+        """Returns rows of the snapshot's passages, nearest first. They are right even if `sync` has never run."""
 
     def is_behind(self, snapshot: Snapshot) -> bool: ...
 
     def sync(self, snapshot: Snapshot) -> None:
-        """Bring whatever is kept outside the snapshot up to date with it."""
+        """Brings whatever is kept outside the snapshot up to date with it."""
 
     def erase(self, scope_id: int, revision: int | None = None) -> None:
-        """Drop all that is kept of the scope. With a revision, it may be rebuilt from that one on."""
+        """Drops all that is kept of the scope. If a revision is given, it may be rebuilt from that one on."""
 
     def tidy(self) -> None:
-        """Finish any erasure that was left undone."""
+        """Finishes any erasure that was left undone."""
 
     def close(self) -> None: ...
 
@@ -33,9 +36,9 @@ class ExactIndex:
 
     def nearest(self, snapshot: Snapshot, vector: Floats, count: int) -> Ints:
         cosines = snapshot.passages.all_cosines(vector)
-        cosines[snapshot.passages.scales == 0] = -2
+        cosines[snapshot.passages.scales == 0] = _NO_VECTOR
         rows = best(cosines, count)
-        return rows[cosines[rows] > -2]
+        return rows[cosines[rows] > _NO_VECTOR]
 
     def is_behind(self, snapshot: Snapshot) -> bool:
         return False

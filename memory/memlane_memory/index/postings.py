@@ -1,4 +1,4 @@
-"""The map from clue to passages, as sorted arrays."""
+"""The inverted index, which maps each clue to the passages that have it. It is held as sorted arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,27 +8,41 @@ from propcache import cached_property
 
 from memlane_memory.protocols import Ints
 
+_ENTRY_BYTES = 9
+"""A clue and a row take four bytes each, and a count one."""
+_SIZE_RATIO = 8
+"""The last two runs are merged until the earlier one is more than this many times as long as the later."""
+
 
 @dataclass(frozen=True)
 class _Run:
+    """Parallel arrays, sorted by clue: a clue, a row that has it, and how often it occurs in that row."""
+
     clues: Ints
     rows: Ints
     counts: Ints
 
     @classmethod
     def of(cls, clues: Ints, rows: Ints) -> "_Run":
-        pairs, counts = np.unique(clues.astype(np.uint64) << 32 | rows.astype(np.uint64), return_counts=True)
-        return cls((pairs >> 32).astype(np.uint32), pairs.astype(np.int32), np.minimum(counts, 255).astype(np.uint8))
+        # With the clue in the high 32 bits and the row in the low ones, one call sorts and counts the pairs.
+        packed = clues.astype(np.uint64) << 32 | rows.astype(np.uint64)
+        pairs, counts = np.unique(packed, return_counts=True)
+        return cls(
+            clues=(pairs >> 32).astype(np.uint32),
+            rows=pairs.astype(np.int32),
+            counts=np.minimum(counts, 255).astype(np.uint8),
+        )
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each clue's rows begin."""
+        """The positions at which each clue's rows begin."""
         return np.flatnonzero(np.diff(self.clues.astype(np.int64), prepend=-1))
 
     def joined(self, later: "_Run") -> "_Run":
         clues = np.concatenate([self.clues, later.clues])
+        rows = np.concatenate([self.rows, later.rows])
+        counts = np.concatenate([self.counts, later.counts])
         order = np.argsort(clues, kind="stable")
-        rows, counts = np.concatenate([self.rows, later.rows]), np.concatenate([self.counts, later.counts])
         return _Run(clues[order], rows[order], counts[order])
 
 
@@ -40,56 +54,68 @@ class Postings:
 
     @property
     def nbytes(self) -> int:
-        return sum(9 * len(run.clues) for run in self.runs)
+        return sum(_ENTRY_BYTES * len(run.clues) for run in self.runs)
 
     def find(self, clues: Ints, most: float = np.inf) -> tuple[Ints, Ints, Ints]:
-        """For each occurrence: which of the given clues it is, the passage's row, and how often it is there.
+        """Returns three arrays with an entry for each match: its index in `clues`, the passage's row, and the count.
 
         A clue that is in more than `most` passages is skipped.
         """
         spans = [(run.clues.searchsorted(clues), run.clues.searchsorted(clues, "right")) for run in self.runs]
-        rare = sum(ends - starts for starts, ends in spans) <= most
-        found: list[tuple[Ints, Ints, Ints]] = [(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8))]
+        is_rare = sum(ends - starts for starts, ends in spans) <= most
+
+        matches: list[tuple[Ints, Ints, Ints]] = []
         for run, (starts, all_ends) in zip(self.runs, spans, strict=True):
-            ends = np.where(rare, all_ends, starts)
+            ends = np.where(is_rare, all_ends, starts)
             places = ranges(starts, ends)
-            found.append((np.repeat(np.arange(len(clues)), ends - starts), run.rows[places], run.counts[places]))
-        which, rows, counts = found[1] if len(found) == 2 else map(np.concatenate, zip(*found, strict=True))
+            which = np.repeat(np.arange(len(clues)), ends - starts)
+            matches.append((which, run.rows[places], run.counts[places]))
+
+        if len(matches) == 1:
+            return matches[0]
+        empty = (np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8))
+        which, rows, counts = map(np.concatenate, zip(empty, *matches, strict=True))
         return which, rows, counts
 
     def firsts(self) -> Ints:
-        """For each clue, the first row that has it."""
-        found: list[Ints] = [np.empty(0, np.int32)]
+        """Returns, for each clue, the first row that has it."""
+        first_rows: list[Ints] = [np.empty(0, np.int32)]
         for place, run in enumerate(self.runs):
             starts = run.starts
             for earlier in self.runs[:place]:
                 if len(earlier.clues):
                     clues = run.clues[starts]
-                    starts = starts[earlier.clues.take(earlier.clues.searchsorted(clues), mode="clip") != clues]
-            found.append(run.rows[starts])
-        return np.concatenate(found)
+                    is_new = earlier.clues.take(earlier.clues.searchsorted(clues), mode="clip") != clues
+                    starts = starts[is_new]
+            first_rows.append(run.rows[starts])
+        return np.concatenate(first_rows)
 
     def with_rows(self, first_row: int, clues: Sequence[bytes]) -> "Postings":
+        """Returns a copy with rows appended. `clues` holds each new row's clues, packed at four bytes a clue."""
         if not clues:
             return self
-        rows = np.repeat(np.arange(first_row, first_row + len(clues)), [len(some) // 4 for some in clues])
-        runs = [*self.runs, _Run.of(np.frombuffer(b"".join(clues), "<u4"), rows)]
-        while len(runs) > 1 and 8 * len(runs[-1].clues) >= len(runs[-2].clues):
+        clue_counts = [len(packed) // 4 for packed in clues]
+        rows = np.repeat(np.arange(first_row, first_row + len(clues)), clue_counts)
+        new_run = _Run.of(np.frombuffer(b"".join(clues), "<u4"), rows)
+
+        runs = [*self.runs, new_run]
+        while len(runs) > 1 and _SIZE_RATIO * len(runs[-1].clues) >= len(runs[-2].clues):
             runs[-2:] = [runs[-2].joined(runs[-1])]
         return Postings(tuple(runs))
 
     def only(self, kept: Ints, size: int) -> "Postings":
-        """Keep these rows out of `size`, numbered anew."""
+        """Returns a copy that has only the `kept` rows out of `size`, renumbered from 0."""
         renumbered = np.full(size, -1, np.int32)
         renumbered[kept] = np.arange(len(kept))
         runs = []
         for run in self.runs:
             rows = renumbered[run.rows]
-            runs.append(_Run(run.clues[rows >= 0], rows[rows >= 0], run.counts[rows >= 0]))
+            is_kept = rows >= 0
+            runs.append(_Run(run.clues[is_kept], rows[is_kept], run.counts[is_kept]))
         return Postings(tuple(runs))
 
 
 def ranges(starts: Ints, ends: Ints) -> Ints:
-    """All the numbers of several half-open ranges, one range after another."""
+    """Returns all the numbers of several half-open ranges, one range after another."""
     sizes = ends - starts
     return np.repeat(ends - np.cumsum(sizes), sizes) + np.arange(sizes.sum())

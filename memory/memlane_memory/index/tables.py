@@ -1,6 +1,7 @@
-"""A table's rows as columns in memory, with their vectors.
+"""In-memory tables, held as numpy columns.
 
-The vectors of the parts of a table's rows: the clauses of passages, or the cues of items.
+A `ColumnTable` holds the rows of an SQL table with their vectors. A `PartTable` holds the vectors of those rows' parts:
+the clauses of passages, or the cues of items.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,19 +16,22 @@ from memlane_memory.protocols import Bools, Floats, Ints
 
 T = TypeVar("T")
 
-_SCAN = 2048
-_SAMPLE = 256
 _FLOAT_COPY_LIMIT = 30_000
+"""A table of up to this many rows keeps a copy of its vectors as floats."""
+_SCAN = 2048
+"""A larger table converts this many rows to floats at a time."""
+_SAMPLE = 256
+"""The most vectors in a table's sample."""
 
 
 class Derives:
-    """An immutable object that keeps what higher layers work out of it."""
+    """An immutable object that caches the values which higher layers compute from it."""
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._derived:
             self._derived[key] = make()
-        found: T = self._derived[key]
-        return found
+        value: T = self._derived[key]
+        return value
 
     @cached_property
     def _derived(self) -> dict[Hashable, Any]:
@@ -44,7 +48,7 @@ class ColumnTable(Derives):
 
     @classmethod
     def of(cls, columns: Mapping[str, NDArray[Any]], vectors: Sequence[bytes]) -> "ColumnTable":
-        """An empty vector stands for none."""
+        """Builds a table from its columns and each row's 8-bit vector. A row without a vector has empty bytes."""
         width = max(map(len, vectors), default=0)
         joined = b"".join(vector if len(vector) == width else bytes(width) for vector in vectors)
         return cls.of_codes(columns, np.frombuffer(joined, np.int8).reshape(len(vectors), width))
@@ -52,7 +56,8 @@ class ColumnTable(Derives):
     @classmethod
     def of_codes(cls, columns: Mapping[str, NDArray[Any]], codes: Ints) -> "ColumnTable":
         lengths = np.sqrt(np.einsum("ij,ij->i", codes, codes, dtype=np.float32))
-        return cls(columns, codes, np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0))
+        scales = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+        return cls(columns, codes, scales)
 
     def __len__(self) -> int:
         return len(self.scales)
@@ -62,16 +67,21 @@ class ColumnTable(Derives):
 
     @property
     def nbytes(self) -> int:
-        vectors = self.codes.nbytes * (5 if len(self) <= _FLOAT_COPY_LIMIT else 1)
-        vectors += 0 if self._is_its_own_sample else 4 * self.codes[:_SAMPLE].nbytes
-        return vectors + sum(column.nbytes for column in self.columns.values())
+        vector_bytes = self.codes.nbytes
+        # The float copy and the sample take four bytes for each byte of the codes.
+        if len(self) <= _FLOAT_COPY_LIMIT:
+            vector_bytes += 4 * self.codes.nbytes
+        if not self._is_its_own_sample:
+            vector_bytes += 4 * self.codes[:_SAMPLE].nbytes
+        return vector_bytes + sum(column.nbytes for column in self.columns.values())
 
     def rows_of(self, ids: Sequence[int] | Ints) -> Ints:
-        """The rows of those ids that are here."""
+        """Returns the rows that have these ids. An id that is not in the table is skipped."""
         rows = np.searchsorted(self["id"], ids)
         inside = rows < len(self)
-        found: Ints = rows[inside][self["id"][rows[inside]] == np.asarray(ids)[inside]]
-        return found
+        candidates: Ints = rows[inside]
+        is_match: Bools = self["id"][candidates] == np.asarray(ids)[inside]
+        return candidates[is_match]
 
     def vectors(self, rows: Ints | slice) -> Floats:
         vectors = self.codes[rows].astype(np.float32)
@@ -83,7 +93,7 @@ class ColumnTable(Derives):
         return vector
 
     def cosines(self, vector: Floats, rows: Ints) -> Floats:
-        """0 where a row has no vector."""
+        """Returns the cosine between the vector and each of the rows, or 0 where a row has no vector."""
         if self.codes.shape[1] != len(vector):
             return np.zeros(len(rows), np.float32)
         cosines: Floats = self.codes.take(rows, axis=0).astype(np.float32) @ vector * self.scales[rows]
@@ -94,15 +104,17 @@ class ColumnTable(Derives):
             return np.zeros(len(self), np.float32)
         if len(self) <= _FLOAT_COPY_LIMIT:
             return self._floats @ vector
-        return np.concatenate([self.vectors(slice(at, at + _SCAN)) @ vector for at in range(0, len(self), _SCAN)])
+        starts = range(0, len(self), _SCAN)
+        return np.concatenate([self.vectors(slice(start, start + _SCAN)) @ vector for start in starts])
 
     @cached_property
     def sample(self) -> Floats:
-        """Vectors spread evenly over the rows that have one."""
+        """A sample of the vectors, spread evenly over the rows that have one."""
         if self._is_its_own_sample:
             return self._floats
         rows = np.flatnonzero(self.scales)
-        return self.vectors(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(np.int64)])
+        places = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(np.int64)
+        return self.vectors(rows[places])
 
     @cached_property
     def centre(self) -> Floats:
@@ -118,60 +130,52 @@ class ColumnTable(Derives):
         return self.vectors(slice(None))
 
     def taken(self, rows: Ints) -> "ColumnTable":
-        return ColumnTable(
-            {name: column[rows] for name, column in self.columns.items()}, self.codes[rows], self.scales[rows]
-        )
+        """Returns a table of only these rows."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return ColumnTable(columns, self.codes[rows], self.scales[rows])
 
     def remaining(self, removed: Sequence[int]) -> Ints:
+        """Returns the rows whose ids are not among the removed ones."""
         return np.flatnonzero(~np.isin(self["id"], removed))
 
     def updated(self, changes: "ColumnTable") -> "ColumnTable":
-        """A copy in which known rows are replaced and new ones appended. New ids are above all known ones."""
-        if not len(changes) or not len(self):
-            return changes if len(changes) else self
-        rows = self.rows_of(changes["id"])
+        """Returns a copy in which known rows are replaced and new ones appended. New ids are above all known ones."""
+        if not len(changes):
+            return self
+        if not len(self):
+            return changes
+        replaced = self.rows_of(changes["id"])
         width = max(self.codes.shape[1], changes.codes.shape[1])
 
         def merged(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-            column = np.concatenate([old, new[len(rows) :]])
-            column[rows] = new[: len(rows)]
+            column = np.concatenate([old, new[len(replaced) :]])
+            column[replaced] = new[: len(replaced)]
             return column
 
         def codes(table: ColumnTable) -> Ints:
-            return table.codes if table.codes.shape[1] == width else np.zeros((len(table), width), np.int8)
+            if table.codes.shape[1] == width:
+                return table.codes
+            return np.zeros((len(table), width), np.int8)
 
         columns = {name: merged(column, changes[name]) for name, column in self.columns.items()}
         return ColumnTable(columns, merged(codes(self), codes(changes)), merged(self.scales, changes.scales))
 
 
-def objects(values: Sequence[object]) -> NDArray[Any]:
-    return np.fromiter(values, dtype=object, count=len(values))
-
-
-def best(scores: Floats, count: int) -> Ints:
-    """The places of the highest scores, highest first."""
-    places = np.argpartition(scores, -count)[-count:] if len(scores) > count else np.arange(len(scores))
-    return places[np.argsort(-scores[places], kind="stable")]
-
-
-def distinct(values: Ints) -> Ints:
-    """In order. `np.unique` hashes, which is ten times slower on the few hundred values that recall has."""
-    values = np.sort(values)
-    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
-
-
 @dataclass(frozen=True)
 class PartTable:
-    """A row that has no vectors for its parts counts as one part, with the row's own vector."""
+    """The parts of a table's rows. A row without vectors for its parts counts as one part, with its own vector."""
 
     counts: Ints
+    """The number of parts in each row."""
     starts: Ints
-    """By row, how many parts it has and where they begin."""
+    """The index of each row's first part."""
     owners: Ints
+    """The row of each part."""
     has_own_vector: Bools
-    """By part, its row and whether it is in `table`."""
+    """Whether each part is in `table`."""
     table: ColumnTable
     table_starts: Ints
+    """Where each row's parts begin in `table`."""
 
     @classmethod
     def of(cls, rows: ColumnTable) -> "PartTable":
@@ -180,12 +184,12 @@ class PartTable:
         counts = np.maximum(stored, 1)
         codes = np.frombuffer(b"".join(rows["part_vectors"][stored > 0]), np.int8).reshape(-1, width)
         return cls(
-            counts,
-            np.cumsum(counts) - counts,
-            np.repeat(np.arange(len(rows)), counts),
-            np.repeat(stored > 0, counts),
-            ColumnTable.of_codes({}, codes),
-            np.cumsum(stored) - stored,
+            counts=counts,
+            starts=np.cumsum(counts) - counts,
+            owners=np.repeat(np.arange(len(rows)), counts),
+            has_own_vector=np.repeat(stored > 0, counts),
+            table=ColumnTable.of_codes({}, codes),
+            table_starts=np.cumsum(stored) - stored,
         )
 
     def spread(self, by_row: Floats, in_table: Floats) -> Floats:
@@ -201,3 +205,26 @@ class PartTable:
     def vectors_of(self, row: int) -> Floats:
         first = self.table_starts[row]
         return self.table.vectors(slice(first, first + self.counts[row]))
+
+
+def objects(values: Sequence[object]) -> NDArray[Any]:
+    """Returns the values as a column of Python objects."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def best(scores: Floats, count: int) -> Ints:
+    """Returns the indices of the `count` highest scores, highest first."""
+    if len(scores) <= count:
+        return np.argsort(-scores, kind="stable")
+    places = np.argpartition(scores, -count)[-count:]
+    return places[np.argsort(-scores[places], kind="stable")]
+
+
+def distinct(values: Ints) -> Ints:
+    """Returns the distinct values, sorted.
+
+    `np.unique` hashes, which is ten times slower on the few hundred values that recall has.
+    """
+    values = np.sort(values)
+    differs_from_previous = values[1:] != values[:-1]
+    return np.concatenate([values[:1], values[1:][differs_from_previous]])

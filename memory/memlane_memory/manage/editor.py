@@ -1,4 +1,4 @@
-"""Adding and correcting items by hand. The text is also stored as a note, so that every item has a source."""
+"""Adds and corrects items by hand. The text is also stored as a note, so that every item has a source."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ _DAYS_IF_PAST = 7
 
 @dataclass(frozen=True)
 class Editor:
-    """Each change is one transaction, with its entry in the audit log."""
+    """Makes each change in one transaction, together with its entry in the audit log."""
 
     database: Database
     worker: Worker
@@ -52,23 +52,21 @@ class Editor:
         actor: str,
         zone: tzinfo | None,
     ) -> ItemView:
-        def look(tx: ScopeTransaction) -> tuple[list[int], int]:
+        def find_same_text(tx: ScopeTransaction) -> tuple[list[int], int]:
             wanted = cleaned(text)
             return [item.id for item in items.every(tx) if item.text == wanted], tx.revision
 
-        def insert(tx: ScopeTransaction) -> Item:
-            among = [*items.by_ids(tx, alike), *(item for item, _ in items.changed(tx, revision))]
-            return add(
-                tx,
-                text,
-                _aware(moment) if moment else self._now(tx, zone),
-                self.clock.now(),
-                self.item_limit,
-                among,
-                **_columns(details, ItemDetails.__annotations__),
-            )
+        # All items are scanned outside the write, which then reads only the matches and what has changed since.
+        same_text_ids, revision = await ScopeStore.named(self.database, scope).read_long(find_same_text)
 
-        alike, revision = await ScopeStore.named(self.database, scope).read_long(look)
+        def insert(tx: ScopeTransaction) -> Item:
+            same_text = items.by_ids(tx, same_text_ids)
+            changed_since = [item for item, _ in items.changed(tx, revision)]
+            valid_from = aware(moment) if moment else self._now(tx, zone)
+            now = self.clock.now()
+            columns = _columns(details, ItemDetails.__annotations__)
+            return add(tx, text, valid_from, now, self.item_limit, [*same_text, *changed_since], **columns)
+
         return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
 
     async def edit(
@@ -85,7 +83,9 @@ class Editor:
         def change(tx: ScopeTransaction) -> Item:
             if as_user and lists.item(tx, item_id).locked:
                 raise locked()
-            return edit(tx, item_id, self._now(tx, zone), text, **_columns(changes, ItemChanges.__annotations__))
+            moment = self._now(tx, zone)
+            columns = _columns(changes, ItemChanges.__annotations__)
+            return edit(tx, item_id, moment, text, **columns)
 
         return await self._write(scope, change, AuditEvent.of(actor, "change", scope))
 
@@ -96,7 +96,8 @@ class Editor:
             return settings
 
         try:
-            _ = _SETTINGS.validate_python(vars(UserSettings(**changes))).zone
+            validated = _SETTINGS.validate_python(vars(UserSettings(**changes)))
+            _ = validated.zone  # An unknown time zone raises ValueError.
         except ValueError:
             raise InvalidInput("The settings have a value of the wrong kind, or an unknown time zone.") from None
         check_retention(changes.get("retention_days", {}))
@@ -117,7 +118,13 @@ class Editor:
 
 
 def cleaned(text: str) -> str:
+    """Returns the text as an item stores it, with each run of whitespace as one space."""
     return " ".join(storable(text).split())
+
+
+def aware(moment: datetime) -> datetime:
+    """Returns the moment with a time zone, which is UTC if it has none."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def add(
@@ -129,9 +136,14 @@ def add(
     among: Sequence[Item],
     **details: Any,
 ) -> Item:
-    """The same text at the same moment is added once. `among` are the items that may have the text."""
-    if not (text := cleaned(text)):
+    """Adds an item and its note, and returns the item. The same text at the same moment is added only once.
+
+    `among` are the stored items that may have the text.
+    """
+    text = cleaned(text)
+    if not text:
         raise InvalidInput("The text is empty.")
+
     is_fiction = details.get("fiction", False)
     for known in among:
         is_same = known.text == text and known.status == "current" and known.fiction == is_fiction
@@ -139,6 +151,7 @@ def add(
             return known
     if items.room(tx, limit, 1) < 1:
         raise items.over_limit(limit)
+
     note = _note(tx, text, moment, now, is_fiction=is_fiction)
     item = Item(
         text=text,
@@ -153,7 +166,7 @@ def add(
 
 
 def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
-    """An item keeps its id. If its text changes, the old one stays in its history, superseded."""
+    """Changes an item, which keeps its id. If its text changes, the old text stays in its history, superseded."""
     old = lists.item(tx, item_id)
     text = old.text if text is None else cleaned(text)
     if text != old.text:
@@ -175,15 +188,18 @@ def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> Non
         raise InvalidInput("The text is empty.")
     if old.status != "current":
         raise InvalidInput("Only a current item's text can be edited.")
+
     now = moment.timestamp()
     note = _note(tx, text, moment, now, is_fiction=old.fiction)
     items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
+
     new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
     if old.type != "event":
         new = replace(new, valid_from=now)
     items.rewrite_all(tx, [_redated(new, old, note)])
-    sources = passages.of_messages(tx, [source.message_id for source in old.evidence])
-    blocks.withdraw_showing(tx, set(sources), {old.id})
+
+    old_passages = passages.of_messages(tx, [source.message_id for source in old.evidence])
+    blocks.withdraw_showing(tx, set(old_passages), {old.id})
 
 
 def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
@@ -191,7 +207,10 @@ def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
     mentions = mentions_of(new.text, language_of(new.text), note.day)
     added = [mention for mention in mentions if mention.phrase.casefold() not in old.text.casefold()]
     if not added:
-        return new if mentions or old.type == "event" else replace(new, date_note="")
+        if mentions or old.type == "event":
+            return new
+        return replace(new, date_note="")
+
     last = added[-1]
     dates = date_note(added)
     if not dates and old.type == "event":
@@ -201,24 +220,29 @@ def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
     return replace(new, date_note=dates, expires_at=expiry(note, added, _DAYS_IF_PAST))
 
 
-def _aware(moment: datetime) -> datetime:
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
-
-
 def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
-    if unknown := given.keys() - allowed:
+    """Validates the fields that a caller has set, and returns them as the values of columns."""
+    unknown = given.keys() - allowed
+    if unknown:
         raise InvalidInput(f"{min(unknown)} is not a field that can be set on an item.")
     if given.get("type", "attribute") not in get_args(ItemType):
         raise InvalidInput(f"An item's type is one of {', '.join(get_args(ItemType))}.")
     if not 0 <= given.get("importance", 0) <= 1:
         raise InvalidInput("An item's importance is a number from 0 to 1.")
-    return {name: _aware(value).timestamp() if isinstance(value, datetime) else value for name, value in given.items()}
+
+    columns = dict(given)
+    for name, value in given.items():
+        if isinstance(value, datetime):
+            columns[name] = aware(value).timestamp()
+    return columns
 
 
 def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float, *, is_fiction: bool) -> StoredMessage:
+    """Stores and indexes the text as a note, in a conversation of its own, and returns the note."""
     note = StoredMessage(
         role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment), fiction=is_fiction
     )
-    note = replace(note, id=messages.add_apart(tx, [note])[0])
+    (note_id,) = messages.add_apart(tx, [note])
+    note = replace(note, id=note_id)
     index_now(tx, list(split(note, None)), now)
     return note

@@ -12,24 +12,38 @@ from memlane_memory.values.views import ErasedMessage, ErasurePreview
 
 def preview(tx: ScopeTransaction, scope: Scope, target: Target) -> ErasurePreview:
     rewrite, traces, copies = parts.foreseen(tx.connection, scope, target)
-    said = sorted(rewrite.contents, key=lambda message: message.id)
-    conversation_ids = sorted({message.conversation_id for message in said})
-    filed = tx.ids_where(schema.passages.c.message_id, [message.id for message in said], "topic_id")
-    topic_ids = {*topics.only_in(tx, filed, conversation_ids), *traces.topics}
-    hidden = {*copies, *forgettings.within(tx, conversation_ids)}
+    affected = sorted(rewrite.contents, key=lambda message: message.id)
+    conversation_ids = sorted({message.conversation_id for message in affected})
+    filed_under = tx.ids_where(schema.passages.c.message_id, [message.id for message in affected], "topic_id")
+    topic_ids = {*topics.only_in(tx, filed_under, conversation_ids), *traces.topics}
+    forgetting_ids = {*copies, *forgettings.within(tx, conversation_ids)}
+
+    erased_messages = [
+        ErasedMessage(**vars(view), left=rewrite.contents[message])
+        for message, view in zip(affected, lists.message_views(tx, affected), strict=True)
+        if view.conversation != target.conversation
+    ]
+    lost_items = [item_view(item) for item in items.by_ids(tx, rewrite.lost)]
+    lost_summaries = summaries.of_conversations(tx, [*conversation_ids, *traces.conversations])
     return ErasurePreview(
-        messages=[
-            ErasedMessage(**vars(view), left=rewrite.contents[message])
-            for message, view in zip(said, lists.message_views(tx, said), strict=True)
-            if view.conversation != target.conversation
-        ],
-        items=[item_view(item) for item in items.by_ids(tx, rewrite.lost)],
-        summaries=list(summaries.of_conversations(tx, [*conversation_ids, *traces.conversations]).values()),
-        topics=[name for number, name in topics.names(tx).items() if number in topic_ids] if topic_ids else [],
-        forgotten=[
-            message.content
-            for each in forgettings.find(tx, done=True)
-            if each.id in hidden
-            for message in each.copy.messages.values()
-        ],
+        messages=erased_messages,
+        items=lost_items,
+        summaries=list(lost_summaries.values()),
+        topics=_topic_names(tx, topic_ids),
+        forgotten=_hidden_texts(tx, forgetting_ids),
     )
+
+
+def _topic_names(tx: ScopeTransaction, topic_ids: set[int]) -> list[str]:
+    if not topic_ids:
+        return []
+    return [name for topic_id, name in topics.names(tx).items() if topic_id in topic_ids]
+
+
+def _hidden_texts(tx: ScopeTransaction, forgetting_ids: set[int]) -> list[str]:
+    """Returns the texts of the messages that these requests to forget have hidden."""
+    texts = []
+    for forgetting in forgettings.find(tx, done=True):
+        if forgetting.id in forgetting_ids:
+            texts += [message.content for message in forgetting.copy.messages.values()]
+    return texts

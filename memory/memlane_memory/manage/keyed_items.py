@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, NotFound, OverLimit
-from memlane_memory.manage.editor import cleaned
+from memlane_memory.manage.editor import aware, cleaned
 from memlane_memory.manage.lists import item_view
 from memlane_memory.memories.episodic import index_now, split
 from memlane_memory.priority import HEAD_START, run_in_background, urgent, wait_for_requests, with_pauses
@@ -30,17 +30,22 @@ from memlane_memory.values.records import KeyedItem
 from memlane_memory.values.views import ItemView, Synced
 
 MOST_IN_A_BATCH = 1000
-_SET = (
+_GIVEN_FIELDS = (
     "text", "type", "importance", "pinned", "locked", "expires_at", "subject", "predicate", "object", "metadata", "key",
 )  # fmt: skip
+"""The fields that an item takes from the operator's record."""
 
 
 @dataclass(frozen=True)
 class _Draft:
+    """An operator's record, turned into an item that is not yet stored."""
+
     place: int
+    """The record's index in its batch."""
     item: Item
-    """Without its id and its source."""
+    """The item, as yet without an id or a source."""
     is_dated: bool
+    """Whether the record says when it happened."""
     passages: Sequence[Passage] = ()
 
     @property
@@ -53,9 +58,15 @@ class _Draft:
         return StoredMessage(role="note", content=item.text, created_at=item.valid_from, utc_offset=item.utc_offset)
 
     def repeats(self, old: Item | None) -> bool:
-        """An item that is not locked may have given way in a chat, and sending it again does not undo that."""
-        compared = (*_SET, *["valid_from"] * self.is_dated)
-        return old is not None and all(getattr(old, name) == getattr(self.item, name) for name in compared)
+        """Whether the stored item has the same values, whatever its status.
+
+        An item that is not locked may have been superseded in a chat, and sending it again does not undo that.
+        """
+        if old is None:
+            return False
+        if self.is_dated and old.valid_from != self.item.valid_from:
+            return False
+        return all(getattr(old, name) == getattr(self.item, name) for name in _GIVEN_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -66,111 +77,152 @@ class KeyedItems:
     item_limit: int
 
     async def get(self, scope: Scope, key: str) -> ItemView:
-        if not (found := await ScopeStore.named(self.database, scope).read(partial(items.by_keys, keys=[key]))):
+        by_key = await ScopeStore.named(self.database, scope).read(partial(items.by_keys, keys=[key]))
+        if not by_key:
             raise NotFound("There is no item with this key.")
-        return item_view(found[key])
+        return item_view(by_key[key])
 
     async def put(self, records: Sequence[tuple[Scope, KeyedItem]], actor: str) -> Synced:
-        def known(connection: Connection) -> dict[Scope, tuple[dict[str, Item], tzinfo]]:
-            found = {}
-            for scope, some in with_pauses(by_scope.items()):
-                tx, zone = scopes.find(connection, scope), user_settings.find(connection, scope.tenant, scope.user).zone
-                found[scope] = (items.by_keys(tx, list(some)) if tx else {}, zone)
-            return found
+        """Creates or updates an item for each record, in one transaction. Nothing is written if nothing differs."""
+        places = _places(records)
+        now = self.clock.now()
 
-        def drafts() -> dict[Scope, list[_Draft]]:
-            wanted = defaultdict[Scope, list[_Draft]](list)
-            for scope, (old, zone) in stored.items():
-                for key, place in with_pauses(by_scope[scope].items()):
-                    draft = _draft(place, records[place][1], datetime.fromtimestamp(now, zone))
-                    wanted[scope] += [] if draft.repeats(old.get(key)) else [_analysed(draft)]
-            return {scope: some for scope, some in wanted.items() if some}
+        def read_stored(connection: Connection) -> dict[Scope, tuple[dict[str, Item], tzinfo]]:
+            by_scope = {}
+            for scope, keys in with_pauses(places.items()):
+                tx = scopes.find(connection, scope)
+                zone = user_settings.find(connection, scope.tenant, scope.user).zone
+                by_key = items.by_keys(tx, list(keys)) if tx else {}
+                by_scope[scope] = (by_key, zone)
+            return by_scope
+
+        stored = await self.database.read_long(read_stored)
+
+        def draft_changes() -> dict[Scope, list[_Draft]]:
+            by_scope: dict[Scope, list[_Draft]] = {}
+            for scope, (by_key, zone) in stored.items():
+                for key, place in with_pauses(places[scope].items()):
+                    _, record = records[place]
+                    draft = _draft(place, record, datetime.fromtimestamp(now, zone))
+                    if not draft.repeats(by_key.get(key)):
+                        by_scope.setdefault(scope, []).append(_analysed(draft))
+            return by_scope
+
+        drafts = await run_in_background(draft_changes, HEAD_START)
 
         def write(connection: Connection) -> Counter[str]:
-            counts = Counter[str]()
+            totals = Counter[str]()
             # Replicas lock scopes in the same order, so that they cannot deadlock.
-            for scope in sorted(changing, key=astuple):
-                done = self._write(scopes.find_or_create(connection, scope), changing[scope], now)
-                audit.record(connection, replace(AuditEvent.of(actor, "change", scope, "keys"), counts=done), now)
-                counts += done
-            return counts
+            for scope in sorted(drafts, key=astuple):
+                written = self._write(scopes.find_or_create(connection, scope), drafts[scope], now)
+                event = AuditEvent.of(actor, "change", scope, "keys")
+                audit.record(connection, replace(event, counts=written), now)
+                totals += written
+            return totals
 
-        by_scope, now = _places(records), self.clock.now()
-        stored = await self.database.read_long(known)
-        changing, counts = await run_in_background(drafts, HEAD_START), Counter[str]()
-        if changing:
+        counts = Counter[str]()
+        if drafts:
             await wait_for_requests()
             with urgent():  # Chats wait for the same lock, so bulk work must not slow it down.
                 counts = await self.database.write(write, durable=True)
             self.worker.wake("backfill")
-        return Synced(counts["created"], counts["changed"], len(records) - counts["created"] - counts["changed"])
+        unchanged = len(records) - counts["created"] - counts["changed"]
+        return Synced(counts["created"], counts["changed"], unchanged)
 
     def _write(self, tx: ScopeTransaction, drafts: Sequence[_Draft], now: float) -> dict[str, int]:
+        """Writes one scope's drafts. Returns how many items were created and how many changed."""
+        # Compare again, since the items may have changed after they were first read.
         stored = items.by_keys(tx, [draft.key for draft in drafts])
         drafts = [draft for draft in drafts if not draft.repeats(stored.get(draft.key))]
-        old = {key: item for key, item in stored.items() if item.status == "current"}
-        new = [draft for draft in drafts if draft.key not in old]
-        if new and (room := items.room(tx, self.item_limit, len(new))) < len(new):
-            raise OverLimit(f"items[{new[max(room, 0)].place}]: {items.over_limit(self.item_limit)}")
-        worded = [draft for draft in drafts if draft.key not in old or old[draft.key].text != draft.item.text]
-        sources = _add_notes(tx, worded, now)
-        items.rewrite_all(
-            tx, [replace(stored[draft.key], key=None, locked=False) for draft in new if draft.key in stored]
-        )
+        current = {key: item for key, item in stored.items() if item.status == "current"}
+        new = [draft for draft in drafts if draft.key not in current]
+        self._check_room(tx, new)
+
+        with_new_text = [
+            draft for draft in drafts if draft.key not in current or current[draft.key].text != draft.item.text
+        ]
+        sources = _add_notes(tx, with_new_text, now)
+
+        # An item that is no longer current gives up its key to the new one.
+        without_keys = [replace(stored[draft.key], key=None, locked=False) for draft in new if draft.key in stored]
+        items.rewrite_all(tx, without_keys)
         items.add_all(tx, [replace(draft.item, evidence=(sources[draft.key],)) for draft in new])
-        changed = [(old[draft.key], draft) for draft in drafts if draft.key in old]
+
+        changed = [(current[draft.key], draft) for draft in drafts if draft.key in current]
         reworded = [item for item, draft in changed if draft.key in sources]
-        items.move_to_history(tx, reworded, {item.id: sources[item.key or ""] for item in reworded}, now)
+        new_sources = {item.id: sources[item.key or ""] for item in reworded}
+        items.move_to_history(tx, reworded, new_sources, now)
         items.rewrite_all(tx, [_updated(item, draft) for item, draft in changed])
         if reworded:
-            notes = passages.of_messages(tx, [source.message_id for item in reworded for source in item.evidence])
-            blocks.withdraw_showing(tx, set(notes), {item.id for item in reworded})
+            old_note_ids = [source.message_id for item in reworded for source in item.evidence]
+            old_passages = passages.of_messages(tx, old_note_ids)
+            blocks.withdraw_showing(tx, set(old_passages), {item.id for item in reworded})
         return {"created": len(new), "changed": len(changed)}
+
+    def _check_room(self, tx: ScopeTransaction, new: Sequence[_Draft]) -> None:
+        if not new:
+            return
+        room = items.room(tx, self.item_limit, len(new))
+        if room < len(new):
+            first_over_limit = new[max(room, 0)]
+            raise OverLimit(f"items[{first_over_limit.place}]: {items.over_limit(self.item_limit)}")
 
 
 def _places(records: Sequence[tuple[Scope, KeyedItem]]) -> dict[Scope, dict[str, int]]:
+    """Returns each record's index, by scope and key. Rejects a batch that is too large or repeats a key."""
     if len(records) > MOST_IN_A_BATCH:
         raise InvalidInput(f"A batch has at most {MOST_IN_A_BATCH:,} items.")
     by_scope: dict[Scope, dict[str, int]] = defaultdict(dict)
     for place, (scope, record) in enumerate(records):
-        if (first := by_scope[scope].setdefault(record.key, place)) != place:
+        first = by_scope[scope].setdefault(record.key, place)
+        if first != place:
             raise InvalidInput(f"items[{place}].key: items[{first}] has the same key. Nothing was changed.")
     return by_scope
 
 
 def _draft(place: int, record: KeyedItem, now: datetime) -> _Draft:
-    if not (text := cleaned(record.text)):
+    text = cleaned(record.text)
+    if not text:
         raise InvalidInput(f"items[{place}].text: The text is empty. Nothing was changed.")
-    moment, end = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (record.happened_at, record.expires_at))
-    given: dict[str, Any] = {name: getattr(record, name) for name in _SET}
-    given |= {"text": text, "expires_at": end.timestamp() if end else None}
-    item = Item(
-        **given,
-        origin="manual",
-        valid_from=(moment or now).timestamp(),
-        utc_offset=utc_offset(moment or now),
-        evidence=(),
-    )
-    return _Draft(place, item, is_dated=moment is not None)
+
+    given: dict[str, Any] = {name: getattr(record, name) for name in _GIVEN_FIELDS}
+    given["text"] = text
+    if record.expires_at:
+        given["expires_at"] = aware(record.expires_at).timestamp()
+    moment = aware(record.happened_at) if record.happened_at else now
+    item = Item(**given, origin="manual", valid_from=moment.timestamp(), utc_offset=utc_offset(moment), evidence=())
+    return _Draft(place, item, is_dated=record.happened_at is not None)
 
 
 def _analysed(draft: _Draft) -> _Draft:
-    found = list(split(draft.note, None))
-    dates = "; ".join(filter(None, (passage.date_note for passage in found)))
-    return replace(draft, item=replace(draft.item, date_note=dates), passages=found)
+    """Returns the draft with the passages of its note, and with the dates that they name."""
+    note_passages = list(split(draft.note, None))
+    date_note = "; ".join(passage.date_note for passage in note_passages if passage.date_note)
+    return replace(draft, item=replace(draft.item, date_note=date_note), passages=note_passages)
 
 
 def _updated(old: Item, draft: _Draft) -> Item:
-    keeps_its_date = not draft.is_dated and (old.text == draft.item.text or old.type == "event")
-    since = {name: getattr(old, name) for name in ("valid_from", "utc_offset") if keeps_its_date}
-    dates = old.date_note if old.text == draft.item.text and not draft.is_dated else draft.item.date_note
-    return replace(draft.item, id=old.id, date_note=dates, **since)
+    """Returns the draft's item under the old id. If the record has no date, the old dates stay where they apply."""
+    item = replace(draft.item, id=old.id)
+    if draft.is_dated:
+        return item
+    if old.text == item.text:
+        return replace(item, valid_from=old.valid_from, utc_offset=old.utc_offset, date_note=old.date_note)
+    if old.type == "event":
+        return replace(item, valid_from=old.valid_from, utc_offset=old.utc_offset)
+    return item
 
 
 def _add_notes(tx: ScopeTransaction, drafts: Sequence[_Draft], now: float) -> dict[str, Evidence]:
-    """By key."""
+    """Stores and indexes each draft's text as a note. Returns the notes as evidence, by key."""
     if not drafts:
         return {}
-    noted = list(zip(drafts, messages.add_apart(tx, [draft.note for draft in drafts]), strict=True))
-    index_now(tx, [replace(each, message_id=note_id) for draft, note_id in noted for each in draft.passages], now)
-    return {draft.key: Evidence(note_id, draft.item.text) for draft, note_id in noted}
+    note_ids = messages.add_apart(tx, [draft.note for draft in drafts])
+
+    note_passages = []
+    sources = {}
+    for draft, note_id in zip(drafts, note_ids, strict=True):
+        note_passages += [replace(passage, message_id=note_id) for passage in draft.passages]
+        sources[draft.key] = Evidence(note_id, draft.item.text)
+    index_now(tx, note_passages, now)
+    return sources

@@ -1,8 +1,6 @@
-"""Turns stored items and messages into their views.
+"""Lists what is remembered, as the views that callers get. Unless a function says otherwise, the newest comes first.
 
-Lists of what is remembered. Each comes newest first.
-
-Pages of items. They are read from the scope's index, since SQL cannot filter what may be encrypted.
+Pages of items are read from the scope's index, since SQL cannot filter what may be encrypted.
 """
 
 import json
@@ -11,8 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Row, func, select
 
 from memlane_memory.errors import NotFound
 from memlane_memory.index.snapshot import Snapshot
@@ -37,28 +36,33 @@ from memlane_memory.values.views import (
     iso,
 )
 
-_ROWS = schema.messages.c
-_OPENING = 200
+IsPrivate = Callable[[Item], bool]
+
+_MESSAGES = schema.messages.c
 _FILED = (
-    select(_ROWS.conversation_id, schema.passages.c.topic_id)
+    select(_MESSAGES.conversation_id, schema.passages.c.topic_id)
     .join_from(schema.passages, schema.messages)
     .where(schema.passages.c.topic_id.is_not(None))
     .correlate(None)
 )
-
-IsPrivate = Callable[[Item], bool]
-
+"""Selects the conversation and the topic of each passage that is filed under a topic."""
+_LONGEST_OPENING = 200
+"""The characters of a conversation's first message that its view shows."""
 _MOST_EARLIER = 20
+"""The most superseded versions that the timeline shows for one item."""
+_COPIED_FIELDS = (
+    "id", "text", "type", "origin", "status", "subject", "predicate", "object", "sentiment", "date_note", "pinned",
+    "private", "claim", "fiction", "key", "locked", "metadata",
+)  # fmt: skip
+"""The fields that a view takes from its item unchanged."""
 
 
 def item_view(item: Item) -> ItemView:
     pause_if_due()
-    plain = "id text type origin status subject predicate object sentiment date_note pinned private claim fiction"
+    evidence = [Source(source.message_id, source.quote) for source in item.evidence]
+    borrowed = [Source(source.message_id, source.quote, borrowed=True) for source in item.borrowed]
     return ItemView(
-        **{name: getattr(item, name) for name in plain.split()},
-        key=item.key,
-        locked=item.locked,
-        metadata=item.metadata,
+        **{name: getattr(item, name) for name in _COPIED_FIELDS},
         speaker=item.speaker or None,
         importance=round(item.importance, 4),
         valid_from=iso(item.valid_from, item.utc_offset),
@@ -67,10 +71,7 @@ def item_view(item: Item) -> ItemView:
         successor=item.successor_id,
         confirmed=not item.is_provisional,
         followed=item.is_followed,
-        evidence=[
-            *(Source(source.message_id, source.quote) for source in item.evidence),
-            *(Source(source.message_id, source.quote, borrowed=True) for source in item.borrowed),
-        ],
+        evidence=evidence + borrowed,
     )
 
 
@@ -88,190 +89,259 @@ def message_view(message: StoredMessage, conversation: str) -> MessageView:
     )
 
 
+def message_views(tx: ScopeTransaction, stored: Sequence[StoredMessage]) -> list[MessageView]:
+    names = messages.conversation_names(tx, {message.conversation_id for message in stored})
+    return [message_view(message, names[message.conversation_id]) for message in stored]
+
+
 def _iso_or_none(moment: float | None, utc_offset: int) -> str | None:
     return None if moment is None else iso(moment, utc_offset)
 
 
-def conversation_id(tx: ScopeTransaction, name: str) -> int:
-    if found := messages.conversation_id(tx, name):
-        return found
-    raise NotFound("There is no conversation with this id.")
-
-
 def item(tx: ScopeTransaction, item_id: int) -> Item:
-    if found := items.by_id(tx, item_id):
-        return found
-    raise NotFound("There is no item with this id.")
+    stored = items.by_id(tx, item_id)
+    if not stored:
+        raise NotFound("There is no item with this id.")
+    return stored
 
 
-def speakers(tx: ScopeTransaction) -> list[SpeakerView]:
-    return [SpeakerView(name, len(ids)) for name, ids in sorted(messages.by_speaker(tx).items())]
+def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_private: IsPrivate) -> Iterator[Item]:
+    """Returns a lazy iterator over the items that pass the filter, newest first."""
+    conversation_ids = [conversation_id(tx, wanted.conversation)] if wanted.conversation else []
+    message_ids = set(tx.ids_where(schema.messages.c.conversation_id, conversation_ids))
+    text = wanted.text.casefold()
+    return (
+        item
+        for item in snapshot.each_item(newest_first=True)
+        if wanted.type in (None, item.type)
+        if wanted.pinned in (None, item.fixed)
+        if wanted.since <= item.valid_from < wanted.until
+        if not text or text in item.text.casefold()
+        if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
+        if all(_has_metadata(item, name, value) for name, value in wanted.metadata.items())
+        if not wanted.conversation or any(source.message_id in message_ids for source in item.evidence)
+        if wanted.fiction or not item.fiction
+        if wanted.private is None or wanted.private == is_private(item)
+    )
+
+
+def _has_metadata(item: Item, name: str, value: object) -> bool:
+    """Whether the item has this value under this name. A text also matches the value that it spells in JSON."""
+    if name not in item.metadata:
+        return False
+    stored = item.metadata[name]
+    return value in (stored, json.dumps(stored))
+
+
+def page(
+    matches: Iterator[Item], is_private: IsPrivate, status: ItemStatus | None, before: int | None, limit: int
+) -> list[ItemView]:
+    id_limit = before or math.inf
+    wanted = (item for item in matches if status in (None, item.status) and item.id < id_limit)
+    return [replace(item_view(item), taken_for_private=is_private(item)) for item in islice(wanted, limit)]
+
+
+def counts(matches: Iterator[Item]) -> dict[str, int]:
+    """Counts the current items by type. Pinned and locked ones are counted apart, as `pinned`."""
+    current = (item for item in matches if item.status == "current")
+    return dict(Counter("pinned" if item.fixed else item.type for item in current))
 
 
 def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
-    holding = [each for each in items.every(tx) if each.holds_at(now) and not each.fiction]
-    holding.sort(key=lambda each: (each.fixed, each.importance, each.valid_from), reverse=True)
+    """Returns the items that hold now and are not fiction: pinned and locked ones first, then the most important."""
+    holding = [item for item in items.every(tx) if item.holds_at(now) and not item.fiction]
+    holding.sort(key=lambda item: (item.fixed, item.importance, item.valid_from), reverse=True)
     return list(map(item_view, holding))
 
 
 def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[Triple]:
+    """Returns the triples that hold now, have this subject, and have the words of `thing` in their object.
+
+    An empty `subject` or `thing` matches any.
+    """
     words = stem_prefixes(thing)
-    return [
-        Triple(each.subject, each.predicate, each.object, each.sentiment, each.id)
-        for each in with_pauses(reversed(items.every(tx)))
-        if each.predicate and each.object and each.holds_at(now) and not each.fiction
-        if subject.lower() in ("", each.subject.lower()) and words <= stem_prefixes(each.object)
-    ]
+    matches = []
+    for item in with_pauses(reversed(items.every(tx))):
+        if not item.predicate or not item.object or not item.holds_at(now) or item.fiction:
+            continue
+        if subject.lower() in ("", item.subject.lower()) and words <= stem_prefixes(item.object):
+            matches.append(Triple(item.subject, item.predicate, item.object, item.sentiment, item.id))
+    return matches
 
 
 def sources(tx: ScopeTransaction, item_id: int) -> list[MessageView]:
-    found = item(tx, item_id)
-    ids = [source.message_id for source in (*found.evidence, *found.borrowed)]
+    """Returns the messages that an item rests on or has borrowed from, oldest first."""
+    stored = item(tx, item_id)
+    ids = [source.message_id for source in (*stored.evidence, *stored.borrowed)]
     return message_views(tx, messages.by_ids(tx, ids, retired_too=True))
 
 
 def history(tx: ScopeTransaction, item_id: int) -> list[ItemView]:
-    """The item, all that it replaced or absorbed, and what has replaced it."""
+    """Returns the item, all that it replaced or absorbed, and what has replaced it."""
     latest = item(tx, item_id)
     while latest.successor_id and (later := items.by_id(tx, latest.successor_id)):
         latest = later
+
+    # The list grows while it is read, which makes this a breadth-first walk.
     family = [latest]
     for member in with_pauses(family):
         family += items.predecessors(tx, [member.id])
     return list(map(item_view, family))
 
 
-def message_views(tx: ScopeTransaction, said: Sequence[StoredMessage]) -> list[MessageView]:
-    names = messages.conversation_names(tx, {each.conversation_id for each in said})
-    return [message_view(each, names[each.conversation_id]) for each in said]
+def timeline(snapshot: Snapshot, skip: int, limit: int) -> list[Change]:
+    """Returns the events and the facts that have changed, by when they happened, latest first."""
+    by_successor = defaultdict(list)
+    for item in snapshot.each_item():
+        by_successor[item.successor_id].append(item)
+
+    def earlier_versions(latest: Item) -> list[Item]:
+        family = [latest]
+        for member in with_pauses(family):
+            family += by_successor.get(member.id, ())
+        superseded = (member for member in family[1:] if member.status == "superseded")
+        return sorted(superseded, key=_latest_first)
+
+    last_versions = (item for item in by_successor.pop(None, ()) if item.status in ("current", "superseded"))
+    dated = (
+        item for item in last_versions if item.type == "event" or item.status == "superseded" or earlier_versions(item)
+    )
+
+    changes = []
+    for item in sorted(dated, key=_latest_first)[skip : skip + limit]:
+        earlier = earlier_versions(item)[:_MOST_EARLIER]
+        changes.append(Change(item_view(item), list(map(item_view, earlier))))
+    return changes
+
+
+def _latest_first(item: Item) -> tuple[float, float]:
+    return -item.valid_from, -(item.valid_until or math.inf)
+
+
+def conversation_id(tx: ScopeTransaction, name: str) -> int:
+    stored_id = messages.conversation_id(tx, name)
+    if not stored_id:
+        raise NotFound("There is no conversation with this id.")
+    return stored_id
 
 
 def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
-    conditions = _conditions(tx, wanted) + ([_ROWS.id < before] if before else [])
-    newest = select(_ROWS.id).where(*conditions).order_by(_ROWS.id.desc())
+    conditions = _conditions(tx, wanted)
+    if before:
+        conditions.append(_MESSAGES.id < before)
+    newest = select(_MESSAGES.id).where(*conditions).order_by(_MESSAGES.id.desc())
+
     if wanted.speaker is None:
         ids = list(tx.connection.scalars(newest.limit(limit)))
     else:
-        ids = sorted(set(messages.of_speaker(tx, wanted.speaker)).intersection(tx.connection.scalars(newest)))[-limit:]
-    return message_views(tx, messages.by_ids(tx, ids, retired_too=True)[::-1])
+        # Names may be encrypted, so SQL cannot filter by them.
+        of_speaker = set(messages.of_speaker(tx, wanted.speaker))
+        ids = sorted(of_speaker.intersection(tx.connection.scalars(newest)))[-limit:]
+    oldest_first = messages.by_ids(tx, ids, retired_too=True)
+    return message_views(tx, oldest_first[::-1])
 
 
 def conversation_page(
     tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int, *, by_time: bool
 ) -> list[ConversationView]:
-    """By when they were first stored, or `by_time` of their last message."""
-    own, last = _ROWS.conversation_id, func.max(_ROWS.created_at)
-    ids = func.max(_ROWS.id).filter(_ROWS.role == "summary"), func.min(_ROWS.id).filter(_ROWS.role == "user")
-    query = (
-        select(own, func.count(), func.min(_ROWS.created_at), last, *ids).where(*_conditions(tx, wanted)).group_by(own)
-    )
-    if not wanted.notes:
-        query = query.where(_ROWS.role != "note")
-    if wanted.topic is not None:
-        query = query.where(own.in_(_FILED.with_only_columns(own).where(schema.passages.c.topic_id == wanted.topic)))
-    if before and by_time:
-        reached = tx.connection.scalar(select(last).where(*_conditions(tx, wanted), own == before)) or 0
-        query = query.having((last < reached) | ((last == reached) & (own < before)))
-    elif before:
-        query = query.where(own < before)
-    rows = tx.connection.execute(query.order_by(*[last.desc()] * by_time, own.desc()).limit(limit)).all()
+    """Returns conversations in the order of when they were first stored, or with `by_time` of their last message."""
+    rows = _conversation_rows(tx, wanted, before, limit, by_time=by_time)
     names = messages.conversation_names(tx, [row[0] for row in rows])
-    running, filed = summaries.of_conversations(tx, list(names)), _topics_of(tx, list(names))
-    said = messages.by_ids(tx, [each for row in rows for each in row[4:] if each], retired_too=True)
-    texts = {each.id: each.content if each.role == "summary" else each.content[:_OPENING] for each in said}
+    running_summaries = summaries.of_conversations(tx, list(names))
+    topics_by_conversation = _topics_of(tx, list(names))
+
+    message_ids = [message_id for row in rows for message_id in row[4:] if message_id]
+    texts = {}
+    for message in messages.by_ids(tx, message_ids, retired_too=True):
+        is_summary = message.role == "summary"
+        texts[message.id] = message.content if is_summary else message.content[:_LONGEST_OPENING]
+
     return [
         ConversationView(
-            id=names[number],
+            id=names[stored_id],
             messages=count,
             first_at=iso(first_at),
             last_at=iso(last_at),
-            summary=texts.get(summary_id) or running.get(number),
-            cursor=number,
+            summary=texts.get(summary_id) or running_summaries.get(stored_id),
+            cursor=stored_id,
             opening=texts.get(opening_id, ""),
-            topics=filed[number],
+            topics=topics_by_conversation[stored_id],
         )
-        for number, count, first_at, last_at, summary_id, opening_id in rows
+        for stored_id, count, first_at, last_at, summary_id, opening_id in rows
     ]
 
 
-def _topics_of(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> dict[int, list[str]]:
-    pairs = tx.connection.execute(_FILED.where(_ROWS.conversation_id.in_(conversation_ids)).distinct()).all()
-    names, found = topic_names(tx) if pairs else {}, defaultdict[int, list[str]](list)
-    for number, topic_id in sorted(pairs):
-        found[number] += [names[topic_id]] if topic_id in names else []
-    return found
+def _conversation_rows(
+    tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int, *, by_time: bool
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Returns a row for each conversation of a page.
 
+    A row has the id, the number of messages, the first and last times, and the ids of the summary and the opening.
+    """
+    conversation = _MESSAGES.conversation_id
+    first_at = func.min(_MESSAGES.created_at)
+    last_at = func.max(_MESSAGES.created_at)
+    summary_id = func.max(_MESSAGES.id).filter(_MESSAGES.role == "summary")
+    opening_id = func.min(_MESSAGES.id).filter(_MESSAGES.role == "user")
+    query = select(conversation, func.count(), first_at, last_at, summary_id, opening_id)
+    query = query.where(*_conditions(tx, wanted)).group_by(conversation)
 
-def topics(tx: ScopeTransaction) -> list[TopicView]:
-    rows = schema.passages.c
-    filed = select(rows.topic_id, rows.message_id).where(rows.scope_id == tx.id, rows.topic_id.is_not(None))
-    members = defaultdict(set)
-    for topic_id, message_id in with_pauses(tx.connection.execute(filed)):
-        members[topic_id].add(message_id)
-    return [
-        TopicView(each, name, sorted(members[each])) for each, name in sorted(topic_names(tx).items(), reverse=True)
-    ]
+    if not wanted.notes:
+        query = query.where(_MESSAGES.role != "note")
+    if wanted.topic is not None:
+        with_topic = _FILED.with_only_columns(conversation).where(schema.passages.c.topic_id == wanted.topic)
+        query = query.where(conversation.in_(with_topic))
+
+    if before and by_time:
+        # The cursor is a conversation's id. Go on from the time of its last message, and break ties by id.
+        reached = tx.connection.scalar(select(last_at).where(*_conditions(tx, wanted), conversation == before)) or 0
+        query = query.having((last_at < reached) | ((last_at == reached) & (conversation < before)))
+    elif before:
+        query = query.where(conversation < before)
+
+    if by_time:
+        query = query.order_by(last_at.desc())
+    return tx.connection.execute(query.order_by(conversation.desc()).limit(limit)).all()
 
 
 def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool]]:
-    conditions = [_ROWS.scope_id == tx.id, _ROWS.created_at >= wanted.since, _ROWS.created_at < wanted.until]
+    """Returns the SQL conditions on messages for the filter's period and conversation."""
+    conditions = [
+        _MESSAGES.scope_id == tx.id,
+        _MESSAGES.created_at >= wanted.since,
+        _MESSAGES.created_at < wanted.until,
+    ]
     if wanted.conversation:
-        conditions.append(_ROWS.conversation_id == conversation_id(tx, wanted.conversation))
+        conditions.append(_MESSAGES.conversation_id == conversation_id(tx, wanted.conversation))
     return conditions
 
 
-def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_private: IsPrivate) -> Iterator[Item]:
-    """Newest first."""
+def _topics_of(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> defaultdict[int, list[str]]:
+    """Returns the names of each conversation's topics."""
+    query = _FILED.where(_MESSAGES.conversation_id.in_(conversation_ids)).distinct()
+    pairs = tx.connection.execute(query).all()
+    names = topic_names(tx) if pairs else {}
 
-    def has(item: Item, name: str, value: object) -> bool:
-        return name in item.metadata and value in (item.metadata[name], json.dumps(item.metadata[name]))
+    by_conversation = defaultdict(list)
+    for stored_id, topic_id in sorted(pairs):
+        if topic_id in names:
+            by_conversation[stored_id].append(names[topic_id])
+    return by_conversation
 
-    conversation_ids = [conversation_id(tx, wanted.conversation)] if wanted.conversation else []
-    there, text = set(tx.ids_where(schema.messages.c.conversation_id, conversation_ids)), wanted.text.casefold()
-    return (
-        item
-        for item in snapshot.each_item(newest_first=True)
-        if wanted.type in (None, item.type) and wanted.pinned in (None, item.fixed)
-        if wanted.since <= item.valid_from < wanted.until and (not text or text in item.text.casefold())
-        if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
-        if all(has(item, *pair) for pair in wanted.metadata.items())
-        if not wanted.conversation or any(source.message_id in there for source in item.evidence)
-        if wanted.fiction or not item.fiction
-        if wanted.private is None or wanted.private == is_private(item)
+
+def topics(tx: ScopeTransaction) -> list[TopicView]:
+    passages = schema.passages.c
+    filed = select(passages.topic_id, passages.message_id).where(
+        passages.scope_id == tx.id, passages.topic_id.is_not(None)
     )
+    members = defaultdict(set)
+    for topic_id, message_id in with_pauses(tx.connection.execute(filed)):
+        members[topic_id].add(message_id)
+
+    newest_first = sorted(topic_names(tx).items(), reverse=True)
+    return [TopicView(topic_id, name, sorted(members[topic_id])) for topic_id, name in newest_first]
 
 
-def page(
-    found: Iterator[Item], is_private: IsPrivate, status: ItemStatus | None, before: int | None, limit: int
-) -> list[ItemView]:
-    wanted = (each for each in found if status in (None, each.status) and each.id < (before or math.inf))
-    return [replace(item_view(item), taken_for_private=is_private(item)) for item in islice(wanted, limit)]
-
-
-def counts(found: Iterator[Item]) -> dict[str, int]:
-    """Of the current ones: by type, but the pinned and locked apart."""
-    return dict(Counter("pinned" if item.fixed else item.type for item in found if item.status == "current"))
-
-
-def timeline(snapshot: Snapshot, skip: int, limit: int) -> list[Change]:
-    """By when they happened, latest first."""
-
-    def earlier(latest: Item) -> list[Item]:
-        family = [latest]
-        for member in with_pauses(family):
-            family += before.get(member.id, ())
-        return sorted((each for each in family[1:] if each.status == "superseded"), key=_latest_first)
-
-    before = defaultdict(list)
-    for item in snapshot.each_item():
-        before[item.successor_id].append(item)
-    standing = (item for item in before.pop(None, ()) if item.status in ("current", "superseded"))
-    dated = (item for item in standing if item.type == "event" or item.status == "superseded" or earlier(item))
-    return [
-        Change(item_view(item), list(map(item_view, earlier(item)[:_MOST_EARLIER])))
-        for item in sorted(dated, key=_latest_first)[skip : skip + limit]
-    ]
-
-
-def _latest_first(item: Item) -> tuple[float, float]:
-    return -item.valid_from, -(item.valid_until or math.inf)
+def speakers(tx: ScopeTransaction) -> list[SpeakerView]:
+    """Returns the named speakers, in the order of their names."""
+    return [SpeakerView(name, len(ids)) for name, ids in sorted(messages.by_speaker(tx).items())]

@@ -1,4 +1,4 @@
-"""Reads and rates receipts, and draws figures from them."""
+"""Reads and rates receipts, and computes statistics from them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,7 +34,9 @@ from memlane_memory.values.receipts import (
 from memlane_memory.values.views import Filter, iso
 
 _BUCKETS = 48
+"""The number of intervals into which statistics divide their period."""
 _AS_STORED = ("id", "user", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
+"""The fields that a view copies from the stored receipt unchanged."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,27 @@ class Receipts:
     ) -> list[ReceiptSummary]:
         await self.chat_log.flush()
         since = max(where.since, self._oldest)
-        return await self.database.read_long(lambda each: receipts.page(each, whose, since, where.until, before, limit))
+        return await self.database.read_long(
+            lambda connection: receipts.page(connection, whose, since, where.until, before, limit)
+        )
 
     async def find(self, tenant: str, user: str | None, receipt_id: str) -> ReceiptView:
         await self.chat_log.flush()
-        found = await self.database.read(lambda each: receipts.find(each, tenant, user, receipt_id, self._oldest))
-        if found is None:
+        receipt = await self.database.read(
+            lambda connection: receipts.find(connection, tenant, user, receipt_id, self._oldest)
+        )
+        if receipt is None:
             raise NotFound("There is no receipt with this id.")
-        store = ScopeStore.named(self.database, found.scope)
-        entries = await store.read(partial(_entries, reasons=found.reasons))
-        plain = {name: getattr(found, name) for name in _AS_STORED}
-        included, missed = ([entry for shown, entry in entries if shown == wanted] for wanted in (True, False))
+
+        store = ScopeStore.named(self.database, receipt.scope)
+        entries = await store.read(partial(_entries, reasons=receipt.reasons))
+        copied = {name: getattr(receipt, name) for name in _AS_STORED}
         return ReceiptView(
-            at=iso(found.at),
-            included=included,
-            missed=missed,
-            why_empty=None if found.tokens else _why_empty(found),
-            **plain,
+            at=iso(receipt.at),
+            included=[entry for shown, entry in entries if shown],
+            missed=[entry for shown, entry in entries if not shown],
+            why_empty=None if receipt.tokens else _why_empty(receipt),
+            **copied,
         )
 
     async def rate(self, scope: Scope, receipt_id: str, rating: float) -> None:
@@ -78,16 +84,18 @@ class Receipts:
 
     async def statistics(self, tenant: str | None, hours: float) -> Statistics:
         def read(connection: Connection) -> Statistics:
-            rows, width = (
-                receipts.measures(connection, tenant, self.clock.now() - 3600 * hours),
-                3600 * hours / _BUCKETS,
-            )
-            by_time = defaultdict(list)
+            seconds = 3600 * hours
+            rows = receipts.measures(connection, tenant, self.clock.now() - seconds)
+
+            width = seconds / _BUCKETS
+            by_start = defaultdict(list)
             for row in with_pauses(rows):
-                by_time[row.at // width * width].append((row.tokens, row.milliseconds))
+                start = row.at // width * width
+                by_start[start].append((row.tokens, row.milliseconds))
+
             arms: tuple[Arm, ...] = ("memory", "held-out")
             return Statistics(
-                buckets=[_bucket(at, some) for at, some in sorted(by_time.items())],
+                buckets=[_bucket(start, measures) for start, measures in sorted(by_start.items())],
                 groups=[_group(arm, [row.rating for row in rows if row.arm == arm]) for arm in arms],
             )
 
@@ -96,6 +104,7 @@ class Receipts:
 
     @property
     def _oldest(self) -> float:
+        """The time before which receipts have expired."""
         return self.clock.now() - DAY * self.days
 
 
@@ -103,7 +112,8 @@ def _why_empty(receipt: Receipt) -> str:
     outcome, *notes = receipt.status.split("; ")
     if outcome not in ("empty", "replayed", "shadow", "held-out"):
         return f"Memory was not asked: {receipt.status}."
-    if failed := [note for note in notes if not note.startswith(("policy=", "learning="))]:
+    failed = [note for note in notes if not note.startswith(("policy=", "learning="))]
+    if failed:
         return f"Nothing was found by what could be done: {', '.join(failed)}."
     if outcome == "replayed":
         return "All that the request needs is in an earlier block of the conversation."
@@ -113,36 +123,52 @@ def _why_empty(receipt: Receipt) -> str:
 
 
 def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
-    own, found = scopes.scope_of(tx) if tx.id else None, dict[tuple[str, int], dict[str, Any]]()
-    for kind, table in (("item", schema.items), ("passage", schema.passages)):
-        for owner, ids in blocks.by_scope(tx.connection, table, [each.id for each in reasons if each.kind == kind]):
-            scope = scopes.scope_of(owner)
-            origin = {} if scope == own else {"shared" if scope.is_shared else "space": scope.space}
-            for number, (text, sources) in _texts(owner, kind, ids).items():
-                found[kind, number] = {"text": text, "messages": sources, **origin}
-    return [
-        (
-            shown,
-            ReceiptEntry(
-                kind=kind,
-                id=number,
-                components=offering.split(),
-                score=score,
-                why=WHY.get(why, ""),
-                reason=why,
-                **found[kind, number],
-            ),
+    """Returns an entry for each reason whose item or passage still exists, with whether it was shown."""
+    contents = _contents(tx, reasons)
+    entries = []
+    for reason in reasons:
+        if (reason.kind, reason.id) not in contents:
+            continue
+        entry = ReceiptEntry(
+            kind=reason.kind,
+            id=reason.id,
+            components=reason.components.split(),
+            score=reason.score,
+            why=WHY.get(reason.why, ""),
+            reason=reason.why,
+            **contents[reason.kind, reason.id],
         )
-        for kind, number, score, offering, shown, why in reasons
-        if (kind, number) in found
-    ]
+        entries.append((reason.shown, entry))
+    return entries
+
+
+def _contents(tx: ScopeTransaction, reasons: Sequence[Reason]) -> dict[tuple[str, int], dict[str, Any]]:
+    """Returns, by kind and id, the fields of an entry that are read from the store."""
+    request_scope = scopes.scope_of(tx) if tx.id else None
+    contents: dict[tuple[str, int], dict[str, Any]] = {}
+    for kind, table in (("item", schema.items), ("passage", schema.passages)):
+        wanted_ids = [reason.id for reason in reasons if reason.kind == kind]
+        for owner, ids in blocks.by_scope(tx.connection, table, wanted_ids):
+            origin = _origin(scopes.scope_of(owner), request_scope)
+            for row_id, (text, message_ids) in _texts(owner, kind, ids).items():
+                contents[kind, row_id] = {"text": text, "messages": message_ids, **origin}
+    return contents
+
+
+def _origin(scope: Scope, request_scope: Scope | None) -> dict[str, str]:
+    """Returns the field that names the shared memory or the other space that an entry is from, if any."""
+    if scope == request_scope:
+        return {}
+    if scope.is_shared:
+        return {"shared": scope.space}
+    return {"space": scope.space}
 
 
 def _texts(tx: ScopeTransaction, kind: str, ids: Sequence[int]) -> dict[int, tuple[str, list[int]]]:
-    """With the messages that each came from."""
+    """Returns, by id, the text of each item or passage and the ids of the messages that it came from."""
     if kind == "item":
         return {item.id: (item.text, [source.message_id for source in item.evidence]) for item in items.by_ids(tx, ids)}
-    return {number: (text, [message_id]) for number, (text, message_id) in passages.texts(tx, ids).items()}
+    return {passage_id: (text, [message_id]) for passage_id, (text, message_id) in passages.texts(tx, ids).items()}
 
 
 def _bucket(at: float, rows: Sequence[tuple[int, float]]) -> Bucket:
@@ -159,6 +185,9 @@ def _bucket(at: float, rows: Sequence[tuple[int, float]]) -> Bucket:
 
 
 def _group(arm: Arm, ratings: Sequence[float | None]) -> Group:
-    given = [each for each in ratings if each is not None]
-    margin = 2 * stdev(given) / len(given) ** 0.5 if len(given) > 1 else None
-    return Group(arm=arm, requests=len(ratings), ratings=len(given), mean=mean(given) if given else None, margin=margin)
+    given = [rating for rating in ratings if rating is not None]
+    average = mean(given) if given else None
+    margin = None
+    if len(given) > 1:
+        margin = 2 * stdev(given) / len(given) ** 0.5
+    return Group(arm=arm, requests=len(ratings), ratings=len(given), mean=average, margin=margin)

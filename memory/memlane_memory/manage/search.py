@@ -1,4 +1,4 @@
-"""Search for people: by words and meaning alone, with no budget and no guess at what a reply needs."""
+"""The search that a person runs. It goes by words and meaning alone, with no budget or guess at what a reply needs."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,7 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.values.views import Filter, Hit, iso
 
 _WORTH_SHOWING = 0.22
+"""The lowest score of a hit."""
 
 
 def hits_for(
@@ -28,24 +29,39 @@ def hits_for(
     is_private: IsPrivate,
     limit: int,
 ) -> list[Hit]:
-    hits = (
-        _items(matching(tx, snapshot, wanted, is_private), snapshot, terms, meaning) if wanted.type != "message" else []
-    )
+    """Returns the items and messages that match, best first."""
+    hits = []
+    if wanted.type != "message":
+        candidates = matching(tx, snapshot, wanted, is_private)
+        hits += _items(candidates, snapshot, terms, meaning)
     if wanted.type in (None, "message") and len(snapshot.passages) and not wanted.metadata:
         hits += _messages(tx, snapshot, terms, meaning, wanted, limit)
-    return sorted((hit for hit in hits if hit.score >= _WORTH_SHOWING), key=lambda hit: -hit.score)[:limit]
+
+    hits = [hit for hit in hits if hit.score >= _WORTH_SHOWING]
+    hits.sort(key=lambda hit: -hit.score)
+    return hits[:limit]
 
 
-def _items(found: Iterable[Item], snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> list[Hit]:
-    current = [item for item in found if item.status == "current"]
+def _items(items: Iterable[Item], snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> list[Hit]:
+    current = [item for item in items if item.status == "current"]
     texts = Texts({item.id: item.text for item in current}, snapshot.items)
     scores = _scores(Match(texts, terms, meaning)).round(3)
-    return [_hit(item, score) for item, score in zip(current, scores.tolist(), strict=True) if score >= _WORTH_SHOWING]
+    scored = zip(current, scores.tolist(), strict=True)
+    return [_item_hit(item, score) for item, score in scored if score >= _WORTH_SHOWING]
 
 
-def _hit(item: Item, score: float) -> Hit:
-    at = iso(item.valid_from, item.utc_offset)
-    return Hit("item", item.id, item.text, item.type, at, score, item.key, item.metadata, item.speaker or None)
+def _item_hit(item: Item, score: float) -> Hit:
+    return Hit(
+        kind="item",
+        id=item.id,
+        text=item.text,
+        type=item.type,
+        at=iso(item.valid_from, item.utc_offset),
+        score=score,
+        key=item.key,
+        metadata=item.metadata,
+        speaker=item.speaker or None,
+    )
 
 
 def _scores(match: Match) -> Floats:
@@ -60,29 +76,34 @@ def _messages(
 ) -> list[Hit]:
     passages = snapshot.passages
     scores = _scores(Match(Passages(snapshot), terms, meaning))
+
+    # Each filter zeroes the scores of the passages that it excludes.
     if not wanted.fiction:
         scores *= ~np.isin(passages["message_id"], list(snapshot.fiction))
     scores *= (passages["created_at"] >= wanted.since) & (passages["created_at"] < wanted.until)
     if wanted.type is None:
-        scores *= passages["role"] != "note"  # It is found as its item.
+        scores *= passages["role"] != "note"  # A note is found as its item.
     if wanted.speaker is not None:
-        scores *= np.array([name.casefold() == wanted.speaker.casefold() for name in snapshot.speakers])[
-            passages["speaker"]
-        ]
+        is_wanted_speaker = np.array([name.casefold() == wanted.speaker.casefold() for name in snapshot.speakers])
+        scores *= is_wanted_speaker[passages["speaker"]]
     if wanted.conversation:
         scores *= passages["conversation_id"] == lists.conversation_id(tx, wanted.conversation)
+
     rows = np.flatnonzero(scores >= _WORTH_SHOWING / 2)
     rows = rows[best(scores[rows], len(rows))]
-    rows = rows[np.sort(np.unique(passages["message_id"][rows], return_index=True)[1])][:limit]
+    # Keep only the best passage of each message.
+    _, first_places = np.unique(passages["message_id"][rows], return_index=True)
+    rows = rows[np.sort(first_places)][:limit]
+
     names = messages.conversation_names(tx, set(passages["conversation_id"][rows].tolist()))
     return [
         Hit(
-            "message",
-            int(passages["message_id"][row]),
-            passages["text"][row],
-            passages["role"][row],
-            iso(passages["created_at"][row], int(passages["utc_offset"][row])),
-            round(float(scores[row]), 3),
+            kind="message",
+            id=int(passages["message_id"][row]),
+            text=passages["text"][row],
+            type=passages["role"][row],
+            at=iso(passages["created_at"][row], int(passages["utc_offset"][row])),
+            score=round(float(scores[row]), 3),
             speaker=snapshot.speakers[passages["speaker"][row]] or None,
             conversation=names.get(int(passages["conversation_id"][row])),
         )

@@ -1,4 +1,4 @@
-"""The values that callers hand to the engine and get back from it."""
+"""The values of a chat: whose memory it is, a turn and what was recalled for it, and the hashes that identify texts."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,13 @@ from memlane_memory.errors import InvalidInput
 from memlane_memory.priority import SMALL, pause_if_due
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 
-_LONGEST_BURST = 100
-_LONGEST_NAME = 64
 MOST_SHARED = 8
-_A_MESSAGE = 100
+"""The most shared memories that one turn may recall from."""
+_LONGEST_BURST = 100
+_LONGEST_SHARED_NAME = 64
+_MESSAGE_OVERHEAD = 100
+"""The characters that each message adds to a turn's size, beside its text."""
+
 Role: TypeAlias = Literal["user", "assistant"]
 
 
@@ -66,7 +69,7 @@ def _update(hasher: "hashlib._Hash", parts: Sequence[str]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """Whose memory. All three parts match exactly, case included."""
+    """Names whose memory is meant. All three parts must match exactly, case included."""
 
     user: str
     tenant: str = "default"
@@ -79,7 +82,7 @@ class Scope:
 
     @staticmethod
     def shared(name: str, *, tenant: str = "default") -> "Scope":
-        """One of a tenant's shared memories. It has no user, and its name is its space."""
+        """Returns the scope of one of a tenant's shared memories. It has no user, and its name is its space."""
         return _Shared(user="", tenant=tenant, space=name)
 
     @property
@@ -89,7 +92,7 @@ class Scope:
 
 @dataclass(frozen=True, kw_only=True)
 class _Shared(Scope):
-    """A class of its own, so that a user id that is empty by mistake can never mean a shared memory."""
+    """A shared memory's scope. It has its own class, so that a user id that is empty by mistake never means one."""
 
     def __post_init__(self) -> None:
         check_id("tenant", self.tenant)
@@ -97,12 +100,20 @@ class _Shared(Scope):
 
 
 def check_shared_name(name: str) -> None:
-    if not 0 < len(name) <= _LONGEST_NAME or not name[0].isalnum() or not all(c.isalnum() or c in "._-" for c in name):
+    is_valid = (
+        0 < len(name) <= _LONGEST_SHARED_NAME
+        and name[0].isalnum()
+        and all(char.isalnum() or char in "._-" for char in name)
+    )
+    if not is_valid:
         raise InvalidInput("A shared memory's name is 1 to 64 letters, digits, dots, hyphens or underscores.")
 
 
 def stored_scope(tenant: str, user: str, space: str) -> Scope:
-    return Scope(tenant=tenant, user=user, space=space) if user else Scope.shared(space, tenant=tenant)
+    """Returns the scope that a stored row names. In the store, an empty user means a shared memory."""
+    if not user:
+        return Scope.shared(space, tenant=tenant)
+    return Scope(tenant=tenant, user=user, space=space)
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class Message:
     created_at: datetime | None = None
     name: str | None = None
     abandoned: bool = field(default=False, kw_only=True)
-    """On a branch that the user left. It is stored, and never recalled."""
+    """Whether it is on a branch that the user left. If so, it is stored, and never recalled."""
 
 
 @dataclass(frozen=True)
@@ -132,21 +143,22 @@ class Turn:
     history: Sequence[Message] = ()
     conversation: str | None = field(default=None, kw_only=True)
     timezone: tzinfo | None = field(default=None, kw_only=True)
-    """By default the user's setting, or else UTC."""
+    """The user's time zone. It defaults to their setting, or else to UTC."""
     name: str | None = field(default=None, kw_only=True)
     context: str = field(default="", kw_only=True)
-    """Other text in the request, such as the system prompt. Never learnt, and not repeated in the block."""
+    """Other text in the request, such as the system prompt. It is never learnt, nor repeated in the block."""
     steered: bool = field(default=False, kw_only=True)
     """Whether the app says how to answer, by a system prompt, tools or a schema. The block then adds no advice."""
     attachments: str = field(default="", kw_only=True)
     """Tells apart turns that have the same words but other images or files."""
     id: str | None = field(default=None, kw_only=True)
+    """An id for this turn, from a caller that does not have the whole history."""
     follows: str | None = field(default=None, kw_only=True)
-    """For callers that do not have the whole history: an id for this turn, and that of the turn before."""
+    """The `id` of the turn before."""
     policy: str | None = field(default=None, kw_only=True)
     """The name of one of the tenant's policies. By default, or if it is unknown, the one called `default` holds."""
     tool_results: Sequence[str] = field(default=(), kw_only=True)
-    """Those that have followed this message. They are stored only under a policy that learns from tools."""
+    """The tool results that have followed this message. They are stored only if the policy learns from tools."""
     burst: int = field(default=0, kw_only=True)
     """How many of the user's messages at the end of `history` came with this one, to be recalled for and learnt."""
     shared: Sequence[str] = field(default=(), kw_only=True)
@@ -158,14 +170,19 @@ class Turn:
 
 
 def burst_of(turn: Turn) -> Sequence[Message]:
-    last = islice(reversed(turn.history), max(0, min(turn.burst, _LONGEST_BURST)))
-    return list(takewhile(lambda message: message.role == "user", last))[::-1]
+    """Returns the user's messages at the end of the history that came with this turn, oldest first."""
+    count = max(0, min(turn.burst, _LONGEST_BURST))
+    newest_first = islice(reversed(turn.history), count)
+    burst = list(takewhile(lambda message: message.role == "user", newest_first))
+    return burst[::-1]
 
 
 def size_of(turn: Turn) -> int:
-    """In characters, as far as it takes to tell a small turn from a large one."""
-    size = len(turn.text) + len(turn.context) + _A_MESSAGE * len(turn.history)
-    return size if size > SMALL else size + sum(len(message.content) for message in turn.history)
+    """Returns a turn's size in characters, counted only as far as it takes to tell a small turn from a large one."""
+    size = len(turn.text) + len(turn.context) + _MESSAGE_OVERHEAD * len(turn.history)
+    if size > SMALL:
+        return size
+    return size + sum(len(message.content) for message in turn.history)
 
 
 class Reason(NamedTuple):
@@ -178,7 +195,7 @@ class Reason(NamedTuple):
     """The memories that offered it, separated by spaces."""
     shown: bool
     why: str = ""
-    """A key of `reports.WHY`."""
+    """A key of `values.receipts.WHY`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,12 +217,13 @@ class Recall:
     """Tells `remember` which erasures came after this recall."""
 
     def __add__(self, other: "Recall") -> "Recall":
-        """All that two blocks show, without their text."""
+        """Returns a recall of all that the two blocks show, without their text."""
+        tickets = [ticket for ticket in (self.ticket, other.ticket) if ticket is not None]
         return Recall(
             tokens=self.tokens + other.tokens,
             passage_ids=self.passage_ids + other.passage_ids,
             item_ids=self.item_ids + other.item_ids,
-            ticket=min((each.ticket for each in (self, other) if each.ticket is not None), default=None),
+            ticket=min(tickets, default=None),
         )
 
 
@@ -219,9 +237,9 @@ class Imported:
 @dataclass(frozen=True)
 class ImportProgress:
     to_index: int = 0
-    """Jobs, of up to 48 messages each. What they hold cannot be recalled yet."""
+    """The number of waiting jobs, of up to 48 messages each. What they hold cannot be recalled yet."""
     to_embed: int = 0
-    """Passages that are as yet found only by their words."""
+    """The number of passages that have no vector yet, and are found only by their words."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,16 +61,16 @@ class Cost:
     extraction_calls: int
     extraction_tokens: int
     injected_tokens: int
-    """Of each block, when it was first sent."""
+    """The tokens of memory blocks. A block is counted when it is first sent."""
     saved_tokens: int
-    """By windows."""
+    """The tokens that windows have saved."""
 
 
 @dataclass(frozen=True)
 class Costs:
     by_day: list[Cost]
     by_user: list[Cost]
-    """Those with the most tokens of each kind."""
+    """The users with the most tokens of each kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,9 +106,9 @@ class Key:
     created_at: float
     revoked_at: float | None = None
     policy: str | None = None
-    """For requests that name none."""
+    """The policy for requests that name none."""
     shared: Sequence[str] | None = field(default=None, hash=False)
     """The shared memories that it may read, if it is bound to a user."""
     name: str | None = None
     last_used_at: float | None = field(default=None, compare=False)
-    """To the minute."""
+    """The time of its last use, accurate to the minute."""

@@ -7,7 +7,9 @@ from typing import Literal
 COMPONENTS = frozenset({"persona", "working", "episodic"})
 
 _USUAL_BATCH = 4
+"""By default, the extractor is called once this many turns are waiting."""
 _BATCH_FROM_A_BACKLOG = 12
+"""By default, one call takes up to this many turns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Options:
     extraction: bool = True
     extraction_timeout: float = 180
     extraction_concurrency: int | None = None
-    """A ceiling. With None, calls grow with demand until the model raises `ModelUnavailable`."""
+    """The most calls at once. With None, calls grow with demand until the model raises `ModelUnavailable`."""
     extraction_batch: int | None = None
     extraction_detail: Literal["auto", "full", "brief"] = "auto"
     extraction_idle: float = 90

@@ -1,4 +1,4 @@
-"""`Policy`: what a tenant wants learnt."""
+"""A tenant's policy, which says what it wants learnt."""
 
 import math
 from typing import Annotated, Literal, get_args
@@ -13,6 +13,7 @@ from memlane_memory.values.views import ItemType
 DEFAULT = "default"
 _NAME = Pattern(r"[\w.-]{1,64}")
 _REPEATS = Pattern(r"\{\s*(\d+)")
+"""Finds the count of a repeat in a regular expression, such as the 3 of `{3,5}`."""
 _MOST_REPEATS = 100_000
 
 
@@ -22,8 +23,10 @@ def check_policy_name(name: str) -> None:
 
 
 def _usable(source: str) -> str:
+    """Validates a regular expression, and returns it."""
     # Compiling writes out nested repeats, and has no time limit.
-    if math.prod(max(int(count), 1) for count in _REPEATS.findall(source)) > _MOST_REPEATS:
+    repeats = math.prod(max(int(count), 1) for count in _REPEATS.findall(source))
+    if repeats > _MOST_REPEATS:
         raise ValueError(f"its counts of repeats multiply to more than {_MOST_REPEATS:,}")
     Pattern(source)
     return source
@@ -33,6 +36,11 @@ def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+_Author = Literal["user", "assistant", "tool"]
+_KeepPattern = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_usable)]
+_Space = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
+
+
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -40,21 +48,18 @@ class Policy(BaseModel):
     """For the extractor: what to keep, and what to ignore."""
     types: Annotated[tuple[ItemType, ...], Field(min_length=1, max_length=20)] = get_args(ItemType)
     """The types of item that are kept."""
-    learn_from: Annotated[tuple[Literal["user", "assistant", "tool"], ...], Field(min_length=1, max_length=20)] = (
-        "user",
-    )
+    learn_from: Annotated[tuple[_Author, ...], Field(min_length=1, max_length=20)] = ("user",)
     """Whose words give facts."""
     fiction: StrictBool = False
     """Whether the chat is a story, to be kept apart from the person."""
-    keep_patterns: Annotated[
-        tuple[Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_usable)], ...], Field(max_length=20)
-    ] = ()
+    keep_patterns: Annotated[tuple[_KeepPattern, ...], Field(max_length=20)] = ()
     """Regular expressions for what looks like a card number or a labelled secret, and is none."""
     speaker_prefixes: StrictBool = False
     """Whether a message that opens with "Name:" was said by that person."""
-    read_spaces: Annotated[tuple[Annotated[str, Field(max_length=MAX_ID_LENGTH)], ...], Field(max_length=20)] = ()
+    read_spaces: Annotated[tuple[_Space, ...], Field(max_length=20)] = ()
     """The user's other spaces that are recalled from too, and not written to. The main one is ""."""
 
     @property
     def kept(self) -> list[Pattern]:
+        """The compiled `keep_patterns`."""
         return list(map(Pattern, self.keep_patterns))

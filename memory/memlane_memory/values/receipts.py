@@ -11,7 +11,9 @@ Why: TypeAlias = Literal[
     "question", "withdraws", "last_time", "overview", "cut", "replay",
     "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "pasted", "unneeded", "",
 ]  # fmt: skip
+"""The code for why something went into a block, or was left out. `WHY` explains the codes in plain words."""
 ALWAYS = ("rule", "pinned", "locked")
+"""The codes of what goes into every request."""
 WHY: dict[str, str] = {
     "rule": "It is a rule, and rules go into every request.",
     "pinned": "It is pinned, so it goes into every request.",

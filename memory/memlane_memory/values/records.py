@@ -14,6 +14,13 @@ from memlane_memory.values.views import Forgotten, ItemRecord, ItemType, ItemVie
 
 EXPORT_VERSION = 1
 _LARGEST_METADATA = 4096
+"""The limit on an item's metadata, in bytes of JSON."""
+_KINDS: dict[str, TypeAdapter[Any]] = {
+    "message": TypeAdapter(MessageRecord),
+    "item": TypeAdapter(ItemRecord),
+    "settings": TypeAdapter(UserSettings),
+    "forgotten": TypeAdapter(Forgotten),
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,10 @@ def _key(key: str) -> str:
 
 
 def _metadata(given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """It must come back from the store as it was given, or an item would seem to change each time."""
+    """Returns the metadata after a round trip through JSON.
+
+    It must come back from the store as it was given, or an item would seem to change each time.
+    """
     try:
         written = orjson.dumps(given)
     except TypeError:
@@ -73,33 +83,40 @@ class ExportRecord:
 
     @classmethod
     def read(cls, line: Mapping[str, Any]) -> "ExportRecord":
-        """Raises ValueError, or InvalidInput, with the reason."""
+        """Validates a line and returns its record. Raises ValueError, or InvalidInput, with the reason."""
         if line.get("version") != EXPORT_VERSION or str(line.get("record")) not in _KINDS:
             raise ValueError(
                 f"not a record of version {EXPORT_VERSION} of Memlane's export; a newer Memlane may read it"
             )
+
         value = _KINDS[line["record"]].validate_python(line)
         if isinstance(value, MessageRecord):
-            check_id("conversation id", value.conversation)
-            if not all(0 <= start < end <= len(value.content) for start, end in value.quoted or ()):
-                raise ValueError("quoted: not a stretch of the content")
-            if len(value.fingerprint) > MAX_ID_LENGTH or not value.fingerprint.isprintable():
-                value = replace(value, fingerprint=digest(value.fingerprint))
-        elif isinstance(value, ItemView) and not 0 <= value.importance <= 1:
-            raise ValueError("importance: not a number from 0 to 1")
-        elif isinstance(value, ItemView) and all(source.borrowed for source in value.evidence):
-            raise ValueError("evidence: no message tells this item")
+            value = _checked_message(value)
         elif isinstance(value, ItemView):
-            value = replace(
-                value, key=value.key and _key(value.key[:MAX_ID_LENGTH]), metadata=_metadata(value.metadata)
-            )
+            value = _checked_item(value)
         elif isinstance(value, UserSettings):
-            _ = value.zone
-        check_id("space", space := str(line.get("space") or ""), may_be_empty=True)
+            _ = value.zone  # An unknown time zone raises ValueError.
+
+        space = str(line.get("space") or "")
+        check_id("space", space, may_be_empty=True)
         return cls(space, value)
 
 
-_KINDS: dict[str, TypeAdapter[Any]] = {
-    "message": TypeAdapter(MessageRecord), "item": TypeAdapter(ItemRecord), "settings": TypeAdapter(UserSettings),
-    "forgotten": TypeAdapter(Forgotten),
-}  # fmt: skip
+def _checked_message(message: MessageRecord) -> MessageRecord:
+    """Validates a message. A fingerprint that is too long or not printable is replaced by its hash."""
+    check_id("conversation id", message.conversation)
+    if not all(0 <= start < end <= len(message.content) for start, end in message.quoted or ()):
+        raise ValueError("quoted: not a stretch of the content")
+    if len(message.fingerprint) > MAX_ID_LENGTH or not message.fingerprint.isprintable():
+        return replace(message, fingerprint=digest(message.fingerprint))
+    return message
+
+
+def _checked_item(item: ItemView) -> ItemView:
+    """Validates an item. A key that is too long is cut short."""
+    if not 0 <= item.importance <= 1:
+        raise ValueError("importance: not a number from 0 to 1")
+    if all(source.borrowed for source in item.evidence):
+        raise ValueError("evidence: no message tells this item")
+    key = _key(item.key[:MAX_ID_LENGTH]) if item.key else item.key
+    return replace(item, key=key, metadata=_metadata(item.metadata))

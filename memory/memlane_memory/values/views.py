@@ -53,7 +53,7 @@ class ItemView:
     taken_for_private: bool | None = field(default=None, compare=False)
     """In a list of items: whether recall takes it for private, because it is marked so or else by its text."""
     claim: bool = False
-    """It contradicts what its speaker cannot change: a pinned item, or for a tool, the user's word."""
+    """Whether it contradicts what its speaker cannot change: a pinned item, or for a tool, the user's word."""
     confirmed: bool = False
     """False if only word lists have taken it for a fact."""
     followed: bool = False
@@ -88,10 +88,10 @@ class MessageView:
 @dataclass(frozen=True, kw_only=True)
 class MessageRecord(MessageView):
     fingerprint: str
-    """The same wherever the message is stored, so that it is imported once."""
+    """An id that is the same wherever the message is stored, so that it is imported once."""
     topic: str | None
     summary: str | None = None
-    """Of its conversation, up to here."""
+    """The summary of its conversation, up to this message."""
     fiction: bool = False
 
 
@@ -102,14 +102,14 @@ class Forgotten:
     id: int
     at: str
     until: str
-    """After this it is erased."""
+    """The time after which it is erased."""
     items: list[str]
     messages: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """Times are in seconds since the epoch."""
+    """Narrows a list or a search. Times are in seconds since the epoch."""
 
     type: str | None = None
     since: float = -math.inf
@@ -119,14 +119,17 @@ class Filter:
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Items must have each of these values. A text also matches the number or truth value that it spells."""
     text: str = ""
+    """Items must contain this text, ignoring case."""
     pinned: bool | None = None
+    """Items must be pinned, or must not be. Locked ones count as pinned."""
     private: bool | None = None
-    """Items must have this text, in any case, and be so or not. Locked ones count as pinned."""
+    """Items must be private, or must not be."""
     fiction: bool = True
     """Whether items, and the messages that a search finds, may belong to a story."""
     topic: int | None = None
+    """Conversations must have this topic."""
     notes: bool = True
-    """Conversations must have this topic. Each item that was added by hand has one of its own, with only its note."""
+    """Whether to list conversations that hold only a note. Each item that was added by hand has one."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ class ErasurePreview:
     """All that an erasure would take."""
 
     messages: list[ErasedMessage]
-    """For a conversation, only those outside it."""
+    """When a conversation is erased, this lists only the messages outside it."""
     items: list[ItemView]
     summaries: list[str]
     topics: list[str]
@@ -178,7 +181,7 @@ class PolicyTrial:
     rejected: int
     dropped: list[DroppedFinding]
     messages: list[str]
-    """As they would be stored."""
+    """The messages as they would be stored."""
     used_model: bool
 
 
@@ -251,7 +254,7 @@ class Hit:
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     speaker: str | None = None
     conversation: str | None = None
-    """Of a message."""
+    """The conversation's id, if the hit is a message."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,7 +262,7 @@ class UserSettings:
     paused: bool = False
     timezone: str | None = None
     retention_days: Mapping[str, float] = field(default_factory=dict)
-    """By type of item, `message`, or `all`."""
+    """The days for which things are kept. A key is a type of item, `message`, or `all`."""
     undistilled: Sequence[Category] = field(default_factory=list)
 
     @property
@@ -270,12 +273,13 @@ class UserSettings:
 @dataclass(frozen=True)
 class Due:
     items: list[int]
-    """Past their retention."""
+    """The items that are past their retention."""
     messages: list[int]
-    """Past their retention. One that an item rests on is cut down to the words that it quotes."""
+    """The messages that are past their retention. One that an item rests on is cut down to the quoted words."""
     to_summarise: list[int]
+    """The conversations that need a summary."""
     to_collapse: list[int]
-    """Conversations, the latter with a summary that is committed."""
+    """The conversations to collapse, whose summary is committed."""
 
 
 class ItemChanges(TypedDict, total=False):
@@ -302,7 +306,9 @@ class SettingsChanges(TypedDict, total=False):
 
 
 def iso(moment: float, utc_offset: int = 0) -> str:
-    return datetime.fromtimestamp(moment, timezone(timedelta(minutes=utc_offset))).isoformat()
+    """Returns a time in seconds since the epoch as ISO 8601. The offset is in minutes."""
+    zone = timezone(timedelta(minutes=utc_offset))
+    return datetime.fromtimestamp(moment, zone).isoformat()
 
 
 def check_retention(days: Mapping[str, float]) -> None:
