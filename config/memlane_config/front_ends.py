@@ -51,11 +51,14 @@ class FrontEnd(BaseModel):
 
     @property
     def headers(self) -> list[str]:
-        named = (self.user_header, self.token_header, self.conversation_header, self.task_header, self.class_header)
-        return [name for name in named if name]
+        """Returns the names of the headers that this front end uses."""
+        names = (self.user_header, self.token_header, self.conversation_header, self.task_header, self.class_header)
+        return [name for name in names if name]
 
 
 class TagWords(BaseModel):
+    """The words in a tag's name that tell whether the text in it is a program's or a person's."""
+
     machine: frozenset[str]
     speech: frozenset[str]
 
@@ -71,4 +74,5 @@ def tag_words() -> TagWords:
 
 
 def _table() -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath("front_ends.toml").read_text(encoding="utf-8"))
+    text = files(__package__).joinpath("front_ends.toml").read_text(encoding="utf-8")
+    return tomllib.loads(text)

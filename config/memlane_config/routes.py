@@ -36,7 +36,9 @@ class Route(BaseModel):
 
     @property
     def provider_key(self) -> str | None:
-        return revealed(self.key) or os.environ.get(self.key_variable or "", "").strip() or None
+        """Returns `key`, or else the value of the environment variable that `key_variable` names."""
+        from_environment = os.environ.get(self.key_variable or "", "").strip()
+        return revealed(self.key) or from_environment or None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

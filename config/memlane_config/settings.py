@@ -25,7 +25,8 @@ from memlane_config.values import (
 
 
 def _default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "memlane"
+    data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(data_home).expanduser() / "memlane"
 
 
 class Settings(BaseSettings):
@@ -167,6 +168,7 @@ class Settings(BaseSettings):
 
     @property
     def master_keys(self) -> list[str]:
+        """Returns the master keys that are set, the current one first."""
         return [key.get_secret_value() for key in (self.master_key, self.old_master_key) if key]
 
     @field_validator("old_master_key")

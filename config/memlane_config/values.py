@@ -29,7 +29,8 @@ def _long_enough(key: SecretStr) -> SecretStr:
     return key
 
 
-def _listed(value: object) -> object:
+def _split_list(value: object) -> object:
+    """Splits a string at commas and spaces. Any other value is returned as it is."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -42,8 +43,9 @@ Key = Annotated[SecretStr, AfterValidator(_header_safe)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Component = Literal["persona", "working", "episodic"]
-Components = Annotated[frozenset[Component], Field(min_length=1), NoDecode, BeforeValidator(_listed)]
-Origins = Annotated[list[Annotated[str, Field(pattern=r"^\w[\w-]*://[^/*]+$")]], NoDecode, BeforeValidator(_listed)]
+Components = Annotated[frozenset[Component], Field(min_length=1), NoDecode, BeforeValidator(_split_list)]
+_Origin = Annotated[str, Field(pattern=r"^\w[\w-]*://[^/*]+$")]
+Origins = Annotated[list[_Origin], NoDecode, BeforeValidator(_split_list)]
 Mode = Literal["on", "read", "write", "off", "shadow"]
 Days = Annotated[float, Field(gt=0, le=36_500)]
 Retention = dict[Literal["all", "message", "attribute", "preference", "event", "rule", "skill", "relationship"], Days]

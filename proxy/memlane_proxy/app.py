@@ -1,4 +1,4 @@
-"""Wires everything together."""
+"""Builds a proxy or a worker from the settings, and opens and closes its long-lived parts."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -30,13 +30,17 @@ log = logging.getLogger("memlane")
 async def build_app(
     settings: Settings, embedder: Embedder | None = None, clock: Clock | None = None
 ) -> AsyncIterator[Gateway]:
-    front_ends, router = FrontEnds(settings), Router(settings)
+    """Yields the proxy's ASGI application. Without an `embedder`, it loads the one that the settings name."""
+    front_ends = FrontEnds(settings)
+    router = Router(settings)
     upstream = Upstream(settings, front_ends.headers)
     extractors = Extractors(settings, router, upstream)
     with Store(settings.data_dir, revealed(settings.database_url)) as store:
-        memory = _engine(settings, embedder or await load_embedder(settings, upstream), extractors, clock, worker=False)
+        embedder = embedder or await load_embedder(settings, upstream)
+        memory = _engine(settings, embedder, extractors, clock, worker=False)
         async with extractors, upstream, memory:
-            access, ownership = await Access.open(store, settings), Ownership(store)
+            access = await Access.open(store, settings)
+            ownership = Ownership(store)
             log.info(extractors.notice())
             services = Services(
                 settings=settings,
@@ -61,12 +65,15 @@ async def build_app(
 
 @asynccontextmanager
 async def build_worker(settings: Settings) -> AsyncIterator[tuple[Extractors, WorkerMetrics]]:
+    """Runs an engine that works on the queue. Yields its extractors, and the ASGI application for its metrics."""
     upstream = Upstream(settings)
     extractors = Extractors(settings, Router(settings), upstream)
-    memory = _engine(settings, await load_embedder(settings, upstream), extractors, worker=True)
+    embedder = await load_embedder(settings, upstream)
+    memory = _engine(settings, embedder, extractors, worker=True)
     async with extractors, upstream, memory:
         with Store(settings.data_dir, revealed(settings.database_url)) as store:
-            yield extractors, WorkerMetrics(await Access.open(store, settings), memory.admin, Observer(None))
+            access = await Access.open(store, settings)
+            yield extractors, WorkerMetrics(access, memory.admin, Observer(otlp_url=None))
 
 
 def _engine(

@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memlane_memory.for_proxy.helpers import Pattern, describe
 from memlane_proxy.auth import links
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.chat.handler import handle, poll
 from memlane_proxy.chat.request import COMPACT
 from memlane_proxy.http.call import Call, ClientLeft
@@ -27,9 +28,9 @@ _CHATS = {
     "/v1/messages": Messages(),
     COMPACT: Responses(),
 }
-_COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
-_RESPONSE = Pattern(r"/v1/responses/([\w-]{1,256})")
-_PUBLIC = ("/healthz", "/readyz")
+_TOKEN_COUNTS = {"/v1/responses/input_tokens": Responses(), "/v1/messages/count_tokens": Messages()}
+_STORED_RESPONSE = Pattern(r"/v1/responses/([\w-]{1,256})")
+_HEALTH_CHECKS = ("/healthz", "/readyz")
 
 
 @dataclass(frozen=True)
@@ -62,20 +63,33 @@ class Gateway:
             raise ApiError(
                 508, "upstream_is_self", "Memlane's upstream is Memlane itself. Correct MEMLANE_UPSTREAM_URL."
             )
+
         path = unquote(call.path).rstrip("/")
-        caller = None if path in _PUBLIC or f"{path}/".startswith("/ui/") else await self.services.access.admit(call)
-        if caller and caller.link and not links.allow(call.method, path):
+        needs_no_key = path in _HEALTH_CHECKS or f"{path}/".startswith("/ui/")
+        if needs_no_key:
+            await self._call_api(call, None, path, receive)
+            return
+
+        caller = await self.services.access.admit(call)
+        if caller.link and not links.allow(call.method, path):
             raise ApiError(403, "link_only_manages", "A link opens its user's page, and nothing else.")
-        if caller and "websocket" in call.headers.get("upgrade", "").lower():
+        if "websocket" in call.headers.get("upgrade", "").lower():
             # This is the status at which clients fall back at once.
             raise ApiError(426, "websocket_not_supported", "Memlane does not relay WebSockets. Use HTTP.")
-        if caller and call.method == "GET" and (stored := _RESPONSE.fullmatch(path)):
-            await poll(self.services, call, caller, stored[1])
-        elif caller and call.method == "POST" and (wire := _CHATS.get(path) or _COUNTS.get(path)):
+
+        stored_response = _STORED_RESPONSE.fullmatch(path) if call.method == "GET" else None
+        wire = _CHATS.get(path) or _TOKEN_COUNTS.get(path)
+        if stored_response:
+            await poll(self.services, call, caller, stored_response[1])
+        elif wire and call.method == "POST":
             call.path = path
-            await handle(self.services, call, caller, wire, counts=path in _COUNTS)
-        elif caller and call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
+            await handle(self.services, call, caller, wire, counts=path in _TOKEN_COUNTS)
+        elif call.path.startswith("/v1/") and not f"{path}/".startswith("/v1/memory/"):
             await self.services.passthrough.relay(call, caller)
         else:
-            state = {"call": call, "caller": caller, "services": self.services, "mcp": self.mcp}
-            await self.api({**call.scope, "path": path or "/", "state": state}, receive, call.send)
+            await self._call_api(call, caller, path, receive)
+
+    async def _call_api(self, call: Call, caller: Caller | None, path: str, receive: Receive) -> None:
+        """Hands the request to FastAPI, whose routes find the caller and the services in `request.state`."""
+        state = {"call": call, "caller": caller, "services": self.services, "mcp": self.mcp}
+        await self.api({**call.scope, "path": path or "/", "state": state}, receive, call.send)

@@ -1,4 +1,4 @@
-"""What the API answers with. The client imports it, so it imports nothing of the server."""
+"""The API's response types. The client imports this module, so it imports nothing of the server."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -24,7 +24,7 @@ class Profile(BaseModel):
 
 class Erased(BaseModel):
     erased: dict[str, int]
-    """How many of each kind of thing."""
+    """The number of things that were erased, by kind."""
 
 
 class Block(BaseModel):

@@ -33,4 +33,4 @@ class Services:
     observer: Observer
     parsing: Parsing = field(default_factory=Parsing)
     importing: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
-    """By tenant and user. A user's files are read one at a time."""
+    """A lock for each tenant and user, so that a user's files are read one at a time."""

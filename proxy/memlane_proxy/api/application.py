@@ -34,7 +34,9 @@ from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason
 health = APIRouter(tags=["health"])
 
 _TIME_TO_DRAIN = 30
+"""Seconds after which a caller may try again when the queue is full."""
 _READY_WITHIN = 3
+"""Seconds that the store has to answer a readiness check."""
 
 
 @health.get("/healthz")
@@ -61,16 +63,18 @@ async def metrics(caller: AdminDep, services: ServicesDep) -> Response:
 
 
 class _ToMcp:
+    """Hands a request to the MCP endpoint of the server that it came to."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await scope["state"]["mcp"](scope, receive, send)
 
 
 @cache
 def build_api() -> FastAPI:
-    """It holds nothing of one server: each request brings the services in its state."""
+    """Returns the FastAPI application. Servers can share it, since each request brings the services in its state."""
     api = FastAPI(title="Memlane", version=version("memlane"), docs_url=None, redoc_url=None)
     api.include_router(health)
-    for part in (
+    for module in (
         memory,
         keyed,
         items,
@@ -84,9 +88,10 @@ def build_api() -> FastAPI:
         keys,
         page,
     ):
-        api.include_router(part.router)
+        api.include_router(module.router)
     api.router.routes.append(Route("/mcp", _ToMcp()))
-    for kind in (
+
+    for error_type in (
         ApiError,
         InvalidInput,
         NotFound,
@@ -96,36 +101,38 @@ def build_api() -> FastAPI:
         RequestValidationError,
         Exception,
     ):
-        api.add_exception_handler(kind, _answer)
+        api.add_exception_handler(error_type, _error_response)
     return api
 
 
-async def _answer(request: Request, error: Exception) -> JSONResponse:
+async def _error_response(request: Request, error: Exception) -> JSONResponse:
+    api_error = _as_api_error(request, error)
+    return JSONResponse(request.state.call.shaped(api_error), api_error.status, api_error.headers)
+
+
+def _as_api_error(request: Request, error: Exception) -> ApiError:
     if isinstance(error, HTTPException):
         hint = "" if request.url.path.startswith("/v1") else " The base URL should end in /v1."
-        error = ApiError(error.status_code, "unknown_route", f"Memlane has no such route for {request.method}.{hint}")
-    elif isinstance(error, RequestValidationError):
+        return ApiError(error.status_code, "unknown_route", f"Memlane has no such route for {request.method}.{hint}")
+    if isinstance(error, RequestValidationError):
         place, reason = place_and_reason(error)
-        unknown = place.startswith("path")
-        error = (
-            ApiError(404, "not_found", "There is nothing with this id.")
-            if unknown
-            else ApiError(400, "invalid_value", f"{place}: {reason}.", place)
-        )
-    elif isinstance(error, NotFound):
-        error = ApiError(404, "not_found", str(error))
-    elif isinstance(error, Backlog):
-        error = too_often("queue_full", str(error), _TIME_TO_DRAIN)
-    elif isinstance(error, Locked):
-        error = ApiError(403, "item_locked", str(error))
-    elif isinstance(error, OverLimit):
-        error = ApiError(409, "too_many_items", str(error))
-    elif isinstance(error, StoreError):
-        error = ApiError(503, "store_unavailable", str(error))
-    elif isinstance(error, ErasedMeanwhile):
-        error = ApiError(409, "erased_meanwhile", str(error))
-    elif isinstance(error, InvalidInput):
-        error = ApiError(400, "invalid_value", str(error))
-    elif not isinstance(error, ApiError):
-        error = internal_error(request.state.call.id)
-    return JSONResponse(request.state.call.shaped(error), error.status, error.headers)
+        if place.startswith("path"):
+            return ApiError(404, "not_found", "There is nothing with this id.")
+        return ApiError(400, "invalid_value", f"{place}: {reason}.", place)
+    if isinstance(error, NotFound):
+        return ApiError(404, "not_found", str(error))
+    if isinstance(error, Backlog):
+        return too_often("queue_full", str(error), _TIME_TO_DRAIN)
+    if isinstance(error, Locked):
+        return ApiError(403, "item_locked", str(error))
+    if isinstance(error, OverLimit):
+        return ApiError(409, "too_many_items", str(error))
+    if isinstance(error, StoreError):
+        return ApiError(503, "store_unavailable", str(error))
+    if isinstance(error, ErasedMeanwhile):
+        return ApiError(409, "erased_meanwhile", str(error))
+    if isinstance(error, InvalidInput):
+        return ApiError(400, "invalid_value", str(error))
+    if isinstance(error, ApiError):
+        return error
+    return internal_error(request.state.call.id)

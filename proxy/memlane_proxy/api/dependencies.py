@@ -1,4 +1,4 @@
-"""What the routes ask of a request."""
+"""The dependencies that give a route its services, caller and scope, and the functions that read its body."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,11 +19,12 @@ from memlane_proxy.services import Services
 T = TypeVar("T")
 
 _LARGEST_FORM = 2**20
+"""The most bytes that `read_body` takes."""
 
 
 async def services_of(request: Request) -> Services:
-    found: Services = request.state.services
-    return found
+    services: Services = request.state.services
+    return services
 
 
 async def managed_scope(
@@ -31,12 +32,16 @@ async def managed_scope(
     space: Annotated[str, Query(description="The same as X-Memory-Space.")] = "",
     _: Annotated[str, Header(alias="X-Memory-User", description="Unless the key is bound to a user.")] = "",
 ) -> Scope:
-    request.state.caller.require("manage")
-    if name := request.path_params.get("shared"):
-        return shared_scope(request.state.caller, name, writes=request.method != "GET")
+    """Returns the memory that the request names, a user's or a shared one, if the caller may manage it."""
+    caller: Caller = request.state.caller
+    caller.require("manage")
+    shared_name = request.path_params.get("shared")
+    if shared_name:
+        return shared_scope(caller, shared_name, writes=request.method != "GET")
+
     services = await services_of(request)
     try:
-        scope = scope_of(request.state.call, request.state.caller, {}, services.settings, services.front_ends)
+        scope = scope_of(request.state.call, caller, {}, services.settings, services.front_ends)
     except Skip as skip:
         raise ApiError(400, "missing_user", f"Name the user in X-Memory-User ({skip}).") from None
     return replace(scope, space=space or scope.space)
@@ -51,7 +56,7 @@ def shared_scope(caller: Caller, name: str, *, writes: bool) -> Scope:
 
 
 async def is_user(request: Request) -> bool:
-    """Whether the caller is the user themselves, who cannot change what is locked."""
+    """Returns whether the caller is the user themselves, who cannot change what is locked."""
     return bool(request.state.caller.user)
 
 
@@ -62,38 +67,42 @@ async def admin(request: Request) -> Caller:
 
 
 async def actor_of(request: Request) -> str:
-    """The caller's name in the audit log."""
+    """Returns the caller's name for the audit log."""
     caller: Caller = request.state.caller
     return caller.actor
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
-    """Describes a body that `read_body` reads, and that FastAPI therefore does not know of."""
-
-    def inlined(node: Any) -> Any:
-        if isinstance(node, dict):
-            return (
-                inlined(parts[node["$ref"].rpartition("/")[2]])
-                if "$ref" in node
-                else {k: inlined(v) for k, v in node.items()}
-            )
-        return list(map(inlined, node)) if isinstance(node, list) else node
-
+    """Returns the OpenAPI description of a body that a route reads itself, and that FastAPI therefore cannot see."""
     schema = model.model_json_schema()
-    parts = schema.pop("$defs", {})
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": inlined(schema)}}}}
+    definitions = schema.pop("$defs", {})
+    content = {"application/json": {"schema": _inline_references(schema, definitions)}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _inline_references(node: Any, definitions: dict[str, Any]) -> Any:
+    """Returns a part of a JSON schema with each `$ref` replaced by its definition."""
+    if isinstance(node, list):
+        return [_inline_references(child, definitions) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        name = node["$ref"].rpartition("/")[2]
+        return _inline_references(definitions[name], definitions)
+    return {key: _inline_references(child, definitions) for key, child in node.items()}
 
 
 async def read_body(request: Request, model: type[Model]) -> Model:
-    """For the routes that take a few fields."""
+    """Reads and validates the body of a route that takes only a few fields."""
     data = await request.state.call.body(_LARGEST_FORM)
     return await run_by_size(len(data), lambda: validated(parse_object(data), model))
 
 
-async def read_large_body(request: Request, work: Callable[[bytes], T]) -> T:
-    """Within the same limits as a chat's."""
+async def read_large_body(request: Request, parse: Callable[[bytes], T]) -> T:
+    """Reads a body within the same limits as a chat's, and returns what `parse` makes of it."""
     services = await services_of(request)
-    return await services.parsing.run(work, await request.state.call.body(services.settings.max_body_mb * 2**20))
+    data = await request.state.call.body(services.settings.max_body_mb * 2**20)
+    return await services.parsing.run(parse, data)
 
 
 ServicesDep = Annotated[Services, Depends(services_of)]

@@ -1,4 +1,4 @@
-"""Moving in and out."""
+"""Routes that import conversations and files into a memory, and export it."""
 
 import asyncio
 import tempfile
@@ -21,11 +21,13 @@ from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.imports.conversations import ImportBody, read_import
 from memlane_proxy.imports.importer import person_among, report, steps_of
-from memlane_proxy.imports.survey import Reading, good_records, survey
+from memlane_proxy.imports.survey import Reading, Survey, good_records, survey
 
 router = APIRouter(prefix="/v1/memory", tags=["import and export"])
 
-_A_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
+_FILE_BODY = {
+    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+}
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,18 @@ async def import_conversations(
     model: str | None = None,
 ) -> ImportedConversations:
     """Store past conversations, and with `distil` have the LLM read them. Sending the same ones again adds nothing."""
-    begun = await _begin(request, scope, services, actor)
+    import_run = await _begin(request, scope, services, actor)
     distiller = _distiller(request, services, model) if distil else None
-    conversations, empty = await read_large_body(request, partial(read_import, begun.room))
-    done = await begun.conversations(conversations, model=distiller)
-    empty += sum(len(each.messages) for each in conversations) - done.messages - done.already_stored
-    return ImportedConversations(**asdict(done), skipped_empty=empty or None)
+    conversations, empty = await read_large_body(request, partial(read_import, import_run.room))
+    imported = await import_run.conversations(conversations, model=distiller)
+
+    # A message also counts as empty if the engine did not store it, and did not have it before.
+    offered = sum(len(conversation.messages) for conversation in conversations)
+    empty += offered - imported.messages - imported.already_stored
+    return ImportedConversations(**asdict(imported), skipped_empty=empty or None)
 
 
-@router.post("/import", openapi_extra=_A_FILE)
+@router.post("/import", openapi_extra=_FILE_BODY)
 async def import_file(
     request: Request,
     scope: ScopeDep,
@@ -70,29 +75,28 @@ async def import_file(
     The answer is JSON Lines: what was `found`, with the tokens that distilling would cost; then progress; and last
     `imported`, or an `error` that says how far it came.
     """
-    begun, limit = await _begin(request, scope, services, actor), services.settings.max_import_mb * 2**20
+    import_run = await _begin(request, scope, services, actor)
+    limit = services.settings.max_import_mb * 2**20
     distiller = _distiller(request, services, model) if distil else None
     async with AsyncExitStack() as stack:
         file = await _receive(request, stack, services.store.folder, limit)
-        await stack.enter_async_context(services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock()))
-        how = Reading(limit, services.store.folder)
-        found = await run_in_background(partial(survey, file, how))
-        only_looks = dry_run and person is None and scope.user not in found.people
-        if not only_looks and (person := person_among(found.people, person, scope.user)):
-            how = replace(how, person=person, people=frozenset(found.people))
-            found = await run_in_background(partial(survey, file, how))
-        if found.bad and not (skip_bad or dry_run):
-            more = f" So are {found.bad - 1} more records." if found.bad > 1 else ""
-            raise ApiError(
-                400, "bad_record", f"{found.faults[0]}.{more} Nothing was imported; skip_bad imports the rest."
-            )
-        if scope.is_shared and found.has_talk:
-            raise ApiError(400, "invalid_value", "A shared memory holds items, and no conversations.")
-        if not found.records and not found.bad and not found.notes.total():
-            raise ApiError(400, "empty_file", "The file holds no records.")
-        steps = None if dry_run else steps_of(begun, good_records(file, how), distiller)
+        lock = services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock())
+        await stack.enter_async_context(lock)
+
+        reading = Reading(limit, services.store.folder)
+        contents = await run_in_background(partial(survey, file, reading))
+        # A dry run may list the people in a file before one of them has been chosen.
+        lists_people = dry_run and person is None and scope.user not in contents.people
+        chosen = None if lists_people else person_among(contents.people, person, scope.user)
+        if chosen:
+            reading = replace(reading, person=chosen, people=frozenset(contents.people))
+            contents = await run_in_background(partial(survey, file, reading))
+        _require_importable(contents, scope, allow_bad=skip_bad or dry_run)
+
+        steps = None if dry_run else steps_of(import_run, good_records(file, reading), distiller)
         batch = Options(extraction_batch=services.settings.extraction_batch).turns_before_a_call
-        return _JsonLines(report(found, steps, batch), stack.pop_all())
+        # The import runs while the response is written, so the response takes over the file and the lock.
+        return _JsonLines(report(contents, steps, batch), stack.pop_all())
 
 
 @router.get("/import/progress")
@@ -104,39 +108,56 @@ async def import_progress(scope: ScopeDep, services: ServicesDep) -> ImportProgr
 @router.get("/export")
 async def export(scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> StreamingResponse:
     """The user's messages, items and settings as JSON Lines: of one space if it is named, or else of all."""
+    records = services.memory.export(scope, all_spaces=not scope.space, actor=actor)
+    # Read one record before the response starts, so that an unreadable store is an error and not an empty export.
+    first = await anext(records, None)
 
-    async def lines() -> AsyncIterator[dict[str, Any]]:
+    async def all_records() -> AsyncIterator[dict[str, Any]]:
         if first:
             yield first
         async for record in records:
             yield record
 
-    records = services.memory.export(scope, all_spaces=not scope.space, actor=actor)
-    first = await anext(records, None)  # A store that cannot be read is an error, and no empty export.
-    return _JsonLines(lines(), AsyncExitStack())
+    return _JsonLines(all_records(), AsyncExitStack())
 
 
 async def _begin(request: Request, scope: ScopeDep, services: ServicesDep, actor: str) -> Import:
-    """Unlike a chat, an import can be refused, so that a history is not learnt under the wrong policy."""
+    """Begins an import. Unlike a chat, it refuses an unknown policy, so that no history is learnt under a wrong one."""
     name = policy_of(request.state.call, request.state.caller)
-    if name and (await services.memory.admin.policies.for_chat(scope.tenant, name))[0] != name:
-        raise ApiError(
-            400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
-        )
+    if name:
+        applied_name, _ = await services.memory.admin.policies.for_chat(scope.tenant, name)
+        if applied_name != name:
+            raise ApiError(
+                400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
+            )
     return await services.memory.begin_import(scope, policy=name, actor=actor)
 
 
 def _distiller(request: Request, services: ServicesDep, name: str | None) -> ChatModel:
-    if model := services.extractors.for_request(name, request.state.caller):
+    model = services.extractors.for_request(name, request.state.caller)
+    if model:
         return model
     raise ApiError(
         400, "no_model", "Distilling needs extraction on, and a model: name one, or set MEMLANE_EXTRACTION_MODEL."
     )
 
 
+def _require_importable(contents: Survey, scope: ScopeDep, *, allow_bad: bool) -> None:
+    if contents.bad and not allow_bad:
+        more = f" So are {contents.bad - 1} more records." if contents.bad > 1 else ""
+        message = f"{contents.faults[0]}.{more} Nothing was imported; skip_bad imports the rest."
+        raise ApiError(400, "bad_record", message)
+    if scope.is_shared and contents.has_talk:
+        raise ApiError(400, "invalid_value", "A shared memory holds items, and no conversations.")
+    if not contents.records and not contents.bad and not contents.notes.total():
+        raise ApiError(400, "empty_file", "The file holds no records.")
+
+
 async def _receive(request: Request, stack: AsyncExitStack, folder: Path, limit: int) -> IO[bytes]:
+    """Writes the request's body to a temporary file in `folder`, and returns the file."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large(limit)
+
     try:
         await asyncio.to_thread(folder.mkdir, 0o700, parents=True, exist_ok=True)
         file = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))  # noqa: SIM115 - The stack closes it.
@@ -150,18 +171,20 @@ async def _receive(request: Request, stack: AsyncExitStack, folder: Path, limit:
 
 
 def _write(file: IO[bytes], data: bytes) -> None:
-    """Unbuffered, so that a full disk shows here and not when the file is read or closed."""
+    """Writes all of `data`. The file is unbuffered, so that a full disk shows here and not on reading or closing."""
     while data:
-        data = data[file.write(data) :]
+        written = file.write(data)
+        data = data[written:]
 
 
 class _JsonLines(StreamingResponse):
-    """What it is `holding` is let go when it ends, also if the client has left."""
+    """Streams records as JSON Lines. It closes `holding` when it ends, also if the client has left."""
 
     def __init__(self, records: AsyncIterator[dict[str, Any]], holding: AsyncExitStack) -> None:
         async def lines() -> AsyncIterator[bytes]:
             async for record in records:
-                yield await run_by_size(len(record.get("content", "")), partial(json_line, record))
+                size = len(record.get("content", ""))
+                yield await run_by_size(size, partial(json_line, record))
 
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
         super().__init__(lines(), media_type="application/x-ndjson; charset=utf-8", headers=headers)

@@ -1,4 +1,4 @@
-"""What a user has had hidden by asking in a chat."""
+"""Routes that list, restore and erase what is hidden because a user asked in a chat to have it forgotten."""
 
 from fastapi import APIRouter, Response
 

@@ -1,4 +1,4 @@
-"""What was said: messages, conversations and topics, and search through it all."""
+"""Routes for what was said: messages, conversations, topics and speakers. Search and erasure previews are here too."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -23,8 +23,8 @@ async def search(
     cursor: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Page[Hit]:
     """Items and messages, by their words and their meaning. The best come first."""
-    found = await services.memory.search(scope, q, where=wanted, limit=cursor + limit + 1)
-    return page_from(found[cursor:], cursor, limit)
+    hits = await services.memory.search(scope, q, where=wanted, limit=cursor + limit + 1)
+    return page_from(hits[cursor:], cursor, limit)
 
 
 @router.get("/erasure", response_model=ErasurePreview)
@@ -37,18 +37,17 @@ async def preview_erasure(
     conversation: str | None = None,
 ) -> Response:
     """All that erasing this item, message or conversation would take. Nothing is changed."""
-    found = await services.memory.preview_erasure(
+    preview = await services.memory.preview_erasure(
         scope, item_id=item, message_id=message, conversation=conversation, as_user=as_user
     )
-    return await listed(
-        found.messages, "messages", **{name: each for name, each in vars(found).items() if name != "messages"}
-    )
+    other_fields = {name: value for name, value in vars(preview).items() if name != "messages"}
+    return await listed(preview.messages, "messages", **other_fields)
 
 
 @router.get("/messages", response_model=Page[MessageView])
 async def list_messages(scope: ScopeDep, services: ServicesDep, wanted: FilterDep, window: WindowDep) -> Response:
-    found = await services.memory.messages(scope, where=wanted, before=window.cursor, limit=window.limit + 1)
-    page = page_of(found, window.limit, lambda message: message.id)
+    messages = await services.memory.messages(scope, where=wanted, before=window.cursor, limit=window.limit + 1)
+    page = page_of(messages, window.limit, lambda message: message.id)
     return await listed(page.data, next=page.next)
 
 
@@ -70,14 +69,14 @@ async def list_conversations(
     notes: Annotated[bool, Query(description="Whether the notes of items that were added by hand count.")] = True,
     by_time: Annotated[bool, Query(description="By their last message, and not by when they were stored.")] = False,
 ) -> Page[ConversationView]:
-    found = await services.memory.conversations(
+    conversations = await services.memory.conversations(
         scope,
         where=replace(wanted, topic=topic, notes=notes),
         before=window.cursor,
         limit=window.limit + 1,
         by_time=by_time,
     )
-    return page_of(found, window.limit, lambda conversation: conversation.cursor)
+    return page_of(conversations, window.limit, lambda conversation: conversation.cursor)
 
 
 @router.delete("/conversations/{name:path}")

@@ -1,4 +1,4 @@
-"""The persona: items, their history and sources, and the triples that they hold."""
+"""Routes for the persona: items, their history and sources, and the triples that they hold."""
 
 from typing import Annotated, Literal
 
@@ -62,11 +62,11 @@ async def list_items(
     window: WindowDep,
     status: ItemStatus | Literal["any"] = "current",
 ) -> Response:
-    of_status = None if status == "any" else status
-    found = await services.memory.items(
-        scope, where=wanted, status=of_status, before=window.cursor, limit=window.limit + 1
+    wanted_status = None if status == "any" else status
+    items = await services.memory.items(
+        scope, where=wanted, status=wanted_status, before=window.cursor, limit=window.limit + 1
     )
-    page = page_of(found, window.limit, lambda item: item.id)
+    page = page_of(items, window.limit, lambda item: item.id)
     return await listed(page.data, next=page.next)
 
 
@@ -79,15 +79,17 @@ async def count_items(scope: ScopeDep, services: ServicesDep, wanted: FilterDep)
 @router.get("/timeline")
 async def timeline(scope: ScopeDep, services: ServicesDep, window: WindowDep) -> Page[Change]:
     """Events, and facts with up to 20 that held before them, by when that was."""
-    found = await services.memory.timeline(scope, skip=window.cursor or 0, limit=window.limit + 1)
-    return page_from(found, window.cursor or 0, window.limit)
+    skipped = window.cursor or 0
+    changes = await services.memory.timeline(scope, skip=skipped, limit=window.limit + 1)
+    return page_from(changes, skipped, window.limit)
 
 
 @router.post("/items", status_code=201, openapi_extra=body_of(NewItem))
 async def add_item(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> ItemView:
     """Add a fact, or with `type: event` and `happened_at` something that happened outside any chat."""
-    given, zone = await read_body(request, NewItem), timezone_of(request.state.call)
-    return await services.memory.add(scope, actor=actor, timezone=zone, **given.model_dump())
+    new_item = await read_body(request, NewItem)
+    zone = timezone_of(request.state.call)
+    return await services.memory.add(scope, actor=actor, timezone=zone, **new_item.model_dump())
 
 
 @router.get("/items/{item_id}")
@@ -100,7 +102,9 @@ async def edit_item(
     item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
 ) -> ItemView:
     """Edit, pin or confirm an item, or say whether it is private. Its old text stays in its history."""
-    sent = (await read_body(request, Changes)).model_dump(exclude_unset=True)
+    body = await read_body(request, Changes)
+    sent = body.model_dump(exclude_unset=True)
+    # Null clears `expires_at`. For any other field it means no change.
     changes = {name: value for name, value in sent.items() if value is not None or name == "expires_at"}
     zone = timezone_of(request.state.call)
     return await services.memory.edit(scope, item_id, actor=actor, as_user=as_user, timezone=zone, **changes)

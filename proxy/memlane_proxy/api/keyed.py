@@ -1,6 +1,5 @@
-"""Items under the operator's own ids, one at a time and in batches."""
+"""Routes for items that are stored under the operator's own ids, one at a time and in batches."""
 
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -27,7 +26,7 @@ from memlane_proxy.schemas import Erased
 router = APIRouter(prefix="/v1/memory/items", tags=["items by key"])
 
 
-def _user(name: str) -> str:
+def _valid_user(name: str) -> str:
     if is_placeholder(name):
         raise ValueError("an unfilled placeholder")
     try:
@@ -46,7 +45,7 @@ class UnkeyedRecord(Record):
 
 
 class UsersRecord(Record):
-    user: Annotated[str, AfterValidator(_user)] | None = None
+    user: Annotated[str, AfterValidator(_valid_user)] | None = None
     """By default the one that the request names."""
 
 
@@ -62,7 +61,9 @@ async def put_item(key: str, request: Request, scope: ScopeDep, services: Servic
     sent = await read_body(request, UnkeyedRecord)
     if sent.key not in ("", key):
         raise ApiError(400, "invalid_value", "key: It differs from the path's. Nothing was changed.", "key")
-    return await services.memory.put(scope, validated(dict(sent) | {"key": key}, KeyedItem), actor=actor)
+
+    item = validated(dict(sent) | {"key": key}, KeyedItem)
+    return await services.memory.put(scope, item, actor=actor)
 
 
 @router.get("/by-key/{key:path}")
@@ -82,25 +83,35 @@ async def put_items(request: Request, services: ServicesDep, actor: ActorDep, sp
     """Up to 1,000 items by key, of any users. A bad one is named by its place, and then none is stored."""
     caller: Caller = request.state.caller
     caller.require("manage")
-    records, space = (await read_large_body(request, _batch)).items, space or space_of(request.state.call)
+    batch = await read_large_body(request, _parse_batch)
+    space = space or space_of(request.state.call)
     is_shared = "shared" in request.path_params
-    named = await managed_scope(request, space) if is_shared or not all(each.user for each in records) else None
-    scoped = []
-    for place, record in enumerate(records):
-        fault = partial(_fault, f"items[{place}].user")
-        if record.user and is_shared:
-            raise fault(400, "invalid_value", "A shared memory has no users")
-        if record.user and caller.user not in (None, record.user):
-            raise fault(403, "wrong_user", "This key is bound to another user")
-        scope = Scope(tenant=caller.tenant, user=record.user, space=space) if record.user else named
-        assert scope
-        scoped.append((scope, record))
-    return await services.memory.put_all(scoped, actor=actor)
+
+    # The request need not name a user if every record names its own.
+    default_scope = None
+    if is_shared or not all(record.user for record in batch.items):
+        default_scope = await managed_scope(request, space)
+
+    scoped_records = []
+    for index, record in enumerate(batch.items):
+        if not record.user:
+            assert default_scope
+            scope = default_scope
+        elif is_shared:
+            raise _user_error(index, 400, "invalid_value", "A shared memory has no users")
+        elif caller.user not in (None, record.user):
+            raise _user_error(index, 403, "wrong_user", "This key is bound to another user")
+        else:
+            scope = Scope(tenant=caller.tenant, user=record.user, space=space)
+        scoped_records.append((scope, record))
+    return await services.memory.put_all(scoped_records, actor=actor)
 
 
-def _batch(data: bytes) -> Batch:
+def _parse_batch(data: bytes) -> Batch:
     return validated(parse_object(data), Batch)
 
 
-def _fault(place: str, status: int, code: str, reason: str) -> ApiError:
+def _user_error(index: int, status: int, code: str, reason: str) -> ApiError:
+    """Returns an error about the `user` of the batch's record at `index`."""
+    place = f"items[{index}].user"
     return ApiError(status, code, f"{place}: {reason}. Nothing was changed.", place)

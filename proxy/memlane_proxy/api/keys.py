@@ -1,12 +1,14 @@
-"""Keys over HTTP."""
+"""Routes that issue, list and revoke Memlane keys."""
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import Key, KeyRole
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep, body_of, read_body
+from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.schemas import IssuedKey
+from memlane_proxy.services import Services
 
 router = APIRouter(prefix="/v1/memory/keys", tags=["keys"])
 
@@ -29,6 +31,7 @@ async def create_key(request: Request, caller: AdminDep, services: ServicesDep) 
     tenant = wanted.tenant or caller.tenant
     if not caller.oversees(tenant):
         raise ApiError(403, "wrong_tenant", "This key can issue keys only for its own tenant.")
+
     key, secret = await services.memory.admin.keys.create(
         tenant,
         user=wanted.user,
@@ -44,13 +47,20 @@ async def create_key(request: Request, caller: AdminDep, services: ServicesDep) 
 
 @router.get("")
 async def list_keys(caller: AdminDep, services: ServicesDep) -> dict[str, list[Key]]:
-    return {"data": [key for key in await services.memory.admin.keys.all() if caller.oversees(key.tenant)]}
+    return {"data": await _keys_overseen_by(caller, services)}
 
 
 @router.delete("/{key_id}")
 async def revoke_key(key_id: str, caller: AdminDep, services: ServicesDep) -> Key | None:
-    if not any(key.id == key_id for key in (await list_keys(caller, services))["data"]):
+    keys = await _keys_overseen_by(caller, services)
+    if not any(key.id == key_id for key in keys):
         raise ApiError(404, "not_found", "There is no key with this id.")
-    key = await services.memory.admin.keys.revoke(key_id, actor=caller.actor)
+
+    revoked = await services.memory.admin.keys.revoke(key_id, actor=caller.actor)
     services.access.keys_changed()
-    return key
+    return revoked
+
+
+async def _keys_overseen_by(caller: Caller, services: Services) -> list[Key]:
+    keys = await services.memory.admin.keys.all()
+    return [key for key in keys if caller.oversees(key.tenant)]

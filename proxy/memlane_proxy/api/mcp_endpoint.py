@@ -21,10 +21,13 @@ class McpEndpoint:
         request.state.memory_scope = await managed_scope(request)
         if request.method != "POST":
             raise ApiError(405, "post_only", "This MCP server keeps no sessions and opens no streams.")
+
         if self._app is None:
             self._app = asyncio.get_running_loop().create_future()
             self._running = asyncio.create_task(_run(await services_of(request), self._app))
-        await (await asyncio.shield(self._app))(scope, receive, send)
+        # All requests share the future, so one that is cancelled must not cancel it.
+        app = await asyncio.shield(self._app)
+        await app(scope, receive, send)
 
     async def close(self) -> None:
         if self._running:
@@ -33,7 +36,9 @@ class McpEndpoint:
 
 
 async def _run(services: Services, ready: asyncio.Future[ASGIApp]) -> None:
-    app = (await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")).build_mcp(services)
+    """Starts the MCP application, hands it over through `ready`, and keeps it running until it is cancelled."""
+    module = await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")
+    app = module.build_mcp(services)
     async with app.router.lifespan_context(app):
         ready.set_result(app)
         await asyncio.Event().wait()

@@ -1,4 +1,4 @@
-"""A user's memory as a whole: recall, flush, settings, tending and erasure."""
+"""Routes for a user's memory as a whole: recall, flush, settings, retention and compaction, and erasure."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -20,6 +20,12 @@ from memlane_proxy.wire.outline import outline_of
 router = APIRouter(prefix="/v1/memory", tags=["memory"])
 
 _FLUSH_TIMEOUT = 20
+"""In seconds."""
+
+
+def _valid_zone(name: str) -> str:
+    zone_named(name)  # It raises ValueError if there is no such zone.
+    return name
 
 
 class RecallBody(BaseModel):
@@ -32,7 +38,7 @@ class SettingsBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     paused: bool = False
-    timezone: Annotated[str, AfterValidator(lambda name: zone_named(name) and name)] | None = None
+    timezone: Annotated[str, AfterValidator(_valid_zone)] | None = None
     retention_days: Retention = {}
     undistilled: list[Category] = []
 
@@ -40,20 +46,25 @@ class SettingsBody(BaseModel):
 @router.post("/recall", openapi_extra=body_of(RecallBody))
 async def recall(request: Request, scope: ScopeDep, services: ServicesDep) -> Block:
     """The block that a chat with these messages would get. No model is called, and nothing is learnt."""
-    body, call = await read_large_body(request, partial(outline_of, ChatCompletions())), request.state.call
+    call = request.state.call
+    body = await read_large_body(request, partial(outline_of, ChatCompletions()))
     if body.entries is None:
         raise ApiError(
             400, "invalid_value", "messages: Input should be a list of objects. Nothing was changed.", "messages"
         )
+
     preferences = preferences_of(call, request.state.caller, services.settings, services.front_ends)
     try:
-        read = partial(transcript_of, call, body, preferences, services.front_ends)
-        transcript = await run_by_size(body.size, read)
-        found = await services.memory.recall(scope, transcript.turn, budget=preferences.budget)
+        read_transcript = partial(transcript_of, call, body, preferences, services.front_ends)
+        transcript = await run_by_size(body.size, read_transcript)
+        recalled = await services.memory.recall(scope, transcript.turn, budget=preferences.budget)
     except Skip:
-        found = Recall()
-    denied = {"shared": "denied"} if preferences.is_denied else {}
-    return Block(block=found.block, tokens=found.tokens, failed={**found.failed, **denied})
+        recalled = Recall()
+
+    failed = dict(recalled.failed)
+    if preferences.is_denied:
+        failed["shared"] = "denied"
+    return Block(block=recalled.block, tokens=recalled.tokens, failed=failed)
 
 
 @router.post("/flush")
@@ -70,8 +81,8 @@ async def get_settings(scope: ScopeDep, services: ServicesDep) -> UserSettings:
 @router.patch("/settings", openapi_extra=body_of(SettingsBody))
 async def change_settings(request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> UserSettings:
     """They hold in all of the user's spaces. A paused memory neither recalls nor learns."""
-
-    changes = (await read_body(request, SettingsBody)).model_dump(exclude_unset=True)
+    body = await read_body(request, SettingsBody)
+    changes = body.model_dump(exclude_unset=True)
     return await services.memory.change_settings(scope, actor=actor, **changes)
 
 
@@ -80,9 +91,8 @@ async def tend(
     request: Request, scope: ScopeDep, services: ServicesDep, dry_run: bool = False, model: str | None = None
 ) -> Due:
     """What retention and compaction find due. Unless it is a dry run, that is queued now, not at the daily round."""
-
-    lent = None if dry_run else services.extractors.for_request(model, request.state.caller)
-    return await services.memory.tend(scope, dry_run=dry_run, model=lent)
+    extractor = None if dry_run else services.extractors.for_request(model, request.state.caller)
+    return await services.memory.tend(scope, dry_run=dry_run, model=extractor)
 
 
 @router.delete("")
@@ -94,13 +104,19 @@ async def erase(request: Request, scope: ScopeDep, services: ServicesDep, actor:
 
 
 def _refuse_empty_names(request: Request, scope: Scope) -> None:
-    """An unset variable leaves a name empty, and more would be erased than was meant."""
-    spaces, headers = request.query_params.getlist("space"), request.state.call.headers
-    faults = {
-        "space": len(set(spaces)) > 1 or not all(map(str.strip, spaces)),
-        "X-Memory-Space": "x-memory-space" in headers and not scope.space,
-        "X-Memory-User": not headers.get("x-memory-user", "-").strip() and not request.state.caller.user,
-    }
-    if name := next((name for name, found in faults.items() if found), None):
-        message = f"{name} is empty or ambiguous, so nothing was erased. To erase all of a user's spaces, name none."
-        raise ApiError(400, "invalid_value", message, name)
+    """Refuses an empty user or space. An unset variable leaves one empty, and more would be erased than was meant."""
+    spaces = request.query_params.getlist("space")
+    headers = request.state.call.headers
+    has_blank_user = "x-memory-user" in headers and not headers["x-memory-user"].strip()
+
+    if len(set(spaces)) > 1 or not all(space.strip() for space in spaces):
+        name = "space"
+    elif "x-memory-space" in headers and not scope.space:
+        name = "X-Memory-Space"
+    elif has_blank_user and not request.state.caller.user:
+        name = "X-Memory-User"
+    else:
+        return
+
+    message = f"{name} is empty or ambiguous, so nothing was erased. To erase all of a user's spaces, name none."
+    raise ApiError(400, "invalid_value", message, name)

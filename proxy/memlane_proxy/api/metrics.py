@@ -17,12 +17,15 @@ async def metrics_for(caller: Caller, admin: Admin, observer: Observer) -> bytes
     caller.require("admin")
     if caller.confined_to:
         raise ApiError(403, "wrong_tenant", "The metrics cover every tenant, so they need an admin of `default`.")
+
     queue = await admin.queue()
     return observer.exposition(queue.lanes, asdict(admin.extraction), admin.dropped_findings, await admin.caps())
 
 
 @dataclass(frozen=True)
 class WorkerMetrics:
+    """A worker's ASGI application, which serves only /metrics and /healthz."""
+
     access: Access
     admin: Admin
     observer: Observer
@@ -33,7 +36,8 @@ class WorkerMetrics:
             if call.path == "/healthz":
                 await call.respond_json(200, {"status": "ok"})
             elif call.path == "/metrics":
-                data = await metrics_for(await self.access.admit(call), self.admin, self.observer)
+                caller = await self.access.admit(call)
+                data = await metrics_for(caller, self.admin, self.observer)
                 await call.respond(200, [(b"content-type", CONTENT_TYPE_LATEST.encode())], data)
             else:
                 raise ApiError(404, "not_found", "A worker serves only /metrics and /healthz.")

@@ -1,4 +1,4 @@
-"""For whoever runs the server or a tenant: users, tenants, the queue and the audit log."""
+"""Routes for whoever runs the server or a tenant: users, tenants, the queue and the audit log."""
 
 from typing import Annotated
 
@@ -33,24 +33,24 @@ async def list_users(
     """Of the key's tenant. A key that is bound to a user sees only them."""
     caller: Caller = request.state.caller
     caller.require("manage")
-    found = await services.memory.admin.users(
+    users = await services.memory.admin.users(
         caller.tenant, only=caller.user, containing=q, after=cursor, limit=limit + 1
     )
-    return page_of(found, limit, lambda user: user.id)
+    return page_of(users, limit, lambda user: user.id)
 
 
 @router.get("/tenants")
 async def list_tenants(caller: AdminDep, services: ServicesDep) -> Page[TenantView]:
-    return Page(data=[each for each in await services.memory.admin.tenants() if caller.oversees(each.id)])
+    tenants = await services.memory.admin.tenants()
+    return Page(data=[tenant for tenant in tenants if caller.oversees(tenant.id)])
 
 
 @router.patch("/tenants/{tenant:path}", openapi_extra=body_of(TenantSettings))
 async def change_tenant(tenant: str, request: Request, caller: AdminDep, services: ServicesDep) -> TenantSettings:
     await _require_tenant(tenant, caller, services)
     settings = await read_body(request, TenantSettings)
-    await services.memory.admin.set_retention(
-        tenant, dict[str, float](settings.retention_days.items()), actor=caller.actor
-    )
+    retention_days = dict[str, float](settings.retention_days.items())
+    await services.memory.admin.set_retention(tenant, retention_days, actor=caller.actor)
     return settings
 
 
@@ -91,7 +91,8 @@ async def audit_log(
 ) -> Page[AuditEntry]:
     if tenant and not caller.oversees(tenant):
         return Page(data=[])
-    found = await services.memory.admin.audit(
+
+    entries = await services.memory.admin.audit(
         tenant or caller.confined_to,
         user=user,
         actor=actor,
@@ -100,10 +101,12 @@ async def audit_log(
         before=window.cursor,
         limit=window.limit + 1,
     )
-    return page_of(found, window.limit, lambda entry: entry.id)
+    return page_of(entries, window.limit, lambda entry: entry.id)
 
 
 async def _require_tenant(tenant: str, caller: Caller, services: Services) -> None:
-    known = {caller.tenant, *(each.id for each in await services.memory.admin.tenants())}
-    if tenant not in known or not caller.oversees(tenant):
+    """Raises NotFound unless the tenant exists and the caller oversees it. The caller's own tenant always exists."""
+    stored_ids = {view.id for view in await services.memory.admin.tenants()}
+    exists = tenant == caller.tenant or tenant in stored_ids
+    if not exists or not caller.oversees(tenant):
         raise NotFound("There is no tenant with this id.")

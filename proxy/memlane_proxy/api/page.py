@@ -1,4 +1,4 @@
-"""The web page, and the ways into it."""
+"""Routes that serve the web page's files, tell it who is calling, and make links to a user's own page."""
 
 import time
 from pathlib import Path
@@ -15,11 +15,16 @@ from memlane_proxy.schemas import Identity
 
 router = APIRouter(tags=["page"])
 
-_TYPES = {
-    "html": "text/html", "css": "text/css", "js": "text/javascript", "json": "application/json", "svg": "image/svg+xml",
-}  # fmt: skip
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+}
 _FOLDER = Path(__file__).parent.with_name("ui")
-_FILES = {each.relative_to(_FOLDER).as_posix(): each for each in _FOLDER.rglob("*") if each.suffix[1:] in _TYPES}
+_FILES = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*") if file.suffix in _MEDIA_TYPES}
+"""The only files that are served, by their path under /ui."""
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -36,7 +41,9 @@ _HEADERS = {
 def page(name: str = "index.html") -> Response:
     if name not in _FILES:
         raise NotFound("The page has no such file.")
-    return Response(_FILES[name].read_bytes(), media_type=_TYPES[name.rpartition(".")[2]], headers=_HEADERS)
+
+    file = _FILES[name]
+    return Response(file.read_bytes(), media_type=_MEDIA_TYPES[file.suffix], headers=_HEADERS)
 
 
 @router.get("/v1/memory/caller")
@@ -56,18 +63,20 @@ async def create_link(
     minutes: Annotated[int, Query(ge=1, le=1440)] = 30,
 ) -> dict[str, str]:
     """A link to the user's own page. It cannot chat, and it ends early if the key that made it is revoked."""
+    seconds = 60 * minutes
     token = links.sign(
         services.access.link_secret,
-        60 * minutes,
+        seconds,
         tenant=scope.tenant,
         user=scope.user,
         key_id=request.state.caller.key_id,
     )
     await services.store.record(actor, "create", scope, "link")
+
     # After the #, the token reaches no server's log.
     path = f"/ui#link={token}"
     return {
         "url": str(request.base_url).rstrip("/") + path,
         "path": path,
-        "expires_at": iso(time.time() + 60 * minutes),
+        "expires_at": iso(time.time() + seconds),
     }

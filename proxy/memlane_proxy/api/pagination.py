@@ -1,9 +1,9 @@
-"""Filters and pages, as query parameters."""
+"""The query parameters that filter and page a list, and the functions that make the list's response."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Path, Query, Request, Response
 from pydantic import AfterValidator, BeforeValidator
@@ -16,34 +16,36 @@ from memlane_proxy.http.times import read_time
 from memlane_proxy.schemas import Page
 
 T = TypeVar("T")
+
 _LARGEST_ID = 2**63 - 1
+
+
+def _utc_if_naive(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
 
 Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
 OptionalId = Annotated[int | None, Query(ge=0, le=_LARGEST_ID)]
-Moment = Annotated[
-    datetime, BeforeValidator(read_time), AfterValidator(lambda each: each.replace(tzinfo=each.tzinfo or UTC))
-]
+Moment = Annotated[datetime, BeforeValidator(read_time), AfterValidator(_utc_if_naive)]
 
 
 @dataclass(frozen=True)
 class Window:
+    """The page that a request asks for."""
+
     limit: Annotated[int, Query(ge=1, le=500)] = 50
     cursor: OptionalId = None
 
 
-def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> Page[T]:
-    """`rows` holds one more than the limit if there are more."""
-    return Page(data=list(rows[:limit]), next=cursor(rows[limit - 1]) if len(rows) > limit else None)
-
-
-def page_from(rows: Sequence[T], skipped: int, limit: int) -> Page[T]:
-    """The same for a list that has no order of ids. Its cursor counts rows."""
-    return page_of(rows, limit, lambda _: skipped + limit)
+WindowDep = Annotated[Window, Depends()]
 
 
 async def _period(since: Moment | None = None, until: Moment | None = None) -> Filter:
-    usual = Filter()
-    return Filter(since=since.timestamp() if since else usual.since, until=until.timestamp() if until else usual.until)
+    default = Filter()
+    return Filter(
+        since=since.timestamp() if since else default.since,
+        until=until.timestamp() if until else default.until,
+    )
 
 
 PeriodDep = Annotated[Filter, Depends(_period)]
@@ -63,24 +65,55 @@ async def _filter(
     pinned: Annotated[bool | None, Query(description="Of items. Locked ones count as pinned.")] = None,
     private: Annotated[bool | None, Query(description="Of items: whether recall takes them for private.")] = None,
 ) -> Filter:
-    if not isinstance(wanted := loads_or_none(metadata.encode(errors="replace")), dict):
+    return replace(
+        period,
+        type=type,
+        conversation=conversation,
+        speaker=speaker,
+        metadata=_wanted_metadata(request, metadata),
+        text=text,
+        pinned=pinned,
+        private=private,
+    )
+
+
+def _wanted_metadata(request: Request, metadata: str) -> dict[str, Any]:
+    """Returns the values in the `metadata` parameter, updated with those of any `metadata.NAME` parameters."""
+    wanted = loads_or_none(metadata.encode(errors="replace"))
+    if not isinstance(wanted, dict):
         raise ApiError(400, "invalid_value", 'metadata: It should be a JSON object, like {"plan": "gold"}.', "metadata")
-    given = request.query_params.items()
-    wanted |= {name.removeprefix("metadata."): value for name, value in given if name.startswith("metadata.")}
-    named = replace(period, type=type, conversation=conversation, speaker=speaker, metadata=wanted)
-    return replace(named, text=text, pinned=pinned, private=private)
+
+    for name, value in request.query_params.items():
+        if name.startswith("metadata."):
+            wanted[name.removeprefix("metadata.")] = value
+    return wanted
+
+
+FilterDep = Annotated[Filter, Depends(_filter)]
+
+
+def page_of(rows: Sequence[T], limit: int, cursor: Callable[[T], int | str]) -> Page[T]:
+    """Returns a page of up to `limit` rows. If another page follows, `rows` must hold at least one row more."""
+    next_cursor = cursor(rows[limit - 1]) if len(rows) > limit else None
+    return Page(data=list(rows[:limit]), next=next_cursor)
+
+
+def page_from(rows: Sequence[T], skipped: int, limit: int) -> Page[T]:
+    """Returns a page of a list that is not ordered by id. Its cursor is the number of rows to skip."""
+    return page_of(rows, limit, lambda _: skipped + limit)
 
 
 async def listed(rows: Iterable[object], under: str = "data", **beside: object) -> Response:
-    """For a list that grows with a user's memory. FastAPI would write it on the event loop."""
+    """Returns a JSON object with the rows `under` one name, and the fields `beside` them: by default a null `next`.
+
+    It is for lists that grow with a user's memory. FastAPI would serialise them on the event loop.
+    """
 
     def write() -> bytes:
-        opening = dump((beside or {"next": None}) | {under: []}).removesuffix(b"]}")
+        # The list comes last in the object, so the rows can be spliced in before the closing brackets.
+        fields = beside or {"next": None}
+        opening = dump(fields | {under: []}).removesuffix(b"]}")
         parts = [part for row in with_pauses(rows) for part in (b",", dump(row))]
         return b"".join([opening, *parts[1:], b"]}"])
 
     return Response(await run_in_background(write, HEAD_START), media_type="application/json")
-
-
-WindowDep = Annotated[Window, Depends()]
-FilterDep = Annotated[Filter, Depends(_filter)]

@@ -1,4 +1,4 @@
-"""A tenant's policies: what is learnt from its chats."""
+"""Routes for a tenant's policies, which say what is learnt from its chats."""
 
 from typing import Annotated, Literal
 
@@ -29,6 +29,7 @@ class Sample(BaseModel):
 
 
 async def _unbound(request: Request) -> Caller:
+    """Returns the caller, who must have the role `manage` and be bound to no user."""
     caller: Caller = request.state.caller
     caller.require("manage")
     if caller.user:
@@ -43,15 +44,15 @@ UnboundDep = Annotated[Caller, Depends(_unbound)]
 
 @router.get("")
 async def list_policies(caller: UnboundDep, services: ServicesDep) -> dict[str, list[NamedPolicy]]:
-    found = await services.memory.admin.policies.all(caller.tenant)
-    return {"data": [NamedPolicy(name=name, **policy.model_dump()) for name, policy in found.items()]}
+    policies = await services.memory.admin.policies.all(caller.tenant)
+    return {"data": [NamedPolicy(name=name, **policy.model_dump()) for name, policy in policies.items()]}
 
 
 @router.post("/try", openapi_extra=body_of(Sample))
 async def try_policy(request: Request, caller: UnboundDep, services: ServicesDep) -> PolicyTrial:
     """What a policy would learn from a sample chat. It makes at most one call, and stores nothing."""
     sample = await read_body(request, Sample)
-    chat = [Message(each.role, each.content, name=each.name) for each in sample.messages]
+    chat = [Message(message.role, message.content, name=message.name) for message in sample.messages]
     model = services.extractors.for_request(sample.model, caller)
     try:
         return await services.memory.admin.try_policy(sample.policy, chat, model=model)

@@ -1,4 +1,4 @@
-"""Receipts, the ratings given to them, and the figures drawn from both."""
+"""Routes for receipts, the ratings given to them, and the figures drawn from both."""
 
 from functools import partial
 from typing import Annotated
@@ -23,7 +23,7 @@ class Rating(BaseModel):
 
 
 async def _scope_unless_admin(request: Request, services: ServicesDep, space: str = "") -> Scope | None:
-    """An admin who names no user means their whole tenant."""
+    """Returns the named user's scope, or None for an admin who names no user and so means their whole tenant."""
     caller: Caller = request.state.caller
     if caller.role != "admin" or names_a_user(request.state.call, services.front_ends):
         return await managed_scope(request, space)
@@ -39,33 +39,39 @@ async def list_receipts(
     request: Request, scope: WhoseDep, services: ServicesDep, period: PeriodDep, window: WindowDep
 ) -> Page[ReceiptSummary]:
     """Newest first: the named user's, or for an admin who names none, the tenant's."""
-    memory, tenant = services.memory, request.state.caller.tenant
-    listing = partial(memory.receipts, scope) if scope else partial(memory.admin.receipts, tenant)
-    found = await listing(where=period, before=window.cursor, limit=window.limit + 1)
-    return page_of(found, window.limit, lambda receipt: receipt.cursor)
+    if scope:
+        read_receipts = partial(services.memory.receipts, scope)
+    else:
+        read_receipts = partial(services.memory.admin.receipts, request.state.caller.tenant)
+
+    receipts = await read_receipts(where=period, before=window.cursor, limit=window.limit + 1)
+    return page_of(receipts, window.limit, lambda receipt: receipt.cursor)
 
 
 @router.get("/receipts/{receipt_id}")
 async def get_receipt(receipt_id: str, request: Request, scope: WhoseDep, services: ServicesDep) -> ReceiptView:
     """What went into one request, and what just missed. What has been erased since is left out."""
-    memory, tenant = services.memory, request.state.caller.tenant
-    return await (memory.receipt(scope, receipt_id) if scope else memory.admin.receipt(tenant, receipt_id))
+    if scope:
+        return await services.memory.receipt(scope, receipt_id)
+    return await services.memory.admin.receipt(request.state.caller.tenant, receipt_id)
 
 
 @router.post("/receipts/{receipt_id}/rating", openapi_extra=body_of(Rating))
 async def rate(receipt_id: str, request: Request, scope: ScopeDep, services: ServicesDep) -> Rating:
     """Say how good the reply was, from 0 to 1. A later rating replaces an earlier one."""
-    given = await read_body(request, Rating)
-    await services.memory.rate(scope, receipt_id, given.rating)
-    return given
+    body = await read_body(request, Rating)
+    await services.memory.rate(scope, receipt_id, body.rating)
+    return body
 
 
 @router.get("/statistics")
 async def statistics(
     caller: AdminDep, services: ServicesDep, hours: Annotated[int, Query(ge=1, le=8760)] = 24
 ) -> ServerStatistics:
-    found = await services.memory.admin.statistics(caller.confined_to, hours=hours)
-    return ServerStatistics(**dict(found), skipped={} if caller.confined_to else services.observer.skipped)
+    figures = await services.memory.admin.statistics(caller.confined_to, hours=hours)
+    # The counts of skipped chats cover every tenant, so only the server's operator sees them.
+    skipped = {} if caller.confined_to else services.observer.skipped
+    return ServerStatistics(**dict(figures), skipped=skipped)
 
 
 @router.get("/costs")

@@ -1,4 +1,4 @@
-"""A tenant's shared memories. Each has those of a user's routes that concern items."""
+"""Routes for a tenant's shared memories. They are copies of those of a user's routes that concern items."""
 
 from typing import Annotated
 
@@ -12,7 +12,8 @@ from memlane_proxy.auth.caller import Caller
 from memlane_proxy.schemas import Page
 
 _ROOT = "/v1/memory"
-_OF_ITEMS = ("", "items", "profile", "search", "erasure", "export", "import", "flush")
+_COPIED_SEGMENTS = ("", "items", "profile", "search", "erasure", "export", "import", "flush")
+"""A user's route is copied if its path under the root begins with one of these. The empty one is the root itself."""
 
 router = APIRouter(prefix=f"{_ROOT}/shared", tags=["shared"])
 
@@ -22,23 +23,35 @@ async def list_shared(request: Request, services: ServicesDep) -> Page[SharedVie
     """Those that the key may read. One comes to be with its first item."""
     caller: Caller = request.state.caller
     caller.require("manage")
-    return Page(data=[each for each in await services.memory.admin.shared(caller.tenant) if caller.reads(each.name)])
+    memories = await services.memory.admin.shared(caller.tenant)
+    return Page(data=[view for view in memories if caller.reads(view.name)])
 
 
-async def _name(shared: Annotated[str, Path(description="The shared memory's name.")]) -> None:
-    """Only describes it. `managed_scope` reads it."""
+async def _describe_name(shared: Annotated[str, Path(description="The shared memory's name.")]) -> None:
+    """Describes the path parameter for OpenAPI. `managed_scope` is what reads it."""
 
 
-for part in (keyed, items, history, memory, export_import):
-    for route in part.router.routes:
-        if isinstance(route, APIRoute) and f"{(path := route.path.removeprefix(_ROOT))}/".split("/")[1] in _OF_ITEMS:
-            router.add_api_route(
-                f"/{{shared}}{path}",
-                route.endpoint,
-                methods=list(route.methods or ()),
-                name=f"shared_{route.name}",
-                response_model=route.response_model,
-                status_code=route.status_code,
-                openapi_extra=route.openapi_extra,
-                dependencies=[Depends(_name)],
-            )
+def _copy_item_routes(source: APIRouter) -> None:
+    """Adds the routes of `source` that concern items to this router, under the name of a shared memory."""
+    for route in source.routes:
+        if not isinstance(route, APIRoute):
+            continue
+        path = route.path.removeprefix(_ROOT)
+        first_segment = f"{path}/".split("/")[1]
+        if first_segment not in _COPIED_SEGMENTS:
+            continue
+
+        router.add_api_route(
+            f"/{{shared}}{path}",
+            route.endpoint,
+            methods=list(route.methods or ()),
+            name=f"shared_{route.name}",
+            response_model=route.response_model,
+            status_code=route.status_code,
+            openapi_extra=route.openapi_extra,
+            dependencies=[Depends(_describe_name)],
+        )
+
+
+for module in (keyed, items, history, memory, export_import):
+    _copy_item_routes(module.router)

@@ -1,4 +1,9 @@
-"""The `memlane` command. Each subcommand imports what it needs when it runs, so that the others start fast."""
+"""The `memlane` command. Each subcommand imports what it needs when it runs, so that the others start fast.
+
+`serve`, `worker` and `doctor` are declared here, and the last two do their work in modules of the same names. The other
+commands are in `chat`, `memory`, `export_import`, `keys` and `store`. `connection` finds or starts the server that a
+command talks to, and `terminal` holds the options and output that commands share.
+"""
 
 import os
 import sys
@@ -80,6 +85,7 @@ def doctor(
 
 
 def _configured() -> Settings:
+    """Loads the settings, sets up the log as they say, and returns them."""
     settings = load_settings()
     logs.configure(settings.log_level, settings.log_format)
     return settings
@@ -98,6 +104,7 @@ def main() -> None:
     for name in ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ.setdefault(name, "1")
     logs.configure()
+
     try:
         app()
     except Exception as error:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _USUAL_MODELS = ("gpt-6-luna", "gpt-4.1-mini")
+"""The default models, in order of preference."""
 
 
 def chat(
@@ -31,14 +32,17 @@ def chat(
 
     console = Console(markup=False, highlight=False, emoji=False)
     headers = {"X-Memory-User": quote(user), "X-Memory-Timezone": f"{datetime.now().astimezone():%z}"}
-    headers |= {"X-Memory-Key": key} if key else {}
+    if key:
+        headers["X-Memory-Key"] = key
     api_key = os.environ.get("OPENAI_API_KEY") or key or "none"
     client = openai.OpenAI(base_url=url, api_key=api_key, default_headers=headers, max_retries=0)
+
     try:
         model = model or _default_model(client)
     except openai.APIError as error:
         sys.exit(f"memlane: {_explained(error, url)}")
     console.print(f"Chatting with {model} as {user}. /new starts a new conversation, and /quit ends.", style="dim")
+
     history: list[Any] = []
     while (text := _read(console)) != "/quit":
         if text == "/new":
@@ -52,26 +56,35 @@ def chat(
 
 
 def _exchange(client: "OpenAI", console: "Console", model: str, history: list[Any], text: str) -> list[Any]:
+    """Sends the user's text, prints what is recalled and then the reply, and returns the two new messages."""
+    user_message = {"role": "user", "content": text}
+    messages: list[Any] = [*history, user_message]
+    _print_recalled(client, console, messages)
+
+    parts = []
+    for chunk in client.chat.completions.create(model=model, messages=messages, stream=True):
+        delta = chunk.choices[0].delta if chunk.choices else None
+        if delta and delta.content:
+            parts.append(delta.content)
+            console.out(harmless(delta.content), end="")
+    console.print()
+    return [user_message, {"role": "assistant", "content": "".join(parts)}]
+
+
+def _print_recalled(client: "OpenAI", console: "Console", messages: list[Any]) -> None:
     import openai
     from rich.panel import Panel
 
-    said: Any = {"role": "user", "content": text}
     try:
-        shown: Any = client.post("/memory/recall", body={"messages": [*history, said]}, cast_to=object)
+        recalled: Any = client.post("/memory/recall", body={"messages": messages}, cast_to=object)
     except openai.PermissionDeniedError:
-        shown = {"block": "(A key with the role chat cannot look at memory.)", "tokens": "?"}
-    if shown["block"]:
-        title = f"recalled, {shown['tokens']} tokens"
-        console.print(Panel(harmless(shown["block"]), title=title, title_align="left", style="dim", expand=False))
+        recalled = {"block": "(A key with the role chat cannot look at memory.)", "tokens": "?"}
+
+    if recalled["block"]:
+        title = f"recalled, {recalled['tokens']} tokens"
+        console.print(Panel(harmless(recalled["block"]), title=title, title_align="left", style="dim", expand=False))
     else:
         console.print("nothing recalled", style="dim")
-    parts = []
-    for chunk in client.chat.completions.create(model=model, messages=[*history, said], stream=True):
-        if chunk.choices and chunk.choices[0].delta and (part := chunk.choices[0].delta.content):
-            parts.append(part)
-            console.out(harmless(part), end="")
-    console.print()
-    return [said, {"role": "assistant", "content": "".join(parts)}]
 
 
 def _read(console: "Console") -> str:
@@ -88,7 +101,11 @@ def _default_model(client: "OpenAI") -> str:
         names = [model.id for model in client.models.list().data or ()]
     except (openai.NotFoundError, openai.BadRequestError):
         names = []
-    return next((name for name in _USUAL_MODELS if name in names), names[0] if names else _USUAL_MODELS[0])
+
+    for name in _USUAL_MODELS:
+        if name in names:
+            return name
+    return names[0] if names else _USUAL_MODELS[0]
 
 
 def _explained(error: Exception, url: str) -> str:
@@ -96,5 +113,8 @@ def _explained(error: Exception, url: str) -> str:
 
     if isinstance(error, openai.APIConnectionError):
         return f"Nothing answers at {url}. Start `memlane serve` first, or pass --url."
+
     body = getattr(error, "body", None)
-    return str(body.get("message", error) if isinstance(body, dict) else error)
+    if isinstance(body, dict):
+        return str(body.get("message", error))
+    return str(error)

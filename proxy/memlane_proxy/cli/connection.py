@@ -20,36 +20,43 @@ from memlane_proxy.http.body import json_line
 
 log = logging.getLogger("memlane")
 
-_PASS_SECONDS = 6 * 3600
+_TOKEN_SECONDS = 6 * 3600
+"""How long a command's admin token is valid."""
 
 
 @contextmanager
 def connected(tenant: str, user: str | None, space: str) -> Iterator[Client]:
+    """Yields a client of the running server, or of a temporary one if none is running."""
     settings = load_settings()
     address, key = asyncio.run(running_server(settings, tenant))
-    with (
-        _own_server(settings) if address is None else nullcontext(address) as url,
-        Client(user, url=url, key=key, space=space) as client,
-    ):
+    server = _own_server(settings) if address is None else nullcontext(address)
+    with server as url, Client(user, url=url, key=key, space=space) as client:
         yield client
 
 
 async def running_server(settings: Settings, tenant: str) -> tuple[str | None, str]:
-    """Its address, if there is one, and a pass for it. Whoever can read the store may manage it."""
+    """Returns the address of the server that runs on the store, or None, and an admin token for the tenant.
+
+    The token is signed with a secret from the store: whoever can read the store may manage it.
+    """
     with Store(settings.data_dir, revealed(settings.database_url)) as store:
+        secret = await store.link_secret()
+        address = await store.address()
         # On PostgreSQL a command can always be one more replica, and the others may be out of its reach.
-        secret, address, in_use = await store.link_secret(), await store.address(), store.is_in_use()
+        in_use = store.is_in_use()
     if in_use and not address:
         raise StoreError("The store is in use by a program that is not serving it, or not yet. Try again.")
-    return address if in_use else None, links.sign(secret, _PASS_SECONDS, tenant=tenant, user=None, key_id=None)
+
+    token = links.sign(secret, _TOKEN_SECONDS, tenant=tenant, user=None, key_id=None)
+    return (address if in_use else None), token
 
 
 def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
-    """An export from a store on which no server can start, as on a full disk."""
+    """Yields the lines of an export from a store on which no server can start, as on a full disk."""
     settings = load_settings()
-    url, keys = revealed(settings.database_url), settings.master_keys
+    url = revealed(settings.database_url)
     with (
-        Store(settings.data_dir, url, master_keys=keys, create=False, read_only=True) as store,
+        Store(settings.data_dir, url, master_keys=settings.master_keys, create=False, read_only=True) as store,
         asyncio.Runner() as runner,
     ):
         if store.is_in_use():
@@ -59,7 +66,8 @@ def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
         records = store.export(scope, all_spaces=not scope.space)
 
         async def next_line() -> bytes:
-            return json_line(record) if (record := await anext(records, None)) else b""
+            record = await anext(records, None)
+            return json_line(record) if record else b""
 
         while line := runner.run(next_line()):
             yield line
@@ -67,12 +75,14 @@ def read_directly(scope: Scope, failure: StoreError) -> Iterator[bytes]:
 
 @contextmanager
 def _own_server(settings: Settings) -> Iterator[str]:
+    """Runs a server on a thread and a free loopback port, and yields its URL."""
     from memlane_proxy.app import build_app
     from memlane_proxy.server import http_server
 
     async def serve() -> None:
         async with build_app(settings) as app:
-            ready.set_result(server := http_server(app))
+            server = http_server(app)
+            ready.set_result(server)
             await server.serve([listener])
 
     def run() -> None:

@@ -21,7 +21,18 @@ from memlane_proxy.providers.extractor import Extractors
 from memlane_proxy.providers.router import Router
 from memlane_proxy.providers.upstream import Upstream
 
-_UNNAMED = ("no-user", "placeholder", "invalid-user", "unchecked-token", "invalid-token")
+_NO_USER_REASONS = ("no-user", "placeholder", "invalid-user", "unchecked-token", "invalid-token")
+"""The reasons for skipping memory which mean that a chat had no usable user id."""
+
+_REMEDIES = {
+    "database": "Check MEMLANE_DATA_DIR or _DATABASE_URL, free space and the master key. /ui retries failed jobs.",
+    "embedder": "Point HF_ENDPOINT at a mirror, or MEMLANE_EMBEDDER at a folder.",
+    "upstream": "Check MEMLANE_UPSTREAM_URL, which ends in /v1, and MEMLANE_UPSTREAM_KEY or OPENAI_API_KEY.",
+    "users": "Have the app send X-Memory-User, or set MEMLANE_DEFAULT_USER.",
+    "extraction": "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
+    "caps": "Raise MEMLANE_EXTRACTION_DAILY_TOKENS or _DAILY_TOKENS_PER_USER, and restart.",
+    "chroma": "Check MEMLANE_CHROMA_URL. Search is exact meanwhile.",
+}
 
 
 @dataclass(frozen=True)
@@ -33,52 +44,37 @@ class Check:
 
 
 class _Doctor:
-    """Each check returns what it found, or raises MemlaneError."""
+    """Runs the checks. Each check returns what it found, or raises MemlaneError."""
 
     def __init__(self, settings: Settings, model: str | None) -> None:
-        self._settings, self._model, self._router, self._upstream = (
-            settings,
-            model,
-            Router(settings),
-            Upstream(settings),
-        )
+        self._settings = settings
+        self._model = model
+        self._router = Router(settings)
+        self._upstream = Upstream(settings)
         self._caller = Caller(provider_key=os.environ.get("OPENAI_API_KEY"))
 
     async def checks(self) -> list[Check]:
-        steps: list[tuple[str, Callable[[], Awaitable[str]], str]] = [
-            (
-                "database",
-                self._database,
-                "Check MEMLANE_DATA_DIR or _DATABASE_URL, free space and the master key. /ui retries failed jobs.",
-            ),
-            ("embedder", self._embedder, "Point HF_ENDPOINT at a mirror, or MEMLANE_EMBEDDER at a folder."),
-            (
-                "upstream",
-                self._provider,
-                "Check MEMLANE_UPSTREAM_URL, which ends in /v1, and MEMLANE_UPSTREAM_KEY or OPENAI_API_KEY.",
-            ),
-            ("users", self._users, "Have the app send X-Memory-User, or set MEMLANE_DEFAULT_USER."),
-            (
-                "extraction",
-                self._extraction,
-                "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
-            ),
-        ]
+        steps: dict[str, Callable[[], Awaitable[str]]] = {
+            "database": self._database,
+            "embedder": self._embedder,
+            "upstream": self._provider,
+            "users": self._users,
+            "extraction": self._extraction,
+        }
         if self._settings.extraction == "on":
-            steps.append(
-                ("caps", self._caps, "Raise MEMLANE_EXTRACTION_DAILY_TOKENS or _DAILY_TOKENS_PER_USER, and restart.")
-            )
+            steps["caps"] = self._caps
         if self._settings.chroma_url:
-            steps.append(("chroma", self._chroma, "Check MEMLANE_CHROMA_URL. Search is exact meanwhile."))
+            steps["chroma"] = self._chroma
+
         checks = []
         async with self._upstream:
-            for name, check, remedy in steps:
+            for name, step in steps.items():
                 try:
-                    checks.append(Check(name, True, await check()))
+                    checks.append(Check(name, True, await step()))
                 except (MemlaneError, SettingsError) as error:
-                    checks.append(Check(name, False, str(error), remedy))
+                    checks.append(Check(name, False, str(error), _REMEDIES[name]))
                 except (httpx.HTTPError, TimeoutError) as error:
-                    checks.append(Check(name, False, f"No answer: {type(error).__name__}.", remedy))
+                    checks.append(Check(name, False, f"No answer: {type(error).__name__}.", _REMEDIES[name]))
         return checks
 
     def _store(self) -> Store:
@@ -89,21 +85,26 @@ class _Doctor:
         overall = self._settings.extraction_daily_tokens
         with self._store() as store:
             caps = await store.caps(overall, self._settings.extraction_daily_tokens_per_user)
+
         spent = f"{caps.tokens:,} of {overall:,} tokens are spent today."
-        if caps.reached or caps.users_at_cap:
-            which = (
-                "The global daily cap is reached" if caps.reached else f"Users at their daily cap: {caps.users_at_cap}"
-            )
-            raise MemlaneError(f"{which}, so turns wait for tomorrow to be distilled. {spent}")
-        return spent
+        if caps.reached:
+            cause = "The global daily cap is reached"
+        elif caps.users_at_cap:
+            cause = f"Users at their daily cap: {caps.users_at_cap}"
+        else:
+            return spent
+        raise MemlaneError(f"{cause}, so turns wait for tomorrow to be distilled. {spent}")
 
     async def _database(self) -> str:
         with self._store() as store:
             await store.check_master_key()
             lanes = await store.queue_depths()
-        if failed := sum(lane.failed for lane in lanes):
+
+        failed = sum(lane.failed for lane in lanes)
+        if failed:
             raise MemlaneError(f"{failed} jobs have failed.")
-        return f"{store.name}; {sum(lane.waiting for lane in lanes)} jobs wait."
+        waiting = sum(lane.waiting for lane in lanes)
+        return f"{store.name}; {waiting} jobs wait."
 
     async def _chroma(self) -> str:
         await try_chroma(str(self._settings.chroma_url))
@@ -112,50 +113,63 @@ class _Doctor:
     async def _embedder(self) -> str:
         if self._settings.embedder == "none":
             return "Off: recall rests on clue words."
-        if not (embedder := await load_embedder(self._settings, self._upstream, None)):
+
+        embedder = await load_embedder(self._settings, self._upstream, None)
+        if not embedder:
             raise MemlaneError(f"{self._settings.embedder} cannot be downloaded.")
-        return f"{self._settings.embedder}, {await try_embedder(embedder)} dimensions."
+        dimensions = await try_embedder(embedder)
+        return f"{self._settings.embedder}, {dimensions} dimensions."
 
     async def _provider(self) -> str:
-        to = self._router.default(self._caller)
+        upstream = self._router.default(self._caller)
+        headers = {"Authorization": f"Bearer {upstream.key}"} if upstream.key else {}
         async with httpx.AsyncClient(timeout=15) as http:
-            response = await http.get(
-                f"{to.url}/models", headers={"Authorization": f"Bearer {to.key}"} if to.key else {}
-            )
-        if response.status_code == 401 and not to.key:
-            return f"{to.url} answers, and wants a key. Callers must send their own."
+            response = await http.get(f"{upstream.url}/models", headers=headers)
+
+        if response.status_code == 401 and not upstream.key:
+            return f"{upstream.url} answers, and wants a key. Callers must send their own."
         if not response.is_success:
-            raise MemlaneError(f"{to.url}/models answered {response.status_code}.")
-        return f"{to.url} answers."
+            raise MemlaneError(f"{upstream.url}/models answered {response.status_code}.")
+        return f"{upstream.url} answers."
 
     async def _users(self) -> str:
         address, key = await running_server(self._settings, OPERATOR)
         if address is None:
             return "Not checked: no server is running on a SQLite store here."
+
         async with httpx.AsyncClient(timeout=15) as http:
             response = await http.get(f"{address}/memory/statistics", headers={"X-Memory-Key": key})
         skipped = response.raise_for_status().json()["skipped"]
-        if unnamed := ", ".join(f"{skipped[reason]} {reason}" for reason in _UNNAMED if reason in skipped):
-            raise MemlaneError(f"Chats got no memory for want of a user: {unnamed}.")
+
+        counts = [f"{skipped[reason]} {reason}" for reason in _NO_USER_REASONS if reason in skipped]
+        if counts:
+            raise MemlaneError(f"Chats got no memory for want of a user: {', '.join(counts)}.")
         return "No chat has lacked a user since the server started."
 
     async def _extraction(self) -> str:
         extractors = Extractors(self._settings, self._router, self._upstream)
-        if not (model := extractors.for_request(self._model, self._caller)):
-            return "Off." if self._settings.extraction == "off" else "Not checked: name a model with --model."
+        model = extractors.for_request(self._model, self._caller)
+        if not model and self._settings.extraction == "off":
+            return "Off."
+        if not model:
+            return "Not checked: name a model with --model."
+
         async with extractors, asyncio.timeout(self._settings.extraction_timeout):
             kept = await try_extraction(model, model.to.model)
         return f"{model.to.model} found: {' '.join(kept)}"
 
 
 def examine(model: str | None, as_json: bool) -> None:
+    """Runs the checks and prints their results. It exits with status 1 if any has failed."""
     try:
-        checks = [Check("settings", True, "Valid."), *asyncio.run(_Doctor(load_settings(), model).checks())]
+        doctor = _Doctor(load_settings(), model)
+        checks = [Check("settings", True, "Valid."), *asyncio.run(doctor.checks())]
     except SettingsError as error:
         checks = [Check("settings", False, str(error), "Correct it in the environment, .env or the TOML file.")]
+
     if as_json:
-        print_json(list(map(asdict, checks)))
+        print_json([asdict(check) for check in checks])
     else:
-        rows = ((each.name, "ok" if each.ok else "FAILED", f"{each.found} {each.remedy}") for each in checks)
+        rows = ((check.name, "ok" if check.ok else "FAILED", f"{check.found} {check.remedy}") for check in checks)
         print_table(("check", "", ""), rows, "")
-    sys.exit(not all(each.ok for each in checks))
+    sys.exit(not all(check.ok for check in checks))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from memlane_proxy.client import Client
 
-_REDRAW = 0.5
+_REDRAW_SECONDS = 0.5
 
 
 def import_file(
@@ -54,10 +54,12 @@ def import_file(
     """Import an export of ChatGPT, Claude, Open WebUI, mem0, OpenMemory or Memlane, or JSON Lines."""
     with memory_of(tenant, user, space, shared) as memory:
         if distil and not dry_run:
-            estimate = _sent(memory, file, dry_run=True, person=person)["found"]["distilling_tokens"]
+            preview = _upload(memory, file, dry_run=True, person=person)
+            estimate = preview["found"]["distilling_tokens"]
             confirm(f"Distilling it takes up to about {estimate:,} tokens. Go on?", yes)
+
         key = os.environ.get("OPENAI_API_KEY") if distil else None
-        result = _sent(
+        result = _upload(
             memory,
             file,
             dry_run=dry_run,
@@ -67,19 +69,12 @@ def import_file(
             provider_key=key,
             person=person,
         )
-    for fault in result["found"]["faults"]:
-        typer.echo(f"Bad record, {harmless(fault)}.", err=True)
-    for name, label in (("unread", "Not read"), ("people", "People in the file")):
-        if some := result["found"].get(name):
-            typer.echo(f"{label}: {harmless(', '.join(some))}.", err=True)
+
+    _print_warnings(result["found"])
     if as_json:
-        return print_json(result)
-    shown = result.get("imported") or {name: count for name, count in result["found"].items() if isinstance(count, int)}
-    return print(
-        f"{'Found' if dry_run else 'Imported'}: "
-        + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in shown.items())
-        + "."
-    )
+        print_json(result)
+    else:
+        _print_counts(result, dry_run)
 
 
 def export(
@@ -92,10 +87,13 @@ def export(
 ) -> None:
     """Write all of a user's memory as JSON Lines, which `import` reads."""
     with closing(_exported(tenant, user, space, shared)) as exported:
-        lines = chain(list(islice(exported, 1)), exported)  # No file is made for an export that cannot begin.
+        # Read one line first, so that no file is made for an export that cannot begin.
+        first_line = list(islice(exported, 1))
+        lines = chain(first_line, exported)
         if out is None:
             sys.stdout.buffer.writelines(lines)
             return
+
         try:
             out.touch(0o600, exist_ok=False)
             with out.open("wb") as stream:
@@ -105,21 +103,24 @@ def export(
 
 
 def _exported(tenant: str, user: str | None, space: str, shared: str | None) -> Generator[bytes, None, None]:
+    """Yields the lines of an export: from a server, or straight from the store if no server can start."""
     from memlane_proxy.cli.connection import read_directly
 
     with ExitStack() as stack:
         try:
             memory = stack.enter_context(memory_of(tenant, user, space, shared))
         except StoreError as error:
-            scope = (
-                Scope.shared(shared, tenant=tenant) if shared else Scope(tenant=tenant, user=user or "", space=space)
-            )
+            if shared:
+                scope = Scope.shared(shared, tenant=tenant)
+            else:
+                scope = Scope(tenant=tenant, user=user or "", space=space)
             yield from read_directly(scope, error)
         else:
             yield from (f"{line}\n".encode() for line in memory.export())
 
 
-def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
+def _upload(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
+    """Sends the file and shows the progress. Returns the server's report: what it `found`, and what it `imported`."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -146,13 +147,40 @@ def _sent(memory: "Client", file: Path, **options: Any) -> dict[str, Any]:
 
 
 def _wait_for_recall(memory: "Client", progress: "Progress") -> None:
-    by_words, by_meaning = (progress.add_task(f"Recall by {what}", total=None) for what in ("words", "meaning"))
-    most = {by_words: 1, by_meaning: 1}
-    with ThreadPoolExecutor(1) as waiting:
-        flushed = waiting.submit(memory.flush)
-        while not wait([flushed], _REDRAW).done or flushed.result().pending:
-            flushed = waiting.submit(memory.flush) if flushed.done() else flushed
+    """Waits for the user's background jobs to end, and shows how far indexing and embedding have come."""
+    by_words = progress.add_task("Recall by words", total=None)
+    by_meaning = progress.add_task("Recall by meaning", total=None)
+    # The server reports only what is left, so the largest count seen serves as a bar's total.
+    totals = {by_words: 1, by_meaning: 1}
+
+    with ThreadPoolExecutor(1) as executor:
+        flush = executor.submit(memory.flush)
+        while not wait([flush], _REDRAW_SECONDS).done or flush.result().pending:
+            # A flush waits only for a limited time, so a large import needs several.
+            if flush.done():
+                flush = executor.submit(memory.flush)
+
             left = memory.import_progress()
             for task, count in ((by_words, left.to_index), (by_meaning, left.to_embed)):
-                most[task] = max(most[task], count)
-                progress.update(task, total=most[task], completed=most[task] - count)
+                totals[task] = max(totals[task], count)
+                progress.update(task, total=totals[task], completed=totals[task] - count)
+
+
+def _print_warnings(found: dict[str, Any]) -> None:
+    """Prints the file's bad records, its unread parts and its people to standard error."""
+    for fault in found["faults"]:
+        typer.echo(f"Bad record, {harmless(fault)}.", err=True)
+    for field, label in (("unread", "Not read"), ("people", "People in the file")):
+        names = found.get(field)
+        if names:
+            typer.echo(f"{label}: {harmless(', '.join(names))}.", err=True)
+
+
+def _print_counts(result: dict[str, Any], dry_run: bool) -> None:
+    counts = result.get("imported")
+    if not counts:
+        counts = {name: count for name, count in result["found"].items() if isinstance(count, int)}
+
+    verb = "Found" if dry_run else "Imported"
+    summary = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+    print(f"{verb}: {summary}.")

@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from memlane_memory import InvalidInput
+from memlane_memory import InvalidInput, Key
 from memlane_proxy.cli.store import open_store
 from memlane_proxy.cli.terminal import AsJson, print_json, print_table
 
 _ACTOR = "local"
+"""The name of these commands in the audit log."""
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke keys.")
 
@@ -28,11 +29,12 @@ def create(
 ) -> None:
     """Issue a key and print it, once. The first key ends open mode for good."""
     with open_store() as store:
-        first = not asyncio.run(store.keys.any_issued())
+        is_first = not asyncio.run(store.keys.any_issued())
         key, secret = asyncio.run(
             store.keys.create(tenant, user=user, role=role, policy=policy, shared=shared or (), name=name, actor=_ACTOR)
         )
-    notice = " From now on every request needs a key." if first else ""
+
+    notice = " From now on every request needs a key." if is_first else ""
     typer.echo(f"Created {key.id} with the role {role}.{notice} The key is shown only this once:", err=True)
     typer.echo(secret)
 
@@ -41,34 +43,35 @@ def create(
 def list_keys(as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
     with open_store() as store:
-        listed = asyncio.run(store.keys.all())
+        keys = asyncio.run(store.keys.all())
+
     if as_json:
-        return print_json(list(map(vars, listed)))
-    rows = (
-        (
-            key.id,
-            key.name or "",
-            key.tenant,
-            key.user or "",
-            key.role,
-            *map(_day, (key.created_at, key.last_used_at, key.revoked_at)),
-        )
-        for key in listed
-    )
-    columns = ("id", "name", "tenant", "user", "role", "created", "last used", "revoked")
-    return print_table(columns, rows, "There are no keys: this is open mode.")
+        print_json([vars(key) for key in keys])
+    else:
+        columns = ("id", "name", "tenant", "user", "role", "created", "last used", "revoked")
+        print_table(columns, map(_row, keys), "There are no keys: this is open mode.")
 
 
 @app.command()
 def revoke(key: Annotated[str, typer.Argument(help="The key's id from `list`, or the key itself.")]) -> None:
     """Revoke a key."""
     with open_store() as store:
-        if not (known := asyncio.run(store.keys.with_secret(key)) or asyncio.run(store.keys.with_id(key))):
+        known = asyncio.run(store.keys.with_secret(key)) or asyncio.run(store.keys.with_id(key))
+        if not known:
             raise InvalidInput("There is no such key; `memlane keys list` shows their ids.")
-        typer.echo(f"Revoked {asyncio.run(store.keys.revoke(known.id, actor=_ACTOR)).id}.")
-        valid = (each for each in asyncio.run(store.keys.all()) if each.tenant == known.tenant and not each.revoked_at)
-        if known.role == "admin" and not any(each.role == "admin" for each in valid):
+
+        revoked = asyncio.run(store.keys.revoke(known.id, actor=_ACTOR))
+        typer.echo(f"Revoked {revoked.id}.")
+
+        keys = asyncio.run(store.keys.all())
+        roles_left = {other.role for other in keys if other.tenant == known.tenant and not other.revoked_at}
+        if known.role == "admin" and "admin" not in roles_left:
             typer.echo("It was its tenant's last admin key. `memlane keys create --role admin` makes one.", err=True)
+
+
+def _row(key: Key) -> tuple[str, ...]:
+    days = (_day(key.created_at), _day(key.last_used_at), _day(key.revoked_at))
+    return key.id, key.name or "", key.tenant, key.user or "", key.role, *days
 
 
 def _day(moment: float | None) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from memlane_memory import ItemView
 from memlane_proxy.cli.terminal import (
     AsJson,
     Owner,
@@ -25,13 +26,21 @@ def profile(
     """Show what is known of a user."""
     with memory_of(tenant, user, space, shared) as memory:
         items = memory.profile()
+
     if as_json:
-        return print_json(list(map(asdict, items)))
-    rows = (
-        (item.id, item.type + " (pinned)" * item.pinned + " (locked)" * item.locked, item.valid_from[:10], item.text)
-        for item in items
-    )
-    return print_table(("id", "type", "since", "text"), rows, f"Nothing is known of {user or shared} yet.")
+        print_json([asdict(item) for item in items])
+    else:
+        rows = ((item.id, _type_label(item), item.valid_from[:10], item.text) for item in items)
+        print_table(("id", "type", "since", "text"), rows, f"Nothing is known of {user or shared} yet.")
+
+
+def _type_label(item: ItemView) -> str:
+    label: str = item.type
+    if item.pinned:
+        label += " (pinned)"
+    if item.locked:
+        label += " (locked)"
+    return label
 
 
 def search(
@@ -46,10 +55,12 @@ def search(
     """Search a user's items and messages."""
     with memory_of(tenant, user, space, shared) as memory:
         hits = memory.search(text, limit=limit)
+
     if as_json:
-        return print_json(list(map(asdict, hits)))
-    rows = ((hit.kind, hit.id, hit.at[:10], f"{hit.score:.2f}", hit.text) for hit in hits)
-    return print_table(("kind", "id", "date", "score", "text"), rows, "Nothing matches.")
+        print_json([asdict(hit) for hit in hits])
+    else:
+        rows = ((hit.kind, hit.id, hit.at[:10], f"{hit.score:.2f}", hit.text) for hit in hits)
+        print_table(("kind", "id", "date", "score", "text"), rows, "Nothing matches.")
 
 
 def put(
@@ -67,7 +78,11 @@ def put(
     """Create or replace the item with this key."""
     with memory_of(tenant, user, space, shared) as memory:
         item = memory.put(key, text, locked=locked)
-    return print_json(asdict(item)) if as_json else print(f"It is item {item.id}.")
+
+    if as_json:
+        print_json(asdict(item))
+    else:
+        print(f"It is item {item.id}.")
 
 
 def forget(
@@ -87,12 +102,16 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Erase something for good, with all that was derived from it."""
-    if sum(each is not None for each in (item, message, conversation, key, speaker, everything or None)) != 1:
+    targets = (item, message, conversation, key, speaker, everything or None)
+    if sum(target is not None for target in targets) != 1:
         raise typer.BadParameter("Give one of --item, --message, --conversation, --key, --speaker and --everything.")
     if everything and space is not None and not space.strip():
         raise typer.BadParameter("--space is empty. To erase all of the user's spaces, leave it out.")
+
     with memory_of(tenant, user, space or "", shared) as memory:
-        item = item if key is None else memory.item_by_key(key).id
+        if key is not None:
+            item = memory.item_by_key(key).id
+
         if item is not None:
             confirm(f'Forget "{memory.item(item).text}" for good?', yes)
             counts = memory.forget(item)
@@ -106,8 +125,12 @@ def forget(
             confirm(f"Erase all that {speaker} has said for good?", yes)
             counts = memory.erase_speaker(speaker)
         else:
-            confirm(f"Erase everything of {user or shared}{f' in {space}' if space else ''} for good?", yes)
+            in_space = f" in {space}" if space else ""
+            confirm(f"Erase everything of {user or shared}{in_space} for good?", yes)
             counts = memory.erase()
+
     if as_json:
-        return print_json(counts)
-    return print_table(("erased", "count"), (each for each in counts.items() if each[1]), "There was nothing to erase.")
+        print_json(counts)
+    else:
+        rows = ((kind, count) for kind, count in counts.items() if count)
+        print_table(("erased", "count"), rows, "There was nothing to erase.")

@@ -33,13 +33,14 @@ def move(
             sys.exit("memlane: The URL should look like postgresql://user@host/database.")
         with open_store(url) as target:
             counts = source.move_to(target)
+
     moved = ", ".join(f"{counts[name]:,} {name}" for name in ("messages", "items", "keys", "jobs"))
     print(f"Copied {moved} to {target.name}. Now set MEMLANE_DATABASE_URL to it.")
     print(f"Erasure will no longer reach {source.name} or chroma/: delete them once you have checked the move.")
 
 
 def open_store(url: str | None = None, *, create: bool = True) -> "Store":
-    """By default the one that the settings name."""
+    """Returns the store at `url`, or by default the one that the settings name."""
     from memlane_memory.for_proxy.store import Store
 
     settings = load_settings()

@@ -21,10 +21,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 _CONTROL = Pattern(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""Control characters other than tab and newline."""
 
 
 @contextmanager
 def memory_of(tenant: str, user: str | None, space: str, shared: str | None = None) -> Iterator["Client"]:
+    """Yields a client for a user's memory or for a shared one. Exactly one of the two must be named."""
     from memlane_proxy.cli.connection import connected
 
     if (user is None) == (shared is None):
@@ -34,7 +36,7 @@ def memory_of(tenant: str, user: str | None, space: str, shared: str | None = No
 
 
 def harmless(text: str) -> str:
-    """Remembered text must not steer the terminal."""
+    """Returns the text without control characters, so that remembered text cannot steer the terminal."""
     return _CONTROL.sub("", text)
 
 
@@ -49,11 +51,17 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], if_emp
     table = Table(*(Column(name, overflow="fold") for name in columns), box=None)
     for row in rows:
         table.add_row(*(harmless(str(cell)) for cell in row))
-    Console(markup=False, emoji=False, highlight=False).print(table if table.row_count else if_empty)
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(table if table.row_count else if_empty)
 
 
 def confirm(question: str, yes: bool) -> None:
-    if not yes:
-        print(harmless(question), "[y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            sys.exit("memlane: Nothing was changed. --yes answers for you.")
+    """Asks the question, unless `yes` has answered it already. Exits if the user does not agree."""
+    if yes:
+        return
+
+    print(harmless(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline().strip().lower()
+    if answer not in ("y", "yes"):
+        sys.exit("memlane: Nothing was changed. --yes answers for you.")

@@ -1,8 +1,11 @@
 """Typed clients for the memory API. What this module exports is public.
 
-with Client("ann", key="mlk_...") as memory:
-    memory.remember("Prefers window seats.")
-    hits = memory.search("flights")
+    with Client("ann", key="mlk_...") as memory:
+        memory.remember("Prefers window seats.")
+        hits = memory.search("flights")
+
+`routes` describes each request as a `Call`, which `calls` defines. This module turns the routes into the methods of
+`Client` and `AsyncClient`. `errors` holds what they raise.
 """
 
 import inspect
@@ -45,16 +48,21 @@ _TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 def _once(route: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
-    def method(self: "Client", /, *given: P.args, **named: P.kwargs) -> T:
-        with self._response(call := route(*given, **named)) as response:
+    """Returns a method that makes the route's request and returns its result."""
+
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = route(*args, **kwargs)
+        with self._response(call) as response:
             return call.read(response.read())
 
     return _described(method, route)
 
 
 def _paged(route: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
-    def method(self: "Client", /, *given: P.args, **named: P.kwargs) -> Iterator[T]:
-        call: Call[T] | None = route(*given, **named)
+    """Returns a method that yields the route's rows, and fetches each page when it is needed."""
+
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        call: Call[T] | None = route(*args, **kwargs)
         while call:
             with self._response(call) as response:
                 rows, call = call.read_page(response.read())
@@ -64,24 +72,29 @@ def _paged(route: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], It
 
 
 def _by_line(route: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
-    def method(self: "Client", /, *given: P.args, **named: P.kwargs) -> Iterator[T]:
-        with self._response(call := route(*given, **named)) as response:
-            yield from (call.read_line(line) for line in response.iter_lines())
+    """Returns a method that yields each line of the route's streamed response."""
+
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        call = route(*args, **kwargs)
+        with self._response(call) as response:
+            for line in response.iter_lines():
+                yield call.read_line(line)
 
     return _described(method, route)
 
 
 def _async_once(route: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    async def method(self: "AsyncClient", /, *given: P.args, **named: P.kwargs) -> T:
-        async with self._response(call := route(*given, **named)) as response:
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = route(*args, **kwargs)
+        async with self._response(call) as response:
             return call.read(await response.aread())
 
     return _described(method, route)
 
 
 def _async_paged(route: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
-    async def method(self: "AsyncClient", /, *given: P.args, **named: P.kwargs) -> AsyncIterator[T]:
-        call: Call[T] | None = route(*given, **named)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        call: Call[T] | None = route(*args, **kwargs)
         while call:
             async with self._response(call) as response:
                 rows, call = call.read_page(await response.aread())
@@ -92,8 +105,9 @@ def _async_paged(route: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClie
 
 
 def _async_by_line(route: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
-    async def method(self: "AsyncClient", /, *given: P.args, **named: P.kwargs) -> AsyncIterator[T]:
-        async with self._response(call := route(*given, **named)) as response:
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        call = route(*args, **kwargs)
+        async with self._response(call) as response:
             async for line in response.aiter_lines():
                 yield call.read_line(line)
 
@@ -101,36 +115,42 @@ def _async_by_line(route: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncCl
 
 
 def _described(method: F, route: Callable[..., Any]) -> F:
-    """So that `help` shows the route's own parameters."""
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    signature = inspect.Signature([own, *inspect.signature(route).parameters.values()])
-    method.__name__, method.__doc__ = route.__name__, route.__doc__
-    vars(method)["__signature__"] = signature
+    """Gives the method the route's name, docstring and parameters, so that `help` shows them."""
+    self_parameter = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    route_parameters = inspect.signature(route).parameters.values()
+    method.__name__ = route.__name__
+    method.__doc__ = route.__doc__
+    vars(method)["__signature__"] = inspect.Signature([self_parameter, *route_parameters])
     return method
 
 
 class _Addressed:
+    """What both clients share: which memory they address, and how they build a request."""
+
     _root = ""
+    """The path of the shared memory, or empty for a user's."""
     _http: httpx.Client | httpx.AsyncClient
 
     def shared(self, name: str) -> Self:
-        """A client for one of the tenant's shared memories, on the same connections."""
+        """Returns a client for one of the tenant's shared memories, on the same connections."""
         other = copy(self)
         other._root = f"/shared/{segment(name)}"
         return other
 
     def _request(self, call: Call[Any], content: Any) -> httpx.Request:
-        given = to_jsonable_python(without_none(**call.params))
+        path = call.path if call.of_tenant else self._root + call.path
+        values = to_jsonable_python(without_none(**call.params))
+        params = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in values.items()}
         return self._http.build_request(
             call.method,
-            call.path if call.of_tenant else self._root + call.path,
-            params={name: json.dumps(value) if isinstance(value, dict) else value for name, value in given.items()},
+            path,
+            params=params,
             json=to_jsonable_python(call.body),
             content=content,
             headers=call.headers,
         )
 
-    def _silence(self, error: httpx.HTTPError) -> Unavailable:
+    def _no_answer(self, error: httpx.HTTPError) -> Unavailable:
         return Unavailable(f"Memlane did not answer at {self._http.base_url}: {type(error).__name__}.")
 
 
@@ -227,11 +247,11 @@ class Client(_Addressed):
             finally:
                 response.close()
         except httpx.HTTPError as error:
-            raise self._silence(error) from error
+            raise self._no_answer(error) from error
 
 
 class AsyncClient(_Addressed):
-    """The same, for `await`. What `Client` gives as an iterator is read with `async for`."""
+    """The asynchronous form of `Client`. What `Client` gives as an iterator is read with `async for`."""
 
     _http: httpx.AsyncClient
 
@@ -315,8 +335,11 @@ class AsyncClient(_Addressed):
             for chunk in data:
                 yield chunk
 
-        given = call.content
-        content = chunks(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else given
+        # httpx's asynchronous client cannot stream a synchronous iterable.
+        content = call.content
+        if isinstance(content, Iterable) and not isinstance(content, bytes):
+            content = chunks(content)
+
         try:
             response = await self._http.send(self._request(call, content), stream=True)
             try:
@@ -326,9 +349,12 @@ class AsyncClient(_Addressed):
             finally:
                 await response.aclose()
         except httpx.HTTPError as error:
-            raise self._silence(error) from error
+            raise self._no_answer(error) from error
 
 
 def _connection(user: str | None, url: str, key: str | None, space: str) -> dict[str, Any]:
-    headers = memory_headers(User=user, Space=space) | ({"X-Memory-Key": key} if key else {})
+    """Returns the arguments for an httpx client."""
+    headers = memory_headers(User=user, Space=space)
+    if key:
+        headers["X-Memory-Key"] = key
     return {"base_url": f"{url.rstrip('/')}/memory", "headers": headers, "timeout": _TIMEOUT}

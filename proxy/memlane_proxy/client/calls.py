@@ -17,7 +17,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Call(Generic[T]):
     answer: type[T]
-    """Of the whole, of what stands `under` a name, or of each row of a page."""
+    """The type of the result: the whole response, the field that `under` names, or each row of a page."""
     method: str
     path: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -25,7 +25,7 @@ class Call(Generic[T]):
     under: str | None = None
     headers: Mapping[str, Any] = field(default_factory=dict)
     of_tenant: bool = False
-    """If so, it is the same route for the client of a shared memory."""
+    """Whether the route is the tenant's. Its path is then the same for the client of a shared memory."""
     content: Iterable[bytes] | AsyncIterable[bytes] | None = None
 
     def read(self, data: bytes) -> T:
@@ -33,12 +33,17 @@ class Call(Generic[T]):
         return _typed(self.answer, value[self.under] if self.under else value)
 
     def read_page(self, data: bytes) -> tuple[list[T], "Call[T] | None"]:
+        """Returns a page's rows, and the call for the next page if there is one."""
         page = json.loads(data)
-        more = None if page.get("next") is None else replace(self, params={**self.params, "cursor": page["next"]})
-        return [_typed(self.answer, row) for row in page["data"]], more
+        next_call = None
+        if page.get("next") is not None:
+            next_call = replace(self, params={**self.params, "cursor": page["next"]})
+
+        rows = [_typed(self.answer, row) for row in page["data"]]
+        return rows, next_call
 
     def read_line(self, line: str) -> T:
-        """An import that has begun to answer reports a failure in its last line."""
+        """Reads one line of a stream. An import that has begun to answer reports a failure in its last line."""
         value = line if self.answer is str else json.loads(line)
         if isinstance(value, dict) and "error" in value:
             raise error_of(line.encode(), 503)
@@ -46,6 +51,7 @@ class Call(Generic[T]):
 
 
 def memory_headers(**named: object) -> dict[str, str]:
+    """Returns a percent-encoded X-Memory- header for each argument that is neither None nor empty."""
     return {f"X-Memory-{name}": quote(str(value), "/,") for name, value in named.items() if value not in (None, "")}
 
 
@@ -58,15 +64,18 @@ def bearer(provider_key: str | None) -> dict[str, str]:
 
 
 def segment(name: str) -> str:
-    """Left empty, or as dots, it would lead to a route that covers more."""
+    """Returns the name as one segment of a path. Left empty, or as dots, it would lead to a route that covers more."""
     if not name.strip("/"):
         raise InvalidRequest("An id or a name is empty.")
     return quote(name, safe="").replace(".", "%2E")
 
 
 def _typed(kind: type[T], value: Any) -> T:
-    found: T = _adapter(kind).validate_python(None if kind is type(None) else value)  # type: ignore[arg-type]
-    return found
+    """Validates a JSON value as `kind`. A call whose result is None ignores what the server sent."""
+    if kind is type(None):
+        value = None
+    result: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
+    return result
 
 
 @cache

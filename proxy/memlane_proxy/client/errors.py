@@ -3,9 +3,7 @@
 import json
 from contextlib import suppress
 
-from memlane_memory import (
-    MemlaneError,
-)
+from memlane_memory import MemlaneError
 
 
 class ClientError(MemlaneError):
@@ -15,12 +13,14 @@ class ClientError(MemlaneError):
         self, message: str, status: int | None = None, *, code: str | None = None, param: str | None = None
     ) -> None:
         super().__init__(message)
-        self.status, self.code, self.param = status, code, param
+        self.status = status
+        self.code = code
+        self.param = param
         self.retry_after: float | None = None
 
 
 class InvalidRequest(ClientError):
-    """Nothing was changed."""
+    """The request is malformed or too large. Nothing was changed."""
 
 
 class Unauthorized(ClientError):
@@ -32,7 +32,7 @@ class Forbidden(ClientError):
 
 
 class NotFound(ClientError):
-    """Or it is someone else's."""
+    """What was asked for does not exist, or is someone else's."""
 
 
 class Conflict(ClientError):
@@ -47,17 +47,28 @@ class Unavailable(ClientError):
     """The server did not answer, or cannot reach its store."""
 
 
-_ERRORS = {
-    400: InvalidRequest, 401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 413: InvalidRequest,
+_ERRORS_BY_STATUS = {
+    400: InvalidRequest,
+    401: Unauthorized,
+    403: Forbidden,
+    404: NotFound,
+    409: Conflict,
+    413: InvalidRequest,
     429: RateLimited,
-}  # fmt: skip
+}
 
 
 def error_of(data: bytes, status: int, retry_after: str | None = None) -> ClientError:
-    kind = _ERRORS.get(status, Unavailable if status >= 500 else ClientError)
+    """Returns the error for a response. If the body is not in OpenAI's error shape, the message is only the status."""
+    fallback = Unavailable if status >= 500 else ClientError
+    kind = _ERRORS_BY_STATUS.get(status, fallback)
+
     error = kind(f"The server answered {status}.", status)
     with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
-        said = json.loads(data)["error"]
-        error = kind(str(said["message"] or error), status, code=said.get("code"), param=said.get("param"))
-    error.retry_after = float(retry_after) if retry_after and retry_after.isdecimal() else None
+        details = json.loads(data)["error"]
+        message = str(details["message"] or error)
+        error = kind(message, status, code=details.get("code"), param=details.get("param"))
+
+    if retry_after and retry_after.isdecimal():
+        error.retry_after = float(retry_after)
     return error

@@ -44,6 +44,7 @@ from memlane_proxy.schemas import Block, Identity, IssuedKey, NamedPolicy, Serve
 Counts = dict[str, int]
 
 _PAGE = 200
+"""The rows to ask for in one request."""
 
 
 class _Where(TypedDict, total=False):
@@ -100,10 +101,15 @@ def recall(
     timezone: str | None = None,
 ) -> Call[Block]:
     """The block that a chat with this text, or these messages, would get. Nothing is learnt."""
-    said = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-    named = {"Budget": budget, "Policy": policy, "Conversation": conversation, "Timezone": timezone}
-    headers = memory_headers(Shared=",".join([shared] if isinstance(shared, str) else shared), **named)
-    return Call(Block, "POST", "/recall", body={"messages": said}, headers=headers)
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    if isinstance(shared, str):
+        shared = [shared]
+
+    headers = memory_headers(
+        Shared=",".join(shared), Budget=budget, Policy=policy, Conversation=conversation, Timezone=timezone
+    )
+    return Call(Block, "POST", "/recall", body={"messages": messages}, headers=headers)
 
 
 def profile() -> Call[list[ItemView]]:
@@ -121,8 +127,17 @@ def search(
     speaker: str | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> Call[list[Hit]]:
-    params = {"q": text, "limit": limit, "type": type, "since": since, "until": until, "conversation": conversation}
-    return Call(list[Hit], "GET", "/search", params | {"speaker": speaker, "metadata": metadata}, under="data")
+    params = {
+        "q": text,
+        "limit": limit,
+        "type": type,
+        "since": since,
+        "until": until,
+        "conversation": conversation,
+        "speaker": speaker,
+        "metadata": metadata,
+    }
+    return Call(list[Hit], "GET", "/search", params, under="data")
 
 
 def items(*, status: ItemStatus | Literal["any"] = "current", **where: Unpack[_OfItems]) -> Call[ItemView]:
@@ -180,9 +195,9 @@ def edit(
     body = without_none(
         text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at, private=private
     )
-    return Call(
-        ItemView, "PATCH", f"/items/{item_id}", body=body | ({"expires_at": None} if expires_at == "never" else {})
-    )
+    if expires_at == "never":
+        body["expires_at"] = None
+    return Call(ItemView, "PATCH", f"/items/{item_id}", body=body)
 
 
 def put(key: str, text: str, **details: Unpack[_Keyed]) -> Call[ItemView]:
@@ -242,9 +257,8 @@ def preview_erasure(
     *, item_id: int | None = None, message_id: int | None = None, conversation: str | None = None
 ) -> Call[ErasurePreview]:
     """All that erasing one of these would take."""
-    return Call(
-        ErasurePreview, "GET", "/erasure", {"item": item_id, "message": message_id, "conversation": conversation}
-    )
+    params = {"item": item_id, "message": message_id, "conversation": conversation}
+    return Call(ErasurePreview, "GET", "/erasure", params)
 
 
 def _erasing(path: str) -> Call[Counts]:
@@ -318,7 +332,8 @@ def import_conversations(
     provider_key: str | None = None,
     policy: str | None = None,
 ) -> Call[Imported]:
-    params, headers = {"distil": distil, "model": model}, bearer(provider_key) | memory_headers(Policy=policy)
+    params = {"distil": distil, "model": model}
+    headers = bearer(provider_key) | memory_headers(Policy=policy)
     return Call(Imported, "POST", "/conversations", params, {"conversations": conversations}, headers=headers)
 
 

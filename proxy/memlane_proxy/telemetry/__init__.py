@@ -1,1 +1,1 @@
-"""Logs, metrics and spans."""
+"""What the server reports about itself: `logs` formats the log, and `observer` records metrics and spans."""

@@ -1,4 +1,4 @@
-"""The log's two formats. A line written while a request is served has that request's id."""
+"""Formats the log as text or as JSON. A line written while a request is served has that request's id."""
 
 import json
 import logging
@@ -14,14 +14,16 @@ class Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        moment, request, message = datetime.fromtimestamp(record.created, UTC), request_id.get(), super().format(record)
+        moment = datetime.fromtimestamp(record.created, UTC)
+        request = request_id.get()
+        message = super().format(record)
         if self._as_json:
             return json.dumps(
                 {"time": moment.isoformat(), "level": record.levelname.lower(), "request": request, "message": message}
             )
-        return (
-            f"{moment.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname} {f'[{request}] ' if request else ''}{message}"
-        )
+
+        request_tag = f"[{request}] " if request else ""
+        return f"{moment.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname} {request_tag}{message}"
 
 
 def configure(level: str = "warning", log_format: str = "text") -> None:
