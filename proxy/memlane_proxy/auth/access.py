@@ -1,6 +1,6 @@
-"""Who may call: anyone on this machine until the first key is issued, and after that only keys.
+"""Decides who may call, and how many requests a minute they may send.
 
-Limits on requests a minute.
+Until the first key is issued, anyone on this machine may call. That is open mode. After that, every caller needs a key.
 """
 
 import asyncio
@@ -32,32 +32,47 @@ _GUESSES_A_MINUTE = 600
 Between the two, a bad client behind a gateway does not lock out the gateway's other clients.
 """
 _FRESH = 0.5
+"""Seconds for which the store's answer about a key, or about open mode, is used without asking again."""
 _LOOKUP_TIMEOUT = 2
+"""In seconds."""
 _NOTE_USE_EVERY = 60
-_FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
+"""Seconds between updates of the time at which a key was last used."""
+_FORWARDING_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 
 _MINUTE = 60
 _SWEPT_FROM = 10_000
+"""The number of rate buckets above which the full ones are dropped."""
 
 
 @lru_cache(64)
 def is_loopback(host: str) -> bool:
+    if host.lower() == "localhost":
+        return True
+    address = host.strip("[]").removeprefix("::ffff:")
     try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+        return ipaddress.ip_address(address).is_loopback
     except ValueError:
         return False
 
 
 class Access:
     def __init__(self, store: Store, link_secret: str, keyed: bool, settings: Settings) -> None:
-        self._keys, self.link_secret, self.keyed = store.keys, link_secret, keyed
-        self._origins, self._rates = settings.cors_origins, Rates(rate_limit := settings.rate_limit)
+        self._keys = store.keys
+        self.link_secret = link_secret
+        self.keyed = keyed
+        self._origins = settings.cors_origins
+
+        rate_limit = settings.rate_limit
         rule = "This address may send {:,} invalid keys"
+        self._rates = Rates(rate_limit)
         self._invalid = Rates(min(rate_limit, _INVALID_A_MINUTE), rule=rule)
-        self._guesses = Rates(rate_limit and _GUESSES_A_MINUTE, rule=rule)
+        self._guesses = Rates(_GUESSES_A_MINUTE if rate_limit else 0, rule=rule)
+
         self._lookups: dict[str, tuple[float, asyncio.Task[Any]]] = {}
+        """The lookups that are running, each with its start time."""
         self._open_checked = time.monotonic()
         self._verified: dict[str, tuple[float, Caller]] = {}
+        """By a key's digest, when it was last verified and whose it is."""
         self._noting: dict[str, asyncio.Task[None]] = {}
 
     @classmethod
@@ -67,11 +82,15 @@ class Access:
         return cls(store, await store.link_secret(), await store.keys.any_issued(), settings)
 
     def keys_changed(self) -> None:
+        """Makes the next request with each key look it up again. Verified keys keep their grace period."""
         self.keyed = True
         self._lookups.clear()
-        self._verified = {hashed: (at - _FRESH, caller) for hashed, (at, caller) in self._verified.items()}
+        self._verified = {
+            hashed: (verified_at - _FRESH, caller) for hashed, (verified_at, caller) in self._verified.items()
+        }
 
     async def admit(self, call: Call) -> Caller:
+        """Identifies the caller, and counts the request against the rate limits."""
         try:
             caller = await self.identify(call)
         except ApiError as error:
@@ -84,87 +103,109 @@ class Access:
         return caller
 
     async def identify(self, call: Call) -> Caller:
-        azure: str | None = call.single("api-key")
-        own = call.single("x-memory-key") or (azure if azure and azure.startswith(KEY_PREFIX) else "")
-        scheme, _, token = call.single("authorization").partition(" ")
-        bearer = (token.strip() if scheme.lower() == "bearer" else "") or call.single("x-api-key")
-        secret = own or bearer
-        azure = azure if azure and not azure.startswith(KEY_PREFIX) else None
-        reachable = await self._check_mode(offered=bool(own) or bearer.startswith(KEY_PREFIX))
-        if self.keyed or own or bearer.startswith(KEY_PREFIX):
-            if secret and digest(secret) not in self._verified and not secret.startswith(links.PREFIX):
-                self._guesses.require(_address(call))
-            caller = await (self._follow if secret.startswith(links.PREFIX) else self._verify)(secret)
-            # Whichever header it came in, a Memlane key never goes to the provider.
-            theirs = bearer if bearer and bearer != secret and not bearer.startswith(KEY_PREFIX) else None
-            return replace(caller, provider_key=theirs, azure_key=azure if azure != secret else None)
-        _require_local(call, self._origins)
-        return Caller(provider_key=bearer or None, azure_key=azure, unverified=not reachable)
+        azure_header = call.single("api-key")
+        azure_has_memory_key = azure_header.startswith(KEY_PREFIX)
+        memory_key = call.single("x-memory-key") or (azure_header if azure_has_memory_key else "")
+        azure_key = azure_header if azure_header and not azure_has_memory_key else None
+        bearer = _bearer_token(call)
 
-    async def _check_mode(self, offered: bool) -> bool:
-        """Notice a first key that the CLI has issued. False if the store cannot say."""
-        if self.keyed or (not offered and time.monotonic() - self._open_checked < _FRESH):
+        offers_key = bool(memory_key) or bearer.startswith(KEY_PREFIX)
+        is_store_reachable = await self._check_mode(offers_key)
+        if not self.keyed and not offers_key:
+            _require_local(call, self._origins)
+            return Caller(provider_key=bearer or None, azure_key=azure_key, unverified=not is_store_reachable)
+
+        secret = memory_key or bearer
+        if secret.startswith(links.PREFIX):
+            caller = await self._verify_link(secret)
+        else:
+            if secret and digest(secret) not in self._verified:
+                self._guesses.require(_address(call))
+            caller = await self._verify_key(secret)
+
+        # Whichever header it came in, a Memlane key never goes to the provider.
+        is_provider_key = bearer and bearer != secret and not bearer.startswith(KEY_PREFIX)
+        return replace(
+            caller,
+            provider_key=bearer if is_provider_key else None,
+            azure_key=azure_key if azure_key != secret else None,
+        )
+
+    async def _check_mode(self, offers_key: bool) -> bool:
+        """Leaves open mode if the CLI has issued a first key. Returns False if the store cannot say."""
+        if self.keyed:
             return True
+        if not offers_key and time.monotonic() - self._open_checked < _FRESH:
+            return True
+
         try:
             _, issued = await self._look_up("", self._keys.any_issued)
         except (StoreError, TimeoutError):
             return False
-        self.keyed, self._open_checked = self.keyed or issued, time.monotonic()
+        self.keyed = self.keyed or issued
+        self._open_checked = time.monotonic()
         return True
 
     async def _look_up(self, name: str, work: Callable[[], Coroutine[None, None, T]]) -> tuple[float, T]:
-        """With when it began. Requests share a lookup, so a store that hangs delays only those of its first moments."""
+        """Returns the time at which the lookup began, and its result.
+
+        Requests share a lookup, so a store that hangs delays only those that arrive in its first moments.
+        """
 
         def done(task: asyncio.Task[T]) -> None:
             if name in self._lookups and self._lookups[name][1] is task:
                 del self._lookups[name]
             if not task.cancelled():
-                task.exception()
+                task.exception()  # Otherwise asyncio logs an error that no request was left to receive.
 
         if name not in self._lookups:
-            self._lookups[name] = time.monotonic(), asyncio.create_task(work())
-            self._lookups[name][1].add_done_callback(done)
+            lookup = asyncio.create_task(work())
+            self._lookups[name] = time.monotonic(), lookup
+            lookup.add_done_callback(done)
+
         began, task = self._lookups[name]
         async with asyncio.timeout(began + _LOOKUP_TIMEOUT - time.monotonic()):
             return began, await asyncio.shield(task)
 
-    async def _follow(self, token: str) -> Caller:
+    async def _verify_link(self, token: str) -> Caller:
         claims = links.claims_of(self.link_secret, token)
         try:
-            maker = await self._keys.with_id(claims["key"]) if claims and claims["key"] else None
+            issuing_key = await self._keys.with_id(claims["key"]) if claims and claims["key"] else None
         except StoreError:
             raise store_down() from None
-        if not claims or (maker and maker.revoked_at):
+        if not claims or (issuing_key and issuing_key.revoked_at):
             raise ApiError(401, "invalid_link", "This link has expired. Ask for a new one.")
-        return (
-            Caller(claims["tenant"], claims["user"], "manage", link=True)
-            if claims["user"]
-            else Caller(claims["tenant"])
-        )
 
-    async def _verify(self, secret: str) -> Caller:
+        if claims["user"]:
+            return Caller(claims["tenant"], claims["user"], "manage", link=True)
+        return Caller(claims["tenant"])
+
+    async def _verify_key(self, secret: str) -> Caller:
         if not secret:
             raise ApiError(401, "missing_key", "Send a Memlane key, in X-Memory-Key or as the bearer token.")
-        hashed, now = digest(secret), time.monotonic()
-        at, known = self._verified.get(hashed, (0, None))
-        if known and now - at < _FRESH:
-            return known
+        hashed = digest(secret)
+        now = time.monotonic()
+        verified_at, cached = self._verified.get(hashed, (0, None))
+        if cached and now - verified_at < _FRESH:
+            return cached
+
         try:
-            now, key = await self._look_up(hashed, partial(self._keys.with_secret, secret))
+            looked_up_at, key = await self._look_up(hashed, partial(self._keys.with_secret, secret))
         except (StoreError, TimeoutError):
-            if known and now - at < GRACE:
-                return replace(known, unverified=True)
+            if cached and now - verified_at < GRACE:
+                return replace(cached, unverified=True)
             raise store_down() from None
         if key is None or key.revoked_at:
             self._verified.pop(hashed, None)
             raise ApiError(401, "invalid_api_key", "This is not a Memlane key, or it was revoked.")
-        if time.time() - (key.last_used_at or 0) >= _NOTE_USE_EVERY and key.id not in self._noting:
+
+        since_last_use = time.time() - (key.last_used_at or 0)
+        if since_last_use >= _NOTE_USE_EVERY and key.id not in self._noting:
             self._noting[key.id] = asyncio.create_task(self._note_use(key.id))
-        self._verified[hashed] = (
-            now,
-            Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ())),
-        )
-        return self._verified[hashed][1]
+
+        caller = Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ()))
+        self._verified[hashed] = looked_up_at, caller
+        return caller
 
     async def _note_use(self, key_id: str) -> None:
         with suppress(StoreError):
@@ -172,42 +213,71 @@ class Access:
         del self._noting[key_id]
 
 
+def _bearer_token(call: Call) -> str:
+    """Returns the key in Authorization, or else the one in Anthropic's X-Api-Key."""
+    scheme, _, token = call.single("authorization").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    return bearer or call.single("x-api-key")
+
+
 def _require_local(call: Call, origins: Sequence[str]) -> None:
-    """Host and Origin are checked because a web page can make a browser call loopback."""
-    host = call.headers.get("host", "")
-    name = host if host.endswith("]") else host.rpartition(":")[0] or host
-    origin = call.headers.get("origin")
-    faults = {
-        "comes from another machine": not is_loopback(_address(call)),
-        "names another host": not is_loopback(name),
-        "comes from another site": origin is not None and origin.partition("://")[2] != host and origin not in origins,
-        "was forwarded": any(header in call.headers for header in _FORWARDING),
-    }
-    if fault := next((fault for fault, found in faults.items() if found), None):
+    fault = _why_not_local(call, origins)
+    if fault:
         message = f"Without keys Memlane serves only this machine, and this request {fault}. Run `memlane keys create`."
         raise ApiError(403, "open_mode_is_local", message)
 
 
+def _why_not_local(call: Call, origins: Sequence[str]) -> str | None:
+    if not is_loopback(_address(call)):
+        return "comes from another machine"
+
+    # Host and Origin are checked because a web page can make a browser call loopback.
+    host = call.headers.get("host", "")
+    if not is_loopback(_without_port(host)):
+        return "names another host"
+    origin = call.headers.get("origin")
+    if origin is not None and origin.partition("://")[2] != host and origin not in origins:
+        return "comes from another site"
+
+    if any(header in call.headers for header in _FORWARDING_HEADERS):
+        return "was forwarded"
+    return None
+
+
+def _without_port(host: str) -> str:
+    if host.endswith("]"):  # An IPv6 address with no port.
+        return host
+    return host.rpartition(":")[0] or host
+
+
 def _address(call: Call) -> str:
-    return str((call.scope.get("client") or [""])[0])
+    client = call.scope.get("client")
+    return str(client[0]) if client else ""
 
 
 class Rates:
-    """A bucket for each key, which holds a minute's requests and refills evenly."""
+    """Limits request rates. Each key has a token bucket, which holds a minute's requests and refills evenly."""
 
     def __init__(
         self, a_minute: int, now: Callable[[], float] = time.monotonic, *, rule: str = "This key may send {:,} requests"
     ) -> None:
-        self._a_minute, self._now = a_minute, now
+        self._a_minute = a_minute
+        self._now = now
+        self._rule = f"{rule.format(a_minute)} a minute."
         self._full_at: dict[Hashable, float] = {}
-        self._sweep_at, self._rule = _SWEPT_FROM, f"{rule.format(a_minute)} a minute."
+        """By key, the time at which its bucket is full again."""
+        self._sweep_at = _SWEPT_FROM
 
     def require(self, key: Hashable) -> None:
         """Refuses as `spend` would, and spends nothing."""
-        if self._a_minute:
-            now, cost = self._now(), _MINUTE / self._a_minute
-            if (early := self._full_at.get(key, now) - now + cost - _MINUTE) > cost / 1000:
-                raise too_often("rate_limit_exceeded", self._rule, early)
+        if not self._a_minute:
+            return
+        now = self._now()
+        cost = _MINUTE / self._a_minute
+        until_full = self._full_at.get(key, now) - now
+        wait = until_full + cost - _MINUTE
+        if wait > cost / 1000:  # The margin allows for rounding.
+            raise too_often("rate_limit_exceeded", self._rule, wait)
 
     def spend(self, key: Hashable) -> None:
         if not self._a_minute:
@@ -215,6 +285,7 @@ class Rates:
         self.require(key)
         now = self._now()
         self._full_at[key] = max(self._full_at.get(key, now), now) + _MINUTE / self._a_minute
+
         if len(self._full_at) > self._sweep_at:
-            self._full_at = {each: at for each, at in self._full_at.items() if at > now}
+            self._full_at = {bucket: full_at for bucket, full_at in self._full_at.items() if full_at > now}
             self._sweep_at = _SWEPT_FROM + 2 * len(self._full_at)

@@ -6,6 +6,7 @@ from memlane_memory import KeyRole
 from memlane_proxy.http.errors import ApiError
 
 OPERATOR = "default"
+"""The tenant whose admins run the server."""
 _RANKS: dict[KeyRole, int] = {"chat": 0, "manage": 1, "admin": 2}
 
 
@@ -17,24 +18,26 @@ class Caller:
     key_id: str | None = None
     """None in open mode."""
     provider_key: str | None = None
-    """The caller's own, as they sent it."""
+    """The caller's own key for the provider, as they sent it."""
     azure_key: str | None = None
-    """The same, if it came in Azure's `api-key`."""
+    """The caller's own key for the provider, if it came in Azure's `api-key` header."""
     policy: str | None = None
-    """That of their Memlane key."""
+    """The policy of their Memlane key."""
     shared: frozenset[str] = frozenset()
     """The shared memories that are granted to that key."""
     link: bool = False
     unverified: bool = False
-    """Let in on the strength of an earlier check, because the store cannot be reached."""
+    """Whether the caller was let in on an earlier check, because the store cannot be reached."""
 
     @property
     def actor(self) -> str:
-        return "link" if self.link else self.key_id or "local"
+        if self.link:
+            return "link"
+        return self.key_id or "local"
 
     @property
     def confined_to(self) -> str | None:
-        """An admin of the tenant `default` runs the server. Any other manages their own tenant."""
+        """Returns the only tenant that this admin manages, or None for the tenant `default`, which runs the server."""
         return None if self.tenant == OPERATOR else self.tenant
 
     def reads(self, shared: str) -> bool:
@@ -47,9 +50,8 @@ class Caller:
         if self.unverified:
             raise store_down()
         if _RANKS[self.role] < _RANKS[role]:
-            raise ApiError(
-                403, "insufficient_role", f"This needs a key with the role {role}; this one has {self.role}."
-            )
+            message = f"This needs a key with the role {role}; this one has {self.role}."
+            raise ApiError(403, "insufficient_role", message)
 
 
 def store_down() -> ApiError:

@@ -1,4 +1,4 @@
-"""Whose memory a request means, and how it wants it used."""
+"""Reads from a request whose memory it means, and how it wants that memory used."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,41 +30,45 @@ class Preferences:
     policy: str | None
     shared: Sequence[str]
     is_denied: bool
-    """Whether it also names shared memories that its key may not read."""
+    """Whether the request also names shared memories that its key may not read."""
 
 
 def scope_of(call: Call, caller: Caller, body: Mapping[str, Any], settings: Settings, front_ends: FrontEnds) -> Scope:
+    """Returns the tenant, user and space that the request means. Raises Skip if it names none that can be used."""
     named = _named_user(call, body, front_ends, is_bound=bool(caller.user))
-    unfilled = is_placeholder(named)
-    if caller.user and named and named != caller.user and not unfilled:
+    is_unfilled = is_placeholder(named)
+    if caller.user and named and named != caller.user and not is_unfilled:
         raise ApiError(403, "wrong_user", "This key is bound to another user than the one that the request names.")
+
     space = space_of(call)
-    if (unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
+    if (is_unfilled and not caller.user) or _PLACEHOLDER.fullmatch(space):
         raise Skip("placeholder")
-    if not (user := caller.user or named or settings.default_user):
+
+    user = caller.user or named or settings.default_user
+    if not user:
         raise Skip("no-user")
     try:
         return Scope(tenant=caller.tenant, user=user, space=space)
     except InvalidInput:
-        # It came from the body, where the provider may well accept it.
+        # The id came from the body, where the provider may well accept it.
         raise Skip("invalid-user") from None
 
 
 def preferences_of(call: Call, caller: Caller, settings: Settings, front_ends: FrontEnds) -> Preferences:
-    budget, window = _tokens(call, "X-Memory-Budget"), _tokens(call, "X-Memory-Window")
-    headers = ("x-memory-conversation", *front_ends.conversation_headers)
-    named = (_identifier(value, name.title()) for name in headers if (value := call.single(name)))
-    conversation = next((name for name in named if name and not _PLACEHOLDER.fullmatch(name)), None)
+    budget = _tokens(call, "X-Memory-Budget")
+    window = _tokens(call, "X-Memory-Window")
+    conversation = _named_conversation(call, front_ends)
     shared = shared_in(call)
+    readable = [name for name in shared if caller.reads(name)]
     return Preferences(
-        mode_of(call, settings),
-        budget,
-        window,
-        conversation,
-        timezone_of(call),
-        policy_of(call, caller),
-        readable := [name for name in shared if caller.reads(name)],
-        len(readable) < len(shared),
+        mode=mode_of(call, settings),
+        budget=budget,
+        window=window,
+        conversation=conversation,
+        timezone=timezone_of(call),
+        policy=policy_of(call, caller),
+        shared=readable,
+        is_denied=len(readable) < len(shared),
     )
 
 
@@ -84,17 +88,21 @@ def space_of(call: Call) -> str:
 
 
 def shared_in(call: Call) -> list[str]:
-    """A name that cannot be read is only an unknown one."""
-    given = unquote(call.headers.get("x-memory-shared", "").encode("latin-1")).split(",")
-    if len(names := list(dict.fromkeys(filter(None, map(str.strip, given))))) > MOST_SHARED:
+    """Returns the shared memories that the request names. A name that cannot be decoded is only an unknown one."""
+    header = unquote(call.headers.get("x-memory-shared", "").encode("latin-1"))
+    stripped = (name.strip() for name in header.split(","))
+    names = list(dict.fromkeys(name for name in stripped if name))
+    if len(names) > MOST_SHARED:
         raise _invalid("X-Memory-Shared", f"may name at most {MOST_SHARED} shared memories")
     return names
 
 
 def timezone_of(call: Call) -> tzinfo | None:
     name = _identifier(call.single("x-memory-timezone"), "X-Memory-Timezone")
+    if not name or _PLACEHOLDER.fullmatch(name):
+        return None
     try:
-        return None if not name or _PLACEHOLDER.fullmatch(name) else zone_named(name)
+        return zone_named(name)
     except ValueError as error:
         raise _invalid("X-Memory-Timezone", str(error)) from None
 
@@ -104,29 +112,58 @@ def names_a_user(call: Call, front_ends: FrontEnds) -> bool:
 
 
 def policy_of(call: Call, caller: Caller) -> str | None:
-    """A name that cannot be read is only an unknown one."""
-    named = unquote(call.single("x-memory-policy")[: 3 * MAX_ID_LENGTH].encode("latin-1"))
-    return named or caller.policy
+    """Returns the request's policy, or else its key's. A name that cannot be decoded is only an unknown one."""
+    encoded = call.single("x-memory-policy")[: 3 * MAX_ID_LENGTH]
+    return unquote(encoded.encode("latin-1")) or caller.policy
+
+
+def _named_conversation(call: Call, front_ends: FrontEnds) -> str | None:
+    for header in ("x-memory-conversation", *front_ends.conversation_headers):
+        value = call.single(header)
+        if not value:
+            continue
+        name = _identifier(value, header.title())
+        if name and not _PLACEHOLDER.fullmatch(name):
+            return name
+    return None
 
 
 def _named_user(call: Call, body: Mapping[str, Any], front_ends: FrontEnds, *, is_bound: bool) -> str:
-    if value := call.single("x-memory-user"):
+    """Returns the user from the first source that names one, or "". `is_bound` says that the key has its own user."""
+    value = call.single("x-memory-user")
+    if value:
         return _identifier(value, "X-Memory-User")
+
     if call.path_user:
         return _identifier(call.path_user, "The user in the path")
-    if signed := front_ends.signed_user(call):
+
+    signed = front_ends.signed_user(call)
+    if signed:
         return signed
-    for name in front_ends.user_headers:
-        if value := call.single(name):
-            return _identifier(value, name.title())
-    metadata = body.get("metadata") if call.speaks_anthropic else None
-    in_body = (body.get("safety_identifier"), body.get("user"), isinstance(metadata, dict) and metadata.get("user_id"))
-    named = next((value for value in in_body if isinstance(value, str) and value.strip()), "")
+
+    for header in front_ends.user_headers:
+        value = call.single(header)
+        if value:
+            return _identifier(value, header.title())
+
+    named = _user_in_body(call, body)
+    user = front_ends.user_in(named)
     # An id that a client made up from its device says nothing against the user that a key is bound to.
-    return "" if (user := front_ends.user_in(named)) != named and is_bound else user
+    if is_bound and user != named:
+        return ""
+    return user
+
+
+def _user_in_body(call: Call, body: Mapping[str, Any]) -> str:
+    candidates = [body.get("safety_identifier"), body.get("user")]
+    metadata = body.get("metadata")
+    if call.speaks_anthropic and isinstance(metadata, dict):
+        candidates.append(metadata.get("user_id"))
+    return next((value for value in candidates if isinstance(value, str) and value.strip()), "")
 
 
 def _identifier(value: str, source: str) -> str:
+    """Decodes and checks a percent-encoded id. An error names `source` as the place where it stood."""
     try:
         decoded = unquote_to_bytes(value.encode("latin-1")).decode()
         check_id("value", decoded, may_be_empty=True)
@@ -138,9 +175,12 @@ def _identifier(value: str, source: str) -> str:
 
 
 def _tokens(call: Call, header: str) -> int | None:
-    if (value := call.single(header.lower())) and not _TOKENS.fullmatch(value):
+    value = call.single(header.lower())
+    if not value:
+        return None
+    if not _TOKENS.fullmatch(value):
         raise _invalid(header, "must be a whole number of tokens, from 0 to 9999999")
-    return int(value) if value else None
+    return int(value)
 
 
 def _invalid(source: str, reason: str) -> ApiError:

@@ -21,16 +21,21 @@ _ALLOWED = {
 
 
 def allow(method: str, path: str) -> bool:
+    """Returns whether a user's link may call this route."""
     route = path.removeprefix("/v1/memory")
-    return route != path and method in _ALLOWED and _ALLOWED[method].fullmatch(route) is not None
+    if route == path or method not in _ALLOWED:
+        return False
+    return _ALLOWED[method].fullmatch(route) is not None
 
 
 def sign(secret: str, seconds: float, *, tenant: str, user: str | None, key_id: str | None) -> str:
-    """Without a user it is an admin's. Only someone who can read the database can make that kind."""
-    return PREFIX + jwt.encode({"tenant": tenant, "user": user, "key": key_id, "exp": time.time() + seconds}, secret)
+    """Returns a token. One without a user is an admin's, which only someone who can read the database can make."""
+    claims = {"tenant": tenant, "user": user, "key": key_id, "exp": time.time() + seconds}
+    return PREFIX + jwt.encode(claims, secret)
 
 
 def claims_of(secret: str, token: str) -> dict[str, Any] | None:
+    """Returns the token's claims, or None if it is invalid or has expired."""
     try:
         return jwt.decode(token.removeprefix(PREFIX), secret, ["HS256"], {"require": ["exp"]})
     except (jwt.PyJWTError, UnicodeError):

@@ -1,1 +1,5 @@
-"""A chat request. `path` is the whole of it, and each of its steps is a module here."""
+"""Serves chat requests.
+
+`handler` takes a request through every step. `request` reads it, `turns` finds the user's turn in it, `memory` plans
+what to add and stores the exchange, and `status` makes the headers that tell the client what memory did.
+"""

@@ -1,10 +1,7 @@
-"""The path of a chat request. Each step hands an immutable value to the next.
+"""Takes a chat request through its steps: read it, let memory prepare, forward it, and relay the reply.
 
-Sends a chat request to its provider.
-
-Passes a reply on with its bytes unchanged, and reads it on the way.
-
-A response that runs in the background has its reply only when the client asks for it again.
+Each step hands an immutable value to the next. The reply is passed on with its bytes unchanged, and read on the way.
+A response that runs in the background has its reply only when the client asks for it again, which `poll` serves.
 """
 
 import logging
@@ -44,15 +41,14 @@ from memlane_proxy.wire.base import WireFormat
 from memlane_proxy.wire.outline import edited, with_edit
 from memlane_proxy.wire.responses import Responses
 
+log = logging.getLogger("memlane")
+
 _JSON = {"content-type": "application/json"}
 _REFUSALS = (400, 413, 422)
+_LARGEST_EVENT = 64 * 2**20
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
 """Called when a reply has ended, before the client has its last byte; and as soon as a stream has named its id."""
-
-_LARGEST_EVENT = 64 * 2**20
-
-log = logging.getLogger("memlane")
 
 
 async def handle(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool = False) -> None:
@@ -60,6 +56,7 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
     request = await read(services, call, caller, wire, counts=counts)
     first = await memory.prepare(services, request)
     call.reply_headers |= first.status.headers | await memory.issue_receipt(services, request, first)
+
     try:
         async with call.while_connected(), forward(services, request, first) as (answer, sent):
             await relay(call, answer, wire, partial(memory.commit, services, request, sent))
@@ -71,45 +68,69 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
 
 
 @asynccontextmanager
-async def forward(services: Services, request: ChatRequest, sent: Attempt) -> AsyncIterator[tuple[Answer, Attempt]]:
-    """The answer, and what it answers. If the provider refuses what memory did to a request, it is sent once more."""
+async def forward(services: Services, request: ChatRequest, first: Attempt) -> AsyncIterator[tuple[Answer, Attempt]]:
+    """Yields the provider's answer, and the attempt that it answers.
+
+    If the provider refuses what memory did to a request, the request is amended and sent once more.
+    """
     with services.upstream.live_chat():
         async with AsyncExitStack() as stack:
+            retry = None
             try:
-                answer = await stack.enter_async_context(await _send(services, request, sent))
-                again = sent.amended(request.body.entries, await answer.read()) if answer.status in _REFUSALS else None
+                answer = await stack.enter_async_context(await _send(services, request, first))
+                if answer.status in _REFUSALS:
+                    retry = first.amended(request.body.entries, await answer.read())
             except ApiError as error:
                 refusal = f"{error.code} {error}".encode()
-                if error.status not in _REFUSALS or not (again := sent.amended(request.body.entries, refusal)):
+                if error.status in _REFUSALS:
+                    retry = first.amended(request.body.entries, refusal)
+                if not retry:
                     raise
-            if again:
+
+            if retry:
                 await stack.aclose()
-                request.call.reply_headers |= again.status.headers
-                answer = await stack.enter_async_context(await _send(services, request, again))
-            yield answer, again or sent
+                request.call.reply_headers |= retry.status.headers
+                answer = await stack.enter_async_context(await _send(services, request, retry))
+            yield answer, retry or first
 
 
-async def _send(services: Services, request: ChatRequest, sent: Attempt) -> AbstractAsyncContextManager[Answer]:
-    edit, to, wire, raw = sent.edit or Edit(), request.to, request.wire, request.raw
-    if not request.relayed and request.counts:
-        data = await services.parsing.run(partial(edited, wire, edit, None), raw)
-        tokens = await run_in_background(lambda: count_tokens(data.decode()), HEAD_START)
-        return nullcontext(OwnAnswer(dump({"input_tokens": tokens})))
-    if not request.relayed and request.compacts:
+async def _send(services: Services, request: ChatRequest, attempt: Attempt) -> AbstractAsyncContextManager[Answer]:
+    edit = attempt.edit or Edit()
+    if request.relayed:
+        return await _send_directly(services, request, edit)
+    if request.counts:
+        return nullcontext(await _count_locally(services, request, edit))
+    if request.compacts:
         raise ApiError(400, "unsupported_route", "This model's provider cannot compact a history.")
-    if not request.relayed:
-        body = await run_by_size(len(raw), lambda: with_edit(wire, parse_object(raw), edit))
-        given = parameters_for(wire, body, request.call.headers.get("anthropic-beta"), to)
-        request.call.reply_headers |= {DROPPED: ", ".join(given.dropped)} if given.dropped else {}
-        return translation.request(wire, given.passed, to, services.settings.upstream_timeout)
-    model = to.model if to.model != request.body.names.get("model") else None
-    data = raw
-    if model or edit != Edit():
-        data = await services.parsing.run(partial(edited, wire, edit, model), raw)
+    return await _send_translated(services, request, edit)
+
+
+async def _send_directly(services: Services, request: ChatRequest, edit: Edit) -> AbstractAsyncContextManager[Answer]:
+    to = request.to
+    new_model = to.model if to.model != request.body.names.get("model") else None
+    data = request.raw
+    if new_model or edit != Edit():
+        data = await services.parsing.run(partial(edited, request.wire, edit, new_model), request.raw)
     return services.upstream.request(request.call, to, data, _JSON)
 
 
+async def _send_translated(services: Services, request: ChatRequest, edit: Edit) -> AbstractAsyncContextManager[Answer]:
+    wire = request.wire
+    body = await run_by_size(len(request.raw), lambda: with_edit(wire, parse_object(request.raw), edit))
+    parameters = parameters_for(wire, body, request.call.headers.get("anthropic-beta"), request.to)
+    if parameters.dropped:
+        request.call.reply_headers[DROPPED] = ", ".join(parameters.dropped)
+    return translation.request(wire, parameters.passed, request.to, services.settings.upstream_timeout)
+
+
+async def _count_locally(services: Services, request: ChatRequest, edit: Edit) -> OwnAnswer:
+    data = await services.parsing.run(partial(edited, request.wire, edit, None), request.raw)
+    tokens = await run_in_background(lambda: count_tokens(data.decode()), HEAD_START)
+    return OwnAnswer(dump({"input_tokens": tokens}))
+
+
 async def relay(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply) -> None:
+    """Passes the answer on to the client, and gives the reply in it to `on_reply`."""
     if answer.status == 200 and answer.streamed:
         await call.start(200, answer.headers)
         try:
@@ -118,59 +139,77 @@ async def relay(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply)
             # A cut stream looks complete to the SDKs, so the break is reported, and no ending is invented.
             await call.write(wire.error_event(error), last=True)
         return
+
     data = await answer.read()
     if answer.status == 200:
-        await on_reply(await run_by_size(len(data), lambda: wire.read_body(loads_or_none(data))))
+        reply = await run_by_size(len(data), lambda: wire.read_body(loads_or_none(data)))
+        await on_reply(reply)
     await call.respond(answer.status, answer.headers, data)
 
 
 async def _relay_events(call: Call, answer: Answer, wire: WireFormat, on_reply: OnReply) -> None:
-    reader, reply, ended, named = EventReader(), Reply(), False, False
+    reader = EventReader()
+    reply = Reply()
+    has_ended = False
+    has_reported_id = False
     while not answer.exhausted:
         try:
             chunk = await answer.read_some()
         except ApiError:
-            if ended:
+            if has_ended:
                 break
             raise
-        passing: list[bytes] = []
+
+        pending: list[bytes] = []
         for event in reader.feed(chunk):
             # Clients hang up at the last event, so the exchange is stored before it goes out.
-            last = not ended and (ended := await run_by_size(len(event.raw), partial(_read, wire, event, reply)))
-            if last or (not named and (named := bool(reply.stored_ids))):
-                await call.write(b"".join(passing))
-                passing.clear()
+            should_report = False
+            if not has_ended:
+                has_ended = await run_by_size(len(event.raw), partial(_read_event, wire, event, reply))
+                should_report = has_ended
+            if not should_report and not has_reported_id and reply.stored_ids:
+                has_reported_id = True
+                should_report = True
+
+            if should_report:
+                await call.write(b"".join(pending))
+                pending.clear()
                 await on_reply(reply)
-            passing.append(event.raw)
+            pending.append(event.raw)
+
         if len(reader) > _LARGEST_EVENT:
             raise ApiError(502, "upstream_broke", "The upstream sent an event of more than 64 MB.")
-        if ended and answer.exhausted:
-            return await call.write(b"".join([*passing, reader.rest().raw]), last=True)
-        await call.write(b"".join(passing))
-    if not ended:
+        if has_ended and answer.exhausted:
+            await call.write(b"".join([*pending, reader.rest().raw]), last=True)
+            return
+        await call.write(b"".join(pending))
+
+    if not has_ended:
         wire.read_event(reader.rest().data, reply)
         if not reply.complete and not reply.failed:
             raise ApiError(502, "upstream_broke", "The upstream's stream ended before its reply was complete.")
         await on_reply(reply)
-    return await call.write(reader.rest().raw, last=True)
+    await call.write(reader.rest().raw, last=True)
 
 
-def _read(wire: WireFormat, event: ServerEvent, reply: Reply) -> bool:
+def _read_event(wire: WireFormat, event: ServerEvent, reply: Reply) -> bool:
     return wire.read_event(event.data, reply)
 
 
 async def poll(services: Services, call: Call, caller: Caller, response_id: str) -> None:
+    """Relays a request for a stored response. If memory is still waiting for that reply, it is stored on the way."""
     owned = await services.passthrough.owner_of(call, caller, response_id)
-    plan = await _awaiting(services, caller, response_id, owned) if owned else None
+    plan = await _pending_plan(services, caller, response_id, owned) if owned else None
     if not owned or not plan:
         await services.passthrough.relay(call, caller)
         return
+
     to = services.router.for_model(owned.model, caller)
     async with call.while_connected(), services.upstream.request(call, to, None, {}) as answer:
-        await relay(call, answer, Responses(), partial(_commit, services, caller, owned, plan))
+        await relay(call, answer, Responses(), partial(_commit_polled, services, caller, owned, plan))
 
 
-async def _awaiting(services: Services, caller: Caller, response_id: str, owned: ResponseOwner) -> Plan | None:
+async def _pending_plan(services: Services, caller: Caller, response_id: str, owned: ResponseOwner) -> Plan | None:
     model = services.extractors.for_request(owned.model, caller)
     try:
         return await services.memory.resume(caller.tenant, response_id, shown_in(owned), model)
@@ -178,9 +217,10 @@ async def _awaiting(services: Services, caller: Caller, response_id: str, owned:
         return None
 
 
-async def _commit(services: Services, caller: Caller, owned: ResponseOwner, plan: Plan, reply: Reply) -> None:
+async def _commit_polled(services: Services, caller: Caller, owned: ResponseOwner, plan: Plan, reply: Reply) -> None:
     if not reply.whole:
         return
+
     user = plan.scope.user
     await services.ownership.record(caller, user, reply.stored_ids, owned.model, owned.turn_key, shown_in(owned))
     try:

@@ -58,11 +58,14 @@ class Attempt:
             plan = self.plan.without_blocks()
             return Attempt(MemoryStatus.skipped("context-too-long"), plan, plan.edit)
         if entries and _UNBOUND_THINKING.search(refusal) and any(entry.thinks for entry in entries):
-            return replace(self, edit=replace(self.edit or Edit(), unthink=range(entries[-1].place + 1)))
+            all_messages = range(entries[-1].place + 1)
+            edit = replace(self.edit or Edit(), unthink=all_messages)
+            return replace(self, edit=edit)
         return None
 
 
 async def prepare(services: Services, request: ChatRequest) -> Attempt:
+    """Returns the first attempt at a request. If memory fails or has no part in it, the request goes unchanged."""
     is_off = request.preferences.mode == "off"
     try:
         if request.compacts:
@@ -75,7 +78,9 @@ async def prepare(services: Services, request: ChatRequest) -> Attempt:
             log.warning("A chat went on without memory: %s", describe(error))
         reason = str(error) if isinstance(error, Skip) else "error"
         return Attempt(MemoryStatus() if is_off else MemoryStatus.skipped(reason))
-    return Attempt(MemoryStatus() if is_off else _status(services, request, plan), plan, plan.edit)
+
+    status = MemoryStatus() if is_off else _status(services, request, plan)
+    return Attempt(status, plan, plan.edit)
 
 
 async def issue_receipt(services: Services, request: ChatRequest, attempt: Attempt) -> dict[str, str]:
@@ -83,6 +88,7 @@ async def issue_receipt(services: Services, request: ChatRequest, attempt: Attem
     mode = request.preferences.mode
     if not request.scope or mode == "off" or request.compacts or request.counts or request.caller.unverified:
         return {}
+
     plan = attempt.plan
     recalled = attempt.recalled
     receipt = Receipt(
@@ -99,6 +105,7 @@ async def issue_receipt(services: Services, request: ChatRequest, attempt: Attem
         receipt = replace(receipt, arm="held-out" if plan.is_held_out else "memory")
     if plan and plan.limits.sizes and plan.tokens_sent is not None:
         receipt = replace(receipt, tokens_received=plan.limits.sizes.total, tokens_sent=plan.tokens_sent)
+
     await services.memory.keep_receipt(receipt, plan)
     return {RECEIPT: receipt.id}
 
@@ -110,8 +117,10 @@ async def commit(services: Services, request: ChatRequest, attempt: Attempt, rep
         await _record_owner(services, request, attempt.plan, reply)
     if not attempt.plan:
         return
+
     try:
-        await services.memory.commit(attempt.plan, reply, may_learn=await _is_verified(services, request))
+        may_learn = await _is_verified(services, request)
+        await services.memory.commit(attempt.plan, reply, may_learn=may_learn)
     except Exception as error:  # noqa: BLE001 - Memory must never break a chat.
         how = "delayed" if isinstance(error, TimeoutError) else "error"
         request.call.reply_headers |= attempt.status.degraded("learning", how).headers
@@ -130,6 +139,10 @@ async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
     sizes = None
     if request.window and mode in ("on", "read"):
         sizes = await services.parsing.run(partial(sizes_of, request.wire), request.raw)
+    extractor = None
+    if mode != "read":
+        extractor = services.extractors.for_request(request.body.names.get("model"), request.caller)
+
     limits = Limits(
         mode=mode,
         budget=request.preferences.budget,
@@ -137,9 +150,7 @@ async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
         window=request.window,
         sizes=sizes,
         holdout_share=services.settings.holdout_share,
-        extractor=None
-        if mode == "read"
-        else services.extractors.for_request(request.body.names.get("model"), request.caller),
+        extractor=extractor,
         only_counts=request.counts,
         reads_store=not request.caller.unverified,
         runs_in_background=request.body.runs_in_background,
@@ -151,11 +162,13 @@ async def _transcript(services: Services, request: ChatRequest) -> Transcript:
     body = request.body
     if request.preferences.mode == "off" and body.entries:
         body = replace(body, entries=body.entries[-_READ_WHEN_OFF:])
+
     at_provider = None
     if body.is_chained:
         last_key = request.previous.turn_key if request.previous else None
         name = body.previous_response or f"{body.stored_conversation} {last_key}"
         at_provider = ProviderHistory(name, last_key, shown_in(request.previous))
+
     read = partial(transcript_of, request.call, body, request.preferences, services.front_ends, at_provider)
     return await run_by_size(body.size, read)
 
@@ -163,9 +176,11 @@ async def _transcript(services: Services, request: ChatRequest) -> Transcript:
 def _status(services: Services, request: ChatRequest, plan: Plan) -> MemoryStatus:
     if plan.skipped:
         return replace(MemoryStatus.skipped(plan.skipped), failed=plan.failed)
+
     mode = request.preferences.mode
     has_earlier_blocks = bool(shown_in(request.previous).tokens or plan.shown.tokens)
     status = MemoryStatus.of("held-out" if plan.is_held_out else mode, plan.recalled, replayed=has_earlier_blocks)
+
     if request.preferences.is_denied:
         status = status.degraded("shared", "denied")
     for part, how in plan.failed.items():
@@ -178,21 +193,29 @@ def _status(services: Services, request: ChatRequest, plan: Plan) -> MemoryStatu
 async def _record_owner(services: Services, request: ChatRequest, plan: Plan | None, reply: Reply) -> None:
     """Notes whose response the provider has stored, and what memory has added to its chain."""
     user = request.scope.user if request.scope else None
-    key = None
+    turn_key = None
     shown = shown_in(request.previous)
     if plan and plan.is_planned:
         transcript = plan.transcript
-        key = await run_by_size(transcript.size, lambda: transcript.key)
+        turn_key = await run_by_size(transcript.size, lambda: transcript.key)
         shown += plan.shown
+
     ids = list(reply.stored_ids)
     if reply.whole or request.body.runs_in_background:
-        ids += filter(None, [latest_in(request.body, request.caller, user)])
-    await services.ownership.record(request.caller, user, ids, str(request.body.names.get("model")), key, shown)
+        latest_id = latest_in(request.body, request.caller, user)
+        if latest_id:
+            ids.append(latest_id)
+
+    model = str(request.body.names.get("model"))
+    await services.ownership.record(request.caller, user, ids, model, turn_key, shown)
 
 
 async def _is_verified(services: Services, request: ChatRequest) -> bool:
-    """Whether the caller's key has been checked. The store may have come back while the reply was written."""
+    """Returns whether the caller's key has been checked. The store may have come back while the reply was written."""
+    if not request.caller.unverified:
+        return True
     try:
-        return not request.caller.unverified or not (await services.access.identify(request.call)).unverified
+        caller = await services.access.identify(request.call)
     except ApiError:
         return False
+    return not caller.unverified

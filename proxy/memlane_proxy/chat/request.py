@@ -1,4 +1,4 @@
-"""The first step: what a request says, whose it is, and where it goes."""
+"""Reads a chat request: what it says, whose it is, and where it goes."""
 
 import time
 from dataclasses import dataclass
@@ -31,37 +31,52 @@ class ChatRequest:
     to: Destination
     scope: Scope | None
     no_scope: str
-    """Why there is none."""
+    """The reason why the request has no scope, if it has none."""
     previous: ResponseOwner | None
-    """The stored response that it goes on from."""
+    """The stored response that the request goes on from."""
     counts: bool
+    """Whether it asks only for a count of its tokens."""
     compacts: bool
     """Whether it asks the provider to shorten a history, where a block could no longer be taken out."""
     started: float
 
     @property
     def window(self) -> int:
-        """In tokens, or 0 if there is none."""
-        window = self.to.window_tokens if self.preferences.window is None else self.preferences.window
-        return min(window, int(self.to.context_tokens * PROMPT_SHARE)) if self.to.context_tokens else window
+        """Returns the size of the history window in tokens, or 0 if there is none."""
+        window = self.preferences.window
+        if window is None:
+            window = self.to.window_tokens
+        if not self.to.context_tokens:
+            return window
+        return min(window, int(self.to.context_tokens * PROMPT_SHARE))
 
     @property
     def relayed(self) -> bool:
-        return self.to.provider == "openai" or (self.to.provider, self.wire.name) == ("anthropic", "messages")
+        """Returns whether the provider takes the request in its own format, so that it needs no translation."""
+        provider = self.to.provider
+        return provider == "openai" or (provider == "anthropic" and self.wire.name == "messages")
 
 
 async def read(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool) -> ChatRequest:
     raw = await call.body(services.settings.max_body_mb * 2**20)
     body = await services.parsing.run(partial(outline_of, wire), raw)
     preferences = preferences_of(call, caller, services.settings, services.front_ends)
-    to, started = services.router.for_model(body.names.get("model"), caller), time.time()
-    call.reply_headers |= MemoryStatus().headers  # What a refusal from here on is answered with.
+    to = services.router.for_model(body.names.get("model"), caller)
+    started = time.time()
+    call.reply_headers |= MemoryStatus().headers  # A refusal from here on carries these headers.
+
+    scope = None
+    no_scope = ""
     try:
-        scope, no_scope = scope_of(call, caller, body.names, services.settings, services.front_ends), ""
+        scope = scope_of(call, caller, body.names, services.settings, services.front_ends)
     except Skip as skip:
-        scope, no_scope = None, str(skip)
-    user = scope.user if scope else None
-    previous = await services.ownership.previous(caller, user, body, to) if wire.name == "responses" else None
+        no_scope = str(skip)
+
+    previous = None
+    if wire.name == "responses":
+        user = scope.user if scope else None
+        previous = await services.ownership.previous(caller, user, body, to)
+
     return ChatRequest(
         call=call,
         caller=caller,

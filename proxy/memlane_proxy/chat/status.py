@@ -34,8 +34,16 @@ class MemoryStatus:
 
     @classmethod
     def of(cls, mode: Mode | Literal["held-out"], recalled: Recall, *, replayed: bool) -> "MemoryStatus":
-        outcome = "recalled" if recalled.block else "replayed" if replayed else "empty"
-        return cls(outcome if mode in ("on", "read") else mode, recalled.tokens, recalled.timings, recalled.failed)
+        outcome: str
+        if mode not in ("on", "read"):
+            outcome = mode
+        elif recalled.block:
+            outcome = "recalled"
+        elif replayed:
+            outcome = "replayed"
+        else:
+            outcome = "empty"
+        return cls(outcome, recalled.tokens, recalled.timings, recalled.failed)
 
     @classmethod
     def skipped(cls, reason: str) -> "MemoryStatus":
@@ -44,12 +52,19 @@ class MemoryStatus:
         return cls(f"skipped; reason={reason}")
 
     def degraded(self, part: str, how: str) -> "MemoryStatus":
-        return self if part in self.failed else replace(self, failed={**self.failed, part: how})
+        """Returns the status with a failure of `part` added. An earlier failure of the same part stands."""
+        if part in self.failed:
+            return self
+        return replace(self, failed={**self.failed, part: how})
 
     def __str__(self) -> str:
-        return "; ".join([self.outcome, *(f"{part}={how}" for part, how in self.failed.items())])
+        failures = [f"{part}={how}" for part, how in self.failed.items()]
+        return "; ".join([self.outcome, *failures])
 
     @property
     def headers(self) -> dict[str, str]:
-        timing = ", ".join(f"{part};dur={milliseconds:.1f}" for part, milliseconds in self.timings.items())
-        return {STATUS: str(self), TOKENS: str(self.tokens)} | ({TIMING: timing} if timing else {})
+        headers = {STATUS: str(self), TOKENS: str(self.tokens)}
+        if self.timings:
+            timings = (f"{part};dur={milliseconds:.1f}" for part, milliseconds in self.timings.items())
+            headers[TIMING] = ", ".join(timings)
+        return headers

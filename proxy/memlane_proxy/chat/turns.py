@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 from memlane_memory import Message, Turn
 from memlane_memory.for_proxy.chat import Transcript
@@ -14,6 +14,7 @@ from memlane_proxy.http.errors import Skip
 from memlane_proxy.wire.outline import Outline
 
 _LONGEST_CONTEXT = 400_000
+"""The characters of the system prompt that memory reads."""
 
 
 def transcript_of(
@@ -29,41 +30,48 @@ def transcript_of(
     """
     if body.entries is None:
         raise Skip("unreadable-request")
-    sent = body.entries
-    entries = [_unwrapped(entry, front_ends) for entry in with_pauses(sent)]
+
+    as_sent = body.entries
+    entries = [_unwrapped(entry, front_ends) for entry in with_pauses(as_sent)]
     users = [index for index, entry in enumerate(entries) if entry.role == "user"]
     request = Request(entries=entries, size=body.size, has_tools=body.has_tools, at_provider=at_provider)
     turn = Turn("", conversation=preferences.conversation, timezone=preferences.timezone, policy=preferences.policy)
+
     if not users:
         if not (entries and at_provider and at_provider.last_key):
             raise Skip("no-user-text")
         return Transcript.of(replace(turn, tool_results=_tool_results(entries)), request)
 
     at = users[-1]
-    system = "\n".join(entry.text for entry in entries if entry.role == "system").strip()[:_LONGEST_CONTEXT]
-    machines = {index for index in with_pauses(users) if front_ends.is_machines(entries[index].text)}
-    if at in machines or front_ends.is_background(call, system):
+    system_texts = (entry.text for entry in entries if entry.role == "system")
+    system = "\n".join(system_texts).strip()[:_LONGEST_CONTEXT]
+    background = {index for index in with_pauses(users) if front_ends.is_machines(entries[index].text)}
+    if at in background or front_ends.is_background(call, system):
         raise Skip("background-call")
 
     turn = replace(
         turn,
         text=entries[at].text,
-        history=_history(entries[:at], machines),
+        history=_history(entries[:at], background),
         name=entries[at].name,
         context=system,
         steered=bool(system) or body.steered,
         attachments=entries[at].attachments,
         tool_results=_tool_results(entries[at:]),
-        burst=_burst(entries[:at], machines),
+        burst=_burst(entries[:at], background),
         shared=preferences.shared,
     )
+
     last = entries[-1]
     is_over = _has_had_its_reply(entries[at + 1 :])
-    has_result = any(sent[index].role == "user" and entries[index].role == "tool" for index in range(at, len(entries)))
+    # Some clients send a tool's result as a user's message.
+    has_result = any(
+        as_sent[index].role == "user" and entries[index].role == "tool" for index in range(at, len(entries))
+    )
     request = replace(
         request,
         at=at,
-        users=[index for index in users if index not in machines and not entries[index].calls],
+        users=[index for index in users if index not in background and not entries[index].calls],
         prefill=last.text if last.role == "assistant" and not last.calls else "",
         is_over=is_over,
         is_under_way=is_over or has_result,
@@ -71,34 +79,46 @@ def transcript_of(
     return Transcript.of(unflattened(turn), request)
 
 
-def _history(entries: Sequence[Entry], machines: set[int]) -> list[Message]:
+def _history(entries: Sequence[Entry], background: set[int]) -> list[Message]:
     return [
         Message(entry.role, entry.text, name=entry.name)
         for index, entry in enumerate(entries)
-        if (entry.role == "user" or entry.role == "assistant") and not entry.calls and index not in machines
+        if (entry.role == "user" or entry.role == "assistant") and not entry.calls and index not in background
     ]
 
 
-def _burst(entries: Sequence[Entry], machines: set[int]) -> int:
+def _burst(entries: Sequence[Entry], background: set[int]) -> int:
     """Returns how many of the user's own messages the entries end in."""
-    newest_first = (index for index in reversed(range(len(entries))) if entries[index].role != "system")
-    return len(list(takewhile(lambda index: entries[index].role == "user" and index not in machines, newest_first)))
+    count = 0
+    for index in reversed(range(len(entries))):
+        role = entries[index].role
+        if role == "system":
+            continue
+        if role != "user" or index in background:
+            break
+        count += 1
+    return count
 
 
 def _has_had_its_reply(following: Sequence[Entry]) -> bool:
-    """Whether a program speaks after the turn's reply, as one does that asks for a summary of the chat."""
+    """Returns whether a program speaks after the turn's reply, as one does that asks for a summary of the chat."""
     pairs = pairwise(following)
     return any(reply.role == "assistant" and not reply.calls and after.role == "system" for reply, after in pairs)
 
 
 def _tool_results(entries: Sequence[Entry]) -> list[str]:
-    return [text for entry in entries if entry.role == "tool" for text in entry.results or [entry.text]]
+    results: list[str] = []
+    for entry in entries:
+        if entry.role == "tool":
+            results.extend(entry.results or [entry.text])
+    return results
 
 
 def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:
     """Returns the entry with only the user's own words. One that has none becomes a tool's, or the system's."""
     if entry.role != "user":
         return entry
+
     parts = entry.parts
     text = front_ends.own_words(parts)
     if text == entry.text:

@@ -20,6 +20,7 @@ MAX_VALUES = 5_000_000
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 _HEAVY_BYTES = 8 * 2**20
 _HEAVY_VALUES = 100_000
+"""A body with more bytes or more values than these is slow to parse."""
 
 
 def too_large(limit: int) -> ApiError:
@@ -38,33 +39,41 @@ def decompressed(data: bytes, encoding: str, limit: int) -> bytes:
             raise ApiError(415, "unsupported_encoding", "Content-Encoding must be gzip, deflate or zstd.")
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise ApiError(400, "invalid_encoding", f"The request's body is not valid {encoding}.") from None
+
     if len(data) > limit:
         raise too_large(limit)
     return data
 
 
 def is_heavy(data: bytes) -> bool:
-    """Whether parsing it could keep the interpreter's lock for more than a few hundredths of a second."""
-    return len(data) > _HEAVY_BYTES or (
-        len(data) > _HEAVY_VALUES and data.count(b",") + _brackets(data) > _HEAVY_VALUES
-    )
+    """Returns whether parsing the data could keep the interpreter's lock for more than a few hundredths of a second."""
+    if len(data) > _HEAVY_BYTES:
+        return True
+    if len(data) <= _HEAVY_VALUES:
+        return False
+    return data.count(b",") + _count_brackets(data) > _HEAVY_VALUES
 
 
 def parse_object(data: bytes) -> dict[str, Any]:
-    """The standard library's parser, because it keeps long integers and reads UTF-16 and byte order marks."""
+    """Returns the JSON object in a body, or raises ApiError.
+
+    It uses the standard library's parser, which keeps long integers and reads UTF-16 and byte order marks.
+    """
     too_deep = ApiError(400, "too_deeply_nested", f"The request's JSON is nested more than {MAX_DEPTH} levels deep.")
     _require_few_values(data)
+
     try:
-        value = json.loads(data, parse_constant=_refuse)
+        value = json.loads(data, parse_constant=_refuse_constant)
     except RecursionError:
         raise too_deep from None
     except UnicodeDecodeError as error:
         raise ApiError(400, "invalid_json", f"The request's body is not UTF-8, from byte {error.start}.") from None
     except ValueError as error:
         raise ApiError(400, "invalid_json", f"The request's body is not valid JSON: {error}.") from None
+
     if not isinstance(value, dict):
         raise ApiError(400, "invalid_json", "The request's body must be a JSON object.")
-    if _brackets(data) > MAX_DEPTH and _deeper_than(value, MAX_DEPTH):
+    if _count_brackets(data) > MAX_DEPTH and _deeper_than(value, MAX_DEPTH):
         raise too_deep
     return value
 
@@ -90,24 +99,31 @@ def loads_or_none(data: bytes | str) -> Any:
         return None
 
 
-def _brackets(data: bytes) -> int:
+def _count_brackets(data: bytes) -> int:
     return data.count(b"{") + data.count(b"[")
 
 
 def _require_few_values(data: bytes) -> None:
-    """Each value takes some fifty bytes of RAM, however few it is written in."""
-    if len(data) <= MAX_CONTAINERS or (_brackets(data) <= MAX_CONTAINERS and data.count(b",") < MAX_VALUES):
+    """Refuses JSON with too many values. Each takes some fifty bytes of RAM, however few it is written in."""
+    if len(data) <= MAX_CONTAINERS:
         return
+    if _count_brackets(data) <= MAX_CONTAINERS and data.count(b",") < MAX_VALUES:
+        return
+
+    # Those counts include brackets and commas inside strings, so count again without the strings.
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    too_many = unescaped.count(b'"') > 4 * MAX_VALUES
-    outside_strings = b"" if too_many else b"".join(unescaped.split(b'"')[::2])
-    if _brackets(outside_strings) > MAX_CONTAINERS:
+    has_too_many_strings = unescaped.count(b'"') > 4 * MAX_VALUES
+    outside_strings = b""
+    if not has_too_many_strings:
+        outside_strings = b"".join(unescaped.split(b'"')[::2])
+
+    if _count_brackets(outside_strings) > MAX_CONTAINERS:
         raise ApiError(413, "request_too_large", f"The request's JSON has more than {MAX_CONTAINERS:,} brackets.")
-    if too_many or outside_strings.count(b",") >= MAX_VALUES:
+    if has_too_many_strings or outside_strings.count(b",") >= MAX_VALUES:
         raise ApiError(413, "request_too_large", f"The request's JSON has more than {MAX_VALUES:,} values.")
 
 
-def _refuse(constant: str) -> NoReturn:
+def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a number")
 
 
@@ -115,6 +131,7 @@ def _deeper_than(value: object, depth: int) -> bool:
     level: list[Any] = [value]
     for _ in with_pauses(range(depth)):
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
             return False
     return True

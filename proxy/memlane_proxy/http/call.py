@@ -22,26 +22,33 @@ class ClientLeft(Exception):
 
 class Call:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self._receive, self._send = scope, receive, send
+        self.scope = scope
+        self._receive = receive
+        self._send = send
         self.id = f"req_{os.urandom(10).hex()}"
-        """In the log, and of its receipt."""
+        """The request's id in the log, which is also the id of its receipt."""
+
         self.method: str = scope["method"]
         self.path: str = scope["raw_path"].decode("latin-1")
-        """Still percent-encoded."""
+        """The path, still percent-encoded, and without any /u/<user> prefix."""
         self.path_user: str | None = None
         if self.path.startswith("/u/"):
-            self.path_user, _, rest = self.path[3:].partition("/")
+            self.path_user, _, rest = self.path.removeprefix("/u/").partition("/")
             self.path = f"/{rest}"
+
         self.headers: dict[str, str] = {}
         self.repeated: set[str] = set()
+        """The headers that were sent more than once, with different values."""
         for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            name = raw_name.decode("latin-1")
+            value = raw_value.decode("latin-1")
             if self.headers.setdefault(name, value) != value:
                 self.repeated.add(name)
                 self.headers[name] += f", {value}"
+
         self.started = False
         self.reply_headers: dict[str, str] = {}
-        """Added to whatever response is sent."""
+        """Headers that are added to whatever response is sent."""
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:
@@ -53,16 +60,23 @@ class Call:
                 return
 
     async def body(self, limit: int) -> bytes:
+        """Returns the whole body, decompressed. It may have at most `limit` bytes, both before and after."""
         if int(self.headers.get("content-length", 0)) > limit:
             raise too_large(limit)
-        chunks, size = [], 0
+
+        chunks = []
+        size = 0
         async for chunk in self.chunks():
             chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
+            size += len(chunk)
+            if size > limit:
                 raise too_large(limit)
         data = await run_by_size(size, partial(b"".join, chunks))
+
         encoding = self.headers.get("content-encoding", "identity").strip().lower()
-        return data if encoding == "identity" else await run_in_background(partial(decompressed, data, encoding, limit))
+        if encoding == "identity":
+            return data
+        return await run_in_background(partial(decompressed, data, encoding, limit))
 
     @asynccontextmanager
     async def while_connected(self, body_read: asyncio.Event | None = None) -> AsyncIterator[None]:
@@ -92,8 +106,8 @@ class Call:
         await self._send(message)
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        own = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
-        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
+        added = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
+        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *added]})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
@@ -110,6 +124,7 @@ class Call:
         await self.respond_json(error.status, self.shaped(error))
 
     def shaped(self, error: ApiError) -> object:
+        """Returns the error's body in the shape that the client's API uses."""
         return error.in_anthropic_shape() if self.speaks_anthropic else error.in_openai_shape()
 
     @property
@@ -117,7 +132,7 @@ class Call:
         return "/v1/messages" in self.path or "anthropic-version" in self.headers
 
     def single(self, name: str) -> str:
-        """A header that decides whose memory is used. Two different values are refused, never chosen between."""
+        """Returns a header that decides whose memory is used. Two different values are refused, and neither is used."""
         if name in self.repeated:
             raise ApiError(400, "invalid_header", f"The header {name.title()} was sent twice, with different values.")
         return self.headers.get(name, "").strip()

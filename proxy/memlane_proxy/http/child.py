@@ -23,46 +23,56 @@ _NICENESS = 10
 
 
 def result_of(work: Callable[[], T], files: Sequence[int] = ()) -> T:
-    """Blocks. `work` must be picklable, and may read the open `files`."""
+    """Blocks until a child process has run `work`, which must be picklable and may read the open `files`."""
     (result,) = values_of(partial(_once, work), files)
     return result
 
 
 def values_of(work: Callable[[], Iterable[T]], files: Sequence[int] = ()) -> Iterator[T]:
-    """The same for a generator. Where no process can be started, it runs here."""
-    child = None
-    if os.name == "posix":
-        with suppress(OSError):
-            command = [sys.executable, "-P", "-m", __name__]
-            child = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=files, process_group=0
-            )
+    """Runs the generator `work` in a child process, and yields its values. If none can be started, it runs here.
+
+    `work` must be picklable, and may read the open `files`.
+    """
+    child = _start(files)
     if child is None:
         yield from work()
         return
+
     assert child.stdin and child.stdout
     try:
         with child.stdin:
             pickle.dump(work, child.stdin, pickle.HIGHEST_PROTOCOL)
-        while isinstance(sent := pickle.load(_Pausing(child.stdout)), tuple):
-            yield sent[0]
+        while isinstance(received := pickle.load(_PausingReader(child.stdout)), tuple):
+            yield received[0]
     except (OSError, EOFError, pickle.UnpicklingError):
-        raise ApiError(
-            503, "reader_died", "The process that read this request died, perhaps for want of RAM."
-        ) from None
+        message = "The process that read this request died, perhaps for want of RAM."
+        raise ApiError(503, "reader_died", message) from None
     finally:
         child.kill()
         child.stdout.close()
         child.wait()
-    if sent is not None:
-        raise sent
+
+    if received is not None:
+        raise received
 
 
-class _Pausing:
-    """Unpickling reads 64 kB at a time, and so pauses between its steps."""
+def _start(files: Sequence[int]) -> subprocess.Popen[bytes] | None:
+    if os.name != "posix":
+        return None
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=files, process_group=0)
+    except OSError:
+        return None
+
+
+class _PausingReader:
+    """A stream that may pause before each read. Unpickling reads 64 kB at a time, and so pauses between its steps."""
 
     def __init__(self, stream: Any) -> None:
-        self._stream, self.readinto, self.readline = stream, stream.readinto, stream.readline
+        self._stream = stream
+        self.readinto = stream.readinto
+        self.readline = stream.readline
 
     def read(self, size: int) -> bytes:
         pause_if_due()
@@ -74,12 +84,14 @@ def _once(work: Callable[[], T]) -> Iterator[T]:
 
 
 def _serve(source: IO[bytes], sink: IO[bytes]) -> None:
-    """Writes each value in a tuple, and last an error or None."""
+    """Runs the work that it reads from `source`. Writes each value in a tuple, and last an error or None."""
     os.nice(_NICENESS)
     gc.set_threshold(1_000_000)  # Parsed JSON has no cycles, and looking for them takes long.
+
     ending: Exception | None = None
     try:
-        for value in pickle.load(source)():
+        work = pickle.load(source)
+        for value in work():
             pickle.dump((value,), sink, pickle.HIGHEST_PROTOCOL)
     except (ApiError, MemlaneError) as error:
         ending = error

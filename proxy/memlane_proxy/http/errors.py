@@ -14,21 +14,27 @@ _ANTHROPIC_TYPES = {404: "not_found_error", 413: "request_too_large", 504: "time
 class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.code, self.param = status, code, param
+        self.status = status
+        self.code = code
+        self.param = param
         self.headers: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ApiError, (self.status, self.code, str(self), self.param)
 
     def in_openai_shape(self) -> dict[str, Any]:
-        kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+        default = "server_error" if self.status >= 500 else "invalid_request_error"
+        kind = _TYPES.get(self.status, default)
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
     def in_anthropic_shape(self) -> dict[str, Any]:
-        kind = (_TYPES | _ANTHROPIC_TYPES).get(
-            self.status, "api_error" if self.status >= 500 else "invalid_request_error"
-        )
+        default = "api_error" if self.status >= 500 else "invalid_request_error"
+        kind = (_TYPES | _ANTHROPIC_TYPES).get(self.status, default)
         return {"type": "error", "error": {"type": kind, "message": str(self)}}
+
+
+class Skip(Exception):
+    """The request goes on without memory. The message is the reason that the status header gives."""
 
 
 def too_often(code: str, message: str, seconds: float) -> ApiError:
@@ -41,11 +47,10 @@ def internal_error(request_id: str) -> ApiError:
     return ApiError(500, "internal_error", f"Memlane failed. Its log has the cause, under {request_id}.")
 
 
-class Skip(Exception):
-    """The request goes on without memory. The message is the reason that the status header gives."""
-
-
 def place_and_reason(error: "ValidationError | RequestValidationError") -> tuple[str, str]:
+    """Returns where the first invalid value is, such as `messages[0].role`, and what is wrong with it."""
     first = error.errors()[0]
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
-    return place, first["msg"].removeprefix("Value error, ").rstrip(".")
+    steps = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+    place = "".join(steps).lstrip(".")
+    reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+    return place, reason

@@ -19,10 +19,13 @@ class Parsing:
         self._processes = asyncio.Semaphore(_PROCESSES)
 
     async def run(self, work: Callable[[bytes], T], data: bytes) -> T:
-        """`work` must be picklable."""
+        """Returns `work(data)`. `work` must be picklable, since it may run in another process."""
         if len(data) <= SMALL:
             return work(data)
-        if not await run_in_background(partial(is_heavy, data), HEAD_START):
-            return await run_in_background(partial(work, data), HEAD_START)
+
+        job = partial(work, data)
+        needs_process = await run_in_background(partial(is_heavy, data), HEAD_START)
+        if not needs_process:
+            return await run_in_background(job, HEAD_START)
         async with self._processes:
-            return await run_in_background(partial(child.result_of, partial(work, data)), HEAD_START)
+            return await run_in_background(partial(child.result_of, job), HEAD_START)

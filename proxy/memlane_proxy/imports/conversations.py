@@ -1,6 +1,6 @@
-"""The import format, as people really write it.
+"""The import format for conversations, and converters to it from the exports of ChatGPT, Claude and Open WebUI.
 
-Reads a conversation that ChatGPT, Claude or Open WebUI exported into the import format.
+The models are lenient: they take the format as people really write it.
 """
 
 from collections import Counter
@@ -16,22 +16,30 @@ from memlane_proxy.http.body import parse_object
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.http.times import read_time
 from memlane_proxy.http.validation import validated
-from memlane_proxy.wire.base import Json, all_dicts, dicts, text_of
+from memlane_proxy.wire.base import Json, all_dicts, text_of
 
 OTHERS = "of_other_users"
+"""The name under which a report counts what belongs to other people."""
+LEFT_OUT = "left_out"
+"""The field of a converted message that gives the reason why it is not imported."""
+
 _TEXTS = ("text", "input_text", "output_text", None)
 _TIMES = ("timestamp", "create_time", "createdAt")
-
-LEFT_OUT = "left_out"
-"""On a message, the reason why it is not imported."""
+"""Other names for `created_at`."""
 
 
 def _content(value: Any) -> Any:
     pause_if_due()  # Checking a body is one long call, and this runs once for each message.
     if not isinstance(value, list):
         return "" if value is None else value
-    texts = (part.get("text") if isinstance(part, dict) and part.get("type") in _TEXTS else part for part in value)
-    return "\n".join(text for text in texts if isinstance(text, str))
+
+    texts = []
+    for part in value:
+        is_text_part = isinstance(part, dict) and part.get("type") in _TEXTS
+        text = part.get("text") if is_text_part else part
+        if isinstance(text, str):
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def _person(value: Any) -> str | None:
@@ -40,10 +48,11 @@ def _person(value: Any) -> str | None:
 
 
 def _with_time(value: Any) -> Any:
-    """Exports leave one name for it null, and use another."""
+    """Returns the value with `created_at` filled in. Exports leave one name for the time null, and use another."""
     if not isinstance(value, dict) or value.get("created_at"):
         return value
-    return value | {"created_at": next(filter(None, map(value.get, _TIMES)), None)}
+    created_at = next((value[name] for name in _TIMES if value.get(name)), None)
+    return value | {"created_at": created_at}
 
 
 def _role(value: Any) -> Any:
@@ -74,16 +83,20 @@ class ImportedMessage(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_written(cls, value: Any) -> Any:
-        return _with_time({"content": ""} | value if isinstance(value, dict) and value.get("tool_calls") else value)
+        if isinstance(value, dict) and value.get("tool_calls"):
+            value = {"content": ""} | value
+        return _with_time(value)
 
     @property
     def why_skipped(self) -> str | None:
-        """System text and tool output are never learnt."""
+        """Returns the reason why the message is not imported, or None. System text and tool output are never learnt."""
         if self.role in ("system", "developer"):
             return "system"
         if self.role in ("tool", "function"):
             return "tool"
-        return None if self.content.strip() else "tool" if self.tool_calls else "empty"
+        if self.content.strip():
+            return None
+        return "tool" if self.tool_calls else "empty"
 
 
 class ImportedConversation(BaseModel):
@@ -100,35 +113,47 @@ class ImportedConversation(BaseModel):
         return _with_time(value)
 
     def people(self) -> set[str]:
-        return {name for each in self.messages if each.role == "user" and (name := each.user_id or self.user_id)}
+        """Returns the ids of those who wrote the conversation's user messages."""
+        names = (message.user_id or self.user_id for message in self.messages if message.role == "user")
+        return {name for name in names if name}
 
     def of(self, person: str | None, people: Set[str], counts: Counter[str]) -> Self:
-        """A reply goes with the message before it, unless it names one of the people itself."""
+        """Returns the conversation with only this person's messages, and counts the others.
+
+        A reply goes with the message before it, unless it names one of the people itself.
+        """
         if person is None:
             return self
-        own, owner = [], self.user_id
-        for each in self.messages:
-            owner = (each.user_id or self.user_id) if each.role == "user" else owner
-            own += [each] if (each.user_id if each.user_id in people else owner) == person else []
-        counts[OTHERS] += len(self.messages) - len(own)
-        return self.model_copy(update={"messages": own})
+
+        kept = []
+        last_speaker = self.user_id
+        for message in self.messages:
+            if message.role == "user":
+                last_speaker = message.user_id or self.user_id
+            owner = message.user_id if message.user_id in people else last_speaker
+            if owner == person:
+                kept.append(message)
+        counts[OTHERS] += len(self.messages) - len(kept)
+        return self.model_copy(update={"messages": kept})
 
     def spoken(self, counts: Counter[str]) -> Conversation:
-        """The messages that are not in it are counted, by reason."""
-        counts.update(f"skipped_{reason}" for each in self.messages if (reason := each.why_skipped))
-        is_dated = any(each.created_at for each in self.messages if not each.why_skipped)
-        said = [
+        """Returns what the user and the assistant said. The other messages are counted, by the reason for skipping."""
+        reasons = (message.why_skipped for message in self.messages)
+        counts.update(f"skipped_{reason}" for reason in reasons if reason)
+
+        is_dated = any(message.created_at for message in self.messages if not message.why_skipped)
+        messages = [
             Message(
-                each.role,
-                clipped(each.content, LONGEST_READ),
-                each.created_at if is_dated else self.created_at,
-                each.name and each.name[:MAX_ID_LENGTH],
-                abandoned=each.abandoned,
+                message.role,
+                clipped(message.content, LONGEST_READ),
+                message.created_at if is_dated else self.created_at,
+                message.name and message.name[:MAX_ID_LENGTH],
+                abandoned=message.abandoned,
             )
-            for each in self.messages
-            if (each.role == "user" or each.role == "assistant") and not each.why_skipped
+            for message in self.messages
+            if (message.role == "user" or message.role == "assistant") and not message.why_skipped
         ]
-        return Conversation(self.id, said)
+        return Conversation(self.id, messages)
 
 
 class ImportBody(BaseModel):
@@ -136,57 +161,58 @@ class ImportBody(BaseModel):
 
 
 def read_import(room: QueueRoom, data: bytes) -> tuple[list[Conversation], int]:
-    """With the number of empty messages."""
-    sent = parse_object(data)
+    """Returns the conversations in a request's body, and the number of empty messages that were skipped."""
+    body = parse_object(data)
     # Each conversation is at least one job, which is known long before they are all checked.
-    if isinstance(listed := sent.get("conversations"), list):
-        room.require(len(listed))
-    conversations, counts = validated(sent, ImportBody).conversations, Counter[str]()
-    if len({name for each in conversations for name in each.people()}) > 1:
+    unchecked = body.get("conversations")
+    if isinstance(unchecked, list):
+        room.require(len(unchecked))
+
+    conversations = validated(body, ImportBody).conversations
+    people = {name for conversation in conversations for name in conversation.people()}
+    if len(people) > 1:
         message = "These conversations name several people in user_id. Send each person's as their own user."
         raise ApiError(400, "several_people", message, "user_id")
-    return [each.spoken(counts) for each in conversations], counts["skipped_empty"]
+
+    counts: Counter[str] = Counter()
+    spoken = [conversation.spoken(counts) for conversation in conversations]
+    return spoken, counts["skipped_empty"]
 
 
 def chatgpt(value: Json) -> Json:
-    if not isinstance(nodes := value["mapping"], dict) or not all_dicts(list(nodes.values())):
+    """Converts a conversation from ChatGPT's export to the import format."""
+    nodes = value["mapping"]
+    if not isinstance(nodes, dict) or not all_dicts(list(nodes.values())):
         raise ValueError("mapping: not an object of nodes")
-    said = {}
+
+    messages = {}
     for name, node in nodes.items():
-        for message in dicts([node.get("message")]):
-            parts = _object(message, "content").get("parts")
-            texts = (
-                part.get("text") if isinstance(part, dict) else part
-                for part in (parts if isinstance(parts, list) else ())
-            )
-            said[name] = {
+        message = node.get("message")
+        if isinstance(message, dict):
+            messages[name] = {
                 "role": _object(message, "author").get("role"),
-                "content": "\n".join(text for text in texts if isinstance(text, str) and text),
+                "content": _chatgpt_text(message),
                 "created_at": message.get("create_time") or value.get("create_time"),
                 LEFT_OUT: "do_not_remember" if value.get("is_do_not_remember") else _why_unseen(message),
             }
+
     parents = {name: node.get("parent") for name, node in nodes.items()}
-    return _tree(value.get("conversation_id") or value.get("id"), said, parents, value.get("current_node"))
+    conversation_id = value.get("conversation_id") or value.get("id")
+    return _from_tree(conversation_id, messages, parents, value.get("current_node"))
 
 
-def custom_instructions(value: Json) -> list[tuple[str, ItemType]]:
-    """What the user had told ChatGPT about themselves, and about how to answer, when this conversation began."""
-    kinds: tuple[ItemType, ...] = ("attribute", "rule")
-    for node in () if value.get("is_do_not_remember") else value["mapping"].values():
-        message = _object(node, "message")
-        own, framed = _object(_object(message, "metadata"), "user_context_message_data"), _object(message, "content")
-        texts = [own.get("about_user_message"), own.get("about_model_message")]
-        if not any(texts):
-            quoted = (str(framed.get(name) or "") for name in ("user_profile", "user_instructions"))
-            texts = [text.split("```")[1] if "```" in text else text for text in quoted]
-        typed = zip(texts, kinds, strict=True)
-        if found := [(text.strip(), kind) for text, kind in typed if isinstance(text, str) and text.strip()]:
-            return found
-    return []
+def _chatgpt_text(message: Json) -> str:
+    parts = _object(message, "content").get("parts")
+    if not isinstance(parts, list):
+        return ""
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n".join(text for text in texts if isinstance(text, str) and text)
 
 
 def _why_unseen(message: Json) -> str | None:
-    kind, metadata = _object(message, "content").get("content_type"), _object(message, "metadata")
+    """Returns the reason why ChatGPT does not show a message in the chat, or None if it does."""
+    kind = _object(message, "content").get("content_type")
+    metadata = _object(message, "metadata")
     if kind == "user_editable_context" or metadata.get("is_user_system_message"):
         return "custom_instructions"
     if kind == "model_editable_context" or message.get("recipient") == "bio":
@@ -197,54 +223,113 @@ def _why_unseen(message: Json) -> str | None:
     return None if is_shown else "hidden"
 
 
+def custom_instructions(value: Json) -> list[tuple[str, ItemType]]:
+    """Returns what the user had told ChatGPT about themselves, and about how to answer, when the conversation began."""
+    if value.get("is_do_not_remember"):
+        return []
+
+    kinds: tuple[ItemType, ...] = ("attribute", "rule")
+    for node in value["mapping"].values():
+        typed = zip(_instruction_texts(_object(node, "message")), kinds, strict=True)
+        instructions = [(text.strip(), kind) for text, kind in typed if isinstance(text, str) and text.strip()]
+        if instructions:
+            return instructions
+    return []
+
+
+def _instruction_texts(message: Json) -> list[Any]:
+    """Returns a message's text about the user, and its text about how to answer."""
+    context = _object(_object(message, "metadata"), "user_context_message_data")
+    texts = [context.get("about_user_message"), context.get("about_model_message")]
+    if any(texts):
+        return texts
+
+    # The content has ChatGPT's own wording around the user's, which is in a fence.
+    content = _object(message, "content")
+    framed = (str(content.get(name) or "") for name in ("user_profile", "user_instructions"))
+    return [text.split("```")[1] if "```" in text else text for text in framed]
+
+
 def claude(value: Json) -> Json:
+    """Converts a conversation from Claude's export to the import format."""
     if not all_dicts(value["chat_messages"]):
         raise ValueError("chat_messages: not a list of messages")
-    said, parents, before = {}, {}, None
+
+    messages = {}
+    parents = {}
+    previous = None
     for number, message in enumerate(value["chat_messages"]):
         name = str(message.get("uuid", number))
-        name = f"{name} {number}" if name in said else name
+        if name in messages:
+            name = f"{name} {number}"
         # `text` also holds the thinking and notes on tool use, so the parts come first.
         text = text_of(message["content"]) if message.get("content") else message.get("text")
-        role = "user" if message.get("sender") == "human" else message.get("sender")
-        said[name] = {"role": role, "content": text, "created_at": message.get("created_at") or value.get("created_at")}
-        parents[name], before = message.get("parent_message_uuid", before), name
-    found = _tree(value.get("uuid"), said, parents, value.get("current_leaf_message_uuid"))
-    return found | {"user_id": _object(value, "account").get("uuid")}
+        sender = message.get("sender")
+        messages[name] = {
+            "role": "user" if sender == "human" else sender,
+            "content": text,
+            "created_at": message.get("created_at") or value.get("created_at"),
+        }
+        parents[name] = message.get("parent_message_uuid", previous)
+        previous = name
+
+    conversation = _from_tree(value.get("uuid"), messages, parents, value.get("current_leaf_message_uuid"))
+    return conversation | {"user_id": _object(value, "account").get("uuid")}
 
 
 def open_webui(value: Json) -> Json:
-    """Older exports have no `chat` around the history."""
-    chat = _object(value, "chat") or value
-    about = {"id": value.get("id") or chat.get("id"), "user_id": value.get("user_id")}
-    about["created_at"] = value.get("created_at") or chat.get("timestamp")
+    """Converts a conversation from Open WebUI's export to the import format."""
+    chat = _object(value, "chat") or value  # Older exports have no `chat` around the history.
+    details = {
+        "id": value.get("id") or chat.get("id"),
+        "user_id": value.get("user_id"),
+        "created_at": value.get("created_at") or chat.get("timestamp"),
+    }
+
     history = _object(chat, "history")
-    if not (nodes := _object(history, "messages")):
-        return about | {"messages": chat.get("messages")}
+    nodes = _object(history, "messages")
+    if not nodes:
+        return details | {"messages": chat.get("messages")}
     if not all_dicts(list(nodes.values())):
         raise ValueError("history.messages: not an object of messages")
-    said = {
+
+    messages = {
         name: {"role": node.get("role"), "content": node.get("content"), "created_at": node.get("timestamp")}
         for name, node in nodes.items()
     }
     parents = {name: node.get("parentId") for name, node in nodes.items()}
-    return about | _tree(about["id"], said, parents, history.get("currentId"))
+    return details | _from_tree(details["id"], messages, parents, history.get("currentId"))
 
 
-def _tree(name: Any, said: Mapping[str, Json], parents: Mapping[str, Any], leaf: Any) -> Json:
-    """The line that ends at the leaf, or else at the newest message. The other branches follow it, as abandoned."""
-    moments = {node: read_time(message["created_at"]) for node, message in said.items() if not message.get(LEFT_OUT)}
-    in_time = sorted(said, key=lambda node: moment.timestamp() if (moment := moments.get(node)) else 0)
-    node = leaf if isinstance(leaf, str) and leaf in parents else next(reversed(in_time), None)
-    line: dict[str, None] = {}
-    while isinstance(node, str) and node in parents and node not in line:
-        line[node], node = None, parents[node]
-    messages = [said[node] for node in reversed(line) if node in said]
-    return {
-        "id": name,
-        "messages": messages + [said[node] | {"abandoned": True} for node in in_time if node not in line],
-    }
+def _from_tree(conversation_id: Any, messages: Mapping[str, Json], parents: Mapping[str, Any], leaf: Any) -> Json:
+    """Returns a tree of messages as a conversation.
+
+    The branch that ends at the leaf, or else at the newest message, comes first. The others follow it, as abandoned.
+    """
+    oldest_first = sorted(messages, key=lambda node: _timestamp(messages[node]))
+    if not isinstance(leaf, str) or leaf not in parents:
+        leaf = oldest_first[-1] if oldest_first else None
+
+    branch: dict[str, None] = {}  # An ordered set, from the leaf to the root.
+    node = leaf
+    while isinstance(node, str) and node in parents and node not in branch:
+        branch[node] = None
+        node = parents[node]
+
+    current = [messages[node] for node in reversed(branch) if node in messages]
+    abandoned = [messages[node] | {"abandoned": True} for node in oldest_first if node not in branch]
+    return {"id": conversation_id, "messages": current + abandoned}
+
+
+def _timestamp(message: Json) -> float:
+    """Returns the message's time, or 0 if it has none or is left out."""
+    if message.get(LEFT_OUT):
+        return 0
+    moment = read_time(message["created_at"])
+    return moment.timestamp() if moment else 0
 
 
 def _object(value: Json, name: str) -> Json:
-    return next(iter(dicts([value.get(name)])), {})
+    """Returns the object in a field, or an empty one if the field holds anything else."""
+    inner = value.get(name)
+    return inner if isinstance(inner, dict) else {}

@@ -15,6 +15,13 @@ from memlane_proxy.imports import conversations
 from memlane_proxy.imports.conversations import LEFT_OUT, ImportedConversation, ImportedMessage
 from memlane_proxy.wire.base import Json, dicts, text_of
 
+_LONGEST_FACT = 20_000
+_CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "chat_id")
+"""The fields in which a lone message may name its conversation."""
+_RETENTION = TypeAdapter(Retention)
+_PARAGRAPH = Pattern(r"\n\s*\n")
+_HEADING = Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
+
 
 @dataclass(frozen=True)
 class Chat:
@@ -41,17 +48,14 @@ class LoneMessage:
 
 
 Parsed: TypeAlias = Chat | Facts | ExportRecord | LoneMessage
-_LONGEST_FACT = 20_000
-_RETENTION = TypeAdapter(Retention)
-_PARAGRAPH = Pattern(r"\n\s*\n")
-_HEADING = Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
 
 
 def parse(value: Any) -> Parsed:
-    """Raises ValueError, or InvalidInput, with the reason."""
+    """Reads a record of any known kind. Raises ValueError, or InvalidInput, with the reason why it cannot."""
     if not isinstance(value, dict):
         raise ValueError("not a JSON object")
-    if reader := _reader_of(value):
+    reader = _reader_of(value)
+    if reader:
         return reader(value)
     raise ValueError("not a conversation, a message or a memory: it has no messages, mapping, role or memory")
 
@@ -61,30 +65,51 @@ def is_record(value: Json) -> bool:
 
 
 def messages_in(value: Any) -> int:
-    """Of a record that cannot be read."""
-    for record in dicts([value]):
-        record = next(iter(dicts([record.get("chat")])), record)
-        if isinstance(nodes := record.get("mapping"), dict):
-            return sum(bool(node.get("message")) for node in dicts(list(nodes.values())))
-        listed = record.get("chat_messages", record.get("messages"))
-        return len(listed) if isinstance(listed, list) else int("role" in record)
-    return 0
+    """Returns the number of messages in a record that cannot be read."""
+    if not isinstance(value, dict):
+        return 0
+    chat = value.get("chat")
+    record = chat if isinstance(chat, dict) else value
+
+    nodes = record.get("mapping")
+    if isinstance(nodes, dict):
+        return sum(bool(node.get("message")) for node in dicts(list(nodes.values())))
+    messages = record.get("chat_messages", record.get("messages"))
+    if isinstance(messages, list):
+        return len(messages)
+    return 1 if "role" in record else 0
 
 
 def _reader_of(value: Json) -> Callable[[Json], Parsed] | None:
-    readers: dict[str, Callable[[Json], Parsed]] = {
-        "record": _export_record, "mapping": _chatgpt, "chat_messages": _claude, "messages": _plain,
-        "memory": _mem0, "role": _lone, "conversations_memory": _claude_memory, "project_memories": _claude_memory,
-    }  # fmt: skip
-    if any("messages" in each or "history" in each for each in dicts([value.get("chat"), value.get("history")])):
+    containers = dicts([value.get("chat"), value.get("history")])
+    if any("messages" in container or "history" in container for container in containers):
         return _open_webui
-    is_open_memory = "state" in value and ("content" in value or "text" in value)
-    return next((reader for name, reader in readers.items() if name in value), _open_memory if is_open_memory else None)
+
+    readers: dict[str, Callable[[Json], Parsed]] = {
+        "record": _export_record,
+        "mapping": _chatgpt,
+        "chat_messages": _claude,
+        "messages": _plain,
+        "memory": _mem0,
+        "role": _lone,
+        "conversations_memory": _claude_memory,
+        "project_memories": _claude_memory,
+    }
+    for name, reader in readers.items():
+        if name in value:
+            return reader
+
+    if "state" in value and ("content" in value or "text" in value):
+        return _open_memory
+    return None
 
 
 def _plain(value: Json) -> Chat:
-    """Without an id, a conversation is known by its words, so that importing it again adds nothing."""
-    name = value.get("id") or value.get("conversation_id") or digest(*map(_words, dicts(value["messages"])))
+    """Reads a conversation in the import format."""
+    name = value.get("id") or value.get("conversation_id")
+    if not name:
+        # Without an id, a conversation is known by its words, so that importing it again adds nothing.
+        name = digest(*map(_words, dicts(value["messages"])))
     return Chat(ImportedConversation.model_validate(value | {"id": name}))
 
 
@@ -93,21 +118,21 @@ def _words(message: Json) -> str:
 
 
 def _lone(value: Json) -> LoneMessage:
-    name = next(filter(None, map(value.get, ("conversation_id", "session_id", "thread_id", "chat_id"))), None)
+    name = next((value[key] for key in _CONVERSATION_IDS if value.get(key)), None)
     checked = _plain({"id": name, "messages": [value]}).conversation
     return LoneMessage(checked.messages[0], checked.id if name else None, _words(value))
 
 
 def _chatgpt(value: Json) -> Chat:
-    read = conversations.chatgpt(value)
-    chat = _plain(read | {"messages": [each for each in read["messages"] if not each[LEFT_OUT]]})
+    converted = conversations.chatgpt(value)
+    kept = [message for message in converted["messages"] if not message[LEFT_OUT]]
+    left_out = Counter(message[LEFT_OUT] for message in converted["messages"] if message[LEFT_OUT])
+    chat = _plain(converted | {"messages": kept})
+
     instructions = conversations.custom_instructions(value)
     moment = read_time(value.get("create_time")) if instructions else None
-    return replace(
-        chat,
-        left_out=Counter(each[LEFT_OUT] for each in read["messages"] if each[LEFT_OUT]),
-        instructions=[Fact(text[:_LONGEST_FACT], moment, kind) for text, kind in instructions],
-    )
+    facts = [Fact(text[:_LONGEST_FACT], moment, kind) for text, kind in instructions]
+    return replace(chat, left_out=left_out, instructions=facts)
 
 
 def _claude(value: Json) -> Chat:
@@ -130,11 +155,22 @@ def _open_memory(value: Json) -> Facts:
 
 
 def _claude_memory(value: Json) -> Facts:
-    """It is prose under headings, and each paragraph is an item."""
-    projects = (text for each in dicts([value.get("project_memories")]) for text in each.values())
-    texts = (_HEADING.sub("", text) for text in (value.get("conversations_memory"), *projects) if isinstance(text, str))
-    paragraphs = (part.strip() for text in texts for part in _PARAGRAPH.split(text))
-    return Facts([Fact(_fact_text(each)) for each in paragraphs if each], _owner(value.get("account_uuid")))
+    """Reads Claude's memory, which is prose under headings. Each paragraph becomes an item."""
+    texts = [value.get("conversations_memory")]
+    projects = value.get("project_memories")
+    if isinstance(projects, dict):
+        texts.extend(projects.values())
+
+    facts = []
+    for text in texts:
+        if not isinstance(text, str):
+            continue
+        prose = _HEADING.sub("", text)
+        for paragraph in _PARAGRAPH.split(prose):
+            paragraph = paragraph.strip()
+            if paragraph:
+                facts.append(Fact(_fact_text(paragraph)))
+    return Facts(facts, _owner(value.get("account_uuid")))
 
 
 def _fact_text(value: Any) -> str:
@@ -150,9 +186,14 @@ def _owner(value: Any) -> str | None:
 
 
 def _export_record(value: Json) -> ExportRecord:
-    times = {name: each for name, each in value.items() if name.endswith(("_at", "_from", "_until"))}
-    moments = {name: moment.isoformat() if (moment := read_time(each)) else None for name, each in times.items()}
-    record = ExportRecord.read(value | moments)
+    """Reads a record of Memlane's own export."""
+    times = {}
+    for name, written in value.items():
+        if name.endswith(("_at", "_from", "_until")):
+            moment = read_time(written)
+            times[name] = moment.isoformat() if moment else None
+
+    record = ExportRecord.read(value | times)
     if isinstance(record.value, UserSettings):
         _RETENTION.validate_python(record.value.retention_days)
     return record

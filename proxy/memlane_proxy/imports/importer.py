@@ -10,21 +10,29 @@ from memlane_proxy.http.errors import ApiError
 from memlane_proxy.imports.survey import MOST_REPORTED, Record, Survey, printable
 
 _PROGRESS_EVERY = 0.25
+"""In seconds."""
 
 Step = tuple[int, dict[str, int]]
 """How many records are done, and the counts so far."""
 
 
 def person_among(people: Set[str], chosen: str | None, user: str) -> str | None:
-    """Whose part of a file is imported. None for all of it."""
+    """Returns the person whose part of a file is imported, or None for all of it."""
     if chosen is None and len(people) <= 1:
         return None
-    if (person := user if chosen is None else chosen) not in people:
-        named = ", ".join(_some_of(people)) or "no one"
-        fault = "holds several people's records" if chosen is None else "has no such person"
-        message = f"The file {fault}. It names {named}. Choose one with `person`. Nothing was imported."
-        raise ApiError(400, "several_people" if chosen is None else "unknown_person", message, "person")
-    return person if len(people) > 1 else None
+    person = user if chosen is None else chosen
+    if person in people:
+        return person if len(people) > 1 else None
+
+    if chosen is None:
+        code = "several_people"
+        fault = "holds several people's records"
+    else:
+        code = "unknown_person"
+        fault = "has no such person"
+    named = ", ".join(_some_of(people)) or "no one"
+    message = f"The file {fault}. It names {named}. Choose one with `person`. Nothing was imported."
+    raise ApiError(400, code, message, "person")
 
 
 def _some_of(people: Set[str]) -> list[str]:
@@ -32,6 +40,7 @@ def _some_of(people: Set[str]) -> list[str]:
 
 
 async def steps_of(begun: Import, records: Iterator[Record], model: ChatModel | None) -> AsyncIterator[Step]:
+    """Imports the records, and yields its progress on the way."""
     seen = 0
 
     def counted() -> Iterator[Record]:
@@ -44,32 +53,45 @@ async def steps_of(begun: Import, records: Iterator[Record], model: ChatModel | 
         yield seen, dict(counts)
 
 
-async def report(found: Survey, steps: AsyncIterator[Step] | None, batch: int) -> AsyncIterator[dict[str, Any]]:
-    """What was found; then, unless it is a dry run, progress, and last what was imported or an error."""
-    notes = dict(sorted((+found.notes).items()))
-    named = {"unread": found.unread, "people": _some_of(found.people) if len(found.people) > 1 else []}
-    counted = {"records": found.records, "messages": found.messages, "bad": found.bad, "faults": found.faults}
-    tokens = estimated_tokens(found.user_messages, found.user_characters, batch)
-    yield {
-        "found": counted | notes | {name: some for name, some in named.items() if some} | {"distilling_tokens": tokens}
-    }
+async def report(survey: Survey, steps: AsyncIterator[Step] | None, batch: int) -> AsyncIterator[dict[str, Any]]:
+    """Yields what the survey found. Unless it is a dry run, progress follows, and last the result or an error."""
+    notes = {name: count for name, count in sorted(survey.notes.items()) if count > 0}
+    yield {"found": _findings(survey, notes, batch)}
     if steps is None:
         return
-    done, counts, shown = 0, dict[str, int](), time.monotonic()
+
+    done = 0
+    counts: dict[str, int] = {}
+    reported_at = time.monotonic()
     try:
         async for step in steps:
             done, counts = step
-            if time.monotonic() - shown > _PROGRESS_EVERY:
-                shown = time.monotonic()
-                yield {"done": done, "of": found.records}
+            if time.monotonic() - reported_at > _PROGRESS_EVERY:
+                reported_at = time.monotonic()
+                yield {"done": done, "of": survey.records}
     except ErasedMeanwhile as error:
         yield ApiError(409, "erased_meanwhile", str(error)).in_openai_shape()
     except (MemlaneError, ApiError) as error:
-        message = f"{error} {done} of {found.records} records are stored. Send the file again for the rest."
+        message = f"{error} {done} of {survey.records} records are stored. Send the file again for the rest."
         yield ApiError(503, "import_cut_short", message).in_openai_shape()
     else:
-        yield {
-            "imported": counts
-            | {"skipped": found.bad}
-            | {name: count + counts.get(name, 0) for name, count in notes.items()}
-        }
+        imported = counts | {"skipped": survey.bad}
+        for name, count in notes.items():
+            imported[name] = count + counts.get(name, 0)
+        yield {"imported": imported}
+
+
+def _findings(survey: Survey, notes: dict[str, int], batch: int) -> dict[str, Any]:
+    findings: dict[str, Any] = {
+        "records": survey.records,
+        "messages": survey.messages,
+        "bad": survey.bad,
+        "faults": survey.faults,
+        **notes,
+    }
+    if survey.unread:
+        findings["unread"] = survey.unread
+    if len(survey.people) > 1:
+        findings["people"] = _some_of(survey.people)
+    findings["distilling_tokens"] = estimated_tokens(survey.user_messages, survey.user_characters, batch)
+    return findings

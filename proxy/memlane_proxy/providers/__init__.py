@@ -1,1 +1,6 @@
-"""The servers of models. `routing` picks one for a chat; it is `relayed` to, or `translated` for."""
+"""Calls the servers of models.
+
+`router` picks the provider for a chat. `upstream` relays the request to it, or `translation` sends it through litellm,
+which `litellm_loader` imports. `passthrough` relays the rest of /v1, `models` lists the models, and `ownership` keeps
+callers' stored responses apart. `extractor`, `extraction_call` and `embedders` make memory's own calls to models.
+"""

@@ -1,6 +1,6 @@
 """Loads the embedder that the settings name: a local model, an OpenAI-compatible server, or one through litellm.
 
-Vectors from a server, within whatever limits it turns out to have.
+`RemoteEmbedder` gets vectors from a server, within whatever limits that turns out to have.
 """
 
 import asyncio
@@ -22,18 +22,35 @@ from memlane_proxy.providers.upstream import VIA, Upstream
 
 log = logging.getLogger("memlane")
 
+LITELLM = "litellm:"
+"""The prefix of a model that is called through litellm."""
 _DEFAULT = "multilingual"
 _PATIENCE = 15
+"""Seconds to wait for the default model to load."""
+_TIMEOUT = 60
+"""Seconds to wait for a server's vectors."""
+_ABOUT_THE_INPUT = (400, 413, 422, 424, 500)
+"""The statuses with which servers refuse an input. Some answer 500 to a text that is too long."""
+_SHORTEST = 32
+"""A refused text is not cut to fewer characters than this."""
+_HARMLESS = "Hello."
+"""A text that any working server takes."""
+
+Vector: TypeAlias = list[float]
 
 
 async def load_embedder(settings: Settings, upstream: Upstream, patience: float | None = _PATIENCE) -> Embedder | None:
-    """The default one is large. If it is not ready within `patience` seconds, it is returned while it still loads."""
+    """Returns the embedder that the settings name, or None if they name none or its model is unavailable.
+
+    The default model is large. If it is not ready within `patience` seconds, it is returned while it still loads.
+    """
     if settings.embedder == "none":
         return None
     if settings.embedder_url or settings.embedder.startswith(LITELLM):
         if settings.embedder == _DEFAULT:
             raise SettingsError("MEMLANE_EMBEDDER_URL needs MEMLANE_EMBEDDER, to name that server's model.")
         return RemoteEmbedder(settings, upstream)
+
     load = partial(
         OnnxEmbedder,
         settings.embedder,
@@ -48,6 +65,7 @@ async def load_embedder(settings: Settings, upstream: Upstream, patience: float 
         deferred = DeferredEmbedder(f"{PRESETS[_DEFAULT]} {variant}", load)
         await deferred.settled(patience)
         return deferred
+
     try:
         return load()
     except EmbedderUnavailable as error:
@@ -58,17 +76,8 @@ async def load_embedder(settings: Settings, upstream: Upstream, patience: float 
         )
         return None
     except EmbedderError as error:
-        raise SettingsError(f"MEMLANE_EMBEDDER is wrong: {str(error)[0].lower()}{str(error)[1:]}") from error
-
-
-LITELLM = "litellm:"
-_TIMEOUT = 60
-_ABOUT_THE_INPUT = (400, 413, 422, 424, 500)
-"""Some servers answer 500 to a text that is too long."""
-_SHORTEST = 32
-_HARMLESS = "Hello."
-
-Vector: TypeAlias = list[float]
+        reason = str(error)
+        raise SettingsError(f"MEMLANE_EMBEDDER is wrong: {reason[0].lower()}{reason[1:]}") from error
 
 
 class _Refused(EmbedderError):
@@ -79,25 +88,36 @@ class _Refused(EmbedderError):
 
 class RemoteEmbedder:
     def __init__(self, settings: Settings, upstream: Upstream) -> None:
-        self._upstream, self._url, self._key = upstream, settings.embedder_url, revealed(settings.embedder_key)
+        self._upstream = upstream
+        self._url = settings.embedder_url
+        self._key = revealed(settings.embedder_key)
         self._model = settings.embedder.removeprefix(LITELLM)
         self._library = litellm() if settings.embedder.startswith(LITELLM) else None
-        self._prefixes = {True: settings.embedder_query_prefix, False: settings.embedder_passage_prefix}
-        self._batch, self._longest = settings.embedder_batch, settings.embedder_characters
+        self._query_prefix = settings.embedder_query_prefix
+        self._passage_prefix = settings.embedder_passage_prefix
+        self._batch_size = settings.embedder_batch
+        self._longest = settings.embedder_characters
         self.identity = f"remote {self._model} {settings.embedder_passage_prefix}"
 
     async def embed(self, texts: Sequence[str], *, query: bool) -> Floats:
-        """A remembered text that the server will not take gets a vector of zeros, and is found by its words alone."""
-        inputs = [self._prefixes[query] + (text.strip()[: self._longest] or "-") for text in texts]
+        """Returns a vector for each text.
+
+        A remembered text that the server will not take gets a vector of zeros, and is found by its words alone.
+        """
+        prefix = self._query_prefix if query else self._passage_prefix
+        inputs = [prefix + (text.strip()[: self._longest] or "-") for text in texts]
+
         rows: list[Vector | None] = []
         blank: Vector = []
-        while some := inputs[len(rows) : len(rows) + self._batch]:
+        while batch := inputs[len(rows) : len(rows) + self._batch_size]:
             try:
-                rows += await self._ask(some)
+                rows += await self._ask(batch)
             except _Refused as refusal:
                 # If this fails too, the fault is the server's, and the job is tried again later.
-                blank = [0.0] * len((await self._ask([_HARMLESS]))[0])
-                rows += await self._in_pieces(some, refusal)
+                (sample,) = await self._ask([_HARMLESS])
+                blank = [0.0] * len(sample)
+                rows += await self._in_pieces(batch, refusal)
+
         if None in rows and query:
             raise EmbedderError("The embedding server refused the request's text.")
         if None in rows and should_log("refused text"):
@@ -108,33 +128,42 @@ class RemoteEmbedder:
             raise EmbedderError("The embedding server's vectors are not lists of numbers of one size.") from None
 
     async def _in_pieces(self, texts: list[str], refusal: _Refused) -> list[Vector | None]:
+        """Embeds a refused batch in halves. If it only had too many texts, later batches are made smaller."""
         if len(texts) == 1:
             return [await self._shortened(texts[0])]
+
         rows: list[Vector | None] = []
-        half, only_too_many = (len(texts) + 1) // 2, refusal.status < 500
-        for some in (texts[:half], texts[half:]):
+        half = (len(texts) + 1) // 2
+        only_too_many = refusal.status < 500
+        for piece in (texts[:half], texts[half:]):
             try:
-                rows += await self._ask(some)
+                rows += await self._ask(piece)
             except _Refused as again:
-                rows += await self._in_pieces(some, again)
+                rows += await self._in_pieces(piece, again)
                 only_too_many = False
         if only_too_many:
-            self._batch = min(self._batch, half)
+            self._batch_size = min(self._batch_size, half)
         return rows
 
     async def _shortened(self, text: str) -> Vector | None:
-        while len(text := text[: len(text) // 2]) >= _SHORTEST:
+        """Halves a refused text until the server takes it. Returns its vector, or None if the server never does."""
+        while True:
+            text = text[: len(text) // 2]
+            if len(text) < _SHORTEST:
+                return None
             try:
                 return (await self._ask([text]))[0]
             except _Refused:
                 continue
-        return None
 
     async def _ask(self, texts: list[str]) -> list[Vector]:
+        send = self._through_litellm if self._library else self._directly
         async with asyncio.timeout(_TIMEOUT):
-            answer = await (self._through_litellm if self._library else self._directly)(texts)
+            answer = await send(texts)
+
         try:
-            vectors = [entry["embedding"] for entry in sorted(answer["data"], key=lambda each: each.get("index") or 0)]
+            entries = sorted(answer["data"], key=lambda entry: entry.get("index") or 0)
+            vectors = [entry["embedding"] for entry in entries]
         except (KeyError, TypeError, AttributeError):
             vectors = []
         if len(vectors) != len(texts) or not all(vectors):
@@ -142,8 +171,11 @@ class RemoteEmbedder:
         return vectors
 
     async def _directly(self, texts: list[str]) -> Any:
-        headers = {"Via": VIA} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        headers = {"Via": VIA}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
         body = {"model": self._model, "input": texts}
+
         try:
             async with self._upstream.session.post(
                 f"{self._url}/embeddings", json=body, headers=headers, allow_redirects=False
@@ -161,6 +193,7 @@ class RemoteEmbedder:
         try:
             return await self._library.aembedding(model=self._model, input=texts, api_base=self._url, api_key=self._key)
         except Exception as error:
-            if (status := getattr(error, "status_code", 0)) in _ABOUT_THE_INPUT:
+            status = getattr(error, "status_code", 0)
+            if status in _ABOUT_THE_INPUT:
                 raise _Refused(status) from None
             raise

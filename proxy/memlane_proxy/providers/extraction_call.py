@@ -1,6 +1,6 @@
-"""One request for a JSON answer, in the dialect that a server takes.
+"""Sends one request for a JSON answer, in the dialect that a server takes.
 
-What a server's refusal of an extraction call means, and what to send in its place.
+If the server refuses it, the functions at the end tell what the refusal means, and which dialect to try next.
 """
 
 import time
@@ -16,6 +16,9 @@ from memlane_proxy.providers.router import Destination
 from memlane_proxy.providers.upstream import VIA
 from memlane_proxy.wire.base import Json, dicts, text_of
 
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
 Dialect: TypeAlias = frozenset[str]
 """How a call departs from the usual one: the parameters that it leaves out, and any of the names below."""
 
@@ -23,7 +26,7 @@ RESPONSES = "responses"
 AZURE_KEY = "api-key"
 COMPLETION_TOKENS = "max_completion_tokens"
 BODY = "body:"
-"""Before the name of one of the operator's extra parameters."""
+"""The prefix with which a dialect names one of the operator's extra parameters."""
 
 _ABOUT_THE_TEXT = Pattern(
     r"(?i)content.?(?:filter|policy|management|exists risk)|responsibleai|moderat|safety|invalid_prompt"
@@ -39,12 +42,8 @@ _NAMED = {
     "temperature": Pattern(r"(?i)temperature"),
     "stream": Pattern(r"(?i)\bstream"),
 }
-
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
 _MOST_TOKENS = 10**7
+"""A server that reports this many tokens for a call, or more, is not believed."""
 
 
 @dataclass(frozen=True)
@@ -74,47 +73,79 @@ class ExtractionCall:
     """The operator's extra parameters."""
 
     async def send(self, dialect: Dialect, room: int) -> Outcome:
+        """Makes the call once. `room` is the most tokens that the answer may take."""
         extra = {name: value for name, value in self.body.items() if f"{BODY}{name}" not in dialect}
-        wanted: Json = {"stream": True} if "stream" in dialect else {}
-        # Google advises against lowering Gemini's: its answers then run in circles.
-        wanted |= {} if "temperature" in dialect or "gemini" in self.to.model.lower() else {"temperature": 0}
-        shape = None if "response_format" in dialect else {"name": "answer", "strict": True, "schema": self.schema}
-        limit = None if "max_tokens" in dialect or extra.keys() & {"max_tokens", COMPLETION_TOKENS} else room
-        if RESPONSES in dialect and self.client:
-            wanted |= {"text": {"format": {"type": "json_schema", **shape}}} if shape else {}
-            wanted |= {"max_output_tokens": limit} if limit else {}
-            extra |= {"reasoning": {"effort": extra.pop("reasoning_effort")}} if "reasoning_effort" in extra else {}
-            create: Any = self.client.responses.create
-            return await _response(
-                await create(input=self.messages, store=False, **wanted, **self._sdk(dialect, extra))
-            )
-        wanted |= {"response_format": {"type": "json_schema", "json_schema": shape}} if shape else {}
-        wanted |= {COMPLETION_TOKENS if COMPLETION_TOKENS in dialect else "max_tokens": limit} if limit else {}
-        create = self.client.chat.completions.create if self.client else litellm().acompletion
-        wanted |= self._sdk(dialect, extra) if self.client else extra | self.to.litellm_arguments
-        return await _completion(await create(messages=self.messages, **wanted))
 
-    def _sdk(self, dialect: Dialect, extra: Json) -> Json:
+        parameters: Json = {}
+        if "stream" in dialect:
+            parameters["stream"] = True
+        # Google advises against lowering Gemini's temperature: its answers then run in circles.
+        if "temperature" not in dialect and "gemini" not in self.to.model.lower():
+            parameters["temperature"] = 0
+
+        shape = None
+        if "response_format" not in dialect:
+            shape = {"name": "answer", "strict": True, "schema": self.schema}
+        operator_sets_limit = "max_tokens" in extra or COMPLETION_TOKENS in extra
+        limit = None if "max_tokens" in dialect or operator_sets_limit else room
+
+        if RESPONSES in dialect and self.client:
+            if shape:
+                parameters["text"] = {"format": {"type": "json_schema", **shape}}
+            if limit:
+                parameters["max_output_tokens"] = limit
+            if "reasoning_effort" in extra:
+                extra["reasoning"] = {"effort": extra.pop("reasoning_effort")}
+            create: Any = self.client.responses.create
+            reply = await create(input=self.messages, store=False, **parameters, **self._sdk_arguments(dialect, extra))
+            return await _read_response(reply)
+
+        if shape:
+            parameters["response_format"] = {"type": "json_schema", "json_schema": shape}
+        if limit:
+            limit_name = COMPLETION_TOKENS if COMPLETION_TOKENS in dialect else "max_tokens"
+            parameters[limit_name] = limit
+        if self.client:
+            create = self.client.chat.completions.create
+            parameters |= self._sdk_arguments(dialect, extra)
+        else:
+            create = litellm().acompletion
+            parameters |= extra | self.to.litellm_arguments
+        reply = await create(messages=self.messages, **parameters)
+        return await _read_completion(reply)
+
+    def _sdk_arguments(self, dialect: Dialect, extra: Json) -> Json:
         import openai
 
-        key, in_header = self.to.key, self.to.azure_key or (self.to.key if AZURE_KEY in dialect else None)
-        bearer = f"Bearer {key}" if key and AZURE_KEY not in dialect else openai.omit
-        headers = {"Via": VIA, "Authorization": bearer, "api-key": in_header or openai.omit}
+        bearer_key = self.to.key
+        azure_key = self.to.azure_key
+        if AZURE_KEY in dialect:
+            azure_key = azure_key or self.to.key
+            bearer_key = None
+
+        headers = {
+            "Via": VIA,
+            "Authorization": f"Bearer {bearer_key}" if bearer_key else openai.omit,
+            "api-key": azure_key or openai.omit,
+        }
         return {"model": self.to.model, "extra_body": extra, "extra_headers": headers}
 
 
-async def _completion(reply: Any) -> Outcome:
+async def _read_completion(reply: Any) -> Outcome:
     if isinstance(reply, AsyncIterable):
         choices = [choice async for chunk in reply for choice in dicts(_plain(chunk).get("choices"))]
         ending = next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None)
-        return Outcome("".join(text_of((choice.get("delta") or {}).get("content")) for choice in choices), None, ending)
+        deltas = (choice.get("delta") or {} for choice in choices)
+        text = "".join(text_of(delta.get("content")) for delta in deltas)
+        return Outcome(text, None, ending)
+
     body = _plain(reply)
     choice = body["choices"][0]
     ending = "refusal" if choice["message"].get("refusal") else choice.get("finish_reason")
     return Outcome(text_of(choice["message"].get("content")), _tokens(body), ending)
 
 
-async def _response(reply: Any) -> Outcome:
+async def _read_response(reply: Any) -> Outcome:
     if isinstance(reply, AsyncIterable):
         events = [_plain(event) async for event in reply]
         body = [event["response"] for event in events if "response" in event][-1]
@@ -122,9 +153,15 @@ async def _response(reply: Any) -> Outcome:
     else:
         body = _plain(reply)
         output = body["output"]
-    parts = [part for item in dicts(output) if item.get("type") == "message" for part in dicts(item.get("content"))]
-    refused = any(part.get("type") == "refusal" for part in parts)
-    ending = "refusal" if refused else (body.get("incomplete_details") or {}).get("reason")
+
+    messages = (item for item in dicts(output) if item.get("type") == "message")
+    parts = [part for message in messages for part in dicts(message.get("content"))]
+    ending: object
+    if any(part.get("type") == "refusal" for part in parts):
+        ending = "refusal"
+    else:
+        details = body.get("incomplete_details") or {}
+        ending = details.get("reason")
     return Outcome(text_of(parts, ("output_text",)), _tokens(body), ending)
 
 
@@ -134,17 +171,22 @@ def _plain(value: Any) -> Json:
 
 
 def _tokens(body: Json) -> int | None:
-    tokens = body["usage"].get("total_tokens") if isinstance(body.get("usage"), dict) else None
-    return tokens if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS else None
+    usage = body.get("usage")
+    if not isinstance(usage, dict):
+        return None
+    tokens = usage.get("total_tokens")
+    if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS:
+        return tokens
+    return None
 
 
 def blames_the_text(message: str) -> bool:
-    """A content filter, or a prompt that is too long by itself."""
+    """Returns whether a refusal comes from a content filter, or from a prompt that is too long by itself."""
     return bool(_ABOUT_THE_TEXT.search(message)) and not _ABOUT_OUR_LIMIT.search(message)
 
 
 def named_by(status: int, message: str, dialect: Dialect, body: Collection[str]) -> Dialect | None:
-    """The dialect that the refusal asks for, if it says."""
+    """Returns the dialect that the refusal asks for, if it says."""
     if status == 401:
         named = [AZURE_KEY]
     elif status in (404, 405):
@@ -158,14 +200,16 @@ def named_by(status: int, message: str, dialect: Dialect, body: Collection[str])
 
 
 def guesses(dialect: Dialect, body: Collection[str]) -> Iterator[Dialect]:
-    """For a refusal that names nothing: the likely causes one by one, and then all of them."""
-    extra, plain = {f"{BODY}{name}" for name in body}, {"response_format", "temperature", "max_tokens"}
-    changes = ({"response_format"}, extra, {"stream"}, plain | extra, plain | extra | {"stream"})
-    return iter(dict.fromkeys(dialect | change for change in changes if not change <= dialect))
+    """Returns the dialects to try after a refusal that names nothing: each likely cause, and then all of them."""
+    extra = {f"{BODY}{name}" for name in body}
+    standard = {"response_format", "temperature", "max_tokens"}
+    changes = ({"response_format"}, extra, {"stream"}, standard | extra, standard | extra | {"stream"})
+    dialects = (dialect | change for change in changes if not change <= dialect)
+    return iter(dict.fromkeys(dialects))
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds, or 0."""
+    """Returns the seconds that a server's headers ask us to wait, or 0."""
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

@@ -24,9 +24,12 @@ if TYPE_CHECKING:
 
 _FIRST_ROOM = 4000
 _MOST_ROOM = 64_000
+"""The tokens allowed for an answer start at the first number, and grow up to this one if the model runs out."""
 _MOST_REMEMBERED = 10_000
 _REMEMBERED_FOR = 3600
+"""How many accounts' habits are kept, and for how many seconds."""
 _LONGEST_MESSAGE = 2000
+"""The characters of a server's error message that are read."""
 
 
 @dataclass
@@ -45,26 +48,32 @@ class Extractors:
     """Makes the model for each request, and remembers for an hour how each has to be called."""
 
     def __init__(self, settings: Settings, router: Router, upstream: Upstream) -> None:
-        self._settings, self._router, self._upstream = settings, router, upstream
+        self._settings = settings
+        self._router = router
+        self._upstream = upstream
         self._key = revealed(settings.extraction_key)
         self._clients: dict[str | None, AsyncOpenAI] = {}
         self._habits: OrderedDict[Account, _Habits] = OrderedDict()
-        self._calls = 0
+        self._running_calls = 0
 
     def shared(self) -> ChatModel | None:
-        """A model that needs nothing from any request, if the settings give one."""
+        """Returns a model that needs nothing from any request, if the settings give one."""
         model = self.for_request(None, Caller())
-        return model if model and (model.to.shared or self._key or self._settings.extraction_url) else None
+        if model and (model.to.shared or self._key or self._settings.extraction_url):
+            return model
+        return None
 
     def for_request(self, model: object, caller: Caller) -> "_Extractor | None":
         name = self._settings.extraction_model or model
         if self._settings.extraction == "off" or not isinstance(name, str):
             return None
+
         to = self._router.for_model(name, caller)
         if self._settings.extraction_url not in (None, to.url):
             to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
         if self._key and self._takes_own_key(to):
             to = replace(to, key=self._key, azure_key=None, shared=True)
+
         account = Account(
             id=digest(to.provider, to.url or "", to.key or "", to.azure_key or ""),
             model=to.model,
@@ -74,16 +83,20 @@ class Extractors:
         return _Extractor(self, to, account)
 
     def _takes_own_key(self, to: Destination) -> bool:
-        """A request's model may lead to any route, and the extraction key must not follow it there."""
-        return bool(self._settings.extraction_model) or to.url == (
-            self._settings.extraction_url or self._settings.upstream_url
-        )
+        """Returns whether the extraction key may be sent to this destination."""
+        if self._settings.extraction_model:
+            return True
+        # A request's model may lead to any route, and the extraction key must not follow it there.
+        return to.url == (self._settings.extraction_url or self._settings.upstream_url)
 
     def notice(self) -> str:
+        """Returns a notice that tells the operator whether extraction is on, and what it calls."""
         if self._settings.extraction == "off":
             return "Extraction is off: the persona holds users' own statements, and no LLM is called."
+
         model = self._settings.extraction_model or "each request's own model"
-        key = "" if self._key or self._settings.extraction_url or self.shared() else ", with the request's provider key"
+        has_own_account = self._key or self._settings.extraction_url or self.shared()
+        key = "" if has_own_account else ", with the request's provider key"
         return (
             f"Extraction is on and costs tokens: it calls {model}{key}, at most once a turn. "
             "MEMLANE_EXTRACTION_MODEL picks a cheaper model, and MEMLANE_EXTRACTION=off stops it."
@@ -102,15 +115,18 @@ class Extractors:
         # The SDK takes a second to import, which start-up and the event loop are spared.
         for module in ("openai.resources.chat", "openai.resources.responses"):
             await asyncio.to_thread(importlib.import_module, module)
+
         call = ExtractionCall(model.to, self._client(model.to), messages, schema, self._settings.extraction_body)
-        self._calls += 1
+        self._running_calls += 1
         try:
             # A server that takes several of our calls at once has room for chats beside them.
-            if self._calls == 1 and self._settings.extraction_url in (None, self._settings.upstream_url):
+            if self._running_calls == 1 and self._settings.extraction_url in (None, self._settings.upstream_url):
                 await self._upstream.quiet()
-            outcome = await _negotiate(call, habits := self._habits_of(model.account))
+            habits = self._habits_of(model.account)
+            outcome = await _negotiate(call, habits)
         finally:
-            self._calls -= 1
+            self._running_calls -= 1
+
         if outcome.was_filtered:
             raise ModelRefused("The extraction server's content filter stopped the answer.")
         if outcome.ran_out:
@@ -120,19 +136,23 @@ class Extractors:
         return Completion(outcome.text, outcome.tokens)
 
     def _habits_of(self, account: Account) -> _Habits:
-        oldest = time.monotonic() - _REMEMBERED_FOR
-        while self._habits and (
-            len(self._habits) > _MOST_REMEMBERED or next(iter(self._habits.values())).since < oldest
-        ):
+        """Returns the account's habits, after dropping those that are too old or too many."""
+        cutoff = time.monotonic() - _REMEMBERED_FOR
+        while self._habits:
+            oldest = next(iter(self._habits.values()))
+            if len(self._habits) <= _MOST_REMEMBERED and oldest.since >= cutoff:
+                break
             self._habits.popitem(last=False)
         return self._habits.setdefault(account, _Habits())
 
     def _client(self, to: Destination) -> "AsyncOpenAI | None":
         import openai
 
-        if to.provider == "openai" and to.url not in self._clients:
+        if to.provider != "openai":
+            return None
+        if to.url not in self._clients:
             self._clients[to.url] = openai.AsyncOpenAI(base_url=to.url, api_key="unused", max_retries=0, timeout=None)
-        return self._clients[to.url] if to.provider == "openai" else None
+        return self._clients[to.url]
 
 
 @dataclass(frozen=True)
@@ -146,38 +166,49 @@ class _Extractor:
 
 
 async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
-    """A dialect is remembered only once it has worked. The provider's own messages may quote the prompt or the key."""
+    """Sends the call in one dialect after another until the server takes it, and remembers only the one that worked.
+
+    The errors that it raises leave out the provider's own messages, which may quote the prompt or the key.
+    """
     import openai
 
-    dialect, untried, tried = habits.dialect, None, set()
+    dialect = habits.dialect
+    guesses = None
+    tried = set()
     while True:
         tried.add(dialect)
         try:
             outcome = await call.send(dialect, habits.room)
         except openai.APIStatusError as error:
-            status, message = error.status_code, error.message[:_LONGEST_MESSAGE]
+            status = error.status_code
+            message = error.message[:_LONGEST_MESSAGE]
             answered = f"The extraction server answered {status}."
             if status in (408, 429) or status >= 500:
                 headers = getattr(error, "litellm_response_headers", None) or error.response.headers
-                raise ModelUnavailable(
-                    answered, busy=status == 429, retry_after=extraction_call.retry_after(headers)
-                ) from None
+                retry_after = extraction_call.retry_after(headers)
+                raise ModelUnavailable(answered, busy=status == 429, retry_after=retry_after) from None
             if extraction_call.blames_the_text(message):
                 raise ModelRefused(f"{answered} It refuses this text, for its content or its length.") from None
-            following = extraction_call.named_by(status, message, dialect, call.body)
-            if not following and status in (400, 422):
+
+            is_bad_request = status in (400, 422)
+            next_dialect = extraction_call.named_by(status, message, dialect, call.body)
+            if not next_dialect and is_bad_request:
                 if habits.works:
                     habits.works = False  # If the next text is refused too, the server may have changed.
                     raise ModelRefused(f"{answered} It takes the same call with other text.") from None
-                untried = untried or extraction_call.guesses(dialect, call.body)
-                following = next((each for each in untried if each not in tried), None)
-            if not following or following in tried:
-                raise (ModelRefused if status in (400, 422) else ExtractionError)(answered) from None
-            dialect = following
+                if guesses is None:
+                    guesses = extraction_call.guesses(dialect, call.body)
+                next_dialect = next((guess for guess in guesses if guess not in tried), None)
+
+            if not next_dialect or next_dialect in tried:
+                error_type = ModelRefused if is_bad_request else ExtractionError
+                raise error_type(answered) from None
+            dialect = next_dialect
         except openai.OpenAIError as error:
             raise ModelUnavailable(f"The extraction server failed: {type(error).__name__}.") from None
         except (ValueError, TypeError, AttributeError, LookupError):  # The SDK does not check what it is sent.
             raise ExtractionError("The extraction server's answer is not a chat completion.") from None
         else:
-            habits.dialect, habits.works = dialect, True
+            habits.dialect = dialect
+            habits.works = True
             return outcome

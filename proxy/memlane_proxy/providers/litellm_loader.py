@@ -18,8 +18,11 @@ def litellm() -> Any:
     for name in ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"):
         os.environ.pop(name, None)
     warnings.filterwarnings("ignore", module="pydantic")
+
     library: Any = importlib.import_module("litellm")
-    library.suppress_debug_info, library.telemetry, library.turn_off_message_logging = True, False, True
+    library.suppress_debug_info = True
+    library.telemetry = False
+    library.turn_off_message_logging = True
     # Its log lines quote requests.
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
     return library

@@ -1,4 +1,7 @@
-"""Responses that the provider stores. Under the proxy's key all callers share an account, so we keep them apart."""
+"""Records who owns each response that the provider stores.
+
+Under the proxy's key all callers share one account at the provider, so Memlane has to keep their responses apart.
+"""
 
 import asyncio
 import logging
@@ -16,6 +19,7 @@ log = logging.getLogger("memlane")
 
 STORED_RESPONSE = Pattern(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)(?:/cancel|/input_items)?")
 _PATIENCE = 3
+"""Seconds to wait for the store."""
 
 
 @dataclass(frozen=True)
@@ -29,34 +33,39 @@ class Ownership:
             raise ApiError(403, "route_needs_own_key", message, "conversation")
         if to.shared and len(body.references) > MOST_ENTRIES:
             raise ApiError(413, "request_too_large", f"The input refers to more than {MOST_ENTRIES:,} items.", "input")
+
         previous = body.previous_response or latest_in(body, caller, user)
-        ids = [each for each in (previous, *body.references) if each]
+        ids = [stored_id for stored_id in (previous, *body.references) if stored_id]
         try:
-            own = await self.own(caller, user, ids) if ids else {}
+            owned = await self.own(caller, user, ids) if ids else {}
         except ApiError:
             if to.shared:
                 raise
             return None  # Under the caller's own key the provider keeps accounts apart, and the chat goes on.
-        if to.shared and (foreign := next((each for each in ids if each not in own), None)):
-            param = "previous_response_id" if foreign == previous else "input"
-            raise ApiError(404, "not_found", "There is no response or item with this id.", param)
-        return own.get(previous)
+
+        if to.shared:
+            for stored_id in ids:
+                if stored_id not in owned:
+                    param = "previous_response_id" if stored_id == previous else "input"
+                    raise ApiError(404, "not_found", "There is no response or item with this id.", param)
+        return owned.get(previous)
 
     async def own(
         self, caller: Caller, user: str | None, ids: list[str], *, any_user: bool = False
     ) -> dict[str, ResponseOwner]:
+        """Returns the records of those ids that are the user's. With `any_user`, any of the tenant's users will do."""
         try:
             async with asyncio.timeout(_PATIENCE):
-                found = await self.store.owners_of(ids)
+                records = await self.store.owners_of(ids)
         except (StoreError, TimeoutError):
-            raise ApiError(
-                503, "store_unavailable", "Memlane cannot check whose response this is. Try again."
-            ) from None
+            message = "Memlane cannot check whose response this is. Try again."
+            raise ApiError(503, "store_unavailable", message) from None
+
         owner = _owner(caller, user)
         return {
-            name: each
-            for name, each in found.items()
-            if each.tenant == caller.tenant and (any_user or each.owner == owner)
+            stored_id: record
+            for stored_id, record in records.items()
+            if record.tenant == caller.tenant and (any_user or record.owner == owner)
         }
 
     async def record(
@@ -80,11 +89,14 @@ class Ownership:
 
 
 def latest_in(body: Outline, caller: Caller, user: str | None) -> str:
-    """The id under which a stored conversation's latest response is recorded too, if there is one."""
-    return body.stored_conversation and digest(_owner(caller, user), body.stored_conversation)
+    """Returns the id under which a stored conversation's latest response is recorded too, or "" without one."""
+    if not body.stored_conversation:
+        return ""
+    return digest(_owner(caller, user), body.stored_conversation)
 
 
 def shown_in(owned: ResponseOwner | None) -> Recall:
+    """Returns what memory has already added to a stored response's chain."""
     if owned is None:
         return Recall()
     return Recall(tokens=owned.tokens, passage_ids=tuple(owned.passage_ids), item_ids=tuple(owned.item_ids))

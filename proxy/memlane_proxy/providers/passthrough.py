@@ -37,49 +37,60 @@ class Passthrough:
     ownership: Ownership
 
     async def relay(self, call: Call, caller: Caller) -> None:
-        async def body() -> AsyncIterator[bytes]:
-            async for chunk in call.chunks():
-                yield chunk
-            sent.set()
-
-        if {".", ".."} & set(unquote(call.path).replace("\\", "/").split("/")):
+        segments = unquote(call.path).replace("\\", "/").split("/")
+        if "." in segments or ".." in segments:
             raise ApiError(400, "invalid_path", "A path may not have . or .. as a segment.")
         if await answer_from_routes(call, caller, self.router, self.upstream):
             return
         to = await self._destination(call, caller)
-        sent = asyncio.Event()
+
+        body_read = asyncio.Event()
+
+        async def body() -> AsyncIterator[bytes]:
+            async for chunk in call.chunks():
+                yield chunk
+            body_read.set()
+
         content = {
             name: value for name, value in call.headers.items() if name in ("content-length", "content-encoding")
         }
-        if content.get("content-length", "0") == "0" and "transfer-encoding" not in call.headers:
-            sent.set()
-        async with (
-            call.while_connected(sent),
-            self.upstream.request(call, to, None if sent.is_set() else body(), content) as answer,
-        ):
+        has_body = content.get("content-length", "0") != "0" or "transfer-encoding" in call.headers
+        if not has_body:
+            body_read.set()
+        data = body() if has_body else None
+
+        async with call.while_connected(body_read), self.upstream.request(call, to, data, content) as answer:
             await call.start(answer.status, answer.headers)
             while not answer.exhausted:
                 await call.write(await answer.read_some())
             await call.write(b"", last=True)
 
     async def owner_of(self, call: Call, caller: Caller, response_id: str) -> ResponseOwner | None:
-        """None unless the stored response is the caller's own."""
-        user, any_user = None, False
+        """Returns the record of a stored response if it is the caller's own, and otherwise None."""
+        user = None
+        any_user = False
         try:
             user = scope_of(call, caller, {}, self.settings, self.front_ends).user
         except Skip as skip:
+            # A key that is bound to no user could name any of its tenant's, so it need not name one.
             any_user = str(skip) == "no-user"
-        # A key that is bound to no user could name any of its tenant's, so it need not name one.
-        return (await self.ownership.own(caller, user, [response_id], any_user=any_user)).get(response_id)
+
+        owned = await self.ownership.own(caller, user, [response_id], any_user=any_user)
+        return owned.get(response_id)
 
     async def _destination(self, call: Call, caller: Caller) -> Destination:
         to = self.router.default(caller)
-        if stored := STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/")):
-            if owned := await self.owner_of(call, caller, stored[1]):
+        stored = STORED_RESPONSE.fullmatch(unquote(call.path).rstrip("/"))
+        if stored:
+            owned = await self.owner_of(call, caller, stored[1])
+            if owned:
                 return self.router.for_model(owned.model, caller)
             if to.shared:
                 raise ApiError(404, "not_found", "There is no response with this id.")
-        if not to.shared or (call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path)):
+
+        if not to.shared:
+            return to
+        if call.method in _STATELESS and _STATELESS[call.method].fullmatch(call.path):
             return to
         if not caller.provider_key:
             message = "This route is not relayed under the proxy's provider key. Send your own, beside X-Memory-Key."

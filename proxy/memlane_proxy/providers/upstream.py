@@ -1,6 +1,6 @@
-"""A provider's reply, however it was obtained.
+"""Relays requests to the provider. It decides which headers cross in each direction, and what failures become.
 
-Requests to the provider: which headers cross in each direction, and what its failures become.
+`Answer` is the interface of a provider's reply, whether it was relayed, translated or made by Memlane itself.
 """
 
 import asyncio
@@ -34,12 +34,14 @@ _NOT_RELAYED = {name.encode() for name in _HOP_BY_HOP} | {
 }  # fmt: skip
 _NOT_RELAYED_PREFIXES = (b"x-memory-", b"access-control-")
 _CONNECT_TIMEOUT = 15
-_YIELD = 3
+_QUIET_TIMEOUT = 3
+"""The most seconds that `quiet` waits for live chats."""
 _CHUNK = 2**20
+"""A body with more bytes is sent in pieces of this size, so that other requests can run between them."""
 
 
 class Answer(Protocol):
-    """Reading raises `ApiError` if the provider fails."""
+    """A provider's reply. Reading it raises `ApiError` if the provider fails."""
 
     status: int
     headers: Headers
@@ -49,7 +51,7 @@ class Answer(Protocol):
     def exhausted(self) -> bool: ...
 
     async def read(self) -> bytes:
-        """The whole body. It can be read again."""
+        """Returns the whole body. It can be read again."""
 
     async def read_some(self) -> bytes: ...
 
@@ -73,7 +75,8 @@ class OwnAnswer:
 
 class Relayed:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response, self.status = response, response.status
+        self._response = response
+        self.status = response.status
         self.streamed = response.content_type == "text/event-stream"
         lowered = ((name.lower(), value) for name, value in response.raw_headers)
         self.headers: Headers = [
@@ -99,7 +102,7 @@ class Upstream:
     def __init__(self, settings: Settings, identity_headers: frozenset[str] = frozenset()) -> None:
         self._identity_headers = identity_headers
         self._timeout = settings.upstream_timeout
-        self._live = 0
+        self._live_chats = 0
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -120,21 +123,13 @@ class Upstream:
     async def request(
         self, call: Call, to: Destination, data: bytes | AsyncIterable[bytes] | None, content: dict[str, str]
     ) -> AsyncIterator[Relayed]:
-        """Send the call on. `content` holds the headers that describe `data`."""
-        headers = {
-            name: value.encode("latin-1").decode(errors="replace")
-            for name, value in call.headers.items()
-            if name not in _NOT_SENT and name not in self._identity_headers and not name.startswith(_NOT_SENT_PREFIXES)
-        }
-        if to.shared:
-            headers = {name: value for name, value in headers.items() if name not in _ACCOUNT_HEADERS}
-        headers |= content | {"via": ", ".join(filter(None, [headers.get("via"), VIA]))}
-        headers |= _credentials(call, to) | ({"api-key": to.azure_key} if to.azure_key else {})
+        """Sends the call on, and yields the answer. `content` holds the headers that describe `data`."""
+        headers = self._headers(call, to, content)
         if isinstance(data, bytes) and len(data) > _CHUNK:
-            headers["content-length"], data = str(len(data)), _in_chunks(data)
-        base = f"{str(to.url).removesuffix('/v1')}/v1" if to.provider == "anthropic" else str(to.url)
-        query = call.scope["query_string"].decode("latin-1")
-        url = URL(base + call.path.removeprefix("/v1") + (f"?{query}" if query else ""), encoded=True)
+            headers["content-length"] = str(len(data))
+            data = _in_chunks(data)
+        url = _url(call, to)
+
         with failures():
             response = await self.session.request(
                 call.method, url, data=data, headers=headers, allow_redirects=False, skip_auto_headers=["content-type"]
@@ -144,25 +139,43 @@ class Upstream:
         finally:
             response.release()
 
+    def _headers(self, call: Call, to: Destination, content: dict[str, str]) -> dict[str, str]:
+        headers = {}
+        for name, value in call.headers.items():
+            if name in _NOT_SENT or name in self._identity_headers or name.startswith(_NOT_SENT_PREFIXES):
+                continue
+            if to.shared and name in _ACCOUNT_HEADERS:
+                continue
+            headers[name] = value.encode("latin-1").decode(errors="replace")
+
+        earlier_hops = headers.get("via")
+        headers |= content
+        headers["via"] = f"{earlier_hops}, {VIA}" if earlier_hops else VIA
+        headers |= _credentials(call, to)
+        if to.azure_key:
+            headers["api-key"] = to.azure_key
+        return headers
+
     @contextmanager
     def live_chat(self) -> Iterator[None]:
-        self._live += 1
+        self._live_chats += 1
         self._idle.clear()
         try:
             yield
         finally:
-            self._live -= 1
-            if not self._live:
+            self._live_chats -= 1
+            if not self._live_chats:
                 self._idle.set()
 
     async def quiet(self) -> None:
-        """Wait a little for live chats to end. A busy server is never quiet, and must still learn."""
+        """Waits a little for live chats to end. A busy server is never quiet, and must still learn."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), _YIELD)
+            await asyncio.wait_for(self._idle.wait(), _QUIET_TIMEOUT)
 
 
 @contextmanager
 def failures() -> Iterator[None]:
+    """Converts aiohttp's errors and timeouts to an ApiError."""
     try:
         yield
     except TimeoutError:
@@ -180,11 +193,31 @@ async def _in_chunks(data: bytes) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
+def _url(call: Call, to: Destination) -> URL:
+    base = str(to.url)
+    if to.provider == "anthropic":
+        base = base.removesuffix("/v1") + "/v1"
+
+    url = base + call.path.removeprefix("/v1")
+    query = call.scope["query_string"].decode("latin-1")
+    if query:
+        url += f"?{query}"
+    return URL(url, encoded=True)
+
+
 def _credentials(call: Call, to: Destination) -> dict[str, str]:
-    """A caller's key goes in the header in which it came. Servers differ in where they want one for Messages."""
+    """Returns the headers that carry the provider's key."""
     if not to.key:
         return {}
-    bearer, anthropic = {"authorization": f"Bearer {to.key}"}, {"x-api-key": to.key}
+    bearer = {"authorization": f"Bearer {to.key}"}
+    anthropic = {"x-api-key": to.key}
+
     if not to.shared:
+        # A caller's key goes in the header in which it came.
         return bearer if "authorization" in call.headers else anthropic
-    return anthropic if to.provider == "anthropic" else bearer | anthropic if call.speaks_anthropic else bearer
+    if to.provider == "anthropic":
+        return anthropic
+    if call.speaks_anthropic:
+        # Servers differ in where they want the key for Messages.
+        return bearer | anthropic
+    return bearer

@@ -1,1 +1,5 @@
-"""Wire formats. Each reads and writes the shared notion of a turn in `base`, and does no I/O."""
+"""Reads and edits requests and replies in each API's wire format. Nothing here does I/O.
+
+`base` defines the interface, which `chat_completions`, `responses` and `messages` implement. `outline` uses it to
+reduce a body to what memory works on, to count its tokens, and to apply memory's edits.
+"""

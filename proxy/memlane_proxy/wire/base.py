@@ -1,4 +1,4 @@
-"""What every wire format is read into."""
+"""The interface of a wire format, and the helpers for message content that all formats share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,40 +10,42 @@ from memlane_proxy.http.errors import ApiError
 Json: TypeAlias = dict[str, Any]
 
 _MOST_PARTS = 200
+"""A message with more parts than this is read as one text."""
 
 
 class WireFormat(ABC):
     name: ClassVar[Literal["chat", "responses", "messages"]]
     _list: ClassVar[str] = "messages"
+    """The field that holds the messages."""
     prompt: ClassVar[str] = ""
     """The field for a system prompt, if that is not among the messages."""
 
     @abstractmethod
     def entries(self, body: Json) -> list[Entry] | None:
-        """None if the body cannot be understood."""
+        """Returns the body's messages as entries, or None if the body cannot be understood."""
 
     @abstractmethod
     def read_body(self, body: Any) -> Reply: ...
 
     @abstractmethod
     def read_event(self, data: bytes, reply: Reply) -> bool:
-        """Add one event to the reply. True if clients take it for the last."""
+        """Adds one event to the reply. Returns True if clients take it for the last."""
 
     @abstractmethod
     def error_event(self, error: ApiError) -> bytes: ...
 
     def messages(self, body: Json) -> list[Json]:
-        """Of a body that has entries."""
-        found: list[Json] = body[self._list]
-        return found
+        """Returns the messages of a body that has entries."""
+        messages: list[Json] = body[self._list]
+        return messages
 
     def is_instruction(self, message: Json) -> bool:
-        """Whether it is no part of any turn, and so is never cut."""
+        """Returns whether the message is no part of any turn, and so is never cut."""
         return message.get("role") in ("system", "developer")
 
     @abstractmethod
     def shortened(self, message: Json, head: int) -> Json:
-        """With no more than the start of each tool result. The very same object, if it has none."""
+        """Returns the message with only the start of each tool result, or the very same object if it has none."""
 
     def with_shortened(self, body: Json, places: Sequence[int], head: int) -> Json:
         messages = list(body[self._list])
@@ -52,16 +54,21 @@ class WireFormat(ABC):
         return body | {self._list: messages}
 
     def without(self, body: Json, places: range) -> Json:
-        """A copy in which only the instructions are left of these messages."""
+        """Returns a copy of the body without the messages at these places. Instructions among them stay."""
         messages = body[self._list]
-        staying = filter(self.is_instruction, messages[places.start : places.stop])
-        return body | {self._list: [*messages[: places.start], *staying, *messages[places.stop :]]}
+        instructions = filter(self.is_instruction, messages[places.start : places.stop])
+        kept = [*messages[: places.start], *instructions, *messages[places.stop :]]
+        return body | {self._list: kept}
 
     def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
-        """A copy with each block before the user's words in that message, and without the thinking in a range."""
-        messages = [self.without_thinking(each) if at in unthink else each for at, each in enumerate(body[self._list])]
+        """Returns a copy with each block before the user's words in its message, and no thinking in `unthink`."""
+        messages = [
+            self.without_thinking(message) if place in unthink else message
+            for place, message in enumerate(body[self._list])
+        ]
         for place, block in blocks.items():
-            messages[place] = messages[place] | {"content": self._with_block(messages[place]["content"], block)}
+            content = self._with_block(messages[place]["content"], block)
+            messages[place] = messages[place] | {"content": content}
         return body | {self._list: messages}
 
     def _with_block(self, content: Any, block: str) -> Any:
@@ -72,12 +79,14 @@ class WireFormat(ABC):
 
 
 def all_dicts(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def dicts(value: Any) -> list[Json]:
-    """The objects in what should be a list of them."""
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    """Returns the objects in what should be a list of them, and ignores anything else."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def text_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
@@ -85,8 +94,10 @@ def text_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
 
 
 def lengths_of(content: Any, kinds: Sequence[str] = ("text",)) -> Sequence[int]:
-    is_several = isinstance(content, list) and 1 < len(content) <= _MOST_PARTS
-    return list(map(len, _texts(content, kinds))) if is_several else ()
+    """Returns the length of each text part, if the content has several parts."""
+    if isinstance(content, list) and 1 < len(content) <= _MOST_PARTS:
+        return [len(text) for text in _texts(content, kinds)]
+    return ()
 
 
 def _texts(content: Any, kinds: Sequence[str]) -> list[str]:
@@ -95,18 +106,32 @@ def _texts(content: Any, kinds: Sequence[str]) -> list[str]:
 
 
 def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
-    others = [part for part in dicts(content) if part.get("type") not in kinds]
-    return (
-        digest(*(repr({key: part[key] for key in part if key != "cache_control"}) for part in others)) if others else ""
-    )
+    """Returns a digest of the parts that are not of these kinds, or "" if there are none."""
+    attachments = [part for part in dicts(content) if part.get("type") not in kinds]
+    if not attachments:
+        return ""
+    return digest(*(repr(_without_cache_marker(part)) for part in attachments))
+
+
+def _without_cache_marker(part: Json) -> Json:
+    return {name: value for name, value in part.items() if name != "cache_control"}
 
 
 def prefixed(content: Any, block: str, kind: str = "text") -> Any:
-    return f"{block}\n\n{content}" if isinstance(content, str) else [{"type": kind, "text": f"{block}\n\n"}, *content]
+    if isinstance(content, str):
+        return f"{block}\n\n{content}"
+    return [{"type": kind, "text": f"{block}\n\n"}, *content]
 
 
 def short_result(content: Any, head: int, kinds: Sequence[str] = ("text",)) -> Any:
-    """Its start, and a mark. Pictures go too. One that would be no shorter stays as it is."""
+    """Returns the start of a tool result, with a note of how much is left out. Pictures are dropped too.
+
+    A result that would be no shorter is returned as it is.
+    """
     text = text_of(content, kinds)
-    short = f"{text[:head]}\n[shortened: {max(len(text) - head, 0)} characters left out]".lstrip()
-    return short if len(short) < len(text) or any(part.get("type") not in kinds for part in dicts(content)) else content
+    left_out = max(len(text) - head, 0)
+    short = f"{text[:head]}\n[shortened: {left_out} characters left out]".lstrip()
+    if len(short) < len(text):
+        return short
+    has_attachments = any(part.get("type") not in kinds for part in dicts(content))
+    return short if has_attachments else content

@@ -29,20 +29,7 @@ class ChatCompletions(WireFormat):
     def entries(self, body: Json) -> list[Entry] | None:
         if not all_dicts(body.get("messages")):
             return None
-        return [
-            Entry(
-                _ROLES.get(str(message.get("role")), "system"),
-                text_of(message.get("content")),
-                place,
-                name if isinstance(name := message.get("name"), str) else None,
-                attachments_of(message.get("content")),
-                _calls(message),
-                thinks=bool(message.get("thinking_blocks")),
-                lengths=lengths_of(message.get("content")),
-                answers=[str(message["tool_call_id"])] if "tool_call_id" in message else (),
-            )
-            for place, message in enumerate(body["messages"])
-        ]
+        return [_entry(place, message) for place, message in enumerate(body["messages"])]
 
     def read_body(self, body: Any) -> Reply:
         reply = Reply()
@@ -60,36 +47,53 @@ class ChatCompletions(WireFormat):
         return sse.encode(error.in_openai_shape())
 
     def shortened(self, message: Json, head: int) -> Json:
-        is_result = message.get("role") in ("tool", "function")
-        return message | {"content": short_result(message.get("content"), head)} if is_result else message
+        if message.get("role") not in ("tool", "function"):
+            return message
+        return message | {"content": short_result(message.get("content"), head)}
 
     def without_thinking(self, message: Json) -> Json:
-        """litellm carries Claude's thinking in this field."""
+        """Returns the message without `thinking_blocks`, the field in which litellm carries Claude's thinking."""
         return {name: value for name, value in message.items() if name != "thinking_blocks"}
 
 
-def _calls(message: Json) -> list[str]:
-    """A tool step is told by the calls themselves: Gemini ends one with `stop`."""
-    return [
-        str(call.get("id") or "")
-        for call in dicts(message.get("tool_calls")) + dicts([message.get("function_call")])
-        if call
-    ]
+def _entry(place: int, message: Json) -> Entry:
+    content = message.get("content")
+    name = message.get("name")
+    return Entry(
+        role=_ROLES.get(str(message.get("role")), "system"),
+        text=text_of(content),
+        place=place,
+        name=name if isinstance(name, str) else None,
+        attachments=attachments_of(content),
+        calls=_call_ids(message),
+        thinks=bool(message.get("thinking_blocks")),
+        lengths=lengths_of(content),
+        answers=[str(message["tool_call_id"])] if "tool_call_id" in message else (),
+    )
 
 
-def _gather(value: Any, part: str, reply: Reply) -> bool:
-    """Whether the first choice was there."""
+def _call_ids(message: Json) -> list[str]:
+    """Returns the ids of the message's tool calls. Only they tell a tool step, since Gemini ends one with `stop`."""
+    calls = dicts(message.get("tool_calls")) + dicts([message.get("function_call")])
+    return [str(call.get("id") or "") for call in calls if call]
+
+
+def _gather(value: Any, field: str, reply: Reply) -> bool:
+    """Adds a body or a chunk to the reply. Returns whether it had the first choice, with its message in `field`."""
     if not isinstance(value, dict):
         return False
     reply.failed |= bool(value.get("error"))
-    found = False
+
+    has_first_choice = False
     for choice in dicts(value.get("choices")):
         index = str(choice.get("index") or 0)
         reply.finished[index] = reply.finished.get(index, False) or bool(choice.get("finish_reason"))
         reply.complete = all(reply.finished.values())
-        if index == "0" and isinstance(message := choice.get(part), dict):
+
+        message = choice.get(field)
+        if index == "0" and isinstance(message, dict):
             reply.parts.append(text_of(message.get("content")))
-            reply.calls += _calls(message)
+            reply.calls += _call_ids(message)
             reply.thinks |= bool(message.get("thinking_blocks"))
-            found = True
-    return found
+            has_first_choice = True
+    return has_first_choice

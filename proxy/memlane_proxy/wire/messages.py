@@ -28,8 +28,10 @@ class Messages(WireFormat):
     def entries(self, body: Json) -> list[Entry] | None:
         if not all_dicts(body.get("messages")):
             return None
-        said = (entry for place, message in enumerate(body["messages"]) for entry in _entries_of(message, place))
-        return [Entry("system", text_of(body.get("system")), -1), *said]
+        entries = [Entry("system", text_of(body.get("system")), -1)]
+        for place, message in enumerate(body["messages"]):
+            entries.extend(_entries_of(message, place))
+        return entries
 
     def read_body(self, body: Any) -> Reply:
         reply = Reply()
@@ -40,7 +42,8 @@ class Messages(WireFormat):
         return reply
 
     def read_event(self, data: bytes, reply: Reply) -> bool:
-        for event in dicts([loads_or_none(data)]):
+        event = loads_or_none(data)
+        if isinstance(event, dict):
             for part in dicts([event.get("content_block"), event.get("delta")]):
                 _gather(part, reply)
             reply.failed |= event.get("type") == "error"
@@ -51,31 +54,43 @@ class Messages(WireFormat):
         return sse.encode(error.in_anthropic_shape(), "error")
 
     def shortened(self, message: Json, head: int) -> Json:
-        if not any(map(_is_result, parts := dicts(message.get("content")))):
+        parts = dicts(message.get("content"))
+        if not any(map(_is_result, parts)):
             return message
-        short = (
-            part | {"content": short_result(part["content"], head)} if _is_result(part) and "content" in part else part
-            for part in parts
-        )
-        return message | {"content": list(short)}
+        return message | {"content": [_shortened_part(part, head) for part in parts]}
 
     def without(self, body: Json, places: range) -> Json:
-        """The first message has to be the user's, so system messages from among them join the system prompt."""
+        """Returns a copy of the body without the messages at these places.
+
+        The first message has to be the user's, so system messages from among them join the system prompt.
+        """
         messages = body["messages"]
-        staying = [each.get("content") for each in messages[places.start : places.stop] if self.is_instruction(each)]
-        system = {"system": [part for each in (body.get("system"), *staying) if each for part in _as_parts(each)]}
-        return body | (system if staying else {}) | {"messages": [*messages[: places.start], *messages[places.stop :]]}
+        cut = messages[places.start : places.stop]
+        instructions = [message.get("content") for message in cut if self.is_instruction(message)]
+        system: list[Any] = []
+        for content in (body.get("system"), *instructions):
+            if content:
+                system.extend(_as_parts(content))
+
+        if instructions:
+            body = body | {"system": system}
+        return body | {"messages": [*messages[: places.start], *messages[places.stop :]]}
 
     def _with_block(self, content: Any, block: str) -> Any:
-        """Always as a part of its own: clients turn a string into parts and back as they move their cache marker."""
+        """Returns the content with the block after any tool results.
+
+        It is always a part of its own: clients turn a string into parts and back as they move their cache marker.
+        """
         parts = _as_parts(content)
-        at = max((at + 1 for at, part in enumerate(parts) if _is_result(part)), default=0)
-        return [*parts[:at], {"type": "text", "text": f"{block}\n\n"}, *parts[at:]]
+        after_results = max((index + 1 for index, part in enumerate(parts) if _is_result(part)), default=0)
+        return [*parts[:after_results], {"type": "text", "text": f"{block}\n\n"}, *parts[after_results:]]
 
     def without_thinking(self, message: Json) -> Json:
         parts = dicts(message.get("content"))
         kept = [part for part in parts if part.get("type") not in _THINKING]
-        return message if len(kept) == len(parts) else message | {"content": kept or [{"type": "text", "text": "…"}]}
+        if len(kept) == len(parts):
+            return message
+        return message | {"content": kept or [{"type": "text", "text": "…"}]}
 
 
 def _as_parts(content: Any) -> Any:
@@ -86,30 +101,37 @@ def _is_result(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "tool_result"
 
 
+def _shortened_part(part: Json, head: int) -> Json:
+    if _is_result(part) and "content" in part:
+        return part | {"content": short_result(part["content"], head)}
+    return part
+
+
 def _entries_of(message: Json, place: int) -> Iterator[Entry]:
+    role = message.get("role")
     content = message.get("content")
-    parts, text = dicts(content), text_of(content)
-    if message.get("role") == "assistant":
+    parts = dicts(content)
+    text = text_of(content)
+
+    if role == "assistant":
         calls = [str(part.get("id")) for part in parts if part.get("type") == "tool_use"]
-        yield Entry("assistant", text, place, calls=calls, thinks=any(part.get("type") in _THINKING for part in parts))
-    elif message.get("role") != "user":
-        yield Entry("system", text, place)
-    else:
+        thinks = any(part.get("type") in _THINKING for part in parts)
+        yield Entry("assistant", text, place, calls=calls, thinks=thinks)
+    elif role == "user":
         # Tool results arrive in user messages, and the user's own words may follow them.
-        if results := [text_of(part.get("content")) for part in parts if _is_result(part)]:
+        results = [text_of(part.get("content")) for part in parts if _is_result(part)]
+        if results:
             answers = [str(part.get("tool_use_id")) for part in parts if _is_result(part)]
             yield Entry("tool", "", place, results=results, answers=answers)
         if text.strip() or not results:
-            yield Entry(
-                "user",
-                text,
-                place,
-                attachments=attachments_of(content, ("text", "tool_result")),
-                lengths=lengths_of(content),
-            )
+            attachments = attachments_of(content, ("text", "tool_result"))
+            yield Entry("user", text, place, attachments=attachments, lengths=lengths_of(content))
+    else:
+        yield Entry("system", text, place)
 
 
 def _gather(part: Json, reply: Reply) -> None:
+    """Adds a content block, or a delta of one, to the reply."""
     if part.get("type") in ("text", "text_delta"):
         reply.parts.append(text_of(part.get("text")))
     elif part.get("type") == "tool_use":

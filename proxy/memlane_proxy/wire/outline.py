@@ -1,6 +1,7 @@
-"""A chat's body: the bounded outline that memory works on, and the edits that memory makes to it.
+"""Works on a chat's body in any wire format.
 
-The tokens that each of a request's messages takes, whole and in the forms that a window may send it in.
+`outline_of` reduces it to the bounded outline that memory works on, and `with_edit` applies memory's edits to it.
+`sizes_of` counts the tokens of each message, whole and in the forms that a window may send it in.
 """
 
 import json
@@ -28,19 +29,23 @@ MOST_ENTRIES = 10_000
 MOST_CHARACTERS = 8_000_000
 """Of a longer history, memory reads the system prompt and the end. The provider gets all of it."""
 
-_TEXTS = ("model", "user", "safety_identifier")
+_NAMING_FIELDS = ("model", "user", "safety_identifier")
 _STEERING = ("tools", "functions", "response_format", "text", "output_config", "prompt")
+"""The fields by which a program steers the model, besides the system prompt."""
 _MOST_OPENING = 2
-_AN_ENTRY = 100
+"""How many system messages are kept from the start of a history that is too long."""
+_ENTRY_OVERHEAD = 100
+"""The characters that an entry counts for, besides its text."""
 _MOST_RESULTS = 8
 _LONGEST_RESULT = 20_000
 
-_AN_ATTACHMENT = 1000
-"""Its tokens depend on the model, and cannot be told from its bytes."""
+_ATTACHMENT_TOKENS = 1000
+"""An estimate. An attachment's real tokens depend on the model, and cannot be told from its bytes."""
 _ATTACHMENTS = frozenset(
     ("image", "image_url", "input_image", "computer_screenshot", "file", "input_file", "input_audio", "base64", "url")
 )
 _UNREAD = frozenset(("role", "type", "cache_control", "signature", "encrypted_content", "extra_content", "annotations"))
+"""The fields whose values are not counted as tokens."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +54,7 @@ class Outline:
     """The fields that name the model and the user."""
     entries: Sequence[Entry] | None
     size: int
-    """Of the entries, in characters."""
+    """The size of the entries, in characters."""
     steered: bool
     has_tools: bool
     previous_response: str
@@ -60,32 +65,84 @@ class Outline:
 
     @property
     def is_chained(self) -> bool:
-        """Whether the provider holds the history."""
+        """Returns whether the provider holds the history."""
         return bool(self.previous_response or self.stored_conversation)
 
 
 def outline_of(wire: WireFormat, data: bytes) -> Outline:
     body = parse_object(data)
-    names: Json = {name: body[name] for name in _TEXTS if isinstance(body.get(name), str)}
-    if isinstance(metadata := body.get("metadata"), dict) and isinstance(metadata.get("user_id"), str):
-        names["metadata"] = {"user_id": metadata["user_id"]}
     entries = wire.entries(body)
     if entries and (len(data) > LONGEST_READ or len(entries) > MOST_ENTRIES):
         entries = _bounded(entries)
-    referring = (each for each in dicts(body.get("input")) if each.get("type") in ("item_reference", None))
-    kept = body.get("conversation")
+
     return Outline(
-        names=names,
+        names=_names(body),
         entries=entries,
         size=sum(map(_size, entries or ())),
         steered=any(map(body.get, _STEERING)),
         has_tools="tools" in body,
         previous_response=str(body.get("previous_response_id") or ""),
-        stored_conversation=str(kept.get("id", kept) if isinstance(kept, dict) and kept else kept or "")[
-            :MAX_ID_LENGTH
-        ],
+        stored_conversation=_stored_conversation(body),
         runs_in_background=body.get("background") is True,
-        references=[str(each["id"]) for each in referring if "id" in each and "role" not in each][: MOST_ENTRIES + 1],
+        references=_references(body),
+    )
+
+
+def _names(body: Json) -> Json:
+    names: Json = {field: body[field] for field in _NAMING_FIELDS if isinstance(body.get(field), str)}
+    metadata = body.get("metadata")
+    if isinstance(metadata, dict) and isinstance(metadata.get("user_id"), str):
+        names["metadata"] = {"user_id": metadata["user_id"]}
+    return names
+
+
+def _stored_conversation(body: Json) -> str:
+    conversation = body.get("conversation")
+    if not conversation:
+        return ""
+    if isinstance(conversation, dict):
+        conversation = conversation.get("id", conversation)
+    return str(conversation)[:MAX_ID_LENGTH]
+
+
+def _references(body: Json) -> list[str]:
+    ids = []
+    for item in dicts(body.get("input")):
+        if item.get("type") in ("item_reference", None) and "id" in item and "role" not in item:
+            ids.append(str(item["id"]))
+    return ids[: MOST_ENTRIES + 1]
+
+
+def _size(entry: Entry) -> int:
+    return _ENTRY_OVERHEAD + len(entry.text) + sum(map(len, entry.results))
+
+
+def _bounded(entries: Sequence[Entry]) -> list[Entry]:
+    """Returns the opening system messages and as many of the newest entries as fit, each of them clipped."""
+    system = takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])
+    opening = [_clipped_entry(entry) for entry in system]
+    rest = entries[len(opening) :]
+
+    room = MOST_CHARACTERS - sum(map(_size, opening))
+    newest_first = []
+    for entry in map(_clipped_entry, reversed(rest[-MOST_ENTRIES:])):
+        room -= _size(entry)
+        if room < 0:
+            break
+        newest_first.append(entry)
+    return opening + newest_first[::-1]
+
+
+def _clipped_entry(entry: Entry) -> Entry:
+    text = clipped(entry.text, LONGEST_READ)
+    return replace(
+        entry,
+        text=text,
+        name=entry.name and entry.name[:MAX_ID_LENGTH],
+        calls=entry.calls[:_MOST_RESULTS],
+        answers=entry.answers[:_MOST_RESULTS],
+        results=[clipped(result, _LONGEST_RESULT) for result in entry.results[-_MOST_RESULTS:]],
+        lengths=entry.lengths if len(text) == len(entry.text) else (),
     )
 
 
@@ -94,70 +151,67 @@ def with_edit(wire: WireFormat, body: Json, edit: Edit) -> Json:
         body = wire.with_shortened(body, edit.shortened, edit.head)
     if edit.blocks or edit.unthink:
         body = wire.edited(body, edit.blocks, edit.unthink)
-    return wire.without(body, edit.cut) if edit.cut else body
+    if edit.cut:
+        body = wire.without(body, edit.cut)
+    return body
 
 
 def edited(wire: WireFormat, edit: Edit, model: str | None, data: bytes) -> bytes:
     """Returns the body with memory's edit, and under another model's name if one is given."""
     body = with_edit(wire, parse_object(data), edit)
-    return dump(body | {"model": model} if model else body)
-
-
-def _size(entry: Entry) -> int:
-    return _AN_ENTRY + len(entry.text) + sum(map(len, entry.results))
-
-
-def _bounded(entries: Sequence[Entry]) -> list[Entry]:
-    def short(entry: Entry) -> Entry:
-        name = entry.name and entry.name[:MAX_ID_LENGTH]
-        text, results = clipped(entry.text, LONGEST_READ), entry.results[-_MOST_RESULTS:]
-        results = [clipped(result, _LONGEST_RESULT) for result in results]
-        calls, answers = entry.calls[:_MOST_RESULTS], entry.answers[:_MOST_RESULTS]
-        lengths = entry.lengths if len(text) == len(entry.text) else ()
-        return replace(entry, text=text, name=name, calls=calls, answers=answers, results=results, lengths=lengths)
-
-    opening = list(map(short, takewhile(lambda entry: entry.role == "system", entries[:_MOST_OPENING])))
-    ending, room = [], MOST_CHARACTERS - sum(map(_size, opening))
-    for entry in map(short, reversed(entries[len(opening) :][-MOST_ENTRIES:])):
-        if (room := room - _size(entry)) < 0:
-            break
-        ending.append(entry)
-    return opening + ending[::-1]
+    if model:
+        body = body | {"model": model}
+    return dump(body)
 
 
 def sizes_of(wire: WireFormat, data: bytes) -> Sizes:
     body = parse_object(data)
-    whole, instructions, thinking, shortened = [], set(), {}, {}
+    whole = []
+    instructions = set()
+    thinking = {}
+    shortened = {}
     for place, message in with_pauses(enumerate(wire.messages(body))):
-        whole.append(tokens := _of_message(message))
+        tokens = _message_tokens(message)
+        whole.append(tokens)
         if wire.is_instruction(message):
             instructions.add(place)
         elif wire.shortened(message, 0) is not message:
-            shortened[place] = {head: _of_message(wire.shortened(message, head)) for head in HEADS}
-        elif (plain := wire.without_thinking(message)) != message:
-            thinking[place] = tokens - _of_message(plain)
-    prompt = PER_MESSAGE + _of_value(body[wire.prompt]) if body.get(wire.prompt) else 0
+            shortened[place] = {head: _message_tokens(wire.shortened(message, head)) for head in HEADS}
+        else:
+            without_thinking = wire.without_thinking(message)
+            if without_thinking != message:
+                thinking[place] = tokens - _message_tokens(without_thinking)
+
+    prompt = 0
+    if body.get(wire.prompt):
+        prompt = PER_MESSAGE + _value_tokens(body[wire.prompt])
     return Sizes(prompt, whole, frozenset(instructions), thinking, shortened)
 
 
-def _of_message(message: Json) -> int:
-    if len(message) == 2 and isinstance(content := message.get("content"), str):
+def _message_tokens(message: Json) -> int:
+    content = message.get("content")
+    if len(message) == 2 and isinstance(content, str):  # The usual message, with only a role and a text.
         return PER_MESSAGE + tokens_of(content)
-    return PER_MESSAGE + _of_value(message)
+    return PER_MESSAGE + _value_tokens(message)
 
 
-def _of_value(value: Any) -> int:
-    """Every text in it counts, in whatever field, so that one that is new to us cannot pass the window."""
+def _value_tokens(value: Any) -> int:
+    """Returns the tokens of every text in a value, so that a field that is new to us cannot overrun the window."""
     if isinstance(value, str):
         return tokens_of(value)
     if isinstance(value, list):
-        return sum(PER_MESSAGE + _of_value(each) for each in value)
+        return sum(PER_MESSAGE + _value_tokens(item) for item in value)
     if not isinstance(value, dict):
         return 0
-    if isinstance(kind := value.get("type"), str) and kind in _ATTACHMENTS:
-        return _AN_ATTACHMENT
-    return sum(
-        tokens_of(json.dumps(each, ensure_ascii=False)) if name == "input" else _of_value(each)
-        for name, each in value.items()
-        if name not in _UNREAD
-    )
+
+    kind = value.get("type")
+    if isinstance(kind, str) and kind in _ATTACHMENTS:
+        return _ATTACHMENT_TOKENS
+
+    tokens = 0
+    for name, inner in value.items():
+        if name == "input":
+            tokens += tokens_of(json.dumps(inner, ensure_ascii=False))
+        elif name not in _UNREAD:
+            tokens += _value_tokens(inner)
+    return tokens

@@ -40,20 +40,23 @@ class Responses(WireFormat):
     prompt = "instructions"
 
     def entries(self, body: Json) -> list[Entry] | None:
-        if not all_dicts(items := _items(body)):
+        items = _items(body)
+        if not all_dicts(items):
             return None
-        return [Entry("system", text_of(body.get("instructions")), -1), *(_entry(*each) for each in enumerate(items))]
+        system = Entry("system", text_of(body.get("instructions")), -1)
+        return [system, *(_entry(place, item) for place, item in enumerate(items))]
 
     def messages(self, body: Json) -> list[Json]:
         return dicts(_items(body))
 
     def is_instruction(self, message: Json) -> bool:
-        """What the provider has made of a history is all that is left of it."""
+        """Counts a compaction as an instruction too, since it is all that is left of the history that it replaced."""
         return super().is_instruction(message) or message.get("type") == "compaction"
 
     def shortened(self, message: Json, head: int) -> Json:
-        is_result = message.get("type") in _TEXT_RESULTS and "output" in message
-        return message | {"output": short_result(message["output"], head, _TEXTS)} if is_result else message
+        if message.get("type") not in _TEXT_RESULTS or "output" not in message:
+            return message
+        return message | {"output": short_result(message["output"], head, _TEXTS)}
 
     def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
         if isinstance(body["input"], str):
@@ -62,22 +65,28 @@ class Responses(WireFormat):
 
     def read_body(self, body: Any) -> Reply:
         reply = Reply()
-        for response in dicts([body]):
-            _gather(response, reply)
-            reply.complete = "output" in response and response.get("status") in ("completed", "incomplete", None)
+        if isinstance(body, dict):
+            _gather(body, reply)
+            reply.complete = "output" in body and body.get("status") in ("completed", "incomplete", None)
         return reply
 
     def read_event(self, data: bytes, reply: Reply) -> bool:
-        for event in dicts([loads_or_none(data)]):
-            kind = event.get("type")
-            if kind == "response.output_text.delta":
-                reply.parts.append(text_of(event.get("delta")))
-            elif kind == "response.output_item.done":
-                _gather({"output": [event.get("item")]}, reply)
-            for response in dicts([event.get("response")]):
-                _gather(response, reply)
-            reply.failed |= kind in ("error", "response.failed")
-            reply.complete |= kind in _ENDINGS
+        event = loads_or_none(data)
+        if not isinstance(event, dict):
+            return reply.complete
+
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            reply.parts.append(text_of(event.get("delta")))
+        elif kind == "response.output_item.done":
+            _gather({"output": [event.get("item")]}, reply)
+
+        response = event.get("response")
+        if isinstance(response, dict):
+            _gather(response, reply)
+
+        reply.failed |= kind in ("error", "response.failed")
+        reply.complete |= kind in _ENDINGS
         return reply.complete
 
     def error_event(self, error: ApiError) -> bytes:
@@ -95,7 +104,10 @@ def _items(body: Json) -> Any:
 
 
 def _entry(place: int, item: Json) -> Entry:
-    kind, role, content = item.get("type"), item.get("role"), item.get("content")
+    kind = item.get("type")
+    role = item.get("role")
+    content = item.get("content")
+
     if role == "user":
         return Entry(
             "user",
@@ -126,12 +138,17 @@ def _call_id(item: Json) -> str:
 
 
 def _gather(response: Json, reply: Reply) -> None:
-    """An item comes twice in a stream, by itself and in the closing response, and counts once."""
+    """Adds a response's output to the reply.
+
+    An item comes twice in a stream, by itself and in the closing response, and counts once.
+    """
     output = dicts(response.get("output"))
-    ids = (each.get("id") for each in (response, *output))
-    reply.stored_ids = list(dict.fromkeys([*reply.stored_ids, *(each for each in ids if isinstance(each, str))]))
+    ids = [item["id"] for item in (response, *output) if isinstance(item.get("id"), str)]
+    reply.stored_ids = list(dict.fromkeys([*reply.stored_ids, *ids]))
+
     calls = (_call_id(item) for item in output if item.get("type") in _CLIENT_CALLS)
     reply.calls = list(dict.fromkeys([*reply.calls, *calls]))
+
     text = "\n".join(text_of(item.get("content"), _TEXTS) for item in output if item.get("type") == "message")
     if text and ("id" in response or not reply.parts):
         reply.parts = [text]
