@@ -4,7 +4,9 @@ import shutil
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 import pytest
+import sqlalchemy
 from hypothesis import settings as hypothesis_settings
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from memlane_config import Settings
 from memlane_memory import Memory, OnnxEmbedder, Options
@@ -31,6 +33,24 @@ def _forked_processes(request, monkeypatch):
     monkeypatch.setattr("tests.support.proxy.FORKS", not request.node.get_closest_marker("fresh_process"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _statements_compiled_once():
+    """SQLAlchemy compiles each statement anew for every engine, and every test has engines of its own."""
+
+    def create_engine(*arguments, **keywords):
+        engine = sqlalchemy.create_engine(*arguments, **keywords)
+        engine.update_execution_options(compiled_cache=compiled)
+        return engine
+
+    compiled = {}
+    with pytest.MonkeyPatch.context() as patch:
+        # The dialect is part of a cached statement's key.
+        patch.setattr(SQLiteDialect, "__hash__", lambda _: 0)
+        patch.setattr(SQLiteDialect, "__eq__", lambda _, other: isinstance(other, SQLiteDialect))
+        patch.setattr("memlane_memory.store.sqlite.create_engine", create_engine)
+        yield
+
+
 @pytest.fixture(scope="session")
 def embedder():
     return Remembering(OnnxEmbedder("english"))
@@ -54,9 +74,8 @@ def upstream():
 
 
 def pytest_generate_tests(metafunc):
-    marks = list(metafunc.definition.iter_markers("contract"))
-    wanted = os.environ.get("TEST_POSTGRES") == "all" or not all(mark.kwargs.get("optional") for mark in marks)
-    if "database_url" in metafunc.fixturenames and marks and wanted:
+    is_contract = metafunc.definition.get_closest_marker("contract") and "database_url" in metafunc.fixturenames
+    if is_contract and os.environ.get("TEST_POSTGRES"):
         metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
 
@@ -103,7 +122,7 @@ def postgres_url(request, postgres_server):
 
 @pytest.fixture
 def database_url(request):
-    """None stands for SQLite. A test that is marked `contract` runs on both."""
+    """None stands for SQLite. With TEST_POSTGRES set, a test that is marked `contract` runs on both."""
     return request.getfixturevalue("postgres_url") if getattr(request, "param", None) == "postgres" else None
 
 

@@ -83,6 +83,8 @@ async def test_an_operator_looks_after_keys_tenants_and_the_queue(memory):
     admin = memory.admin
     key, secret = await admin.keys.create("shop", role="chat")
     assert await admin.keys.with_secret(secret) == key and (await admin.keys.revoke(key.id)).revoked_at
+    named, _ = await admin.keys.create("shop", user="ann", shared=["handbook"], name="Ann's phone")
+    assert named.name == "Ann's phone"
     await admin.set_retention("default", {"message": 1e-9})
     assert [(each.id, each.users) for each in await admin.tenants()] == [("default", 1), ("shop", 0)]
     assert len((await memory.tend(ANN, dry_run=True)).messages) == 1 and (await admin.queue()).failed == []

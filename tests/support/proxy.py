@@ -120,12 +120,19 @@ class Client:
 @asynccontextmanager
 async def serving(settings, embedder, clock):
     async with build_app(settings, embedder, clock) as app:
-        server, socket = http_server(app), listener()
+        server, socket, leave = http_server(app), listener(), asyncio.Event()
+
+        async def main_loop():
+            """uvicorn's own looks only ten times a second whether it should stop."""
+            await server.on_tick(0)
+            await leave.wait()
+
+        server.main_loop = main_loop
         task = asyncio.create_task(server.serve([socket]))
         try:
             yield f"http://127.0.0.1:{socket.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            leave.set()
             await task
 
 

@@ -77,7 +77,7 @@ def _provisional(policy: Policy, messages: Sequence[StoredMessage], *, awaits_mo
 async def _picked(policy: Policy, messages: Sequence[StoredMessage], model: ChatModel) -> list[Item]:
     """Returns the sentences that a small model picks, as items."""
     candidates = picked_sentences.to_pick_from(messages, policy)
-    if not candidates:
+    if not candidates or "attribute" not in policy.types:
         return []
 
     completion = await model.complete(picked_sentences.prompt(candidates), picked_sentences.SCHEMA)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, select, update
 
 from memlane_memory.store import scopes
-from memlane_memory.store.schema import blocks, borrowings, items, passages
+from memlane_memory.store.schema import blocks, borrowings, items, messages, passages
 from memlane_memory.store.schema import scopes as scope_rows
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, batched
 from memlane_memory.values.chats import Recall
@@ -30,6 +30,10 @@ _OWNERS = {
     .join_from(table, scope_rows)
     .where(table.c.id.in_(bindparam("ids", expanding=True)), IS_LIVE)
     for table in (passages, items)
+}
+_OWNERS_IN_RECALL = {
+    passages: _OWNERS[passages].join_from(passages, messages).where(messages.c.retired_at.is_(None)),
+    items: _OWNERS[items].where(items.c.status != "retired"),
 }
 _BORROWERS = select(borrowings.c.block_id).where(
     borrowings.c.scope_id == bindparam("scope"),
@@ -77,9 +81,12 @@ def stands(tx: ScopeTransaction, recalled: Recall) -> bool:
 
 
 def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Block], now: float) -> None:
-    """Stores blocks by key, in place of any with the same keys. One that shows an erased row counts as withdrawn."""
+    """Stores blocks by key, in place of any with the same keys.
+
+    A block counts as withdrawn if it shows a row that has been erased or retired since it was recalled.
+    """
     all_recalled = sum((block.recalled for block in new.values() if block.recalled), Recall())
-    owners = _owners_of_shown(connection, all_recalled)
+    owners = _owners_of_shown(connection, all_recalled, retired_too=False)
 
     rows = []
     borrowed: dict[str, list[tuple[str, int]]] = {}
@@ -185,20 +192,23 @@ def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
     return shown
 
 
-def _owners_of_shown(connection: Connection, recalled: Recall) -> dict[tuple[str, int], int]:
+def _owners_of_shown(
+    connection: Connection, recalled: Recall, *, retired_too: bool = True
+) -> dict[tuple[str, int], int]:
     """Returns the scope id of each shown row that still exists, by its table name and id."""
     owners = {}
     for table, ids in ((passages, recalled.passage_ids), (items, recalled.item_ids)):
-        for row_id, scope_id in _owners(connection, table, ids).items():
+        for row_id, scope_id in _owners(connection, table, ids, retired_too=retired_too).items():
             owners[table.name, row_id] = scope_id
     return owners
 
 
-def _owners(connection: Connection, table: Table, ids: Collection[int]) -> dict[int, int]:
-    """Returns the scope id of each row that still exists. The ids must be ones that recall gave, never a caller's."""
+def _owners(connection: Connection, table: Table, ids: Collection[int], *, retired_too: bool = True) -> dict[int, int]:
+    """Returns the scope id of each row that exists. The ids must be ones that recall gave, never a caller's."""
+    query = _OWNERS[table] if retired_too else _OWNERS_IN_RECALL[table]
     owners = {}
     for batch in batched(list(ids)):
-        for row in connection.execute(_OWNERS[table], {"ids": batch}):
+        for row in connection.execute(query, {"ids": batch}):
             owners[row.id] = row.scope_id
     return owners
 

@@ -105,8 +105,8 @@ def add(
         check_policy_name(policy)
     if shared and user is None:
         raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
-    for name in shared:
-        check_shared_name(name)
+    for memory_name in shared:
+        check_shared_name(memory_name)
 
     key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, None, policy, list(shared) or None, name or None)
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))

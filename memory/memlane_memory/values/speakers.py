@@ -77,7 +77,7 @@ def _is_label(name: str) -> bool:
 
 @cache
 def _labels() -> frozenset[str]:
-    lines = files(__package__).joinpath("labels.txt").read_text(encoding="utf-8").splitlines()
+    lines = files("memlane_memory.text").joinpath("labels.txt").read_text(encoding="utf-8").splitlines()
     return frozenset(word for line in lines if not line.startswith("#") for word in line.split())
 
 

@@ -37,8 +37,14 @@ class McpEndpoint:
 
 async def _run(services: Services, ready: asyncio.Future[ASGIApp]) -> None:
     """Starts the MCP application, hands it over through `ready`, and keeps it running until it is cancelled."""
-    module = await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")
-    app = module.build_mcp(services)
-    async with app.router.lifespan_context(app):
-        ready.set_result(app)
-        await asyncio.Event().wait()
+    try:
+        module = await asyncio.to_thread(importlib.import_module, "memlane_proxy.api.mcp")
+        app = module.build_mcp(services)
+        async with app.router.lifespan_context(app):
+            ready.set_result(app)
+            await asyncio.Event().wait()
+    except Exception as error:
+        # The requests that wait for it get the error, and do not hang.
+        if ready.done():
+            raise
+        ready.set_exception(error)

@@ -70,7 +70,9 @@ class Messages(WireFormat):
         system: list[Any] = []
         for content in (body.get("system"), *instructions):
             if content:
-                system.extend(_as_parts(content))
+                parts = _as_parts(content)
+                # What is neither a text nor a list is the provider's to refuse.
+                system += parts if isinstance(parts, list) else [parts]
 
         if instructions:
             body = body | {"system": system}

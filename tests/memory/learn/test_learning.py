@@ -7,7 +7,7 @@ from tests.support.fakes import DAY, Stallable
 from tests.support.proxy import PROVIDER_KEY, assistant, user
 from tests.support.upstream import finding, findings
 
-pytestmark = pytest.mark.contract(optional=True)
+pytestmark = pytest.mark.contract
 
 TITLE = "### Task:\nGenerate a title.\n<chat_history>\nUSER: I live in Oslo\n</chat_history>"
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings, moving, understanding
 
-pytestmark = pytest.mark.contract(optional=True)
+pytestmark = pytest.mark.contract
 
 CARD, ORDER, IMEI = "4111 1111 1111 1111", "4500000000000007", "356938035643809"
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.proxy import PROVIDER_KEY
 
-pytestmark = pytest.mark.contract(optional=True)
+pytestmark = pytest.mark.contract
 
 ADMIN = "the-first-admin-key"
 

@@ -87,7 +87,7 @@ def test_speakers_of_unseen_history_are_told_apart(proxy):
     assert is_cut(proxy, history, window=1100) and proxy.messages().count("I live in Tartu.") == 1
 
 
-@pytest.mark.contract(optional=True)
+@pytest.mark.contract
 def test_mode_read_cuts_what_is_stored_and_nothing_else(proxy, upstream):
     history = long_chat()
     reply = proxy.chat([*history, user(ASKED)], window=1200, mode="read")
@@ -101,7 +101,7 @@ def test_mode_read_cuts_what_is_stored_and_nothing_else(proxy, upstream):
     assert is_cut(proxy, history, window=1100) and proxy.messages() == [*texts(history), ASKED, "Noted."]
 
 
-@pytest.mark.contract(optional=True)
+@pytest.mark.contract
 @NAMED_OR_NOT
 @pytest.mark.parametrize("what", ["item", "message", "conversation", "user"])
 @pytest.mark.parametrize("how", ["said", "imported"])
@@ -134,7 +134,7 @@ def test_what_has_expired_is_not_stored_again(start, clock, how):
     assert_boat_is_gone(proxy)
 
 
-@pytest.mark.contract(optional=True)
+@pytest.mark.contract
 @NAMED_OR_NOT
 @pytest.mark.parametrize(("mode", "paused"), [("off", False), ("read", False), ("on", True), ("write", True)])
 def test_what_was_said_while_memory_was_not_learning_is_cut_and_never_stored(start, conversation, mode, paused):

@@ -118,7 +118,7 @@ def test_thinking_is_dropped_before_a_cut_and_kept_after_it(start, upstream):
     assert json.dumps(sent[cuts[0] + 2]).count("signature") == 2
 
 
-@pytest.mark.contract(optional=True)
+@pytest.mark.contract
 def test_the_running_summary_stands_in_for_the_cut_turns_until_something_is_erased(start, upstream):
     proxy, history = start(None, extraction="on"), long_chat()
     upstream.extraction = findings(summary="The user is drafting an essay, a line for each part.")
