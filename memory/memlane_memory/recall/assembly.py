@@ -14,34 +14,47 @@ from memlane_memory.recall.shared import SharedMatches, fitting
 from memlane_memory.values.chats import Reason, Recall
 from memlane_memory.values.receipts import Why
 
-_FRAME = 38
-_HANDOVER = 12
+_FRAME_TOKENS = 38
+"""The tokens of a block's opening and closing."""
+_HANDOVER_TOKENS = 12
 _SMALLEST_WITH_HANDOVER = 120
+"""With a smaller budget the block is bare: it does not end with the handover, which tells the model how to answer."""
 _FOR_LATER_SPACES = 0.3
+"""The share of the remaining tokens that a space must leave for the spaces after it."""
 _SESSIONS_A_SPACE = 2**32
+"""Session numbers are offset by this much for each space, so that those of two spaces never collide."""
 
 
 def assemble(sources: Sequence[Source], shared: SharedMatches, query: RecallQuery, today: date) -> Recall:
+    """Returns the block for a query, with the reasons why each line is shown or left out."""
     is_bare = query.turn.steered or query.budget < _SMALLEST_WITH_HANDOVER
-    room = query.budget - _FRAME
+    room = query.budget - _FRAME_TOKENS
     if not is_bare:
-        room -= _HANDOVER
+        room -= _HANDOVER_TOKENS
+
     sources = sorted(sources, key=lambda source: -source.ranking.need)
-    offered = [] if query.only_essentials else [line for line in shared.nearest if line.item.text not in query.visible]
+    offered = []
+    if not query.only_essentials:
+        offered = [line for line in shared.nearest if line.item.text not in query.visible]
 
     drafts, used = _drafts(sources, query, room)
     free = room - sum(draft.tokens_for_always for draft in drafts)
     pinned, pinned_tokens = fitting(shared.pinned, free)
-    allowance = max(room - used - pinned_tokens, _fair_share(offered, sources, free - pinned_tokens))
+    fair_share = _fair_share(offered, sources, free - pinned_tokens)
+    allowance = max(room - used - pinned_tokens, fair_share)
     nearest, nearest_tokens = fitting(offered, allowance, beside=pinned)
-    if used + pinned_tokens + nearest_tokens > room >= used:
-        drafts, _ = _drafts(sources, query, room - pinned_tokens - nearest_tokens)
 
-    found = _written(drafts, [*pinned, *nearest], query, today, is_bare=is_bare)
-    reasons = [reason for draft in drafts for reason in reasons_for(found, draft)]
-    reasons += _shared_reasons([*shared.pinned, *offered], found, query)
-    is_over = len(pinned) < len(shared.pinned) or any(map(_lacks_a_fixed_item, drafts))
-    return replace(found, failed={"pinned": "over-budget"} if is_over else {}, reasons=reasons)
+    # If the shared lines take tokens that the drafts have used, the drafts are made again in what remains.
+    shared_tokens = pinned_tokens + nearest_tokens
+    if used <= room < used + shared_tokens:
+        drafts, _ = _drafts(sources, query, room - shared_tokens)
+
+    recall = _write_block(drafts, [*pinned, *nearest], query, today, is_bare=is_bare)
+    reasons = [reason for draft in drafts for reason in reasons_for(recall, draft)]
+    reasons += _shared_reasons([*shared.pinned, *offered], recall, query)
+    is_over_budget = len(pinned) < len(shared.pinned) or any(map(_lacks_a_fixed_item, drafts))
+    failed = {"pinned": "over-budget"} if is_over_budget else {}
+    return replace(recall, failed=failed, reasons=reasons)
 
 
 def _drafts(sources: Sequence[Source], query: RecallQuery, room: int) -> tuple[list[Draft], int]:
@@ -49,49 +62,61 @@ def _drafts(sources: Sequence[Source], query: RecallQuery, room: int) -> tuple[l
     drafts = []
     left = room
     for source in sources:
-        own = left if source is sources[-1] else int(left * (1 - _FOR_LATER_SPACES))
-        draft = select(source, query, own)
+        allowance = left
+        if source is not sources[-1]:
+            allowance = int(left * (1 - _FOR_LATER_SPACES))
+        draft = select(source, query, allowance)
         drafts.append(draft)
-        left -= own - draft.left
+        left -= allowance - draft.left
     return drafts, room - left
 
 
 def _lacks_a_fixed_item(draft: Draft) -> bool:
     persona = draft.ranking.matches.persona
-    return bool(persona and any(draft.item_reasons.get(item.id) == "no_room" for item in persona.fixed))
+    if not persona:
+        return False
+    return any(draft.item_reasons.get(item.id) == "no_room" for item in persona.fixed)
 
 
 def _fair_share(nearest: Sequence[SharedLine], sources: Sequence[Source], free: int) -> float:
-    """Returns the shared memories' tokens where not all fits. They go by how closely each side matches the request."""
+    """Returns the tokens that the shared memories get when not everything fits.
+
+    The free tokens are split by how closely the shared memories and the user's own match the request.
+    """
     if not nearest:
         return 0
-    own = 0.0
+
+    user_score = 0.0
     for source in sources:
         ranking = source.ranking
-        closeness = max(each.closeness.max(initial=0) for each in (ranking.facts, ranking.passages))
-        own = max(own, ranking.need * closeness)
-    theirs = nearest[0].score
-    share = free * theirs / (theirs + own)
-    if theirs >= own:
-        return max(share, fitting(nearest[:1], free)[1])
+        closeness = max(candidates.closeness.max(initial=0) for candidates in (ranking.facts, ranking.passages))
+        user_score = max(user_score, ranking.need * closeness)
+
+    shared_score = nearest[0].score
+    share = free * shared_score / (shared_score + user_score)
+    if shared_score >= user_score:
+        _, best_line_tokens = fitting(nearest[:1], free)
+        return max(share, best_line_tokens)
     return share
 
 
-def _shared_reasons(offered: Sequence[SharedLine], found: Recall, query: RecallQuery) -> list[Reason]:
+def _shared_reasons(offered: Sequence[SharedLine], recall: Recall, query: RecallQuery) -> list[Reason]:
     reasons = []
     for line in offered:
-        is_shown = line.item.id in found.item_ids
-        why: Why = "pinned" if line.item.pinned else "matches"
-        if line.item.id not in query.shown.item_ids:
-            score = round(line.score, 2)
-            reasons.append(Reason("item", line.item.id, score, "shared", is_shown, why if is_shown else "no_room"))
+        if line.item.id in query.shown.item_ids:
+            continue
+        is_shown = line.item.id in recall.item_ids
+        why: Why = "no_room"
+        if is_shown:
+            why = "pinned" if line.item.pinned else "matches"
+        reasons.append(Reason("item", line.item.id, round(line.score, 2), "shared", is_shown, why))
     return reasons
 
 
-def _written(
+def _write_block(
     drafts: Sequence[Draft], shared: Sequence[SharedLine], query: RecallQuery, today: date, *, is_bare: bool
 ) -> Recall:
-    """Writes what earlier blocks of the conversation do not show yet."""
+    """Writes the lines that earlier blocks of the conversation do not show yet."""
     passages = _new_passages(drafts, query.shown)
     items = [(line, draft) for draft in drafts for line in draft.items.values()]
     items = [(line, draft) for line, draft in items if line.item.id not in query.shown.item_ids]
@@ -100,11 +125,12 @@ def _written(
 
     # A draft's costs are close estimates. The budget is a promise, so the finished block is counted.
     while items or passages or shared:
-        own = [line for line, _ in items]
-        text, tokens = block.write(today, own, passages.values(), shared, bare=is_bare, group=group)
+        item_lines = [line for line, _ in items]
+        text, tokens = block.write(today, item_lines, passages.values(), shared, bare=is_bare, group=group)
         if tokens <= query.budget:
-            item_ids = (*(line.item.id for line in own), *(line.item.id for line in shared))
-            return Recall(block=text, tokens=tokens, passage_ids=tuple(passages), item_ids=item_ids)
+            item_ids = [line.item.id for line in item_lines] + [line.item.id for line in shared]
+            return Recall(block=text, tokens=tokens, passage_ids=tuple(passages), item_ids=tuple(item_ids))
+
         if passages:
             passages.popitem()
         elif shared:
@@ -117,11 +143,11 @@ def _written(
 
 
 def _new_passages(drafts: Sequence[Draft], shown: Recall) -> dict[int, PassageLine]:
-    """Returns by their ids the passages that add something to the earlier blocks."""
-    found = {}
+    """Returns the passages that add something to the earlier blocks, by their ids."""
+    lines = {}
     for place, draft in enumerate(drafts):
         for row, line in draft.passages.items():
-            number = draft.snapshot.passages["id"].item(row)
-            if line.adds_to_itself or number not in shown.passage_ids:
-                found[number] = line._replace(session=line.session + place * _SESSIONS_A_SPACE)
-    return found
+            passage_id = draft.snapshot.passages["id"].item(row)
+            if line.adds_to_itself or passage_id not in shown.passage_ids:
+                lines[passage_id] = line._replace(session=line.session + place * _SESSIONS_A_SPACE)
+    return lines

@@ -45,12 +45,12 @@ class PassageLine(NamedTuple):
     text: str
     """The passage, or the part of it that may be shown, with its notes."""
     tokens: int
-    """What it takes as a line of its own."""
+    """The tokens that the passage takes as a line of its own."""
     summary: str = ""
     """The summary of its conversation, if that is shown too."""
     is_cut: bool = False
     adds_to_itself: bool = False
-    """Whether it has something asked for that an earlier block may have left out: a private part, or the summary."""
+    """Whether the line has a requested part that an earlier block may have left out: a private one, or the summary."""
 
 
 class SharedLine(NamedTuple):
@@ -60,13 +60,15 @@ class SharedLine(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Marks a block as written for a group chat."""
+
     asker: str
 
 
 class _Part(NamedTuple):
     text: str
     tokens: int = 0
-    """0 if it has not been counted."""
+    """The text's tokens, or 0 if they have not been counted."""
 
 
 def shared_heading(name: str) -> str:
@@ -78,9 +80,11 @@ def shared_line(item: Item) -> str:
 
 
 def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
+    """Returns an item's line. `named` adds its speaker, and `dated` its date."""
     text = f'"{item.text}"' if item.origin == "verbatim" else item.text
     if named and item.speaker:
         text = f"{speaker_label(item.speaker, 'user')}: {text}"
+
     notes = []
     if not item.is_followed:
         if dated:
@@ -89,6 +93,7 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
             notes.append(IN_A_STORY)
         elif item.claim:
             notes.append(_CLAIM)
+
     line = f"- {noted(text, *notes)}"
     return ItemLine(item, line, count_tokens(f"{line}\n"), item.is_followed)
 
@@ -114,12 +119,17 @@ def write(
     else:
         parts = [_Part(f"{OPENING} {present}")]
     if facts:
-        parts += [_Part(_GROUP_HEADING if group else PERSONA_HEADING), *facts]
+        parts.append(_Part(_GROUP_HEADING if group else PERSONA_HEADING))
+        parts += facts
+
     in_order = sorted(passages, key=attrgetter("day", "session", "place"))
     for _, session in groupby(in_order, key=attrgetter("day", "session")):
         parts += _session(list(session))
-    for name, entries in groupby(sorted(shared, key=attrgetter("memory")), attrgetter("memory")):
-        parts += [_Part(shared_heading(name)), *(_Part(shared_line(each.item)) for each in entries)]
+
+    by_memory = sorted(shared, key=attrgetter("memory"))
+    for name, lines in groupby(by_memory, key=attrgetter("memory")):
+        parts.append(_Part(shared_heading(name)))
+        parts += [_Part(shared_line(line.item)) for line in lines]
 
     closing = CLOSING if bare else CLOSING + HANDOVER
     body = "\n".join(part.text for part in parts[1:])
@@ -128,31 +138,41 @@ def write(
     whole = "\n".join([parts[0].text, escaped, closing])
     if escaped != body:
         return whole, count_tokens(whole)
-    uncounted = "\n".join([*(part.text for part in parts if not part.tokens), closing])
-    return whole, count_tokens(uncounted) + sum(part.tokens for part in parts)
+
+    uncounted = [part.text for part in parts if not part.tokens]
+    uncounted_tokens = count_tokens("\n".join([*uncounted, closing]))
+    return whole, uncounted_tokens + sum(part.tokens for part in parts)
 
 
 def _session(lines: Sequence[PassageLine]) -> list[_Part]:
     """Returns one conversation's heading and passages. Passages that follow on from each other share a line."""
     day = lines[0].day
-    parts = [_Part(f"{day}, earlier in this conversation:" if any(line.is_cut for line in lines) else f"{day}:")]
+    if any(line.is_cut for line in lines):
+        parts = [_Part(f"{day}, earlier in this conversation:")]
+    else:
+        parts = [_Part(f"{day}:")]
     parts += [_Part(f"Summary: {inert(line.summary)}") for line in lines if line.summary]
-    last = None
+
+    previous = None
     for line in lines:
-        if last and (last.speaker, last.place + 1) == (line.speaker, line.place):
+        if previous and previous.speaker == line.speaker and previous.place + 1 == line.place:
             parts[-1] = _Part(f"{parts[-1].text} {line.text}")
         else:
             parts.append(_Part(f"{line.speaker}: {line.text}", line.tokens))
-        last = line
+        previous = line
     return parts
 
 
 def write_summary(summaries: Sequence[str], room: int) -> str:
-    """What stands in place of a conversation's cut turns: as much of their summaries' end as fits in so many tokens."""
-
-    def written(first: int) -> str:
-        return "\n".join([OPENING, f"{_CUT_HEADING} {inert(' '.join(sentences[first:]))}", CLOSING])
-
+    """Returns the block that replaces a conversation's cut turns: as much of their summaries' end as fits in `room`."""
     sentences = [sentence for summary in summaries for sentence in sentences_of(summary)]
-    first = bisect_left(range(len(sentences)), True, key=lambda first: count_tokens(written(first)) <= room)
-    return written(first) if first < len(sentences) else ""
+
+    def block_from(start: int) -> str:
+        summary = inert(" ".join(sentences[start:]))
+        return "\n".join([OPENING, f"{_CUT_HEADING} {summary}", CLOSING])
+
+    def fits_from(start: int) -> bool:
+        return count_tokens(block_from(start)) <= room
+
+    first = bisect_left(range(len(sentences)), True, key=fits_from)
+    return block_from(first) if first < len(sentences) else ""

@@ -29,16 +29,22 @@ from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.receipts import ALWAYS, Why
 from memlane_memory.values.speakers import may_be_same
 
-_DAY_HEADING = 7
-_FACTS_HEADING = 4
-_RULES_HEADING = 13
-_SUMMARY_HEADING = 3
-_FROM_ONE_MESSAGE = 6
+_DAY_HEADING_TOKENS = 7
+_FACTS_HEADING_TOKENS = 4
+_RULES_HEADING_TOKENS = 13
+_SUMMARY_HEADING_TOKENS = 3
+
+_MOST_FROM_ONE_MESSAGE = 6
 _LONGEST_TOKEN = 128
+"""The most characters in one token. It tells that a text cannot fit without counting its tokens."""
 _LONGEST_CHAIN = 3
+"""The most corrections that are followed from one passage, where each takes back the one before."""
 _CLOSE = 0.5
+"""A passage that matches the request so closely is taken to be asked for."""
 _WORTH_A_DATE = 0.1
+"""An item that is so likely to be needed is shown with its date."""
 _FOR_PASTES = ("matches", "detail", "exact_words")
+"""The reasons for which pasted text may be shown, if the request is about it."""
 
 
 @dataclass
@@ -49,14 +55,17 @@ class Draft:
     hidden: Set[int]
     """Messages that must not be recalled."""
     left: int
+    """The tokens that are still free."""
     items: dict[int, ItemLine] = field(default_factory=dict)
-    """By the item's id."""
+    """The items' lines, by item id."""
     passages: dict[int, PassageLine] = field(default_factory=dict)
-    """By row."""
+    """The passages' lines, by row."""
     item_reasons: dict[int, Why] = field(default_factory=dict)
+    """Why each item went in or was kept out, by item id."""
     passage_reasons: dict[int, Why] = field(default_factory=dict)
-    """Why each went in, or was kept out."""
+    """Why each passage went in or was kept out, by row."""
     tokens_for_always: int = 0
+    """The tokens that locked items, pinned items and rules take."""
     _texts: set[str] = field(default_factory=set)
     _headings: set[object] = field(default_factory=set)
     _by_message: Counter[int] = field(default_factory=Counter)
@@ -71,7 +80,9 @@ class Draft:
 
     @property
     def tokens(self) -> int:
-        return sum(line.tokens for line in self.items.values()) + sum(line.tokens for line in self.passages.values())
+        item_tokens = sum(line.tokens for line in self.items.values())
+        passage_tokens = sum(line.tokens for line in self.passages.values())
+        return item_tokens + passage_tokens
 
     @cached_property
     def is_group(self) -> bool:
@@ -80,18 +91,19 @@ class Draft:
     # Items
 
     def add_items(self, items: Iterable[Item], why: Why, allowance: float = math.inf) -> None:
-        """Adds those that may be shown, and that fit in the allowance."""
+        """Adds the items that may be shown, and that together fit in the allowance."""
         floor = self.left - allowance
         for item in items:
             self.add_item(item, why, self.left - floor)
 
     def add_item(self, item: Item, why: Why, allowance: float = math.inf) -> None:
-        if item.id in self.items or self._is_hidden(item) or self._is_anothers(item, why):
+        if item.id in self.items or self._is_hidden(item) or self._is_someone_elses(item, why):
             return
         if self._is_in_view(item) and not item.fixed:
             return
         if item.type == "rule" and item.is_provisional and not item.is_followed:
             return
+
         verdict = self._verdict_on(item, why)
         if not verdict.text:
             self.item_reasons[item.id] = verdict.why
@@ -102,15 +114,16 @@ class Draft:
             self.item_reasons[item.id] = "no_room"
         if len(item.text) > _LONGEST_TOKEN * room:
             return
+
         line = block.item_line(item, named=self.is_group, dated=self._needs_its_date(item, why))
-        heading = 0
+        cost = line.tokens
         if line.is_rule not in self._headings:
-            heading = _RULES_HEADING if line.is_rule else _FACTS_HEADING
-        if line.tokens + heading <= room:
+            cost += _RULES_HEADING_TOKENS if line.is_rule else _FACTS_HEADING_TOKENS
+        if cost <= room:
             self.items[item.id] = line
             self.item_reasons[item.id] = verdict.why or why
             self._headings.add(line.is_rule)
-            self.left -= line.tokens + heading
+            self.left -= cost
 
     def _verdict_on(self, item: Item, why: Why) -> Verdict:
         if why in ALWAYS or why == "safety":
@@ -124,47 +137,60 @@ class Draft:
         return int(self.snapshot.items["id"].searchsorted(item.id))
 
     def _needs_its_date(self, item: Item, why: Why) -> bool:
-        """A date takes a third of a line's tokens, and says little of a state that is there just in case."""
+        """Returns whether the item is shown with its date.
+
+        A date takes a third of a line's tokens, and says little of a state that is there just in case.
+        """
         if item.type == "event" or item.date_note or item.is_ending:
             return True
         if why != "core" and (item.is_literal or any(map(str.isdigit, item.text))):
             return True
-        return self.ranking.need * self.ranking.facts.share_of(self._row_of(item)) >= _WORTH_A_DATE
+        chance_needed = self.ranking.need * self.ranking.facts.share_of(self._row_of(item))
+        return chance_needed >= _WORTH_A_DATE
 
     def _is_hidden(self, item: Item) -> bool:
         return bool(self.hidden) and all(source.message_id in self.hidden for source in item.evidence)
 
-    def _is_anothers(self, item: Item, why: Why) -> bool:
-        """In a group, a speaker's rules are for their own requests, and "I" means the one who asks."""
+    def _is_someone_elses(self, item: Item, why: Why) -> bool:
+        """Returns whether the item is another group member's, and so not for this request.
+
+        In a group, a speaker's rules are for their own requests, and "I" means the one who asks.
+        """
         if item.fixed:
             return False
         if why == "rule" and self.is_group and item.origin != "manual":
             return item.speaker.casefold() != self.terms.asker.casefold()
-        only_own = why == "rule" or (self.terms.about_asker and why not in ALWAYS)
-        return only_own and self.is_group and not may_be_same(item.speaker, self.terms.asker)
+        must_be_askers = why == "rule" or (self.terms.about_asker and why not in ALWAYS)
+        return must_be_askers and self.is_group and not may_be_same(item.speaker, self.terms.asker)
 
     def _is_in_view(self, item: Item) -> bool:
-        """Whether the request has the words that the item came from, or the block has the item's own."""
+        """Returns whether the request has the words that the item came from, or the block has the item's own."""
         if item.is_literal:
             return item.text in self.query.visible or any(item.text in text for text in self._texts)
+
         latest = item.evidence[-1]
         # A quote such as "yes" does not tell its fact.
         if latest.quote not in self.query.visible or stem_prefixes(latest.quote).isdisjoint(item.clues):
             return False
-        sources = self.snapshot.passages["text"][self.snapshot.layout.rows_of_messages([latest.message_id])]
+        rows = self.snapshot.layout.rows_of_messages([latest.message_id])
+        sources = self.snapshot.passages["text"][rows]
         return all(text in self.query.visible for text in sources if latest.quote in text)
 
     # Passages
 
     def add_passage(self, row: int, why: Why, depth: int = 0) -> bool:
-        """Returns False if the passage does not fit. One that is kept out for another reason counts as dealt with."""
+        """Adds a passage, with the question that it answers and its correction if it needs them.
+
+        Returns False if the passage does not fit. One that is kept out for another reason counts as dealt with.
+        """
         passages = self.snapshot.passages
         message_id = passages["message_id"].item(row)
-        if row in self.passages or message_id in self.hidden or self._by_message[message_id] >= _FROM_ONE_MESSAGE:
+        if row in self.passages or message_id in self.hidden or self._by_message[message_id] >= _MOST_FROM_ONE_MESSAGE:
             return True
         if passages["tokens"][row] > self.left:
             self.passage_reasons[row] = "no_room"
             return False
+
         verdict = self._what_to_show(row, why)
         if not verdict.text:
             if verdict.why:
@@ -175,13 +201,16 @@ class Draft:
         if not self._add_correction(row, outdated, depth):
             self.passage_reasons[row] = "withdrawn"
             return True
-        lines = {row: self._line(row, verdict, outdated)._replace(is_cut=why == "cut")}
-        question = self._question_before(row)
-        if question is not None and question not in self.passages:
-            asked = self._disclosed(question, why)
-            if not asked.text or asked.text in self.query.visible:
+
+        line = self._line(row, verdict, outdated)
+        lines = {row: line._replace(is_cut=why == "cut")}
+        question_row = self._question_before(row)
+        if question_row is not None and question_row not in self.passages:
+            question = self._disclosed(question_row, why)
+            if not question.text or question.text in self.query.visible:
                 return True
-            lines[question] = self._line(question, asked, [])
+            lines[question_row] = self._line(question_row, question, [])
+
         if not self._place(lines, verdict.text):
             self.passage_reasons[row] = "no_room"
             return False
@@ -204,16 +233,13 @@ class Draft:
         return Exclusions(self.snapshot, self.ranking.matches, self.ranking.passages)
 
     def _what_to_show(self, row: int, why: Why) -> Verdict:
+        """Returns the part of the passage that may be shown, or the reason why none may."""
         text = self.snapshot.passages["text"][row]
-        if self._question_before(row) is None and (text in self._texts or text in self.query.visible):
+        if self._question_before(row) is None and self._is_shown(text):
             return Verdict("")
-        if any(line.item.text == text and self.item_reasons[number] in ALWAYS for number, line in self.items.items()):
+        if any(line.item.text == text and self.item_reasons[item_id] in ALWAYS for item_id, line in self.items.items()):
             return Verdict("")
-        if (
-            self._is_pasted(row)
-            and why != "cut"
-            and not (why in _FOR_PASTES and self._exclusions.asks_about_paste(row))
-        ):
+        if self._is_pasted(row) and not self._may_show_paste(row, why):
             return Verdict("", "pasted")
         if why in ("matches", "detail", "nearest"):
             if self._exclusions.is_stale(row):
@@ -222,11 +248,21 @@ class Draft:
                 return Verdict("", "repeated")
         if self._has_lapsed(row):
             return Verdict("", "stale")
+
         verdict = self._disclosed(row, why)
         return verdict._replace(text=without_last_headings(verdict.text))
 
+    def _is_shown(self, text: str) -> bool:
+        """Returns whether the draft or the request already has a passage's text."""
+        return text in self._texts or text in self.query.visible
+
     def _is_pasted(self, row: int) -> bool:
         return bool(self.snapshot.passages["traits"].item(row) & Trait.PASTED.value)
+
+    def _may_show_paste(self, row: int, why: Why) -> bool:
+        if why == "cut":
+            return True
+        return why in _FOR_PASTES and self._exclusions.asks_about_paste(row)
 
     def _disclosed(self, row: int, why: Why) -> Verdict:
         text = self.snapshot.passages["text"][row]
@@ -236,11 +272,15 @@ class Draft:
         return self.disclosure.of_passage(row, is_wanted=why in ("last_time", "withdraws"))
 
     def _has_lapsed(self, row: int) -> bool:
-        """Whether it mostly tells a state that has expired, and is not asked for. Its other facts then stand in."""
+        """Returns whether the passage mostly tells of a state that has expired, and is not asked for.
+
+        If so, its facts that still hold are added in its place.
+        """
         if self.snapshot.passages["message_id"].item(row) not in self.snapshot.perishable:
             return False
         if self.terms.looks_back or self.ranking.passages.closeness_of(row) >= _CLOSE:
             return False
+
         items = self.facts_in(row)
         expired = [item for item in items if item.status == "current" and not item.holds_at(self.terms.now)]
         if 2 * _quoted_length(expired) <= len(self.snapshot.passages["text"][row]):
@@ -249,7 +289,9 @@ class Draft:
         return True
 
     def _outdated_in(self, row: int, text: str) -> list[Item]:
-        items = self.snapshot.perishable.get(self.snapshot.passages["message_id"].item(row), ())
+        """Returns the superseded items whose quotes stand in `text`, the part of the passage that is shown."""
+        message_id = self.snapshot.passages["message_id"].item(row)
+        items = self.snapshot.perishable.get(message_id, ())
         superseded = [item for item in items if item.status == "superseded" and not item.is_ending]
         return [item for item in superseded if any(source.quote in text for source in item.evidence)]
 
@@ -261,14 +303,13 @@ class Draft:
             self.add_items(latest, "withdraws")
             return all(item.id in self.items or self._is_in_view(item) for item in latest)
 
-        later = correction_of(row, self.snapshot, self.ranking.matches)
-        if later is None:
+        correction = correction_of(row, self.snapshot, self.ranking.matches)
+        if correction is None:
             return True
         if depth < _LONGEST_CHAIN:
-            self.add_passage(later, "withdraws", depth + 1)
+            self.add_passage(correction, "withdraws", depth + 1)
         passages = self.snapshot.passages
-        is_shown = passages["text"][later] in self._texts or passages["text"][later] in self.query.visible
-        return is_shown or passages["message_id"][later] in self.hidden
+        return self._is_shown(passages["text"][correction]) or passages["message_id"][correction] in self.hidden
 
     def _question_before(self, row: int) -> int | None:
         """Returns the row of the question, if the passage is an answer too short to make sense without it."""
@@ -280,18 +321,22 @@ class Draft:
     def _place(self, lines: dict[int, PassageLine], text: str) -> bool:
         """Adds the lines if they fit. Items that only quote the text make way for it."""
         heading = next((line.day, line.session) for line in lines.values())
-        quoting = [
-            number
-            for number, line in self.items.items()
-            if line.item.is_literal and line.item.text in text and self.item_reasons[number] not in ALWAYS
+        quoting_ids = [
+            item_id
+            for item_id, line in self.items.items()
+            if line.item.is_literal and line.item.text in text and self.item_reasons[item_id] not in ALWAYS
         ]
-        cost = sum(line.tokens for line in lines.values()) - sum(self.items[number].tokens for number in quoting)
+
+        freed = sum(self.items[item_id].tokens for item_id in quoting_ids)
+        cost = sum(line.tokens for line in lines.values()) - freed
         if heading not in self._headings:
-            cost += _DAY_HEADING
+            cost += _DAY_HEADING_TOKENS
         if cost > self.left:
             return False
-        for number in quoting:
-            del self.items[number], self.item_reasons[number]
+
+        for item_id in quoting_ids:
+            del self.items[item_id]
+            del self.item_reasons[item_id]
         self.passages |= lines
         self.left -= cost
         self._texts.add(text)
@@ -304,15 +349,20 @@ class Draft:
         speaker = speaker_label(self.snapshot.speakers[passages["speaker"][row]], passages["role"][row])
         if self._is_pasted(row):
             speaker = PASTED
+
         notes = self._changes(row, verdict.text, outdated, offset)
         if passages["traits"].item(row) & Trait.FICTION.value:
             notes.append(block.IN_A_STORY)
         is_whole = verdict.text == passages["text"][row]
-        dates = passages["date_note"][row]
+        date_note = passages["date_note"][row]
         if not is_whole:
-            dates = "; ".join(each for each in dates.split("; ") if each.partition(" = ")[0] in verdict.text.lower())
-        text = noted(verdict.text, dates, *notes)
-        tokens = passages["tokens"].item(row) if is_whole and not notes else count_tokens(f"{speaker}: {text}\n")
+            date_note = _dates_in(verdict.text, date_note)
+        text = noted(verdict.text, date_note, *notes)
+
+        tokens = passages["tokens"].item(row)
+        if notes or not is_whole:
+            tokens = count_tokens(f"{speaker}: {text}\n")
+
         return PassageLine(
             local_day(passages["created_at"].item(row), offset),
             self.snapshot.layout.session.item(row),
@@ -330,41 +380,54 @@ class Draft:
         others_stand = any(item.status == "current" for item in self.facts_in(row))
         if not others_stand or _quoted_length(outdated) == len(text):
             return [f"superseded {local_day(outdated[0].valid_until or 0, offset)}"]
-        quotes = {
-            next(source.quote for source in item.evidence if source.quote in text): item.valid_until or 0
-            for item in outdated
-        }
-        return [f'"{quote}" held only until {local_day(until, offset)}' for quote, until in quotes.items()]
+
+        ends_by_quote = {}
+        for item in outdated:
+            quote = next(source.quote for source in item.evidence if source.quote in text)
+            ends_by_quote[quote] = item.valid_until or 0
+        return [f'"{quote}" held only until {local_day(until, offset)}' for quote, until in ends_by_quote.items()]
 
     # Summaries
 
     def add_summary(self, row: int) -> bool:
         """Adds the summary of the passage's conversation, beside that passage. Returns whether it went in."""
         conversation_id = self.snapshot.passages["conversation_id"].item(row)
-        if row not in self.passages or ("summary", conversation_id) in self._headings:
+        heading = ("summary", conversation_id)
+        if row not in self.passages or heading in self._headings:
             return False
-        self._headings.add(("summary", conversation_id))
+        self._headings.add(heading)
+
         summary = self.snapshot.summary(conversation_id)
-        cost = count_tokens(summary) + _SUMMARY_HEADING
+        cost = count_tokens(summary) + _SUMMARY_HEADING_TOKENS
         if not summary or 4 * cost > self.left or not self._may_summarise(conversation_id, summary):
             return False
+
         is_asked_for = self.passage_reasons[row] == "last_time"
         self.passages[row] = self.passages[row]._replace(summary=summary, adds_to_itself=is_asked_for)
         self.left -= cost
         return True
 
     def _may_summarise(self, conversation_id: int, summary: str) -> bool:
-        """A summary cannot be shown in part, so all of its conversation must be fit to show, and still hold."""
+        """Returns whether a conversation's summary may be shown.
+
+        A summary cannot be shown in part, so all of its conversation must be fit to show, and still hold.
+        """
         passages = self.snapshot.passages
         rows = np.flatnonzero(passages["conversation_id"] == conversation_id)
         message_ids = set(passages["message_id"][rows].tolist())
-        perishable = (item for each in message_ids for item in self.snapshot.perishable.get(each, ()))
+        perishable = (item for message_id in message_ids for item in self.snapshot.perishable.get(message_id, ()))
         if any(item.status == "superseded" for item in perishable) or not self.hidden.isdisjoint(message_ids):
             return False
         # A private word in it may also come from another conversation, since the extractor reads several at once.
         if has_private_term(summary):
             return False
         return all(self._disclosed(row, "last_time").text == passages["text"][row] for row in rows.tolist())
+
+
+def _dates_in(text: str, date_note: str) -> str:
+    """Returns the entries of a date note, each of the form "words = date", whose words are in the text."""
+    lowered = text.lower()
+    return "; ".join(entry for entry in date_note.split("; ") if entry.partition(" = ")[0] in lowered)
 
 
 def _quoted_length(items: Iterable[Item]) -> int:

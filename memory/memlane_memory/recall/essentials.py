@@ -1,13 +1,11 @@
-"""What a block gets whatever the ranking says: fixed items, rules, the core, and what safety needs.
+"""Adds the lines that a block gets even if the ranking does not find them worth their tokens.
 
-Gives a message about the user's own life its nearest facts or remarks, even if none is close.
-
-What bears on such a message seldom resembles it, so no threshold could find it.
-
-Serves the requests that are near nothing in particular, and want a digest.
-
-They ask for the last conversation, for all that is known of the user, for what is coming up, or for what happened in
-a period.
+- Every block gets the fixed items, the rules and the core. A request about taking a medicine also gets what safety
+  needs.
+- A message about the user's own life gets its nearest facts or remarks, even if none is close. What is relevant to
+  such a message seldom resembles it, so no threshold could find it.
+- A request that is near nothing in particular may want a digest: of the last conversation, of all that is known of the
+  user, of what is coming up, or of what happened in a period.
 """
 
 import numpy as np
@@ -22,11 +20,14 @@ from memlane_memory.store.passages import Trait
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.values.receipts import Why
 
-_CORE = 110
-_CORE_SENTENCES = 48
+_CORE_TOKENS = 110
+"""The most tokens for the core."""
+_CORE_SENTENCE_TOKENS = 48
+"""The most tokens for the core's verbatim sentences."""
 _CORE_SHARE = 0.15
+"""The share of the budget that the core may take, between `_SMALLEST_CORE` and `_CORE_TOKENS`."""
 _SMALLEST_CORE = 50
-_MEDICINES = 5
+_MOST_MEDICINES = 5
 
 _FEWEST_NEAREST = 10
 _MOST_NEAREST = 25
@@ -38,13 +39,16 @@ _FOR_A_STATEMENT = 640
 """A message that asks nothing gives least to go by. It gets the nearest facts until the block has so many tokens."""
 _SOME_NEED = 0.2
 _PASSING_STATES = 3
+"""So many of the latest temporary states count among the nearest facts."""
 
 _LAST_TIME_TOKENS = 400
 _BESIDE_A_SUMMARY = 100
+"""The tokens for further passages of the last conversation, once its summary is shown."""
 _SESSIONS_LOOKED_AT = 20
-_OPENING = 2
+_OPENING_PASSAGES = 2
 _OVERVIEW_TOKENS = 500
 _MOST_TELLING = 40
+"""The most facts, and the most remarks, that are tried for an overview."""
 _MOST_EVENTS = 20
 
 
@@ -53,6 +57,7 @@ def add_standing(draft: Draft) -> None:
     persona = draft.ranking.matches.persona
     if not persona:
         return
+
     query = draft.query
     room = draft.left
     for item in persona.fixed:
@@ -61,12 +66,15 @@ def add_standing(draft: Draft) -> None:
     draft.tokens_for_always = room - draft.left
 
     core = persona.vital if query.only_essentials else persona.core
-    floor = draft.left - min(_CORE, max(_SMALLEST_CORE, _CORE_SHARE * query.budget))
-    draft.add_items([item for item in core if item.origin != "verbatim"], "core", draft.left - floor)
+    allowance = min(_CORE_TOKENS, max(_SMALLEST_CORE, _CORE_SHARE * query.budget))
+    floor = draft.left - allowance
+    facts = [item for item in core if item.origin != "verbatim"]
+    draft.add_items(facts, "core", draft.left - floor)
+
     # Word lists keep whole sentences, which can be long and often say the same.
     sentences = [item for item in core if item.origin == "verbatim"]
     sentences.sort(key=lambda item: (item.importance < VITAL, item.tokens))
-    draft.add_items(sentences, "core", min(draft.left - floor, _CORE_SENTENCES))
+    draft.add_items(sentences, "core", min(draft.left - floor, _CORE_SENTENCE_TOKENS))
 
 
 def _why_always(item: Item) -> Why:
@@ -84,16 +92,20 @@ def add_medicines(draft: Draft) -> None:
         holds = snapshot.items["current"] & (snapshot.items["expires_at"] > draft.terms.now)
         rows = np.flatnonzero(persona.is_fact & holds)
         odds = privacy.fit.label_of_rows("medicine", snapshot.items)[rows]
-        likeliest = best(odds, _MEDICINES)
-        for item, own in zip(snapshot.items["item"][rows[likeliest]], odds[likeliest], strict=True):
-            if is_medicine(own, has_private_term(item.text)):
+        likeliest = best(odds, _MOST_MEDICINES)
+        items = snapshot.items["item"][rows[likeliest]]
+        for item, item_odds in zip(items, odds[likeliest], strict=True):
+            if is_medicine(item_odds, has_private_term(item.text)):
                 draft.add_item(item, "safety")
+
     remarks = privacy.estimates.medicine_rows()
-    for row in remarks[~snapshot.has_facts[remarks]][-_MEDICINES:].tolist():
+    without_facts = remarks[~snapshot.has_facts[remarks]]
+    for row in without_facts[-_MOST_MEDICINES:].tolist():
         draft.add_passage(row, "safety")
 
 
 def wants_nearest(ranking: Ranking) -> bool:
+    """Returns whether the request should get its nearest facts and remarks, even if none is close."""
     matches = ranking.matches
     # Advice, and a text to be sent in the user's name, also draw on facts that are not asked for.
     may_draw_on_facts = (matches.has("advice") or matches.has("outward")) and len(ranking.facts.rows) > 0
@@ -101,6 +113,7 @@ def wants_nearest(ranking: Ranking) -> bool:
 
 
 def add_nearest(draft: Draft) -> None:
+    """Adds the user's latest temporary states, and then the facts and remarks that have the highest shares."""
     ranking = draft.ranking
     snapshot = draft.snapshot
     if ranking.matches.persona and len(snapshot.items):
@@ -108,16 +121,8 @@ def add_nearest(draft: Draft) -> None:
         states = [item for item in snapshot.items["item"][is_passing] if item.holds_at(draft.terms.now)]
         draft.add_items(states[-_PASSING_STATES:], "nearest")
 
-    is_current = ranking.facts.column("expired") == 0
-    rows = ranking.passages.rows
-    is_remark = snapshot.passages["by_user"][rows] & ~snapshot.distilled[rows]
-    is_remark &= ranking.passages.column("only_asks") == 0
-    is_remark &= ranking.passages.share * len(rows) >= _FAR_OFF
-    offers = Offer.each_of(ranking.facts.share[is_current], ranking.facts.rows[is_current], is_fact=True)
-    offers += Offer.each_of(ranking.passages.share[is_remark], rows[is_remark], is_fact=False)
-
     count = 0
-    for offer in sorted(offers, reverse=True):
+    for offer in _nearest_offers(ranking):
         if count >= _FEWEST_NEAREST and not _is_worth_one_more(draft, offer, count):
             continue
         if offer.is_fact:
@@ -127,6 +132,23 @@ def add_nearest(draft: Draft) -> None:
         else:
             draft.add_passage(offer.row, "nearest")
             count += offer.row in draft.passages
+
+
+def _nearest_offers(ranking: Ranking) -> list[Offer]:
+    """Returns the unexpired facts and the user's undistilled remarks, the highest share first."""
+    snapshot = ranking.snapshot
+    facts = ranking.facts
+    passages = ranking.passages
+    is_current = facts.column("expired") == 0
+
+    rows = passages.rows
+    is_remark = snapshot.passages["by_user"][rows] & ~snapshot.distilled[rows]
+    is_remark &= passages.column("only_asks") == 0
+    is_remark &= passages.share * len(rows) >= _FAR_OFF
+
+    offers = Offer.each_of(facts.share[is_current], facts.rows[is_current], is_fact=True)
+    offers += Offer.each_of(passages.share[is_remark], rows[is_remark], is_fact=False)
+    return sorted(offers, reverse=True)
 
 
 def _is_worth_one_more(draft: Draft, offer: Offer, count: int) -> bool:
@@ -157,8 +179,8 @@ def add_overview(draft: Draft) -> None:
         draft.add_items(items["item"][rows], "overview", _OVERVIEW_TOKENS)
 
     passages = draft.snapshot.passages
-    tells = passages["by_user"] & (passages["traits"] & (Trait.ONLY_ASKS | Trait.FICTION).value == 0)
-    rows = np.flatnonzero(tells & ~draft.snapshot.has_facts)
+    is_statement = passages["traits"] & (Trait.ONLY_ASKS | Trait.FICTION).value == 0
+    rows = np.flatnonzero(passages["by_user"] & is_statement & ~draft.snapshot.has_facts)
     tastes = draft.ranking.matches.fit.label_of_rows("taste", passages)
     for row in rows[best(tastes[rows], _MOST_TELLING)].tolist():
         if draft.left < floor or not draft.add_passage(row, "overview"):
@@ -184,20 +206,29 @@ def _add_facts(draft: Draft, wanted: Bools) -> None:
 
 
 def _latest_session(draft: Draft) -> Ints:
-    """Returns its rows, the most telling first: how it began and ended, and then what the user said that was new."""
+    """Returns the rows of the latest earlier conversation, the most telling first.
+
+    First come how it began and ended, and then what the user said that was new.
+    """
     snapshot = draft.snapshot
     passages = snapshot.passages
     sessions = snapshot.layout.session
     ends = np.zeros(sessions.max() + 1)
     np.maximum.at(ends, sessions, passages["created_at"])
-    for session in np.lexsort((np.arange(len(ends)), ends))[::-1][:_SESSIONS_LOOKED_AT]:
+    latest_first = np.lexsort((np.arange(len(ends)), ends))[::-1]
+
+    for session in latest_first[:_SESSIONS_LOOKED_AT]:
         rows = np.flatnonzero(sessions == session)
-        rows = rows[np.array([each not in draft.hidden for each in passages["message_id"][rows].tolist()])]
-        by_user = rows[passages["by_user"][rows]]
+        message_ids = passages["message_id"][rows].tolist()
+        may_be_recalled = np.array([message_id not in draft.hidden for message_id in message_ids])
+        rows = rows[may_be_recalled]
+        user_rows = rows[passages["by_user"][rows]]
         # The conversation under way is the one whose words the request already has.
-        if len(by_user) and passages["text"][by_user[-1]] not in draft.query.visible:
-            worth = np.log1p(snapshot.novelty[rows]) + 2 * passages["by_user"][rows]
-            worth += 4 * np.isin(rows, [*by_user[:_OPENING], by_user[-1]])
-            ordered: Ints = rows[np.argsort(-worth, kind="stable")]
-            return ordered
+        if not len(user_rows) or passages["text"][user_rows[-1]] in draft.query.visible:
+            continue
+
+        worth = np.log1p(snapshot.novelty[rows]) + 2 * passages["by_user"][rows]
+        worth += 4 * np.isin(rows, [*user_rows[:_OPENING_PASSAGES], user_rows[-1]])
+        ordered: Ints = rows[np.argsort(-worth, kind="stable")]
+        return ordered
     return np.empty(0, np.int64)

@@ -1,4 +1,4 @@
-"""All of recall that is fitted. `bench/fit_recall.py` writes it into fits/, one file for each known embedder."""
+"""The fitted networks and classifiers of recall. `bench/fit_recall.py` writes them into fits/, a file per embedder."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from memlane_memory.text.language import Language, language
 from memlane_memory.values.views import Category
 
 Features: TypeAlias = dict[str, Any]
-"""By name, a column with a number for each candidate, or one number for them all. A missing feature counts as 0."""
+"""Maps a feature's name to a number for each candidate, or to one for them all. A missing feature counts as 0."""
 
 RequestLabel: TypeAlias = Literal[
     "personal", "advice", "own_life", "outward", "agenda", "general", "asks_medicine", "asks_assistant", "exact_words",
@@ -31,7 +31,9 @@ Label: TypeAlias = RequestLabel | TextLabel | Category
 UNREAD = -3.0
 """The log-odds of a label where there is no vector, or no classifier for it."""
 _ALSO_OF_REQUESTS: tuple[TextLabel, ...] = ("private", "small_talk", "live")
+"""The labels of stored texts that are read from a request's vector too."""
 _SAME_MODEL = 0.97
+"""The cosine above which two fingerprints are of the same embedder."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,8 @@ class Network:
 
     def __call__(self, features: Features, size: int = 1) -> Floats:
         inputs = inputs_of(self.names, features, size)
-        odds: Floats = self.direct @ inputs + self.output @ np.maximum(self.hidden @ inputs, 0)
+        activations = np.maximum(self.hidden @ inputs, 0)
+        odds: Floats = self.direct @ inputs + self.output @ activations
         return odds
 
 
@@ -60,25 +63,26 @@ class RequestReader:
     output: Floats
 
     def __call__(self, vector: Floats) -> dict[str, float]:
-        active = np.maximum(self.hidden @ np.append(vector, np.float32(1)), 0)
-        return dict(zip(self.labels, (self.output @ np.append(active, np.float32(1))).tolist(), strict=True))
+        activations = np.maximum(self.hidden @ np.append(vector, np.float32(1)), 0)
+        odds = self.output @ np.append(activations, np.float32(1))
+        return dict(zip(self.labels, odds.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
 class Models:
     facts: Network
     passages: Network
-    """These two score candidates on one scale. A softmax over both gives each candidate's share."""
+    """`facts` and `passages` score candidates on one scale. A softmax over both gives each candidate's share."""
     need: Network
-    """Whether the request needs any memory."""
+    """Judges whether the request needs any memory."""
     asks_fact: Network
     asks_clause: Network
-    """Whether the request asks for a risky line, or the line would only give a secret away."""
+    """`asks_fact` and `asks_clause` judge whether a risky line is asked for, or would only give a secret away."""
 
 
 @dataclass(frozen=True)
 class RiskModels:
-    """Whether a clause is private, from its own label and its surroundings."""
+    """The networks that judge whether a clause is private, from its own label and its surroundings."""
 
     undistilled: Network
     distilled: Network
@@ -88,12 +92,12 @@ class RiskModels:
 class Fit:
     with_vectors: Models
     words_only: Models
-    """For a request that has no vector, or is in a language that the embedder does not know."""
+    """The networks for a request that has no vector, or is in a language that the embedder does not know."""
     private: RiskModels | None = None
     directions: Mapping[str, tuple[Floats, float]] = field(default_factory=dict)
     """For each label of a stored text, a linear classifier: a direction and an offset."""
     reader: RequestReader | None = None
-    """This, `private` and `directions` are missing for an embedder that has no fit of its own."""
+    """`reader`, `private` and `directions` are missing for an embedder that has no fit of its own."""
     fingerprint: Floats | None = None
     multilingual: bool = False
 
@@ -101,11 +105,11 @@ class Fit:
         """Returns the log-odds of a request's labels."""
         if not self.reader:
             return {}
-        found = self.reader(vector)
+        odds = self.reader(vector)
         for label in _ALSO_OF_REQUESTS:
             direction, offset = self.directions[label]
-            found[label] = float(direction @ vector) + offset
-        return found
+            odds[label] = float(direction @ vector) + offset
+        return odds
 
     def label_of_rows(self, label: Label, table: ColumnTable) -> Floats:
         """Returns the log-odds of one label for every row."""
@@ -128,6 +132,7 @@ def inputs_of(names: Sequence[str], features: Features, size: int) -> Floats:
 
 
 def chance(log_odds: Any) -> Any:
+    """Returns the probability for some log-odds, for one number or an array."""
     return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
 
 
@@ -137,7 +142,9 @@ async def scale_for(vectorizer: Vectorizer, spoken: Language) -> Scale:
     A multilingual embedder has one for all languages, since a few probes in each would only add noise.
     """
     english = await vectorizer.scale(language("en"))
-    return english if fit_for(english).multilingual else await vectorizer.scale(spoken)
+    if fit_for(english).multilingual:
+        return english
+    return await vectorizer.scale(spoken)
 
 
 @lru_cache(64)
@@ -153,8 +160,13 @@ def fit_for(scale: Scale | None) -> Fit:
 
 @cache
 def _shipped() -> dict[str, Fit]:
-    found = (file for file in (files(__package__) / "fits").iterdir() if file.name.endswith(".json"))
-    return {file.name.removesuffix(".json"): _read_fit(json.loads(file.read_bytes())) for file in found}
+    """Returns the fits that come with the package, by name."""
+    fits = {}
+    for file in (files(__package__) / "fits").iterdir():
+        if file.name.endswith(".json"):
+            name = file.name.removesuffix(".json")
+            fits[name] = _read_fit(json.loads(file.read_bytes()))
+    return fits
 
 
 def _read_fit(data: Mapping[str, Any]) -> Fit:
@@ -165,17 +177,25 @@ def _read_fit(data: Mapping[str, Any]) -> Fit:
     words_only = Models(**networks("words_only"))
     if not data["directions"]:
         return Fit(with_vectors, words_only)
+
+    directions = {}
+    for label, (offset, *direction) in data["directions"].items():
+        directions[label] = (np.array(direction, np.float32), offset)
     return Fit(
         with_vectors,
         words_only,
-        RiskModels(**networks("private")),
-        {label: (np.array(each[1:], np.float32), each[0]) for label, each in data["directions"].items()},
-        RequestReader(
-            data["reader"]["labels"], *(np.array(data["reader"][part], np.float32) for part in ("hidden", "output"))
-        ),
-        np.array(data["fingerprint"], np.float32),
-        data["multilingual"],
+        private=RiskModels(**networks("private")),
+        directions=directions,
+        reader=_read_request_reader(data["reader"]),
+        fingerprint=np.array(data["fingerprint"], np.float32),
+        multilingual=data["multilingual"],
     )
+
+
+def _read_request_reader(data: Mapping[str, Any]) -> RequestReader:
+    hidden = np.array(data["hidden"], np.float32)
+    output = np.array(data["output"], np.float32)
+    return RequestReader(data["labels"], hidden, output)
 
 
 def _read_network(data: Mapping[str, Any]) -> Network:

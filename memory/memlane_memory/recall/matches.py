@@ -10,11 +10,13 @@ from memlane_memory.memories.matcher import Meaning
 from memlane_memory.memories.persona.search import PersonaMatches
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.memories.working import TopicMatches
+from memlane_memory.protocols import Floats
 from memlane_memory.recall.fit import UNREAD, Features, Fit, Label, Models, chance
 from memlane_memory.text.sentences import is_question, sentences_of
 
 _ENOUGH_TRUST = 0.5
-_PERHAPS = -1.3
+"""The trust in a scale from which the embedder is taken to know the request's language."""
+_PERHAPS_OWN_LIFE = -1.3
 """The log-odds of `own_life` from which a statement is taken to tell of the user's day."""
 _AS_FEATURES: tuple[Label, ...] = ("personal", "own_life", "outward", "agenda", "general", "asks_private", "live")
 
@@ -39,9 +41,11 @@ class Matches:
 
     @property
     def models(self) -> Models:
-        """The networks for vectors, if working memory or the persona's facts have been matched by one."""
+        """The networks to rank with: those for vectors if working memory or the facts have been matched by one."""
         has_facts = self.persona is not None and self.persona.is_fact.any()
-        return self.fit.with_vectors if self.meaning and (self.topics or has_facts) else self.fit.words_only
+        if self.meaning and (self.topics or has_facts):
+            return self.fit.with_vectors
+        return self.fit.words_only
 
     @property
     def has_labels(self) -> bool:
@@ -78,7 +82,7 @@ class Matches:
     @cached_property
     def only_tells(self) -> bool:
         """Whether the request tells of the user's day, and asks for nothing."""
-        if self.odds("own_life") < _PERHAPS or self.features["request:advice"] > 0.5 or self.has("outward"):
+        if self.odds("own_life") < _PERHAPS_OWN_LIFE or self.features["request:advice"] > 0.5 or self.has("outward"):
             return False
         text = next(iter(self.terms.texts))
         return not any(is_question(sentence, self.terms.language) for sentence in sentences_of(text))
@@ -92,10 +96,10 @@ class Matches:
 
     @cached_property
     def features(self) -> Features:
-        """Describes the request itself. Its length is left out, since that tells only which set it came from."""
+        """The features of the request itself. Its length is left out, since that only tells data sets apart."""
         terms = self.terms
-        found: Features = {f"request:{label}": float(chance(self.odds(label))) for label in _AS_FEATURES}
-        return found | {
+        of_labels: Features = {f"request:{label}": float(chance(self.odds(label))) for label in _AS_FEATURES}
+        return of_labels | {
             "request:advice": max(float("advice" in terms.cues), float(chance(self.odds("advice")))),
             "request:asks_assistant": float(self.asks_assistant),
             "request:looks_back": float("looks_back" in terms.cues),
@@ -113,12 +117,17 @@ class Matches:
 
     @cached_property
     def _clue_weights(self) -> list[tuple[str, float]]:
-        found: list[tuple[str, float]] = []
+        """The request's clues with their weights. The exact and the loose clues each count for half."""
+        weighted: list[tuple[str, float]] = []
         for kind, clues in enumerate((self.terms.exact, self.terms.loose)):
-            weights = self.episodes.clue_weights[kind] if self.episodes else np.ones(len(clues)) / max(len(clues), 1)
-            found += zip(clues, (weights / 2).tolist(), strict=True)
-        return found
+            weights = self.episodes.clue_weights[kind] if self.episodes else _even_weights(len(clues))
+            weighted += zip(clues, (weights / 2).tolist(), strict=True)
+        return weighted
 
     @cached_property
     def _labels(self) -> dict[str, float]:
         return self.fit.labels_of(self.meaning.vector) if self.meaning else {}
+
+
+def _even_weights(count: int) -> Floats:
+    return np.ones(count) / max(count, 1)

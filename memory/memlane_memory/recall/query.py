@@ -1,4 +1,4 @@
-"""What a block is wanted for. All that recall needs of a turn is taken from it here, within bounds."""
+"""The query that a block is recalled for. It holds all that recall needs of a turn, cut to a bounded size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ from memlane_memory.text.lengths import LONGEST_MESSAGE, clipped
 from memlane_memory.text.markup import without_blocks
 from memlane_memory.values.chats import Message, Recall, Turn, burst_of
 
-_READ = 8000
-"""A request is read only near its two ends."""
-_MOST_TOGETHER = 4
-"""Of a burst, besides its last message. A client that keeps no replies sends the whole chat as one."""
+_MOST_CHARACTERS = 8000
+"""A longer request is read only near its two ends."""
+_MOST_OF_A_BURST = 4
+"""The messages of a burst that are read besides its last. A client that keeps no replies sends a whole chat as one."""
 
 
 class Position(Protocol):
@@ -37,7 +37,7 @@ class CutTurns:
 
     count: int
     conversation_ids: Sequence[int]
-    """Where they are stored."""
+    """The conversations in which the turns are stored."""
     allowance: int
     """The tokens that the blocks since the cut can take by now, without bringing the next cut too soon."""
 
@@ -45,13 +45,13 @@ class CutTurns:
 @dataclass(frozen=True)
 class RecallQuery:
     turn: Turn
-    """Shortened, and of its history only the user's last message."""
+    """The turn, shortened. Its history holds only the user's last message."""
     position: Position
     visible: str
-    """What the model can already see."""
+    """The text that the model can already see."""
     budget: int
     shown: Recall
-    """It takes its share of the budget, but is not written again. So a repeated question adds nothing."""
+    """What earlier blocks show. It takes its share of the budget but is not written again, so a repeat adds nothing."""
     embeds: bool = True
     cut: CutTurns | None = None
     cut_text: str = ""
@@ -61,7 +61,7 @@ class RecallQuery:
     @classmethod
     def of(cls, turn: Turn, position: Position, budget: int, shown: Recall | None = None) -> "RecallQuery":
         visible = _visible(turn, turn.history)
-        burst = [message.content for message in burst_of(turn)[-_MOST_TOGETHER:]]
+        burst = [message.content for message in burst_of(turn)[-_MOST_OF_A_BURST:]]
         before = turn.history[: len(turn.history) - len(burst)]
         earlier = next((message.content for message in reversed(before) if message.role == "user"), "")
         short = replace(
@@ -75,11 +75,19 @@ class RecallQuery:
         return cls(short, position, visible, budget, shown or Recall())
 
     def without(self, cut: CutTurns, turn: Turn) -> "RecallQuery":
-        """The turn is as it came, since that is how its history was counted."""
-        starts = [at for at, message in enumerate(turn.history) if message.role == "user"]
-        first = [*starts, len(turn.history)][cut.count] if cut.count else 0
-        cut_text = "\n".join(message.content for message in turn.history[:first])
-        return replace(self, cut=cut, cut_text=cut_text, visible=_visible(turn, turn.history[first:]))
+        """Returns the query for a model that will not see the cut turns.
+
+        `turn` must be the turn as it came, since that is how its history was counted.
+        """
+        first_kept = 0
+        if cut.count:
+            turn_starts = [index for index, message in enumerate(turn.history) if message.role == "user"]
+            turn_starts.append(len(turn.history))
+            first_kept = turn_starts[cut.count]
+
+        cut_text = "\n".join(message.content for message in turn.history[:first_kept])
+        visible = _visible(turn, turn.history[first_kept:])
+        return replace(self, cut=cut, cut_text=cut_text, visible=visible)
 
 
 def _visible(turn: Turn, history: Sequence[Message]) -> str:
@@ -88,4 +96,6 @@ def _visible(turn: Turn, history: Sequence[Message]) -> str:
 
 
 def _shortened(text: str) -> str:
-    return clipped(without_blocks(clipped(text, LONGEST_MESSAGE)).strip(), _READ)
+    text = clipped(text, LONGEST_MESSAGE)
+    text = without_blocks(text).strip()
+    return clipped(text, _MOST_CHARACTERS)

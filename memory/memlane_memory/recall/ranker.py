@@ -21,12 +21,17 @@ from memlane_memory.text.dates import DAY
 _RECENCY = 0.4
 """The log-odds that a new passage gains over an old one. It is not fitted, since the recall sets have no present."""
 _HALF_LIFE = 90 * DAY
+
+# The data has too few requests that name one of the extractor's topics to fit these three on.
 _SAME_TOPIC = 0.9
+"""The value of the feature `topic` from which a request is taken to name the topic."""
 _ON_TOPIC = 6
+"""The log-odds that a passage gains if the request names its topic."""
 _NEED_IF_ON_TOPIC = 0.8
-"""For a request that names one of the extractor's topics. The data has too few such requests to fit these on."""
+"""The least need of a request that names a passage's topic."""
+
 _LEADING = 5
-_TELL_NEED: tuple[Label, ...] = ("personal", "own_life", "advice", "outward", "general")
+_NEED_LABELS: tuple[Label, ...] = ("personal", "own_life", "advice", "outward", "general")
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,18 @@ class Candidates:
     share: Floats
 
     def column(self, name: str) -> Floats:
-        found: Floats = self.features.get(name, np.zeros(len(self.rows)))
-        return found
+        """Returns one feature of every candidate, or zeros if the feature is missing."""
+        values: Floats = self.features.get(name, np.zeros(len(self.rows)))
+        return values
 
     @cached_property
     def closeness(self) -> Floats:
-        """How closely each matches the request by itself: about 1 for the same words or a paraphrase."""
+        """How closely each candidate matches the request by itself: about 1 for the same words or a paraphrase."""
         return np.maximum(self.column("word_share"), self.column("likeness"))
 
     @cached_property
     def places(self) -> dict[int, int]:
+        """Maps each candidate's row to its index in the columns."""
         return {row: place for place, row in enumerate(self.rows.tolist())}
 
     def share_of(self, row: int) -> float:
@@ -66,71 +73,86 @@ class Offer(NamedTuple):
 
     @classmethod
     def each_of(cls, worth: Floats, rows: Ints, *, is_fact: bool) -> list["Offer"]:
-        return [cls(each, row, is_fact) for each, row in zip(worth.tolist(), rows.tolist(), strict=True)]
+        """Returns an offer for each of the rows."""
+        return [cls(value, row, is_fact) for value, row in zip(worth.tolist(), rows.tolist(), strict=True)]
 
 
-_NONE = Candidates(np.empty(0, np.int64), {}, np.empty(0))
+_NO_CANDIDATES = Candidates(np.empty(0, np.int64), {}, np.empty(0))
 
 
 @dataclass(frozen=True)
 class Ranking:
     snapshot: Snapshot
     matches: Matches
-    facts: Candidates = _NONE
-    passages: Candidates = _NONE
+    facts: Candidates = _NO_CANDIDATES
+    passages: Candidates = _NO_CANDIDATES
 
     @cached_property
     def need(self) -> float:
         """The chance that the request needs any memory."""
         if not len(self.facts.rows) and not len(self.passages.rows):
             return 0
-        need = float(chance(self.matches.models.need(self.need_features))[0])
-        return max(need, _NEED_IF_ON_TOPIC * bool(np.any(_is_on_topic(self.facts.features, self.passages.features))))
+        odds = self.matches.models.need(self.need_features)
+        need = float(chance(odds)[0])
+        names_a_topic = bool(np.any(_is_on_topic(self.facts.features, self.passages.features)))
+        return max(need, _NEED_IF_ON_TOPIC * names_a_topic)
 
     @cached_property
     def need_features(self) -> Features:
         share = np.concatenate([self.facts.share, self.passages.share])
         leading = np.argsort(-share)[:_LEADING]
         by_user = np.concatenate([np.ones(len(self.facts.rows)), self.snapshot.passages["by_user"][self.passages.rows]])
-        found = self.matches.features | {
+
+        features = self.matches.features | {
             "lead": float(share.max()),
             # The more passages there are, the closer the best of them is by chance alone.
             "size": math.log(len(self.snapshot.passages)) / 3,
             "has_facts": float(len(self.facts.rows) > 0),
         }
-        for label in _TELL_NEED:
-            found[f"odds:{label}"] = min(max(self.matches.odds(label), -4), 4)
+        for label in _NEED_LABELS:
+            features[f"odds:{label}"] = min(max(self.matches.odds(label), -4), 4)
 
         meaning = np.concatenate([self.facts.column("cues_meaning"), self.passages.column("meaning")])
         words = np.concatenate([self.facts.column("word_share"), self.passages.column("word_share")])
         likeness = np.concatenate([self.facts.column("likeness"), self.passages.column("likeness")])
         for name, values in (("meaning", meaning), ("words", words), ("likeness", likeness)):
-            found[f"match:{name}:best"] = float(values.max())
-            found[f"match:{name}:by_user"] = float((values * by_user).max())
-            found[f"match:{name}:expected"] = float(values @ share)
-            found[f"match:{name}:leading"] = float(values[leading].mean())
-        return found
+            features[f"match:{name}:best"] = float(values.max())
+            features[f"match:{name}:by_user"] = float((values * by_user).max())
+            features[f"match:{name}:expected"] = float(values @ share)
+            features[f"match:{name}:leading"] = float(values[leading].mean())
+        return features
 
 
 def rank(snapshot: Snapshot, matches: Matches) -> Ranking:
+    """Returns the facts and passages that the request might need, each with its share."""
     # Thanks and greetings match earlier ones perfectly, and need nothing.
     if matches.is_small_talk:
         return Ranking(snapshot, matches)
 
     fact_rows = fact_candidates(snapshot, matches)
-    of_facts = fact_features(snapshot, matches, fact_rows) if len(fact_rows) else {}
+    of_facts: Features = {}
+    if len(fact_rows):
+        of_facts = fact_features(snapshot, matches, fact_rows)
+
     passage_rows = passage_candidates(snapshot, matches)
-    of_passages = passage_features(snapshot, matches, passage_rows) if len(passage_rows) else {}
+    of_passages: Features = {}
+    if len(passage_rows):
+        of_passages = passage_features(snapshot, matches, passage_rows)
+
     if not of_facts and not of_passages:
         return Ranking(snapshot, matches)
 
     age = np.maximum(matches.terms.now - snapshot.passages["created_at"][passage_rows], 0)
+    recency = _RECENCY * 0.5 ** (age / _HALF_LIFE)
     fact_odds = _odds(matches.models.facts, of_facts, fact_rows)
-    passage_odds = _odds(matches.models.passages, of_passages, passage_rows) + _RECENCY * 0.5 ** (age / _HALF_LIFE)
+    passage_odds = _odds(matches.models.passages, of_passages, passage_rows) + recency
     passage_odds += _ON_TOPIC * _is_on_topic(of_facts, of_passages)
+
+    # One softmax over both kinds gives the shares.
     odds = np.concatenate([fact_odds, passage_odds])
     share = np.exp(odds - odds.max())
     share /= share.sum()
+
     facts = Candidates(fact_rows, of_facts, share[: len(fact_rows)])
     passages = Candidates(passage_rows, of_passages, share[len(fact_rows) :])
     return Ranking(snapshot, matches, facts, passages)

@@ -10,33 +10,36 @@ from memlane_memory.values.receipts import ALWAYS
 _NEAR_MISSES = 5
 
 
-def reasons_for(found: Recall, draft: Draft) -> list[Reason]:
-    """Returns the lines that are shown, and then the misses, the nearest first."""
-    reasons = _of_items(found, draft) + _of_passages(found, draft)
+def reasons_for(recall: Recall, draft: Draft) -> list[Reason]:
+    """Returns the reasons for the lines that are shown, and then those for the misses, the nearest first."""
+    reasons = _item_reasons(recall, draft) + _passage_reasons(recall, draft)
     return sorted(reasons, key=lambda reason: (not reason.shown, 0 if reason.shown else -reason.score))
 
 
-def _of_items(found: Recall, draft: Draft) -> list[Reason]:
+def _item_reasons(recall: Recall, draft: Draft) -> list[Reason]:
     items = draft.snapshot.items
     facts = draft.ranking.facts
     persona = draft.ranking.matches.persona
     if not persona or not len(items):
         return []
-    shown = [number for number in found.item_ids if number in draft.items]
+
+    shown = [item_id for item_id in recall.item_ids if item_id in draft.items]
     standing = {item.id for item in (*persona.fixed, *persona.core)}
-    missed = [number for number in draft.item_reasons if number in standing and number not in draft.items]
-    nearest = [number for number in items["id"][_best_first(facts)].tolist() if number not in draft.items]
+    missed = [item_id for item_id in draft.item_reasons if item_id in standing and item_id not in draft.items]
+    ranked = items["id"][_best_first(facts)].tolist()
+    nearest = [item_id for item_id in ranked if item_id not in draft.items]
 
     reasons = []
-    for number in dict.fromkeys([*shown, *missed, *nearest[:_NEAR_MISSES]]):
-        why = draft.item_reasons.get(number, "unneeded")
-        chance = draft.ranking.need * facts.share_of(int(items["id"].searchsorted(number)))
+    for item_id in dict.fromkeys([*shown, *missed, *nearest[:_NEAR_MISSES]]):
+        why = draft.item_reasons.get(item_id, "unneeded")
+        row = int(items["id"].searchsorted(item_id))
+        chance = draft.ranking.need * facts.share_of(row)
         score = 1 if why in (*ALWAYS, "core") else round(chance, 4)
-        reasons.append(Reason("item", number, score, "persona", number in shown, why))
+        reasons.append(Reason("item", item_id, score, "persona", item_id in shown, why))
     return reasons
 
 
-def _of_passages(found: Recall, draft: Draft) -> list[Reason]:
+def _passage_reasons(recall: Recall, draft: Draft) -> list[Reason]:
     passages = draft.snapshot.passages
     ranking = draft.ranking
     matches = ranking.matches
@@ -45,7 +48,8 @@ def _of_passages(found: Recall, draft: Draft) -> list[Reason]:
         "episodic": set(matches.episodes.rows.tolist()) if matches.episodes else set(),
     }
     sources = matches.persona.sources if matches.persona else {}
-    shown = passages.rows_of(found.passage_ids).tolist()
+
+    shown = passages.rows_of(recall.passage_ids).tolist()
     nearest = _best_first(ranking.passages)[: len(draft.passages) + _NEAR_MISSES]
     missed = [row for row in nearest if row not in draft.passages]
 
@@ -53,11 +57,10 @@ def _of_passages(found: Recall, draft: Draft) -> list[Reason]:
     for row in [*shown, *missed[:_NEAR_MISSES]]:
         memories = ["persona"] if passages["message_id"].item(row) in sources else []
         memories += [name for name, rows in offered.items() if row in rows]
+        origin = " ".join(memories) or "context"
         score = round(ranking.need * ranking.passages.share_of(row), 4)
         why = draft.passage_reasons.get(row, "unneeded")
-        reasons.append(
-            Reason("passage", passages["id"].item(row), score, " ".join(memories) or "context", row in shown, why)
-        )
+        reasons.append(Reason("passage", passages["id"].item(row), score, origin, row in shown, why))
     return reasons
 
 

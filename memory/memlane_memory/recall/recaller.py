@@ -46,13 +46,20 @@ from memlane_memory.values.views import Filter, Hit
 log = logging.getLogger("memlane")
 
 T = TypeVar("T")
-_KNOWN = 0.7
+
+_KNOWN_LANGUAGE = 0.7
+"""With less trust in a scale than this, a warning says that the embedder hardly knows the language."""
 _SEARCH_PATIENCE = 5
+"""The seconds that a search waits for indexing, and then for its vector."""
 _TO_WAKE = 0.001
-"""The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop."""
+"""The seconds that the event loop sleeps to let the embedder start.
+
+The embedder's thread needs the interpreter's lock to get going, and would wait twice as long for a busy loop.
+"""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
 _FEW_SHARED = 20_000
+"""Up to so many items of shared memories are searched on the event loop."""
 _FOR_THE_TURN_BEFORE = 3
 """How much more the vector of the turn before counts when the request is only "and why?" or the like."""
 _PLAIN_NEED = 0.97
@@ -65,7 +72,7 @@ class _Request:
 
     terms: SearchTerms
     vectors: Awaitable[Floats | None]
-    """One for each of the terms' texts: the request and, for a follow-up, the turn before."""
+    """A vector for each of the terms' texts: the request and, for a follow-up, the turn before."""
     speakers: Sequence[str]
     """The names that the terms were made for."""
     deadline: Deadline
@@ -98,9 +105,12 @@ class Recaller:
         deadline = Deadline(self._options.recall_deadline)
         with urgent():
             _, policy = await self._policies.for_chat(scope.tenant, turn.policy)
-        query = await deadline.part("request", 0.8, run_by_size(size_of(turn), partial(make_query, policy)))
+
+        making_query = run_by_size(size_of(turn), partial(make_query, policy))
+        query = await deadline.part("request", 0.8, making_query)
         if not query:
             return Recall(failed=deadline.failed)
+
         deadline.timings.clear()
         with urgent():
             return await self._recall(scope, query, policy, deadline)
@@ -109,16 +119,20 @@ class Recaller:
         snapshot = await self._loader.fresh(scope, _SEARCH_PATIENCE)
         if not snapshot:
             return []
+
         terms = await run_in_background(partial(terms_of, Turn(text), (), self._clock.now()), HEAD_START)
         deadline = Deadline(_SEARCH_PATIENCE)
-        meaning = await self._meaning(_Request(terms, self._vectors(list(terms.texts), deadline), (), deadline))
+        vectors = self._vectors(list(terms.texts), deadline)
+        meaning = await self._meaning(_Request(terms, vectors, (), deadline))
+
         store = ScopeStore.named(self._loader.database, scope)
         is_private = await self.privacy_of(snapshot)
         return await store.read_long(lambda tx: hits_for(tx, snapshot, terms, meaning, wanted, is_private, limit))
 
     async def privacy_of(self, snapshot: Snapshot) -> IsPrivate:
         """Returns a test of whether recall takes one of the snapshot's items for private."""
-        privacy = Privacy.of(snapshot, await self._known_fit(Deadline(self._options.recall_deadline)))
+        fit = await self._known_fit(Deadline(self._options.recall_deadline))
+        privacy = Privacy.of(snapshot, fit)
         return lambda item: privacy.of_item(item) > LIKELY
 
     def close(self) -> None:
@@ -127,42 +141,49 @@ class Recaller:
     async def _recall(self, scope: Scope, query: RecallQuery, policy: Policy, deadline: Deadline) -> Recall:
         # Embedding takes longest, so it starts before the store is asked, if an earlier index can name the speakers.
         request = None
-        if last_seen := self._indexes.last_seen(scope):
+        last_seen = self._indexes.last_seen(scope)
+        if last_seen:
             request = await deadline.part("request", 1, self._begin(query, last_seen.speakers, UTC, deadline))
 
         others = others_for(scope, query.turn, policy)
-        looking = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
-        situation = await deadline.part("store", 0.8, looking) or Situation()
-        loaded = {} if situation.settings.paused else await self._loader.snapshots(scope, situation, deadline)
-        known_shared = {each.space for each in situation.others if each.is_shared}
+        loading = self._loader.situation(scope, self._options.recall_deadline / 2, query, others)
+        situation = await deadline.part("store", 0.8, loading) or Situation()
+        snapshots = {}
+        if not situation.settings.paused:
+            snapshots = await self._loader.snapshots(scope, situation, deadline)
+
+        # Without a ticket the store was not read, and nothing is known of which shared memories exist.
+        known_shared = {other.space for other in situation.others if other.is_shared}
         if situation.ticket is not None and not known_shared.issuperset(query.turn.shared):
             deadline.failed["shared"] = "unknown"
 
-        found = Recall()
-        if loaded:
-            making = self._block(loaded, query, situation, policy, deadline, request)
-            found = await deadline.part("recall", 1, making) or found
+        recall = Recall()
+        if snapshots:
+            making_block = self._block(snapshots, query, situation, policy, deadline, request)
+            recall = await deadline.part("recall", 1, making_block) or recall
         return replace(
-            found,
+            recall,
             paused=situation.settings.paused,
-            failed={**deadline.failed, **found.failed},
+            failed={**deadline.failed, **recall.failed},
             timings=dict(deadline.timings),
             ticket=self._tickets.last if situation.ticket is None else situation.ticket,
         )
 
     async def _block(
         self,
-        loaded: Mapping[Scope, Snapshot],
+        snapshots: Mapping[Scope, Snapshot],
         query: RecallQuery,
         situation: Situation,
         policy: Policy,
         deadline: Deadline,
         request: _Request | None,
     ) -> Recall:
-        own = [snapshot for scope, snapshot in loaded.items() if not scope.is_shared]
-        shared = [(scope.space, snapshot) for scope, snapshot in loaded.items() if scope.is_shared]
+        """Ranks each of the user's spaces, searches the shared memories, and assembles the block."""
+        spaces = [snapshot for scope, snapshot in snapshots.items() if not scope.is_shared]
+        shared = [(scope.space, snapshot) for scope, snapshot in snapshots.items() if scope.is_shared]
         settings = situation.settings
-        speakers = own[0].speakers if own else ("",)
+        speakers = spaces[0].speakers if spaces else ("",)
+
         # The request was read before the user's speakers and time zone were known. Read it again if they matter.
         if not request or request.speakers != speakers or settings.timezone:
             request = await self._begin(query, speakers, settings.zone, deadline)
@@ -170,28 +191,39 @@ class Recaller:
         request, alone = await self._readings(request, query, settings.zone)
 
         sources = []
-        for snapshot in own:
+        for snapshot in spaces:
             ranking = await self._ranking(snapshot, request)
             if alone and _need_of(ranking) < _PLAIN_NEED:
-                ranking = max(ranking, await self._ranking(snapshot, alone), key=_need_of)
+                ranking_alone = await self._ranking(snapshot, alone)
+                ranking = max(ranking, ranking_alone, key=_need_of)
+
             hidden = situation.hidden
             if snapshot.fiction and not policy.fiction:
                 hidden = snapshot.fiction.union(hidden)
-            sources.append(Source(ranking, Privacy.of(snapshot, ranking.matches.fit, settings.undistilled), hidden))
+            privacy = Privacy.of(snapshot, ranking.matches.fit, settings.undistilled)
+            sources.append(Source(ranking, privacy, hidden))
 
-        of_shared = await self._shared(shared, alone) if alone else SharedMatches()
-        if not of_shared.nearest:
-            of_shared = await self._shared(shared, request)
-        is_small = len(query.visible) <= SMALL and all(map(self._is_small, own))
-        return await self._run(partial(assemble, sources, of_shared, query, request.terms.today), is_small=is_small)
+        shared_matches = SharedMatches()
+        if alone:
+            shared_matches = await self._shared(shared, alone)
+        if not shared_matches.nearest:
+            shared_matches = await self._shared(shared, request)
+
+        is_small = len(query.visible) <= SMALL and all(map(self._is_small, spaces))
+        work = partial(assemble, sources, shared_matches, query, request.terms.today)
+        return await self._run(work, is_small=is_small)
 
     async def _begin(self, query: RecallQuery, speakers: Sequence[str], zone: tzinfo, deadline: Deadline) -> _Request:
-        wording = await _in_a_hurry(partial(wording_of, query.turn, speakers))
+        """Starts to embed the request, and reads its search terms meanwhile."""
+        wording = await _read_in_a_hurry(partial(wording_of, query.turn, speakers))
         if self._vectorizer and not query.embeds:
             deadline.failed["embedder"] = "overloaded"
-        vectors = self._vectors(list(wording.texts) if query.embeds else [], deadline)
+
+        texts = list(wording.texts) if query.embeds else []
+        vectors = self._vectors(texts, deadline)
         await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
-        terms = await _in_a_hurry(partial(terms_of, query.turn, speakers, self._clock.now(), zone, wording))
+
+        terms = await _read_in_a_hurry(partial(terms_of, query.turn, speakers, self._clock.now(), zone, wording))
         return _Request(terms, vectors, speakers, deadline)
 
     async def _readings(self, request: _Request, query: RecallQuery, zone: tzinfo) -> tuple[_Request, _Request | None]:
@@ -201,15 +233,18 @@ class Recaller:
         """
         if len(request.terms.texts) == 1:
             return request, None
+
         bare = replace(query.turn, history=())
-        terms = await _in_a_hurry(partial(terms_of, bare, request.speakers, request.terms.now, zone))
+        terms = await _read_in_a_hurry(partial(terms_of, bare, request.speakers, request.terms.now, zone))
         alone = replace(request, terms=terms)
         meaning = await self._meaning(alone)
         matches = Matches(terms, self._fit or fit_for(None), meaning)
+
         if matches.has("follow_up"):
-            (own, _), (earlier, weight) = request.terms.texts.items()
-            texts = {own: 1.0, earlier: _FOR_THE_TURN_BEFORE * weight}
-            return replace(request, terms=replace(request.terms, texts=texts)), None
+            text, earlier_text = request.terms.texts
+            earlier_weight = _FOR_THE_TURN_BEFORE * request.terms.texts[earlier_text]
+            reweighted = replace(request.terms, texts={text: 1.0, earlier_text: earlier_weight})
+            return replace(request, terms=reweighted), None
         if not matches.stands_alone:
             return request, None
         if query.cut and asks_back(query.turn.text, request.terms):
@@ -217,6 +252,8 @@ class Recaller:
         return request, alone
 
     async def _ranking(self, snapshot: Snapshot, request: _Request) -> Ranking:
+        """Searches one snapshot's three memories side by side, and ranks what they find."""
+        # Each snapshot numbers its speakers in its own way.
         named = (request.speakers[place] for place in request.terms.speakers)
         places = [snapshot.speakers.index(name) for name in named if name in snapshot.speakers]
         terms = replace(request.terms, speakers=places)
@@ -230,19 +267,24 @@ class Recaller:
 
         async def from_working() -> working.TopicMatches | None:
             meaning = await asyncio.shield(embedded)
-            return await run(partial(working.recall, snapshot, meaning, self._indexes.vectors)) if meaning else None
+            if not meaning:
+                return None
+            return await run(partial(working.recall, snapshot, meaning, self._indexes.vectors))
 
         async def from_episodic() -> episodic.EpisodeMatches:
             return await run(partial(episodic.recall, snapshot, terms))
 
         async def part(name: str, search: Callable[[], Awaitable[T]]) -> T | None:
-            return await request.deadline.part(name, 0.9, search()) if name in self._options.components else None
+            if name not in self._options.components:
+                return None
+            return await request.deadline.part(name, 0.9, search())
 
-        found = await asyncio.gather(
+        persona_matches, topics, episodes = await asyncio.gather(
             part("persona", from_persona), part("working", from_working), part("episodic", from_episodic)
         )
         meaning = await embedded
-        return await run(partial(rank, snapshot, Matches(terms, self._fit or fit_for(None), meaning, *found)))
+        matches = Matches(terms, self._fit or fit_for(None), meaning, persona_matches, topics, episodes)
+        return await run(partial(rank, snapshot, matches))
 
     async def _shared(self, shared: Sequence[tuple[str, Snapshot]], request: _Request) -> SharedMatches:
         if not shared:
@@ -253,14 +295,19 @@ class Recaller:
         return await self._run(partial(search.matches, meaning), is_small=is_small)
 
     def _vectors(self, texts: Sequence[str], deadline: Deadline) -> asyncio.Future[Floats | None]:
+        """Starts to embed the texts, and returns the future of their vectors."""
+
         async def embed() -> Floats | None:
-            if not texts or not self._vectorizer or not self._options.components - {"episodic"}:
+            # Episodic memory alone is searched by words.
+            needs_vectors = bool(self._options.components - {"episodic"})
+            if not texts or not self._vectorizer or not needs_vectors:
                 return None
             return await deadline.part("embedder", 0.8, self._vectorizer.vectors(texts, query=True))
 
         return asyncio.ensure_future(embed())
 
     async def _meaning(self, request: _Request) -> Meaning | None:
+        """Returns the weighted mean of the request's vectors with its scale, or None if the embedder gave none."""
         vectors = await asyncio.shield(request.vectors)
         if not self._vectorizer:
             return None
@@ -268,14 +315,16 @@ class Recaller:
             # Privacy can still be read from the stored vectors, if the embedder was measured at start-up.
             self._fit = self._fit or self._measured_fit()
             return None
+
         scale = await request.deadline.part("embedder", 0.8, scale_for(self._vectorizer, request.terms.language))
         if not scale:
             return None
         self._fit = fit_for(scale)
-        if scale.trust < _KNOWN and should_log("unknown language"):
+        if scale.trust < _KNOWN_LANGUAGE and should_log("unknown language"):
             log.warning(
                 "Users write in a language that the embedder hardly knows. The default one would find paraphrases."
             )
+
         weights = np.fromiter(request.terms.texts.values(), np.float32)
         return Meaning(unit(weights @ vectors[: len(weights)]), scale)
 
@@ -284,27 +333,35 @@ class Recaller:
         return fit_for(scale) if scale else None
 
     async def _known_fit(self, deadline: Deadline) -> Fit:
-        if self._fit or not self._vectorizer:
-            return self._fit or fit_for(None)
-        return fit_for(await deadline.part("embedder", 1, self._vectorizer.scale(language("en"))))
+        """Returns the embedder's fit, and asks the embedder for its scale if the fit is not known yet."""
+        if self._fit:
+            return self._fit
+        if not self._vectorizer:
+            return fit_for(None)
+        scale = await deadline.part("embedder", 1, self._vectorizer.scale(language("en")))
+        return fit_for(scale)
 
     def _is_small(self, snapshot: Snapshot) -> bool:
         return len(snapshot.passages) + len(snapshot.items) <= min(_FEW_ROWS, self._options.exact_search_limit)
 
     async def _run(self, work: Callable[[], T], *, is_small: bool) -> T:
-        """Does small work at once. On a thread it would wait for the interpreter's lock at every array."""
+        """Runs small work at once, and other work on a thread.
+
+        On a thread, small work would wait for the interpreter's lock at every array.
+        """
         if is_small:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
 def _need_of(ranking: Ranking) -> float:
+    """Returns the chance that the request needs memory, which is certain if it asks for a digest."""
     if ranking.matches.asks_last_time or ranking.matches.has("overview"):
         return 1
     return ranking.need
 
 
-async def _in_a_hurry(read: Callable[[], T]) -> T:
+async def _read_in_a_hurry(read: Callable[[], T]) -> T:
     """Reads on the event loop, unless a pattern is slow. A thread would hold up the embedder for longer."""
     try:
         with hurried():

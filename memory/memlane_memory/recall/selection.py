@@ -16,25 +16,29 @@ from memlane_memory.recall.privacy.disclosure import Disclosure
 from memlane_memory.recall.privacy.risks import Privacy
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranker import Offer, Ranking
+from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
 
 _PRICE = 4e-4
 """The chance of being needed that one token must buy."""
 _UNDISTILLED_PRICE = 2e-6
-"""The same for a passage that no extractor has read, and that is therefore the only record of what it says."""
+"""The price for a passage that no extractor has read, and that is therefore the only record of what it says."""
 _DOUBT = 4e-3
 """What is added to that price when the request surely needs no memory."""
 _MANY_CANDIDATES = 400
 _USUAL_BUDGET = 1500
 _OVERHEAD = 4
+"""A line's part of the headings, in tokens."""
 _OVERHEAD_ALONE = 20
-"""A line's part of the headings, in tokens. Among facts, a passage needs a heading of its own and stands apart."""
+"""The overhead of a distilled passage. Among facts, it needs a heading of its own and stands apart."""
 _FOR_FACTS = 0.6
 """The share that facts are raised to together, by at most `_MOST_BOOST` times."""
 _MOST_BOOST = 8
 _SURE_NEED = 0.7
+"""The need above which a request that looks back to a period gets that period's events."""
 _QUOTED_FACTS = 3
+"""So many of the best matches are quoted for a request that asks for the user's exact words."""
 _CLOSE_ENOUGH_IF_EXPIRED = 0.5
 _DETAIL = 0.25
 """A passage goes in beside its facts if it has this part of their chance."""
@@ -43,8 +47,10 @@ _NEW_WORDS = 2
 _SUMMARY_SHARE = 0.05
 """How likely a summary is to be needed, beside the passages of its conversation together."""
 _WORTH_A_SUMMARY = 4
+"""The fewest passages that a conversation must have for its summary to be shown."""
 _SUMMARY_TOKENS = 50
 _MISSES_BEFORE_FULL = 8
+"""A draft is taken to be full once more passages than this have not fitted."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Source:
 
 
 def select(source: Source, query: RecallQuery, room: int) -> Draft:
+    """Returns a draft of at most `room` tokens, filled from one of the user's memories."""
     ranking = source.ranking
     matches = ranking.matches
     draft = Draft(ranking, Disclosure(ranking, source.privacy), query, source.hidden, room)
@@ -77,6 +84,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
         _add_with_cut_turns(draft, offers)
     else:
         _add_offers(draft, offers)
+
     if matches.has("agenda"):
         essentials.add_upcoming(draft)
     elif ranking.need > _SURE_NEED and matches.terms.dates and matches.terms.looks_back:
@@ -92,10 +100,12 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
 
 
 def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
+    """Returns the chance of being needed that a line must have for each of its tokens."""
     # An operator who raises the budget wants more than the usual block.
     generosity = max(budget / _USUAL_BUDGET, 1) ** 2
     if distilled:
         return _PRICE / generosity
+
     # Among few candidates even an unrelated one has some share.
     scarcity = max(_MANY_CANDIDATES / len(ranking.passages.rows), 1)
     return _UNDISTILLED_PRICE * scarcity / generosity + _DOUBT * (1 - ranking.need) ** 3
@@ -103,27 +113,40 @@ def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
 
 def _offers(ranking: Ranking, budget: int) -> list[Offer]:
     """Returns the facts and passages that are worth their tokens, the best first."""
-    snapshot = ranking.snapshot
-    offers = []
-    if len(ranking.facts.rows):
-        rows = ranking.facts.rows
-        tokens = np.array([item.tokens for item in snapshot.items["item"][rows]])
-        # Most requests can use several lines. A passage that takes all the share must not crowd out the facts.
-        boost = np.clip(_FOR_FACTS / max(ranking.facts.share.sum(), 1e-9), 1, _MOST_BOOST)
-        worth = ranking.need * boost * ranking.facts.share / (tokens + _OVERHEAD)
-        wanted = (worth >= _price(ranking, budget, distilled=True)) & _may_still_matter(ranking)
-        offers += Offer.each_of(worth[wanted], rows[wanted], is_fact=True)
-    if len(ranking.passages.rows):
-        rows = ranking.passages.rows
-        overhead = np.where(snapshot.distilled[rows], _OVERHEAD_ALONE, _OVERHEAD)
-        worth = ranking.need * ranking.passages.share / (snapshot.passages["tokens"][rows] + overhead)
-        prices = (_price(ranking, budget, distilled=True), _price(ranking, budget, distilled=False))
-        wanted = worth >= np.where(snapshot.distilled[rows], *prices)
-        # A question that got a short answer is shown through that answer, which brings it along.
-        after = snapshot.layout.neighbours(rows, 1)
-        is_answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
-        offers += Offer.each_of(worth[wanted], np.where(is_answered, after, rows)[wanted], is_fact=False)
+    offers = _fact_offers(ranking, budget) + _passage_offers(ranking, budget)
     return sorted(offers, reverse=True)
+
+
+def _fact_offers(ranking: Ranking, budget: int) -> list[Offer]:
+    rows = ranking.facts.rows
+    if not len(rows):
+        return []
+
+    tokens = np.array([item.tokens for item in ranking.snapshot.items["item"][rows]])
+    # Most requests can use several lines. A passage that takes all the share must not crowd out the facts.
+    boost = np.clip(_FOR_FACTS / max(ranking.facts.share.sum(), 1e-9), 1, _MOST_BOOST)
+    worth = ranking.need * boost * ranking.facts.share / (tokens + _OVERHEAD)
+    wanted = (worth >= _price(ranking, budget, distilled=True)) & _may_still_matter(ranking)
+    return Offer.each_of(worth[wanted], rows[wanted], is_fact=True)
+
+
+def _passage_offers(ranking: Ranking, budget: int) -> list[Offer]:
+    snapshot = ranking.snapshot
+    rows = ranking.passages.rows
+    if not len(rows):
+        return []
+
+    is_distilled = snapshot.distilled[rows]
+    overhead = np.where(is_distilled, _OVERHEAD_ALONE, _OVERHEAD)
+    worth = ranking.need * ranking.passages.share / (snapshot.passages["tokens"][rows] + overhead)
+    prices = np.where(is_distilled, _price(ranking, budget, distilled=True), _price(ranking, budget, distilled=False))
+    wanted = worth >= prices
+
+    # A question that got a short answer is shown through that answer, which brings it along.
+    after = snapshot.layout.neighbours(rows, 1)
+    is_answered = (after >= 0) & (snapshot.passages["traits"][after] & Trait.SHORT_ANSWER.value > 0)
+    offered_rows = np.where(is_answered, after, rows)
+    return Offer.each_of(worth[wanted], offered_rows[wanted], is_fact=False)
 
 
 def _may_still_matter(ranking: Ranking) -> Bools:
@@ -138,6 +161,7 @@ def _may_still_matter(ranking: Ranking) -> Bools:
 
 
 def _add_offers(draft: Draft, offers: list[Offer], cut: Set[int] = frozenset()) -> None:
+    """Adds the offers in order until the draft is full. `cut` holds the rows of this conversation's cut turns."""
     misses = 0
     for offer in offers:
         if offer.is_fact:
@@ -148,10 +172,16 @@ def _add_offers(draft: Draft, offers: list[Offer], cut: Set[int] = frozenset()) 
             misses += not _add_passage_or_its_facts(draft, offer.row)
         if misses > _MISSES_BEFORE_FULL:
             break
+
     # Once one private fact has been asked for, others on the same matter may be told that were not before.
-    facts = (draft.snapshot.items["item"][offer.row] for offer in offers if offer.is_fact)
     if "asked" in draft.item_reasons.values():
-        draft.add_items([item for item in facts if draft.item_reasons.get(item.id) == "private"], "matches")
+        facts = _facts_of(draft, offers)
+        withheld = [item for item in facts if draft.item_reasons.get(item.id) == "private"]
+        draft.add_items(withheld, "matches")
+
+
+def _facts_of(draft: Draft, offers: list[Offer]) -> list[Item]:
+    return [draft.snapshot.items["item"][offer.row] for offer in offers if offer.is_fact]
 
 
 def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
@@ -163,47 +193,54 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     if not facts:
         return draft.add_passage(row, "matches")
 
-    told = {clue for item in facts for clue in item.clues}
-    own_words = stem_prefixes(draft.snapshot.passages["text"][row]) - told
-    rows = draft.snapshot.items.rows_of([item.id for item in facts]).tolist()
-    share_of_facts = sum(map(ranking.facts.share_of, rows))
-    is_asked_for = not own_words.isdisjoint(draft.terms.loose)
-    is_likely = ranking.passages.share_of(row) >= _DETAIL * share_of_facts
-    if len(own_words) > _NEW_WORDS and (is_likely or is_asked_for):
+    fact_words = {clue for item in facts for clue in item.clues}
+    new_words = stem_prefixes(draft.snapshot.passages["text"][row]) - fact_words
+    fact_rows = draft.snapshot.items.rows_of([item.id for item in facts]).tolist()
+    fact_shares = [ranking.facts.share_of(fact_row) for fact_row in fact_rows]
+    is_asked_for = not new_words.isdisjoint(draft.terms.loose)
+    is_likely = ranking.passages.share_of(row) >= _DETAIL * sum(fact_shares)
+    if len(new_words) > _NEW_WORDS and (is_likely or is_asked_for):
         return draft.add_passage(row, "detail")
+
     if not any(item.id in draft.items for item in facts):
-        draft.add_item(facts[int(np.argmax([ranking.facts.share_of(each) for each in rows]))], "matches")
+        best_fact = facts[int(np.argmax(fact_shares))]
+        draft.add_item(best_fact, "matches")
     draft.passage_reasons.setdefault(row, "in_a_fact")
     return True
 
 
 def _add_with_cut_turns(draft: Draft, offers: list[Offer]) -> None:
-    """Under a window, the conversation's own cut turns compete with the offers, within a smaller allowance."""
+    """Adds the offers and the turns that a window has cut, which compete for a smaller allowance."""
     passage_rows = [offer.row for offer in offers if not offer.is_fact]
     cut = cut_turns.rank(draft.ranking, draft.query, passage_rows)
+
     held_back = draft.left - int(min(cut.allowance, draft.left))
     draft.left -= held_back
-    facts = [draft.snapshot.items["item"][offer.row] for offer in offers if offer.is_fact]
-    draft.add_items(facts, "matches", draft.left / 2)
-    _add_offers(draft, [Offer(0, row, is_fact=False) for row in cut.rows], cut.own)
+    draft.add_items(_facts_of(draft, offers), "matches", draft.left / 2)
+    passage_offers = [Offer(0, row, is_fact=False) for row in cut.rows]
+    _add_offers(draft, passage_offers, cut.own)
     draft.left += held_back
 
 
 def _add_reply(draft: Draft) -> None:
     """Adds the start of the answer to the best match, since a request for what was said is worded like the question."""
     snapshot = draft.snapshot
-    asked = [row for row in draft.passages if snapshot.passages["by_user"][row]]
-    if asked:
-        best_match = max(asked, key=draft.ranking.passages.share_of)
-        reply = snapshot.layout.neighbours(np.array([best_match]), 1).item()
-        if reply >= 0 and not snapshot.passages["by_user"][reply]:
-            draft.add_passage(reply, "matches")
+    user_rows = [row for row in draft.passages if snapshot.passages["by_user"][row]]
+    if not user_rows:
+        return
+
+    best_match = max(user_rows, key=draft.ranking.passages.share_of)
+    reply = snapshot.layout.neighbours(np.array([best_match]), 1).item()
+    if reply >= 0 and not snapshot.passages["by_user"][reply]:
+        draft.add_passage(reply, "matches")
 
 
 def _add_sources(draft: Draft, offers: list[Offer]) -> None:
     """Adds the user's own wording of the best matches."""
     for offer in offers[:_QUOTED_FACTS]:
-        row = draft.snapshot.item_sources.item(offer.row) if offer.is_fact else offer.row
+        row = offer.row
+        if offer.is_fact:
+            row = draft.snapshot.item_sources.item(offer.row)
         if row >= 0:
             draft.add_passage(row, "exact_words")
 
@@ -214,12 +251,15 @@ def _add_summary(draft: Draft) -> None:
     shown = [row for row in draft.passages if row in ranking.passages.places]
     if not shown or not len(draft.snapshot.summaries):
         return
-    conversations = draft.snapshot.passages["conversation_id"]
+
+    conversation_ids = draft.snapshot.passages["conversation_id"]
     row = max(shown, key=ranking.passages.share_of)
-    is_same = conversations == conversations[row]
-    is_cut = draft.query.cut and conversations[row] in draft.query.cut.conversation_ids
-    if is_cut or is_same.sum() < _WORTH_A_SUMMARY:
+    in_conversation = conversation_ids == conversation_ids[row]
+    is_cut = draft.query.cut and conversation_ids[row] in draft.query.cut.conversation_ids
+    if is_cut or in_conversation.sum() < _WORTH_A_SUMMARY:
         return
-    needed = ranking.need * _SUMMARY_SHARE * ranking.passages.share[is_same[ranking.passages.rows]].sum()
-    if needed / _SUMMARY_TOKENS >= _price(ranking, draft.query.budget, distilled=True):
+
+    conversation_share = ranking.passages.share[in_conversation[ranking.passages.rows]].sum()
+    chance_needed = ranking.need * _SUMMARY_SHARE * conversation_share
+    if chance_needed / _SUMMARY_TOKENS >= _price(ranking, draft.query.budget, distilled=True):
         draft.add_summary(row)

@@ -19,23 +19,30 @@ from memlane_memory.text.tokens import count_tokens
 _OFFERED = 12
 _MOST_PINNED = 500
 _MOST_SHOWN = 8
-_WORDS = 0.4
+_WORDS_WEIGHT = 0.4
 """What all of a request's words count for, where a paraphrase counts 1."""
 _ENOUGH = 0.5
+"""The score from which an item matches the request."""
 _BY_CHANCE = 10
+"""The item at this rank shows how near an item comes by chance."""
 _STANDS_OUT = 0.25
 """In a large memory something is near any request. A match has to be so much nearer than the tenth nearest."""
-_WORDS_WITHOUT_A_VECTOR, _WORDS_IN_A_CROWD, _WORDS_ALONE = 0.2, 0.3, 0.45
-"""The share of the request's words that is enough."""
+_WORDS_WITHOUT_A_VECTOR = 0.2
+"""The share of the request's words that is enough where there is no vector."""
+_WORDS_IN_A_CROWD = 0.3
+"""The share of the request's words that is enough for an item that does not stand out."""
+_WORDS_ALONE = 0.45
+"""The share of the request's words that is enough whatever the score."""
 _WORDS_IN_COMMON = 2
 _BEHIND_THE_BEST = 0.2
+"""The most by which a shown item's score may be below the best one."""
 
 
 @dataclass(frozen=True)
 class SharedMatches:
     pinned: list[SharedLine] = field(default_factory=list)
     nearest: list[SharedLine] = field(default_factory=list)
-    """The best first."""
+    """The lines that match the request, the best first."""
 
 
 class SharedSearch:
@@ -50,30 +57,35 @@ class SharedSearch:
         ]
 
     def matches(self, meaning: Meaning | None) -> SharedMatches:
-        pinned = [SharedLine(name, item, 1) for name, snapshot, _ in self._memories for item in _pinned(snapshot)]
+        pinned = []
+        for name, snapshot, _ in self._memories:
+            pinned += [SharedLine(name, item, 1) for item in _pinned(snapshot)]
         if "pleasantry" in self.terms.cues:
             return SharedMatches(pinned)
-        found = [
-            SharedLine(name, *each)
-            for name, snapshot, words in self._memories
-            for each in _matches(snapshot, words, meaning, self.terms)
-        ]
-        found.sort(key=lambda line: -line.score)
-        return SharedMatches(
-            pinned, [line for line in found[:_MOST_SHOWN] if line.score >= found[0].score - _BEHIND_THE_BEST]
-        )
+
+        lines = []
+        for name, snapshot, words in self._memories:
+            lines += [SharedLine(name, item, score) for item, score in _matches(snapshot, words, meaning, self.terms)]
+        lines.sort(key=lambda line: -line.score)
+        nearest = [line for line in lines[:_MOST_SHOWN] if line.score >= lines[0].score - _BEHIND_THE_BEST]
+        return SharedMatches(pinned, nearest)
 
 
 def fitting(
     lines: Sequence[SharedLine], room: float, beside: Sequence[SharedLine] = ()
 ) -> tuple[list[SharedLine], int]:
-    """Those that fit, in order, and their tokens."""
-    taken, cost, headed = [], 0, {line.memory for line in beside}
+    """Returns the lines that fit in `room`, in order, and their tokens. The lines `beside` them have their headings."""
+    taken = []
+    cost = 0
+    with_heading = {line.memory for line in beside}
     for line in lines:
-        heading = "" if line.memory in headed else f"{block.shared_heading(line.memory)}\n"
-        if cost + (tokens := count_tokens(f"{heading}{block.shared_line(line.item)}\n")) <= room:
+        text = f"{block.shared_line(line.item)}\n"
+        if line.memory not in with_heading:
+            text = f"{block.shared_heading(line.memory)}\n{text}"
+        tokens = count_tokens(text)
+        if cost + tokens <= room:
             taken.append(line)
-            headed.add(line.memory)
+            with_heading.add(line.memory)
             cost += tokens
     return taken, cost
 
@@ -81,7 +93,8 @@ def fitting(
 def _pinned(snapshot: Snapshot) -> list[Item]:
     def find() -> list[Item]:
         table = snapshot.items
-        return [item for item in table["item"][table["current"] & table["fixed"]] if item.pinned][:_MOST_PINNED]
+        fixed = table["item"][table["current"] & table["fixed"]]
+        return [item for item in fixed if item.pinned][:_MOST_PINNED]
 
     return snapshot.derived("pinned", find)
 
@@ -89,14 +102,17 @@ def _pinned(snapshot: Snapshot) -> list[Item]:
 def _matches(
     snapshot: Snapshot, words: Floats, meaning: Meaning | None, terms: SearchTerms
 ) -> list[tuple[Item, float]]:
+    """Returns the items that match the request and are not pinned, each with its score."""
     table = snapshot.items
     standing = table["current"] & (table["expires_at"] > terms.now)
-    scores, by_chance = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR), 0.0
+    scores = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR)
+    by_chance = 0.0
     if meaning:
         likeness = Match(Notes(snapshot), terms, meaning).likeness * standing
         trust = meaning.scale.trust * (table.scales > 0)
-        scores = trust * (likeness + _WORDS * words) + (1 - trust) * scores
-        by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE]) if len(table) >= _BY_CHANCE else 0
+        scores = trust * (likeness + _WORDS_WEIGHT * words) + (1 - trust) * scores
+        if len(table) >= _BY_CHANCE:
+            by_chance = float(np.partition(likeness, -_BY_CHANCE)[-_BY_CHANCE])
 
     def is_wanted(row: int) -> bool:
         if scores[row] < _ENOUGH:
@@ -107,6 +123,11 @@ def _matches(
         in_common = terms.exact.keys() & clues_of(table["item"][row].text).exact
         return len(in_common) >= _WORDS_IN_COMMON and 2 * len(in_common) > len(terms.exact)
 
-    rows = distinct(np.concatenate([best(scores * standing, _OFFERED), best(words * standing, _MOST_SHOWN)]))
-    found = ((table["item"][row], float(scores[row])) for row in rows.tolist() if standing[row] and is_wanted(row))
-    return [(item, score) for item, score in found if not item.pinned]
+    by_score = best(scores * standing, _OFFERED)
+    by_words = best(words * standing, _MOST_SHOWN)
+    scored_items = []
+    for row in distinct(np.concatenate([by_score, by_words])).tolist():
+        item = table["item"][row]
+        if standing[row] and is_wanted(row) and not item.pinned:
+            scored_items.append((item, float(scores[row])))
+    return scored_items

@@ -25,27 +25,36 @@ from memlane_memory.values.receipts import Why
 
 _HARMLESS = 0.1
 """Up to this risk, a line is recalled like any other."""
+
+# The log-odds of being asked for, against giving a secret away, from which each kind of risky line is told.
 _FACT_ODDS = 0.8
 _CLAUSE_ODDS = -1.2
 _BESIDE_A_SECRET_ODDS = 0.0
-"""The log-odds of being asked for, against giving a secret away, from which each kind of risky line is told."""
-_NAMED = 2.5
+
+_NAMED_ODDS = 2.5
 """The log-odds that are added when a request about the user has the very term or name that makes a line private."""
-_FOR_ITS_SOUND = 0.6
-_SURELY = 3
-"""How much a request's own log-odds of being private count, and their bound."""
-_SAME_MATTER = 3
+_SOUNDS_PRIVATE_WEIGHT = 0.6
+"""How much a request's own log-odds of being private count."""
+_SURELY_PRIVATE = 3
+"""The bound on a request's own log-odds of being private."""
+_SAME_MATTER_ODDS = 3
 """The log-odds that are added for a fact on a matter that the request has already been told of."""
 _CLEARLY = 0.25
 """The margin by which one clause is clearly riskier, or clearly a better match, than another."""
 _FEW_CANDIDATES = 15
+"""With so many candidates, each one's share counts for half."""
 _DOUBTFUL_FACT = 0.25
+"""Up to this risk, a fact is told without being asked for."""
 _RISK_IF_NEEDED = 0.45
+"""The most risk that is taken for a passage that the request needs."""
 _RISK_FOR_A_CHANCE = 10
 """More risk is taken for a passage the likelier it is to be needed, up to `_RISK_IF_NEEDED`."""
 _CLOSE_WORDS = 0.12
+"""A text of unknown risk is shown if it has this share of the request's words."""
 _CLOSE_MEANING = 0.55
+"""A text of unknown risk is also shown if it matches the request so closely."""
 _FEWEST_WORDS_LEFT = 3
+"""A passage is shown in part only if so many words remain."""
 
 
 class Verdict(NamedTuple):
@@ -63,6 +72,7 @@ class Disclosure:
     """The rare words of the private facts that this request has been told. They mark the rest of the same matter."""
 
     def of_fact(self, item: Item, row: int) -> Verdict:
+        """Returns the fact's text if the request may be told it, or else the reason why not."""
         risk = self.privacy.of_fact(item)
         if risk <= _DOUBTFUL_FACT:
             return Verdict(item.text)
@@ -71,11 +81,14 @@ class Disclosure:
             return Verdict(item.text) if is_close else Verdict("", "unsure")
         if self._is_an_appointment_asked_for(item):
             return Verdict(item.text, "asked")
-        [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, self.fact_features(item, row))
+
+        features = self.fact_features(item, row)
+        [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, features)
         if self._told_words & item.clues:
-            odds += _SAME_MATTER
+            odds += _SAME_MATTER_ODDS
         if odds < _FACT_ODDS:
             return Verdict("", "private")
+
         if item.private:
             self._told_words.update(item.clues.intersection(self.privacy.words.risks))
         return Verdict(item.text, "asked" if risk > LIKELY else "")
@@ -87,35 +100,31 @@ class Disclosure:
         """
         text = self.ranking.snapshot.passages["text"][row]
         risk = self.privacy.of_passage(row)
-        limit = _RISK_IF_NEEDED
-        if not is_wanted:
-            needed = self.ranking.need * self.ranking.passages.share_of(row)
-            limit = min(_HARMLESS + _RISK_FOR_A_CHANCE * needed, limit)
-        if risk > LIKELY or self.privacy.words.is_marked[row]:
-            # What stands beside a secret, or has one of its words, is more often part of it than it looks.
-            limit = min(limit, _HARMLESS)
+        limit = self._risk_limit(row, risk, is_wanted=is_wanted)
         if risk <= limit:
             return Verdict(text)
 
         clauses = self.clauses_of(row)
-        told = self._clauses_told(self.clause_features(row, clauses))
+        asked_for = self._clauses_asked_for(self.clause_features(row, clauses))
         kept = []
-        for each, is_told in zip(clauses, told, strict=True):
-            if math.isnan(each.risk):
-                kept.append(self._may_guess(row, each, clauses, told, is_wanted=is_wanted))
+        for scored, is_asked_for in zip(clauses, asked_for, strict=True):
+            if math.isnan(scored.risk):
+                kept.append(self._may_guess(row, scored, clauses, asked_for, is_wanted=is_wanted))
             else:
-                kept.append(is_told or each.risk <= limit)
-
+                kept.append(is_asked_for or scored.risk <= limit)
         if all(kept):
             return Verdict(text, "asked" if risk > LIKELY else "")
-        left = " ".join(each.clause.text for each, is_kept in zip(clauses, kept, strict=True) if is_kept)
-        if length_of(left) < _FEWEST_WORDS_LEFT:
+
+        remainder = " ".join(scored.clause.text for scored, is_kept in zip(clauses, kept, strict=True) if is_kept)
+        if length_of(remainder) < _FEWEST_WORDS_LEFT:
             return Verdict("", "unsure" if math.isnan(risk) else "private")
-        return Verdict(with_omissions(text, [each.clause for each in clauses], kept), "in_part")
+        in_part = with_omissions(text, [scored.clause for scored in clauses], kept)
+        return Verdict(in_part, "in_part")
 
     def has_harmless_part(self, row: int) -> bool:
-        """Whether an earlier request may have been shown the passage in part."""
-        return any(not each.risk > LIKELY for each in self.clauses_of(row))
+        """Returns whether an earlier request may have been shown the passage in part."""
+        # An unknown risk is NaN, which `not >` lets through and `<=` would not.
+        return any(not scored.risk > LIKELY for scored in self.clauses_of(row))
 
     def clauses_of(self, row: int) -> list[ClauseRisk]:
         """Returns a passage's clauses. A reply is judged whole, with the risk that it may have inherited."""
@@ -129,54 +138,57 @@ class Disclosure:
         items = self.ranking.snapshot.items
         facts = self.ranking.facts
         vector = items.vector(row) if items.scales[row] else None
-        found = self._features(facts, row, [item.text], [vector], np.array([self.privacy.of_fact(item)]))
+        risk = self.privacy.of_fact(item)
+        features = self._features(facts, row, [item.text], [vector], np.array([risk]))
         if row in facts.places:
             for name in ("likeness", "cues_likeness", "cues_meaning", "cue_word_share"):
-                found[f"match:fact_{name}"] = facts.column(name).item(facts.places[row])
-        return found
+                features[f"match:fact_{name}"] = facts.column(name).item(facts.places[row])
+        return features
 
     def clause_features(self, row: int, clauses: Sequence[ClauseRisk]) -> Features:
         """Describes each clause by itself, since a request may match only the harmless half of a message."""
-        risks = np.nan_to_num([each.risk for each in clauses], nan=LIKELY)
-        texts = [each.clause.text for each in clauses]
-        found = self._features(self.ranking.passages, row, texts, [each.vector for each in clauses], risks)
+        risks = np.nan_to_num([scored.risk for scored in clauses], nan=LIKELY)
+        texts = [scored.clause.text for scored in clauses]
+        vectors = [scored.vector for scored in clauses]
+        features = self._features(self.ranking.passages, row, texts, vectors, risks)
+
         # The clauses beside a secret may be told if the secret itself is asked for.
         riskiest = risks.argmax()
-        return found | {
+        return features | {
             "by_assistant": not self.ranking.snapshot.by_person[row],
             "distilled": self.ranking.snapshot.distilled[row],
             "highest_risk": risks.max(),
             "mean_risk": risks.mean(),
-            "match:words_of_riskiest": found["match:words"][riskiest],
+            "match:words_of_riskiest": features["match:words"][riskiest],
             "match:closeness_of_passage": self.ranking.passages.closeness_of(row),
         }
 
     def _features(
         self, candidates: Candidates, row: int, texts: Sequence[str], vectors: Sequence[Floats | None], risks: Floats
     ) -> Features:
+        """Returns the features that facts and clauses have in common. The texts are the parts of one candidate."""
         matches = self.ranking.matches
         share = candidates.share_of(row) * self._share_discount
-        clues = [clue_set(text) for text in texts]
-        words = np.array([matches.word_share(each) for each in clues])
-        in_common = [each.intersection(matches.terms.exact) for each in clues]
-        secret_words = [max((self._secret_words[clue] for clue in each), default=0) for each in in_common]
-        found = self._request_features | {
+        clue_sets = [clue_set(text) for text in texts]
+        words = np.array([matches.word_share(clues) for clues in clue_sets])
+        in_common = [clues.intersection(matches.terms.exact) for clues in clue_sets]
+        secret_words = [max((self._secret_words[clue] for clue in clues), default=0) for clues in in_common]
+
+        features = self._request_features | {
             "risk": risks,
             "log_risk": np.log(risks + 0.01),
             "match:share": math.log(share + 1e-4),
             "match:lead": share / self.ranking.need_features["lead"] if share else 0,
             "match:words": words,
             "match:any_word": words > 0,
-            "match:same_term": [
-                bool(self._private_terms and self._private_terms & private_terms_in(text)) for text in texts
-            ],
-            "match:same_marked_word": [self.privacy.words.risk_of(each) for each in in_common],
+            "match:same_term": [self._shares_a_private_term(text) for text in texts],
+            "match:same_marked_word": [self.privacy.words.risk_of(clues) for clues in in_common],
             "match:same_secret_word": secret_words,
             "match:words_if_risky": words * risks,
             "match:asks_if_risky": risks * self._request_features["request:asks_private"],
         }
         if not matches.meaning:
-            return found
+            return features
 
         likeness = 2 * words
         if all(vector is not None for vector in vectors):
@@ -185,9 +197,13 @@ class Disclosure:
             if lead is not None:
                 # A request that asks about one private line also asks about the others on the same matter.
                 alike = np.minimum(matches.meaning.scale.likeness(np.array(vectors) @ lead), 1)
-                found["match:like_the_lead"] = alike * math.sqrt(lead_share)
-                found["match:like_a_named_lead"] = alike * max(found["match:private_term"], found["match:marked_word"])
-        return found | {"match:likeness": likeness, "match:near_the_best": likeness - self._best_likeness}
+                features["match:like_the_lead"] = alike * math.sqrt(lead_share)
+                names_a_secret = max(features["match:private_term"], features["match:marked_word"])
+                features["match:like_a_named_lead"] = alike * names_a_secret
+        return features | {"match:likeness": likeness, "match:near_the_best": likeness - self._best_likeness}
+
+    def _shares_a_private_term(self, text: str) -> bool:
+        return bool(self._private_terms and self._private_terms & private_terms_in(text))
 
     @cached_property
     def _request_features(self) -> Features:
@@ -206,33 +222,36 @@ class Disclosure:
         """The log-odds that the request speaks of something private, within bounds. It is 0 if that cannot be read."""
         matches = self.ranking.matches
         if self._private_terms or self.privacy.is_in_a_category(" ".join(matches.terms.texts), matches.meaning):
-            return _SURELY
+            return _SURELY_PRIVATE
         if not matches.has_labels:
             return 0
-        return min(max(matches.odds("private"), matches.odds("asks_private"), -_SURELY), _SURELY)
+        odds = max(matches.odds("private"), matches.odds("asks_private"))
+        return min(max(odds, -_SURELY_PRIVATE), _SURELY_PRIVATE)
 
     @cached_property
     def _share_discount(self) -> float:
-        """In a small memory a line gets a large share for lack of rivals, whatever the request."""
+        """The factor by which shares are lowered. In a small memory any line gets a large one for lack of rivals."""
         count = len(self.ranking.facts.rows) + len(self.ranking.passages.rows)
         return count / (count + _FEW_CANDIDATES)
 
     @cached_property
     def _best_likeness(self) -> float:
         kinds = (self.ranking.facts, self.ranking.passages)
-        return max(float(each.column("likeness").max(initial=0)) for each in kinds)
+        return max(float(candidates.column("likeness").max(initial=0)) for candidates in kinds)
 
     @cached_property
     def _private_terms(self) -> set[tuple[str, ...]]:
+        """The private terms that the request has."""
         return private_terms_in(" ".join(self.ranking.matches.terms.texts))
 
     @cached_property
     def _secret_words(self) -> dict[str, float]:
-        """For each of the request's words, how surely the user has said it only when telling a secret."""
+        """Maps each of the request's words to how surely the user has said it only when telling a secret."""
         clues = list(self.ranking.matches.terms.exact)
         which, rows, _ = self.ranking.snapshot.postings.find(hashed(clues))
         in_secrets = np.bincount(which, self.privacy.secret_passages[rows], len(clues))
-        shares = in_secrets / (np.bincount(which, minlength=len(clues)) + 1)
+        occurrences = np.bincount(which, minlength=len(clues))
+        shares = in_secrets / (occurrences + 1)
         return dict(zip(clues, shares.tolist(), strict=True))
 
     @cached_property
@@ -240,18 +259,26 @@ class Disclosure:
         """The shares of the candidate facts and passages, each weighed by its risk."""
         facts = self.ranking.facts
         passages = self.ranking.passages
-        is_private = self.ranking.snapshot.items["private"][facts.rows] if len(facts.rows) else 0
+        items = self.ranking.snapshot.items
+        is_private = items["private"][facts.rows] if len(facts.rows) else 0
+        of_facts = facts.share * is_private
         of_passages = passages.share * self.privacy.secret_passages[passages.rows]
-        return facts.share * is_private * self._share_discount, of_passages * self._share_discount
+        return of_facts * self._share_discount, of_passages * self._share_discount
 
     @cached_property
     def _leading_secret(self) -> tuple[float, Floats | None]:
         """The share and the vector of the private line that the request matches best."""
         snapshot = self.ranking.snapshot
         of_facts, of_passages = self._secret_shares
-        table, rows, shares = snapshot.passages, self.ranking.passages.rows, of_passages
         if of_facts.max(initial=0) > of_passages.max(initial=0):
-            table, rows, shares = snapshot.items, self.ranking.facts.rows, of_facts
+            table = snapshot.items
+            rows = self.ranking.facts.rows
+            shares = of_facts
+        else:
+            table = snapshot.passages
+            rows = self.ranking.passages.rows
+            shares = of_passages
+
         if not shares.any():
             return 0, None
         row = rows.item(shares.argmax())
@@ -261,8 +288,19 @@ class Disclosure:
 
     # Decisions
 
+    def _risk_limit(self, row: int, risk: float, *, is_wanted: bool) -> float:
+        """Returns the risk up to which the passage, or one of its clauses, is shown without being asked for."""
+        limit = _RISK_IF_NEEDED
+        if not is_wanted:
+            chance_needed = self.ranking.need * self.ranking.passages.share_of(row)
+            limit = min(_HARMLESS + _RISK_FOR_A_CHANCE * chance_needed, limit)
+        if risk > LIKELY or self.privacy.words.is_marked[row]:
+            # What stands beside a secret, or has one of its words, is more often part of it than it looks.
+            limit = min(limit, _HARMLESS)
+        return limit
+
     def _is_an_appointment_asked_for(self, item: Item) -> bool:
-        """Whether the request asks what is on in some days ahead, and this event is on one of them."""
+        """Returns whether the request asks what is on in some days ahead, and this event is on one of them."""
         terms = self.ranking.matches.terms
         if item.type != "event" or not item.expires_at or not self.ranking.matches.has("agenda"):
             return False
@@ -270,52 +308,68 @@ class Disclosure:
         if (item.expires_at + 60 * item.utc_offset) % DAY:
             return False
         day = local_day(item.expires_at - 1, item.utc_offset)
-        return day >= terms.today and any(each.first <= day <= each.last for each in terms.dates)
+        return day >= terms.today and any(period.first <= day <= period.last for period in terms.dates)
 
-    def _clauses_told(self, features: Features) -> list[bool]:
+    def _clauses_asked_for(self, features: Features) -> list[bool]:
+        """Returns for each of a passage's clauses whether the request asks for it."""
         risks = features["risk"]
         odds = self._odds_of_asking(self.ranking.matches.models.asks_clause, features)
         closeness = features["match:words"] + features.get("match:likeness", 0)
         nearest = closeness.argmax()
+
         # A request that matches the harmless half of a message better does not ask for the other half.
         is_riskier = risks > max(risks[nearest] + _CLEARLY, LIKELY)
-        odds[is_riskier & (closeness < closeness[nearest] - _CLEARLY)] = -np.inf
+        is_further = closeness < closeness[nearest] - _CLEARLY
+        odds[is_riskier & is_further] = -np.inf
 
-        least = np.full(len(risks), _CLAUSE_ODDS)
-        if ((risks > LIKELY) & (odds < _CLAUSE_ODDS)).any():
-            least[np.arange(len(risks)) != nearest] = _BESIDE_A_SECRET_ODDS
-        told: list[bool] = (odds >= least).tolist()
-        return told
+        least_odds = np.full(len(risks), _CLAUSE_ODDS)
+        is_withheld_secret = (risks > LIKELY) & (odds < _CLAUSE_ODDS)
+        if is_withheld_secret.any():
+            least_odds[np.arange(len(risks)) != nearest] = _BESIDE_A_SECRET_ODDS
+        asked_for: list[bool] = (odds >= least_odds).tolist()
+        return asked_for
 
     def _odds_of_asking(self, network: Network, features: Features) -> Floats:
+        """Returns for each text the log-odds that the request asks for it, against its giving a secret away."""
         matches = self.ranking.matches
         odds = network(features, len(features["risk"]))
+        is_secret = features["risk"] > LIKELY
+
         # In a small memory any shared word looks like asking. A request for a secret mostly sounds private itself.
-        odds += _FOR_ITS_SOUND * self._how_private * (features["risk"] > LIKELY)
+        odds += _SOUNDS_PRIVATE_WEIGHT * self._how_private * is_secret
         if self.ranking.need > LIKELY and not matches.has("general"):
-            names_it = np.logical_or(
-                features["match:same_term"], np.greater(features["match:same_marked_word"], LIKELY)
-            )
-            odds += _NAMED * names_it
+            has_marked_word = np.greater(features["match:same_marked_word"], LIKELY)
+            names_it = np.logical_or(features["match:same_term"], has_marked_word)
+            odds += _NAMED_ODDS * names_it
+
         # A text for someone else gets no secret, unless the request itself speaks of something private.
         if matches.has("outward") and not (matches.has("private") or self._private_terms):
-            odds[features["risk"] > LIKELY] = -np.inf
+            odds[is_secret] = -np.inf
         return odds
 
     def _may_guess(
-        self, row: int, unknown: ClauseRisk, clauses: Sequence[ClauseRisk], told: Sequence[bool], *, is_wanted: bool
+        self,
+        row: int,
+        unknown: ClauseRisk,
+        clauses: Sequence[ClauseRisk],
+        asked_for: Sequence[bool],
+        *,
+        is_wanted: bool,
     ) -> bool:
-        """Whether a clause that code cannot judge is shown. It goes with the rest of its sentence."""
-        sentence = [place for place, each in enumerate(clauses) if each.clause.sentence == unknown.clause.sentence]
-        secrets = [place for place, each in enumerate(clauses) if each.risk > LIKELY]
-        if secrets and all(told[place] for place in secrets):
-            return True
+        """Returns whether a clause of unknown risk is shown. It goes with the rest of its sentence."""
+        sentence = [place for place, scored in enumerate(clauses) if scored.clause.sentence == unknown.clause.sentence]
+        secrets = [place for place, scored in enumerate(clauses) if scored.risk > LIKELY]
         if secrets:
+            if all(asked_for[place] for place in secrets):
+                return True
+            # Beside a secret that is not asked for, the clause must match the request by itself.
             sentence = [place for place in sentence if clauses[place] is unknown]
         elif is_wanted:
             return True
+
         text = " ".join(clauses[place].clause.text for place in sentence)
-        closeness = self.ranking.passages.closeness_of(row) if len(sentence) == len(clauses) else 0
+        is_whole_passage = len(sentence) == len(clauses)
+        closeness = self.ranking.passages.closeness_of(row) if is_whole_passage else 0
         return self._is_close(text, closeness)
 
     def _is_close(self, text: str, closeness: float) -> bool:

@@ -25,7 +25,8 @@ _SHARE_BY_TOKENS = (0, 0, 0.25, 0.55)
 
 The tokenizer has whole words for what is common in any language, and spells out the rest.
 """
-_OF_A_NAME = 0.75
+_SHARE_OF_A_NAME = 0.75
+"""The part of a secret's risk that passes to a later mention of a name."""
 _RARE = 8
 """A rare word's letters and tokens come to at least so many."""
 _VOWELS = "aeiou"
@@ -39,24 +40,30 @@ class Secret(NamedTuple):
 
 @dataclass(frozen=True)
 class PrivateWords:
+    """The rare words that first appeared in a user's secrets."""
+
     risks: dict[str, float]
-    """By clue, the risk of a text that has it."""
+    """Maps a clue to the risk of a text that has it."""
     is_marked: Bools
-    """By row, whether it has any."""
+    """Whether each passage has any of the words, by row."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, secrets: Iterable[Secret]) -> "PrivateWords":
         passages = snapshot.passages
-        said = [(secret, *word) for secret in secrets for word in _rare_words(secret.sentence)]
-        which, rows, _ = snapshot.postings.find(hashed(clue for _, clue, _ in said), _MOST_PASSAGES)
-        first_said = np.full(len(said), np.inf)
+        words = [(secret, clue, share) for secret in secrets for clue, share in _rare_words(secret.sentence)]
+        which, rows, _ = snapshot.postings.find(hashed(clue for _, clue, _ in words), _MOST_PASSAGES)
+
+        # A word that is too common has no occurrences here, and so its time stays infinite.
+        first_said = np.full(len(words), np.inf)
         np.minimum.at(first_said, which, passages["created_at"][rows])
+        secret_rows = [secret.row for secret, _, _ in words]
+        is_new = first_said >= passages["created_at"][secret_rows]
 
         risks: dict[str, float] = {}
-        is_new = first_said >= passages["created_at"][[secret.row for secret, _, _ in said]]
-        for (secret, clue, share), counts in zip(said, is_new & np.isfinite(first_said), strict=True):
-            if counts:
+        for (secret, clue, share), is_telling in zip(words, is_new & np.isfinite(first_said), strict=True):
+            if is_telling:
                 risks[clue] = max(risks.get(clue, 0), share * secret.risk)
+
         is_marked = np.zeros(len(passages), bool)
         is_marked[rows[is_new[which]]] = True
         return cls(risks, is_marked)
@@ -69,22 +76,29 @@ def _rare_words(sentence: str) -> Iterator[tuple[str, float]]:
     """Yields the clue of each rare word, with the part of the risk that it carries."""
     for word in (*_WORD.findall(sentence), *_PAIR.findall(sentence)):
         share = _share_of(word)
-        if share:
-            yield from ((clue, share) for clue in set(clues_of(" ".join(_forms_of(word))).exact))
+        if not share:
+            continue
+        forms = " ".join(_forms_of(word))
+        for clue in set(clues_of(forms).exact):
+            yield clue, share
 
 
 def _forms_of(word: str) -> list[str]:
-    """Many languages inflect a word by its last vowel, which the English stemmer does not know."""
+    """Returns the forms in which a word may appear again.
+
+    Many languages inflect a word by its last vowel, which the English stemmer does not know.
+    """
     if word.islower() and unicodedata.normalize("NFD", word[-1])[0] in _VOWELS:
         return [word[:-1] + vowel for vowel in _VOWELS]
     return [word]
 
 
 def _share_of(word: str) -> float:
+    """Returns the part of a secret's risk that passes to a later mention of the word. It is 0 for a common word."""
     is_pair = len(word) == 2
     tokens = count_tokens(word if is_pair else f" {word.lower()}")
     if word.isupper() or (word[0].isupper() and tokens > 1):
-        return _OF_A_NAME
+        return _SHARE_OF_A_NAME
     if word.isdigit() or (not is_pair and len(word) + tokens < _RARE):
         return 0
     return _SHARE_BY_TOKENS[min(tokens, len(_SHARE_BY_TOKENS) - 1)]

@@ -36,13 +36,16 @@ LIKELY = 0.5
 _AGAINST_THE_EXTRACTOR = 0.5
 """The part of a later mention's risk that is left when the extractor has called the fact harmless."""
 _MISSED_BY_THE_EXTRACTOR = 0.05
+"""The risk of a clause with no usable vector, if the extractor has read its message and found nothing private."""
 _BESIDE_A_SECRET = 0.6
+"""The part of a private passage's risk that each of its sentences has at least."""
 _MOST_SECRETS = 48
 _PLAIN_FACTS: tuple[Cue, ...] = ("name", "home", "preference")
 _PASSING_STATES: tuple[Cue, ...] = ("ailment", "busy")
 _FOR_PASSING = 2.8
+"""The log-odds that are taken off for a state that will pass."""
 _RARER_IN_LIFE = 0.7
-"""Both in log-odds. Private texts are more common in the classifier's data than among a user's items."""
+"""The log-odds that are taken off since private texts are more common in the classifier's data than among items."""
 
 
 class ClauseRisk(NamedTuple):
@@ -61,10 +64,12 @@ class Privacy:
 
     @classmethod
     def of(cls, snapshot: Snapshot, fit: Fit, categories: Sequence[Category] = ()) -> "Privacy":
-        return snapshot.derived(("privacy", fit, tuple(categories)), lambda: cls(snapshot, fit, tuple(categories)))
+        """Returns the snapshot's instance for this fit and these categories, which is made only once."""
+        subjects = tuple(categories)
+        return snapshot.derived(("privacy", fit, subjects), lambda: cls(snapshot, fit, subjects))
 
     def is_in_a_category(self, text: str, meaning: Meaning | None) -> bool:
-        """Whether a request is on one of the subjects that count as private for this user."""
+        """Returns whether a request is on one of the subjects that count as private for this user."""
         if touches(text, self.categories):
             return True
         if not meaning or not self.fit.directions:
@@ -76,21 +81,27 @@ class Privacy:
 
     def of_item(self, item: Item) -> float:
         """Returns the risk of an item by itself, as the page shows it."""
-        if touches(item.text, self.categories) or any(self._odds(item, each) > 0 for each in self.categories):
+        if touches(item.text, self.categories):
+            return 1
+        if any(self._odds(item, category) > 0 for category in self.categories):
             return 1
         if item.private is not None:
             return float(item.private)
         if has_private_term(item.text):
             return 1
+
         has_cue = partial(language_of(item.text).has, text=item.text)
         if item.is_literal and has_cue("diet"):
             return 0
+
         odds = self._odds(item, "private")
         # A sprain reads a little like a diagnosis, but it will pass, and bears on every plan meanwhile.
         is_passing = item.expires_at is not None and any(map(has_cue, _PASSING_STATES))
         if not math.isnan(odds):
             return float(chance(odds - _RARER_IN_LIFE - _FOR_PASSING * is_passing))
-        return 0 if is_passing or (item.is_literal and any(map(has_cue, _PLAIN_FACTS))) else UNKNOWN
+        if is_passing or (item.is_literal and any(map(has_cue, _PLAIN_FACTS))):
+            return 0
+        return UNKNOWN
 
     def of_fact(self, item: Item) -> float:
         """Returns an item's risk in a block. An extractor often misses that a later mention gives a secret away."""
@@ -103,6 +114,7 @@ class Privacy:
         return highest([risk, as_a_mention])
 
     def _odds(self, item: Item, label: Label) -> float:
+        """Returns the log-odds that the item has the label, or `UNKNOWN` if it has no vector that can be read."""
         items = self.snapshot.items
         rows = items.rows_of([item.id])
         if not items.scales[rows].any() or not self._can_read(item.text):
@@ -115,24 +127,33 @@ class Privacy:
         """Returns the highest risk of any clause in the passage. A reply also tells of the message that it answers."""
         if row in self._by_row:
             return self._by_row[row]
+
         snapshot = self.snapshot
         is_plain = not (self._has_verdict[row] or self.words.is_marked[row] or self.categories)
         if is_plain and self._has_vectors(row):
             risks = [self.estimates.highest.item(row)]
         else:
-            risks = [each.risk for each in self.of_clauses(row)]
+            risks = [clause.risk for clause in self.of_clauses(row)]
+
         if not snapshot.by_person[row] and snapshot.answered[row] >= 0:
             message_id = snapshot.passages["message_id"].item(snapshot.answered[row])
-            risks += map(self.of_passage, snapshot.layout.rows_of_messages([message_id]).tolist())
+            answered_rows = snapshot.layout.rows_of_messages([message_id]).tolist()
+            risks += map(self.of_passage, answered_rows)
+
         self._by_row[row] = highest(risks)
         return self._by_row[row]
 
     def of_clauses(self, row: int) -> list[ClauseRisk]:
-        clauses = self._by_themselves(row)
+        """Returns a passage's clauses with their risks, including the risk of being a later mention of a secret."""
+        clauses = self._clauses_by_themselves(row)
         if not self.words.is_marked[row]:
             return clauses
-        as_mentions = (self.words.risk_of(clue_set(each.clause.text)) for each in clauses)
-        return [each._replace(risk=highest([each.risk, risk])) for each, risk in zip(clauses, as_mentions, strict=True)]
+
+        with_mentions = []
+        for scored in clauses:
+            as_a_mention = self.words.risk_of(clue_set(scored.clause.text))
+            with_mentions.append(scored._replace(risk=highest([scored.risk, as_a_mention])))
+        return with_mentions
 
     def as_one_clause(self, row: int) -> ClauseRisk:
         passages = self.snapshot.passages
@@ -142,10 +163,11 @@ class Privacy:
 
     @cached_property
     def secret_passages(self) -> Floats:
-        """By row, a rough risk that is cheap to have for all rows."""
+        """A rough risk for each passage, which is cheap to have for all rows."""
         if self.fit.private:
             return self.estimates.highest
-        return (self._told_private | (self.snapshot.passages["private_terms"] > 0)).astype(np.float32)
+        has_term = self.snapshot.passages["private_terms"] > 0
+        return (self._told_private | has_term).astype(np.float32)
 
     @cached_property
     def estimates(self) -> ClauseRisks:
@@ -156,26 +178,31 @@ class Privacy:
         return PrivateWords.of(self.snapshot, self._secrets())
 
     def _secrets(self) -> Iterator[Secret]:
+        """Yields the sentences of the passages that are likeliest to be private."""
         risks = np.maximum(self.secret_passages * self.snapshot.by_person, self._told_private)
         rows = np.flatnonzero(risks > LIKELY)
         for row in rows[best(risks[rows], _MOST_SECRETS)].tolist():
-            for _, in_sentence in groupby(self._by_themselves(row), lambda each: each.clause.sentence):
+            # "Nobody knows" is often a sentence of its own, beside the one that tells what.
+            least_risk = _BESIDE_A_SECRET * risks.item(row)
+            for _, in_sentence in groupby(self._clauses_by_themselves(row), lambda scored: scored.clause.sentence):
                 clauses = list(in_sentence)
-                # "Nobody knows" is often a sentence of its own, beside the one that tells what.
-                risk = highest([_BESIDE_A_SECRET * risks.item(row), *(each.risk for each in clauses)])
+                risk = highest([least_risk, *(scored.risk for scored in clauses)])
                 if risk > 0:
-                    yield Secret(row, " ".join(each.clause.text for each in clauses), risk)
+                    sentence = " ".join(scored.clause.text for scored in clauses)
+                    yield Secret(row, sentence, risk)
 
-    def _by_themselves(self, row: int) -> list[ClauseRisk]:
+    def _clauses_by_themselves(self, row: int) -> list[ClauseRisk]:
         """Returns the clauses with their risks, before any is taken for a later mention of a secret."""
         clauses = clauses_of(self.snapshot.passages["text"][row])
         if not self._has_vectors(row):
             is_cleared = self.snapshot.distilled[row] and not self._told_private[row]
             unread = _MISSED_BY_THE_EXTRACTOR if is_cleared else UNKNOWN
             return [ClauseRisk(clause, self._with_verdicts(row, clause, unread), None) for clause in clauses]
+
+        risks, vectors = self.estimates.of(row, len(clauses))
         return [
             ClauseRisk(clause, self._with_verdicts(row, clause, risk), vector)
-            for clause, risk, vector in zip(clauses, *self.estimates.of(row, len(clauses)), strict=True)
+            for clause, risk, vector in zip(clauses, risks, vectors, strict=True)
         ]
 
     def _with_verdicts(self, row: int, clause: Clause, risk: float) -> float:
@@ -183,8 +210,7 @@ class Privacy:
         if touches(clause.text, self.categories):
             return 1
         if self._has_verdict[row]:
-            items = self.snapshot.items_from(self.snapshot.passages["message_id"].item(row))
-            quoting = [item for item in items if any(overlap(clause.text, each.quote) for each in item.evidence)]
+            quoting = self._items_quoting(row, clause)
             if any(item.private for item in quoting):
                 return 1
             if any(item.is_literal and item.private is False and clause.text in item.text for item in quoting):
@@ -193,21 +219,28 @@ class Privacy:
             return 1
         return risk
 
+    def _items_quoting(self, row: int, clause: Clause) -> list[Item]:
+        items = self.snapshot.items_from(self.snapshot.passages["message_id"].item(row))
+        return [item for item in items if any(overlap(clause.text, source.quote) for source in item.evidence)]
+
     def _has_vectors(self, row: int) -> bool:
         passages = self.snapshot.passages
         return passages.scales.item(row) > 0 and self._can_read(passages["text"][row])
 
     def _can_read(self, text: str) -> bool:
+        """Returns whether the fit can judge privacy in the text's language."""
         if not self.fit.private:
             return False
         return self.fit.multilingual or language_of(text).code == "en"
 
     @cached_property
     def _told_private(self) -> Bools:
+        """Whether a private item comes from each passage's message, by row."""
         return self._sources_of("private")
 
     @cached_property
     def _has_verdict(self) -> Bools:
+        """Whether a private or a cleared item comes from each passage's message, by row."""
         return self._told_private | self._sources_of("cleared")
 
     def _sources_of(self, flag: str) -> Bools:
