@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import settings
@@ -60,8 +61,7 @@ class Replicas(RuleBasedStateMachine):
         async def restart():
             await asyncio.sleep(after)
             await self.any(on)._worker.stop()
-            if writing := self.any(on)._chat_log._later:
-                writing.cancel()
+            self.any(on)._chat_log.flush = AsyncMock()
             self.any(on)._close()
             return await self.open().__aenter__()
 

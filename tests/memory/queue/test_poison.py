@@ -20,15 +20,15 @@ pytestmark = pytest.mark.contract
 
 DEADLY = """
 import os, signal
-from memlane_memory.memories.episodic import writing
+from memlane_memory.memories import episodic
 from memlane_proxy.cli import main
 
-def split(message, before, real=writing.split):
+def split(message, before, real=episodic.split):
     if "poison" in message.content:
         os.kill(os.getpid(), signal.SIGKILL)
     return real(message, before)
 
-writing.split = split
+episodic.split = split
 main()
 """
 

@@ -52,6 +52,7 @@ def test_a_locked_item_is_beyond_a_chat_a_link_and_retention_but_goes_with_its_u
         assert proxy.request(method, f"/v1/memory{path}", {"text": "Gold"}, **link).status_code == 403
     clock.advance(10 * 86_400)
     proxy.api("POST", "/tend")
+    del item["taken_for_private"]
     assert proxy.items() == [item | {"record": "item", "version": 1, "space": "", "cues": []}]
     proxy.api("DELETE", "", **link)
     assert b"Free plan" not in proxy.stored_bytes()
