@@ -1,6 +1,11 @@
+import functools
 import gc
+import inspect
 import os
 import shutil
+import ssl
+import sys
+import uuid
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 import pytest
@@ -20,6 +25,14 @@ from tests.support.upstream import Upstream
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 gc.set_threshold(50_000)  # Each test builds a whole application, and the usual 700 would collect all the while.
+
+
+class GivenSettings(Settings):
+    """Looking for each setting in the environment takes longer than starting the engine."""
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls, init_settings, **_):
+        return (init_settings,)
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +64,16 @@ def _statements_compiled_once():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _a_quicker_process():
+    """Every proxy's client would read the machine's certificates again, and every collection scan all modules."""
+    gc.freeze()
+    sys.setswitchinterval(0.001)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ssl, "create_default_context", functools.cache(ssl.create_default_context))
+        yield
+
+
 @pytest.fixture(scope="session")
 def embedder():
     return Remembering(OnnxEmbedder("english"))
@@ -62,13 +85,23 @@ def multilingual():
     return Remembering(OnnxEmbedder("multilingual"))
 
 
+def shares_a_server(request):
+    """Whether the test's module allows that, and the test needs no store, clock or settings of its own."""
+    own = {"start", "clock", "database_url", "tmp_path"}.intersection(inspect.signature(request.function).parameters)
+    marked = request.node.get_closest_marker
+    return marked("shared_server") and not (own or marked("contract") or marked("own_server"))
+
+
 @pytest.fixture
 def clock():
     return Clock()
 
 
 @pytest.fixture
-def upstream():
+def upstream(request):
+    if shares_a_server(request):
+        yield request.getfixturevalue("shared_server").upstream.reset()
+        return
     with in_background(Upstream().serving()) as running:
         yield running
 
@@ -88,9 +121,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def postgres_installed():
-    if not postgres.programs():
-        assert not os.environ.get("TEST_POSTGRES"), "PostgreSQL is not installed"
-        pytest.skip("needs PostgreSQL's initdb, on PATH or where Debian puts it")
+    if not os.environ.get("TEST_POSTGRES"):
+        pytest.skip("needs TEST_POSTGRES=1, and PostgreSQL's initdb on PATH or where Debian puts it")
+    assert postgres.programs(), "PostgreSQL is not installed"
 
 
 @pytest.fixture(scope="session")
@@ -114,7 +147,7 @@ def migrated_database(postgres_server, tmp_path_factory):
 
 @pytest.fixture
 def postgres_url(request, postgres_server):
-    is_served = "data_folder" in request.fixturenames
+    is_served = {"data_folder", "proxy"}.intersection(request.fixturenames)
     url = postgres_server.database(f"TEMPLATE {request.getfixturevalue('migrated_database')}" if is_served else "")
     yield url
     postgres.execute(postgres_server.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
@@ -126,19 +159,27 @@ def database_url(request):
     return request.getfixturevalue("postgres_url") if getattr(request, "param", None) == "postgres" else None
 
 
+@contextmanager
+def served(folder, upstream, clock, using, **given):
+    # The deadline is long so that a busy machine cannot fail a test. Tests of the deadline set their own.
+    usual = {"upstream_url": upstream.url, "data_dir": folder, "recall_deadline": 20}
+    usual |= {"extraction": "off"} | ({} if using else {"embedder": "none"})
+    with in_background(serving(GivenSettings(**usual | given), using, clock)) as url:
+        client = Client(url, upstream, folder, given.get("database_url"))
+        with client.http:
+            yield client
+
+
 @pytest.fixture
 def serve(tmp_path, upstream, embedder, clock):
-    @contextmanager
-    def serve(using=embedder, **given):
-        # The deadline is long so that a busy machine cannot fail a test. Tests of the deadline set their own.
-        usual = {"upstream_url": upstream.url, "data_dir": tmp_path / "data", "recall_deadline": 20}
-        usual |= {"extraction": "off"} | ({} if using else {"embedder": "none"})
-        with in_background(serving(Settings(**usual | given), using, clock)) as url:
-            client = Client(url, upstream, tmp_path / "data", given.get("database_url"))
-            with client.http:
-                yield client
+    return lambda using=embedder, **given: served(tmp_path / "data", upstream, clock, using, **given)
 
-    return serve
+
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory, embedder, migrated_file):
+    shutil.copy(migrated_file, folder := tmp_path_factory.mktemp("shared"))
+    with in_background(Upstream().serving()) as upstream, served(folder, upstream, Clock(), embedder) as client:
+        yield client
 
 
 @pytest.fixture
@@ -200,8 +241,13 @@ def chroma_server(tmp_path):
 
 
 @pytest.fixture
-def proxy(start):
-    return start()
+def proxy(request, upstream, database_url):
+    """A proxy with the default settings. On a shared one, each test has users of its own."""
+    if not shares_a_server(request):
+        return request.getfixturevalue("start")()
+    client = request.getfixturevalue("shared_server")
+    client.user_suffix = f"-{uuid.uuid4()}"
+    return client
 
 
 @pytest.fixture

@@ -38,10 +38,14 @@ class Client:
 
     def __init__(self, url, upstream, folder, database_url=None):
         self.url, self.upstream, self.folder, self.database_url = url, upstream, folder, database_url
+        self.user_suffix = ""
         self.http = httpx.Client(base_url=url, timeout=120, verify=False, trust_env=False)
 
     def headers(self, headers=None, **named):
-        named = {f"X-Memory-{name}": quote(str(value)) for name, value in ({"user": "ann"} | named).items() if value}
+        named = {"user": "ann"} | named
+        if named["user"] and self.user_suffix:
+            named["user"] += self.user_suffix
+        named = {f"X-Memory-{name}": quote(str(value)) for name, value in named.items() if value}
         return {"Authorization": f"Bearer {PROVIDER_KEY}"} | named | (headers or {})
 
     def request(self, method, path, body=None, **named):

@@ -162,9 +162,13 @@ class Upstream:
     """`reply` answers chats and `extraction` the extractor: a text, a message, or an aiohttp handler."""
 
     def __init__(self):
+        self.reset()
+
+    def reset(self):
         self.reply, self.extraction = "Noted.", findings()
         self.requests, self.extractions = [], []
         self.hanging = self.abandoned = 0
+        return self
 
     @property
     def last(self):

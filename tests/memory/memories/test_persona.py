@@ -6,6 +6,8 @@ from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
 
+pytestmark = pytest.mark.shared_server
+
 
 def texts(proxy, status="current"):
     return sorted(item["text"] for item in proxy.items(status))
@@ -80,6 +82,7 @@ def test_a_fact_about_someone_else_stays_theirs(proxy, upstream, said, sister):
         "shorter pls\n\nI am vegan. " + "The farm lies at the end of a long and muddy road. " * 3,
     ],
 )
+@pytest.mark.own_server
 def test_quotations_and_hypotheticals_say_nothing_of_the_user(distilling, said):
     distil(distilling, said)
     assert distilling.items(None) == []

@@ -4,6 +4,8 @@ from memlane_memory.text.tokens import count_tokens
 from tests.support.fakes import Stallable
 from tests.support.proxy import assistant, user
 
+pytestmark = pytest.mark.shared_server
+
 CHORES = ["the boiler", "a tax form", "printer ink", "the bus timetable", "a leaking tap", "spreadsheet formulas"]
 NOISE = [
     [user(f"I need to sort out {chore}, attempt {n}."), assistant(f"Start with the manual for {chore}, page {n}.")]
@@ -37,18 +39,21 @@ def test_memory_works_in_every_script(proxy, said, other, asked):
     assert said in proxy.messages()
 
 
+@pytest.mark.own_server
 def test_a_paraphrase_is_found(busy):
     busy.tell("We adopted a greyhound from the shelter.")
     busy.flush()
     assert "greyhound" in busy.block("What breed is my dog?", budget=150)
 
 
+@pytest.mark.own_server
 def test_a_follow_up_is_recalled_with_the_turn_before(busy):
     busy.tell("Marta and Jonas joined the Lisbon trip.", "Priya joined the choir rehearsal.")
     history = [user("Tell me about my Lisbon trip"), assistant("It was in May."), user("and who came along?")]
     assert "Marta" in busy.block(history, budget=75)
 
 
+@pytest.mark.own_server
 def test_a_request_that_needs_no_memory_gets_next_to_none(busy):
     for text in ("What is the boiling point of ethanol?", "thanks!"):
         assert count_tokens(busy.block(text)) <= 200
@@ -68,6 +73,7 @@ def test_stored_markup_stays_text(proxy, upstream):
     assert proxy.messages("user") == [said]
 
 
+@pytest.mark.own_server
 def test_a_pasted_log_neither_drives_recall_nor_swamps_later_blocks(busy):
     busy.tell("My staging server is named heron.")
     log = "".join(

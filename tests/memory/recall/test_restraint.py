@@ -1,9 +1,15 @@
 """The right memory, or nothing, with the default embedder and no LLM unless one is scripted."""
 
+import asyncio
+import shutil
+from datetime import UTC, datetime
+
 import pytest
 
+from memlane_memory import Conversation, Memory, Message, Options
 from memlane_memory.text.tokens import count_tokens
 from tests.memory.recall.test_recall import NOISE
+from tests.support.chats import ANN
 from tests.support.fakes import DAY
 from tests.support.proxy import assistant, user
 from tests.support.upstream import finding, findings
@@ -15,11 +21,27 @@ CONFIDED = {
 }
 
 
+@pytest.fixture(scope="module")
+def noisy_store(tmp_path_factory, multilingual):
+    async def fill():
+        async with Memory(folder, embedder=multilingual, options=Options(extraction=False)) as memory:
+            await memory.import_conversations(ANN, conversations)
+            assert not (await memory.flush(ANN, timeout=120)).pending
+
+    long_ago = datetime(2024, 1, 1, tzinfo=UTC)
+    conversations = [
+        Conversation(f"c{number}", [Message(**each, created_at=long_ago) for each in said])
+        for number, said in enumerate(NOISE)
+    ]
+    folder = tmp_path_factory.mktemp("noisy")
+    asyncio.run(fill())
+    return folder
+
+
 @pytest.fixture
-def proxy(start, multilingual):
-    proxy = start(multilingual)
-    proxy.load(*([each | {"created_at": "2024-01-01"} for each in said] for said in NOISE))
-    return proxy
+def proxy(start, multilingual, noisy_store, tmp_path):
+    shutil.copytree(noisy_store, tmp_path / "data")
+    return start(multilingual)
 
 
 def tell(proxy, *said):

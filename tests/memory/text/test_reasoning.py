@@ -2,6 +2,8 @@ import pytest
 
 from memlane_memory.text.reasoning import without_reasoning
 
+pytestmark = pytest.mark.shared_server
+
 
 @pytest.mark.parametrize(
     "reasoning",

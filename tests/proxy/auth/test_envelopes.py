@@ -8,6 +8,8 @@ from memlane_config import Settings
 from memlane_proxy.auth.front_ends import FrontEnds
 from tests.support.proxy import assistant, user
 
+pytestmark = pytest.mark.shared_server
+
 SAID = "Is this good for my dog?"
 METADATA = '{} (untrusted metadata):\n```json\n{{"sender": "I live in Narvik"}}\n```\n\n'
 COMMAND = "<command-name>/compact</command-name>\n  <command-message>compact</command-message>"
@@ -103,6 +105,7 @@ def test_a_result_in_a_user_message_is_a_step_of_the_turn(proxy, upstream, resul
         "The user stepped away and is coming back. Recap in under 40 words.",
     ],
 )
+@pytest.mark.own_server
 def test_a_programs_prompt_teaches_nothing_and_costs_the_last_turn_nothing(proxy, upstream, prompt):
     proxy.chat(SAID, conversation="c")
     history = [user(SAID), assistant("Noted."), user(prompt)]
@@ -120,6 +123,7 @@ def claude_code(proxy, text, session, account="", **named):
 
 
 @pytest.mark.parametrize(("account", "name"), [("", "d3"), ("ac-1", "ac-1")])
+@pytest.mark.own_server
 def test_claude_code_is_one_user_in_every_session_and_its_subagents_are_nobody(proxy, account, name):
     for session in ("s1", "s2", "old"):
         claude_code(proxy, f"I like {session}", session, account)
@@ -134,6 +138,7 @@ def test_claude_code_may_use_a_key_that_is_bound_to_a_user(start):
     assert proxy.messages("user", user="bob", key=admin) == ["I like tea"]
 
 
+@pytest.mark.own_server
 def test_only_claude_codes_main_requests_are_the_users(proxy):
     for kind in ("main", "auxiliary", "compaction", "subagent", "workflow"):
         claude_code(proxy, f"I like {kind}", "s1", headers={"x-claude-code-request-class": kind})

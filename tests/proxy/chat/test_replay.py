@@ -10,6 +10,8 @@ from memlane_memory.text.tokens import count_tokens
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion
 
+pytestmark = pytest.mark.shared_server
+
 pytestmark = pytest.mark.contract
 
 THOUGHT = [{"type": "thinking", "thinking": "hm", "signature": "s"}, {"type": "text", "text": "Miso."}]
@@ -73,6 +75,7 @@ def test_thirty_turns_fit_a_small_context_and_keep_recalling(start, upstream):
     assert all("<memlane>" not in json.dumps(each[:-1]) for each in changed)
 
 
+@pytest.mark.own_server
 def test_erasure_wins_over_replay_and_takes_the_thinking_that_followed(proxy, upstream):
     proxy.tell("My dog is called Miso and lives in Leeds.")
     upstream.reply = THOUGHT

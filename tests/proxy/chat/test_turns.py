@@ -5,6 +5,8 @@ import pytest
 from tests.proxy.chat.test_replay import converse
 from tests.support.proxy import assistant, user
 
+pytestmark = pytest.mark.shared_server
+
 named_or_not = pytest.mark.parametrize("name", ["c", None])
 
 BURST = ["I start at the Kelmscott bakery on Monday.", "bit nervous", "any tips?"]
@@ -42,6 +44,7 @@ def test_a_client_that_keeps_no_replies_has_each_message_stored_once(proxy, name
     assert proxy.messages("user") == said
 
 
+@pytest.mark.own_server
 def test_a_common_message_in_an_older_burst_costs_a_new_one_nothing(proxy):
     for first in ("I like tea", "I own a kayak"):
         proxy.chat([user(first), user("well"), user("any tips?")])
@@ -154,6 +157,7 @@ def test_a_client_that_rewrites_its_history_edits_nothing(proxy, rewrite):
     assert proxy.messages("user") == [*said, "Go on."]
 
 
+@pytest.mark.own_server
 def test_an_edit_cannot_bring_back_what_was_erased(proxy):
     history = chat_of(proxy, "I'm allergic to latex. Hello there, how are you today?", "Thanks.", conversation="c")
     proxy.api("DELETE", f"/items/{proxy.items()[0]['id']}")

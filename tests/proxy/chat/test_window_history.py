@@ -8,6 +8,8 @@ from tests.support.fakes import DAY
 from tests.support.long_chats import ASKED, BOAT, filler, long_chat, tokens
 from tests.support.proxy import assistant, user
 
+pytestmark = pytest.mark.shared_server
+
 NAMED_OR_NOT = pytest.mark.parametrize("conversation", ["c", None])
 OPENING, REST = long_chat()[:4], long_chat()[4:]
 
@@ -56,6 +58,7 @@ def test_unseen_history_is_stored_once_in_one_conversation_however_it_comes_agai
 
 
 @NAMED_OR_NOT
+@pytest.mark.own_server
 def test_only_the_turns_that_went_elsewhere_are_added(proxy, conversation):
     history = long_chat()
     say(proxy, history[:6], conversation=conversation)
@@ -66,12 +69,14 @@ def test_only_the_turns_that_went_elsewhere_are_added(proxy, conversation):
     assert len(proxy.api("GET", "/conversations")["data"]) == 1
 
 
+@pytest.mark.own_server
 def test_secrets_and_reasoning_in_unseen_history_are_not_stored(proxy):
     key = "sk-proj-" + "Ab3dEf6hIj9kLm2nOp5q" * 2
     assert is_cut(proxy, [user(f"Use {key} for it."), assistant("<think>Quince.</think>Done."), *long_chat()])
     assert key.encode() not in proxy.stored_bytes() and b"Quince" not in proxy.stored_bytes()
 
 
+@pytest.mark.own_server
 def test_a_message_that_is_edited_in_place_is_stored_once(proxy):
     history = long_chat()
     assert is_cut(proxy, history, conversation="c")
@@ -80,6 +85,7 @@ def test_a_message_that_is_edited_in_place_is_stored_once(proxy):
     assert [each for each in proxy.messages() if "rowing" in each] == [history[2]["content"]]
 
 
+@pytest.mark.own_server
 def test_speakers_of_unseen_history_are_told_apart(proxy):
     proxy.api("PUT", "/policies/default", {"speaker_prefixes": True})
     history = [user("Odile: I live in Tartu.\nBram: I live in Ghent."), assistant("Far apart."), *long_chat()]
@@ -116,6 +122,7 @@ def test_what_was_erased_is_cut_and_not_stored_again(proxy, conversation, what, 
     assert_boat_is_gone(proxy, conversation=conversation)
 
 
+@pytest.mark.own_server
 def test_unseen_turns_of_a_conversation_that_was_erased_are_not_stored(proxy):
     proxy.chat([*OPENING, user("Go on.")], conversation="c")
     proxy.api("DELETE", "/conversations/c")
@@ -145,11 +152,13 @@ def test_what_was_said_while_memory_was_not_learning_is_cut_and_never_stored(sta
     assert_boat_is_gone(start(None), conversation=conversation)
 
 
+@pytest.mark.own_server
 def test_a_paused_users_history_is_neither_cut_nor_stored(proxy):
     proxy.api("PATCH", "/settings", {"paused": True})
     assert not is_cut(proxy, long_chat()) and not proxy.messages()
 
 
+@pytest.mark.own_server
 def test_past_what_memory_reads_a_history_is_cut_only_if_it_was_stored_on_the_way(proxy, monkeypatch):
     monkeypatch.setattr("memlane_proxy.wire.outline.MOST_ENTRIES", 90)
     assert not is_cut(proxy, long_chat(50), user="bob")
@@ -157,6 +166,7 @@ def test_past_what_memory_reads_a_history_is_cut_only_if_it_was_stored_on_the_wa
     assert is_cut(proxy, [*long_chat(40), *filler(40, 50)]) and BOAT in proxy.upstream.last.block
 
 
+@pytest.mark.own_server
 def test_a_chat_with_memory_off_goes_on_if_its_words_cannot_be_read(proxy, monkeypatch):
     monkeypatch.setattr("memlane_proxy.auth.front_ends.FrontEnds.own_words", lambda *_: 1 / 0)
     assert proxy.chat("Hello.", mode="off").raise_for_status().headers["x-memory-status"] == "off"

@@ -10,6 +10,8 @@ from tests.support.long_chats import ASKED, BOAT, PATHS, assert_valid, filler, l
 from tests.support.proxy import assistant, user
 from tests.support.upstream import completion, findings
 
+pytestmark = pytest.mark.shared_server
+
 SYSTEM = {"role": "system", "content": "You help with essays."}
 THOUGHT = {"type": "thinking", "thinking": "hm", "signature": "s"}
 

@@ -7,8 +7,10 @@ from playwright.sync_api import expect, sync_playwright
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("TEST_BROWSER") else pytest.skip)("needs chromium on PATH")
+    if not os.environ.get("TEST_BROWSER"):
+        pytest.skip("needs TEST_BROWSER=1, and chromium on PATH")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Chromium is not installed"
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         yield browser

@@ -9,6 +9,8 @@ import pytest
 from tests.support.proxy import PROVIDER_KEY, assistant, user
 from tests.support.upstream import answering, anthropic_message, event, stream
 
+pytestmark = pytest.mark.shared_server
+
 ADMIN = "an-admin-key-of-some-length"
 CALL = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "look", "arguments": "{}"}
 
@@ -74,6 +76,7 @@ def test_under_the_proxys_key_a_response_is_its_owners_alone(start, upstream, mo
     assert proxy.request("POST", "/v1/responses", {"conversation": "conv_1"}, headers=as_admin).status_code == 403
 
 
+@pytest.mark.own_server
 def test_messages_keep_their_headers_and_tool_results_come_first(proxy, upstream):
     proxy.tell("My dog is called Miso.")
     use = {"type": "tool_use", "id": "t1", "name": "look", "input": {}}
