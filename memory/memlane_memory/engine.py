@@ -475,7 +475,7 @@ class Memory:
         return await self._eraser.erase_part(scope, Target(speaker=name), event)
 
     async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
-        return await self._eraser.settle(scope, partial(hidden.erase, forgetting_id=forgotten_id, actor=actor))
+        return await self._eraser.settle(scope, partial(hidden.delete_copy, forgetting_id=forgotten_id, actor=actor))
 
     async def erase(self, scope: Scope, *, all_spaces: bool = False, actor: str = "library") -> dict[str, int]:
         """Erases a space or a shared memory. With `all_spaces`, it erases the whole of a user's memory."""

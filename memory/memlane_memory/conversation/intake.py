@@ -51,9 +51,9 @@ class Exchange:
     reply: StoredMessage | None
     recalled: Recall
     ticket: int
-    asks_to_forget: bool
-    gives_a_rule: bool
-    """An exchange that asks to forget or gives a rule should not wait for a batch."""
+    may_ask_to_forget: bool
+    may_give_a_rule: bool
+    """Word lists guess these two, so that such a turn does not wait for a batch. The extractor decides."""
     is_off_the_record: bool
     kept: Sequence[Pattern]
     """What the policy does not take for a secret."""
@@ -128,8 +128,8 @@ def _exchange_of(
         reply=answer if answer.content else None,
         recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
         ticket=ticket,
-        asks_to_forget=language.has("forget", rest),
-        gives_a_rule=any(language.has("rule", sentence) for sentence in sentences_of(ends)),
+        may_ask_to_forget=language.has("forget", rest),
+        may_give_a_rule=any(language.has("rule", sentence) for sentence in sentences_of(ends)),
         is_off_the_record=is_off_the_record,
         kept=kept,
     )
@@ -243,7 +243,7 @@ class Intake:
     def _keep_out_of_recall(self, tx: ScopeTransaction, exchange: Exchange, ids: list[int]) -> None:
         """Has the messages forgotten without indexing them. Only a request to forget more waits for the extractor."""
         tombstones.record(self.connection, off_the_record(self.scope, [exchange.transcript.turn.text]), 0, exchange.now)
-        if exchange.asks_to_forget and self.to.extractor:
+        if exchange.may_ask_to_forget and self.to.extractor:
             self._queue_distilling(tx, exchange, ids[:1])
         elif ids:
             forgettings.add(tx, [], ids, exchange.now)
@@ -254,7 +254,7 @@ class Intake:
         # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
         if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
             jobs.add(tx, "distil", exchange.now, ids, self.to)
-            is_urgent = exchange.asks_to_forget or exchange.gives_a_rule
+            is_urgent = exchange.may_ask_to_forget or exchange.may_give_a_rule
             batch = 0 if is_urgent else options.turns_before_a_call
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)
 

@@ -1,7 +1,8 @@
 """Finds where a request's turn stands among the stored ones: a resend, the next turn, a branch or a fork.
 
-A retry, a regenerated reply and a tool step are all resends. Hashes decide what has changed. Stored text cannot, since
-secrets and erased words have been cut out of it.
+A retry, a regenerated reply and a tool step are all resends. They are told apart only when the reply has come, by
+`_answer_again` in `intake.py`. Hashes decide what has changed. Stored text cannot, since secrets and erased words have
+been cut out of it.
 """
 
 from collections.abc import Mapping, Sequence

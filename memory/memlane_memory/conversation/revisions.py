@@ -61,7 +61,7 @@ def edit_message(
     removed_stems = stem_prefixes(old.content) - stem_prefixes(new.content)
     echoing = [message for message in stored if message is not old and removed_stems & stem_prefixes(message.content)]
 
-    _set_aside(tx, [old, *echoing], now)
+    _detach(tx, [old, *echoing], now)
     tx.update(schema.turns, [turn_id], said=words_hash(text))
     return _add(tx, turn_id, new, now)
 
@@ -76,7 +76,7 @@ def choose_reply(
 
     # Another chat that began alike may have gone on from its own reply.
     if not turns.is_followed(tx, turn):
-        _set_aside(tx, stored, now)
+        _detach(tx, stored, now)
     tx.update(schema.turns, [turn.id], exchange=chosen.exchange, replies=turn.with_reply(chosen.reply_hash))
 
     erased = tombstones.find(tx.connection, [tombstones.of_any_part(tx.id)])
@@ -86,7 +86,7 @@ def choose_reply(
     return _add(tx, turn.id, replace(stored[-1], content=content, fingerprint=""), now)
 
 
-def _set_aside(tx: ScopeTransaction, old: list[StoredMessage], now: float) -> None:
+def _detach(tx: ScopeTransaction, old: list[StoredMessage], now: float) -> None:
     """Retires the messages and takes them out of their turn, so that they do not come back with its branch."""
     ids = [message.id for message in old]
     removal.retire(tx, ids, now)

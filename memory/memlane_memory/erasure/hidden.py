@@ -63,7 +63,7 @@ def undo(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Co
     return counts
 
 
-def erase(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Counts:
+def delete_copy(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Counts:
     """Erases the hidden copy, so that the forgetting can no longer be undone."""
     kept = _copy_of(tx, forgetting_id)
     counts = Counts(messages=len(kept.messages), items=len(kept.lost))
@@ -99,7 +99,7 @@ def _copy_of(tx: ScopeTransaction, forgetting_id: int) -> Copy:
 
 
 def _close(tx: ScopeTransaction, forgetting_id: int, event: AuditEvent, counts: Counts, now: float) -> None:
-    forgettings.erase(tx, [forgetting_id])
+    forgettings.delete_copies(tx, [forgetting_id])
     audit.record(tx.connection, replace(event, target=f"forgotten {forgetting_id}", counts=counts), now)
 
 

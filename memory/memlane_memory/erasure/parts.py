@@ -1,4 +1,4 @@
-"""Erases items, messages or a conversation. The caller then empties the caches and the database's log.
+"""Erases items, messages or a conversation. `Indexes.sweep` must follow, to empty the caches and the database's log.
 
 An erasure is planned in a read, and written in batches. Replies that repeat the target go first and its sources last,
 so that an erasure which is cut short can be asked for again. The last batch takes in whatever has been stored since the
@@ -353,14 +353,14 @@ def _finish(plan: _Plan, tx: ScopeTransaction, number: int, now: float) -> Count
 
     if plan.echoes:
         plan.traces.caught_up(tx, plan.echoes).remove(tx, plan.echoes)
-    forgettings.erase(tx, plan.copies)
+    forgettings.delete_copies(tx, plan.copies)
 
     name = plan.target.conversation
     conversation_id = None if name is None else messages.conversation_id(tx, name)
     if conversation_id:
         turn_ids = tx.ids_where(schema.turns.c.conversation_id, [conversation_id])
         _remove_turns(plan.scope, tx, turn_ids, number, now)
-        forgettings.erase(tx, forgettings.within(tx, [conversation_id]))
+        forgettings.delete_copies(tx, forgettings.within(tx, [conversation_id]))
         tx.remove(schema.conversations, [conversation_id])
         counts += Counts(conversations=1)
     return counts
@@ -380,7 +380,7 @@ def _erase_batch(
     rewrite = replace(rewrite, lost={*rewrite.lost, *item_ids}, hides=bool(plan.target.copy))
     if plan.target.copy:
         plan.target.copy(tx, rewrite)
-    counts = removal.erase(tx, rewrite, plan.prepared, number, now)
+    counts = removal.erase_messages(tx, rewrite, plan.prepared, number, now)
 
     name = plan.target.conversation
     subjects = [tombstones.of_message(tx.id, message.fingerprint) for message in rewrite.contents]

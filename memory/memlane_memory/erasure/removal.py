@@ -97,7 +97,7 @@ def retire(tx: ScopeTransaction, message_ids: Sequence[int], now: float) -> None
 
 
 def discard(tx: ScopeTransaction, message_ids: Sequence[int]) -> None:
-    """Deletes replies that have been regenerated. They are no secret, so they leave no mark."""
+    """Deletes replies that newer ones replace. They are no secret, so they get no tombstone, and may come back."""
     if message_ids:
         _take_derived(tx, message_ids, deletes=True)
         items.remove(tx, items.resting_on(tx, message_ids))
@@ -116,7 +116,7 @@ def index_again(tx: ScopeTransaction, message_ids: Sequence[int], now: float) ->
     jobs.add_once(tx, "backfill", now)
 
 
-def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: int, now: float) -> Counts:
+def erase_messages(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: int, now: float) -> Counts:
     """Deletes or shortens messages, and leaves the marks that keep their words from coming back."""
     contents = rewrite.contents
     left = rewrite.left
@@ -132,7 +132,7 @@ def erase(tx: ScopeTransaction, rewrite: Rewrite, prepared: Prepared, number: in
     summaries.remove(tx, conversation_ids)
     cuts.withdraw_summaries(tx)  # They are copies of earlier summaries, which no one has searched for these words.
     if not rewrite.hides:
-        forgettings.erase(tx, forgettings.within(tx, conversation_ids))
+        forgettings.delete_copies(tx, forgettings.within(tx, conversation_ids))
 
     items.requote(tx, rewrite.quotes)
     items.reopen_predecessors(tx, list(rewrite.lost), absorbed_only=True)

@@ -234,7 +234,7 @@ class Tender:
         def write(batch: list[int], tx: ScopeTransaction, number: int) -> Counts:
             query = select(_MESSAGE.id).where(_MESSAGE.id.in_(batch), *conditions)
             wanted = tx.connection.scalars(query).all()
-            return removal.erase(tx, Rewrite(reductions(tx, wanted)), prepared, number, self.clock.now())
+            return removal.erase_messages(tx, Rewrite(reductions(tx, wanted)), prepared, number, self.clock.now())
 
         counts = Counts()
         for batch in batches:

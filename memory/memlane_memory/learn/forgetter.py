@@ -1,4 +1,9 @@
-"""Forgetting in chat: distilling notes the request, and a job of its own erases or hides."""
+"""Forgetting in chat. The distiller calls `request` for a "forget" finding, and the `Forgetter` job carries it out.
+
+The job always deletes the rows, through `erasure/parts.py`. To hide is to keep a copy as well, which
+`erasure/hidden.py` can put back until the daily round deletes it. After the job, its lane empties the caches and the
+database's log.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -288,5 +288,5 @@ def daily_round(connection: Connection, now: float, options: Options) -> bool:
     for scope_id, forgetting_id in lapsed:
         tx = scopes.by_id(connection, scope_id)
         if tx:
-            hidden.erase(tx, forgetting_id, "policy", now)
+            hidden.delete_copy(tx, forgetting_id, "policy", now)
     return bool(lapsed)

@@ -1,6 +1,7 @@
 """The requests to forget that users make in a chat.
 
 Each is carried out as an erasure. A request that only hides also keeps a copy of what it erased, so it can be undone.
+`lifecycle/maintenance.py` deletes a copy once it is older than `UNDO_FOR`.
 """
 
 from collections.abc import Collection, Sequence
@@ -79,10 +80,10 @@ def keep(tx: ScopeTransaction, forgetting_id: int, copy: Copy) -> None:
 def finish(tx: ScopeTransaction, ids: Sequence[int]) -> None:
     """Marks the requests as done, and deletes those that have no message to put back."""
     tx.update(forgettings, ids, done=True)
-    erase(tx, [forgetting_id for forgetting_id in ids if forgetting_id not in within(tx)])
+    delete_copies(tx, [forgetting_id for forgetting_id in ids if forgetting_id not in within(tx)])
 
 
-def erase(tx: ScopeTransaction, ids: Sequence[int]) -> None:
+def delete_copies(tx: ScopeTransaction, ids: Sequence[int]) -> None:
     """Erases the requests' copies, and deletes the requests that are done. The others are still carried out."""
     tx.update(forgettings, ids, kept=None, conversation_ids=[])
     if ids:

@@ -12,7 +12,7 @@ from memlane_memory.store.schema import injections, messages, turns
 from memlane_memory.store.scopes import ScopeTransaction, batched
 
 RESEND_WINDOW = 600
-"""Seconds. Without a conversation id, the same history is a new turn when it comes later than this."""
+"""Seconds after which the same request is a new turn, if it opens a conversation or has no conversation id."""
 
 _MOST_REPLIES = 50
 """How many of a turn's earlier replies keep their hashes."""
