@@ -113,7 +113,8 @@ class Planner:
     def _mark(self, plan: Plan, *, only_read: bool) -> None:
         """Bars the new messages from the store, for when they come again as history."""
         if not plan.limits.only_counts:
-            self.chat_log.keep_marks(off_the_record(plan.scope, plan.transcript.new_texts, only_read=only_read))
+            marks = off_the_record(plan.scope, plan.transcript.new_texts, only_read=only_read)
+            self.chat_log.keep_marks(marks, at_once=not only_read)
 
     async def _ticket(self, plan: Plan) -> int:
         if plan.recalled.ticket is not None:

@@ -137,9 +137,11 @@ class Recorder:
         """Waits for what the next request must find, even after a crash or on another replica."""
         if self.spool.stalled or not plan.limits.reads_store:
             return
-        if plan.is_off_the_record or self.chat_log.shared or reply.thinks:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self.options.recall_deadline):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.options.recall_deadline):
+                if plan.is_off_the_record:
+                    await self.chat_log.marks_written()
+                if self.chat_log.shared or reply.thinks:
                     await asyncio.shield(self.chat_log.flush_of(plan.scope))
 
     async def _store(

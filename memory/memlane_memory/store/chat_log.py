@@ -8,6 +8,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -38,6 +39,8 @@ class ChatLog:
         self._receipts: list[tuple[Receipt, int]] = []
         """Each receipt comes with its request's ticket."""
         self._marks: set[str] = set()
+        self._marks_writer: asyncio.Task[None] | None = None
+        self._marks_progress = asyncio.Event()
         self._writing = asyncio.Lock()
         self._scheduled_flush: asyncio.Task[None] | None = None
 
@@ -50,11 +53,23 @@ class ChatLog:
             self._receipts.append((receipt, ticket))
         self._schedule_flush()
 
-    def keep_marks(self, marks: set[str]) -> None:
-        """Keeps marks that bar messages from the store when they come again, as history."""
+    def keep_marks(self, marks: set[str], *, at_once: bool) -> None:
+        """Keeps marks that bar messages from the store when they come again, as history.
+
+        `at_once` starts the write now, so that it is done by the time the provider has answered.
+        """
         if len(self._marks) < _MOST_PENDING_MARKS:
             self._marks |= marks
+        if not at_once:
             self._schedule_flush()
+        elif not self._marks_writer:
+            self._marks_writer = asyncio.create_task(self._write_marks())
+
+    async def marks_written(self) -> None:
+        """Returns when the marks that were kept so far are written, or that has failed."""
+        wanted = set(self._marks)
+        while self._marks_writer and not wanted.isdisjoint(self._marks):
+            await self._marks_progress.wait()
 
     @property
     def pending_marks(self) -> frozenset[str]:
@@ -74,6 +89,7 @@ class ChatLog:
         await self._write({key: entry for key, entry in self._blocks.items() if entry[0] == scope})
 
     async def close(self) -> None:
+        await self.marks_written()
         if self._scheduled_flush:
             self._scheduled_flush.cancel()
         await self.flush()
@@ -86,6 +102,24 @@ class ChatLog:
         await asyncio.sleep(_FLUSH_DELAY)
         self._scheduled_flush = None
         await self.flush()
+
+    async def _write_marks(self) -> None:
+        """Writes the pending marks, and then those that came meanwhile. After a failure, the next flush has them."""
+        try:
+            while self._marks:
+                marks = frozenset(self._marks)
+                await self._database.write(partial(tombstones.record, subjects=marks, number=0, now=self.now()))
+                self._marks -= marks
+                self._note_marks_progress()
+        except StoreError:
+            self._schedule_flush()
+        finally:
+            self._marks_writer = None
+            self._note_marks_progress()
+
+    def _note_marks_progress(self) -> None:
+        self._marks_progress.set()
+        self._marks_progress = asyncio.Event()
 
     async def _write(self, batch: dict[str, tuple[Scope, Block]]) -> None:
         issued = self._receipts

@@ -30,6 +30,8 @@ COUNTER = "erasures"
 """The name of the latest erasure's number in `store_metadata`, and of the lock that guards it."""
 
 _HAS_SUBJECT = erasures.c.subject.in_(bindparam("subjects", expanding=True))
+_DELETE = delete(erasures).where(_HAS_SUBJECT)
+_INSERT = insert(erasures)
 _FIND = select(erasures).where(_HAS_SUBJECT)
 
 
@@ -100,8 +102,8 @@ def begin(connection: Connection) -> int:
 def record(connection: Connection, subjects: Iterable[str], number: int, now: float) -> None:
     """Writes a tombstone for each subject, in place of any that it had."""
     for batch in batched(sorted(set(subjects))):
-        connection.execute(delete(erasures).where(_HAS_SUBJECT), {"subjects": batch})
-        connection.execute(insert(erasures), [{"subject": subject, "number": number, "at": now} for subject in batch])
+        connection.execute(_DELETE, {"subjects": batch})
+        connection.execute(_INSERT, [{"subject": subject, "number": number, "at": now} for subject in batch])
 
 
 def find(connection: Connection, subjects: Collection[str]) -> dict[str, Erasure]:
