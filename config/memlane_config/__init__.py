@@ -4,7 +4,7 @@
 `front_ends` describe the rows of the two settings that are tables.
 """
 
-from memlane_config.loading import SettingsError, load_settings
+from memlane_config.loader import SettingsError, load_settings
 from memlane_config.settings import Settings
 
 __all__ = ["Settings", "SettingsError", "load_settings"]
