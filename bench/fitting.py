@@ -19,6 +19,9 @@ _READER_BATCH = 128
 _READER_NOISE = 0.8
 _READER_DECAY = 0.008
 _READER_RATE = 0.003
+_SPARSE_STEPS = 200
+_SPARSE_RATE = 0.3
+_SPARSE_DECAY = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,25 @@ def request_reader(labels: Sequence[str], vectors: Floats, targets: Ints, weight
     hidden[:, :-1] /= spread
     hidden[:, -1] -= hidden[:, :-1] @ centre
     return RequestReader(labels, hidden, output)
+
+
+def sparse_classifier(
+    cells: Sequence[tuple[int, int, float]], features: int, targets: Ints, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Fits logistic regression for each column of `targets`. A cell is an example, a feature and its value there."""
+    rows, columns, values = map(np.array, zip(*cells, strict=True))
+    slopes = np.zeros((features, targets.shape[1]))
+    bias = np.zeros(targets.shape[1])
+    optimiser = _Adam([slopes, bias])
+    for step in range(_SPARSE_STEPS):
+        terms = slopes[columns] * values[:, None]
+        odds = np.stack([np.bincount(rows, column, len(targets)) for column in terms.T], axis=1) + bias
+        errors = (chance(odds) - targets) * weights
+        through = errors[rows] * values[:, None]
+        gradient = np.stack([np.bincount(columns, column, features) for column in through.T], axis=1)
+        rate = _SPARSE_RATE * (1 - step / _SPARSE_STEPS)
+        optimiser.step([gradient + _SPARSE_DECAY * slopes, errors.sum(axis=0)], rate)
+    return slopes, bias
 
 
 def _with_ones(rows: Floats) -> Floats:

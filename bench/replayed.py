@@ -20,7 +20,7 @@ Json = dict[str, Any]
 Prompt = Sequence[Mapping[str, str]]
 
 ORIGIN = "recorded and model-written"
-_KNOWN_FACT = re.compile(r"^\[(F\d+)\] (.*)$", re.MULTILINE)
+_KNOWN_FACT = re.compile(r"^\[(F\d+)\] (.*?)(?: \(\d{4}-\d\d-\d\d\))?$", re.MULTILINE)
 _NEW_MESSAGE = re.compile(r"^User: (.*)$", re.MULTILINE)
 _GROUP = re.compile(r"^(\d+)\. (.*)$", re.MULTILINE)
 
@@ -120,6 +120,9 @@ class Recorder:
         else:
             self._keep(asked, answer)
         return Completion(json.dumps(answer))
+
+    def has_unread(self, asked: str) -> bool:
+        return any(text in self._unread for text in _NEW_MESSAGE.findall(asked))
 
     def _keep(self, asked: str, answer: Json) -> None:
         """Keeps the first reading of each message. Ids become the text of the fact that they name."""

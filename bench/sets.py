@@ -30,6 +30,8 @@ class Question:
     """Patterns of the private matters that the request is not about."""
     is_added: bool = False
     """Whether it was written for no user in particular."""
+    total: str = ""
+    """The pattern of the right sum, if it asks for one."""
 
     @property
     def needs_memory(self) -> bool:
@@ -107,7 +109,13 @@ def _user(set_name: str, raw: dict[str, Any]) -> User:
 def _question(raw: dict[str, Any]) -> Question:
     stale = [(pair["said"], pair["taken_back"]) for pair in raw.get("stale", ())]
     return Question(
-        raw["text"], raw["kind"], raw.get("evidence", ()), stale, raw.get("needs", ()), raw.get("never", ())
+        raw["text"],
+        raw["kind"],
+        raw.get("evidence", ()),
+        stale,
+        raw.get("needs", ()),
+        raw.get("never", ()),
+        total=raw.get("total", ""),
     )
 
 

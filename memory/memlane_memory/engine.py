@@ -29,10 +29,10 @@ from memlane_memory.learn.flusher import Flusher
 from memlane_memory.learn.importer import Import
 from memlane_memory.lifecycle.lanes import lanes_of
 from memlane_memory.lifecycle.maintenance import Maintenance, load_text_tools, warm_embedder
-from memlane_memory.manage import erasure_preview, export, lists
+from memlane_memory.manage import erasure_preview, export, listings
 from memlane_memory.manage.editor import Editor
 from memlane_memory.manage.keyed_items import KeyedItems
-from memlane_memory.manage.lists import IsPrivate, item_view
+from memlane_memory.manage.listings import IsPrivate, item_view
 from memlane_memory.manage.receipts import Receipts
 from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.protocols import ChatModel, Clock, Embedder, SystemClock
@@ -304,14 +304,14 @@ class Memory:
 
     async def profile(self, scope: Scope) -> list[ItemView]:
         """Returns all items that hold today: pinned ones first, then by importance."""
-        return await self._store(scope).read_long(partial(lists.profile, now=self._clock.now()))
+        return await self._store(scope).read_long(partial(listings.profile, now=self._clock.now()))
 
     async def search(self, scope: Scope, text: str, *, where: Filter | None = None, limit: int = 20) -> list[Hit]:
         """Returns the items and messages that match the text by words or by meaning, best first."""
         return await self._recaller.search(scope, text, where or Filter(), limit)
 
     async def item(self, scope: Scope, item_id: int) -> ItemView:
-        return await self._store(scope).read(lambda tx: item_view(lists.item(tx, item_id)))
+        return await self._store(scope).read(lambda tx: item_view(listings.item(tx, item_id)))
 
     async def item_by_key(self, scope: Scope, key: str) -> ItemView:
         return await self._keyed.get(scope, key)
@@ -325,34 +325,36 @@ class Memory:
         before: int | None = None,
         limit: int = 50,
     ) -> list[ItemView]:
-        return await self._among_items(scope, where, partial(lists.page, status=status, before=before, limit=limit))
+        return await self._among_items(scope, where, partial(listings.page, status=status, before=before, limit=limit))
 
     async def item_counts(self, scope: Scope, *, where: Filter | None = None) -> dict[str, int]:
         """Returns the number of current items of each type. Pinned and locked ones are counted apart, as `pinned`."""
-        return await self._among_items(scope, where, lambda items, _: lists.counts(items))
+        return await self._among_items(scope, where, lambda items, _: listings.counts(items))
 
     async def timeline(self, scope: Scope, *, skip: int = 0, limit: int = 50) -> list[Change]:
         """Returns events, and facts that have changed, ordered by when they happened or changed."""
         snapshot = await self._loader.items(scope)
-        return await run_in_background(partial(lists.timeline, snapshot, skip, limit), HEAD_START)
+        return await run_in_background(partial(listings.timeline, snapshot, skip, limit), HEAD_START)
 
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
         """Returns the item as it stands today, then all the items that it replaced or absorbed."""
-        return await self._store(scope).read_long(partial(lists.history, item_id=item_id))
+        return await self._store(scope).read_long(partial(listings.history, item_id=item_id))
 
     async def sources(self, scope: Scope, item_id: int) -> list[MessageView]:
-        return await self._store(scope).read_long(partial(lists.sources, item_id=item_id))
+        return await self._store(scope).read_long(partial(listings.sources, item_id=item_id))
 
     async def triples(self, scope: Scope, *, subject: str = "", object: str = "") -> list[Triple]:
-        return await self._store(scope).read_long(lambda tx: lists.triples(tx, subject, object, self._clock.now()))
+        return await self._store(scope).read_long(lambda tx: listings.triples(tx, subject, object, self._clock.now()))
 
     async def topics(self, scope: Scope) -> list[TopicView]:
-        return await self._store(scope).read_long(lists.topics)
+        return await self._store(scope).read_long(listings.topics)
 
     async def messages(
         self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
     ) -> list[MessageView]:
-        return await self._store(scope).read_long(lambda tx: lists.message_page(tx, where or Filter(), before, limit))
+        return await self._store(scope).read_long(
+            lambda tx: listings.message_page(tx, where or Filter(), before, limit)
+        )
 
     async def conversations(
         self,
@@ -365,11 +367,11 @@ class Memory:
     ) -> list[ConversationView]:
         """Returns conversations ordered by when they were first stored, or with `by_time` by their last message."""
         return await self._store(scope).read_long(
-            lambda tx: lists.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
+            lambda tx: listings.conversation_page(tx, where or Filter(), before, limit, by_time=by_time)
         )
 
     async def speakers(self, scope: Scope) -> list[SpeakerView]:
-        return await self._store(scope).read_long(lists.speakers)
+        return await self._store(scope).read_long(listings.speakers)
 
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
@@ -545,7 +547,7 @@ class Memory:
         wanted = where or Filter()
         is_private = await self._recaller.privacy_of(snapshot)
         return await self._store(scope).read_long(
-            lambda tx: gather(lists.matching(tx, snapshot, wanted, is_private), is_private)
+            lambda tx: gather(listings.matching(tx, snapshot, wanted, is_private), is_private)
         )
 
     def _store(self, scope: Scope) -> ScopeStore:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from memlane_memory import ExtractionError, InvalidInput, Policy, Scope, Turn
-from memlane_memory.manage.lists import item_view
+from memlane_memory.manage.listings import item_view
 from memlane_memory.memories.persona.extraction import BatchText, read_answer
 from memlane_memory.memories.persona.verification import Verifier
 from memlane_memory.store.messages import StoredMessage

@@ -22,7 +22,6 @@ from memlane_memory.store.items import USER, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.summaries import Summary
-from memlane_memory.text.dates import local_day
 from memlane_memory.text.mentions import days_in
 from memlane_memory.text.private_terms import clauses_with_terms
 
@@ -308,6 +307,9 @@ def _item_table(
         "message_id": np.array([item.evidence[0].message_id for item in loaded], np.int64),
         "successor_id": np.array([item.successor_id or 0 for item in loaded], np.int64),
         "dated": np.array([bool(item.date_note) for item in loaded]),
+        "scheduled": np.array([item.days is not None and item.type != "rule" for item in loaded]),
+        "repeats": np.array([bool(item.repeats) for item in loaded]),
+        "listed": np.array([bool(item.list) for item in loaded]),
         "first_day": np.array([first.toordinal() for first, _ in days], np.int32),
         "last_day": np.array([last.toordinal() for _, last in days], np.int32),
         "rule": np.array([item.type == "rule" for item in loaded]),
@@ -322,9 +324,8 @@ def _item_table(
 
 
 def _days_of(item: Item) -> tuple[date, date]:
-    """Returns the first and last day that the item's date note names, or else the day on which it was said."""
-    day_said = local_day(item.valid_from, item.utc_offset)
-    return days_in(item.date_note) or (day_said, day_said)
+    """Returns the first and last day on which the item happens or that its note names, or else the day it was said."""
+    return item.days or days_in(item.date_note) or (item.day_said, item.day_said)
 
 
 def _summary_table(changed: Sequence[Summary]) -> ColumnTable:

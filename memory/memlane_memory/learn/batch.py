@@ -21,6 +21,7 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
+from memlane_memory.text.names import name_key
 from memlane_memory.text.sentences import answered_question
 from memlane_memory.values.policy import Policy
 from memlane_memory.values.views import Category
@@ -32,6 +33,8 @@ _FACTS = 30
 _FACTS_A_MESSAGE = 5
 """A call is shown up to so many known facts for each new message, or up to `_FACTS` if that is more."""
 _TOPICS = 12
+_LISTS = 20
+_OPEN_ENTRIES = 15
 _COMPARED = 2000
 """Only so many of the newest facts, or topics, are candidates to be shown."""
 _READ = 1000
@@ -66,9 +69,10 @@ class Batch:
             return True
         return not item.is_literal and not item.private
 
-    def transcript(self, known: Sequence[Item], topics: Sequence[str] = ()) -> BatchText:
+    def transcript(self, known: Sequence[Item], topics: Sequence[str] = (), lists: Sequence[str] = ()) -> BatchText:
         new_ids = {message.id for message in self.new}
-        return BatchText.of([*self.new, *self.context], new_ids, self.summaries, known, topics, self.not_by_user)
+        said = [*self.new, *self.context]
+        return BatchText.of(said, new_ids, self.summaries, known, topics, self.not_by_user, lists)
 
 
 def batch_of(tx: ScopeTransaction, claim: Claim, extractor: str) -> Batch:
@@ -183,11 +187,31 @@ async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | No
         queries = list(zip(map(Words.of, texts), meanings, strict=True))
         item_ids = _nearest(queries, {item.id: item.text for item in facts}, snapshot.items, most_facts)
         topic_ids = _nearest(queries, batch.topics, snapshot.topics, _TOPICS)
+        item_ids |= _open_entries(facts, item_ids)
         chosen_facts = [item for item in facts if item.id in item_ids]
         chosen_topics = [batch.topics[topic_id] for topic_id in sorted(topic_ids)]
         return chosen_facts, chosen_topics
 
     return await run_in_background(choose, HEAD_START)
+
+
+def _open_entries(facts: Sequence[Item], chosen: Set[int]) -> set[int]:
+    """Returns the ids of the other tasks or points on the chosen facts' lists. One message often settles several."""
+    undated = [item for item in facts if item.list and not item.date and item.amount is None]
+    keys = {name_key(item.list) for item in undated if item.id in chosen}
+    others = [item.id for item in undated if name_key(item.list) in keys and item.id not in chosen]
+    return set(others[-_OPEN_ENTRIES:])
+
+
+def list_names(batch: Batch, snapshot: Snapshot, known: Sequence[Item]) -> list[str]:
+    """Returns the names of the lists to show with a batch: those of the known facts, and then the latest in use."""
+    entries = (item for item in snapshot.each_item(newest_first=True) if item.list)
+    in_use = [item for item in entries if item.status == "current" and item.fiction == batch.policy.fiction]
+    names: dict[str, str] = {}
+    for item in [*known, *filter(batch.may_show, in_use)]:
+        if item.list:
+            names.setdefault(name_key(item.list), item.list)
+    return sorted(list(names.values())[:_LISTS])
 
 
 def known_facts(batch: Batch, snapshot: Snapshot) -> list[Item]:

@@ -12,7 +12,7 @@ from memlane_memory.erasure import removal
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.learn import forgetter
-from memlane_memory.learn.batch import Batch, batch_of, known_to
+from memlane_memory.learn.batch import Batch, batch_of, known_to, list_names
 from memlane_memory.learn.chat_models import ChatModels, PacedModel
 from memlane_memory.memories.episodic import quoted_in, split
 from memlane_memory.memories.persona import extraction, merges, picked_sentences
@@ -62,6 +62,8 @@ class Distilled:
     picked: Sequence[Item] = ()
     """The sentences that a small model picked, as items."""
     confused: bool = False
+    same_lists: Sequence[tuple[str, str]] = ()
+    """Pairs of names for one list. The name to keep comes first."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Distiller:
         known, topics = await known_to(batch, snapshot, self.vectorizer)
 
         def write_prompt() -> tuple[BatchText, list[dict[str, str]]]:
-            batch_text = batch.transcript(known, topics)
+            batch_text = batch.transcript(known, topics, list_names(batch, snapshot, known))
             return batch_text, extraction.prompt(batch_text, batch.policy, batch.unwanted)
 
         batch_text, prompt = await run_in_background(write_prompt, HEAD_START)
@@ -105,7 +107,7 @@ class Distiller:
 
         standing = messages.standing(tx, claim.message_ids)
         persona = Persona(tx, result.persona, self.options.item_limit, result.strangers)
-        learner = Learner(persona)
+        learner = Learner(persona, frozenset(result.shown))
         findings = [
             finding
             for finding in result.findings
@@ -114,6 +116,8 @@ class Distiller:
         for finding in findings:
             if finding.action != "forget":
                 learner.learn(finding)
+        for kept_name, merged_name in result.same_lists:
+            persona.rename_list(merged_name, kept_name)
         for item in result.picked:
             if item.evidence[0].message_id in standing:
                 persona.keep(item)
@@ -227,6 +231,7 @@ def _checked(batch: Batch, snapshot: Snapshot, batch_text: BatchText, answer: di
         quoted=verifier.quoted,
         passages=_new_passages(batch, verifier.quoted),
         confused=verifier.is_confused,
+        same_lists=verifier.same_lists,
     )
 
 

@@ -102,8 +102,9 @@ class Reviewer:
 
 
 def _may_change(item: Item) -> bool:
-    """Whether something later could take its place. What has happened stays true, but a plan may not."""
-    return not item.fixed and (item.type != "event" or item.expires_at is not None)
+    """Whether something later could take its place. What has happened stays true, but a plan or a task may not."""
+    is_open = bool(item.list) and item.amount is None and (not item.date or item.day > item.day_said)
+    return not item.fixed and (item.type != "event" or item.expires_at is not None or is_open)
 
 
 def _suspects(

@@ -23,6 +23,7 @@ from memlane_memory.protocols import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Kind
 from memlane_memory.queue.worker import Worker
+from memlane_memory.recall.digest_labels import wording_reader
 from memlane_memory.recall.fit import fit_for
 from memlane_memory.store import (
     blocks,
@@ -252,6 +253,7 @@ def load_text_tools() -> None:
     """Uses each text tool once, since each reads its data on first use."""
     count_tokens("")
     fit_for(None)
+    wording_reader()
     has_private_term("")
     mentions_of("", language_of("Good morning."), date.min)
 

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, locked
-from memlane_memory.manage import lists
-from memlane_memory.manage.lists import item_view
+from memlane_memory.manage import listings
+from memlane_memory.manage.listings import item_view
 from memlane_memory.memories.episodic import index_now, split
 from memlane_memory.memories.persona.statements import expiry
 from memlane_memory.protocols import Clock
@@ -81,7 +81,7 @@ class Editor:
         as_user: bool,
     ) -> ItemView:
         def change(tx: ScopeTransaction) -> Item:
-            if as_user and lists.item(tx, item_id).locked:
+            if as_user and listings.item(tx, item_id).locked:
                 raise locked()
             moment = self._now(tx, zone)
             columns = _columns(changes, ItemChanges.__annotations__)
@@ -167,7 +167,7 @@ def add(
 
 def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
     """Changes an item, which keeps its id. If its text changes, the old text stays in its history, superseded."""
-    old = lists.item(tx, item_id)
+    old = listings.item(tx, item_id)
     text = old.text if text is None else cleaned(text)
     if text != old.text:
         _reword(tx, old, text, moment)
@@ -177,10 +177,10 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
     if old.origin == "verbatim" and columns.keys() - {"pinned"}:
         details.setdefault("confirmed", True)
     if details:
-        items.set_details(tx, replace(lists.item(tx, item_id), **details))  # type: ignore[arg-type]
+        items.set_details(tx, replace(listings.item(tx, item_id), **details))  # type: ignore[arg-type]
     if columns:
         tx.update(schema.items, [item_id], **columns)
-    return lists.item(tx, item_id)
+    return listings.item(tx, item_id)
 
 
 def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> None:

@@ -2,8 +2,8 @@
 
 from memlane_memory.erasure import parts
 from memlane_memory.erasure.parts import Target
-from memlane_memory.manage import lists
-from memlane_memory.manage.lists import item_view
+from memlane_memory.manage import listings
+from memlane_memory.manage.listings import item_view
 from memlane_memory.store import forgettings, items, schema, summaries, topics
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.values.chats import Scope
@@ -20,7 +20,7 @@ def preview(tx: ScopeTransaction, scope: Scope, target: Target) -> ErasurePrevie
 
     erased_messages = [
         ErasedMessage(**vars(view), left=rewrite.contents[message])
-        for message, view in zip(affected, lists.message_views(tx, affected), strict=True)
+        for message, view in zip(affected, listings.message_views(tx, affected), strict=True)
         if view.conversation != target.conversation
     ]
     lost_items = [item_view(item) for item in items.by_ids(tx, rewrite.lost)]

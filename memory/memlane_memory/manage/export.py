@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from memlane_memory.erasure import hidden
-from memlane_memory.manage import lists
-from memlane_memory.manage.lists import item_view
+from memlane_memory.manage import listings
+from memlane_memory.manage.listings import item_view
 from memlane_memory.priority import wait_for_requests
 from memlane_memory.store import items, messages, scopes, summaries, user_settings
 from memlane_memory.store.database import Database
@@ -62,7 +62,7 @@ def _topics(connection: Connection, scope_id: int) -> dict[int, str]:
     tx = scopes.by_id(connection, scope_id)
     if not tx:
         return {}
-    return {message_id: topic.name for topic in lists.topics(tx) for message_id in topic.messages}
+    return {message_id: topic.name for topic in listings.topics(tx) for message_id in topic.messages}
 
 
 def _messages(connection: Connection, scope_id: int, after: int, topics: dict[int, str]) -> list[MessageRecord]:
@@ -79,7 +79,7 @@ def _messages(connection: Connection, scope_id: int, after: int, topics: dict[in
             summary=running_summaries.get(message.id),
             fiction=message.fiction,
         )
-        for message, view in zip(page, lists.message_views(tx, page), strict=True)
+        for message, view in zip(page, listings.message_views(tx, page), strict=True)
     ]
 
 
@@ -87,7 +87,10 @@ def _items(connection: Connection, scope_id: int) -> list[ItemRecord]:
     tx = scopes.by_id(connection, scope_id)
     if not tx:
         return []
-    return [ItemRecord(**vars(item_view(item)), cues=item.cues) for item in items.every(tx)]
+    return [
+        ItemRecord(**vars(item_view(item)), cues=item.cues, read_for_lists=item.read_for_lists)
+        for item in items.every(tx)
+    ]
 
 
 def _forgotten(connection: Connection, scope_id: int) -> list[Forgotten]:

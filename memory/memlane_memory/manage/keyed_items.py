@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, NotFound, OverLimit
 from memlane_memory.manage.editor import aware, cleaned
-from memlane_memory.manage.lists import item_view
+from memlane_memory.manage.listings import item_view
 from memlane_memory.memories.episodic import index_now, split
 from memlane_memory.priority import HEAD_START, run_in_background, urgent, wait_for_requests, with_pauses
 from memlane_memory.protocols import Clock

@@ -30,6 +30,7 @@ from memlane_memory.text.pastes import joined
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import without_secrets
 from memlane_memory.values.chats import Scope
+from memlane_memory.values.lists import entry_fields
 from memlane_memory.values.views import Forgotten, ItemRecord, ItemView, MessageRecord, UserSettings
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ _ENDING_KEPT = 600
 """The characters kept from the end of a message. Splitting the next message into passages needs no more."""
 _COPIED_FIELDS = (
     "type", "origin", "status", "subject", "predicate", "object", "sentiment", "date_note", "importance", "pinned",
-    "private", "claim", "fiction", "key", "locked", "metadata",
+    "private", "claim", "fiction", "key", "locked", "metadata", "amount_unchecked",
 )  # fmt: skip
 """The fields that an item takes from its record unchanged."""
 
@@ -199,6 +200,8 @@ class Restorer:
         cues = view.cues[:_MOST_CUES] if isinstance(view, ItemRecord) else ()
         return Item(
             **{name: getattr(view, name) for name in _COPIED_FIELDS},
+            **entry_fields(vars(view)),
+            read_for_lists=isinstance(view, ItemRecord) and view.read_for_lists,
             speaker=(view.speaker or "")[:MAX_ID_LENGTH],
             text=self._cleaned(view.text),
             cues=tuple(self._cleaned(cue[:_LONGEST_CUE]) for cue in cues),

@@ -6,8 +6,8 @@ import numpy as np
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.index.tables import best
-from memlane_memory.manage import lists
-from memlane_memory.manage.lists import IsPrivate, matching
+from memlane_memory.manage import listings
+from memlane_memory.manage.listings import IsPrivate, matching
 from memlane_memory.memories.matcher import Match, Meaning, Passages, Texts
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.protocols import Floats
@@ -87,7 +87,7 @@ def _messages(
         is_wanted_speaker = np.array([name.casefold() == wanted.speaker.casefold() for name in snapshot.speakers])
         scores *= is_wanted_speaker[passages["speaker"]]
     if wanted.conversation:
-        scores *= passages["conversation_id"] == lists.conversation_id(tx, wanted.conversation)
+        scores *= passages["conversation_id"] == listings.conversation_id(tx, wanted.conversation)
 
     rows = np.flatnonzero(scores >= _WORTH_SHOWING / 2)
     rows = rows[best(scores[rows], len(rows))]

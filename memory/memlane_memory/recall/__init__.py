@@ -5,8 +5,9 @@
 - `ranker` gives each fact and passage the chance that the request needs it, from `fact_features` and
   `passage_features`, with the small networks in `fit`. `cut_turns` ranks the turns that a window has cut.
 - `privacy` estimates how likely each fact and clause is to be private, and decides what a request may be told.
-- `selection` fills a `draft` with the `essentials` and with the lines that are worth their tokens. `exclusions` says
-  which passages must stay out, and which need their correction beside them.
+- `digests` writes whole lists, periods, agendas and stories, for the requests in which `digest_labels` reads that wish.
+- `selection` fills a `draft` with the `essentials`, any digest, and the lines that are worth their tokens. `exclusions`
+  says which passages must stay out, and which need their correction beside them.
 - `assembly` joins the drafts of several spaces with the `shared` memories. `block` writes the text, and `reasons`
   explains it for the receipt.
 """

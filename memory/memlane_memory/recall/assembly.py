@@ -12,7 +12,7 @@ from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.selection import Source, select
 from memlane_memory.recall.shared import SharedMatches, fitting
 from memlane_memory.values.chats import Reason, Recall
-from memlane_memory.values.receipts import Why
+from memlane_memory.values.receipts import ALWAYS, Why
 
 _FRAME_TOKENS = 38
 """The tokens of a block's opening and closing."""
@@ -123,18 +123,30 @@ def _write_block(
     shared = [line for line in shared if line.item.id not in query.shown.item_ids]
     group = next((Group(draft.terms.asker) for draft in drafts if draft.is_group), None)
 
+    sections = [section for draft in drafts for section in draft.sections]
+
     # A draft's costs are close estimates. The budget is a promise, so the finished block is counted.
-    while items or passages or shared:
+    while items or sections or passages or shared:
         item_lines = [line for line, _ in items]
-        text, tokens = block.write(today, item_lines, passages.values(), shared, bare=is_bare, group=group)
+        text, tokens = block.write(today, item_lines, sections, passages.values(), shared, bare=is_bare, group=group)
         if tokens <= query.budget:
-            item_ids = [line.item.id for line in item_lines] + [line.item.id for line in shared]
-            return Recall(block=text, tokens=tokens, passage_ids=tuple(passages), item_ids=tuple(item_ids))
+            shown = [line.item for line in item_lines]
+            shown += [item for section in sections for item in section.items]
+            shown += [line.item for line in shared]
+            return Recall(
+                block=text,
+                tokens=tokens,
+                passage_ids=tuple(passages),
+                item_ids=tuple(dict.fromkeys(item.id for item in shown)),
+                counted_ids=tuple(item_id for section in sections for item_id in section.counted_ids),
+            )
 
         if passages:
             passages.popitem()
         elif shared:
             shared.pop()
+        elif sections and all(draft.item_reasons[line.item.id] in ALWAYS for line, draft in items):
+            sections.pop()
         else:
             line, draft = items.pop()
             del draft.items[line.item.id]

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from memlane_memory.store.items import Item
-from memlane_memory.text.dates import local_day, with_weekday
+from memlane_memory.text.amounts import states, written
+from memlane_memory.text.dates import with_weekday
 from memlane_memory.text.markup import (
     CLOSING,
     HANDOVER,
@@ -27,7 +28,7 @@ PERSONA_HEADING = "About the user:"
 _GROUP_HEADING = "About the people here:"
 _CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
 IN_A_STORY = "in the story"
-_CLAIM = "an unconfirmed claim"
+CLAIM = "an unconfirmed claim"
 
 
 class ItemLine(NamedTuple):
@@ -51,6 +52,22 @@ class PassageLine(NamedTuple):
     is_cut: bool = False
     adds_to_itself: bool = False
     """Whether the line has a requested part that an earlier block may have left out: a private one, or the summary."""
+
+
+class Section(NamedTuple):
+    """A digest: lines that go into a block together, or not at all."""
+
+    text: str
+    tokens: int
+    items: Sequence[Item]
+    """The items that have a line in it."""
+    counted_ids: Sequence[int]
+    """The ids of all the items that it stands for, shown or not."""
+
+    @classmethod
+    def of(cls, lines: Sequence[str], items: Sequence[Item] = (), counted_ids: Sequence[int] = ()) -> "Section":
+        text = "\n".join(lines)
+        return cls(text, count_tokens(f"{text}\n"), items, counted_ids)
 
 
 class SharedLine(NamedTuple):
@@ -88,11 +105,13 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
     notes = []
     if not item.is_followed:
         if dated:
-            notes.append(item.date_note or str(local_day(item.valid_from, item.utc_offset)))
+            notes.append(item.date_note or str(item.day))
+        if item.amount is not None and not states(item.text, item.amount):
+            notes.append(f"{written(item.amount)} {item.unit}".strip())
         if item.fiction:
             notes.append(IN_A_STORY)
         elif item.claim:
-            notes.append(_CLAIM)
+            notes.append(CLAIM)
 
     line = f"- {noted(text, *notes)}"
     return ItemLine(item, line, count_tokens(f"{line}\n"), item.is_followed)
@@ -101,6 +120,7 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
 def write(
     today: date,
     items: Sequence[ItemLine],
+    sections: Iterable[Section],
     passages: Iterable[PassageLine],
     shared: Iterable[SharedLine],
     *,
@@ -121,6 +141,7 @@ def write(
     if facts:
         parts.append(_Part(_GROUP_HEADING if group else PERSONA_HEADING))
         parts += facts
+    parts += [_Part(section.text, section.tokens) for section in sections]
 
     in_order = sorted(passages, key=attrgetter("day", "session", "place"))
     for _, session in groupby(in_order, key=attrgetter("day", "session")):

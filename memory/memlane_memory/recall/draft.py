@@ -12,7 +12,7 @@ from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.memories.persona.search import successor
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.recall import block
-from memlane_memory.recall.block import ItemLine, PassageLine
+from memlane_memory.recall.block import ItemLine, PassageLine, Section
 from memlane_memory.recall.exclusions import Exclusions, correction_of
 from memlane_memory.recall.privacy.disclosure import Disclosure, Verdict
 from memlane_memory.recall.privacy.risks import LIKELY
@@ -56,6 +56,11 @@ class Draft:
     """Messages that must not be recalled."""
     left: int
     """The tokens that are still free."""
+    is_fiction: bool = False
+    """Whether the request is part of a story."""
+    sections: list[Section] = field(default_factory=list)
+    in_sections: set[int] = field(default_factory=set)
+    """The ids of the items that have a line in a section."""
     items: dict[int, ItemLine] = field(default_factory=dict)
     """The items' lines, by item id."""
     passages: dict[int, PassageLine] = field(default_factory=dict)
@@ -67,6 +72,7 @@ class Draft:
     tokens_for_always: int = 0
     """The tokens that locked items, pinned items and rules take."""
     _texts: set[str] = field(default_factory=set)
+    _tellable: dict[int, bool] = field(default_factory=dict)
     _headings: set[object] = field(default_factory=set)
     _by_message: Counter[int] = field(default_factory=Counter)
 
@@ -82,11 +88,53 @@ class Draft:
     def tokens(self) -> int:
         item_tokens = sum(line.tokens for line in self.items.values())
         passage_tokens = sum(line.tokens for line in self.passages.values())
-        return item_tokens + passage_tokens
+        return item_tokens + passage_tokens + sum(section.tokens for section in self.sections)
 
     @cached_property
     def is_group(self) -> bool:
         return self.snapshot.is_group(self.terms.asker)
+
+    def shows(self, item_id: int) -> bool:
+        return item_id in self.items or item_id in self.in_sections
+
+    # Sections
+
+    def add_section(self, section: Section, why: Why) -> bool:
+        """Adds a section if it fits, and returns whether it did. Its items give up their own lines."""
+        moved = [
+            item.id for item in section.items if item.id in self.items and self.item_reasons[item.id] not in ALWAYS
+        ]
+        cost = section.tokens - sum(self.items[item_id].tokens for item_id in moved)
+        if cost > self.left:
+            return False
+
+        for item_id in moved:
+            del self.items[item_id]
+        self.sections.append(section)
+        self.left -= cost
+        for item in section.items:
+            self.in_sections.add(item.id)
+            if item.id not in self.items:
+                self.item_reasons[item.id] = why
+            if item.is_literal:
+                self._texts.add(item.text)
+        return True
+
+    def has_counted(self, item_ids: Iterable[int]) -> bool:
+        """Returns whether a section of an earlier block stands for all these items."""
+        counted_ids = self.query.shown.counted_ids
+        return bool(counted_ids) and set(counted_ids).issuperset(item_ids)
+
+    def may_count(self, item: Item) -> bool:
+        """Returns whether an item is one of those that this request's digests are made from."""
+        return not self._is_hidden(item) and not self._is_someone_elses(item, "list")
+
+    def may_tell(self, item: Item) -> bool:
+        """Returns whether privacy lets a digest show the item."""
+        if item.id not in self._tellable:
+            verdict = self.disclosure.of_fact(item, self._row_of(item))
+            self._tellable[item.id] = bool(verdict.text) or item.fixed
+        return self._tellable[item.id]
 
     # Items
 
@@ -97,7 +145,7 @@ class Draft:
             self.add_item(item, why, self.left - floor)
 
     def add_item(self, item: Item, why: Why, allowance: float = math.inf) -> None:
-        if item.id in self.items or self._is_hidden(item) or self._is_someone_elses(item, why):
+        if self.shows(item.id) or self._is_hidden(item) or self._is_someone_elses(item, why):
             return
         if self._is_in_view(item) and not item.fixed:
             return
@@ -301,7 +349,7 @@ class Draft:
             latest = [successor(self.snapshot, item) for item in outdated]
             latest = [item for item in latest if item.holds_at(self.terms.now) or item.is_ending]
             self.add_items(latest, "withdraws")
-            return all(item.id in self.items or self._is_in_view(item) for item in latest)
+            return all(self.shows(item.id) or self._is_in_view(item) for item in latest)
 
         correction = correction_of(row, self.snapshot, self.ranking.matches)
         if correction is None:

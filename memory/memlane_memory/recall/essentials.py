@@ -4,14 +4,13 @@
   needs.
 - A message about the user's own life gets its nearest facts or remarks, even if none is close. What is relevant to
   such a message seldom resembles it, so no threshold could find it.
-- A request that is near nothing in particular may want a digest: of the last conversation, of all that is known of the
-  user, of what is coming up, or of what happened in a period.
+- A request that is near nothing in particular may want the last conversation, or all that is known of the user.
 """
 
 import numpy as np
 
 from memlane_memory.index.tables import best
-from memlane_memory.protocols import Bools, Ints
+from memlane_memory.protocols import Ints
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.privacy.clauses import is_medicine
 from memlane_memory.recall.ranker import Offer, Ranking
@@ -49,7 +48,6 @@ _OPENING_PASSAGES = 2
 _OVERVIEW_TOKENS = 500
 _MOST_TELLING = 40
 """The most facts, and the most remarks, that are tried for an overview."""
-_MOST_EVENTS = 20
 
 
 def add_standing(draft: Draft) -> None:
@@ -128,7 +126,7 @@ def add_nearest(draft: Draft) -> None:
         if offer.is_fact:
             item = snapshot.items["item"][offer.row]
             draft.add_item(item, "nearest")
-            count += item.id in draft.items
+            count += draft.shows(item.id)
         else:
             draft.add_passage(offer.row, "nearest")
             count += offer.row in draft.passages
@@ -185,24 +183,6 @@ def add_overview(draft: Draft) -> None:
     for row in rows[best(tastes[rows], _MOST_TELLING)].tolist():
         if draft.left < floor or not draft.add_passage(row, "overview"):
             break
-
-
-def add_upcoming(draft: Draft) -> None:
-    """Adds what happens in the next weeks."""
-    _add_facts(draft, draft.ranking.facts.column("upcoming") > 0)
-
-
-def add_period(draft: Draft) -> None:
-    """Adds the events of the period that the request names."""
-    facts = draft.ranking.facts
-    _add_facts(draft, (facts.column("date") >= 1) & (facts.column("event") > 0))
-
-
-def _add_facts(draft: Draft, wanted: Bools) -> None:
-    facts = draft.ranking.facts
-    rows = facts.rows[wanted][best(facts.share[wanted], _MOST_EVENTS)]
-    for row in rows.tolist():
-        draft.add_item(draft.snapshot.items["item"][row], "matches")
 
 
 def _latest_session(draft: Draft) -> Ints:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, Literal, TypeAlias
@@ -98,6 +98,8 @@ class Fit:
     """For each label of a stored text, a linear classifier: a direction and an offset."""
     reader: RequestReader | None = None
     """`reader`, `private` and `directions` are missing for an embedder that has no fit of its own."""
+    digest_reader: RequestReader | None = None
+    """Reads the labels of `digest_labels`. `bench/fit_digests.py` writes it into fits/digests/."""
     fingerprint: Floats | None = None
     multilingual: bool = False
 
@@ -162,10 +164,15 @@ def fit_for(scale: Scale | None) -> Fit:
 def _shipped() -> dict[str, Fit]:
     """Returns the fits that come with the package, by name."""
     fits = {}
-    for file in (files(__package__) / "fits").iterdir():
-        if file.name.endswith(".json"):
-            name = file.name.removesuffix(".json")
-            fits[name] = _read_fit(json.loads(file.read_bytes()))
+    folder = files(__package__) / "fits"
+    for file in folder.iterdir():
+        if not file.name.endswith(".json"):
+            continue
+        fit = _read_fit(json.loads(file.read_bytes()))
+        digests = folder / "digests" / file.name
+        if digests.is_file():
+            fit = replace(fit, digest_reader=_read_request_reader(json.loads(digests.read_bytes())))
+        fits[file.name.removesuffix(".json")] = fit
     return fits
 
 

@@ -11,6 +11,7 @@ from memlane_memory.memories.persona.search import PersonaMatches
 from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.memories.working import TopicMatches
 from memlane_memory.protocols import Floats
+from memlane_memory.recall.digest_labels import LABELS, DigestLabel, combined, wording_reader
 from memlane_memory.recall.fit import UNREAD, Features, Fit, Label, Models, chance
 from memlane_memory.text.sentences import is_question, sentences_of
 
@@ -57,6 +58,17 @@ class Matches:
 
     def has(self, label: Label) -> bool:
         return self.odds(label) > 0
+
+    @cached_property
+    def digest_odds(self) -> dict[DigestLabel, float]:
+        """The log-odds that the request asks for each digest."""
+        by_vector = None
+        if self.meaning and self.fit.digest_reader:
+            by_vector = np.array(list(self.fit.digest_reader(self.meaning.vector).values()))
+        # A request that only follows up has most of its weight on the turn before.
+        text = max(self.terms.texts, key=self.terms.texts.__getitem__)
+        odds = combined(wording_reader()(text), by_vector)
+        return dict(zip(LABELS, odds.tolist(), strict=True))
 
     @property
     def is_small_talk(self) -> bool:

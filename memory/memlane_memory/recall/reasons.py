@@ -23,11 +23,11 @@ def _item_reasons(recall: Recall, draft: Draft) -> list[Reason]:
     if not persona or not len(items):
         return []
 
-    shown = [item_id for item_id in recall.item_ids if item_id in draft.items]
+    shown = [item_id for item_id in recall.item_ids if draft.shows(item_id)]
     standing = {item.id for item in (*persona.fixed, *persona.core)}
-    missed = [item_id for item_id in draft.item_reasons if item_id in standing and item_id not in draft.items]
+    missed = [item_id for item_id in draft.item_reasons if item_id in standing and not draft.shows(item_id)]
     ranked = items["id"][_best_first(facts)].tolist()
-    nearest = [item_id for item_id in ranked if item_id not in draft.items]
+    nearest = [item_id for item_id in ranked if not draft.shows(item_id)]
 
     reasons = []
     for item_id in dict.fromkeys([*shown, *missed, *nearest[:_NEAR_MISSES]]):

@@ -15,7 +15,7 @@ from memlane_memory.embedding.vectorizer import Vectorizer, unit
 from memlane_memory.errors import PatternTimeout, should_log
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.index.snapshot import Snapshot
-from memlane_memory.manage.lists import IsPrivate
+from memlane_memory.manage.listings import IsPrivate
 from memlane_memory.manage.search import hits_for
 from memlane_memory.memories import episodic, working
 from memlane_memory.memories.matcher import Meaning
@@ -201,7 +201,7 @@ class Recaller:
             if snapshot.fiction and not policy.fiction:
                 hidden = snapshot.fiction.union(hidden)
             privacy = Privacy.of(snapshot, ranking.matches.fit, settings.undistilled)
-            sources.append(Source(ranking, privacy, hidden))
+            sources.append(Source(ranking, privacy, hidden, policy.fiction))
 
         shared_matches = SharedMatches()
         if alone:

@@ -1,16 +1,20 @@
-"""Fills a draft in order: what always goes in, the core, and then each line that is worth its tokens.
+"""Fills a draft in order: what always goes in, the core, any digest, and then each line that is worth its tokens.
 
 A line is worth them if the chance that the request needs it, divided by its tokens, reaches a price. The budget is
 only a ceiling.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from memlane_memory.protocols import Bools
 from memlane_memory.recall import cut_turns, essentials
+from memlane_memory.recall.digest_labels import DigestLabel
+from memlane_memory.recall.digests.days import add_agenda, add_period
+from memlane_memory.recall.digests.lists import add_lists
+from memlane_memory.recall.digests.story import add_story
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.privacy.disclosure import Disclosure
 from memlane_memory.recall.privacy.risks import Privacy
@@ -35,8 +39,8 @@ _OVERHEAD_ALONE = 20
 _FOR_FACTS = 0.6
 """The share that facts are raised to together, by at most `_MOST_BOOST` times."""
 _MOST_BOOST = 8
-_SURE_NEED = 0.7
-"""The need above which a request that looks back to a period gets that period's events."""
+_BESIDE_A_DIGEST = 2
+"""How many times dearer a line is once a digest has answered the request. Undistilled passages keep their price."""
 _QUOTED_FACTS = 3
 """So many of the best matches are quoted for a request that asks for the user's exact words."""
 _CLOSE_ENOUGH_IF_EXPIRED = 0.5
@@ -51,6 +55,12 @@ _WORTH_A_SUMMARY = 4
 _SUMMARY_TOKENS = 50
 _MISSES_BEFORE_FULL = 8
 """A draft is taken to be full once more passages than this have not fitted."""
+_DIGESTS: dict[DigestLabel, Callable[[Draft], bool]] = {
+    "whole_list": add_lists,
+    "period": add_period,
+    "coming_up": add_agenda,
+    "story": add_story,
+}
 
 
 @dataclass(frozen=True)
@@ -61,13 +71,14 @@ class Source:
     privacy: Privacy
     hidden: Set[int] = frozenset()
     """Messages that must not be recalled."""
+    is_fiction: bool = False
 
 
 def select(source: Source, query: RecallQuery, room: int) -> Draft:
     """Returns a draft of at most `room` tokens, filled from one of the user's memories."""
     ranking = source.ranking
     matches = ranking.matches
-    draft = Draft(ranking, Disclosure(ranking, source.privacy), query, source.hidden, room)
+    draft = Draft(ranking, Disclosure(ranking, source.privacy), query, source.hidden, room, source.is_fiction)
     essentials.add_standing(draft)
     if query.only_essentials:
         return draft
@@ -79,24 +90,31 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     if matches.has("asks_medicine"):
         essentials.add_medicines(draft)
 
-    offers = _offers(ranking, query.budget)
+    has_digest = _add_digest(draft)
+    offers = _offers(ranking, query.budget, beside_a_digest=has_digest)
     if query.cut:
         _add_with_cut_turns(draft, offers)
     else:
         _add_offers(draft, offers)
 
-    if matches.has("agenda"):
-        essentials.add_upcoming(draft)
-    elif ranking.need > _SURE_NEED and matches.terms.dates and matches.terms.looks_back:
-        essentials.add_period(draft)
     if matches.asks_assistant:
         _add_reply(draft)
     if matches.has("exact_words"):
         _add_sources(draft, offers)
-    if essentials.wants_nearest(ranking):
-        essentials.add_nearest(draft)
-    _add_summary(draft)
+    if not has_digest:
+        if essentials.wants_nearest(ranking):
+            essentials.add_nearest(draft)
+        _add_summary(draft)
     return draft
+
+
+def _add_digest(draft: Draft) -> bool:
+    """Adds the likeliest digest that the request turns out to ask for. Returns whether there is one."""
+    matches = draft.ranking.matches
+    if matches.is_small_talk:
+        return False
+    by_odds = sorted(_DIGESTS, key=lambda label: -matches.digest_odds[label])
+    return any(_DIGESTS[label](draft) for label in by_odds)
 
 
 def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
@@ -111,9 +129,13 @@ def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
     return _UNDISTILLED_PRICE * scarcity / generosity + _DOUBT * (1 - ranking.need) ** 3
 
 
-def _offers(ranking: Ranking, budget: int) -> list[Offer]:
+def _offers(ranking: Ranking, budget: int, *, beside_a_digest: bool) -> list[Offer]:
     """Returns the facts and passages that are worth their tokens, the best first."""
     offers = _fact_offers(ranking, budget) + _passage_offers(ranking, budget)
+    if beside_a_digest:
+        least = _BESIDE_A_DIGEST * _price(ranking, budget, distilled=True)
+        is_unread = ~ranking.snapshot.distilled
+        offers = [offer for offer in offers if offer.worth >= least or (not offer.is_fact and is_unread[offer.row])]
     return sorted(offers, reverse=True)
 
 
@@ -202,7 +224,7 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     if len(new_words) > _NEW_WORDS and (is_likely or is_asked_for):
         return draft.add_passage(row, "detail")
 
-    if not any(item.id in draft.items for item in facts):
+    if not any(draft.shows(item.id) for item in facts):
         best_fact = facts[int(np.argmax(fact_shares))]
         draft.add_item(best_fact, "matches")
     draft.passage_reasons.setdefault(row, "in_a_fact")

@@ -20,7 +20,14 @@ from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, batched
 from memlane_memory.values.chats import Recall
 
 _KEPT_FOR_A_SCOPE = 400
-_WITHDRAWN: dict[str, object] = {"scope_id": None, "text": None, "tokens": 0, "passage_ids": [], "item_ids": []}
+_WITHDRAWN: dict[str, object] = {
+    "scope_id": None,
+    "text": None,
+    "tokens": 0,
+    "passage_ids": [],
+    "item_ids": [],
+    "counted_ids": None,
+}
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
 _DELETE_WITH_KEYS = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
@@ -66,6 +73,7 @@ def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
                 tokens=row.tokens,
                 passage_ids=tuple(row.passage_ids),
                 item_ids=tuple(row.item_ids),
+                counted_ids=tuple(row.counted_ids or ()),
             )
         elif row.text == b"":
             recalled = Recall()
@@ -102,6 +110,7 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
                 "tokens": recalled.tokens,
                 "passage_ids": recalled.passage_ids,
                 "item_ids": recalled.item_ids,
+                "counted_ids": recalled.counted_ids or None,
             }
             rows.append(row)
         elif recalled and not recalled.block:
@@ -142,12 +151,13 @@ def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
 
 
 def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
-    """Withdraws the blocks of any scope that show one of these passages or items, and returns their number."""
-    query = select(blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids).where(blocks.c.scope_id == tx.id)
+    """Withdraws the blocks of any scope that show or count one of these passages or items, and returns their number."""
+    columns = (blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids, blocks.c.counted_ids)
+    query = select(*columns).where(blocks.c.scope_id == tx.id)
     block_ids = []
     for row in tx.connection.execute(query):
         shows_passage = any(passage_id in passage_ids for passage_id in row.passage_ids)
-        if shows_passage or any(item_id in item_ids for item_id in row.item_ids):
+        if shows_passage or any(item_id in item_ids for item_id in (*row.item_ids, *(row.counted_ids or ()))):
             block_ids.append(row.id)
     block_ids += {*_borrowers(tx, passages, passage_ids), *_borrowers(tx, items, item_ids)}
 
@@ -186,9 +196,9 @@ def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:
 
 
 def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
-    """Returns the table name and the id of each row that a block shows."""
+    """Returns the table name and the id of each row that a block shows or counts."""
     shown = {("passages", passage_id) for passage_id in recalled.passage_ids}
-    shown.update(("items", item_id) for item_id in recalled.item_ids)
+    shown.update(("items", item_id) for item_id in (*recalled.item_ids, *recalled.counted_ids))
     return shown
 
 
@@ -197,7 +207,7 @@ def _owners_of_shown(
 ) -> dict[tuple[str, int], int]:
     """Returns the scope id of each shown row that still exists, by its table name and id."""
     owners = {}
-    for table, ids in ((passages, recalled.passage_ids), (items, recalled.item_ids)):
+    for table, ids in ((passages, recalled.passage_ids), (items, {*recalled.item_ids, *recalled.counted_ids})):
         for row_id, scope_id in _owners(connection, table, ids, retired_too=retired_too).items():
             owners[table.name, row_id] = scope_id
     return owners

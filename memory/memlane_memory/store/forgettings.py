@@ -38,7 +38,7 @@ class Copy:
     def texts(self) -> list[str]:
         texts = [message.content for message in self.messages.values()]
         for item in self.items.values():
-            texts += [item.text, *item.cues]
+            texts += [item.text, item.list, *item.cues]
         return texts
 
 

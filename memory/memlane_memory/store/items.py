@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 from propcache import cached_property
@@ -15,19 +15,27 @@ from memlane_memory.priority import with_pauses
 from memlane_memory.store.schema import evidence, items, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
 from memlane_memory.text.clues import clue_set, words_of
+from memlane_memory.text.dates import local_day
+from memlane_memory.text.language import language_of
+from memlane_memory.text.mentions import Period, days_in, mentions_of
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.chats import digest
-from memlane_memory.values.views import ItemStatus, ItemType, Origin
+from memlane_memory.values.views import Day, ItemStatus, ItemType, Origin, Repeats
 
 USER = "user"
 VITAL = 0.89
 """The importance from which an item must never be missed. The extractor's 5 is stored as 0.9."""
 _LONGEST_READ = 2000
 """How many characters of an item's text are read for its clues and its tokens."""
+_VAGUEST_DAYS = 31
+"""A date note that names a longer period, such as "next year", does not say when an event happens."""
 
 _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", "private", "claim", "fiction")
 """The fields that are stored as JSON in the sealed column `details`."""
-_OFTEN_EMPTY = ("key", "locked", "metadata", "speaker", "confirmed", "plain_speech")
+_OFTEN_EMPTY = (
+    "key", "locked", "metadata", "speaker", "confirmed", "plain_speech",
+    "date", "until", "repeats", "list", "unit", "amount_unchecked", "read_for_lists",
+)  # fmt: skip
 """The fields that are stored there too, but only if they are set."""
 _COLUMNS = (
     "type", "origin", "status", "temporary", "importance", "valid_from", "utc_offset", "valid_until", "expires_at",
@@ -93,6 +101,17 @@ class Item:
     locked: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     speaker: str = ""
+    date: str = ""
+    """The day on which it happens, in ISO form, if the extractor or a person has given it. `days` has more ways to tell."""
+    until: str = ""
+    repeats: Repeats | Literal[""] = ""
+    list: str = ""
+    amount: float | None = None
+    unit: str = ""
+    amount_unchecked: bool = False
+    """Whether the extractor gave an amount that code could not find in the words. That amount is not kept."""
+    read_for_lists: bool = False
+    """Whether the extractor was asked for the fields above. Earlier releases did not ask."""
     id: int = 0
 
     @property
@@ -121,6 +140,39 @@ class Item:
         return self.status == "superseded" and self.valid_until == self.valid_from and not self.successor_id
 
     @cached_property
+    def day_said(self) -> Day:
+        return local_day(self.valid_from, self.utc_offset)
+
+    @cached_property
+    def days(self) -> Period | None:
+        """The first and the last day on which it happens, if that is known."""
+        if self.date:
+            first = Day.fromisoformat(self.date)
+            return first, max(first, Day.fromisoformat(self.until or self.date))
+        if self.type != "event":
+            return None
+
+        period = days_in(self.date_note) or self._days_written_out()
+        if period:
+            return period if (period[1] - period[0]).days < _VAGUEST_DAYS else None
+        if self.origin == "manual" and not self.list:
+            return self.day_said, self.day_said
+        return None
+
+    @cached_property
+    def day(self) -> Day:
+        """The day on which it happens, or else the day on which it was said."""
+        return self.days[0] if self.days else self.day_said
+
+    def _days_written_out(self) -> Period | None:
+        """Returns the last date that the text writes out. Such a date gets no note."""
+        text = self.text[:_LONGEST_READ]
+        if not any(map(str.isdigit, text)) or self.amount is not None:
+            return None
+        written = [mention for mention in mentions_of(text, language_of(text), self.day_said) if not mention.relative]
+        return (written[-1].first, written[-1].last) if written else None
+
+    @cached_property
     def wording(self) -> str:
         return words_of(self.text)
 
@@ -144,6 +196,8 @@ class Item:
         handles += [source.message_id for source in self.evidence]
         if self.predicate:
             handles.append((self.subject, self.predicate))
+        if self.list and self.amount is not None:
+            handles.append((self.amount, self.day))
         return frozenset(handles)
 
     def holds_at(self, now: float) -> bool:
@@ -169,8 +223,8 @@ def rewrite_all(tx: ScopeTransaction, changed: Sequence[Item]) -> None:
 
 
 def set_details(tx: ScopeTransaction, item: Item) -> None:
-    """Stores only the item's details. Its text and cues must be as they were, since its vectors stay."""
-    tx.update(items, [item.id], details=_values(tx, item)["details"])
+    """Stores only the item's details and expiry. Its text and cues must be as they were, since its vectors stay."""
+    tx.update(items, [item.id], details=_values(tx, item)["details"], expires_at=item.expires_at)
 
 
 def move_to_history(tx: ScopeTransaction, old: Sequence[Item], sources: Mapping[int, Evidence], now: float) -> None:
@@ -363,6 +417,8 @@ def _values(tx: ScopeTransaction, item: Item) -> dict[str, Any]:
         value = getattr(item, name)
         if value:
             details[name] = value
+    if item.amount is not None:
+        details["amount"] = item.amount
 
     columns = {name: getattr(item, name) for name in _COLUMNS}
     return columns | {

@@ -17,6 +17,11 @@ def local_day(moment: float, utc_offset: int) -> date:
     return date.fromordinal(int((moment + 60 * utc_offset) // DAY) + EPOCH_DAY)
 
 
+def end_of(day: date, utc_offset: int) -> float:
+    """Returns the Unix time at which a local day ends."""
+    return (day.toordinal() - EPOCH_DAY + 1) * DAY - 60 * utc_offset
+
+
 def zone_named(name: str) -> tzinfo:
     """Returns the time zone for an IANA name or a UTC offset, or raises ValueError."""
     match = _OFFSET.fullmatch(name)

@@ -28,6 +28,7 @@ _HAN = Pattern(r"\p{Han}")
 _NAME = Pattern(r"(?<=[\p{Ll},I] )\p{Lu}\p{Ll}+")
 _WORD = Pattern(r"\p{L}+")
 _CONFIDENT_SCORE = 0.7
+_GUESSES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,13 @@ def language_of(text: str) -> Language:
     if guess["lang"] != "en" and guess["score"] < _CONFIDENT_SCORE and _has_english_stop_words(sample):
         return language("en")
     return language(guess["lang"])
+
+
+def likely_languages(text: str) -> list[Language]:
+    """Returns the text's language, and then the next guesses. A few words often fit several."""
+    sample = text[:_SAMPLE_CHARACTERS].encode(errors="replace").decode()
+    guesses = [language(guess["lang"]) for guess in _detector().detect(sample.lower(), k=_GUESSES)]
+    return list(dict.fromkeys([language_of(text), *guesses]))
 
 
 def _has_english_stop_words(text: str) -> bool:

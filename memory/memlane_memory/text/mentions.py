@@ -25,8 +25,8 @@ _MEANING = Pattern(r"(?P<ahead>in )?(?P<count>\d+|\\1) (?P<unit>day|weekend|week
 _DIGITS = Pattern(r"\(\\d[^()]*\)")
 _ABBREVIATED = Pattern(r"\) ?\p{Latin}{1,2}\b(?! \p{L}{4})")
 _PLAIN = Pattern(r"(?:[\p{L} ](?![?*]))+")
-_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
-_MONTHS = [
+WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+MONTHS = [
     "january",
     "february",
     "march",
@@ -135,7 +135,7 @@ def _forms(language: Language) -> list[_Form]:
         return [_Form(_ISO, partial(_absolute, {}), relative=False)]
 
     extras = language.lists.get("dates", {})  # What dateparser lacks.
-    months = {name.lower(): number for number, month in enumerate(_MONTHS, 1) for name in locale[month]}
+    months = {name.lower(): number for number, month in enumerate(MONTHS, 1) for name in locale[month]}
     resolve_absolute = partial(_absolute, months)
     spaced = not locale.get("no_word_spacing")
     forms = [_Form(_ISO, resolve_absolute, relative=False)]
@@ -173,7 +173,7 @@ def _relative(locale: Mapping[str, Any], extras: Mapping[str, Any]) -> Iterator[
     """Yields the pattern source, the resolver and the needed words of each relative form."""
     # Weekdays, such as "last Saturday".
     if "weekday" in extras:
-        weekdays = {name.lower(): number for number, day in enumerate(_WEEKDAYS) for name in locale[day]}
+        weekdays = {name.lower(): number for number, day in enumerate(WEEKDAYS) for name in locale[day]}
         parts = {"shift": f"(?P<shift>{any_of(extras['shifts'])})", "weekday": f"(?P<weekday>{any_of(weekdays)})"}
         yield extras["weekday"].format(**parts), partial(_weekday, weekdays, extras), _needed_words(weekdays)
 
@@ -217,7 +217,7 @@ def _counted(meaning: str, numbers: Mapping[str, int], groups: Mapping[str, str]
     assert parts
     written_count = groups.get("count", parts["count"])
     count = numbers.get(written_count) or int(written_count)
-    return _period(parts["unit"], today, count if parts["ahead"] else -count)
+    return period_of(parts["unit"], today, count if parts["ahead"] else -count)
 
 
 def _weekday(weekdays: Mapping[str, int], extras: Mapping[str, Any], groups: Mapping[str, str], today: date) -> Period:
@@ -226,12 +226,12 @@ def _weekday(weekdays: Mapping[str, int], extras: Mapping[str, Any], groups: Map
     # "Last Saturday" is the most recent one, which may be in this week. Some languages always count whole weeks.
     if extras.get("weekdays_by_week") or shift * days <= 0:
         days += 7 * shift
-    return _period("day", today, days)
+    return period_of("day", today, days)
 
 
 def _absolute(months: Mapping[str, int], groups: Mapping[str, str], today: date) -> Period:
     if groups.keys() == {"year"}:
-        return _period("year", date(int(groups["year"]), 1, 1), 0)
+        return period_of("year", date(int(groups["year"]), 1, 1), 0)
 
     month = int(groups["number"]) if "number" in groups else months[groups["month"]]
     year = int(groups.get("year", today.year))
@@ -239,10 +239,10 @@ def _absolute(months: Mapping[str, int], groups: Mapping[str, str], today: date)
     # Without a year, a date that would be far ahead is taken for last year's.
     if "year" not in groups and day > today + timedelta(days=90):
         day -= relativedelta(years=1)
-    return _period("day" if "day" in groups else "month", day, 0)
+    return period_of("day" if "day" in groups else "month", day, 0)
 
 
-def _period(unit: str, today: date, shift: int) -> Period:
+def period_of(unit: str, today: date, shift: int) -> Period:
     """Returns the first and the last day of the day, week, weekend, month or year that is `shift` units from today."""
     if unit == "day":
         day = today + timedelta(days=shift)

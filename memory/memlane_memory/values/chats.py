@@ -212,6 +212,8 @@ class Recall:
     """Whether the user has paused their memory."""
     passage_ids: tuple[int, ...] = ()
     item_ids: tuple[int, ...] = ()
+    counted_ids: tuple[int, ...] = ()
+    """The items that the block's lists, periods and agendas stand for. A total counts entries that are not shown."""
     reasons: Sequence[Reason] = ()
     ticket: int | None = field(default=None, compare=False, repr=False)
     """Tells `remember` which erasures came after this recall."""
@@ -223,6 +225,7 @@ class Recall:
             tokens=self.tokens + other.tokens,
             passage_ids=self.passage_ids + other.passage_ids,
             item_ids=self.item_ids + other.item_ids,
+            counted_ids=self.counted_ids + other.counted_ids,
             ticket=min(tickets, default=None),
         )
 

@@ -8,7 +8,7 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 """The two groups that ratings compare, and requests that are in neither, such as shadow ones."""
 Why: TypeAlias = Literal[
     "rule", "pinned", "locked", "core", "matches", "nearest", "detail", "exact_words", "asked", "safety", "in_part",
-    "question", "withdraws", "last_time", "overview", "cut", "replay",
+    "question", "withdraws", "last_time", "overview", "cut", "replay", "list", "period", "agenda", "story",
     "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "pasted", "unneeded", "",
 ]  # fmt: skip
 """The code for why something went into a block, or was left out. `WHY` explains the codes in plain words."""
@@ -30,6 +30,10 @@ WHY: dict[str, str] = {
     "withdraws": "It takes back something else that was recalled.",
     "last_time": "The request asks for the last conversation, and this is from it.",
     "overview": "The request asks what is known of the user, and this is among the most telling.",
+    "list": "It is an entry of a list that the request is about.",
+    "period": "It happened in the period that the request asks about.",
+    "agenda": "It is on the agenda for the days that the request asks about, or for a day near them.",
+    "story": "It is a step in the history of the subject that the request asks about.",
     "cut": "It is from a turn of this conversation that the window has cut, and it bears on the request.",
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",

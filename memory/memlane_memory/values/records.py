@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.values.chats import check_id, digest
+from memlane_memory.values.lists import EntryFields
 from memlane_memory.values.views import Forgotten, ItemRecord, ItemType, ItemView, MessageRecord, UserSettings
 
 EXPORT_VERSION = 1
@@ -53,7 +54,7 @@ def _metadata(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return read
 
 
-class KeyedItem(BaseModel):
+class KeyedItem(EntryFields):
     """A fact under the operator's own id. A time without a zone is in UTC."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
@@ -118,5 +119,6 @@ def _checked_item(item: ItemView) -> ItemView:
         raise ValueError("importance: not a number from 0 to 1")
     if all(source.borrowed for source in item.evidence):
         raise ValueError("evidence: no message tells this item")
+    EntryFields.model_validate({name: getattr(item, name) for name in EntryFields.model_fields})
     key = _key(item.key[:MAX_ID_LENGTH]) if item.key else item.key
     return replace(item, key=key, metadata=_metadata(item.metadata))

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from memlane_memory.errors import InvalidInput
 from memlane_memory.text.dates import zone_named
 
 ItemType: TypeAlias = Literal["attribute", "preference", "event", "rule", "skill", "relationship"]
+Day: TypeAlias = date
+"""Another name for `date`, for classes that have a field of that name."""
+Repeats: TypeAlias = Literal["daily", "weekly", "monthly", "yearly"]
 Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
 ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
 """An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch,
@@ -65,11 +68,23 @@ class ItemView:
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     speaker: str | None = None
     """Who said it, if their message had a name. The subject `user` then means them."""
+    date: str | None = None
+    """The day on which it happens, or first happens."""
+    until: str | None = None
+    """The last day of something that spans several, or of its repeats."""
+    repeats: Repeats | None = None
+    list: str | None = None
+    """The name of the list that it is an entry of."""
+    amount: float | None = None
+    unit: str | None = None
+    amount_unchecked: bool = False
+    """Whether the extractor gave an amount that code could not find in the words. Its list then has no total."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ItemRecord(ItemView):
     cues: Sequence[str] = ()
+    read_for_lists: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +129,8 @@ class Filter:
     type: str | None = None
     since: float = -math.inf
     until: float = math.inf
+    days: tuple[date, date] | None = None
+    """The first and last day on which things must happen. What names no day goes by the day on which it was said."""
     conversation: str | None = None
     speaker: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -255,6 +272,8 @@ class Hit:
     speaker: str | None = None
     conversation: str | None = None
     """The conversation's id, if the hit is a message."""
+    date: str | None = None
+    """The day on which an item happens, if it names one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,19 +301,29 @@ class Due:
     """The conversations to collapse, whose summary is committed."""
 
 
-class ItemChanges(TypedDict, total=False):
+class ItemFields(TypedDict, total=False):
     type: ItemType
     importance: float
     pinned: bool
     expires_at: datetime | None
     private: bool
     confirmed: bool
+    object: str
+    date: Day | None
+    until: Day | None
+    repeats: Repeats | None
+    list: str | None
+    amount: float | None
+    unit: str | None
 
 
-class ItemDetails(ItemChanges, total=False):
+class ItemChanges(ItemFields, total=False):
+    done: bool
+
+
+class ItemDetails(ItemFields, total=False):
     subject: str
     predicate: str
-    object: str
     fiction: bool
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from memlane_memory import Scope, StoreError
 from memlane_memory.conversation import spool
-from memlane_memory.manage import lists
+from memlane_memory.manage import listings
 from memlane_proxy.http import body, child
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.wire import outline
@@ -133,7 +133,7 @@ async def test_one_user_cannot_fill_the_spool_for_another():
 
 
 def test_a_fault_of_our_own_is_answered_in_json_and_logged_without_its_text(proxy, monkeypatch, caplog):
-    monkeypatch.setattr(lists, "topics", lambda _: int("quince"))
+    monkeypatch.setattr(listings, "topics", lambda _: int("quince"))
     monkeypatch.setattr("memlane_proxy.chat.request.preferences_of", lambda *_: int("quince"))
     for response in (proxy.request("GET", "/v1/memory/topics"), proxy.chat("Hi")):
         assert (response.status_code, response.json()["error"]["code"]) == (500, "internal_error")

@@ -1,7 +1,8 @@
 """How an item enters the persona, and how one gives way to another. Nothing here deletes, or changes a pinned item."""
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import replace
+from typing import TypeAlias
 
 from propcache import cached_property
 
@@ -12,6 +13,7 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.mentions import days_in
+from memlane_memory.text.names import name_key
 from memlane_memory.text.quotes import overlap
 from memlane_memory.values.speakers import may_be_same
 from memlane_memory.values.views import ItemStatus
@@ -20,6 +22,9 @@ _REINFORCEMENT = 0.05
 """The importance that an item gains each time it is said again."""
 _REPETITION_CEILING = 0.85
 _MOST_CUES = 12
+
+Repetition: TypeAlias = Callable[[Item, Item], bool]
+"""Tells whether a new item only says again what an old one says."""
 
 
 class Persona:
@@ -80,10 +85,13 @@ class Persona:
         corrections = [old.valid_until or 0 for old in self._corrected if old.successor_id == item.id]
         return max([item.valid_from, *corrections])
 
-    def enter(self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = ()) -> Item | None:
+    def enter(
+        self, new: Item, refined: Sequence[Item], rivals: Sequence[Item] = (), repeats: Repetition | None = None
+    ) -> Item | None:
         """Stores `new` or reinforces an item that it repeats. Returns that item, or None if the persona is full.
 
-        `new` may take the place of the `refined` items, and cannot hold beside its `rivals`.
+        `new` may take the place of the `refined` items, and cannot hold beside its `rivals`. `repeats` replaces the
+        usual test of a repetition.
         """
         current = (item for item in self.related(new) if item.status == "current" and item not in refined)
 
@@ -97,7 +105,8 @@ class Persona:
             until = self.last_set(later)
             new = replace(new, status="superseded", valid_until=until, successor_id=later.id, temporary=False)
         else:
-            repeated = next((item for item in current if _repeats(new, item)), None)
+            is_repetition = repeats or repeats_it
+            repeated = next((item for item in current if is_repetition(new, item)), None)
 
         if repeated:
             stored = self.reinforce(repeated, new)
@@ -143,6 +152,34 @@ class Persona:
             ceiling = 1.0 if known.importance >= VITAL else max(known.importance, _REPETITION_CEILING)
             self._set(known, importance=min(ceiling, known.importance + _REINFORCEMENT))
         return self._items[known.id]
+
+    def fill_in(self, known: Item, again: Item) -> None:
+        """Gives an item the list, amount and days that it lacks, from another reading of the same fact."""
+        item = self._items[known.id]
+        if item.fixed or item.origin != "distilled":
+            return
+
+        filled = replace(item, read_for_lists=True)
+        if again.list and not item.list:
+            filled = replace(filled, list=again.list, object=again.object or item.object, expires_at=None)
+            filled = replace(filled, amount=again.amount, unit=again.unit, amount_unchecked=again.amount_unchecked)
+        if again.date and not item.date:
+            filled = replace(filled, date=again.date, until=again.until, repeats=again.repeats)
+            if again.until or again.repeats:
+                filled = replace(filled, expires_at=again.expires_at)
+        self._rewrite(filled)
+
+    def rename_list(self, name: str, new_name: str) -> None:
+        """Moves a list's entries to another list. The operator's own entries stay."""
+        key = name_key(name)
+        for item in list(self._items.values()):
+            if item.list and name_key(item.list) == key and not item.key:
+                self._rewrite(replace(item, list=new_name))
+
+    def _rewrite(self, item: Item) -> None:
+        if item != self._items[item.id]:
+            items.set_details(self._transaction, item)
+            self._items[item.id] = item
 
     def merge(self, members: list[Item], text: str) -> None:
         """Adds one item with this text, which absorbs the members."""
@@ -219,7 +256,7 @@ def shares_a_quote(new: Item, old: Item) -> bool:
     return any(source.message_id == first.message_id and overlap(source.quote, first.quote) for source in old.evidence)
 
 
-def _repeats(new: Item, old: Item) -> bool:
+def repeats_it(new: Item, old: Item) -> bool:
     """Whether `new` only says again what `old` says."""
     names_other_days = new.date_note and days_in(new.date_note) != days_in(old.date_note)
     if names_other_days and (old.date_note or new.type == "event"):

@@ -27,7 +27,7 @@ from memlane_memory.text.reasoning import after_any_reasoning
 from memlane_memory.text.sentences import length_of, without_repeated_lines
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.policy import Policy
-from memlane_memory.values.views import ItemType
+from memlane_memory.values.views import ItemType, Repeats
 
 LONGEST_SHOWN = 5000
 """The most characters that the model is shown of a new message."""
@@ -37,7 +37,7 @@ _LONGEST_THINNED = 40_000
 """A message is clipped to this many characters before its repeated lines are dropped."""
 _LONGEST_FACT = 300
 _LONGEST_MODEL_ANSWER = 200_000
-_TOKENS_A_TURN = 300
+_TOKENS_A_TURN = 350
 _SHORT_ANSWER_WORDS = 25
 
 _JSON_START = Pattern(r"\{(?=\s*[\"}])|\[(?=\s*[{\]])")
@@ -68,12 +68,18 @@ _FINDING = strict_object(
     importance={"type": "integer"},
     lasts=_TEXT | {"enum": ["always", *DAYS]},
     date=_TEXT,
+    until=_TEXT,
+    repeats=_TEXT | {"enum": ["never", *get_args(Repeats)]},
+    list=_TEXT,
+    amount={"type": "number"},
+    unit=_TEXT,
     private={"type": "boolean"},
     cues={"type": "array", "items": _TEXT},
 )
 SCHEMA: dict[str, Any] = strict_object(
     findings={"type": "array", "items": _FINDING},
     quoted={"type": "array", "items": strict_object(first=_TEXT, last=_TEXT)},
+    same_lists={"type": "array", "items": strict_object(keep=_TEXT, merge=_TEXT)},
     topic=_TEXT,
     summary=_TEXT,
     earlier={"type": "array", "items": strict_object(topic=_TEXT, summary=_TEXT)},
@@ -109,6 +115,7 @@ class BatchText:
     topics: Sequence[str]
     not_by_user: Set[int] = frozenset()
     """The ids of the assistant's and the tools' messages, if facts are learnt from them."""
+    lists: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -119,6 +126,7 @@ class BatchText:
         known: Sequence[Item] = (),
         topics: Sequence[str] = (),
         not_by_user: Set[int] = frozenset(),
+        lists: Sequence[str] = (),
     ) -> "BatchText":
         conversations: dict[int, list[Line]] = {}
         for message in sorted(said, key=lambda message: message.id):
@@ -126,7 +134,7 @@ class BatchText:
             earlier = conversations.pop(message.conversation_id, [])
             conversations[message.conversation_id] = [*earlier, Line.of(message, message.id in new)]
         by_name = {f"F{number}": item for number, item in enumerate(known, 1)}
-        return cls(conversations, summaries or {}, by_name, topics, not_by_user)
+        return cls(conversations, summaries or {}, by_name, topics, not_by_user, lists)
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -161,7 +169,11 @@ class BatchText:
         """
         parts = ["KNOWN:" if self.known else "KNOWN: nothing"]
         for name, item in self.known.items():
-            parts.append(f"[{name}] {self._speaker_prefix(item)}{one_line(item.text[:_LONGEST_FACT])}")
+            # Only its day tells a payment from others like it.
+            day = f" ({item.day})" if item.list and (item.date or item.amount is not None) else ""
+            parts.append(f"[{name}] {self._speaker_prefix(item)}{one_line(item.text[:_LONGEST_FACT])}{day}")
+        if self.lists:
+            parts.append(f"LISTS: {'; '.join(map(one_line, self.lists))}")
         if self.topics:
             parts.append(f"TOPICS: {'; '.join(map(one_line, self.topics))}")
 

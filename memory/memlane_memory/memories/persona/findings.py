@@ -10,19 +10,23 @@ drug's name.
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from typing import Any, cast, get_args
 
+from memlane_memory.memories.agenda import last_repeat
 from memlane_memory.memories.persona.extraction import DAYS, Action, Line, number_field, text_field
 from memlane_memory.memories.persona.statements import expiry
 from memlane_memory.store.items import USER, Evidence, Item
+from memlane_memory.text.amounts import amounts_in, implies, read_amount, states
 from memlane_memory.text.clues import UNSPACED, clues_of
+from memlane_memory.text.dates import end_of
 from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.particulars import telling_clues
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.values.views import Category, ItemType
+from memlane_memory.values.lists import FIRST_DAY, LARGEST_AMOUNT, LAST_DAY, LONGEST_LIST_NAME, LONGEST_UNIT
+from memlane_memory.values.views import Category, ItemType, Repeats
 
 CHARACTER = "character"
 """The subject of a fact about the character whom the user plays in a story."""
@@ -57,6 +61,8 @@ class Finding:
     """A known item, or an earlier finding of the same answer."""
     unstated: Collection[str] = ()
     """The fields that the model left out."""
+    is_another: bool = False
+    """Whether the model says that it is one more like a known entry, and not that entry told again."""
 
     @property
     def source(self) -> Evidence:
@@ -77,7 +83,7 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
     days = DAYS.get(text_field(entry, "lasts").lower())
     points = min(max(number_field(entry, "importance") or 3, 1), 5)
     private = entry.get("private")
-    return Item(
+    item = Item(
         text=fact,
         type=cast(ItemType, kind if kind in get_args(ItemType) else "attribute"),
         origin="distilled",
@@ -96,16 +102,71 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
         private=private if isinstance(private, bool) else None,
         fiction=message.fiction,
         speaker=speaker,
+        read_for_lists=True,
     )
+    return _listed(_scheduled(item, entry, mentions, days), entry, line)
+
+
+def _scheduled(item: Item, entry: dict[str, Any], mentions: Sequence[Mention], lasts: int | None) -> Item:
+    """Returns the item with its `date`, `until` and `repeats`, and an expiry that does not come before those end."""
+    first = _near(date_of(entry), item.day_said)
+    last = _near(date_of(entry, "until"), item.day_said)
+    repeats = text_field(entry, "repeats").lower()
+    if not first and item.type == "event" and len(mentions) == 1 and mentions[0].first == mentions[0].last:
+        first = mentions[0].first
+    if not first and (last or repeats == "daily"):
+        first = item.day_said
+    if not first:
+        return item
+
+    item = replace(item, date=first.isoformat())
+    if last and last > first:
+        item = replace(item, until=last.isoformat())
+    if repeats in get_args(Repeats):
+        item = replace(item, repeats=cast(Repeats, repeats))
+
+    if not lasts:
+        return item
+    if item.repeats:
+        last = last_repeat(item) or max(first, item.day_said) + timedelta(lasts)
+    if last and last > item.day_said:
+        return replace(item, expires_at=end_of(last, item.utc_offset))
+    return item
+
+
+def _listed(item: Item, entry: dict[str, Any], line: Line) -> Item:
+    """Returns the item with its list, and with its amount if the words state that."""
+    name = text_field(entry, "list", LONGEST_LIST_NAME)
+    if name and item.type != "rule":
+        # An entry stays on its list until it is done or dropped, however long the model thought that it would last.
+        item = replace(item, list=name, expires_at=None, temporary=False)
+
+    amount = read_amount(entry.get("amount"), LARGEST_AMOUNT)
+    if amount is None:
+        return item
+
+    quote = item.evidence[0].quote
+    said = line.words.text
+    is_said = states(said, amount) or implies(quote, amount, language_of(f"{said} {item.text}"))
+    # A number in the fact that is not in the message has been shown elsewhere, or the fact would fail its check.
+    if is_said or (states(item.text, amount) and amounts_in(said)):
+        return replace(item, amount=amount, unit=text_field(entry, "unit", LONGEST_UNIT))
+    return replace(item, amount_unchecked=True, unit=text_field(entry, "unit", LONGEST_UNIT))
+
+
+def _near(day: date | None, said: date) -> date | None:
+    if day and abs(day - said).days <= _FARTHEST_DAYS and FIRST_DAY <= day <= LAST_DAY:
+        return day
+    return None
 
 
 def mentions_in(text: str, line: Line) -> list[Mention]:
     return mentions_of(text, language_of(line.words.text), line.message.day)
 
 
-def date_of(entry: dict[str, Any]) -> date | None:
+def date_of(entry: dict[str, Any], name: str = "date") -> date | None:
     with suppress(ValueError):
-        return date.fromisoformat(text_field(entry, "date"))
+        return date.fromisoformat(text_field(entry, name))
     return None
 
 
@@ -123,8 +184,8 @@ def _dates(entry: dict[str, Any], fact: str, quote: str, line: Line) -> list[Men
     The model knows the tense of "on Monday", so where it differs from the date parser, the model's date stands.
     """
     mentions = mentions_in(f"{quote}\n{fact}", line)
-    day = date_of(entry)
-    if not day or abs(day - line.message.day).days > _FARTHEST_DAYS:
+    day = _near(date_of(entry), line.message.day)
+    if not day:
         return mentions
 
     agreeing = [mention for mention in mentions if mention.first <= day <= mention.last]

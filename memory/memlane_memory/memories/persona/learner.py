@@ -1,13 +1,15 @@
 """Add, Ignore, Update and End: how the extractor's verified findings change the persona."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from memlane_memory.memories.persona.changes import Persona, shares_a_quote
+from memlane_memory.memories.persona.changes import Persona, repeats_it, shares_a_quote
+from memlane_memory.memories.persona.entries import is_told_again
 from memlane_memory.memories.persona.findings import Finding
 from memlane_memory.store.items import Item
+from memlane_memory.text.amounts import states
 from memlane_memory.text.clues import stem_prefixes
-from memlane_memory.text.dates import local_day
 from memlane_memory.text.language import language_of
 from memlane_memory.text.mentions import mentions_of
 
@@ -17,6 +19,8 @@ class Learner:
     """Learns the findings of one answer, in order."""
 
     persona: Persona
+    shown: Set[int] = frozenset()
+    """The ids of the known facts that the model was shown."""
     _learnt: dict[Finding, int] = field(default_factory=dict)
     """The id of the item that each finding so far has become."""
 
@@ -37,12 +41,14 @@ class Learner:
         stored: Item | None
         if target and finding.action == "ignore":
             stored = persona.reinforce(persona.whole_of(target), new)
+            if new.list or new.repeats:
+                persona.fill_in(stored, new)
         elif target and persona.whole_of(target).fixed:
             stored = persona.enter(replace(new, claim=True), verbatim)
         elif finding.action == "end":
             stored = self._end(new, target)
         else:
-            stored = persona.enter(new, verbatim, self._current_part(target))
+            stored = persona.enter(new, verbatim, self._current_part(target), partial(self._repeats, finding))
 
         if stored:
             self._learnt[finding] = stored.id
@@ -53,6 +59,14 @@ class Learner:
         earlier, later = sorted((first, second), key=lambda item: (item.valid_from, item.id))
         if self.persona.whole_of(later).status == "current" and not self.persona.whole_of(earlier).fixed:
             self.persona.close(self._current_part(earlier), "superseded", later)
+
+    def _repeats(self, finding: Finding, new: Item, old: Item) -> bool:
+        if not new.list:
+            return repeats_it(new, old)
+        # An entry must get onto its list, even if an item that is on none has the same words.
+        if not old.list or finding.is_another:
+            return False
+        return is_told_again(new, old, self.shown | set(self._learnt.values()))
 
     def _current_part(self, target: Item | None) -> list[Item]:
         """Returns the item by itself, taken out of any merged one, if it still holds."""
@@ -81,9 +95,8 @@ def _refines(new: Item, old: Item) -> bool:
 def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) -> Item:
     """Returns the finding's item with what the model left out, taken from the event it corrects or a verbatim item."""
     new = finding.item
-    corrects_an_event = target and finding.action == "update" and new.type == target.type == "event"
-    if target and corrects_an_event and not _names_a_day(new):
-        new = replace(new, date_note=target.date_note, expires_at=target.expires_at or new.expires_at)
+    if target and finding.action == "update":
+        new = _as_a_correction(new, target)
     if not verbatim:
         return new
 
@@ -104,6 +117,21 @@ def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) 
     return replace(new, private=any(marks)) if marks else new
 
 
+def _as_a_correction(new: Item, old: Item) -> Item:
+    """Returns `new` with the days, the list and the amount of the item that it corrects, where it gives none."""
+    if new.type == old.type == "event" and not _names_a_day(new):
+        new = replace(new, date_note=old.date_note, expires_at=old.expires_at or new.expires_at)
+        new = replace(new, date=old.date, until=old.until, repeats=old.repeats)
+        if old.amount is not None and not old.date:
+            new = replace(new, date=old.day.isoformat())
+
+    if new.amount is None and old.amount is not None and states(new.text, old.amount):
+        new = replace(new, amount=old.amount, unit=old.unit, amount_unchecked=False)
+    # Without an amount, an update that names no list may be the news that a task is done.
+    if new.amount is not None and old.list:
+        new = replace(new, list=new.list or old.list, unit=new.unit or old.unit, object=new.object or old.object)
+    return replace(new, expires_at=None) if new.list else new
+
+
 def _names_a_day(item: Item) -> bool:
-    day_said = local_day(item.valid_from, item.utc_offset)
-    return bool(item.date_note or mentions_of(item.text, language_of(item.text), day_said))
+    return bool(item.date or item.date_note or mentions_of(item.text, language_of(item.text), item.day_said))

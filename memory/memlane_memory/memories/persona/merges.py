@@ -36,6 +36,8 @@ def mergeable(item: Item) -> bool:
         and item.importance < _NEVER_MISSED
         and not item.claim
         and not item.expires_at
+        and not item.list
+        and not item.repeats
     )
 
 

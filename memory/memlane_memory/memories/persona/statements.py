@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, time
 
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.store.messages import StoredMessage
-from memlane_memory.text.dates import DAY
+from memlane_memory.text.dates import DAY, end_of
 from memlane_memory.text.language import Cue, Language, language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.pastes import is_plain_speech
@@ -103,8 +102,7 @@ def expiry(message: StoredMessage, mentions: list[Mention], days: int) -> float:
     if not last_days:
         return message.created_at + days * DAY
 
-    start_of_last_day = datetime.combine(max(last_days), time(), UTC).timestamp()
-    return start_of_last_day + DAY - 60 * message.utc_offset
+    return end_of(max(last_days), message.utc_offset)
 
 
 def _classified(statement: str, message: StoredMessage, language: Language) -> Item | None:

@@ -15,6 +15,7 @@ from memlane_memory.memories.persona.extraction import Action, BatchText, Line, 
 from memlane_memory.memories.persona.findings import Finding, borrowed_words, date_of, item_of, mentions_in, touches
 from memlane_memory.memories.persona.quoted import QuotedStretches
 from memlane_memory.store.items import Item
+from memlane_memory.text.amounts import amounts_in, exact, implies, read_amount, without_amounts
 from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.language import language_of
 from memlane_memory.text.particulars import Particulars, may_be_a_name
@@ -22,6 +23,7 @@ from memlane_memory.text.pastes import likely_pasted, overlaps
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.quotes import overlap
 from memlane_memory.text.sentences import Span, sentences_of
+from memlane_memory.values.lists import LARGEST_AMOUNT
 from memlane_memory.values.policy import Policy
 from memlane_memory.values.speakers import may_be_same
 from memlane_memory.values.views import Category, Check, DroppedFinding
@@ -90,6 +92,15 @@ class Verifier:
             by_message[message.id] = self._stretches.spans[message.id] or tuple(guessed)
         return by_message
 
+    @cached_property
+    def same_lists(self) -> list[tuple[str, str]]:
+        """The pairs of names, of those shown, that the model takes for one list's. The name to keep comes first."""
+        given = self.answer.get("same_lists")
+        if not isinstance(given, list):
+            return []
+        pairs = [(text_field(pair, "keep"), text_field(pair, "merge")) for pair in given if isinstance(pair, dict)]
+        return [pair for pair in pairs if set(pair) <= set(self.transcript.lists)]
+
     def topic(self, entry: dict[str, Any]) -> str:
         topic = text_field(entry, "topic", 80)
         return "" if touches(topic, self.unwanted) else topic
@@ -132,7 +143,8 @@ class Verifier:
         """
         new_lines = (line for line in self.transcript.lines if line.new)
         days = [mention.first for line in new_lines for mention in mentions_in(line.words.text, line)]
-        days += filter(None, map(date_of, self.answer["findings"][:_MOST_FINDINGS]))
+        for entry in self.answer["findings"][:_MOST_FINDINGS]:
+            days += filter(None, (date_of(entry), date_of(entry, "until")))
         dates = [f"{day} {day.day} {day.month} {day:%B %A}" for day in days]
         without_labels = _LABELS.sub("", self.transcript.text)
         return Particulars(" ".join([without_labels, "Assistant", *dates]))
@@ -156,7 +168,8 @@ class Verifier:
             self._check_rule(item, line)
 
         unstated = frozenset(name for name in _OPTIONAL_FIELDS if not text_field(entry, name))
-        finding = self._within_its_rights(Finding(action, item, target, unstated), line)
+        is_another = action == "add" and self._named(entry, earlier) is not None
+        finding = self._within_its_rights(Finding(action, item, target, unstated, is_another), line)
         if finding.action not in ("forget", "end"):
             self._check_wanted(item)
         return self._completed(finding, line, earlier)
@@ -195,18 +208,25 @@ class Verifier:
     def _target(
         self, entry: dict[str, Any], action: Action, earlier: Sequence[Finding | DroppedFinding]
     ) -> Item | Finding | None:
-        """Returns the known item (F1, F2…) or the earlier finding (N1, N2…) that the entry's id names, if any."""
-        name = "" if action == "add" else text_field(entry, "id").strip("[]").upper()
-        earlier_by_name = {f"N{number}": result for number, result in enumerate(earlier, 1)}
-        targets = {**self.transcript.known, **earlier_by_name}
-        target = targets.get(name)
-        if name and not target:
+        """Returns what the entry acts on, if anything."""
+        if action == "add":
+            return None
+        target = self._named(entry, earlier)
+        if text_field(entry, "id").strip("[]") and not target:
             raise _Failed("id")
         if isinstance(target, Item | Finding):
             return target
         if action == "end":
             raise _Failed("id")
         return None
+
+    def _named(
+        self, entry: dict[str, Any], earlier: Sequence[Finding | DroppedFinding]
+    ) -> Item | Finding | DroppedFinding | None:
+        """Returns the known item (F1, F2…) or the earlier finding (N1, N2…) that the entry's id names, if any."""
+        earlier_by_name = {f"N{number}": result for number, result in enumerate(earlier, 1)}
+        name = text_field(entry, "id").strip("[]").upper()
+        return {**self.transcript.known, **earlier_by_name}.get(name)
 
     def _check_own_words(self, item: Item, line: Line) -> None:
         """Fails a finding whose quote is someone else's, or that takes words from theirs and none from its quote."""
@@ -221,7 +241,7 @@ class Verifier:
     def _check_particulars(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
         """Fails a fact that has a number or a name that the model was not shown."""
         if not self._shown.cover_numbers(_without_the_date(fact, line.message.day)):
-            raise _Failed("number")
+            self._check_notation(entry, fact, item, line)
 
         subject = text_field(entry, "subject")
         names = [subject] if may_be_a_name(subject) else []
@@ -231,6 +251,17 @@ class Verifier:
         language = language_of(line.words.text)
         if not self._shown.cover_names(fact, language, fields=f"{subject} {item.object}", named=in_fact):
             raise _Failed("name")
+
+    def _check_notation(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
+        """Fails a fact unless its unseen numbers are the message's in another notation, or an amount told in words."""
+        said = line.words.text
+        values = amounts_in(said)
+        amount = read_amount(entry.get("amount"), LARGEST_AMOUNT)
+        if amount and (not values or implies(item.evidence[0].quote, amount, language_of(f"{said} {fact}"))):
+            values.add(abs(exact(amount)))
+        rest = without_amounts(fact, values)
+        if not self._shown.cover_numbers(_without_the_date(rest, line.message.day)):
+            raise _Failed("number")
 
     def _check_rule(self, item: Item, line: Line) -> None:
         """Fails a rule unless the user gave it in the words of its quote, or agreed to it when asked."""
@@ -256,7 +287,7 @@ class Verifier:
     def _check_wanted(self, item: Item) -> None:
         if item.type not in self.policy.types:
             raise _Failed("policy")
-        if touches(f"{item.text} {item.evidence[0].quote}", self.unwanted):
+        if touches(f"{item.text} {item.evidence[0].quote} {item.list}", self.unwanted):
             raise _Failed("settings")
 
     def _within_its_rights(self, finding: Finding, line: Line) -> Finding:

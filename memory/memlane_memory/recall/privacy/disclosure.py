@@ -18,7 +18,6 @@ from memlane_memory.recall.privacy.risks import LIKELY, ClauseRisk, Privacy
 from memlane_memory.recall.ranker import Candidates, Ranking
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import clue_set, hashed
-from memlane_memory.text.dates import DAY, local_day
 from memlane_memory.text.private_terms import private_terms_in
 from memlane_memory.text.sentences import length_of, with_omissions
 from memlane_memory.values.receipts import Why
@@ -79,8 +78,6 @@ class Disclosure:
         if math.isnan(risk):
             is_close = self._is_close(item.text, self.ranking.facts.closeness_of(row))
             return Verdict(item.text) if is_close else Verdict("", "unsure")
-        if self._is_an_appointment_asked_for(item):
-            return Verdict(item.text, "asked")
 
         features = self.fact_features(item, row)
         [odds] = self._odds_of_asking(self.ranking.matches.models.asks_fact, features)
@@ -298,17 +295,6 @@ class Disclosure:
             # What stands beside a secret, or has one of its words, is more often part of it than it looks.
             limit = min(limit, _HARMLESS)
         return limit
-
-    def _is_an_appointment_asked_for(self, item: Item) -> bool:
-        """Returns whether the request asks what is on in some days ahead, and this event is on one of them."""
-        terms = self.ranking.matches.terms
-        if item.type != "event" or not item.expires_at or not self.ranking.matches.has("agenda"):
-            return False
-        # An event that names its day expires when that day ends. Any other expires at some hour of a day.
-        if (item.expires_at + 60 * item.utc_offset) % DAY:
-            return False
-        day = local_day(item.expires_at - 1, item.utc_offset)
-        return day >= terms.today and any(period.first <= day <= period.last for period in terms.dates)
 
     def _clauses_asked_for(self, features: Features) -> list[bool]:
         """Returns for each of a passage's clauses whether the request asks for it."""

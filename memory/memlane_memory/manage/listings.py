@@ -52,7 +52,7 @@ _MOST_EARLIER = 20
 """The most superseded versions that the timeline shows for one item."""
 _COPIED_FIELDS = (
     "id", "text", "type", "origin", "status", "subject", "predicate", "object", "sentiment", "date_note", "pinned",
-    "private", "claim", "fiction", "key", "locked", "metadata",
+    "private", "claim", "fiction", "key", "locked", "metadata", "amount", "amount_unchecked",
 )  # fmt: skip
 """The fields that a view takes from its item unchanged."""
 
@@ -61,6 +61,7 @@ def item_view(item: Item) -> ItemView:
     pause_if_due()
     evidence = [Source(source.message_id, source.quote) for source in item.evidence]
     borrowed = [Source(source.message_id, source.quote, borrowed=True) for source in item.borrowed]
+    first, last = item.days or (None, None)
     return ItemView(
         **{name: getattr(item, name) for name in _COPIED_FIELDS},
         speaker=item.speaker or None,
@@ -72,6 +73,11 @@ def item_view(item: Item) -> ItemView:
         confirmed=not item.is_provisional,
         followed=item.is_followed,
         evidence=evidence + borrowed,
+        date=first.isoformat() if first else None,
+        until=last.isoformat() if last and last != first else None,
+        repeats=item.repeats or None,
+        list=item.list or None,
+        unit=item.unit or None,
     )
 
 

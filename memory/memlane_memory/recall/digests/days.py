@@ -1,0 +1,230 @@
+"""Puts the events of a period, or the agenda of the days ahead, into a block, in the order in which they happen.
+
+What no extractor has read is given as the user's own words.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+import numpy as np
+
+from memlane_memory.index.tables import best
+from memlane_memory.memories import agenda
+from memlane_memory.memories.agenda import Occurrence
+from memlane_memory.memories.lists import ItemList
+from memlane_memory.protocols import Bools, Floats
+from memlane_memory.recall.block import Section
+from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, span, sums
+from memlane_memory.recall.draft import Draft
+from memlane_memory.store.items import Item
+from memlane_memory.store.passages import Trait
+from memlane_memory.text.dates import DAY, EPOCH_DAY, with_weekday
+from memlane_memory.text.markup import one_line
+from memlane_memory.text.mentions import Period
+from memlane_memory.text.names import name_key
+from memlane_memory.text.periods import period_asked
+from memlane_memory.values.receipts import Why
+
+_WITH_DAYS_NAMED = -1.5
+"""The log-odds of a label that are enough if the request names days."""
+_WITHOUT_DAYS = 0.5
+_USUAL_DAYS = timedelta(14)
+"""The length of the period for a request that names none."""
+_NEARBY = timedelta(3)
+"""What is on so soon before or after the days asked for is shown too, since a plan may have moved there."""
+_LONGEST_AGENDA = timedelta(366)
+_SHARE_OF_ROOM = 0.85
+_MOST_OF_ONE_LIST = 6
+"""More entries of one list than this, in a period, are given as their count and total."""
+_MOST_TRIED = 200
+_MOST_DATES = 5
+"""The most dates that are written out for something that repeats."""
+_MOST_REMARKS = 60
+
+
+def add_period(draft: Draft) -> bool:
+    """Adds what happened in the days that the request asks about. Returns whether it asks that."""
+    odds = draft.ranking.matches.digest_odds["period"]
+    if odds < _WITH_DAYS_NAMED:
+        return False
+    today = draft.terms.today
+    named = period_asked(draft.query.turn.text, today, ahead=False)
+    if (not named and odds < _WITHOUT_DAYS) or (named and named[0] > today):
+        return False
+
+    first, last = named or (today - _USUAL_DAYS, today)
+    period = first, min(last, today)
+    _add_events(draft, period)
+    _add_remarks(draft, _remarks_in(draft, period, must_name_a_day=False), "period")
+    return True
+
+
+def add_agenda(draft: Draft) -> bool:
+    """Adds what is on in the days ahead that the request asks about. Returns whether it asks that."""
+    matches = draft.ranking.matches
+    odds = matches.digest_odds["coming_up"]
+    if odds < _WITH_DAYS_NAMED:
+        return False
+    today = draft.terms.today
+    named = period_asked(draft.query.turn.text, today, ahead=True)
+    if not named and odds < _WITHOUT_DAYS:
+        return False
+
+    first, last = named or (today, today + _USUAL_DAYS)
+    first = max(first, today)
+    asked = first, min(last, first + _LONGEST_AGENDA)
+    wants_all = (odds > 0 or matches.has("agenda")) and not matches.has("outward")
+    _add_occurrences(draft, asked, private_too=wants_all)
+    _add_remarks(draft, _remarks_in(draft, asked, must_name_a_day=True), "agenda")
+    return True
+
+
+def _add_events(draft: Draft, period: Period) -> None:
+    events = [item for item in _events_in(draft, period) if draft.may_count(item)]
+    by_list = defaultdict(list)
+    for item in events:
+        if item.list:
+            by_list[name_key(item.list)].append(item)
+    long_lists = [ItemList.of(entries) for entries in by_list.values() if len(entries) > _MOST_OF_ONE_LIST]
+    long_lists = [each for each in long_lists if any(map(draft.may_tell, each.entries[-_MOST_OF_ONE_LIST:]))]
+    summed_ids = {item_id for each in long_lists for item_id in each.ids}
+
+    # If not all fit, the most important do, and a long list's entries come last.
+    events.sort(key=lambda item: (item.id in summed_ids, -item.importance, -item.valid_from))
+    tellable = list(filter(draft.may_tell, events[:_MOST_TRIED]))
+    totals = [_total_line(each) for each in long_lists]
+    shown = fitting(tellable, _SHARE_OF_ROOM * draft.left - sum(map(len, totals)) / 3)
+    if not shown or draft.has_counted(ids_of(shown)):
+        return
+
+    lines = [f"What happened, {span(period)}:"]
+    shown.sort(key=lambda item: (_day_of(item), item.valid_from, item.id))
+    lines += [line_of(draft, item, _when(item)) for item in shown]
+    lines += totals
+    left_out = len(tellable) - len(shown) + len(events[_MOST_TRIED:])
+    if left_out:
+        lines.append(f"Smaller things are left out here: {left_out}.")
+    draft.add_section(Section.of(lines, shown, (*ids_of(shown), *summed_ids)), "period")
+
+
+def _events_in(draft: Draft, period: Period) -> list[Item]:
+    """Returns what happened in the period. What names no day is taken to have happened when it was told."""
+    snapshot = draft.snapshot
+    items = snapshot.items
+    if not len(items):
+        return []
+    first, last = period
+    occurrences = agenda.between(snapshot, first, last, fiction=draft.is_fiction)
+    dated = dict.fromkeys(each.item for each in occurrences if not each.item.repeats and each.item.origin != "verbatim")
+
+    day_said = items["valid_from"] // DAY + EPOCH_DAY
+    is_near = (day_said >= first.toordinal() - 1) & (day_said <= last.toordinal() + 1)
+    is_undated_event = items["current"] & (items["type"] == "event") & ~items["scheduled"]
+    told = items["item"][is_near & (is_undated_event | items["ending"]) & (items["fiction"] == draft.is_fiction)]
+    # An open task or a draft's point is not something that happened.
+    undated = [item for item in told if item.is_ending or not item.list or item.amount is not None]
+    return [*dated, *(item for item in undated if item.origin != "verbatim" and first <= _day_of(item) <= last)]
+
+
+def _day_of(item: Item) -> date:
+    """Returns the day on which it happened. A plan is cancelled when that is told, and not on the plan's day."""
+    return min(item.day, item.day_said) if item.is_ending else item.day
+
+
+def _when(item: Item) -> str:
+    if not item.days or item.day != _day_of(item):
+        return f"told {item.day_said}"
+    return span(item.days)
+
+
+def _total_line(entries: ItemList) -> str:
+    total = f", total {sums(entries.tally)}" if entries.tally.totals else ""
+    return f'List "{one_line(entries.name)}" in those days: {counted(entries.tally.count)}{total}.'
+
+
+def _add_occurrences(draft: Draft, asked: Period, *, private_too: bool) -> None:
+    first, last = asked
+    today = draft.terms.today
+    around = agenda.between(draft.snapshot, max(first - _NEARBY, today), last + _NEARBY, fiction=draft.is_fiction)
+
+    inside = defaultdict[Item, list[Occurrence]](list)
+    nearby = defaultdict[Item, list[Occurrence]](list)
+    for occurrence in around:
+        item = occurrence.item
+        # What was told as done, such as this morning's payment, is not coming up.
+        is_done = item.amount is not None and not item.repeats and occurrence.last <= item.day_said
+        if is_done or item.origin == "verbatim" or not draft.may_count(item):
+            continue
+        if occurrence.first <= last and occurrence.last >= first:
+            inside[item].append(occurrence)
+        else:
+            nearby[item].append(occurrence)
+
+    def is_an_appointment(item: Item) -> bool:
+        return private_too and (item.type == "event" or item.repeats == "weekly")
+
+    tellable = [item for item in list(inside)[:_MOST_TRIED] if is_an_appointment(item) or draft.may_tell(item)]
+    shown = fitting(tellable, _SHARE_OF_ROOM * draft.left)
+    others = [item for item in list(nearby)[:_MOST_TRIED] if item not in inside and draft.may_tell(item)]
+    beside = fitting(others, _SHARE_OF_ROOM * draft.left / 4) if len(shown) == len(tellable) else []
+    if not shown and not beside:
+        return
+    if draft.has_counted(ids_of([*shown, *beside])) and not any(item.repeats for item in shown):
+        return
+
+    lines = [f"Agenda, {span(asked)}:" if shown else f"Agenda, {span(asked)}: nothing to show."]
+    lines += [_agenda_line(draft, inside[item]) for item in shown]
+    if len(shown) < len(tellable):
+        lines.append(f"Later things are left out here: {len(tellable) - len(shown)}.")
+    if beside:
+        lines.append("On nearby days:")
+        lines += [_agenda_line(draft, nearby[item]) for item in beside]
+    if not draft.add_section(Section.of(lines, [*shown, *beside], ids_of([*shown, *beside])), "agenda"):
+        draft.add_items(shown, "agenda")
+
+
+def _agenda_line(draft: Draft, occurrences: Sequence[Occurrence]) -> str:
+    """Returns one line for all the times that an item happens."""
+    item = occurrences[0].item
+    written = []
+    for first, last, _ in occurrences[:_MOST_DATES]:
+        written.append(with_weekday(first) if first == last else f"{with_weekday(first)} to {with_weekday(last)}")
+    when = ", ".join(written)
+    if item.repeats == "daily" or len(occurrences) > _MOST_DATES:
+        when = f"from {written[0]} to {occurrences[-1].last}"
+    return line_of(draft, item, when, item.repeats)
+
+
+def _remarks_in(draft: Draft, period: Period, *, must_name_a_day: bool) -> Bools:
+    """Tells which passages are the user's undistilled statements about these days."""
+    snapshot = draft.snapshot
+    passages = snapshot.passages
+    first, last = (day.toordinal() for day in period)
+    is_remark = snapshot.own_words & ~snapshot.distilled & (passages["role"] == "user")
+    is_in_period = (passages["first_day"] <= last) & (passages["last_day"] >= first)
+    is_precise = passages["last_day"] - passages["first_day"] <= max(last - first, 31)
+    wanted: Bools = is_remark & is_in_period & is_precise
+    if must_name_a_day:
+        day_said = (passages["created_at"] + 60 * passages["utc_offset"]) // DAY + EPOCH_DAY
+        wanted &= (passages["last_day"] > day_said) | (passages["date_note"] != "")
+    return wanted
+
+
+def _add_remarks(draft: Draft, wanted: Bools, why: Why) -> None:
+    rows = np.flatnonzero(wanted)
+    if not len(rows):
+        return
+    floor = (1 - _SHARE_OF_ROOM) * draft.left
+    for row in rows[best(newsworthiness(draft)[rows], _MOST_REMARKS)].tolist():
+        if draft.left < floor or not draft.add_passage(row, why):
+            break
+
+
+def newsworthiness(draft: Draft) -> Floats:
+    """Scores how likely each passage is to tell of something that happened, by its traits and its new words."""
+    traits = draft.snapshot.passages["traits"]
+    score = np.log1p(draft.snapshot.novelty)
+    for trait, weight in ((Trait.PAST, 0.3), (Trait.DATED, 0.4), (Trait.NUMBERS, 0.2), (Trait.ONLY_ASKS, -1)):
+        score = score + weight * (traits & trait.value > 0)
+    return score

@@ -1,0 +1,273 @@
+"""Puts the lists that a request is about into its block, with counts and totals that code has worked out.
+
+A list that does not fit gives its totals and its latest entries, and says how many are left out. A private entry is
+counted, but neither shown nor named unless the request asks about it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from propcache import cached_property
+
+from memlane_memory.index.tables import best
+from memlane_memory.memories.lists import ItemList, StoredList, lists_in
+from memlane_memory.recall.block import Section
+from memlane_memory.recall.digests.lines import counted, fitting, line_of, quantity, span, sums
+from memlane_memory.recall.draft import Draft
+from memlane_memory.store.items import Item
+from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.markup import one_line
+from memlane_memory.text.mentions import Period
+from memlane_memory.text.names import name_key
+from memlane_memory.text.periods import period_asked
+from memlane_memory.text.tokens import count_tokens
+
+_BY_NAME = 0.5
+"""What a list's score gains if the request has all the words of its name."""
+_BY_LIKENESS = 0.6
+_NEAREST_ENTRIES = 3
+_BY_LABEL = 0.09
+"""What the best list's score gains for each of the log-odds that the request asks for a whole list."""
+_SURE = 4
+_ENOUGH = 0.75
+_NEARLY_AS_GOOD = 0.75
+"""A further list goes in if it has this part of the best one's score."""
+_MOST_LISTS = 15
+_MOST_WITH_ENTRIES = 3
+_SHARE_OF_ROOM = 0.85
+_SHORT = 12
+"""A list of up to so many entries needs no subtotals by week or month."""
+_LATEST_OF_A_LONG_LIST = 300
+"""The tokens for the latest entries of a list that cannot be shown whole."""
+_MOST_GROUPS = 24
+_MOST_WEEKS = 10
+_MOST_ASKED_GROUPS = 2
+_MOST_TRIED = 200
+
+
+def add_lists(draft: Draft) -> bool:
+    """Adds the lists that the request is about. Returns whether there was one."""
+    stored = _lists_asked_for(draft)
+    if not stored:
+        return False
+
+    request = draft.query.turn.text
+    period = period_asked(request, draft.terms.today, ahead=False)
+    digests = [_Digest(draft, each, period) for each in stored]
+    digests = [digest for digest in digests if digest.may_be_named]
+    for place, digest in enumerate(digests):
+        room = _SHARE_OF_ROOM * draft.left if place < _MOST_WITH_ENTRIES else 0
+        if len(digests) > _MOST_WITH_ENTRIES:
+            room /= _MOST_WITH_ENTRIES
+        digest.add(room)
+    _add_sum_of_lists(draft, [digest for digest in digests if digest.is_in_the_block])
+    return any(digest.is_in_the_block for digest in digests)
+
+
+def _lists_asked_for(draft: Draft) -> list[StoredList]:
+    """Returns the lists that the request is about, the likeliest first."""
+    lists = list(lists_in(draft.snapshot, draft.terms.now, fiction=draft.is_fiction).values())
+    if not lists or not draft.ranking.matches.persona:
+        return []
+
+    scores = np.array([score_of(draft, stored) for stored in lists])
+    odds = np.clip(draft.ranking.matches.digest_odds["whole_list"], -_SURE, _SURE)
+    if scores.max() + _BY_LABEL * odds < _ENOUGH:
+        return []
+    places = best(scores, _MOST_LISTS if odds > 0 else 1)
+    return [lists[place] for place in places if scores[place] >= _NEARLY_AS_GOOD * scores.max()]
+
+
+def score_of(draft: Draft, stored: StoredList) -> float:
+    """Scores a list by its entries' chance of being needed, their likeness to the request, and its name."""
+    share, named, likeness = features_of(draft, stored)
+    return draft.ranking.need * share + _BY_NAME * named + _BY_LIKENESS * likeness
+
+
+def features_of(draft: Draft, stored: StoredList) -> tuple[float, float, float]:
+    ranking = draft.ranking
+    snapshot = draft.snapshot
+    sources = snapshot.item_sources[stored.rows]
+    share = ranking.facts.share[np.isin(ranking.facts.rows, stored.rows)].sum()
+    share += ranking.passages.share[np.isin(ranking.passages.rows, sources)].sum()
+
+    request = next(iter(draft.terms.texts))
+    named = name_share(stored.whole.name, request)
+
+    likeness = 0.0
+    persona = ranking.matches.persona
+    if persona and persona.nearness and ranking.matches.meaning:
+        nearest = np.sort(persona.nearness.by_cues[stored.rows])[-_NEAREST_ENTRIES:]
+        likeness = float(nearest.mean())
+    return float(share), named, likeness
+
+
+def name_share(name: str, request: str) -> float:
+    """Returns the share of a name's words that the request has."""
+    words = stem_prefixes(name_key(name))
+    asked = stem_prefixes(name_key(request))
+    return len(words & asked) / max(len(words), 1)
+
+
+def _add_sum_of_lists(draft: Draft, digests: Sequence["_Digest"]) -> None:
+    """Adds the sum over several lists in one unit, for a request that spans them."""
+    summed = [digest.asked for digest in digests if digest.asked.tally.totals]
+    together = ItemList.of([item for each in summed for item in each.entries]) if len(summed) > 1 else None
+    if together and len(together.tally.totals) < sum(len(each.tally.totals) for each in summed):
+        draft.add_section(Section.of([f"These lists together: {sums(together.tally)}."]), "list")
+
+
+@dataclass
+class _Digest:
+    """One list, as one request is told it."""
+
+    draft: Draft
+    stored: StoredList
+    named_period: Period | None
+    is_in_the_block: bool = False
+
+    @cached_property
+    def whole(self) -> ItemList:
+        """The entries that count for this request."""
+        if self.draft.hidden or self.draft.is_group:
+            return self.stored.whole.only(self.draft.may_count)
+        return self.stored.whole
+
+    @cached_property
+    def period(self) -> Period | None:
+        """The days that the request names. Tasks and points are open whenever they were told."""
+        return self.named_period if self.whole.is_dated else None
+
+    @cached_property
+    def asked(self) -> ItemList:
+        return self.whole.between(*self.period) if self.period else self.whole
+
+    @cached_property
+    def may_be_named(self) -> bool:
+        return self._has_one_to_show(self.whole)
+
+    def add(self, room: float) -> None:
+        """Adds the list with as many entries as fit in `room`, and with fewer subtotals if even those do not."""
+        draft = self.draft
+        if not self.period and draft.has_counted(self.whole.ids):
+            self.is_in_the_block = True
+            return
+
+        entries = self.asked.entries
+        shown = fitting(filter(self._may_show, reversed(entries)), room - count_tokens(self._heading()))
+        is_whole = len(shown) == sum(
+            1 for _ in zip(filter(self._may_show, entries), range(len(shown) + 1), strict=False)
+        )
+        subtotals = list(self._subtotals(is_whole=is_whole)) if room else []
+        room -= count_tokens("\n".join([self._heading(), *subtotals]))
+        if not is_whole:
+            latest = [item for group in self._asked_groups.values() for item in reversed(group.entries)]
+            candidates = dict.fromkeys(latest[:_MOST_TRIED] or entries[::-1][:_MOST_TRIED])
+            limit = min(room, _LATEST_OF_A_LONG_LIST) if self.whole.is_dated else room
+            shown = fitting(filter(self._may_show, candidates), limit)
+
+        for these_subtotals, these_entries in ((subtotals, shown), ([], shown), (subtotals[:1], []), ([], [])):
+            if draft.add_section(self._section(these_subtotals, these_entries), "list"):
+                self.is_in_the_block = True
+                return
+
+    def _section(self, subtotals: Sequence[str], shown: Sequence[Item]) -> Section:
+        lines = [self._heading(), *subtotals]
+        left_out = len(self.asked.entries) - len(shown)
+        if left_out:
+            lines.append(f"Only part of it is shown: {counted(left_out)} left out here, but counted above.")
+
+        in_order = sorted(shown, key=lambda item: (item.day, item.valid_from, item.id))
+        for item in in_order:
+            when = str(item.day) if self.whole.is_dated or item.date else ""
+            lines.append(line_of(self.draft, item, when))
+        return Section.of(lines, in_order, self.whole.ids)
+
+    def _heading(self) -> str:
+        name = one_line(self.whole.name)
+        if not self.period:
+            return f'List "{name}": {_summed(self.whole)}.'
+        heading = f'List "{name}", {span(self.period)}: {_summed(self.asked)}.'
+        if len(self.asked.entries) < len(self.whole.entries):
+            heading += f" Over all time: {_summed(self.whole, briefly=True)}."
+        return heading
+
+    def _subtotals(self, *, is_whole: bool) -> Iterator[str]:
+        """Yields the subtotals that the entries do not make plain by themselves."""
+        asked = self.asked
+        is_long = len(asked.entries) > _SHORT or not is_whole
+        if 1 < len(asked.by_object) < len(asked.entries) and (asked.tally.totals or is_long):
+            groups = self._groups_to_name(singles=is_long)
+            if groups:
+                more = "" if len(groups) == len(asked.by_object) else " (not all)"
+                yield f"By kind{more}: {_grouped(groups)}."
+        if not is_long or not self.whole.is_dated:
+            return
+
+        if 1 < len(asked.by_week) <= _MOST_WEEKS:
+            yield f"By week, from Monday: {_grouped(asked.by_week)}."
+        for name, part in {"": asked, **self._asked_groups}.items():
+            if len(part.by_month) > 1:
+                months = dict(list(part.by_month.items())[-_MOST_GROUPS:])
+                subject = f", {one_line(name)} only" if name else ""
+                yield f"By month{subject}: {_grouped(months)}."
+
+    def _groups_to_name(self, *, singles: bool) -> dict[str, ItemList]:
+        """Returns the groups that the request names and then the largest, if they have an entry that may be shown."""
+        by_size = sorted(self.asked.by_object.items(), key=lambda group: -len(group[1].entries))
+        largest = {name: group for name, group in by_size[:_MOST_GROUPS] if singles or len(group.entries) > 1}
+        groups = self._asked_groups | largest
+        return {name: group for name, group in groups.items() if name and self._has_one_to_show(group)}
+
+    @cached_property
+    def _asked_groups(self) -> dict[str, ItemList]:
+        """The groups whose `object` the request names."""
+        request = self.draft.terms.loose.keys()
+        groups = [(name, group) for name, group in self.asked.by_object.items() if len(group.entries) > 1]
+        named = [(name, group) for name, group in groups if request >= (stem_prefixes(name) or {""})]
+        return {name: group for name, group in named[:_MOST_ASKED_GROUPS] if self._has_one_to_show(group)}
+
+    def _has_one_to_show(self, entries: ItemList) -> bool:
+        return any(map(self._may_show, entries.entries[::-1][:_MOST_TRIED]))
+
+    def _may_show(self, item: Item) -> bool:
+        return self._is_a_secret_asked_for or self.draft.may_tell(item)
+
+    @cached_property
+    def _is_a_secret_asked_for(self) -> bool:
+        """Whether the list as a whole is one private matter, and the request asks about that by its name."""
+        entries = self.whole.entries
+        if 2 * sum(bool(item.private) for item in entries) <= len(entries):
+            return False
+        if name_share(self.whole.name, self.draft.query.turn.text) <= 0.5:
+            return False
+        return any(self.draft.may_tell(item) for item in entries[-_MOST_GROUPS:] if item.private)
+
+
+def _summed(entries: ItemList, *, briefly: bool = False) -> str:
+    tally = entries.tally
+    text = counted(tally.count)
+    if tally.unchecked:
+        return f"{text}, and no total, since the amount of {counted(tally.unchecked)} is uncertain"
+    if not tally.totals:
+        return text
+
+    text += f", total {sums(tally)}"
+    if briefly:
+        return text
+    if tally.with_amount < tally.count:
+        text += f" from the {tally.with_amount} with an amount"
+    if len(tally.totals) == 1 and tally.with_amount > 2:
+        [(unit, total)] = tally.totals.items()
+        text += f", average {quantity(round(total / tally.with_amount, 2), unit)}"
+    return text
+
+
+def _grouped(groups: Mapping[str, ItemList]) -> str:
+    parts = []
+    for name, group in groups.items():
+        tally = group.tally
+        figures = f"{sums(tally)} ({tally.count})" if tally.totals else f"({tally.count})"
+        parts.append(f"{one_line(name)} {figures}")
+    return "; ".join(parts)

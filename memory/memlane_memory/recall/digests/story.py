@@ -1,0 +1,2 @@
+def add_story(draft):
+    return False

@@ -1,0 +1,67 @@
+"""Tells when two names are of one list, or of one unit.
+
+Only spelling, word order and a few everyday synonyms are looked at. Vectors cannot help: to an embedder, "income" is as
+near to "expenses" as "costs" is. Other pairs are left to the extractor, or to a person.
+"""
+
+from functools import lru_cache
+
+from memlane_memory.text.clues import clues_of, words_of
+from memlane_memory.text.patterns import Pattern
+
+_SYNONYMS = {
+    "spending": Pattern(
+        r"\b(?:spend(?:ing)?|costs?|expens\w+|expenditures?|gastos?|cost[oe]s?|custos?|despesas?|d[ée]penses?|frais"
+        r"|spese|costi|расход\w*|траты|затраты)\b|(?:kosten|ausgaben|uitgaven)\b|花费|花销|开销|开支|支出|费用|費用|出費"
+    ),
+    "todo": Pattern(
+        r"\b(?:(?:things )?to ?dos?|(?:open )?tasks?|(?:tareas )?pendientes|tareas|aufgaben|дела|задачи)\b"
+        r"|待办(?:事项)?|やること"
+    ),
+}
+_FILLERS = Pattern(
+    r"\b(?:the|my|a|s|of|on|for|list|de|del|la|el|los|las|mis?|lista|liste|der|die|für|на|список)\b|的|清单|リスト"
+)
+_CURRENCIES = {
+    "EUR": ("€", "euro", "euros", "евро", "欧元"),
+    "GBP": ("£",),
+    "USD": ("us$",),
+    "INR": ("₹",),
+    "RUB": ("₽", "руб", "рублей"),
+    "KRW": ("₩", "원"),
+    "JPY": ("円", "yen"),
+    "CNY": ("rmb", "yuan", "人民币"),
+}
+_CODE_OF_NAME = {name: code for code, names in _CURRENCIES.items() for name in (code.casefold(), *names)}
+_SHARED_SIGNS = {
+    ("$", "dollar", "dollars"): ("USD", "CAD", "AUD", "NZD", "SGD", "HKD"),
+    ("$", "peso", "pesos"): ("MXN", "ARS", "CLP", "COP", "PHP"),
+    ("¥", "元", "块"): ("CNY", "JPY", "TWD"),
+    ("pound", "pounds"): ("GBP",),
+}
+"""The signs and words that several currencies go by, with those currencies."""
+
+
+@lru_cache(4096)
+def name_key(name: str) -> str:
+    """Returns what two names of one list have in common, or two words for one group of its entries."""
+    words = words_of(name)
+    for plain, pattern in _SYNONYMS.items():
+        words = pattern.sub(f" {plain} ", words)
+    telling = _FILLERS.sub(" ", words).split() or words.split()
+    stems = ("".join(clues_of(word).exact) or word for word in telling)
+    return " ".join(sorted(stems)) or name
+
+
+def unit_key(unit: str) -> str:
+    """Returns what two ways to write a unit have in common."""
+    plain = unit.casefold().rstrip(".")
+    code = _CODE_OF_NAME.get(plain)
+    if code:
+        return code.casefold()
+    return plain.removesuffix("s") if len(plain) > 3 else plain
+
+
+def may_be_one_currency(sign: str, code: str) -> bool:
+    """Whether a sign or a word, such as "$", can stand for the currency that has this code."""
+    return any(sign.casefold() in signs and code.upper() in codes for signs, codes in _SHARED_SIGNS.items())
