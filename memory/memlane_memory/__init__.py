@@ -55,6 +55,7 @@ from memlane_memory.values.chats import (
     Turn,
     Usage,
 )
+from memlane_memory.values.lists import AgendaEntry, ListView, Rereading, Totals
 from memlane_memory.values.operations import AuditEntry, Costs, Key, KeyRole, QueueDepth, QueueView, TenantView
 from memlane_memory.values.options import Options
 from memlane_memory.values.views import (
@@ -72,6 +73,7 @@ from memlane_memory.values.views import (
     MessageRecord,
     MessageView,
     PolicyTrial,
+    Repeats,
     SharedView,
     SpeakerView,
     Synced,
@@ -89,6 +91,7 @@ _ON_DEMAND = {
     "learn.importer": "Import",
     "values.policy": "Policy",
     "protocols": "ChatModel Clock Completion Embedder",
+    "values.entries": "EntryFields",
     "values.records": "ExportRecord Fact KeyedItem",
     "values.receipts": "ReceiptSummary ReceiptView Statistics",
 }
@@ -99,6 +102,7 @@ if TYPE_CHECKING:
     from memlane_memory.engine import Memory
     from memlane_memory.learn.importer import Import
     from memlane_memory.protocols import ChatModel, Clock, Completion, Embedder
+    from memlane_memory.values.entries import EntryFields
     from memlane_memory.values.policy import Policy
     from memlane_memory.values.receipts import ReceiptSummary, ReceiptView, Statistics
     from memlane_memory.values.records import ExportRecord, Fact, KeyedItem
@@ -112,12 +116,13 @@ else:
 
 
 __all__ = [
-    "Admin", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion", "Conversation",
-    "ConversationView", "Costs", "Due", "Embedder", "EmbedderError", "ErasedMeanwhile", "ErasurePreview",
-    "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import", "ImportProgress", "Imported",
-    "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem", "Locked", "MemlaneError",
-    "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused", "ModelUnavailable", "NotFound", "OnnxEmbedder",
-    "Options", "OverLimit", "Policy", "PolicyTrial", "QueueDepth", "QueueView", "Recall", "ReceiptSummary",
-    "ReceiptView", "Scope", "SharedView", "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView",
-    "TopicView", "Triple", "Turn", "Usage", "UserSettings", "UserView",
+    "Admin", "AgendaEntry", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion",
+    "Conversation", "ConversationView", "Costs", "Due", "Embedder", "EmbedderError", "EntryFields", "ErasedMeanwhile",
+    "ErasurePreview", "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import",
+    "ImportProgress", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem",
+    "ListView", "Locked", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused",
+    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "PolicyTrial", "QueueDepth",
+    "QueueView", "Recall", "ReceiptSummary", "ReceiptView", "Repeats", "Rereading", "Scope", "SharedView",
+    "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView", "Totals", "Triple",
+    "Turn", "Usage", "UserSettings", "UserView",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -24,12 +24,14 @@ from memlane_memory.erasure.eraser import Eraser
 from memlane_memory.erasure.parts import Target
 from memlane_memory.errors import InvalidInput
 from memlane_memory.index.indexes import Indexes, vector_index
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.learn import rereader
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.flusher import Flusher
 from memlane_memory.learn.importer import Import
 from memlane_memory.lifecycle.lanes import lanes_of
 from memlane_memory.lifecycle.maintenance import Maintenance, load_text_tools, warm_embedder
-from memlane_memory.manage import erasure_preview, export, listings
+from memlane_memory.manage import erasure_preview, export, listings, lists
 from memlane_memory.manage.editor import Editor
 from memlane_memory.manage.keyed_items import KeyedItems
 from memlane_memory.manage.listings import IsPrivate, item_view
@@ -53,6 +55,8 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.values.chats import Conversation, Imported, ImportProgress, Recall, Scope, Status, Turn
+from memlane_memory.values.entries import entry_fields
+from memlane_memory.values.lists import AgendaEntry, ListView, Rereading, Totals
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.options import Options
 from memlane_memory.values.receipts import ReceiptSummary, ReceiptView
@@ -336,6 +340,56 @@ class Memory:
         snapshot = await self._loader.items(scope)
         return await run_in_background(partial(listings.timeline, snapshot, skip, limit), HEAD_START)
 
+    async def lists(self, scope: Scope, *, discreet: bool = False, fiction: bool = False) -> list[Totals]:
+        """Returns each list's count and totals. If `discreet`, a list of nothing but private entries is left out."""
+        snapshot = await self._loader.items(scope)
+        is_secret = await self._secrets_of(snapshot, discreet=discreet)
+        overview = partial(lists.overview, snapshot, self._clock.now(), is_secret, fiction=fiction)
+        return await run_in_background(overview, HEAD_START)
+
+    async def list_entries(
+        self,
+        scope: Scope,
+        name: str,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        limit: int | None = None,
+        discreet: bool = False,
+        fiction: bool = False,
+    ) -> ListView:
+        """Returns a list's totals and entries from one day to another, both included. `limit` keeps the latest entries.
+
+        If `discreet`, private entries are counted and not shown, unless the list has no others.
+        """
+        snapshot = await self._loader.items(scope)
+        is_secret = await self._secrets_of(snapshot, discreet=discreet)
+
+        def view() -> ListView:
+            whole = lists.named(snapshot, name, self._clock.now(), fiction=fiction)
+            return lists.list_view(whole, since, until, limit, is_secret)
+
+        return await run_in_background(view, HEAD_START)
+
+    async def agenda(
+        self,
+        scope: Scope,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        timezone: tzinfo | None = None,
+        fiction: bool = False,
+    ) -> list[AgendaEntry]:
+        """Returns what happens from one day to another, both included, with each repeat by itself.
+
+        By default that is the 30 days from today, which is taken in `timezone`, or else in the user's zone.
+        """
+        if since is None:
+            zone = timezone or (await self.settings(scope)).zone
+            since = datetime.fromtimestamp(self._clock.now(), zone).date()
+        snapshot = await self._loader.items(scope)
+        return await run_in_background(partial(lists.agenda_of, snapshot, since, until, fiction=fiction), HEAD_START)
+
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
         """Returns the item as it stands today, then all the items that it replaced or absorbed."""
         return await self._store(scope).read_long(partial(listings.history, item_id=item_id))
@@ -424,6 +478,50 @@ class Memory:
     ) -> ItemView:
         """Changes an item. It keeps its id, and its old text stays in its history."""
         return await self._editor.edit(scope, item_id, text, changes, actor, timezone, as_user=as_user)
+
+    async def rename_list(self, scope: Scope, name: str, new_name: str, *, actor: str = "library") -> Totals:
+        """Renames a list. If another has the new name, the two become one. Entries with a key stay as they were put."""
+        new_name = entry_fields({"list": new_name})["list"]
+        if not new_name:
+            raise InvalidInput("The name is empty.")
+        snapshot = await self._loader.items(scope)
+        whole = lists.named(snapshot, name, self._clock.now(), fiction=False)
+        entry_ids = [item.id for item in whole.entries if not item.key]
+        if not entry_ids:
+            raise InvalidInput("All of this list's entries have keys. Put them again under the new name.")
+
+        await self._editor.rename_list(scope, entry_ids, new_name, actor)
+        view = await self.list_entries(scope, new_name, limit=0)
+        return Totals(name=view.name, count=view.count, totals=view.totals, unchecked=view.unchecked)
+
+    async def reread(
+        self, scope: Scope, *, dry_run: bool = False, model: ChatModel | None = None, actor: str = "library"
+    ) -> Rereading:
+        """Queues the messages that were distilled before lists existed, to be read again. A dry run only estimates.
+
+        `model` reads them if the engine has none.
+        """
+
+        def read(tx: ScopeTransaction) -> tuple[list[int], Rereading]:
+            message_ids = rereader.unread_messages(tx)
+            return message_ids, rereader.estimate(tx, message_ids, self._options.most_turns_in_a_call)
+
+        message_ids, estimate = await self._store(scope).read_long(read)
+        if dry_run or not message_ids:
+            return estimate
+        assignment = self._models.assignment(model)
+        if assignment == jobs.UNASSIGNED:
+            raise InvalidInput("Reading again needs extraction on, and a model.")
+
+        def queue(tx: ScopeTransaction) -> int:
+            if model:
+                self._models.lend(tx.id, model)
+            return rereader.queue(tx, message_ids[: self._options.queue_limit], self._clock.now(), assignment)
+
+        queued = await self._store(scope).write(queue)
+        self._worker.wake_all()
+        await self._audit(actor, "change", scope, {"reread": queued})
+        return replace(estimate, queued=queued)
 
     async def change_settings(
         self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
@@ -549,6 +647,12 @@ class Memory:
         return await self._store(scope).read_long(
             lambda tx: gather(listings.matching(tx, snapshot, wanted, is_private), is_private)
         )
+
+    async def _secrets_of(self, snapshot: Snapshot, *, discreet: bool) -> IsPrivate:
+        """Returns a test of whether an item is to be kept back. Nothing is, unless the caller is to be `discreet`."""
+        if discreet:
+            return await self._recaller.privacy_of(snapshot)
+        return lambda _: False
 
     def _store(self, scope: Scope) -> ScopeStore:
         return ScopeStore.named(self._database, scope)

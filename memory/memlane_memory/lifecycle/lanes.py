@@ -10,6 +10,7 @@ from memlane_memory.learn.distiller import Distiller
 from memlane_memory.learn.forgetter import Forgetter
 from memlane_memory.learn.indexer import Indexer, RowEmbedder
 from memlane_memory.learn.merger import Merger
+from memlane_memory.learn.rereader import Rereader
 from memlane_memory.learn.reviewer import Reviewer
 from memlane_memory.learn.summariser import Summariser
 from memlane_memory.protocols import Clock
@@ -68,6 +69,8 @@ def lanes_of(
         distiller = Distiller(models, indexes, vectorizer, clock, options)
         lanes["distil"] = lanes["distil_import"] = llm(job=distiller, batch=options.most_turns_in_a_call)
         lanes["review"] = llm(job=Reviewer(models, indexes, vectorizer, options.item_limit))
+        rereader = Rereader(models, indexes, clock, options.item_limit)
+        lanes["reread"] = llm(job=rereader, batch=options.most_turns_in_a_call)
         lanes["merge"] = llm(job=Merger(models, indexes, vectorizer, clock, options.item_limit))
         lanes["compact"] = llm(job=Summariser(models, clock, options))
     return lanes

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, locked
-from memlane_memory.manage import listings
+from memlane_memory.manage import corrections, listings
 from memlane_memory.manage.listings import item_view
 from memlane_memory.memories.episodic import index_now, split
 from memlane_memory.memories.persona.statements import expiry
@@ -26,10 +26,12 @@ from memlane_memory.text.language import language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.secrets import storable
 from memlane_memory.values.chats import Scope
+from memlane_memory.values.entries import entry_fields
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.views import ItemChanges, ItemDetails, ItemType, ItemView, UserSettings, check_retention
 
 _SETTINGS = TypeAdapter(UserSettings)
+_OF_AN_ENTRY = ("list", "amount", "unit", "date", "until", "repeats")
 _DAYS_IF_PAST = 7
 """How long a passing item still holds when it is corrected to today or earlier."""
 
@@ -65,6 +67,8 @@ class Editor:
             valid_from = aware(moment) if moment else self._now(tx, zone)
             now = self.clock.now()
             columns = _columns(details, ItemDetails.__annotations__)
+            if moment:
+                columns = corrections.dated(columns, valid_from)
             return add(tx, text, valid_from, now, self.item_limit, [*same_text, *changed_since], **columns)
 
         return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
@@ -88,6 +92,14 @@ class Editor:
             return edit(tx, item_id, moment, text, **columns)
 
         return await self._write(scope, change, AuditEvent.of(actor, "change", scope))
+
+    async def rename_list(self, scope: Scope, entry_ids: Sequence[int], name: str, actor: str) -> None:
+        def change(tx: ScopeTransaction) -> None:
+            for item in items.by_ids(tx, entry_ids):
+                items.set_details(tx, replace(item, list=name))
+            audit.record(tx.connection, AuditEvent.of(actor, "change", scope, "list"), self.clock.now())
+
+        await ScopeStore.named(self.database, scope).write(change, durable=True)
 
     async def change_settings(self, scope: Scope, changes: Mapping[str, Any], actor: str) -> UserSettings:
         def change(connection: Connection) -> UserSettings:
@@ -147,7 +159,10 @@ def add(
     is_fiction = details.get("fiction", False)
     for known in among:
         is_same = known.text == text and known.status == "current" and known.fiction == is_fiction
-        if is_same and (known.type != "event" or known.valid_from == moment.timestamp()):
+        # Two payments may well have the same words.
+        happens = known.type == "event" or known.amount is not None
+        is_same_entry = all(getattr(known, name) == details[name] for name in _OF_AN_ENTRY if details.get(name))
+        if is_same and is_same_entry and (not happens or known.valid_from == moment.timestamp()):
             return known
     if items.room(tx, limit, 1) < 1:
         raise items.over_limit(limit)
@@ -162,15 +177,27 @@ def add(
         date_note=date_note(mentions_of(text, language_of(text), note.day)),
         **details,
     )
+    item = corrections.scheduled(item)
     return replace(item, id=items.add(tx, item))
 
 
 def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
     """Changes an item, which keeps its id. If its text changes, the old text stays in its history, superseded."""
     old = listings.item(tx, item_id)
+    fields = {name: columns.pop(name) for name in (*_OF_AN_ENTRY, "object") if name in columns}
+    done = columns.pop("done", None)
+    if done is False:
+        _reopen(tx, old)
+
     text = old.text if text is None else cleaned(text)
-    if text != old.text:
-        _reword(tx, old, text, moment)
+    if text == old.text:
+        text = corrections.text_after(old, fields)
+    if text != old.text or corrections.overturns(old, fields):
+        _reword(tx, listings.item(tx, item_id), text, moment)
+    if fields:
+        _set_fields(tx, old, fields)
+    if done:
+        _tick_off(tx, listings.item(tx, item_id), moment)
 
     details = {name: bool(columns.pop(name)) for name in ("private", "confirmed") if name in columns}
     # Whoever sets a provisional item's type, importance or expiry takes it for true.
@@ -181,6 +208,39 @@ def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None,
     if columns:
         tx.update(schema.items, [item_id], **columns)
     return listings.item(tx, item_id)
+
+
+def _set_fields(tx: ScopeTransaction, old: Item, fields: Mapping[str, Any]) -> None:
+    """Stores the fields of an entry. One that is sent back as it was does not undo what a new text has changed."""
+    changed = {name: value for name, value in fields.items() if value != getattr(old, name)}
+    if old.days and changed.get("date") == old.day.isoformat():
+        del changed["date"]
+
+    # The item's days are counted from what they were, even if rewording has just read the new day from its text.
+    item = listings.item(tx, old.id)
+    if "date" in changed:
+        item = replace(item, date=old.date, until=old.until, date_note=old.date_note)
+    new = corrections.with_fields(item, changed)
+    if changed:
+        items.set_details(tx, replace(new, confirmed=new.origin == "verbatim"))
+        blocks.withdraw_showing(tx, (), {old.id})
+
+
+def _tick_off(tx: ScopeTransaction, item: Item, moment: datetime) -> None:
+    """Ends an item, which leaves its list and stays in the timeline."""
+    if item.status == "current":
+        # An end at the very moment of its start would mark it as another item's ending.
+        until = max(moment.timestamp(), item.valid_from + 1)
+        tx.update(schema.items, [item.id], status="superseded", valid_until=until, pinned=False)
+        blocks.withdraw_showing(tx, (), {item.id})
+
+
+def _reopen(tx: ScopeTransaction, item: Item) -> None:
+    if item.status == "current":
+        return
+    if item.status != "superseded" or item.successor_id or item.is_ending:
+        raise InvalidInput("Only an item that was ticked off by hand can be reopened.")
+    tx.update(schema.items, [item.id], status="current", valid_until=None)
 
 
 def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> None:
@@ -194,8 +254,11 @@ def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> Non
     items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
 
     new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
-    if old.type != "event":
+    if old.list:
+        new = replace(new, object=old.object)  # It is the word by which the entry is grouped.
+    elif old.type != "event":
         new = replace(new, valid_from=now)
+    new = corrections.with_its_amount(new, old)
     items.rewrite_all(tx, [_redated(new, old, note)])
 
     old_passages = passages.of_messages(tx, [source.message_id for source in old.evidence])
@@ -212,6 +275,10 @@ def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
         return replace(new, date_note="")
 
     last = added[-1]
+    if old.date:
+        is_one_day = last.first == last.last
+        until = old.until if old.until > last.first.isoformat() else ""
+        new = replace(new, date=last.first.isoformat(), until=until if is_one_day else last.last.isoformat())
     dates = date_note(added)
     if not dates and old.type == "event":
         dates = date_note([Mention("when", last.first, last.last, relative=True)])
@@ -230,8 +297,8 @@ def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, An
     if not 0 <= given.get("importance", 0) <= 1:
         raise InvalidInput("An item's importance is a number from 0 to 1.")
 
-    columns = dict(given)
-    for name, value in given.items():
+    columns = {**given, **entry_fields(given)}
+    for name, value in columns.items():
         if isinstance(value, datetime):
             columns[name] = aware(value).timestamp()
     return columns

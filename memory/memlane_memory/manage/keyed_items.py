@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, NotFound, OverLimit
+from memlane_memory.manage import corrections
 from memlane_memory.manage.editor import aware, cleaned
 from memlane_memory.manage.listings import item_view
 from memlane_memory.memories.episodic import index_now, split
@@ -25,6 +26,7 @@ from memlane_memory.store.scope_store import ScopeStore
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.dates import utc_offset
 from memlane_memory.values.chats import Scope
+from memlane_memory.values.entries import EntryFields, entry_fields
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.records import KeyedItem
 from memlane_memory.values.views import ItemView, Synced
@@ -34,6 +36,7 @@ _GIVEN_FIELDS = (
     "text", "type", "importance", "pinned", "locked", "expires_at", "subject", "predicate", "object", "metadata", "key",
 )  # fmt: skip
 """The fields that an item takes from the operator's record."""
+_OF_AN_ENTRY = ("list", "amount", "unit", "until", "repeats")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class _Draft:
     """The item, as yet without an id or a source."""
     is_dated: bool
     """Whether the record says when it happened."""
+    has_its_day: bool
+    """Whether the item's `date` is from the record, and not simply the day on which it was sent."""
     passages: Sequence[Passage] = ()
 
     @property
@@ -66,7 +71,9 @@ class _Draft:
             return False
         if self.is_dated and old.valid_from != self.item.valid_from:
             return False
-        return all(getattr(old, name) == getattr(self.item, name) for name in _GIVEN_FIELDS)
+        if self.has_its_day and old.day != self.item.day:
+            return False
+        return all(getattr(old, name) == getattr(self.item, name) for name in (*_GIVEN_FIELDS, *_OF_AN_ENTRY))
 
 
 @dataclass(frozen=True)
@@ -153,6 +160,10 @@ class KeyedItems:
         new_sources = {item.id: sources[item.key or ""] for item in reworded}
         items.move_to_history(tx, reworded, new_sources, now)
         items.rewrite_all(tx, [_updated(item, draft) for item, draft in changed])
+        # A block may have summed an entry whose amount or day has changed without its text.
+        entry_ids = {item.id for item, _ in changed if item.list or item.date}
+        if entry_ids:
+            blocks.withdraw_showing(tx, (), entry_ids)
         if reworded:
             old_note_ids = [source.message_id for item in reworded for source in item.evidence]
             old_passages = passages.of_messages(tx, old_note_ids)
@@ -190,8 +201,15 @@ def _draft(place: int, record: KeyedItem, now: datetime) -> _Draft:
     if record.expires_at:
         given["expires_at"] = aware(record.expires_at).timestamp()
     moment = aware(record.happened_at) if record.happened_at else now
+    given |= entry_fields({name: getattr(record, name) for name in EntryFields.model_fields})
+    if record.happened_at:
+        given = corrections.dated(given, moment)
     item = Item(**given, origin="manual", valid_from=moment.timestamp(), utc_offset=utc_offset(moment), evidence=())
-    return _Draft(place, item, is_dated=record.happened_at is not None)
+    try:
+        scheduled = corrections.scheduled(item)
+    except InvalidInput as error:
+        raise InvalidInput(f"items[{place}].{error} Nothing was changed.") from None
+    return _Draft(place, scheduled, is_dated=record.happened_at is not None, has_its_day=bool(item.date))
 
 
 def _analysed(draft: _Draft) -> _Draft:
@@ -204,6 +222,8 @@ def _analysed(draft: _Draft) -> _Draft:
 def _updated(old: Item, draft: _Draft) -> Item:
     """Returns the draft's item under the old id. If the record has no date, the old dates stay where they apply."""
     item = replace(draft.item, id=old.id)
+    if item.date and old.date and not draft.has_its_day:
+        item = replace(item, date=old.date)
     if draft.is_dated:
         return item
     if old.text == item.text:

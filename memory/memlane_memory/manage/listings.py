@@ -15,6 +15,7 @@ from sqlalchemy import ColumnElement, Row, func, select
 
 from memlane_memory.errors import NotFound
 from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.memories.agenda import happens_within
 from memlane_memory.priority import pause_if_due, with_pauses
 from memlane_memory.store import items, messages, schema, summaries
 from memlane_memory.store.items import Item
@@ -122,6 +123,7 @@ def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_privat
         if wanted.type in (None, item.type)
         if wanted.pinned in (None, item.fixed)
         if wanted.since <= item.valid_from < wanted.until
+        if not wanted.days or happens_within(item, *wanted.days)
         if not text or text in item.text.casefold()
         if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
         if all(_has_metadata(item, name, value) for name, value in wanted.metadata.items())
@@ -214,9 +216,11 @@ def timeline(snapshot: Snapshot, skip: int, limit: int) -> list[Change]:
     )
 
     changes = []
-    for item in sorted(dated, key=_latest_first)[skip : skip + limit]:
+    for item in sorted(dated, key=lambda item: (-item.timeline_day.toordinal(), *_latest_first(item)))[
+        skip : skip + limit
+    ]:
         earlier = earlier_versions(item)[:_MOST_EARLIER]
-        changes.append(Change(item_view(item), list(map(item_view, earlier))))
+        changes.append(Change(item_view(item), list(map(item_view, earlier)), item.timeline_day.isoformat()))
     return changes
 
 

@@ -30,7 +30,7 @@ from memlane_memory.text.pastes import joined
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.secrets import without_secrets
 from memlane_memory.values.chats import Scope
-from memlane_memory.values.lists import entry_fields
+from memlane_memory.values.entries import entry_fields
 from memlane_memory.values.views import Forgotten, ItemRecord, ItemView, MessageRecord, UserSettings
 
 T = TypeVar("T")

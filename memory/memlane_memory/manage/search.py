@@ -61,6 +61,7 @@ def _item_hit(item: Item, score: float) -> Hit:
         key=item.key,
         metadata=item.metadata,
         speaker=item.speaker or None,
+        date=item.day.isoformat() if item.days else None,
     )
 
 
@@ -81,6 +82,9 @@ def _messages(
     if not wanted.fiction:
         scores *= ~np.isin(passages["message_id"], list(snapshot.fiction))
     scores *= (passages["created_at"] >= wanted.since) & (passages["created_at"] < wanted.until)
+    if wanted.days:
+        first, last = (day.toordinal() for day in wanted.days)
+        scores *= (passages["first_day"] <= last) & (passages["last_day"] >= first)
     if wanted.type is None:
         scores *= passages["role"] != "note"  # A note is found as its item.
     if wanted.speaker is not None:

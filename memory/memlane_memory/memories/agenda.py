@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +27,12 @@ class Occurrence(NamedTuple):
     item: Item
 
 
-def between(snapshot: Snapshot, first: date, last: date, *, fiction: bool = False) -> list[Occurrence]:
+def between(
+    snapshot: Snapshot, first: date, last: date, *, fiction: bool = False, limit: int | None = None
+) -> list[Occurrence]:
     """Returns what happens on these days, in order, with each repeat by itself.
 
-    A plan that was cancelled or moved is superseded, so only its latest form is here.
+    A plan that was cancelled or moved is superseded, so only its latest form is here. Past `limit`, it gives up.
     """
     items = snapshot.items
     if not len(items):
@@ -39,7 +41,8 @@ def between(snapshot: Snapshot, first: date, last: date, *, fiction: bool = Fals
         items["repeats"] | (items["last_day"] >= first.toordinal())
     )
     rows = np.flatnonzero(items["current"] & items["scheduled"] & may_overlap & (items["fiction"] == fiction))
-    occurrences = [occurrence for item in items["item"][rows] for occurrence in occurrences_of(item, first, last)]
+    every = (occurrence for item in items["item"][rows] for occurrence in occurrences_of(item, first, last))
+    occurrences = islice(every, limit)
     return sorted(
         occurrences, key=lambda occurrence: (occurrence.first, occurrence.item.valid_from, occurrence.item.id)
     )
@@ -71,6 +74,13 @@ def occurrences_of(item: Item, first: date, last: date) -> Iterator[Occurrence]:
             return
         if day + length >= first:
             yield Occurrence(day, day + length, item)
+
+
+def happens_within(item: Item, first: date, last: date) -> bool:
+    """Whether the item happens on one of these days. One that names no day goes by the day on which it was said."""
+    if not item.days:
+        return first <= item.day_said <= last
+    return any(True for _ in occurrences_of(item, first, last))
 
 
 def last_repeat(item: Item) -> date | None:

@@ -37,9 +37,10 @@ from memlane_memory.values.operations import FailedJob, QueueDepth, WaitingUser
 log = logging.getLogger("memlane")
 
 Kind: TypeAlias = Literal[
-    "index", "embed", "import", "backfill", "distil", "distil_import", "review", "merge", "tend", "compact", "forget"
-]
-NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "review", "merge", "compact")
+    "index", "embed", "import", "backfill", "distil", "distil_import", "review", "reread", "merge", "tend", "compact",
+    "forget",
+]  # fmt: skip
+NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "review", "reread", "merge", "compact")
 NAMED = "named"
 """The id of an extractor that the operator has named, which may read every turn."""
 OVER_CAP = "the daily cap on extraction tokens is reached"
@@ -139,6 +140,10 @@ def add_once(tx: ScopeTransaction, kind: Kind, now: float, to: Assignment = UNAS
     alike = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _BARS_ANOTHER)
     if tx.connection.scalar(alike.where(jobs.c.extractor == to.extractor).limit(1)) is None:
         add(tx, kind, now, to=to)
+
+
+def drop_unclaimed(tx: ScopeTransaction, kind: Kind) -> None:
+    tx.connection.execute(delete(jobs).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, jobs.c.claim.is_(None)))
 
 
 def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:

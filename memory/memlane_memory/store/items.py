@@ -164,6 +164,11 @@ class Item:
         """The day on which it happens, or else the day on which it was said."""
         return self.days[0] if self.days else self.day_said
 
+    @property
+    def timeline_day(self) -> Day:
+        """Like `day`, except that a plan is cancelled when that is told, and not on the day of the plan."""
+        return min(self.day, self.day_said) if self.is_ending else self.day
+
     def _days_written_out(self) -> Period | None:
         """Returns the last date that the text writes out. Such a date gets no note."""
         text = self.text[:_LONGEST_READ]

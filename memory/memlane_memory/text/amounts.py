@@ -119,6 +119,13 @@ def with_amount(text: str, old: float, new: float) -> str:
     return f"{text[:start]}{written(abs(new))}{text[end:]}"
 
 
+def new_amounts(text: str, old_text: str) -> list[Decimal]:
+    """Returns the likeliest value of each numeral that the text has and the old text has not."""
+    known = amounts_in(old_text)
+    readings = (_readings(match) for match in _NUMERAL.matches(text))
+    return [values[0] for values in readings if values and known.isdisjoint(values)]
+
+
 def spellings(number: int, language: Language) -> set[str]:
     """Returns the ways to write a whole number in words, in all its genders and cases."""
     engine = _speller(language.code)

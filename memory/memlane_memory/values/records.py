@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter
 
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.values.chats import check_id, digest
-from memlane_memory.values.lists import EntryFields
+from memlane_memory.values.entries import EntryFields
 from memlane_memory.values.views import Forgotten, ItemRecord, ItemType, ItemView, MessageRecord, UserSettings
 
 EXPORT_VERSION = 1
@@ -71,7 +71,7 @@ class KeyedItem(EntryFields):
     subject: Annotated[str, Field(max_length=200)] = "user"
     predicate: Annotated[str, Field(max_length=200)] = ""
     object: Annotated[str, Field(max_length=200)] = ""
-    metadata: Annotated[dict[str, Any], AfterValidator(_metadata)] = {}
+    metadata: Annotated[dict[str, Any], AfterValidator(_metadata)] = Field(default_factory=dict)
     """Returned and filtered by, and never shown to a model."""
 
 

@@ -155,6 +155,8 @@ class Change:
 
     item: ItemView
     earlier: list[ItemView]
+    date: str
+    """The day on which it happened or changed."""
 
 
 @dataclass(frozen=True, kw_only=True)

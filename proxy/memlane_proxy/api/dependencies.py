@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 
-from memlane_memory import Scope
+from memlane_memory import ChatModel, Scope
 from memlane_memory.for_proxy.helpers import run_by_size
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import scope_of
@@ -70,6 +70,16 @@ async def actor_of(request: Request) -> str:
     """Returns the caller's name for the audit log."""
     caller: Caller = request.state.caller
     return caller.actor
+
+
+def extractor_for(request: Request, services: Services, model: str | None) -> ChatModel:
+    """Returns the model that distils what this request asks to have read."""
+    extractor = services.extractors.for_request(model, request.state.caller)
+    if extractor:
+        return extractor
+    raise ApiError(
+        400, "no_model", "Distilling needs extraction on, and a model: name one, or set MEMLANE_EXTRACTION_MODEL."
+    )
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:

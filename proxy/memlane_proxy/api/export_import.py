@@ -13,9 +13,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import ChatModel, Import, Imported, ImportProgress, Options
+from memlane_memory import Import, Imported, ImportProgress, Options
 from memlane_memory.for_proxy.helpers import run_by_size, run_in_background
-from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, read_large_body
+from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, extractor_for, read_large_body
 from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
@@ -46,7 +46,7 @@ async def import_conversations(
 ) -> ImportedConversations:
     """Store past conversations, and with `distil` have the LLM read them. Sending the same ones again adds nothing."""
     import_run = await _begin(request, scope, services, actor)
-    distiller = _distiller(request, services, model) if distil else None
+    distiller = extractor_for(request, services, model) if distil else None
     conversations, empty = await read_large_body(request, partial(read_import, import_run.room))
     imported = await import_run.conversations(conversations, model=distiller)
 
@@ -77,7 +77,7 @@ async def import_file(
     """
     import_run = await _begin(request, scope, services, actor)
     limit = services.settings.max_import_mb * 2**20
-    distiller = _distiller(request, services, model) if distil else None
+    distiller = extractor_for(request, services, model) if distil else None
     async with AsyncExitStack() as stack:
         file = await _receive(request, stack, services.store.folder, limit)
         lock = services.importing.setdefault((scope.tenant, scope.user), asyncio.Lock())
@@ -131,15 +131,6 @@ async def _begin(request: Request, scope: ScopeDep, services: ServicesDep, actor
                 400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
             )
     return await services.memory.begin_import(scope, policy=name, actor=actor)
-
-
-def _distiller(request: Request, services: ServicesDep, name: str | None) -> ChatModel:
-    model = services.extractors.for_request(name, request.state.caller)
-    if model:
-        return model
-    raise ApiError(
-        400, "no_model", "Distilling needs extraction on, and a model: name one, or set MEMLANE_EXTRACTION_MODEL."
-    )
 
 
 def _require_importable(contents: Survey, scope: ScopeDep, *, allow_bad: bool) -> None:

@@ -3,9 +3,9 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
-from memlane_memory import Change, ItemStatus, ItemType, ItemView, MessageView, Triple
+from memlane_memory import Change, EntryFields, ItemStatus, ItemType, ItemView, MessageView, Triple
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep, body_of, read_body
 from memlane_proxy.api.pagination import FilterDep, Id, Moment, WindowDep, listed, page_from, page_of
 from memlane_proxy.auth.identity import timezone_of
@@ -18,9 +18,11 @@ Word = Annotated[str, Field(max_length=200)]
 Importance = Annotated[
     float, Field(ge=0, le=1, description="From 0.7 on, an item is shown whatever the request's words.")
 ]
+_CLEARED_BY_NULL = ("expires_at", *EntryFields.model_fields)
+"""For any other field, null means no change."""
 
 
-class NewItem(BaseModel):
+class NewItem(EntryFields):
     model_config = ConfigDict(extra="forbid")
 
     text: Text
@@ -34,8 +36,8 @@ class NewItem(BaseModel):
     object: Word = ""
 
 
-class Changes(BaseModel):
-    """What is left out stays. `expires_at` is cleared by null."""
+class Changes(EntryFields):
+    """What is left out stays. Null clears `expires_at`, and any field of a list or the agenda."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -46,6 +48,8 @@ class Changes(BaseModel):
     private: bool | None = None
     confirmed: bool | None = Field(None, description="Vouches for an item that only word lists have found.")
     expires_at: Moment | None = None
+    object: Word | None = None
+    done: bool | None = Field(None, description="Ticks off a task, which leaves its list. False puts it back.")
 
 
 @router.get("/profile", response_model=Profile)
@@ -101,11 +105,10 @@ async def get_item(item_id: Id, scope: ScopeDep, services: ServicesDep) -> ItemV
 async def edit_item(
     item_id: Id, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
 ) -> ItemView:
-    """Edit, pin or confirm an item, or say whether it is private. Its old text stays in its history."""
+    """Edit, pin, confirm or tick off an item, or say whether it is private. Its old text stays in its history."""
     body = await read_body(request, Changes)
     sent = body.model_dump(exclude_unset=True)
-    # Null clears `expires_at`. For any other field it means no change.
-    changes = {name: value for name, value in sent.items() if value is not None or name == "expires_at"}
+    changes = {name: value for name, value in sent.items() if value is not None or name in _CLEARED_BY_NULL}
     zone = timezone_of(request.state.call)
     return await services.memory.edit(scope, item_id, actor=actor, as_user=as_user, timezone=zone, **changes)
 

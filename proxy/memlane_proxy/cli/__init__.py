@@ -1,8 +1,8 @@
 """The `memlane` command. Each subcommand imports what it needs when it runs, so that the others start fast.
 
 `serve`, `worker` and `doctor` are declared here, and the last two do their work in modules of the same names. The other
-commands are in `chat`, `memory`, `export_import`, `keys` and `store`. `connection` finds or starts the server that a
-command talks to, and `terminal` holds the options and output that commands share.
+commands are in `chat`, `memory`, `lists`, `export_import`, `keys` and `store`. `connection` finds or starts the server
+that a command talks to, and `terminal` holds the options and output that commands share.
 """
 
 import os
@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from memlane_config import Settings, SettingsError, load_settings
-from memlane_proxy.cli import chat, export_import, keys, memory, store
+from memlane_proxy.cli import chat, export_import, keys, lists, memory, store
 from memlane_proxy.cli.terminal import AsJson
 from memlane_proxy.telemetry import logs
 
@@ -24,6 +24,9 @@ for command in (
     chat.chat,
     memory.profile,
     memory.search,
+    lists.lists,
+    lists.agenda,
+    lists.reread,
     memory.put,
     memory.forget,
     export_import.export,

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal, NotRequired, TypedDict, Unpack
 
 from memlane_memory import (
+    AgendaEntry,
     AuditEntry,
     Category,
     Change,
@@ -22,18 +23,22 @@ from memlane_memory import (
     ItemView,
     Key,
     KeyRole,
+    ListView,
     MessageView,
     Policy,
     PolicyTrial,
     QueueView,
     ReceiptSummary,
     ReceiptView,
+    Repeats,
+    Rereading,
     SharedView,
     SpeakerView,
     Status,
     Synced,
     TenantView,
     TopicView,
+    Totals,
     Triple,
     UserSettings,
     UserView,
@@ -62,7 +67,16 @@ class _OfItems(_Where, total=False):
     private: bool
 
 
-class _Keyed(TypedDict, total=False):
+class _Entry(TypedDict, total=False):
+    date: date | None
+    until: date | None
+    repeats: Repeats | None
+    list: str | None
+    amount: float | None
+    unit: str | None
+
+
+class _Keyed(_Entry, total=False):
     importance: float
     expires_at: datetime | None
     subject: str
@@ -153,6 +167,32 @@ def timeline() -> Call[Change]:
     return Call(Change, "GET", "/timeline", {"limit": _PAGE})
 
 
+def lists() -> Call[list[Totals]]:
+    return Call(list[Totals], "GET", "/lists", under="data")
+
+
+def list_entries(
+    name: str, *, since: date | None = None, until: date | None = None, limit: int | None = None
+) -> Call[ListView]:
+    """A list's totals and entries from one day to another, both included. `limit` keeps the latest entries."""
+    return Call(ListView, "GET", f"/lists/{segment(name)}", {"since": since, "until": until, "limit": limit})
+
+
+def rename_list(name: str, new_name: str) -> Call[Totals]:
+    """If another list has the new name, the two become one."""
+    return Call(Totals, "PATCH", f"/lists/{segment(name)}", body={"name": new_name})
+
+
+def agenda(*, since: date | None = None, until: date | None = None) -> Call[list[AgendaEntry]]:
+    """What happens from one day to another, both included. By default, the 30 days from today."""
+    return Call(list[AgendaEntry], "GET", "/agenda", {"since": since, "until": until}, under="data")
+
+
+def reread(*, dry_run: bool = False, model: str | None = None, provider_key: str | None = None) -> Call[Rereading]:
+    """Has older memories read again for lists, amounts and days. A dry run only estimates the cost."""
+    return Call(Rereading, "POST", "/reread", {"dry_run": dry_run, "model": model}, headers=bearer(provider_key))
+
+
 def item(item_id: int) -> Call[ItemView]:
     return Call(ItemView, "GET", f"/items/{item_id}")
 
@@ -176,10 +216,11 @@ def remember(
     subject: str | None = None,
     predicate: str | None = None,
     object: str | None = None,
+    **entry: Unpack[_Entry],
 ) -> Call[ItemView]:
     body = {"text": text, "type": type, "pinned": pinned, "happened_at": happened_at, "expires_at": expires_at}
     details = without_none(importance=importance, subject=subject, predicate=predicate, object=object)
-    return Call(ItemView, "POST", "/items", body=body | details)
+    return Call(ItemView, "POST", "/items", body={**body, **details, **entry})
 
 
 def edit(
@@ -191,10 +232,14 @@ def edit(
     importance: float | None = None,
     expires_at: datetime | Literal["never"] | None = None,
     private: bool | None = None,
+    done: bool | None = None,
+    **entry: Unpack[_Entry],
 ) -> Call[ItemView]:
+    """`done` ticks off a task. None clears a field of a list or the agenda."""
     body = without_none(
-        text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at, private=private
+        text=text, pinned=pinned, type=type, importance=importance, expires_at=expires_at, private=private, done=done
     )
+    body.update(entry)
     if expires_at == "never":
         body["expires_at"] = None
     return Call(ItemView, "PATCH", f"/items/{item_id}", body=body)

@@ -156,10 +156,10 @@ class Persona:
     def fill_in(self, known: Item, again: Item) -> None:
         """Gives an item the list, amount and days that it lacks, from another reading of the same fact."""
         item = self._items[known.id]
-        if item.fixed or item.origin != "distilled":
+        if item.locked or item.origin != "distilled":
             return
 
-        filled = replace(item, read_for_lists=True)
+        filled = item
         if again.list and not item.list:
             filled = replace(filled, list=again.list, object=again.object or item.object, expires_at=None)
             filled = replace(filled, amount=again.amount, unit=again.unit, amount_unchecked=again.amount_unchecked)
@@ -168,6 +168,9 @@ class Persona:
             if again.until or again.repeats:
                 filled = replace(filled, expires_at=again.expires_at)
         self._rewrite(filled)
+
+    def mark_read_for_lists(self, item: Item) -> None:
+        self._rewrite(replace(self._items[item.id], read_for_lists=True))
 
     def rename_list(self, name: str, new_name: str) -> None:
         """Moves a list's entries to another list. The operator's own entries stay."""

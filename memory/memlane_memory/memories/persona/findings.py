@@ -25,7 +25,7 @@ from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.particulars import telling_clues
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.values.lists import FIRST_DAY, LARGEST_AMOUNT, LAST_DAY, LONGEST_LIST_NAME, LONGEST_UNIT
+from memlane_memory.values.entries import FIRST_DAY, LARGEST_AMOUNT, LAST_DAY, LONGEST_LIST_NAME, LONGEST_UNIT
 from memlane_memory.values.views import Category, ItemType, Repeats
 
 CHARACTER = "character"

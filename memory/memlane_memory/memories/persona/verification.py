@@ -23,7 +23,7 @@ from memlane_memory.text.pastes import likely_pasted, overlaps
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.quotes import overlap
 from memlane_memory.text.sentences import Span, sentences_of
-from memlane_memory.values.lists import LARGEST_AMOUNT
+from memlane_memory.values.entries import LARGEST_AMOUNT
 from memlane_memory.values.policy import Policy
 from memlane_memory.values.speakers import may_be_same
 from memlane_memory.values.views import Category, Check, DroppedFinding

@@ -5,7 +5,7 @@ What no extractor has read is given as the user's own words.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import timedelta
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _add_events(draft: Draft, period: Period) -> None:
         return
 
     lines = [f"What happened, {span(period)}:"]
-    shown.sort(key=lambda item: (_day_of(item), item.valid_from, item.id))
+    shown.sort(key=lambda item: (item.timeline_day, item.valid_from, item.id))
     lines += [line_of(draft, item, _when(item)) for item in shown]
     lines += totals
     left_out = len(tellable) - len(shown) + len(events[_MOST_TRIED:])
@@ -124,16 +124,11 @@ def _events_in(draft: Draft, period: Period) -> list[Item]:
     told = items["item"][is_near & (is_undated_event | items["ending"]) & (items["fiction"] == draft.is_fiction)]
     # An open task or a draft's point is not something that happened.
     undated = [item for item in told if item.is_ending or not item.list or item.amount is not None]
-    return [*dated, *(item for item in undated if item.origin != "verbatim" and first <= _day_of(item) <= last)]
-
-
-def _day_of(item: Item) -> date:
-    """Returns the day on which it happened. A plan is cancelled when that is told, and not on the plan's day."""
-    return min(item.day, item.day_said) if item.is_ending else item.day
+    return [*dated, *(item for item in undated if item.origin != "verbatim" and first <= item.timeline_day <= last)]
 
 
 def _when(item: Item) -> str:
-    if not item.days or item.day != _day_of(item):
+    if not item.days or item.day != item.timeline_day:
         return f"told {item.day_said}"
     return span(item.days)
 

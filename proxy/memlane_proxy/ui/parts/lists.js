@@ -67,3 +67,9 @@ export function PeriodFields({ filters }) {
 
 // Those fields are in the browser's zone.
 export const periodOf = ({ since, until }) => ({ since: since && new Date(since).toISOString(), until: until && new Date(until).toISOString() });
+
+// Both days are included.
+export function DayFields({ days }) {
+  return html`<${Field} name="since" type="date" label=${t("since")} value=${days.since} />
+    <${Field} name="until" type="date" label=${t("until")} value=${days.until} />`;
+}

@@ -9,7 +9,7 @@ const WIDTH = 300, TOP = 15, BASE = 105;
 export function Plot({ title, headline, points, places, ends, top = Math.max(...points.map(({ value }) => value), 1), show = number }) {
   const step = WIDTH / places;
   function bar({ label, value, place }) {
-    const height = value && Math.max(((BASE - TOP) * value) / top, 1);
+    const height = value <= 0 ? 0 : Math.max(((BASE - TOP) * value) / top, 1);
     return html`<rect x=${(place + 0.1) * step} y=${BASE - height} width=${0.8 * step} height=${height}><title>${label}: ${show(value)}</title></rect>`;
   }
   return html`<section class="card"><h3>${title} <span class="soft">${headline}</span></h3>

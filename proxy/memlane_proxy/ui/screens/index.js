@@ -1,11 +1,13 @@
 // The screens, and who sees which.
 
+import { Agenda } from "./agenda.js";
 import { Audit } from "./audit.js";
 import { Conversations } from "./conversations.js";
 import { Cost } from "./cost.js";
 import { Forgotten } from "./forgotten.js";
 import { Import } from "./import.js";
 import { Keys } from "./keys.js";
+import { Lists } from "./lists.js";
 import { Overview } from "./overview.js";
 import { Playground } from "./playground.js";
 import { Policies } from "./policies.js";
@@ -22,7 +24,8 @@ export function screensFor({ link, user, role }) {
   const isAdmin = role === "admin";
   return {
     memory: {
-      profile: Profile, conversations: Conversations, timeline: Timeline, search: Search, forgotten: Forgotten,
+      profile: Profile, lists: Lists, agenda: Agenda, conversations: Conversations, timeline: Timeline,
+      search: Search, forgotten: Forgotten,
       ...(!link && { import: Import, playground: Playground }),
       settings: Settings,
     },

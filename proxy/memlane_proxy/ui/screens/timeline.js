@@ -7,9 +7,9 @@ import { html } from "../view.js";
 import { day, t } from "../words.js";
 
 export function Timeline({ api }) {
-  const row = ({ item, earlier }) => html`<${ItemRow} key=${item.id} api=${api} item=${item}
+  const row = ({ item, earlier, date }) => html`<${ItemRow} key=${item.id} api=${api} item=${item} time=${{ date, until: item.until }}
     after=${earlier.length > 0 && html`<${Versions} api=${api} versions=${earlier} />`} />`;
-  const monthOf = ({ item }) => day(item.valid_from, api.zone, { month: "long", year: "numeric" });
+  const monthOf = ({ date }) => day(date, "UTC", { month: "long", year: "numeric" });
   const months = (rows) => [...Map.groupBy(rows, monthOf)].map(([month, some]) => html`<h2>${month}</h2><${List}>${some.map(row)}<//>`);
   return html`<${Heading} title=${t("timeline.title")} hint=${t("timeline.hint")} />
     <${Pages} api=${api} path="/timeline" query=${{ limit: 25 }} empty=${html`<${NoItems} api=${api} hint=${t("timeline.empty")} />`}>${months}<//>`;

@@ -1,0 +1,92 @@
+"""Shows a memory's lists and its agenda to their owner."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+
+from memlane_memory.errors import InvalidInput, NotFound
+from memlane_memory.index.snapshot import Snapshot
+from memlane_memory.manage.listings import IsPrivate, item_view
+from memlane_memory.memories import agenda
+from memlane_memory.memories.lists import ItemList, lists_in
+from memlane_memory.text.names import name_key
+from memlane_memory.values.entries import FIRST_DAY, LAST_DAY
+from memlane_memory.values.lists import AgendaEntry, ListView, Totals
+
+_USUAL_AGENDA = timedelta(29)
+_LONGEST_AGENDA_DAYS = 3660
+_MOST_ON_THE_AGENDA = 20_000
+
+
+def overview(snapshot: Snapshot, now: float, is_secret: IsPrivate, *, fiction: bool) -> list[Totals]:
+    """Returns each list's count and totals, by name. A list of nothing but secrets is left out."""
+    lists = [stored.whole for stored in lists_in(snapshot, now, fiction=fiction).values()]
+    shown = [each for each in lists if not all(map(is_secret, each.entries))]
+    return sorted((_totals(each.name, each) for each in shown), key=lambda totals: totals.name.casefold())
+
+
+def named(snapshot: Snapshot, name: str, now: float, *, fiction: bool) -> ItemList:
+    stored = lists_in(snapshot, now, fiction=fiction).get(name_key(name))
+    if not stored:
+        raise NotFound("There is no list with this name.")
+    return stored.whole
+
+
+def list_view(
+    whole: ItemList, since: date | None, until: date | None, limit: int | None, is_secret: IsPrivate
+) -> ListView:
+    """Returns a list's totals for some days, and up to `limit` of the latest entries.
+
+    A secret is counted and not shown, unless the list has nothing else and was therefore asked for by its name.
+    """
+    first = since or date.min
+    last = until or date.max
+    _require_in_order(first, last)
+    asked = whole.between(first, last)
+
+    shown = asked
+    if not all(map(is_secret, whole.entries)):
+        shown = asked.only(lambda item: not is_secret(item))
+    shown_ids = set(shown.ids)
+    by_object = {name: group for name, group in asked.by_object.items() if not shown_ids.isdisjoint(group.ids)}
+
+    entries = shown.entries if limit is None else shown.entries[max(len(shown.entries) - limit, 0) :]
+    return ListView(
+        **vars(_totals(whole.name, asked)),
+        by_object=_each(by_object),
+        by_month=_each(asked.by_month),
+        by_week=_each(asked.by_week),
+        entries=list(map(item_view, entries)),
+    )
+
+
+def agenda_of(snapshot: Snapshot, since: date, until: date | None, *, fiction: bool) -> list[AgendaEntry]:
+    until = until or min(since, LAST_DAY) + _USUAL_AGENDA
+    _require_in_order(since, until)
+    if since < FIRST_DAY or until > LAST_DAY or (until - since).days > _LONGEST_AGENDA_DAYS:
+        raise InvalidInput(f"An agenda covers at most ten years, between {FIRST_DAY.year} and {LAST_DAY.year}.")
+
+    occurrences = agenda.between(snapshot, since, until, fiction=fiction, limit=_MOST_ON_THE_AGENDA + 1)
+    if len(occurrences) > _MOST_ON_THE_AGENDA:
+        raise InvalidInput(f"These days have more than {_MOST_ON_THE_AGENDA:,} entries. Ask for fewer days.")
+
+    by_id = {occurrence.item.id: occurrence.item for occurrence in occurrences}
+    views = {item_id: item_view(item) for item_id, item in by_id.items()}
+    return [
+        AgendaEntry(first.isoformat(), None if last == first else last.isoformat(), views[item.id])
+        for first, last, item in occurrences
+    ]
+
+
+def _require_in_order(since: date, until: date) -> None:
+    if until < since:
+        raise InvalidInput("until: It is before since.")
+
+
+def _each(groups: Mapping[str, ItemList]) -> list[Totals]:
+    return [_totals(name, group) for name, group in groups.items()]
+
+
+def _totals(name: str, entries: ItemList) -> Totals:
+    tally = entries.tally
+    totals = {unit: float(total) for unit, total in tally.totals.items()}
+    return Totals(name=name, count=tally.count, totals=totals, unchecked=tally.unchecked)
