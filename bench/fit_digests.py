@@ -27,13 +27,16 @@ from memlane_memory.text.periods import period_asked
 _DATA = Path(__file__).parent / "data"
 _EXAMPLES = sets.read_json(_DATA / "digests.json")
 _LABEL_OF_KIND = {
-    **dict.fromkeys(("whole_list", "count", "total", "tasks", "draft"), "whole_list"),
+    **dict.fromkeys(("whole_list", "count", "total", "draft"), "whole_list"),
+    "open_tasks": "open_tasks",
+    "finished_tasks": "finished_tasks",
     "period": "period",
     "agenda": "coming_up",
     "story": "story",
 }
 _LEANING = 0.3
 """How much the requests that have a label weigh together, beside those that lack it."""
+_TRAINING = fitting.Training(noise=0.6, decay=0.003, steps=4000)
 _LEAST_SEEN = 2
 _LEAST_WEIGHT = 0.3
 _LONGEST = 700
@@ -57,7 +60,7 @@ def _targets(labels: Sequence[str]) -> tuple[Ints, Floats]:
 
 
 def vector_reader(vectors: Floats, labels: Sequence[str]) -> RequestReader:
-    return fitting.request_reader(LABELS, vectors, *_targets(labels))
+    return fitting.request_reader(LABELS, vectors, *_targets(labels), _TRAINING)
 
 
 def wording_reader(texts: Sequence[str], labels: Sequence[str]) -> WordingReader:
@@ -102,7 +105,7 @@ def write(name: str, data: dict[str, Any]) -> None:
 def report_days() -> None:
     today = engine.TODAY.date()
     verdicts = []
-    for kind in ("whole_list", "period", "agenda"):
+    for kind in ("whole_list", "open_tasks", "period", "agenda"):
         ahead = kind == "agenda"
         for entry in (entry for entries in _EXAMPLES[kind].values() for entry in entries if "days" in entry):
             first, last = map(date.fromisoformat, entry["days"])

@@ -16,12 +16,22 @@ _CLASSIFIER_STEPS = 1500
 _LEARNING_RATE = 0.01
 _READER_UNITS = 80
 _READER_BATCH = 128
-_READER_NOISE = 0.8
-_READER_DECAY = 0.008
 _READER_RATE = 0.003
 _SPARSE_STEPS = 200
 _SPARSE_RATE = 0.3
 _SPARSE_DECAY = 0.05
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a request reader is trained. With more examples it needs less noise and decay."""
+
+    noise: float
+    decay: float
+    steps: int
+
+
+_USUAL = Training(noise=0.8, decay=0.008, steps=_CLASSIFIER_STEPS)
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,9 @@ def linear_classifier(vectors: Floats, target: Ints, weight: Floats, penalty: fl
     return weights[:-1].astype(np.float32), float(weights[-1] - weights[:-1] @ centre)
 
 
-def request_reader(labels: Sequence[str], vectors: Floats, targets: Ints, weights: Floats) -> RequestReader:
+def request_reader(
+    labels: Sequence[str], vectors: Floats, targets: Ints, weights: Floats, training: Training = _USUAL
+) -> RequestReader:
     """Fits all labels at once. `targets` and `weights` have a column for each. Noise curbs overfitting."""
     chooser = np.random.default_rng(0)
     centre = vectors.mean(axis=0)
@@ -64,14 +76,14 @@ def request_reader(labels: Sequence[str], vectors: Floats, targets: Ints, weight
     hidden = chooser.normal(0, 0.03, (_READER_UNITS, vectors.shape[1] + 1)).astype(np.float32)
     output = chooser.normal(0, 0.05, (len(labels), _READER_UNITS + 1)).astype(np.float32)
     optimiser = _Adam([hidden, output])
-    for step in range(_CLASSIFIER_STEPS):
+    for step in range(training.steps):
         batch = chooser.integers(len(vectors), size=_READER_BATCH)
-        inputs = _with_ones(scaled[batch] + _READER_NOISE * chooser.standard_normal(scaled[batch].shape, np.float32))
+        inputs = _with_ones(scaled[batch] + training.noise * chooser.standard_normal(scaled[batch].shape, np.float32))
         active = _with_ones(np.maximum(inputs @ hidden.T, 0))
         errors = ((chance(active @ output.T) - targets[batch]) * weights[batch] / len(batch)).astype(np.float32)
         through = (errors @ output * (active > 0))[:, :-1]
-        gradients = [through.T @ inputs + _READER_DECAY * hidden, errors.T @ active + _READER_DECAY * output]
-        optimiser.step(gradients, _READER_RATE * (1 - step / _CLASSIFIER_STEPS))
+        gradients = [through.T @ inputs + training.decay * hidden, errors.T @ active + training.decay * output]
+        optimiser.step(gradients, _READER_RATE * (1 - step / training.steps))
     hidden[:, :-1] /= spread
     hidden[:, -1] -= hidden[:, :-1] @ centre
     return RequestReader(labels, hidden, output)

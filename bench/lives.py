@@ -45,7 +45,7 @@ async def main() -> None:
         users = list(map(sets.undistilled, users))
     rows = defaultdict(list)
     async with engine.embedder_of(arguments) as embedder, engine.loaded(users, embedder, arguments.store) as memory:
-        for user, question in ((user, question) for user in users for question in user.questions):
+        for user, question in ((each, asked) for each in users for asked in each.questions):
             recalled = await memory.recall(engine.scope_of(user), Turn(question.text))
             figures = figures_of(question, recalled)
             groups = ["all", question.kind, user.id]

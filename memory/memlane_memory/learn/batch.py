@@ -1,5 +1,6 @@
 """Reads the turns of one call to the extractor, and chooses the context, known facts and topics shown with them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from memlane_memory.store import messages, policies, schema, summaries, topics, 
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.amounts import amounts_in, exact
 from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.names import name_key
@@ -35,6 +37,8 @@ _FACTS_A_MESSAGE = 5
 _TOPICS = 12
 _LISTS = 20
 _OPEN_ENTRIES = 15
+"""The most entries that are shown for being on a chosen fact's list, and the most for having a stated amount."""
+_OF_ONE_AMOUNT = 2
 _COMPARED = 2000
 """Only so many of the newest facts, or topics, are candidates to be shown."""
 _READ = 1000
@@ -187,7 +191,7 @@ async def known_to(batch: Batch, snapshot: Snapshot, vectorizer: Vectorizer | No
         queries = list(zip(map(Words.of, texts), meanings, strict=True))
         item_ids = _nearest(queries, {item.id: item.text for item in facts}, snapshot.items, most_facts)
         topic_ids = _nearest(queries, batch.topics, snapshot.topics, _TOPICS)
-        item_ids |= _open_entries(facts, item_ids)
+        item_ids |= _open_entries(facts, item_ids) | _same_amounts(facts, texts)
         chosen_facts = [item for item in facts if item.id in item_ids]
         chosen_topics = [batch.topics[topic_id] for topic_id in sorted(topic_ids)]
         return chosen_facts, chosen_topics
@@ -201,6 +205,19 @@ def _open_entries(facts: Sequence[Item], chosen: Set[int]) -> set[int]:
     keys = {name_key(item.list) for item in undated if item.id in chosen}
     others = [item.id for item in undated if name_key(item.list) in keys and item.id not in chosen]
     return set(others[-_OPEN_ENTRIES:])
+
+
+def _same_amounts(facts: Sequence[Item], texts: Sequence[str]) -> set[int]:
+    """Returns the ids of the latest entries that have an amount which the messages state. They may be told again."""
+    entries = [item for item in facts if item.amount is not None]
+    stated = {value for text in texts for value in amounts_in(text)} if entries else set()
+    by_amount = defaultdict(list)
+    for item in entries:
+        amount = abs(exact(item.amount or 0))
+        if amount in stated:
+            by_amount[amount].append(item.id)
+    latest = sorted(item_id for ids in by_amount.values() for item_id in ids[-_OF_ONE_AMOUNT:])
+    return set(latest[-_OPEN_ENTRIES:])
 
 
 def list_names(batch: Batch, snapshot: Snapshot, known: Sequence[Item]) -> list[str]:

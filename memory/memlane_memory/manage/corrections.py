@@ -54,7 +54,7 @@ def overturns(old: Item, fields: Mapping[str, Any]) -> bool:
 
 
 def with_fields(item: Item, fields: Mapping[str, Any]) -> Item:
-    """Returns the item with these fields. A span that is moved keeps its length, and a plan expires with its new day."""
+    """Returns the item with these fields. A span that moves keeps its length, and a plan expires with its new day."""
     new = replace(item, **fields)
     if "amount" in fields:
         new = replace(new, amount_unchecked=False)

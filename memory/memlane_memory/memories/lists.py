@@ -91,7 +91,7 @@ class ItemList:
         return {name: ItemList(self.name, entries, self.units) for name, entries in groups.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoredList:
     whole: ItemList
     rows: Ints

@@ -136,7 +136,7 @@ def _write_block(
             return Recall(
                 block=text,
                 tokens=tokens,
-                passage_ids=tuple(passages),
+                passage_ids=(*passages, *(passage_id for section in sections for passage_id in section.passage_ids)),
                 item_ids=tuple(dict.fromkeys(item.id for item in shown)),
                 counted_ids=tuple(item_id for section in sections for item_id in section.counted_ids),
             )

@@ -1,7 +1,7 @@
-"""Reads whether a request asks for a whole list, a period, what is coming up, or the story of a subject.
+"""Reads whether a request asks for a whole list, tasks, a period, what is coming up, or a subject's story.
 
-Two classifiers vote. One reads the request's vector, if the embedder has a fit. The other reads its wording, and so works
-with any embedder or none. `bench/fit_digests.py` fits both.
+Two classifiers vote. One reads the request's vector, if the embedder has a fit. The other reads its wording, and so
+works with any embedder or none. `bench/fit_digests.py` fits both.
 """
 
 import json
@@ -18,15 +18,16 @@ from memlane_memory.protocols import Floats
 from memlane_memory.text.clues import UNSPACED, words_of
 from memlane_memory.text.patterns import Pattern
 
-DigestLabel: TypeAlias = Literal["whole_list", "period", "coming_up", "story"]
+DigestLabel: TypeAlias = Literal["whole_list", "open_tasks", "finished_tasks", "period", "coming_up", "story"]
 LABELS: tuple[DigestLabel, ...] = get_args(DigestLabel)
 
 _LONGEST_READ = 300
 _STEM = 5
 _TOKEN = Pattern(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _DIGITS = Pattern(r"\d+")
-_EACH_VOTE = 0.7
-"""The weight of each classifier's log-odds when both vote. It is below 1 since they partly read the same."""
+_VECTOR_VOTE = 0.8
+_WORDING_VOTE = 0.4
+"""The weights of the classifiers' log-odds when both vote."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,16 @@ class WordingReader:
 
 
 def grams_of(text: str) -> set[str]:
-    """Returns a request's words, cut to their stems, and its pairs of words. In an unspaced script each character is one."""
+    """Returns a request's words, cut short, and its pairs of words. In an unspaced script each character is a word."""
     words = _DIGITS.sub("0", words_of(text[:_LONGEST_READ]))
     tokens = [token[:_STEM] for token in _TOKEN.findall(words)]
     return {*tokens, *(f"{first} {second}" for first, second in pairwise(tokens))}
 
 
 def combined(by_wording: Floats, by_vector: Floats | None) -> Floats:
-    return by_wording if by_vector is None else _EACH_VOTE * (by_wording + by_vector)
+    if by_vector is None:
+        return by_wording
+    return _VECTOR_VOTE * by_vector + _WORDING_VOTE * by_wording
 
 
 @cache

@@ -58,6 +58,8 @@ class Draft:
     """The tokens that are still free."""
     is_fiction: bool = False
     """Whether the request is part of a story."""
+    is_answered: bool = False
+    """Whether a digest has what the request surely asks for."""
     sections: list[Section] = field(default_factory=list)
     in_sections: set[int] = field(default_factory=set)
     """The ids of the items that have a line in a section."""
@@ -447,7 +449,7 @@ class Draft:
 
         summary = self.snapshot.summary(conversation_id)
         cost = count_tokens(summary) + _SUMMARY_HEADING_TOKENS
-        if not summary or 4 * cost > self.left or not self._may_summarise(conversation_id, summary):
+        if not summary or 4 * cost > self.left or not self.may_summarise(conversation_id, summary):
             return False
 
         is_asked_for = self.passage_reasons[row] == "last_time"
@@ -455,7 +457,7 @@ class Draft:
         self.left -= cost
         return True
 
-    def _may_summarise(self, conversation_id: int, summary: str) -> bool:
+    def may_summarise(self, conversation_id: int, summary: str) -> bool:
         """Returns whether a conversation's summary may be shown.
 
         A summary cannot be shown in part, so all of its conversation must be fit to show, and still hold.

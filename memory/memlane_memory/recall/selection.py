@@ -55,12 +55,13 @@ _WORTH_A_SUMMARY = 4
 _SUMMARY_TOKENS = 50
 _MISSES_BEFORE_FULL = 8
 """A draft is taken to be full once more passages than this have not fitted."""
-_DIGESTS: dict[DigestLabel, Callable[[Draft], bool]] = {
-    "whole_list": add_lists,
-    "period": add_period,
-    "coming_up": add_agenda,
-    "story": add_story,
+_DIGESTS: dict[Callable[[Draft], bool], tuple[DigestLabel, ...]] = {
+    add_lists: ("whole_list", "open_tasks", "finished_tasks"),
+    add_period: ("period",),
+    add_agenda: ("coming_up",),
+    add_story: ("story",),
 }
+"""The function that adds each digest, with the labels of the requests that ask for it."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     if matches.has("asks_medicine"):
         essentials.add_medicines(draft)
 
-    has_digest = _add_digest(draft)
-    offers = _offers(ranking, query.budget, beside_a_digest=has_digest)
+    draft.is_answered = _add_digest(draft)
+    offers = _offers(ranking, query.budget, beside_a_digest=draft.is_answered)
     if query.cut:
         _add_with_cut_turns(draft, offers)
     else:
@@ -101,7 +102,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
         _add_reply(draft)
     if matches.has("exact_words"):
         _add_sources(draft, offers)
-    if not has_digest:
+    if not draft.is_answered:
         if essentials.wants_nearest(ranking):
             essentials.add_nearest(draft)
         _add_summary(draft)
@@ -109,12 +110,12 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
 
 
 def _add_digest(draft: Draft) -> bool:
-    """Adds the likeliest digest that the request turns out to ask for. Returns whether there is one."""
+    """Tries the digests, the likeliest first, until one is surely what the request asks for. Returns whether one is."""
     matches = draft.ranking.matches
     if matches.is_small_talk:
         return False
-    by_odds = sorted(_DIGESTS, key=lambda label: -matches.digest_odds[label])
-    return any(_DIGESTS[label](draft) for label in by_odds)
+    odds = {add: max(matches.digest_odds[label] for label in labels) for add, labels in _DIGESTS.items()}
+    return any(add(draft) for add in sorted(odds, key=odds.__getitem__, reverse=True))
 
 
 def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:
@@ -214,6 +215,10 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     facts = [item for item in draft.facts_in(row) if not item.is_literal and item.holds_at(draft.terms.now)]
     if not facts:
         return draft.add_passage(row, "matches")
+
+    if draft.is_answered and any(item.id in draft.in_sections for item in facts):
+        draft.passage_reasons.setdefault(row, "in_a_fact")
+        return True
 
     fact_words = {clue for item in facts for clue in item.clues}
     new_words = stem_prefixes(draft.snapshot.passages["text"][row]) - fact_words

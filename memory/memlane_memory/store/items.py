@@ -102,7 +102,7 @@ class Item:
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     speaker: str = ""
     date: str = ""
-    """The day on which it happens, in ISO form, if the extractor or a person has given it. `days` has more ways to tell."""
+    """The day on which it happens, in ISO form, if the extractor or a person gave it. `days` has more ways to tell."""
     until: str = ""
     repeats: Repeats | Literal[""] = ""
     list: str = ""
@@ -152,7 +152,7 @@ class Item:
         if self.type != "event":
             return None
 
-        period = days_in(self.date_note) or self._days_written_out()
+        period = days_in(self.date_note) or self._day_written_out()
         if period:
             return period if (period[1] - period[0]).days < _VAGUEST_DAYS else None
         if self.origin == "manual" and not self.list:
@@ -169,13 +169,17 @@ class Item:
         """Like `day`, except that a plan is cancelled when that is told, and not on the day of the plan."""
         return min(self.day, self.day_said) if self.is_ending else self.day
 
-    def _days_written_out(self) -> Period | None:
-        """Returns the last date that the text writes out. Such a date gets no note."""
+    def _day_written_out(self) -> Period | None:
+        """Returns the last day that the text writes out, unless the extractor was asked. Such a day gets no note."""
         text = self.text[:_LONGEST_READ]
-        if not any(map(str.isdigit, text)) or self.amount is not None:
+        if self.read_for_lists or not any(map(str.isdigit, text)):
             return None
-        written = [mention for mention in mentions_of(text, language_of(text), self.day_said) if not mention.relative]
-        return (written[-1].first, written[-1].last) if written else None
+        mentions = mentions_of(text, language_of(text), self.day_said)
+        days = [mention.first for mention in mentions if not mention.relative and mention.first == mention.last]
+        # A plan is not in the past. Its year was left out, and has been guessed wrong.
+        if not days or (self.expires_at and (self.day_said - days[-1]).days > _VAGUEST_DAYS):
+            return None
+        return days[-1], days[-1]
 
     @cached_property
     def wording(self) -> str:

@@ -10,7 +10,7 @@ from itertools import combinations
 from unicode_rbnf import FormatPurpose, RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
-from memlane_memory.text.language import Language
+from memlane_memory.text.language import Language, language, likely_languages
 from memlane_memory.text.patterns import Match, Pattern
 from memlane_memory.text.quotes import folded
 
@@ -86,8 +86,11 @@ def states(text: str, amount: float) -> bool:
     return abs(exact(amount)) in amounts_in(text)
 
 
-def implies(text: str, amount: float, language: Language) -> bool:
-    """Whether the text has the amount in words, or two numerals whose sum or product it is."""
+def implies(text: str, amount: float, context: str) -> bool:
+    """Whether the text has the amount in words, or two numerals whose sum or product it is.
+
+    The language is told from the `context`, since a few words are often taken for another.
+    """
     wanted = abs(exact(amount))
     operands = sorted(amounts_in(text))[:_MOST_OPERANDS]
     if any(wanted in (first + second, first * second) for first, second in combinations(operands, 2)):
@@ -96,7 +99,8 @@ def implies(text: str, amount: float, language: Language) -> bool:
     # People shorten: "two grand", "twelve fifty". Half of a spelling's words are enough.
     whole = int(wanted)
     plain = folded(text)
-    for spelling in spellings(whole or int(100 * wanted), language):
+    languages = {*likely_languages(context), language("en")}
+    for spelling in {each for spoken in languages for each in spellings(whole or int(100 * wanted), spoken)}:
         words = [folded(word) for word in _WORD.findall(spelling)]
         if words and 2 * sum(word in plain for word in words) >= len(words):
             return True
@@ -126,9 +130,9 @@ def new_amounts(text: str, old_text: str) -> list[Decimal]:
     return [values[0] for values in readings if values and known.isdisjoint(values)]
 
 
-def spellings(number: int, language: Language) -> set[str]:
+def spellings(number: int, spoken: Language) -> set[str]:
     """Returns the ways to write a whole number in words, in all its genders and cases."""
-    engine = _speller(language.code)
+    engine = _speller(spoken.code)
     spelt = set[str]()
     if engine:
         for purpose in (FormatPurpose.CARDINAL, FormatPurpose.YEAR):

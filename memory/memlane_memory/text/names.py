@@ -6,17 +6,17 @@ near to "expenses" as "costs" is. Other pairs are left to the extractor, or to a
 
 from functools import lru_cache
 
-from memlane_memory.text.clues import clues_of, words_of
+from memlane_memory.text.clues import clues_of, stem_prefixes, words_of
 from memlane_memory.text.patterns import Pattern
 
 _SYNONYMS = {
     "spending": Pattern(
-        r"\b(?:spend(?:ing)?|costs?|expens\w+|expenditures?|gastos?|cost[oe]s?|custos?|despesas?|d[ée]penses?|frais"
+        r"\b(?:spen(?:d|t|ding)|costs?|expens\w+|expenditures?|gastos?|cost[oe]s?|custos?|despesas?|d[ée]penses?|frais"
         r"|spese|costi|расход\w*|траты|затраты)\b|(?:kosten|ausgaben|uitgaven)\b|花费|花销|开销|开支|支出|费用|費用|出費"
     ),
-    "todo": Pattern(
-        r"\b(?:(?:things )?to ?dos?|(?:open )?tasks?|(?:tareas )?pendientes|tareas|aufgaben|дела|задачи)\b"
-        r"|待办(?:事项)?|やること"
+    "task": Pattern(
+        r"\b(?:(?:things )?to dos?|todo(?= list|$)|^todos$|(?:open )?tasks?|(?:tareas )?pendientes|tareas|aufgaben"
+        r"|дела?|задачи|(?:cose )?da fare|à faire|tâches|tarefas|pendências)\b|待办(?:事项)?|やること|할 일"
     ),
 }
 _FILLERS = Pattern(
@@ -51,6 +51,17 @@ def name_key(name: str) -> str:
     telling = _FILLERS.sub(" ", words).split() or words.split()
     stems = ("".join(clues_of(word).exact) or word for word in telling)
     return " ".join(sorted(stems)) or name
+
+
+def is_of_tasks(name: str) -> bool:
+    """Whether a list's name says that it is of things to do."""
+    return "task" in name_key(name).split()
+
+
+def name_share(name: str, request: str) -> float:
+    """Returns the share of a name's words that a request has."""
+    words = stem_prefixes(name_key(name))
+    return len(words & stem_prefixes(name_key(request))) / max(len(words), 1)
 
 
 def unit_key(unit: str) -> str:

@@ -88,7 +88,7 @@ class _Reader:
         self._vague_forms = [(self._compiled(source), resolve) for source, resolve in self._bare_forms()]
 
     def read(self, text: str, view: _View) -> Period | None:
-        """Returns the days from the first to the last that the text names. Bare names count only if nothing else does."""
+        """Returns the first and the last day that the text names. Bare names count only if nothing else does."""
         text = self._noise.sub(lambda match: "_" * len(match[0]), text)
         named = list(_periods_in(text, self._forms, view))
         for form in self._vague_forms:
@@ -201,7 +201,7 @@ class _Reader:
         today = view.today
         if match.groupdict().get("weekend"):
             is_over = not view.ahead and today.weekday() < 5
-            weeks = -is_over if not shift else shift
+            weeks = shift or -is_over
             first, last = period_of("weekend", today, weeks)
             if shift == 1 and self._is_spaced and today.weekday() < 5:
                 first -= timedelta(7)

@@ -1,4 +1,4 @@
-"""Decides whether a list's new entry is one that it has already: the same payment told twice, or a second one like it."""
+"""Tells a list's entry that is told twice, such as one payment, from a second entry like it."""
 
 from collections.abc import Set
 

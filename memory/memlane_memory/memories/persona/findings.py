@@ -147,7 +147,7 @@ def _listed(item: Item, entry: dict[str, Any], line: Line) -> Item:
 
     quote = item.evidence[0].quote
     said = line.words.text
-    is_said = states(said, amount) or implies(quote, amount, language_of(f"{said} {item.text}"))
+    is_said = states(said, amount) or implies(quote, amount, f"{item.text} {said}")
     # A number in the fact that is not in the message has been shown elsewhere, or the fact would fail its check.
     if is_said or (states(item.text, amount) and amounts_in(said)):
         return replace(item, amount=amount, unit=text_field(entry, "unit", LONGEST_UNIT))

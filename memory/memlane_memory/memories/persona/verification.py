@@ -14,7 +14,7 @@ from propcache import cached_property
 from memlane_memory.memories.persona.extraction import Action, BatchText, Line, text_field
 from memlane_memory.memories.persona.findings import Finding, borrowed_words, date_of, item_of, mentions_in, touches
 from memlane_memory.memories.persona.quoted import QuotedStretches
-from memlane_memory.store.items import Item
+from memlane_memory.store.items import USER, Item
 from memlane_memory.text.amounts import amounts_in, exact, implies, read_amount, without_amounts
 from memlane_memory.text.clues import stem_prefixes, words_of
 from memlane_memory.text.language import language_of
@@ -163,7 +163,8 @@ class Verifier:
         if action != "forget":
             self._check_own_words(item, line)
         if action not in ("forget", "ignore"):
-            self._check_particulars(entry, fact, item, line)
+            self._check_numbers(entry, fact, item, line)
+            item = self._with_names_checked(entry, fact, item, line)
         if item.type == "rule" and action in ("add", "update"):
             self._check_rule(item, line)
 
@@ -238,30 +239,44 @@ class Verifier:
         if words.isdisjoint(source_words) and self._stretches.words_taken(item.text):
             raise _Failed("quoted")
 
-    def _check_particulars(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
-        """Fails a fact that has a number or a name that the model was not shown."""
-        if not self._shown.cover_numbers(_without_the_date(fact, line.message.day)):
-            self._check_notation(entry, fact, item, line)
+    def _check_numbers(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
+        """Fails a fact that has a number that the model was not shown, in any notation.
 
+        An amount may have been told in words. `item_of` has marked it as unchecked if those could not be found.
+        """
+        if self._shown.cover_numbers(_without_the_date(fact, line.message.day)):
+            return
+
+        said = line.words.text
+        values = amounts_in(said)
+        amount = read_amount(entry.get("amount"), LARGEST_AMOUNT)
+        if amount and (not values or implies(item.evidence[0].quote, amount, f"{fact} {said}")):
+            values.add(abs(exact(amount)))
+        rest = without_amounts(fact, values)
+        if not self._shown.cover_numbers(_without_the_date(rest, line.message.day)):
+            raise _Failed("number")
+
+    def _with_names_checked(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> Item:
+        """Fails a fact that has a name that the model was not shown.
+
+        A list would then have a wrong count and total, so its entry stays, with the user's own words as its text.
+        """
         subject = text_field(entry, "subject")
         names = [subject] if may_be_a_name(subject) else []
         if _TAKES_A_NAME.search(item.predicate) and may_be_a_name(item.object):
             names.append(item.object)
         in_fact = [name for name in names if name in fact]
         language = language_of(line.words.text)
-        if not self._shown.cover_names(fact, language, fields=f"{subject} {item.object}", named=in_fact):
-            raise _Failed("name")
+        if self._shown.cover_names(fact, language, fields=f"{subject} {item.object}", named=in_fact):
+            return item
 
-    def _check_notation(self, entry: dict[str, Any], fact: str, item: Item, line: Line) -> None:
-        """Fails a fact unless its unseen numbers are the message's in another notation, or an amount told in words."""
-        said = line.words.text
-        values = amounts_in(said)
-        amount = read_amount(entry.get("amount"), LARGEST_AMOUNT)
-        if amount and (not values or implies(item.evidence[0].quote, amount, language_of(f"{said} {fact}"))):
-            values.add(abs(exact(amount)))
-        rest = without_amounts(fact, values)
-        if not self._shown.cover_numbers(_without_the_date(rest, line.message.day)):
-            raise _Failed("number")
+        quote = " ".join(item.evidence[0].quote.split())
+        if not item.list or len(quote) > _LONGEST_FACT:
+            raise _Failed("name")
+        is_object_safe = self._shown.cover_names(item.object, language, fields=item.object)
+        return replace(
+            item, text=quote, subject=USER, predicate="", object=item.object if is_object_safe else "", cues=()
+        )
 
     def _check_rule(self, item: Item, line: Line) -> None:
         """Fails a rule unless the user gave it in the words of its quote, or agreed to it when asked."""

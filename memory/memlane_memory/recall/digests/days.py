@@ -13,12 +13,12 @@ from memlane_memory.index.tables import best
 from memlane_memory.memories import agenda
 from memlane_memory.memories.agenda import Occurrence
 from memlane_memory.memories.lists import ItemList
-from memlane_memory.protocols import Bools, Floats
+from memlane_memory.protocols import Bools
 from memlane_memory.recall.block import Section
-from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, span, sums
+from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, newsworthiness, span, sums
+from memlane_memory.recall.digests.story import names_a_subject
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.items import Item
-from memlane_memory.store.passages import Trait
 from memlane_memory.text.dates import DAY, EPOCH_DAY, with_weekday
 from memlane_memory.text.markup import one_line
 from memlane_memory.text.mentions import Period
@@ -26,11 +26,17 @@ from memlane_memory.text.names import name_key
 from memlane_memory.text.periods import period_asked
 from memlane_memory.values.receipts import Why
 
-_WITH_DAYS_NAMED = -1.5
+_WITH_DAYS_NAMED = -3.2
 """The log-odds of a label that are enough if the request names days."""
 _WITHOUT_DAYS = 0.5
+_SURELY = 1.5
+"""From these log-odds on, the digest is taken to be the answer, and the request gets little else."""
+_LIKELY_NEED = 0.5
+_UNSURE_TOKENS = 400
 _USUAL_DAYS = timedelta(14)
 """The length of the period for a request that names none."""
+_A_SEASON = timedelta(100)
+"""A request about one subject in a longer period asks for that subject's story."""
 _NEARBY = timedelta(3)
 """What is on so soon before or after the days asked for is shown too, since a plan may have moved there."""
 _LONGEST_AGENDA = timedelta(366)
@@ -44,27 +50,32 @@ _MOST_REMARKS = 60
 
 
 def add_period(draft: Draft) -> bool:
-    """Adds what happened in the days that the request asks about. Returns whether it asks that."""
+    """Adds what happened in the days that the request may ask about. Returns whether it surely does."""
     odds = draft.ranking.matches.digest_odds["period"]
-    if odds < _WITH_DAYS_NAMED:
+    if not _is_asked(draft, odds):
         return False
     today = draft.terms.today
     named = period_asked(draft.query.turn.text, today, ahead=False)
     if (not named and odds < _WITHOUT_DAYS) or (named and named[0] > today):
         return False
 
+    is_open_ended = not named or named[1] - named[0] > _A_SEASON
+    if is_open_ended and names_a_subject(draft):
+        return False
+
     first, last = named or (today - _USUAL_DAYS, today)
     period = first, min(last, today)
-    _add_events(draft, period)
-    _add_remarks(draft, _remarks_in(draft, period, must_name_a_day=False), "period")
-    return True
+    floor = draft.left - _room(draft, odds)
+    _add_events(draft, period, draft.left - floor)
+    _add_remarks(draft, _remarks_in(draft, period, must_name_a_day=False), "period", floor)
+    return odds >= _SURELY
 
 
 def add_agenda(draft: Draft) -> bool:
-    """Adds what is on in the days ahead that the request asks about. Returns whether it asks that."""
+    """Adds what is on in the days ahead that the request may ask about. Returns whether it surely does."""
     matches = draft.ranking.matches
     odds = matches.digest_odds["coming_up"]
-    if odds < _WITH_DAYS_NAMED:
+    if not _is_asked(draft, odds):
         return False
     today = draft.terms.today
     named = period_asked(draft.query.turn.text, today, ahead=True)
@@ -74,13 +85,26 @@ def add_agenda(draft: Draft) -> bool:
     first, last = named or (today, today + _USUAL_DAYS)
     first = max(first, today)
     asked = first, min(last, first + _LONGEST_AGENDA)
-    wants_all = (odds > 0 or matches.has("agenda")) and not matches.has("outward")
-    _add_occurrences(draft, asked, private_too=wants_all)
-    _add_remarks(draft, _remarks_in(draft, asked, must_name_a_day=True), "agenda")
-    return True
+    floor = draft.left - _room(draft, odds)
+    wants_all = odds >= _SURELY and matches.has("agenda") and not matches.has("outward")
+    _add_occurrences(draft, asked, draft.left - floor, private_too=wants_all)
+    _add_remarks(draft, _remarks_in(draft, asked, must_name_a_day=True), "agenda", floor)
+    return odds >= _SURELY
 
 
-def _add_events(draft: Draft, period: Period) -> None:
+def _is_asked(draft: Draft, odds: float) -> bool:
+    """Whether a request may ask about the user's days. With weak odds, it must also be likely to need some memory."""
+    if odds > 0:
+        return True
+    return odds >= _WITH_DAYS_NAMED and draft.ranking.need > _LIKELY_NEED and not draft.ranking.matches.has("general")
+
+
+def _room(draft: Draft, odds: float) -> float:
+    room = _SHARE_OF_ROOM * draft.left
+    return room if odds > 0 else min(room, _UNSURE_TOKENS)
+
+
+def _add_events(draft: Draft, period: Period, room: float) -> None:
     events = [item for item in _events_in(draft, period) if draft.may_count(item)]
     by_list = defaultdict(list)
     for item in events:
@@ -94,7 +118,7 @@ def _add_events(draft: Draft, period: Period) -> None:
     events.sort(key=lambda item: (item.id in summed_ids, -item.importance, -item.valid_from))
     tellable = list(filter(draft.may_tell, events[:_MOST_TRIED]))
     totals = [_total_line(each) for each in long_lists]
-    shown = fitting(tellable, _SHARE_OF_ROOM * draft.left - sum(map(len, totals)) / 3)
+    shown = fitting(tellable, room - sum(map(len, totals)) / 3)
     if not shown or draft.has_counted(ids_of(shown)):
         return
 
@@ -138,7 +162,7 @@ def _total_line(entries: ItemList) -> str:
     return f'List "{one_line(entries.name)}" in those days: {counted(entries.tally.count)}{total}.'
 
 
-def _add_occurrences(draft: Draft, asked: Period, *, private_too: bool) -> None:
+def _add_occurrences(draft: Draft, asked: Period, room: float, *, private_too: bool) -> None:
     first, last = asked
     today = draft.terms.today
     around = agenda.between(draft.snapshot, max(first - _NEARBY, today), last + _NEARBY, fiction=draft.is_fiction)
@@ -160,9 +184,9 @@ def _add_occurrences(draft: Draft, asked: Period, *, private_too: bool) -> None:
         return private_too and (item.type == "event" or item.repeats == "weekly")
 
     tellable = [item for item in list(inside)[:_MOST_TRIED] if is_an_appointment(item) or draft.may_tell(item)]
-    shown = fitting(tellable, _SHARE_OF_ROOM * draft.left)
+    shown = fitting(tellable, room)
     others = [item for item in list(nearby)[:_MOST_TRIED] if item not in inside and draft.may_tell(item)]
-    beside = fitting(others, _SHARE_OF_ROOM * draft.left / 4) if len(shown) == len(tellable) else []
+    beside = fitting(others, room / 4) if len(shown) == len(tellable) else []
     if not shown and not beside:
         return
     if draft.has_counted(ids_of([*shown, *beside])) and not any(item.repeats for item in shown):
@@ -206,20 +230,10 @@ def _remarks_in(draft: Draft, period: Period, *, must_name_a_day: bool) -> Bools
     return wanted
 
 
-def _add_remarks(draft: Draft, wanted: Bools, why: Why) -> None:
+def _add_remarks(draft: Draft, wanted: Bools, why: Why, floor: float) -> None:
     rows = np.flatnonzero(wanted)
     if not len(rows):
         return
-    floor = (1 - _SHARE_OF_ROOM) * draft.left
     for row in rows[best(newsworthiness(draft)[rows], _MOST_REMARKS)].tolist():
         if draft.left < floor or not draft.add_passage(row, why):
             break
-
-
-def newsworthiness(draft: Draft) -> Floats:
-    """Scores how likely each passage is to tell of something that happened, by its traits and its new words."""
-    traits = draft.snapshot.passages["traits"]
-    score = np.log1p(draft.snapshot.novelty)
-    for trait, weight in ((Trait.PAST, 0.3), (Trait.DATED, 0.4), (Trait.NUMBERS, 0.2), (Trait.ONLY_ASKS, -1)):
-        score = score + weight * (traits & trait.value > 0)
-    return score

@@ -1,12 +1,16 @@
-"""Writes the lines that digests are made of."""
+"""Writes and weighs the lines that digests are made of."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
+import numpy as np
+
 from memlane_memory.memories.lists import Tally
+from memlane_memory.protocols import Floats
 from memlane_memory.recall.block import CLAIM, IN_A_STORY
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.items import Item
+from memlane_memory.store.passages import Trait
 from memlane_memory.text.amounts import states, written
 from memlane_memory.text.markup import noted, one_line, speaker_label
 from memlane_memory.text.mentions import Period
@@ -63,3 +67,12 @@ def fitting(items: Iterable[Item], room: float) -> list[Item]:
 
 def ids_of(items: Sequence[Item]) -> tuple[int, ...]:
     return tuple(item.id for item in items)
+
+
+def newsworthiness(draft: Draft) -> Floats:
+    """Scores how likely each passage is to tell of something that happened, by its traits and its new words."""
+    traits = draft.snapshot.passages["traits"]
+    score = np.log1p(draft.snapshot.novelty)
+    for trait, weight in ((Trait.PAST, 0.3), (Trait.DATED, 0.4), (Trait.NUMBERS, 0.2), (Trait.ONLY_ASKS, -1)):
+        score = score + weight * (traits & trait.value > 0)
+    return score

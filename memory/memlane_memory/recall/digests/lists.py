@@ -6,35 +6,26 @@ counted, but neither shown nor named unless the request asks about it.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-import numpy as np
 from propcache import cached_property
 
-from memlane_memory.index.tables import best
-from memlane_memory.memories.lists import ItemList, StoredList, lists_in
+from memlane_memory.memories.lists import ItemList, StoredList
+from memlane_memory.memories.persona.search import successor
 from memlane_memory.recall.block import Section
-from memlane_memory.recall.digests.lines import counted, fitting, line_of, quantity, span, sums
+from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, quantity, span, sums
+from memlane_memory.recall.digests.list_choice import lists_asked_for
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.markup import one_line
 from memlane_memory.text.mentions import Period
-from memlane_memory.text.names import name_key
+from memlane_memory.text.names import name_key, name_share
 from memlane_memory.text.periods import period_asked
 from memlane_memory.text.tokens import count_tokens
 
-_BY_NAME = 0.5
-"""What a list's score gains if the request has all the words of its name."""
-_BY_LIKENESS = 0.6
-_NEAREST_ENTRIES = 3
-_BY_LABEL = 0.09
-"""What the best list's score gains for each of the log-odds that the request asks for a whole list."""
-_SURE = 4
-_ENOUGH = 0.75
-_NEARLY_AS_GOOD = 0.75
-"""A further list goes in if it has this part of the best one's score."""
-_MOST_LISTS = 15
 _MOST_WITH_ENTRIES = 3
+_HEADING_TOKENS = 45
 _SHARE_OF_ROOM = 0.85
 _SHORT = 12
 """A list of up to so many entries needs no subtotals by week or month."""
@@ -47,74 +38,59 @@ _MOST_TRIED = 200
 
 
 def add_lists(draft: Draft) -> bool:
-    """Adds the lists that the request is about. Returns whether there was one."""
-    stored = _lists_asked_for(draft)
-    if not stored:
+    """Adds the lists that the request may be about. Returns whether it surely is."""
+    choice = lists_asked_for(draft)
+    if not choice.lists:
         return False
 
-    request = draft.query.turn.text
-    period = period_asked(request, draft.terms.today, ahead=False)
-    digests = [_Digest(draft, each, period) for each in stored]
+    period = period_asked(draft.query.turn.text, draft.terms.today, ahead=False)
+    digests = [_Digest(draft, stored, period) for stored in (*choice.lists, *choice.summed)]
     digests = [digest for digest in digests if digest.may_be_named]
+    with_entries = [digest for digest in digests[:_MOST_WITH_ENTRIES] if digest.stored in choice.lists]
     for place, digest in enumerate(digests):
-        room = _SHARE_OF_ROOM * draft.left if place < _MOST_WITH_ENTRIES else 0
-        if len(digests) > _MOST_WITH_ENTRIES:
-            room /= _MOST_WITH_ENTRIES
-        digest.add(room)
+        # Each list leaves room for the headings of those after it.
+        room = _SHARE_OF_ROOM * (draft.left - _HEADING_TOKENS * (len(digests) - place - 1))
+        digest.add(max(room, 0) if place < len(with_entries) else 0)
     _add_sum_of_lists(draft, [digest for digest in digests if digest.is_in_the_block])
-    return any(digest.is_in_the_block for digest in digests)
+
+    odds = draft.ranking.matches.digest_odds
+    if odds["finished_tasks"] > max(odds["open_tasks"], 0):
+        for digest in digests[:_MOST_WITH_ENTRIES]:
+            _add_finished(draft, digest.whole.name)
+    return choice.is_sure and any(digest.is_in_the_block for digest in digests)
 
 
-def _lists_asked_for(draft: Draft) -> list[StoredList]:
-    """Returns the lists that the request is about, the likeliest first."""
-    lists = list(lists_in(draft.snapshot, draft.terms.now, fiction=draft.is_fiction).values())
-    if not lists or not draft.ranking.matches.persona:
-        return []
+def _add_finished(draft: Draft, name: str) -> None:
+    """Adds the tasks that have left a list, for a request that asks what has been done."""
+    key = name_key(name)
+    gone = [
+        item for item in draft.snapshot.all_items if item.list and item.status == "superseded" and not item.is_ending
+    ]
+    endings = {}
+    for item in gone[::-1][:_MOST_TRIED]:
+        latest = successor(draft.snapshot, item)
+        has_left = latest.status == "superseded" or name_key(latest.list) != key
+        if name_key(item.list) == key and has_left and draft.may_count(latest) and draft.may_tell(latest):
+            endings[latest.id] = latest
 
-    scores = np.array([score_of(draft, stored) for stored in lists])
-    odds = np.clip(draft.ranking.matches.digest_odds["whole_list"], -_SURE, _SURE)
-    if scores.max() + _BY_LABEL * odds < _ENOUGH:
-        return []
-    places = best(scores, _MOST_LISTS if odds > 0 else 1)
-    return [lists[place] for place in places if scores[place] >= _NEARLY_AS_GOOD * scores.max()]
-
-
-def score_of(draft: Draft, stored: StoredList) -> float:
-    """Scores a list by its entries' chance of being needed, their likeness to the request, and its name."""
-    share, named, likeness = features_of(draft, stored)
-    return draft.ranking.need * share + _BY_NAME * named + _BY_LIKENESS * likeness
-
-
-def features_of(draft: Draft, stored: StoredList) -> tuple[float, float, float]:
-    ranking = draft.ranking
-    snapshot = draft.snapshot
-    sources = snapshot.item_sources[stored.rows]
-    share = ranking.facts.share[np.isin(ranking.facts.rows, stored.rows)].sum()
-    share += ranking.passages.share[np.isin(ranking.passages.rows, sources)].sum()
-
-    request = next(iter(draft.terms.texts))
-    named = name_share(stored.whole.name, request)
-
-    likeness = 0.0
-    persona = ranking.matches.persona
-    if persona and persona.nearness and ranking.matches.meaning:
-        nearest = np.sort(persona.nearness.by_cues[stored.rows])[-_NEAREST_ENTRIES:]
-        likeness = float(nearest.mean())
-    return float(share), named, likeness
-
-
-def name_share(name: str, request: str) -> float:
-    """Returns the share of a name's words that the request has."""
-    words = stem_prefixes(name_key(name))
-    asked = stem_prefixes(name_key(request))
-    return len(words & asked) / max(len(words), 1)
+    shown = fitting(endings.values(), _SHARE_OF_ROOM * draft.left)[::-1]
+    lines = [f'No longer on "{one_line(name)}":']
+    for item in shown:
+        is_ticked_off = item.status == "superseded" and not item.is_ending
+        lines.append(line_of(draft, item, note="done" if is_ticked_off else ""))
+    if shown:
+        draft.add_section(Section.of(lines, shown, ids_of(shown)), "list")
 
 
 def _add_sum_of_lists(draft: Draft, digests: Sequence["_Digest"]) -> None:
     """Adds the sum over several lists in one unit, for a request that spans them."""
     summed = [digest.asked for digest in digests if digest.asked.tally.totals]
     together = ItemList.of([item for each in summed for item in each.entries]) if len(summed) > 1 else None
-    if together and len(together.tally.totals) < sum(len(each.tally.totals) for each in summed):
+    if (
+        together
+        and not any(digest.asked.tally.unchecked for digest in digests)
+        and len(together.tally.totals) < sum(len(each.tally.totals) for each in summed)
+    ):
         draft.add_section(Section.of([f"These lists together: {sums(together.tally)}."]), "list")
 
 
@@ -154,18 +130,25 @@ class _Digest:
             self.is_in_the_block = True
             return
 
+        if not room:
+            heading = self._heading(briefly=True)
+            self.is_in_the_block = draft.add_section(
+                Section.of([f"{heading} Not listed here."], (), self.whole.ids), "list"
+            )
+            return
+
         entries = self.asked.entries
-        shown = fitting(filter(self._may_show, reversed(entries)), room - count_tokens(self._heading()))
-        is_whole = len(shown) == sum(
-            1 for _ in zip(filter(self._may_show, entries), range(len(shown) + 1), strict=False)
-        )
-        subtotals = list(self._subtotals(is_whole=is_whole)) if room else []
+        # Privacy is judged only for as many entries as could fit.
+        tellable = list(islice(filter(self._may_show, reversed(entries)), _MOST_TRIED))
+        shown = fitting(tellable, room - count_tokens(self._heading()))
+        is_whole = len(shown) == len(tellable) < _MOST_TRIED
+        subtotals = list(self._subtotals(is_whole=is_whole))
         room -= count_tokens("\n".join([self._heading(), *subtotals]))
         if not is_whole:
             latest = [item for group in self._asked_groups.values() for item in reversed(group.entries)]
-            candidates = dict.fromkeys(latest[:_MOST_TRIED] or entries[::-1][:_MOST_TRIED])
+            candidates = filter(self._may_show, latest) if latest else tellable
             limit = min(room, _LATEST_OF_A_LONG_LIST) if self.whole.is_dated else room
-            shown = fitting(filter(self._may_show, candidates), limit)
+            shown = fitting(candidates, limit)
 
         for these_subtotals, these_entries in ((subtotals, shown), ([], shown), (subtotals[:1], []), ([], [])):
             if draft.add_section(self._section(these_subtotals, these_entries), "list"):
@@ -184,12 +167,11 @@ class _Digest:
             lines.append(line_of(self.draft, item, when))
         return Section.of(lines, in_order, self.whole.ids)
 
-    def _heading(self) -> str:
+    def _heading(self, *, briefly: bool = False) -> str:
         name = one_line(self.whole.name)
-        if not self.period:
-            return f'List "{name}": {_summed(self.whole)}.'
-        heading = f'List "{name}", {span(self.period)}: {_summed(self.asked)}.'
-        if len(self.asked.entries) < len(self.whole.entries):
+        days = f", {span(self.period)}" if self.period else ""
+        heading = f'List "{name}"{days}: {_summed(self.asked, briefly=briefly)}.'
+        if not briefly and len(self.asked.entries) < len(self.whole.entries):
             heading += f" Over all time: {_summed(self.whole, briefly=True)}."
         return heading
 
@@ -199,7 +181,10 @@ class _Digest:
         is_long = len(asked.entries) > _SHORT or not is_whole
         if 1 < len(asked.by_object) < len(asked.entries) and (asked.tally.totals or is_long):
             groups = self._groups_to_name(singles=is_long)
-            if groups:
+            is_telling = self._asked_groups or 2 * sum(len(group.entries) for group in groups.values()) > len(
+                asked.entries
+            )
+            if groups and is_telling:
                 more = "" if len(groups) == len(asked.by_object) else " (not all)"
                 yield f"By kind{more}: {_grouped(groups)}."
         if not is_long or not self.whole.is_dated:
@@ -258,7 +243,7 @@ def _summed(entries: ItemList, *, briefly: bool = False) -> str:
         return text
     if tally.with_amount < tally.count:
         text += f" from the {tally.with_amount} with an amount"
-    if len(tally.totals) == 1 and tally.with_amount > 2:
+    if len(tally.totals) == 1 and tally.with_amount > 3:
         [(unit, total)] = tally.totals.items()
         text += f", average {quantity(round(total / tally.with_amount, 2), unit)}"
     return text
@@ -268,6 +253,6 @@ def _grouped(groups: Mapping[str, ItemList]) -> str:
     parts = []
     for name, group in groups.items():
         tally = group.tally
-        figures = f"{sums(tally)} ({tally.count})" if tally.totals else f"({tally.count})"
+        figures = f"{sums(tally)} ({tally.count})".strip()
         parts.append(f"{one_line(name)} {figures}")
     return "; ".join(parts)
