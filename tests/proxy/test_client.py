@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import AsyncIterator, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -65,6 +65,12 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
     assert await done(memory.rate(receipt, 1)) is None and (await done(memory.receipt(receipt))).rating == 1
     assert [each.id for each in await done(memory.receipts())] == [receipt]
     assert await done(memory.timeline()) == [] and await done(memory.retry_all()) == 0
+    tea = await done(memory.remember("Paid for tea.", list="a/b", amount=2.5, unit="EUR", date=date(2026, 9, 3)))
+    assert (await done(memory.edit(tea.id, amount=3))).amount == 3
+    assert await done(memory.rename_list("a/b", "tea")) in await done(memory.lists())
+    assert (await done(memory.list_entries("tea", since=date(2026, 9, 3)))).totals == {"EUR": 3}
+    assert [each.item.id for each in await done(memory.agenda(since=date(2026, 9, 1)))] == [tea.id]
+    assert (await done(memory.reread(dry_run=True))).messages == 0
     assert len((await done(memory.costs(days=3))).by_day) == 3
     assert (await done(memory.try_policy(Policy(), [{"role": "user", "content": "I live in Lyon."}]))).items
     for missing in (memory.undo_forgetting, memory.erase_forgotten, memory.retry):

@@ -81,3 +81,32 @@ async def test_mcp_keeps_a_story_apart_from_the_person(proxy):
     assert proxy.api("GET", "/profile")["items"] == [] and "dragon" not in proxy.block("Do I own a dragon egg?")
     hits = (await call_tool(proxy, "search", story, query="dragon")).structured_content["result"]
     assert {hit["text"] for hit in hits} == {"I ride a dragon called Smoke.", "Owns a dragon egg."}
+
+
+async def test_mcp_has_lists_the_agenda_and_dates_and_keeps_secrets_back(proxy):
+    def add(text, **fields):
+        return proxy.api("POST", "/items", {"text": text, "type": "event", **fields})["id"]
+
+    async def answer(tool, **arguments):
+        return (await call_tool(proxy, tool, **arguments)).structured_content
+
+    ids = [
+        add("Paid for a bike tyre.", list="spending", amount=30, unit="EUR", date="2026-03-01"),
+        add("Paid for a bike bell.", list="spending", amount=5, unit="EUR", date="2026-09-01"),
+        add("Paid the clinic.", list="spending", amount=80, unit="EUR", date="2026-09-02", object="clinic"),
+        add("Had a migraine.", list="migraines", date="2026-05-01"),
+    ]
+    for place, item_id in enumerate(ids):
+        proxy.api("PATCH", f"/items/{item_id}", {"private": place >= 2})
+    proxy.flush()
+
+    assert [each["name"] for each in (await answer("lists"))["lists"]] == ["spending"]
+    spending = await answer("lists", name="spending", since="2026-09-01")
+    assert (spending["totals"], spending["entries_left_out"]) == ({"EUR": 85}, 1) and "clinic" not in str(spending)
+    assert (await answer("lists", name="migraines"))["entries"][0]["text"] == "Had a migraine."
+    assert [each["id"] for each in (await answer("agenda", since="2026-03-01", until="2026-03-31"))["entries"]] == ids[
+        :1
+    ]
+    assert [hit["id"] for hit in (await answer("search", query="bike", since="2026-08-01"))["result"]] == [ids[1]]
+    for tool in ("lists", "agenda"):
+        assert (await call_tool(proxy, tool, {"X-Memory-Mode": "off"})).is_error

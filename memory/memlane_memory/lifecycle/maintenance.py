@@ -46,6 +46,7 @@ from memlane_memory.store.upgrade import START_UP
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.language import language, language_of
 from memlane_memory.text.mentions import mentions_of
+from memlane_memory.text.periods import period_asked
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.options import Options
@@ -254,6 +255,7 @@ def load_text_tools() -> None:
     count_tokens("")
     fit_for(None)
     wording_reader()
+    period_asked("Good morning.", date.max, ahead=False)
     has_private_term("")
     mentions_of("", language_of("Good morning."), date.min)
 

@@ -1,10 +1,12 @@
 """Lists: the sets of items that a user may want listed, counted or summed. All their arithmetic is done here."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
+from operator import attrgetter
 
 import numpy as np
 from propcache import cached_property
@@ -45,8 +47,15 @@ class ItemList:
     def only(self, wanted: Callable[[Item], bool]) -> "ItemList":
         return ItemList(self.name, list(filter(wanted, self.entries)), self.units)
 
+    def with_clue(self, clue: str) -> "ItemList":
+        return ItemList(self.name, [item for item in self.entries if clue in item.clues], self.units)
+
     def between(self, first: date, last: date) -> "ItemList":
-        return self.only(lambda item: first <= item.day <= last)
+        start = bisect_left(self.entries, first, key=attrgetter("day"))
+        end = bisect_right(self.entries, last, key=attrgetter("day"))
+        if end - start == len(self.entries):
+            return self  # It keeps the totals that it has worked out.
+        return ItemList(self.name, self.entries[start:end], self.units)
 
     @cached_property
     def tally(self) -> Tally:

@@ -27,6 +27,8 @@ from memlane_memory.text.tokens import count_tokens
 PERSONA_HEADING = "About the user:"
 _GROUP_HEADING = "About the people here:"
 _CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
+_UNWORDED = "when = "
+"""How a date note begins if its day is not the meaning of any words in the text."""
 IN_A_STORY = "in the story"
 CLAIM = "an unconfirmed claim"
 
@@ -113,7 +115,7 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
     notes = []
     if not item.is_followed:
         if dated:
-            notes.append(item.date_note or str(item.day))
+            notes.append(_when(item))
         if item.amount is not None and not states(item.text, item.amount):
             notes.append(f"{written(item.amount)} {item.unit}".strip())
         if item.fiction:
@@ -123,6 +125,17 @@ def item_line(item: Item, *, named: bool, dated: bool) -> ItemLine:
 
     line = f"- {noted(text, *notes)}"
     return ItemLine(item, line, count_tokens(f"{line}\n"), item.is_followed)
+
+
+def _when(item: Item) -> str:
+    """Returns the days on which an item happens, or what its relative dates meant, or else the day it was said."""
+    if item.repeats:
+        return f"{item.repeats} from {item.date}"
+    if item.until:
+        return f"{item.date} to {item.until}"
+    if item.date_note.startswith(_UNWORDED):
+        return f"on {item.date_note.removeprefix(_UNWORDED)}"
+    return item.date_note or str(item.day)
 
 
 def write(

@@ -28,6 +28,8 @@ _DIGITS = Pattern(r"\d+")
 _VECTOR_VOTE = 0.8
 _WORDING_VOTE = 0.4
 """The weights of the classifiers' log-odds when both vote."""
+_WORDING_ALONE = 1
+"""What is added when only the wording is read, which by itself misses half of the requests that have a label."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def grams_of(text: str) -> set[str]:
 
 def combined(by_wording: Floats, by_vector: Floats | None) -> Floats:
     if by_vector is None:
-        return by_wording
+        return by_wording + _WORDING_ALONE
     return _VECTOR_VOTE * by_vector + _WORDING_VOTE * by_wording
 
 

@@ -43,6 +43,7 @@ _CLOSE = 0.5
 """A passage that matches the request so closely is taken to be asked for."""
 _WORTH_A_DATE = 0.1
 """An item that is so likely to be needed is shown with its date."""
+_DOUBT_IN_A_DIGEST = 0.45
 _FOR_PASTES = ("matches", "detail", "exact_words")
 """The reasons for which pasted text may be shown, if the request is about it."""
 
@@ -131,11 +132,18 @@ class Draft:
         """Returns whether an item is one of those that this request's digests are made from."""
         return not self._is_hidden(item) and not self._is_someone_elses(item, "list")
 
-    def may_tell(self, item: Item) -> bool:
-        """Returns whether privacy lets a digest show the item."""
+    def may_tell(self, item: Item, *, in_doubt: bool = True) -> bool:
+        """Returns whether privacy lets a digest show the item.
+
+        A gap makes a list or an agenda wrong. So `in_doubt` lets in what the extractor has called harmless, although
+        it may be a later mention of a secret.
+        """
+        if item.fixed:
+            return True
+        if in_doubt and item.private is False and self.disclosure.privacy.of_fact(item) <= _DOUBT_IN_A_DIGEST:
+            return True
         if item.id not in self._tellable:
-            verdict = self.disclosure.of_fact(item, self._row_of(item))
-            self._tellable[item.id] = bool(verdict.text) or item.fixed
+            self._tellable[item.id] = bool(self.disclosure.of_fact(item, self._row_of(item)).text)
         return self._tellable[item.id]
 
     # Items

@@ -93,6 +93,8 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
 
     draft.is_answered = _add_digest(draft)
     offers = _offers(ranking, query.budget, beside_a_digest=draft.is_answered)
+    if draft.is_answered and matches.digest_odds["whole_list"] > 0:
+        offers = _without_counted(draft, offers)
     if query.cut:
         _add_with_cut_turns(draft, offers)
     else:
@@ -116,6 +118,17 @@ def _add_digest(draft: Draft) -> bool:
         return False
     odds = {add: max(matches.digest_odds[label] for label in labels) for add, labels in _DIGESTS.items()}
     return any(add(draft) for add in sorted(odds, key=odds.__getitem__, reverse=True))
+
+
+def _without_counted(draft: Draft, offers: list[Offer]) -> list[Offer]:
+    """Returns the offers without the entries that a total stands for. A few more of them would only look like all."""
+    snapshot = draft.snapshot
+    counted_ids = [item_id for section in draft.sections for item_id in section.counted_ids]
+    if not counted_ids:
+        return offers
+    fact_rows = snapshot.items.rows_of(counted_ids)
+    counted = {True: set(fact_rows.tolist()), False: set(snapshot.item_sources[fact_rows].tolist())}
+    return [offer for offer in offers if offer.row not in counted[offer.is_fact]]
 
 
 def _price(ranking: Ranking, budget: int, *, distilled: bool) -> float:

@@ -16,7 +16,8 @@ from memlane_memory.text.quotes import folded
 
 _NUMERAL = Pattern(r"(?<!\d)\d{1,18}(?:[.,٫٬]\d{1,18}|['’ \u00a0\u202f]\d{3}(?!\d)){0,6}")
 _SEPARATOR = Pattern(r"\D")
-_MULTIPLIERS = {
+_MULTIPLIERS: dict[int | Decimal, str] = {
+    Decimal("0.01"): r"c|p|ct|cents?|pence|c[eé]nt[aie]\w+|коп\w*",
     10**3: r"k|к|grand|thousand|mil|mila|mille|tsd|tausend|тыс\w*|тис\w*|tys\w*|bin|rb|ribu|nghìn|ngàn|ألف|آلاف|हज़?ार",
     10**4: r"w|man|หมื่น",
     10**5: r"lakhs?|lacs?|l|लाख",
@@ -130,12 +131,13 @@ def new_amounts(text: str, old_text: str) -> list[Decimal]:
     return [values[0] for values in readings if values and known.isdisjoint(values)]
 
 
-def spellings(number: int, spoken: Language) -> set[str]:
+def spellings(number: int, spoken: Language, *, ordinal: bool = False) -> set[str]:
     """Returns the ways to write a whole number in words, in all its genders and cases."""
     engine = _speller(spoken.code)
     spelt = set[str]()
     if engine:
-        for purpose in (FormatPurpose.CARDINAL, FormatPurpose.YEAR):
+        purposes = [FormatPurpose.ORDINAL] if ordinal else [FormatPurpose.CARDINAL, FormatPurpose.YEAR]
+        for purpose in purposes:
             with suppress(RbnfError, ValueError):
                 spelt.update(engine.format_number(number, purpose).text_by_ruleset.values())
     return spelt

@@ -79,6 +79,13 @@ class _Reader:
         self._code = spoken.code
         self._is_spaced = not (words.get("unspaced") or locale.get("no_word_spacing"))
         self._counts = {spelt.lower(): count for count in _SPELT_COUNTS for spelt in spellings(count, spoken)}
+        self._ordinals = {
+            spelt.lower(): day
+            for day in range(1, 32)
+            for spelt in spellings(day, spoken, ordinal=True)
+            if self._is_spaced
+        }
+        self._ordinal = self._compiled(any_of(self._ordinals))
         self._since = self._compiled(self._word("since"))
         self._until = self._compiled(self._word("until"))
         self._ago = self._compiled(any_of(locale.get("ago", ())))
@@ -90,6 +97,7 @@ class _Reader:
     def read(self, text: str, view: _View) -> Period | None:
         """Returns the first and the last day that the text names. Bare names count only if nothing else does."""
         text = self._noise.sub(lambda match: "_" * len(match[0]), text)
+        text = self._ordinal.sub(lambda match: f"{self._ordinals[match[0]]}º", text)
         named = list(_periods_in(text, self._forms, view))
         for form in self._vague_forms:
             named = named or list(_periods_in(text, [form], view))
@@ -158,7 +166,7 @@ class _Reader:
         yield self._weekday(), self._near_day
         yield rf"(?P<year>{_YEAR})", _calendar_date
         yield (
-            rf"(?P<day>{_DAY})(?:st|nd|rd|th|[号號日일]|-?го)|(?:el|le|il|dia|día|am|tanggal) (?P<day>{_DAY})",
+            rf"(?P<day>{_DAY})(?:st|nd|rd|th|[号號日일]|-?го)|(?:el|le|il|dia|día|am|tanggal) (?P<day>{_DAY})(?!º)",
             _day_of_month,
         )
 
@@ -184,7 +192,7 @@ class _Reader:
             return period_of(unit, view.today, -count)
         if shift is None:
             raise ValueError("a length of time, and no period")
-        return _rolling(unit, count, view.today, ahead=shift > 0 if shift else view.ahead)
+        return _rolling(unit, count, view.today, ahead=view.ahead or shift > 0)
 
     def _shifted_unit(self, match: Match, view: _View) -> Period:
         unit = _UNITS[_which(match, "unit")]
@@ -236,8 +244,11 @@ class _Reader:
             shortest = 3 if self._is_spaced else 2
             names = {name for name in names if len(name) >= shortest and not _is_abbreviation(name, names)}
         names.update(self._words.get(key, ()))
-        stems = {name[:-1] for name in names if len(name) > 4} if self._words.get("inflects") else set()
-        return f"(?:{any_of(names)})(?:['’]\\p{{L}}+)?|(?:{any_of(stems)}){self._ending}"
+        forms = [rf"(?:{any_of(names)})(?:['’]\p{{L}}+)?"]
+        if self._words.get("inflects"):
+            forms.append(f"(?:{any_of(name[:-1] for name in names if len(name) > 4)}){self._ending}")
+            forms.append(rf"(?:{any_of(name[:-1] for name in names if len(name) == 4)})\p{{L}}{{1,2}}")
+        return "|".join(forms)
 
     @property
     def _ending(self) -> str:

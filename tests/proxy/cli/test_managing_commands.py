@@ -60,3 +60,20 @@ def test_the_doctor_names_each_failure_with_its_remedy(tmp_path, upstream, chrom
 def test_forgetting_everything_in_a_space_without_a_name_is_refused(tmp_path):
     refused = memlane(tmp_path, "forget", "--user", "ann", "--everything", "--space", "", "--yes", embedder="none")
     assert refused.returncode and "--space is empty" in refused.stderr
+
+
+def test_lists_and_the_agenda_are_printed(tmp_path, upstream):
+    def run(*arguments):
+        return memlane(tmp_path, *arguments, "--user", "ann", embedder="none")
+
+    with process(tmp_path, upstream, embedder="none") as proxy:
+        for text, amount, day in (("Paid the tiler.", 1940.5, "2026-09-03"), ("Paid for grout.", 30, "2026-10-01")):
+            proxy.api("POST", "/items", {"text": text, "list": "kitchen", "amount": amount, "unit": "EUR", "date": day})
+        assert "1,970.5 EUR" in run("lists").stdout
+        october = run("lists", "kitchen", "--since", "2026-10-01").stdout
+        assert "grout" in october and "tiler" not in october and "kitchen: 1 in all. 30 EUR" in october
+        assert [each["date"] for each in json.loads(run("agenda", "--since", "2026-09-01", "--json").stdout)] == [
+            "2026-09-03"
+        ]
+        assert "no list with this name" in run("lists", "garden").stderr
+        assert "nothing to read again" in run("reread").stdout

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -42,6 +43,9 @@ def test_every_screen(start, upstream, open_page, language, device):
     proxy.api("POST", "/keys", {"name": MARKUP}, **ADMIN)
     proxy.api("PUT", "/policies/p", {"instructions": MARKUP}, **ADMIN)
     proxy.api("POST", "/shared/s/items", {"text": MARKUP}, **ADMIN)
+    for amount in (5, -2):
+        entry = {"text": MARKUP, "list": MARKUP, "object": f"{MARKUP}{amount}", "amount": amount, "unit": "<img>"}
+        proxy.api("POST", "/items", entry | {"repeats": "weekly"}, **named)
 
     page.add_init_script(Axe().axe_script)
     page.goto(f"{proxy.url}/ui")
@@ -51,6 +55,7 @@ def test_every_screen(start, upstream, open_page, language, device):
     page.reload()
     screens = [path.stem for path in UI.glob("screens/*.js") if path.stem != "index"]
     titles = {name: words[f"{name}.title"] for name in screens}
+    titles |= {f"lists/{quote(MARKUP, safe='')}": MARKUP}
     titles |= {"conversations/c": MARKUP, f"receipts/{receipt}": receipt, "policies/p": "p", "shared/s": "s"}
     for address, title in titles.items():
         page.goto(f"{proxy.url}/ui#{address}")

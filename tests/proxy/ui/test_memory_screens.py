@@ -217,3 +217,46 @@ def test_a_rule_from_an_earlier_release_is_followed_once_the_user_confirms_it(st
     press(row(page, "French"), "Confirm")
     expect(row(page, "French")).not_to_contain_text("Confirm")
     assert "Follow them" in proxy.block("What is 2 + 2?", **ADMIN)
+
+
+def test_lists_are_summed_tasks_ticked_off_and_amounts_and_days_corrected(start, page, clock):
+    clock.set("2026-12-30T12:00:00+00:00")
+    proxy = start(None)
+    spent = {"type": "event", "list": "kitchen / spending", "unit": "EUR"}
+    for item in (
+        spent | {"text": "Paid the tiler 940.", "amount": 940, "object": "tiles", "date": "2026-09-03"},
+        spent | {"text": "Paid for the hob.", "amount": 300, "object": "hob", "date": "2026-10-01"},
+        {"text": "Renew the passport.", "type": "event", "list": "to-do"},
+        {"text": "Sees the vet tomorrow.", "type": "event"},
+    ):
+        proxy.api("POST", "/items", item)
+    follow_link(page, proxy)
+
+    visit(page, "Lists")
+    page.get_by_role("link", name="kitchen / spending").click()
+    expect(page.get_by_role("img", name="By week: 1,240 EUR")).to_be_visible()
+    press(row(page, "tiler"), "Edit")
+    page.get_by_label("Amount").fill("490.5")
+    confirm(page, "Save")
+    expect(page.get_by_text("2 entries · 790.5 EUR")).to_be_visible()
+    expect(row(page, "Paid the tiler 490.50.")).to_contain_text("3 Sept 2026")
+
+    page.get_by_role("link", name="All lists").click()
+    page.get_by_role("link", name="to-do").click()
+    press(page, "Done")
+    expect(page.get_by_text("Nothing is on this list.")).to_be_visible()
+
+    visit(page, "Agenda")
+    expect(page.get_by_role("heading", level=2)).to_contain_text(["31 December 2026"])
+    press(row(page, "vet"), "Edit")
+    page.get_by_label("Day", exact=True).fill("2027-01-08")
+    confirm(page, "Save")
+    expect(page.get_by_role("heading", level=2)).to_contain_text(["8 January 2027"])
+
+    visit(page, "Timeline")
+    expect(page.get_by_role("heading", level=2)).to_have_text(
+        ["January 2027", "December 2026", "October 2026", "September 2026"]
+    )
+    expect(page.locator("main")).not_to_contain_text(" = ")
+    press(row(page, "passport"), "Reopen")
+    expect(row(page, "passport").get_by_role("button", name="Done")).to_be_visible()

@@ -10,7 +10,7 @@ from memlane_memory.text.patterns import Pattern
 _LATER_THAT_DAY = 3600
 """The seconds after which someone who logs things as they happen is taken to tell of a new one."""
 _ANOTHER = Pattern(
-    r"""(?xi) \b(?:another|second|2nd|third|one\ more|otr[oa]|segund[oa]|outr[oa]|mais\ uma?|autre|deuxième|altr[oa]
+    r"""(?xi) \b(?:another|second|2nd|third|more|más|otr[oa]|segund[oa]|outr[oa]|mais\ uma?|autre|deuxième|altr[oa]
     |noch\ ein\w*|zweite\w?|nog\ een|ещё|еще|второ\w+|втор[ау]\w)\b | 又|再|第二|もう一|また|또"""
 )
 

@@ -86,7 +86,7 @@ def add_agenda(draft: Draft) -> bool:
     first = max(first, today)
     asked = first, min(last, first + _LONGEST_AGENDA)
     floor = draft.left - _room(draft, odds)
-    wants_all = odds >= _SURELY and matches.has("agenda") and not matches.has("outward")
+    wants_all = odds >= _SURELY and (matches.has("agenda") or not matches.has_labels) and not matches.has("outward")
     _add_occurrences(draft, asked, draft.left - floor, private_too=wants_all)
     _add_remarks(draft, _remarks_in(draft, asked, must_name_a_day=True), "agenda", floor)
     return odds >= _SURELY

@@ -4,6 +4,7 @@ A list that does not fit gives its totals and its latest entries, and says how m
 counted, but neither shown nor named unless the request asks about it.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +18,7 @@ from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_o
 from memlane_memory.recall.digests.list_choice import lists_asked_for
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.items import Item
-from memlane_memory.text.clues import stem_prefixes
+from memlane_memory.text.clues import clues_of, stem_prefixes, words_of
 from memlane_memory.text.markup import one_line
 from memlane_memory.text.mentions import Period
 from memlane_memory.text.names import name_key, name_share
@@ -113,7 +114,12 @@ class _Digest:
     @cached_property
     def period(self) -> Period | None:
         """The days that the request names. Tasks and points are open whenever they were told."""
-        return self.named_period if self.whole.is_dated else None
+        period = self.named_period
+        if not period or not self.whole.is_dated:
+            return None
+        # In "my Sunday runs", a weekday is no period.
+        is_one_empty_day = period[0] == period[1] != self.draft.terms.today and not self.whole.between(*period).entries
+        return None if is_one_empty_day else period
 
     @cached_property
     def asked(self) -> ItemList:
@@ -131,10 +137,8 @@ class _Digest:
             return
 
         if not room:
-            heading = self._heading(briefly=True)
-            self.is_in_the_block = draft.add_section(
-                Section.of([f"{heading} Not listed here."], (), self.whole.ids), "list"
-            )
+            section = Section.of([f"{self._heading(briefly=True)} Not listed here."], (), self.whole.ids)
+            self.is_in_the_block = draft.add_section(section, "list")
             return
 
         entries = self.asked.entries
@@ -193,7 +197,7 @@ class _Digest:
         if 1 < len(asked.by_week) <= _MOST_WEEKS:
             yield f"By week, from Monday: {_grouped(asked.by_week)}."
         for name, part in {"": asked, **self._asked_groups}.items():
-            if len(part.by_month) > 1:
+            if len(part.by_month) > 1 and (not name or len(part.entries) < len(asked.entries)):
                 months = dict(list(part.by_month.items())[-_MOST_GROUPS:])
                 subject = f", {one_line(name)} only" if name else ""
                 yield f"By month{subject}: {_grouped(months)}."
@@ -207,17 +211,37 @@ class _Digest:
 
     @cached_property
     def _asked_groups(self) -> dict[str, ItemList]:
-        """The groups whose `object` the request names."""
+        """The groups that the request names: by their `object`, or else by a word that their texts have."""
         request = self.draft.terms.loose.keys()
-        groups = [(name, group) for name, group in self.asked.by_object.items() if len(group.entries) > 1]
-        named = [(name, group) for name, group in groups if request >= (stem_prefixes(name) or {""})]
+        groups = {
+            name: group for name, group in self.asked.by_object.items() if request >= (stem_prefixes(name) or {""})
+        }
+        if not groups and len(self.asked.entries) > _SHORT:
+            groups = dict(self._by_word())
+        named = [(name, group) for name, group in groups.items() if len(group.entries) > 1]
         return {name: group for name, group in named[:_MOST_ASKED_GROUPS] if self._has_one_to_show(group)}
+
+    def _by_word(self) -> Iterator[tuple[str, ItemList]]:
+        """Yields the entries that have one of the request's words, such as a shop's name, if most others do not."""
+        request = next(iter(self.draft.terms.texts))
+        for word in list(dict.fromkeys(words_of(request).split()))[:_MOST_GROUPS]:
+            for clue in clues_of(word).exact[:_MOST_GROUPS]:
+                group = self.asked.with_clue(clue)
+                if not clue.isdecimal() and 2 * len(group.entries) < len(self.asked.entries):
+                    yield f'with the word "{word if word.isascii() else clue}"', group
 
     def _has_one_to_show(self, entries: ItemList) -> bool:
         return any(map(self._may_show, entries.entries[::-1][:_MOST_TRIED]))
 
     def _may_show(self, item: Item) -> bool:
-        return self._is_a_secret_asked_for or self.draft.may_tell(item)
+        if self._is_a_secret_asked_for or self.draft.may_tell(item):
+            return True
+        # Nothing can tell whether an entry without a vector is private, but the request asks for its very list.
+        return self._is_named and math.isnan(self.draft.disclosure.privacy.of_fact(item))
+
+    @cached_property
+    def _is_named(self) -> bool:
+        return name_share(self.whole.name, self.draft.query.turn.text) > 0.5
 
     @cached_property
     def _is_a_secret_asked_for(self) -> bool:
@@ -225,9 +249,7 @@ class _Digest:
         entries = self.whole.entries
         if 2 * sum(bool(item.private) for item in entries) <= len(entries):
             return False
-        if name_share(self.whole.name, self.draft.query.turn.text) <= 0.5:
-            return False
-        return any(self.draft.may_tell(item) for item in entries[-_MOST_GROUPS:] if item.private)
+        return self._is_named and any(self.draft.may_tell(item) for item in entries[-_MOST_GROUPS:] if item.private)
 
 
 def _summed(entries: ItemList, *, briefly: bool = False) -> str:

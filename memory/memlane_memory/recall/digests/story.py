@@ -23,13 +23,14 @@ from memlane_memory.text.tokens import count_tokens
 _ASKS = -0.5
 """The log-odds of the label from which a request gets a story."""
 _SURELY_ASKS = 1
+_SURELY_WITHOUT_A_TOPIC = 2.5
 _SOME_NEED = 0.2
 _NAMES_A_TOPIC = 0.85
 _LONG_HISTORY = 8
 _FOR_A_SUBJECT = 2
 """What the log-odds gain if the request names a topic that has come up in `_LONG_HISTORY` sessions."""
 _SHARE_OF_ROOM = 0.9
-_SHARE_IF_UNSURE = 0.4
+_SHARES_IF_UNSURE = (0.2, 0.7)
 _SEEDS = 8
 """So many of the best matches stand for the subject."""
 _MOST_SESSIONS = 300
@@ -60,7 +61,7 @@ class _Step(NamedTuple):
 def add_story(draft: Draft) -> bool:
     """Adds the history of the subject that the request may ask about. Returns whether it surely does."""
     odds = _odds(draft)
-    is_sure = odds >= _SURELY_ASKS
+    is_sure = odds >= (_SURELY_ASKS if names_a_subject(draft) else _SURELY_WITHOUT_A_TOPIC)
     is_doubtful = not is_sure or draft.ranking.matches.has("general")
     if odds < _ASKS or not len(draft.ranking.passages.rows) or (is_doubtful and draft.ranking.need < _SOME_NEED):
         return False
@@ -72,7 +73,9 @@ def add_story(draft: Draft) -> bool:
         return False
 
     steps = list(_steps(draft, sessions, relevance))
-    room = draft.left * (_SHARE_OF_ROOM if is_sure else _SHARE_IF_UNSURE)
+    # The less likely the request is to want a story, the shorter it gets.
+    share = _SHARE_OF_ROOM if is_sure else np.interp(odds, (_ASKS, _SURELY_WITHOUT_A_TOPIC), _SHARES_IF_UNSURE)
+    room = draft.left * share
     picked = _picked(draft, steps, room)
     _add_section(draft, [step for step in picked if step.item or step.summary])
     for step in picked:
@@ -223,7 +226,7 @@ def _picked(draft: Draft, steps: Sequence[_Step], room: float) -> list[_Step]:
 
 def _may_show(draft: Draft, step: _Step) -> bool:
     if step.item:
-        return draft.may_tell(step.item)
+        return draft.may_tell(step.item, in_doubt=False)
     if step.summary:
         return draft.may_summarise(draft.snapshot.passages["conversation_id"].item(step.row), step.summary)
     return True  # The draft judges a passage as it goes in.
