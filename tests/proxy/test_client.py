@@ -93,7 +93,10 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
 
     paths = proxy.request("GET", "/openapi.json", key=ADMIN).json()["paths"]
     routes = [f"{method.upper()} {path}" for path in paths if path.startswith("/v1/memory") for method in paths[path]]
-    patterns = {route: re.sub(r"\{\w+\}", "[^/]+", route.replace("{key}", ".+")) for route in routes}
+    patterns = {
+        route: re.sub(r"\{\w+\}", "[^/]+", route.replace("{key}", ".+").replace("lists/{name}", "lists/.+"))
+        for route in routes
+    }
     assert [route for route in routes if not any(re.fullmatch(patterns[route], each) for each in sent)] == []
 
 

@@ -136,9 +136,10 @@ def _write_block(
             return Recall(
                 block=text,
                 tokens=tokens,
-                passage_ids=(*passages, *(passage_id for section in sections for passage_id in section.passage_ids)),
+                passage_ids=tuple(passages),
                 item_ids=tuple(dict.fromkeys(item.id for item in shown)),
                 counted_ids=tuple(item_id for section in sections for item_id in section.counted_ids),
+                summarised_ids=tuple(passage_id for draft in drafts for passage_id in draft.summarised_ids),
             )
 
         if passages:

@@ -65,19 +65,11 @@ class Section(NamedTuple):
     """The items that have a line in it."""
     counted_ids: Sequence[int]
     """The ids of all the items that it stands for, shown or not."""
-    passage_ids: Sequence[int]
-    """A passage of each conversation whose summary it has."""
 
     @classmethod
-    def of(
-        cls,
-        lines: Sequence[str],
-        items: Sequence[Item] = (),
-        counted_ids: Sequence[int] = (),
-        passage_ids: Sequence[int] = (),
-    ) -> "Section":
+    def of(cls, lines: Sequence[str], items: Sequence[Item] = (), counted_ids: Sequence[int] = ()) -> "Section":
         text = "\n".join(lines)
-        return cls(text, count_tokens(f"{text}\n"), items, counted_ids, passage_ids)
+        return cls(text, count_tokens(f"{text}\n"), items, counted_ids)
 
 
 class SharedLine(NamedTuple):

@@ -64,6 +64,8 @@ class Draft:
     sections: list[Section] = field(default_factory=list)
     in_sections: set[int] = field(default_factory=set)
     """The ids of the items that have a line in a section."""
+    summarised: set[int] = field(default_factory=set)
+    """The ids of the conversations whose summaries are shown."""
     items: dict[int, ItemLine] = field(default_factory=dict)
     """The items' lines, by item id."""
     passages: dict[int, PassageLine] = field(default_factory=dict)
@@ -462,8 +464,18 @@ class Draft:
 
         is_asked_for = self.passage_reasons[row] == "last_time"
         self.passages[row] = self.passages[row]._replace(summary=summary, adds_to_itself=is_asked_for)
+        self.summarised.add(conversation_id)
         self.left -= cost
         return True
+
+    @property
+    def summarised_ids(self) -> list[int]:
+        """The ids of the passages that the summaries stand for. Erasing any of them must withdraw the block."""
+        if not self.summarised:
+            return []
+        passages = self.snapshot.passages
+        ids: list[int] = passages["id"][np.isin(passages["conversation_id"], list(self.summarised))].tolist()
+        return ids
 
     def may_summarise(self, conversation_id: int, summary: str) -> bool:
         """Returns whether a conversation's summary may be shown.

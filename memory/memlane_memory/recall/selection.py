@@ -222,16 +222,15 @@ def _facts_of(draft: Draft, offers: list[Offer]) -> list[Item]:
 
 def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     """Adds the passage if it has a detail that no fact holds, or else its best fact. Returns False if out of room."""
+    if draft.is_answered and any(_is_settled(draft, item) for item in draft.facts_in(row)):
+        draft.passage_reasons.setdefault(row, "in_a_fact")
+        return True
     if not draft.snapshot.has_facts[row]:
         return draft.add_passage(row, "matches")
     ranking = draft.ranking
     facts = [item for item in draft.facts_in(row) if not item.is_literal and item.holds_at(draft.terms.now)]
     if not facts:
         return draft.add_passage(row, "matches")
-
-    if draft.is_answered and any(item.id in draft.in_sections for item in facts):
-        draft.passage_reasons.setdefault(row, "in_a_fact")
-        return True
 
     fact_words = {clue for item in facts for clue in item.clues}
     new_words = stem_prefixes(draft.snapshot.passages["text"][row]) - fact_words
@@ -247,6 +246,11 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
         draft.add_item(best_fact, "matches")
     draft.passage_reasons.setdefault(row, "in_a_fact")
     return True
+
+
+def _is_settled(draft: Draft, item: Item) -> bool:
+    """Whether a digest has the last word on an item: it shows it, or the item is an entry that no longer holds."""
+    return item.id in draft.in_sections or (bool(item.list) and item.status == "superseded")
 
 
 def _add_with_cut_turns(draft: Draft, offers: list[Offer]) -> None:

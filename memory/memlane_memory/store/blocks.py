@@ -27,6 +27,7 @@ _WITHDRAWN: dict[str, object] = {
     "passage_ids": [],
     "item_ids": [],
     "counted_ids": None,
+    "summarised_ids": None,
 }
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
@@ -74,6 +75,7 @@ def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
                 passage_ids=tuple(row.passage_ids),
                 item_ids=tuple(row.item_ids),
                 counted_ids=tuple(row.counted_ids or ()),
+                summarised_ids=tuple(row.summarised_ids or ()),
             )
         elif row.text == b"":
             recalled = Recall()
@@ -111,6 +113,7 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
                 "passage_ids": recalled.passage_ids,
                 "item_ids": recalled.item_ids,
                 "counted_ids": recalled.counted_ids or None,
+                "summarised_ids": recalled.summarised_ids or None,
             }
             rows.append(row)
         elif recalled and not recalled.block:
@@ -152,11 +155,11 @@ def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:
 
 def withdraw_showing(tx: ScopeTransaction, passage_ids: Collection[int], item_ids: Collection[int]) -> int:
     """Withdraws the blocks of any scope that show or count one of these passages or items, and returns their number."""
-    columns = (blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids, blocks.c.counted_ids)
+    columns = (blocks.c.id, blocks.c.passage_ids, blocks.c.item_ids, blocks.c.counted_ids, blocks.c.summarised_ids)
     query = select(*columns).where(blocks.c.scope_id == tx.id)
     block_ids = []
     for row in tx.connection.execute(query):
-        shows_passage = any(passage_id in passage_ids for passage_id in row.passage_ids)
+        shows_passage = any(passage_id in passage_ids for passage_id in (*row.passage_ids, *(row.summarised_ids or ())))
         if shows_passage or any(item_id in item_ids for item_id in (*row.item_ids, *(row.counted_ids or ()))):
             block_ids.append(row.id)
     block_ids += {*_borrowers(tx, passages, passage_ids), *_borrowers(tx, items, item_ids)}
@@ -196,8 +199,8 @@ def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:
 
 
 def _shown_in(recalled: Recall) -> set[tuple[str, int]]:
-    """Returns the table name and the id of each row that a block shows or counts."""
-    shown = {("passages", passage_id) for passage_id in recalled.passage_ids}
+    """Returns the table name and the id of each row that a block shows, counts or summarises."""
+    shown = {("passages", passage_id) for passage_id in (*recalled.passage_ids, *recalled.summarised_ids)}
     shown.update(("items", item_id) for item_id in (*recalled.item_ids, *recalled.counted_ids))
     return shown
 
@@ -207,7 +210,9 @@ def _owners_of_shown(
 ) -> dict[tuple[str, int], int]:
     """Returns the scope id of each shown row that still exists, by its table name and id."""
     owners = {}
-    for table, ids in ((passages, recalled.passage_ids), (items, {*recalled.item_ids, *recalled.counted_ids})):
+    passage_ids = {*recalled.passage_ids, *recalled.summarised_ids}
+    item_ids = {*recalled.item_ids, *recalled.counted_ids}
+    for table, ids in ((passages, passage_ids), (items, item_ids)):
         for row_id, scope_id in _owners(connection, table, ids, retired_too=retired_too).items():
             owners[table.name, row_id] = scope_id
     return owners

@@ -273,6 +273,7 @@ blocks = Table(
     _required("passage_ids", JSON),
     _required("item_ids", JSON),
     Column("counted_ids", JSON(none_as_null=True)),
+    Column("summarised_ids", JSON(none_as_null=True)),
     _required("restarts", Boolean),
     _required("bound", Boolean),
     _required("created_at", Double),

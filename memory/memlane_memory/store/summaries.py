@@ -56,7 +56,7 @@ def remove(tx: ScopeTransaction, conversation_ids: Sequence[int]) -> None:
     if not summarised:
         return
 
-    # A block that shows a summary also names a passage of its conversation.
+    # A block that shows a summary names the passages of its conversation.
     message_ids = tx.ids_where(messages.c.conversation_id, summarised)
     blocks.withdraw_showing(tx, set(passages.of_messages(tx, message_ids)), ())
     cuts.withdraw_summaries(tx, summarised)

@@ -214,6 +214,8 @@ class Recall:
     item_ids: tuple[int, ...] = ()
     counted_ids: tuple[int, ...] = ()
     """The items that the block's lists, periods and agendas stand for. A total counts entries that are not shown."""
+    summarised_ids: tuple[int, ...] = ()
+    """The passages of the conversations whose summaries it shows."""
     reasons: Sequence[Reason] = ()
     ticket: int | None = field(default=None, compare=False, repr=False)
     """Tells `remember` which erasures came after this recall."""
@@ -226,6 +228,7 @@ class Recall:
             passage_ids=self.passage_ids + other.passage_ids,
             item_ids=self.item_ids + other.item_ids,
             counted_ids=self.counted_ids + other.counted_ids,
+            summarised_ids=self.summarised_ids + other.summarised_ids,
             ticket=min(tickets, default=None),
         )
 

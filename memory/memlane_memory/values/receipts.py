@@ -9,7 +9,6 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 Why: TypeAlias = Literal[
     "rule", "pinned", "locked", "core", "matches", "nearest", "detail", "exact_words", "asked", "safety", "in_part",
     "question", "withdraws", "last_time", "overview", "cut", "replay", "list", "period", "agenda", "story",
-    "summarised",
     "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "pasted", "unneeded", "",
 ]  # fmt: skip
 """The code for why something went into a block, or was left out. `WHY` explains the codes in plain words."""
@@ -35,7 +34,6 @@ WHY: dict[str, str] = {
     "period": "It happened in the period that the request asks about.",
     "agenda": "It is on the agenda for the days that the request asks about, or for a day near them.",
     "story": "It is a step in the history of the subject that the request asks about.",
-    "summarised": "Not this passage, but the summary of its conversation, is shown as a step in a history.",
     "cut": "It is from a turn of this conversation that the window has cut, and it bears on the request.",
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",

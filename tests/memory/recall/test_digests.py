@@ -6,9 +6,12 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from memlane_memory import KeyedItem, Memory, Options, Turn
-from tests.support.chats import ANN, Chat, recalled
+from memlane_memory.conversation.plan import Limits
+from memlane_memory.conversation.request import Reply
+from tests.support.chats import ANN, Chat, recalled, transcript
 from tests.support.entries import TODAY, event, learning, payment, task, told
 from tests.support.fakes import Reader
+from tests.support.proxy import assistant, user
 
 KITCHEN = [
     payment("paid the tiler 940", 940, "2026-09-03", object="tiles"),
@@ -186,7 +189,8 @@ async def test_a_story_spans_its_whole_history_in_order(open_memory, clock, has_
     await told(memory, *project(), model=reader)
 
     recall = await memory.recall(ANN, Turn("Summarise how my dinghy project went, from start to finish."), budget=500)
-    assert in_order(recall.block, "rotten wooden", "keel", "new mast", "Launched") and recall.tokens <= 500
+    assert in_order(recall.block, "rotten wooden", "keel", "new mast", "Launched"), recall.block
+    assert recall.tokens <= 500
 
 
 async def test_without_a_model_periods_and_agendas_are_in_the_users_own_words(memory, clock):
@@ -242,3 +246,21 @@ async def test_a_list_that_is_named_needs_no_embedder(data_folder):
             await memory.add(ANN, text, list="kitchen spending", amount=amount, unit="EUR")
         recall = await memory.recall(ANN, Turn("What is my total kitchen spending?"))
     assert "2 entries, total 1000 EUR" in recall.block and "hob" in recall.block
+
+
+async def test_a_summary_is_not_kept_for_replay_if_its_conversation_lost_a_message_meanwhile(open_memory, clock):
+    clock.set(TODAY)
+    reader = Reader(topic="dinghy restoration", summary="They went on with the dinghy.")
+    memory = await open_memory(reader, extraction=True)
+    await told(memory, *project()[:8], model=reader)
+
+    asked = user("Summarise how my dinghy project went, from start to finish.")
+    plan = await memory.prepare(ANN, transcript([asked]), Limits(mode="read"))
+    assert "They went on" in plan.recalled.block
+    for message in await memory.messages(ANN, limit=4):
+        await memory.erase_message(ANN, message.id)
+    await memory.commit(plan, Reply(["Well."], complete=True))
+
+    chat = Chat(memory, history=[asked, assistant("Well.")])
+    await chat.say("Thanks!", mode="read")
+    assert "They went on" not in chat.added

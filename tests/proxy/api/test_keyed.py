@@ -53,7 +53,7 @@ def test_a_locked_item_is_beyond_a_chat_a_link_and_retention_but_goes_with_its_u
     clock.advance(10 * 86_400)
     proxy.api("POST", "/tend")
     del item["taken_for_private"]
-    assert proxy.items() == [item | {"record": "item", "version": 1, "space": "", "cues": []}]
+    assert proxy.items() == [item | {"record": "item", "version": 1, "space": "", "cues": [], "read_for_lists": False}]
     proxy.api("DELETE", "", **link)
     assert b"Free plan" not in proxy.stored_bytes()
 

@@ -59,7 +59,7 @@ def test_a_link_reaches_only_the_routes_of_a_users_own_page(start):
         "GET /audit", "GET /queue", "POST /queue/1/retry", "GET /tenants", "PATCH /tenants/1", "DELETE /tenants/1",
         "GET /keys", "POST /keys", "DELETE /keys/1",
         "GET /policies", "GET /policies/1", "PUT /policies/1", "DELETE /policies/1", "POST /policies/try",
-        "GET /receipts", "GET /costs", "POST /queue/retry",
+        "GET /receipts", "GET /costs", "POST /queue/retry", "POST /reread",
     }  # fmt: skip
 
 

@@ -112,8 +112,9 @@ def _scheduled(item: Item, entry: dict[str, Any], mentions: Sequence[Mention], l
     first = _near(date_of(entry), item.day_said)
     last = _near(date_of(entry, "until"), item.day_said)
     repeats = text_field(entry, "repeats").lower()
-    if not first and item.type == "event" and len(mentions) == 1 and mentions[0].first == mentions[0].last:
-        first = mentions[0].first
+    named_days = {day for mention in mentions for day in (mention.first, mention.last)}
+    if not first and item.type == "event" and len(named_days) == 1:
+        first = _near(named_days.pop(), item.day_said)
     if not first and (last or repeats == "daily"):
         first = item.day_said
     if not first:

@@ -4,7 +4,7 @@ It first judges which sessions are on the subject, by their topics and their lik
 steps from them one at a time. A step is worth less if it resembles one that is picked, or is from the same days.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from memlane_memory.recall.block import Section
 from memlane_memory.recall.digests.lines import LINE_TOKENS, ids_of, line_of, newsworthiness
 from memlane_memory.recall.draft import Draft
 from memlane_memory.store.items import Item
+from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.markup import inert
 from memlane_memory.text.tokens import count_tokens
@@ -42,6 +43,9 @@ _TOPIC_PRIOR = 2
 _STRETCHES = 10
 _SAME_STRETCH = 0.93
 _SAME_SESSION = 0.7
+_SAME_SUBJECT = 0.4
+"""Up to this likeness, two steps are only on the same subject, and neither lessens the other."""
+_SHARPNESS = 2
 _SUMMARY_WEIGHT = 0.45
 _LEAST_WORTH = 0.04
 _REMARKS_A_SESSION = 3
@@ -202,10 +206,7 @@ def _picked(draft: Draft, steps: Sequence[_Step], room: float) -> list[_Step]:
     times = passages["created_at"][rows]
     stretches = (_STRETCHES * (times - times.min()) / (np.ptp(times) + 1)).astype(int)
 
-    # What all of the subject's steps have in common is taken off, so that only their differences count.
-    vectors = passages.vectors(rows)
-    vectors -= vectors.mean(axis=0)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6
+    resemblance = _resemblance(draft, rows)
 
     worth = np.array([step.weight / step.tokens**0.3 for step in steps])
     least = _LEAST_WORTH * worth.max()
@@ -219,9 +220,22 @@ def _picked(draft: Draft, steps: Sequence[_Step], room: float) -> list[_Step]:
         picked.append(step)
         room -= step.tokens
         is_same_session = sessions == sessions[place]
-        worth *= np.where(is_same_session, _SAME_SESSION, 1 - (vectors @ vectors[place]).clip(0, 1))
+        worth *= np.where(is_same_session, _SAME_SESSION, 1 - resemblance(place))
         worth *= np.where(stretches == stretches[place], _SAME_STRETCH, 1)
     return picked
+
+
+def _resemblance(draft: Draft, rows: Ints) -> Callable[[int], Floats]:
+    """Returns a function that tells how nearly each of the passages says the same as one of them, from 0 to 1."""
+    passages = draft.snapshot.passages
+    meaning = draft.ranking.matches.meaning
+    if not meaning:
+        clues = [stem_prefixes(text) for text in passages["text"][rows]]
+        return lambda place: np.array([len(each & clues[place]) / max(len(each | clues[place]), 1) for each in clues])
+
+    vectors = passages.vectors(rows)
+    floor = meaning.scale.cosine_at(_SAME_SUBJECT)
+    return lambda place: ((vectors @ vectors[place] - floor) / (1 - floor)).clip(0, 1) ** _SHARPNESS
 
 
 def _may_show(draft: Draft, step: _Step) -> bool:
@@ -252,16 +266,8 @@ def _add_section(draft: Draft, steps: Sequence[_Step]) -> None:
                 lines.append(f"- {day_of(step)}, a conversation: {inert(step.summary)}")
 
         items = [step.item for step in in_order if step.item]
-        # A summary goes by its conversation's last passage, so that an erasure there withdraws the block.
-        last_rows = [_last_row_with(draft, step.row) for step in in_order if step.summary]
-        summarised_ids = passages["id"][last_rows].tolist()
         if items and draft.has_counted(ids_of(items)):
             return
-        if draft.add_section(Section.of(lines, items, ids_of(items), summarised_ids), "story"):
-            draft.passage_reasons |= dict.fromkeys(last_rows, "summarised")
+        if draft.add_section(Section.of(lines, items, ids_of(items)), "story"):
+            draft.summarised.update(passages["conversation_id"].item(step.row) for step in in_order if step.summary)
             return
-
-
-def _last_row_with(draft: Draft, row: int) -> int:
-    conversation_ids = draft.snapshot.passages["conversation_id"]
-    return int(np.flatnonzero(conversation_ids == conversation_ids[row])[-1])

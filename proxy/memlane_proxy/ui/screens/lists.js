@@ -51,10 +51,11 @@ function OneList({ api, name }) {
   function show(list) {
     if (!list) return html`<${Empty}>${t("lists.gone")}<//>`;
     const rows = list.entries.toReversed().map((item) => html`<${ItemRow} key=${item.id} api=${api} item=${item} />`);
-    return html`<p><strong>${summary(list)}</strong> <${Button} onClick=${rename}>${t("lists.rename")}<//></p>
+    return html`<h2>${summary(list)}</h2>
       <${Plots} list=${list} />
       ${rows.length > 0 && html`<${List}>${rows}<//>`}
-      ${rows.length < list.count && html`<p><${Button} onClick=${() => setLimit(4 * limit)}>${t("lists.more")}<//></p>`}`;
+      ${rows.length < list.count && html`<p><${Button} onClick=${() => setLimit(4 * limit)}>${t("lists.more")}<//></p>`}
+      <p><${Button} onClick=${rename}>${t("lists.rename")}<//></p>`;
   }
 
   return html`<p><a href="#lists">${t("lists.all")}</a></p>
