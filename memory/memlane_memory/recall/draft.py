@@ -148,6 +148,10 @@ class Draft:
             self._tellable[item.id] = bool(self.disclosure.of_fact(item, self._row_of(item)).text)
         return self._tellable[item.id]
 
+    def is_unasked_secret(self, item: Item) -> bool:
+        """Returns whether the item is marked private, and the request speaks of nothing private."""
+        return bool(item.private) and not item.fixed and not self.disclosure.sounds_private
+
     # Items
 
     def add_items(self, items: Iterable[Item], why: Why, allowance: float = math.inf) -> None:
@@ -191,6 +195,9 @@ class Draft:
         if why in ("core", "overview") or (why == "nearest" and item.is_literal):
             is_harmless = self.disclosure.privacy.of_fact(item) <= LIKELY
             return Verdict(item.text) if is_harmless else Verdict("", "private")
+        # A digest has told what the request is about. Being worded like a secret's cues is then no reason to tell it.
+        if self.is_answered and self.is_unasked_secret(item):
+            return Verdict("", "private")
         return self.disclosure.of_fact(item, self._row_of(item))
 
     def _row_of(self, item: Item) -> int:

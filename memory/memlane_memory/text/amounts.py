@@ -15,6 +15,7 @@ from memlane_memory.text.patterns import Match, Pattern
 from memlane_memory.text.quotes import folded
 
 _NUMERAL = Pattern(r"(?<!\d)\d{1,18}(?:[.,٫٬]\d{1,18}|['’ \u00a0\u202f]\d{3}(?!\d)){0,6}")
+_BEFORE_A_WORD = Pattern(r"(?i)(?<![\d.,])(\d{1,3}(?:[.,]\d\d?)?) (?!eur|dol|usd|pound|peso)\p{L}{3}")
 _SEPARATOR = Pattern(r"\D")
 _MULTIPLIERS: dict[int | Decimal, str] = {
     Decimal("0.01"): r"c|p|ct|cents?|pence|c[eé]nt[aie]\w+|коп\w*",
@@ -88,13 +89,17 @@ def states(text: str, amount: float) -> bool:
 
 
 def implies(text: str, amount: float, context: str) -> bool:
-    """Whether the text has the amount in words, or two numerals whose sum or product it is.
+    """Whether the text has the amount in words or slang, or two numerals whose sum or product it is.
 
     The language is told from the `context`, since a few words are often taken for another.
     """
     wanted = abs(exact(amount))
     operands = sorted(amounts_in(text))[:_MOST_OPERANDS]
     if any(wanted in (first + second, first * second) for first, second in combinations(operands, 2)):
+        return True
+
+    # Every country has slang for a thousand, as in "85 lucas".
+    if any(1000 * value == wanted for match in _BEFORE_A_WORD.matches(text) for value in _plain_readings(match[1])):
         return True
 
     # People shorten: "two grand", "twelve fifty". Half of a spelling's words are enough.

@@ -149,7 +149,13 @@ async def test_the_agenda_has_repeats_and_a_private_appointment_only_for_its_day
     memory = await knowing(
         event("choir practice on Thursdays", date="2026-09-03", repeats="weekly"),
         event("the boiler is serviced on the 4th", date="2027-01-04", told="2026-12-01"),
-        event("psychiatrist on the 5th at ten", date="2027-01-05", told="2026-12-02", private=True),
+        event(
+            "psychiatrist on the 5th at ten",
+            date="2027-01-05",
+            told="2026-12-02",
+            private=True,
+            cues=["Am I free on Tuesday?"],
+        ),
         event("skiing from 20 February", date="2027-02-20", told="2026-12-03"),
     )
     for asked in (

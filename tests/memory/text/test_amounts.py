@@ -52,6 +52,8 @@ def test_another_amount_is_not(text, amount):
         ("cortado three fifty", 3.5, True),
         ("le pagué mil quinientos al plomero", 1500, True),
         ("заплатила пятьсот за доставку", 500, True),
+        ("me salió 85 lucas", 85_000, True),
+        ("paid 940 euros", 940_000, False),
         ("3 tickets at 12 each", 36, True),
         ("3 tickets at 12 each", 48, False),
         ("I paid the tiler today", 940, False),

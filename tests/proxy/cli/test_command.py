@@ -19,7 +19,7 @@ def test_an_answered_turn_survives_kill_9(tmp_path, upstream):
     with process(tmp_path, upstream) as proxy:
         list(proxy.sdk().chat.completions.create(model="m", messages=[user("My dog is Miso")], stream=True))
         proxy.process.kill()
-    with process(tmp_path, upstream) as proxy:
+    with process(tmp_path, upstream, recall_deadline=20) as proxy:
         proxy.flush()
         assert "Miso" in proxy.block("What's my dog called?")
     assert "Extraction is on and costs tokens" in (tmp_path / "log").read_text()

@@ -99,6 +99,11 @@ def _is_asked(draft: Draft, odds: float) -> bool:
     return odds >= _WITH_DAYS_NAMED and draft.ranking.need > _LIKELY_NEED and not draft.ranking.matches.has("general")
 
 
+def _may_tell(draft: Draft, item: Item) -> bool:
+    """Whether an item may be shown for its day. Asking about some days is not asking about a secret in them."""
+    return not draft.is_unasked_secret(item) and draft.may_tell(item)
+
+
 def _room(draft: Draft, odds: float) -> float:
     room = _SHARE_OF_ROOM * draft.left
     return room if odds > 0 else min(room, _UNSURE_TOKENS)
@@ -111,12 +116,14 @@ def _add_events(draft: Draft, period: Period, room: float) -> None:
         if item.list:
             by_list[name_key(item.list)].append(item)
     long_lists = [ItemList.of(entries) for entries in by_list.values() if len(entries) > _MOST_OF_ONE_LIST]
-    long_lists = [each for each in long_lists if any(map(draft.may_tell, each.entries[-_MOST_OF_ONE_LIST:]))]
+    long_lists = [
+        each for each in long_lists if any(_may_tell(draft, item) for item in each.entries[-_MOST_OF_ONE_LIST:])
+    ]
     summed_ids = {item_id for each in long_lists for item_id in each.ids}
 
     # If not all fit, the most important do, and a long list's entries come last.
     events.sort(key=lambda item: (item.id in summed_ids, -item.importance, -item.valid_from))
-    tellable = list(filter(draft.may_tell, events[:_MOST_TRIED]))
+    tellable = [item for item in events[:_MOST_TRIED] if _may_tell(draft, item)]
     totals = [_total_line(each) for each in long_lists]
     shown = fitting(tellable, room - sum(map(len, totals)) / 3)
     if not shown or draft.has_counted(ids_of(shown)):
@@ -183,9 +190,9 @@ def _add_occurrences(draft: Draft, asked: Period, room: float, *, private_too: b
     def is_an_appointment(item: Item) -> bool:
         return private_too and (item.type == "event" or item.repeats == "weekly")
 
-    tellable = [item for item in list(inside)[:_MOST_TRIED] if is_an_appointment(item) or draft.may_tell(item)]
+    tellable = [item for item in list(inside)[:_MOST_TRIED] if is_an_appointment(item) or _may_tell(draft, item)]
     shown = fitting(tellable, room)
-    others = [item for item in list(nearby)[:_MOST_TRIED] if item not in inside and draft.may_tell(item)]
+    others = [item for item in list(nearby)[:_MOST_TRIED] if item not in inside and _may_tell(draft, item)]
     beside = fitting(others, room / 4) if len(shown) == len(tellable) else []
     if not shown and not beside:
         return

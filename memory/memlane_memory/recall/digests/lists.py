@@ -9,8 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 from propcache import cached_property
 
+from memlane_memory.index.tables import best
 from memlane_memory.memories.lists import ItemList, StoredList
 from memlane_memory.memories.persona.search import successor
 from memlane_memory.recall.block import Section
@@ -36,6 +38,10 @@ _MOST_GROUPS = 24
 _MOST_WEEKS = 10
 _MOST_ASKED_GROUPS = 2
 _MOST_TRIED = 200
+_EASILY_CONFUSED = 1
+"""Within these log-odds of each other, a request may ask for the finished tasks as well as for the open ones."""
+_MOST_STRAYS = 2
+_STRAY_MARGIN = 0.03
 
 
 def add_lists(draft: Draft) -> bool:
@@ -53,12 +59,34 @@ def add_lists(draft: Draft) -> bool:
         room = _SHARE_OF_ROOM * (draft.left - _HEADING_TOKENS * (len(digests) - place - 1))
         digest.add(max(room, 0) if place < len(with_entries) else 0)
     _add_sum_of_lists(draft, [digest for digest in digests if digest.is_in_the_block])
+    if choice.is_sure and with_entries:
+        _add_strays(draft, with_entries[0].stored)
 
     odds = draft.ranking.matches.digest_odds
-    if odds["finished_tasks"] > max(odds["open_tasks"], 0):
+    if odds["finished_tasks"] > max(odds["open_tasks"] - _EASILY_CONFUSED, 0):
         for digest in digests[:_MOST_WITH_ENTRIES]:
             _add_finished(draft, digest.whole.name)
     return choice.is_sure and any(digest.is_in_the_block for digest in digests)
+
+
+def _add_strays(draft: Draft, stored: StoredList) -> None:
+    """Adds the events that are on no list, but are as like this one's entries as those are like each other.
+
+    The first time that something happens, an extractor cannot know that it will happen again.
+    """
+    items = draft.snapshot.items
+    rows = stored.rows
+    if not stored.whole.is_dated or not 1 < len(rows) <= _SHORT or not items.scales[rows].all():
+        return
+    vectors = items.vectors(rows)
+    total = vectors.sum(axis=0)
+    among_entries = (vectors @ total - 1) / (len(rows) - 1)
+    likeness = items.all_cosines(total / len(rows))
+
+    is_event = items["current"] & (items["type"] == "event") & ~items["listed"]
+    is_stray = is_event & (likeness >= among_entries.min() - _STRAY_MARGIN)
+    strays = np.flatnonzero(is_stray)
+    draft.add_items(items["item"][strays[best(likeness[strays], _MOST_STRAYS)]], "matches")
 
 
 def _add_finished(draft: Draft, name: str) -> None:

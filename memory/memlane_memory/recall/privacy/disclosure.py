@@ -118,6 +118,11 @@ class Disclosure:
         in_part = with_omissions(text, [scored.clause for scored in clauses], kept)
         return Verdict(in_part, "in_part")
 
+    @property
+    def sounds_private(self) -> bool:
+        """Whether the request itself speaks of something private."""
+        return self._how_private > 0
+
     def has_harmless_part(self, row: int) -> bool:
         """Returns whether an earlier request may have been shown the passage in part."""
         # An unknown risk is NaN, which `not >` lets through and `<=` would not.
