@@ -201,7 +201,9 @@ def _add_offers(draft: Draft, offers: list[Offer], cut: Set[int] = frozenset()) 
     misses = 0
     for offer in offers:
         if offer.is_fact:
-            draft.add_item(draft.snapshot.items["item"][offer.row], "matches")
+            item = draft.snapshot.items["item"][offer.row]
+            if not _is_settled(draft, item):
+                draft.add_item(item, "matches")
         elif offer.row in cut:
             misses += not draft.add_passage(offer.row, "cut")
         else:
@@ -249,7 +251,11 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
 
 
 def _is_settled(draft: Draft, item: Item) -> bool:
-    """Whether a digest has the last word on an item: it shows it, or the item is an entry that no longer holds."""
+    """Whether a digest has the last word on an item. Beside a list of open tasks, finished ones would only confuse."""
+    if not draft.is_answered:
+        return False
+    if item.is_ending:
+        return draft.ranking.matches.digest_odds["open_tasks"] > 0
     return item.id in draft.in_sections or (bool(item.list) and item.status == "superseded")
 
 
