@@ -25,6 +25,8 @@ _MEANING = Pattern(r"(?P<ahead>in )?(?P<count>\d+|\\1) (?P<unit>day|weekend|week
 _DIGITS = Pattern(r"\(\\d[^()]*\)")
 _ABBREVIATED = Pattern(r"\) ?\p{Latin}{1,2}\b(?! \p{L}{4})")
 _PLAIN = Pattern(r"(?:[\p{L} ](?![?*]))+")
+_USUAL_ABSOLUTE = (r"{day}\.? (?:de )?{month}(?:(?: de)? {year})?", r"(?<!\d){month}{day}日")
+"""How most languages write a day of a month. It serves those whose file has no forms of its own."""
 WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 MONTHS = [
     "january",
@@ -146,7 +148,7 @@ def _forms(language: Language) -> list[_Form]:
         forms.append(_Form(pattern, resolve, relative=True, words=words))
 
     parts = {"month": f"(?P<month>{any_of(months)})", "day": r"(?P<day>\d\d?)", "year": r"(?P<year>(?:19|20)\d\d)"}
-    for template in extras.get("absolute", ()):
+    for template in extras.get("absolute", _USUAL_ABSOLUTE):
         pattern = language.bounded(template.format(**parts), spaced)
         forms.append(_Form(pattern, resolve_absolute, relative=False))
     return forms
@@ -236,9 +238,13 @@ def _absolute(months: Mapping[str, int], groups: Mapping[str, str], today: date)
     month = int(groups["number"]) if "number" in groups else months[groups["month"]]
     year = int(groups.get("year", today.year))
     day = date(year, month, int(groups.get("day", 1)))
-    # Without a year, a date that would be far ahead is taken for last year's.
-    if "year" not in groups and day > today + timedelta(days=90):
-        day -= relativedelta(years=1)
+    # Without a year, it is the date of the twelve months that end 90 days from today.
+    if "year" not in groups:
+        latest = today + timedelta(days=90)
+        if day > latest:
+            day -= relativedelta(years=1)
+        elif "day" in groups and day + relativedelta(years=1) <= latest:
+            day += relativedelta(years=1)
     return period_of("day" if "day" in groups else "month", day, 0)
 
 

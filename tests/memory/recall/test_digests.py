@@ -207,9 +207,11 @@ async def test_without_a_model_periods_and_agendas_are_in_the_users_own_words(me
         ("2026-09-06", "Yesterday we adopted a kitten from the shelter."),
         ("2026-09-28", "I finished the Ghent half marathon in two hours."),
         ("2026-12-28", "The boiler man comes on January 4 at nine."),
+        ("2026-12-10", "El 6 de enero llevo el coche al taller."),
     )
     assert in_order(await recalled(memory, "What did I do in September?"), "kitten", "Ghent")
-    assert "boiler" in await recalled(memory, "What do I have on next week?")
+    block = await recalled(memory, "What do I have on next week?")
+    assert "boiler" in block and "taller" in block
 
 
 async def test_a_list_is_sent_once_in_a_chat_and_again_when_it_has_changed(knowing):
