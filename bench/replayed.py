@@ -20,6 +20,7 @@ Json = dict[str, Any]
 Prompt = Sequence[Mapping[str, str]]
 
 ORIGIN = "recorded and model-written"
+_EMPTY_FIELDS = {"id": "", "date": "", "until": "", "repeats": "never", "list": "", "amount": 0, "unit": ""}
 _KNOWN_FACT = re.compile(r"^\[(F\d+)\] (.*?)(?: \(\d{4}-\d\d-\d\d\))?$", re.MULTILINE)
 _NEW_MESSAGE = re.compile(r"^User: (.*)$", re.MULTILINE)
 _GROUP = re.compile(r"^(\d+)\. (.*)$", re.MULTILINE)
@@ -49,8 +50,9 @@ class RecordedFindings:
         asked = messages[-1]["content"]
         answer = self._merged(asked) if "merged" in schema["properties"] else self._distilled(asked)
         text = json.dumps(answer, ensure_ascii=False)
-        # Providers bill the schema as part of the prompt.
-        billed = (_written(messages), json.dumps(schema), text)
+        # Providers bill the schema as part of the prompt, and under it a model writes every field, empty or not.
+        in_full = answer | {"findings": [_EMPTY_FIELDS | finding for finding in answer.get("findings", ())]}
+        billed = (_written(messages), json.dumps(schema), json.dumps(in_full, ensure_ascii=False))
         return Completion(text, sum(map(count_tokens, billed)))
 
     def _merged(self, asked: str) -> Json:

@@ -13,7 +13,7 @@ from memlane_memory.protocols import Bools
 from memlane_memory.recall import cut_turns, essentials
 from memlane_memory.recall.digest_labels import DigestLabel
 from memlane_memory.recall.digests.days import add_agenda, add_period
-from memlane_memory.recall.digests.lists import add_lists
+from memlane_memory.recall.digests.lists import add_lists, note_what_is_unread
 from memlane_memory.recall.digests.story import add_story
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.privacy.disclosure import Disclosure
@@ -100,6 +100,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     else:
         _add_offers(draft, offers)
 
+    note_what_is_unread(draft)
     if matches.asks_assistant:
         _add_reply(draft)
     if matches.has("exact_words"):
@@ -251,11 +252,11 @@ def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
 
 
 def _is_settled(draft: Draft, item: Item) -> bool:
-    """Whether a digest has the last word on an item. Beside a list of open tasks, finished ones would only confuse."""
+    """Whether a digest has the last word on an item. Beside a list of open tasks, others would only confuse."""
     if not draft.is_answered:
         return False
-    if item.is_ending:
-        return draft.ranking.matches.digest_odds["open_tasks"] > 0
+    if (item.is_ending or item.list) and draft.ranking.matches.digest_odds["open_tasks"] > 0:
+        return True
     return item.id in draft.in_sections or (bool(item.list) and item.status == "superseded")
 
 

@@ -167,6 +167,7 @@ async def test_the_agenda_has_repeats_and_a_private_appointment_only_for_its_day
         assert in_order(digest, "Thu 2026-12-31, Thu 2027-01-07: choir", "boiler", "psychiatrist")
         assert "skiing" not in digest
 
+    assert in_order(await recalled(memory, "What upcoming events do I have?"), "boiler", "The next things", "skiing")
     block = await recalled(memory, "Am I free on Monday?")
     assert "Mon 2027-01-04: the boiler" in block and "psychiatrist" not in block
 
@@ -272,3 +273,10 @@ async def test_a_summary_is_not_kept_for_replay_if_its_conversation_lost_a_messa
     chat = Chat(memory, history=[asked, assistant("Well.")])
     await chat.say("Thanks!", mode="read")
     assert "They went on" not in chat.added
+
+
+async def test_a_total_says_that_a_payment_which_was_just_told_is_not_in_it(knowing):
+    memory = await knowing(*KITCHEN)
+    await Chat(memory).say("I paid 75 for the kitchen's new tap today.")
+    recall = await memory.recall(ANN, Turn(TOTAL))
+    assert in_order(recall.block, "total 1585.50 EUR", "may not be counted", "75 for the kitchen")

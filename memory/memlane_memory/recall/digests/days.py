@@ -5,7 +5,7 @@ What no extractor has read is given as the user's own words.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 
 import numpy as np
 
@@ -44,6 +44,8 @@ _SHARE_OF_ROOM = 0.85
 _MOST_OF_ONE_LIST = 6
 """More entries of one list than this, in a period, are given as their count and total."""
 _MOST_TRIED = 200
+_MOST_LATER = 6
+_MOST_LOOKED_AT = 5000
 _MOST_DATES = 5
 """The most dates that are written out for something that repeats."""
 _MOST_REMARKS = 60
@@ -88,6 +90,8 @@ def add_agenda(draft: Draft) -> bool:
     floor = draft.left - _room(draft, odds)
     wants_all = odds >= _SURELY and (matches.has("agenda") or not matches.has_labels) and not matches.has("outward")
     _add_occurrences(draft, asked, draft.left - floor, private_too=wants_all)
+    if not named:
+        _add_later(draft, asked[1], draft.left - floor)
     _add_remarks(draft, _remarks_in(draft, asked, must_name_a_day=True), "agenda", floor)
     return odds >= _SURELY
 
@@ -172,7 +176,8 @@ def _total_line(entries: ItemList) -> str:
 def _add_occurrences(draft: Draft, asked: Period, room: float, *, private_too: bool) -> None:
     first, last = asked
     today = draft.terms.today
-    around = agenda.between(draft.snapshot, max(first - _NEARBY, today), last + _NEARBY, fiction=draft.is_fiction)
+    since = max(first - _NEARBY, today)
+    around = agenda.between(draft.snapshot, since, last + _NEARBY, fiction=draft.is_fiction)
 
     inside = defaultdict[Item, list[Occurrence]](list)
     nearby = defaultdict[Item, list[Occurrence]](list)
@@ -210,6 +215,24 @@ def _add_occurrences(draft: Draft, asked: Period, room: float, *, private_too: b
         draft.add_items(shown, "agenda")
 
 
+def _add_later(draft: Draft, after: date, room: float) -> None:
+    """Adds the next few things after the usual days, for a request that has not said how far ahead it looks."""
+    occurrences = agenda.between(
+        draft.snapshot, after + timedelta(1), after + _LONGEST_AGENDA, fiction=draft.is_fiction, limit=_MOST_LOOKED_AT
+    )
+    firsts: dict[Item, Occurrence] = {}
+    for occurrence in occurrences:
+        item = occurrence.item
+        if item.repeats in ("", "yearly") and item.origin != "verbatim" and item.id not in draft.in_sections:
+            firsts.setdefault(item, occurrence)
+
+    tellable = [item for item in list(firsts)[:_MOST_TRIED] if draft.may_count(item) and _may_tell(draft, item)]
+    shown = fitting(tellable[:_MOST_LATER], room)
+    if shown and not draft.has_counted(ids_of(shown)):
+        lines = [f"The next things after {after}:", *(_agenda_line(draft, [firsts[item]]) for item in shown)]
+        draft.add_section(Section.of(lines, shown, ids_of(shown)), "agenda")
+
+
 def _agenda_line(draft: Draft, occurrences: Sequence[Occurrence]) -> str:
     """Returns one line for all the times that an item happens."""
     item = occurrences[0].item
@@ -230,7 +253,9 @@ def _remarks_in(draft: Draft, period: Period, *, must_name_a_day: bool) -> Bools
     is_remark = snapshot.own_words & ~snapshot.distilled & (passages["role"] == "user")
     is_in_period = (passages["first_day"] <= last) & (passages["last_day"] >= first)
     is_precise = passages["last_day"] - passages["first_day"] <= max(last - first, 31)
-    wanted: Bools = is_remark & is_in_period & is_precise
+    # A passage that names two days spans all those between them.
+    ends_in_period = (passages["last_day"] >= first) & (passages["last_day"] <= last)
+    wanted: Bools = is_remark & ((is_in_period & is_precise) | (ends_in_period & must_name_a_day))
     if must_name_a_day:
         day_said = (passages["created_at"] + 60 * passages["utc_offset"]) // DAY + EPOCH_DAY
         wanted &= (passages["last_day"] > day_said) | (passages["date_note"] != "")

@@ -65,9 +65,10 @@ def lists_asked_for(draft: Draft) -> Choice:
         chosen = [lists[place] for place in places if scores[place] >= _NEARLY_AS_GOOD * top_score]
     if evidence < _ENOUGH:
         chosen = [stored for stored in chosen[:2] if len(stored.rows) <= _SHORT]
-    # In a memory that is mostly one long list, any request is near that list.
     if odds < _MAY_ASK_FOR_ALL:
-        chosen = [stored for stored in chosen if len(stored.rows) <= _LONG]
+        # In a memory that is mostly one long list, any request is near that list. One that only tells needs none.
+        longest = _SHORT if matches.only_tells else _LONG
+        chosen = [stored for stored in chosen if len(stored.rows) <= longest]
 
     tasks = []
     if task_odds >= _MAY_ASK_FOR_TASKS and not matches.has("general") and not matches.has("outward"):

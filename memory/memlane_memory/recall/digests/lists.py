@@ -69,6 +69,15 @@ def add_lists(draft: Draft) -> bool:
     return choice.is_sure and any(digest.is_in_the_block for digest in digests)
 
 
+def note_what_is_unread(draft: Draft) -> None:
+    """Warns that a list may lack its latest entries, if the block has messages that the extractor has yet to read."""
+    snapshot = draft.snapshot
+    has_a_list = any(why == "list" for why in draft.item_reasons.values())
+    unread = (row for row in draft.passages if not snapshot.distilled[row] and snapshot.passages["role"][row] == "user")
+    if has_a_list and any(True for _ in unread):
+        draft.add_section(Section.of(["The latest messages below may not be counted in a list yet."]), "list")
+
+
 def _add_strays(draft: Draft, stored: StoredList) -> None:
     """Adds the events that are on no list, but are as like this one's entries as those are like each other.
 

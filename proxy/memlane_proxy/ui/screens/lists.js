@@ -53,7 +53,7 @@ function OneList({ api, name }) {
     const rows = list.entries.toReversed().map((item) => html`<${ItemRow} key=${item.id} api=${api} item=${item} />`);
     return html`<h2>${summary(list)}</h2>
       <${Plots} list=${list} />
-      ${rows.length > 0 && html`<${List}>${rows}<//>`}
+      ${rows.length > 0 && html`<h2>${t("lists.latest")}</h2><${List}>${rows}<//>`}
       ${rows.length < list.count && html`<p><${Button} onClick=${() => setLimit(4 * limit)}>${t("lists.more")}<//></p>`}
       <p><${Button} onClick=${rename}>${t("lists.rename")}<//></p>`;
   }
