@@ -341,10 +341,10 @@ class Memory:
         return await run_in_background(partial(listings.timeline, snapshot, skip, limit), HEAD_START)
 
     async def lists(self, scope: Scope, *, discreet: bool = False, fiction: bool = False) -> list[Totals]:
-        """Returns each list's count and totals. If `discreet`, a list of nothing but private entries is left out."""
+        """Returns each list's count and totals. If `discreet`, the lists of private matters are left out."""
         snapshot = await self._loader.items(scope)
-        is_secret = await self._secrets_of(snapshot, discreet=discreet)
-        overview = partial(lists.overview, snapshot, self._clock.now(), is_secret, fiction=fiction)
+        is_private = await self._secrets_of(snapshot, discreet=discreet)
+        overview = partial(lists.overview, snapshot, self._clock.now(), is_private, fiction=fiction)
         return await run_in_background(overview, HEAD_START)
 
     async def list_entries(
@@ -360,14 +360,14 @@ class Memory:
     ) -> ListView:
         """Returns a list's totals and entries from one day to another, both included. `limit` keeps the latest entries.
 
-        If `discreet`, private entries are counted and not shown, unless the list has no others.
+        If `discreet`, private entries are counted and not shown, unless the list is of that very matter.
         """
         snapshot = await self._loader.items(scope)
-        is_secret = await self._secrets_of(snapshot, discreet=discreet)
+        is_private = await self._secrets_of(snapshot, discreet=discreet)
 
         def view() -> ListView:
             whole = lists.named(snapshot, name, self._clock.now(), fiction=fiction)
-            return lists.list_view(whole, since, until, limit, is_secret)
+            return lists.list_view(whole, since, until, limit, is_private)
 
         return await run_in_background(view, HEAD_START)
 
@@ -378,17 +378,20 @@ class Memory:
         since: date | None = None,
         until: date | None = None,
         timezone: tzinfo | None = None,
+        discreet: bool = False,
         fiction: bool = False,
     ) -> list[AgendaEntry]:
         """Returns what happens from one day to another, both included, with each repeat by itself.
 
         By default that is the 30 days from today, which is taken in `timezone`, or else in the user's zone.
+        If `discreet`, the only private things in it are appointments that are yet to come.
         """
-        if since is None:
-            zone = timezone or (await self.settings(scope)).zone
-            since = datetime.fromtimestamp(self._clock.now(), zone).date()
+        zone = timezone or (await self.settings(scope)).zone
+        today = datetime.fromtimestamp(self._clock.now(), zone).date()
         snapshot = await self._loader.items(scope)
-        return await run_in_background(partial(lists.agenda_of, snapshot, since, until, fiction=fiction), HEAD_START)
+        is_private = await self._secrets_of(snapshot, discreet=discreet)
+        entries = partial(lists.agenda_of, snapshot, since or today, until, today, is_private, fiction=fiction)
+        return await run_in_background(entries, HEAD_START)
 
     async def history(self, scope: Scope, item_id: int) -> list[ItemView]:
         """Returns the item as it stands today, then all the items that it replaced or absorbed."""
@@ -501,27 +504,13 @@ class Memory:
 
         `model` reads them if the engine has none.
         """
-
-        def read(tx: ScopeTransaction) -> tuple[list[int], Rereading]:
-            message_ids = rereader.unread_messages(tx)
-            return message_ids, rereader.estimate(tx, message_ids, self._options.most_turns_in_a_call)
-
-        message_ids, estimate = await self._store(scope).read_long(read)
-        if dry_run or not message_ids:
-            return estimate
-        assignment = self._models.assignment(model)
-        if assignment == jobs.UNASSIGNED:
-            raise InvalidInput("Reading again needs extraction on, and a model.")
-
-        def queue(tx: ScopeTransaction) -> int:
-            if model:
-                self._models.lend(tx.id, model)
-            return rereader.queue(tx, message_ids[: self._options.queue_limit], self._clock.now(), assignment)
-
-        queued = await self._store(scope).write(queue)
-        self._worker.wake_all()
-        await self._audit(actor, "change", scope, {"reread": queued})
-        return replace(estimate, queued=queued)
+        rereading = await rereader.request(
+            self._store(scope), self._models, self._options, self._clock.now(), dry_run=dry_run, model=model
+        )
+        if rereading.queued and not dry_run:
+            self._worker.wake_all()
+            await self._audit(actor, "change", scope, {"reread": rereading.queued})
+        return rereading
 
     async def change_settings(
         self, scope: Scope, *, actor: str = "library", **changes: Unpack[SettingsChanges]
@@ -648,11 +637,9 @@ class Memory:
             lambda tx: gather(listings.matching(tx, snapshot, wanted, is_private), is_private)
         )
 
-    async def _secrets_of(self, snapshot: Snapshot, *, discreet: bool) -> IsPrivate:
-        """Returns a test of whether an item is to be kept back. Nothing is, unless the caller is to be `discreet`."""
-        if discreet:
-            return await self._recaller.privacy_of(snapshot)
-        return lambda _: False
+    async def _secrets_of(self, snapshot: Snapshot, *, discreet: bool) -> IsPrivate | None:
+        """Returns a test of whether an item is private, if the caller is to be `discreet`."""
+        return await self._recaller.privacy_of(snapshot) if discreet else None
 
     def _store(self, scope: Scope) -> ScopeStore:
         return ScopeStore.named(self._database, scope)

@@ -108,5 +108,6 @@ async def test_mcp_has_lists_the_agenda_and_dates_and_keeps_secrets_back(proxy):
         :1
     ]
     assert [hit["id"] for hit in (await answer("search", query="bike", since="2026-08-01"))["result"]] == [ids[1]]
+    assert "clinic" not in str(await answer("agenda", since="2026-09-01", until="2026-09-30"))
     for tool in ("lists", "agenda"):
         assert (await call_tool(proxy, tool, {"X-Memory-Mode": "off"})).is_error

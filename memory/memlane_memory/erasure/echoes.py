@@ -12,11 +12,12 @@ from itertools import compress
 import numpy as np
 
 from memlane_memory.erasure.redaction import GAP
-from memlane_memory.store import forgettings, items, messages, passages, schema, summaries, topics, turns
+from memlane_memory.store import blocks, forgettings, items, messages, passages, schema, summaries, topics, turns
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.text.clues import clues_of, hashed
 from memlane_memory.text.lengths import slices
+from memlane_memory.values.entries import LONGEST_LIST_NAME
 
 _REPEATED_SHARE = 2 / 3
 """The share of an erased text's words that another text must have, if its writer could not see the erased one."""
@@ -92,6 +93,10 @@ class Echoes:
         shared_counts = Counter(index for word in words for index in self._texts_by_word[word])
         return any(count >= _REPEATED_SHARE * self._word_counts[index] for index, count in shared_counts.items())
 
+    def tells(self, text: str) -> bool:
+        """Whether the text has an erased word that the user has said nowhere else."""
+        return not self._telling.isdisjoint(self._erased_words_in(text))
+
     def _erased_words_in(self, text: str) -> set[str]:
         """Returns the erased words that the text has. Replies share most of their words, so each is stemmed once."""
         words = set[str]()
@@ -114,7 +119,7 @@ class Traces:
     topics: frozenset[int] = frozenset()
     """The topics whose names repeat it."""
     items: frozenset[int] = frozenset()
-    """The items whose cues repeat it."""
+    """The items whose cues repeat it, or whose list is named after it."""
 
     def caught_up(self, tx: ScopeTransaction, echoes: Echoes) -> "Traces":
         """Returns these traces, and those in whatever has changed since the scope was last searched."""
@@ -123,7 +128,11 @@ class Traces:
             summary.conversation_id for summary in summaries.changed(tx, since) if echoes.repeats(summary.text)
         )
         topic_ids = (topic_id for topic_id, name in topics.names(tx, since).items() if echoes.repeats(name))
-        item_ids = (item.id for item, _ in items.changed(tx, since) if any(map(echoes.repeats, item.cues)))
+        item_ids = (
+            item.id
+            for item, _ in items.changed(tx, since)
+            if any(map(echoes.repeats, item.cues)) or echoes.tells(item.list)
+        )
         return Traces(
             revision=tx.revision,
             conversations=self.conversations.union(conversation_ids),
@@ -132,12 +141,15 @@ class Traces:
         )
 
     def remove(self, tx: ScopeTransaction, echoes: Echoes) -> None:
-        """Deletes the summaries and the topics, and takes the repeating cues out of the items."""
+        """Deletes the summaries and the topics, and takes what repeats the text out of the items' cues and list names."""
         summaries.remove(tx, sorted(self.conversations))
         tx.remove(schema.topics, tx.ids_where(schema.topics.c.id, sorted(self.topics)))
         for item in items.by_ids(tx, self.items):
             cues = tuple(cue for cue in item.cues if not echoes.repeats(cue))
-            items.rewrite_all(tx, [replace(item, cues=cues)])
+            name = " ".join(GAP if echoes.tells(word) else word for word in item.list.split())
+            items.rewrite_all(tx, [replace(item, cues=cues, list=name[:LONGEST_LIST_NAME])])
+            if name != item.list:
+                blocks.withdraw_showing(tx, (), [item.id])
 
 
 def hidden_copies(tx: ScopeTransaction, echoes: Echoes) -> list[int]:

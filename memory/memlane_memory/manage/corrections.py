@@ -35,7 +35,7 @@ def text_after(old: Item, fields: Mapping[str, Any]) -> str:
     """Returns the item's text with a corrected amount or day in place of the old one, where that can be found."""
     text = old.text
     if fields.get("amount") is not None and old.amount not in (None, fields["amount"]):
-        text = with_amount(text, old.amount or 0, fields["amount"])
+        text = with_amount(text, old.amount or 0, fields["amount"], _without_dates(old))
 
     day = fields.get("date")
     if day and old.days and day != old.day.isoformat() and not old.until:
@@ -78,12 +78,21 @@ def with_fields(item: Item, fields: Mapping[str, Any]) -> Item:
 
 def with_its_amount(new: Item, old: Item) -> Item:
     """Gives a reworded entry the amount that its text now states. If that cannot be told, its list has no total."""
-    if old.amount is None or states(new.text, old.amount) or not states(old.text, old.amount):
+    text = _without_dates(new)
+    if old.amount is None or states(text, old.amount) or not states(_without_dates(old), old.amount):
         return new
-    candidates = new_amounts(new.text, old.text)
+    candidates = new_amounts(text, old.text)
     if not candidates:
         return new
     if len(candidates) > 1:
         return replace(new, amount=None, amount_unchecked=True)
     sign = -1 if old.amount < 0 else 1
     return replace(new, amount=sign * float(candidates[0]))
+
+
+def _without_dates(item: Item) -> str:
+    """Returns the item's text with blanks in place of its dates, whose numbers are no amounts."""
+    text = item.text
+    for mention in mentions_of(text, language_of(text), item.day_said):
+        text = text.replace(mention.phrase, " " * len(mention.phrase))
+    return text

@@ -275,6 +275,8 @@ def _redated(new: Item, old: Item, note: StoredMessage) -> Item:
         return replace(new, date_note="")
 
     last = added[-1]
+    if old.amount is not None and old.day <= note.day < last.first:
+        return new  # A payment that was made does not move to a day that is to come, such as that of its delivery.
     if old.date:
         is_one_day = last.first == last.last
         until = old.until if old.until > last.first.isoformat() else ""

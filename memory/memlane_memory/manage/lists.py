@@ -7,7 +7,7 @@ from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.manage.listings import IsPrivate, item_view
 from memlane_memory.memories import agenda
-from memlane_memory.memories.lists import ItemList, lists_in
+from memlane_memory.memories.lists import ItemList, is_secret, lists_in
 from memlane_memory.text.names import name_key
 from memlane_memory.values.entries import FIRST_DAY, LAST_DAY
 from memlane_memory.values.lists import AgendaEntry, ListView, Totals
@@ -17,10 +17,10 @@ _LONGEST_AGENDA_DAYS = 3660
 _MOST_ON_THE_AGENDA = 20_000
 
 
-def overview(snapshot: Snapshot, now: float, is_secret: IsPrivate, *, fiction: bool) -> list[Totals]:
-    """Returns each list's count and totals, by name. A list of nothing but secrets is left out."""
+def overview(snapshot: Snapshot, now: float, is_private: IsPrivate | None, *, fiction: bool) -> list[Totals]:
+    """Returns each list's count and totals, by name. With `is_private`, the lists of private matters are left out."""
     lists = [stored.whole for stored in lists_in(snapshot, now, fiction=fiction).values()]
-    shown = [each for each in lists if not all(map(is_secret, each.entries))]
+    shown = [each for each in lists if not is_private or not _is_private_matter(each, is_private)]
     return sorted((_totals(each.name, each) for each in shown), key=lambda totals: totals.name.casefold())
 
 
@@ -32,11 +32,11 @@ def named(snapshot: Snapshot, name: str, now: float, *, fiction: bool) -> ItemLi
 
 
 def list_view(
-    whole: ItemList, since: date | None, until: date | None, limit: int | None, is_secret: IsPrivate
+    whole: ItemList, since: date | None, until: date | None, limit: int | None, is_private: IsPrivate | None
 ) -> ListView:
     """Returns a list's totals for some days, and up to `limit` of the latest entries.
 
-    A secret is counted and not shown, unless the list has nothing else and was therefore asked for by its name.
+    With `is_private`, a private entry is counted and not shown, unless that matter is the very list that was named.
     """
     first = since or date.min
     last = until or date.max
@@ -44,8 +44,8 @@ def list_view(
     asked = whole.between(first, last)
 
     shown = asked
-    if not all(map(is_secret, whole.entries)):
-        shown = asked.only(lambda item: not is_secret(item))
+    if is_private and not _is_private_matter(whole, is_private):
+        shown = asked.only(lambda item: not is_private(item))
     shown_ids = set(shown.ids)
     by_object = {name: group for name, group in asked.by_object.items() if not shown_ids.isdisjoint(group.ids)}
 
@@ -59,7 +59,10 @@ def list_view(
     )
 
 
-def agenda_of(snapshot: Snapshot, since: date, until: date | None, *, fiction: bool) -> list[AgendaEntry]:
+def agenda_of(
+    snapshot: Snapshot, since: date, until: date | None, today: date, is_private: IsPrivate | None, *, fiction: bool
+) -> list[AgendaEntry]:
+    """Returns what happens on some days. With `is_private`, the only private things are appointments yet to come."""
     until = until or min(since, LAST_DAY) + _USUAL_AGENDA
     _require_in_order(since, until)
     if since < FIRST_DAY or until > LAST_DAY or (until - since).days > _LONGEST_AGENDA_DAYS:
@@ -69,12 +72,23 @@ def agenda_of(snapshot: Snapshot, since: date, until: date | None, *, fiction: b
     if len(occurrences) > _MOST_ON_THE_AGENDA:
         raise InvalidInput(f"These days have more than {_MOST_ON_THE_AGENDA:,} entries. Ask for fewer days.")
 
+    if is_private:
+        occurrences = [
+            each
+            for each in occurrences
+            if (each.last >= today and agenda.is_appointment(each.item)) or not is_private(each.item)
+        ]
+
     by_id = {occurrence.item.id: occurrence.item for occurrence in occurrences}
     views = {item_id: item_view(item) for item_id, item in by_id.items()}
     return [
         AgendaEntry(first.isoformat(), None if last == first else last.isoformat(), views[item.id])
         for first, last, item in occurrences
     ]
+
+
+def _is_private_matter(entries: ItemList, is_private: IsPrivate) -> bool:
+    return is_secret(entries) or all(map(is_private, entries.entries))
 
 
 def _require_in_order(since: date, until: date) -> None:

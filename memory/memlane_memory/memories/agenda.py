@@ -83,6 +83,11 @@ def happens_within(item: Item, first: date, last: date) -> bool:
     return any(True for _ in occurrences_of(item, first, last))
 
 
+def is_appointment(item: Item) -> bool:
+    """Whether the item takes up the user's time, as a daily pill or an anniversary does not."""
+    return item.repeats == "weekly" or (item.type == "event" and item.repeats in ("", "monthly"))
+
+
 def last_repeat(item: Item) -> date | None:
     """Returns the day on which an item's repeats end, if it has one.
 

@@ -16,6 +16,7 @@ from memlane_memory.protocols import Ints
 from memlane_memory.store.items import Item
 from memlane_memory.text.amounts import exact
 from memlane_memory.text.names import may_be_one_currency, name_key, unit_key
+from memlane_memory.text.private_terms import has_private_term
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,12 @@ def lists_in(snapshot: Snapshot, now: float, *, fiction: bool = False) -> dict[s
 
     # Entries only leave with time, so their number tells whether the cached lists still hold.
     return items.derived(("lists", fiction, int(is_entry.sum())), group)
+
+
+def is_secret(entries: ItemList) -> bool:
+    """Whether a list's very name would tell a private matter: it has a private term, or most entries are private."""
+    private = sum(bool(item.private) for item in entries.entries)
+    return 2 * private > len(entries.entries) or has_private_term(entries.name)
 
 
 def _common_units(written: Iterable[str]) -> dict[str, str]:

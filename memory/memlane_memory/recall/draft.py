@@ -105,7 +105,14 @@ class Draft:
     # Sections
 
     def add_section(self, section: Section, why: Why) -> bool:
-        """Adds a section if it fits, and returns whether it did. Its items give up their own lines."""
+        """Adds a section if it fits, and returns whether it did. Its items give up their own lines.
+
+        One that the conversation's latest digests already have, word for word, is not written again.
+        """
+        if f"\n{section.text}\n" in self.query.shown.latest_digests:
+            self.in_sections.update(item.id for item in section.items)
+            return True
+
         moved = [
             item.id for item in section.items if item.id in self.items and self.item_reasons[item.id] not in ALWAYS
         ]
@@ -124,11 +131,6 @@ class Draft:
             if item.is_literal:
                 self._texts.add(item.text)
         return True
-
-    def has_counted(self, item_ids: Iterable[int]) -> bool:
-        """Returns whether a section of an earlier block stands for all these items."""
-        counted_ids = self.query.shown.counted_ids
-        return bool(counted_ids) and set(counted_ids).issuperset(item_ids)
 
     def may_count(self, item: Item) -> bool:
         """Returns whether an item is one of those that this request's digests are made from."""

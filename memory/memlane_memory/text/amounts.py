@@ -10,12 +10,13 @@ from itertools import combinations
 from unicode_rbnf import FormatPurpose, RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
-from memlane_memory.text.language import Language, language, likely_languages
+from memlane_memory.text.clues import UNSPACED
+from memlane_memory.text.language import Language, common_words, language, likely_languages
 from memlane_memory.text.patterns import Match, Pattern
 from memlane_memory.text.quotes import folded
 
 _NUMERAL = Pattern(r"(?<!\d)\d{1,18}(?:[.,٫٬]\d{1,18}|['’ \u00a0\u202f]\d{3}(?!\d)){0,6}")
-_BEFORE_A_WORD = Pattern(r"(?i)(?<![\d.,])(\d{1,3}(?:[.,]\d\d?)?) (?!eur|dol|usd|pound|peso)\p{L}{3}")
+_BEFORE_A_WORD = Pattern(r"(?i)(?<![\d.,])(\d{1,3}(?:[.,]\d\d?)?) (?!eur|dol|usd|pound|peso)(\p{L}{4,})")
 _SEPARATOR = Pattern(r"\D")
 _MULTIPLIERS: dict[int | Decimal, str] = {
     Decimal("0.01"): r"c|p|ct|cents?|pence|c[eé]nt[aie]\w+|коп\w*",
@@ -42,6 +43,7 @@ _DIGIT_OF_CHARACTER |= {"〇": 0, "两": 2, "兩": 2}
 _PART = rf"\d{{1,9}}(?:\.\d{{1,4}})?|[{''.join(_POWERS)}{''.join(_DIGIT_OF_CHARACTER)}]"
 _EAST_ASIAN_PART = Pattern(_PART)
 _EAST_ASIAN = Pattern(rf"(?:{_PART}|(?<=[만억]) ){{1,24}}")
+_UNSPACED = Pattern(f"[{UNSPACED}]")
 _MOST_OPERANDS = 8
 _WORD = Pattern(r"[\p{L}\p{M}]+")
 
@@ -99,18 +101,31 @@ def implies(text: str, amount: float, context: str) -> bool:
         return True
 
     # Every country has slang for a thousand, as in "85 lucas".
-    if any(1000 * value == wanted for match in _BEFORE_A_WORD.matches(text) for value in _plain_readings(match[1])):
-        return True
-
-    # People shorten: "two grand", "twelve fifty". Half of a spelling's words are enough.
-    whole = int(wanted)
-    plain = folded(text)
-    languages = {*likely_languages(context), language("en")}
-    for spelling in {each for spoken in languages for each in spellings(whole or int(100 * wanted), spoken)}:
-        words = [folded(word) for word in _WORD.findall(spelling)]
-        if words and 2 * sum(word in plain for word in words) >= len(words):
+    for match in _BEFORE_A_WORD.matches(text):
+        if match[2].lower() not in common_words() and any(
+            1000 * value == wanted for value in _plain_readings(match[1])
+        ):
             return True
-    return False
+
+    whole = int(wanted) or int(100 * wanted)
+    languages = {*likely_languages(context), language("en")}
+    spelt = {spelling for spoken in languages for spelling in spellings(whole, spoken)}
+    return any(_has_spelling(text, spelling, opens_with_one=str(whole)[0] == "1") for spelling in spelt)
+
+
+def _has_spelling(text: str, spelling: str, *, opens_with_one: bool) -> bool:
+    """Whether the text has a number's words, which people shorten: "two grand", "a hundred and ten"."""
+    said = [folded(word) for word in _WORD.findall(text)]
+
+    def is_said(word: str) -> bool:
+        if _UNSPACED.match(word):
+            return any(folded(word) in each for each in said)
+        return any(each.startswith(folded(word)) for each in said)
+
+    found = list(map(is_said, _WORD.findall(spelling)))
+    if not found or 2 * sum(found) < len(found):
+        return False
+    return found[0] or (opens_with_one and all(found[1:]))
 
 
 def without_amounts(text: str, values: Iterable[Decimal]) -> str:
@@ -119,10 +134,13 @@ def without_amounts(text: str, values: Iterable[Decimal]) -> str:
     return _NUMERAL.sub(lambda match: " " if known.intersection(_readings(match)) else match[0], text)
 
 
-def with_amount(text: str, old: float, new: float) -> str:
-    """Returns the text with the new amount in place of the old, if that stands there once in plain digits."""
+def with_amount(text: str, old: float, new: float, searched: str) -> str:
+    """Returns the text with the new amount in place of the old, if that stands there once in plain digits.
+
+    `searched` is the text with blanks wherever a number is not to be taken for the amount.
+    """
     value = abs(exact(old))
-    matches = [match for match in _NUMERAL.matches(text) if value in _plain_readings(match[0])]
+    matches = [match for match in _NUMERAL.matches(searched) if value in _plain_readings(match[0])]
     if len(matches) != 1:
         return text
     start, end = matches[0].span()

@@ -19,8 +19,11 @@ _SYNONYMS = {
         r"|дела?|задачи|(?:cose )?da fare|à faire|tâches|tarefas|pendências)\b|待办(?:事项)?|やること|할 일"
     ),
 }
-_FILLERS = Pattern(
-    r"\b(?:the|my|a|s|of|on|for|list|de|del|la|el|los|las|mis?|lista|liste|der|die|für|на|список)\b|的|清单|リスト"
+_FILLERS = Pattern(r"^a\b|\b(?:the|my|s|list|la|el|los|las|mis?|lista|liste|der|die|список)\b|的|清单|リスト")
+_CONNECTIVE = Pattern(r"\b(?:of|on|for|de|del|für|на)\b")
+_INCOME = Pattern(
+    r"""(?xi) \b(?:incom|earn|salar|wage|revenu|sales|sold|saving|saved|ingres|ganan|gané|venta|ahorr|einnahm|einkomm
+    |gehalt|ersparn|receit|vendas|entrat|доход|заработ|зарплат|накоплен) | 收入|工资|赚|存款|収入|給料|수입"""
 )
 _CURRENCIES = {
     "EUR": ("€", "euro", "euros", "евро", "欧元"),
@@ -48,9 +51,23 @@ def name_key(name: str) -> str:
     words = words_of(name)
     for plain, pattern in _SYNONYMS.items():
         words = pattern.sub(f" {plain} ", words)
-    telling = _FILLERS.sub(" ", words).split() or words.split()
-    stems = ("".join(clues_of(word).exact) or word for word in telling)
-    return " ".join(sorted(stems)) or name
+
+    # "Points for the speech" are "speech points". Elsewhere the order matters: "Tom owes Ann".
+    parts = _CONNECTIVE.split(_FILLERS.sub(" ", words))
+    telling = " ".join(reversed(parts)).split() or words.split()
+    telling.sort(key=lambda word: word in _SYNONYMS)
+    return " ".join(map(_stem, telling)) or name
+
+
+def _stem(word: str) -> str:
+    if not word.isalnum():
+        return word  # C++ is not C#.
+    return "".join(clues_of(word).exact) or word
+
+
+def is_of_income(text: str) -> bool:
+    """Whether a list's name, or a request, speaks of money that comes in or is put by."""
+    return _INCOME.search(text) is not None
 
 
 def is_of_tasks(name: str) -> bool:

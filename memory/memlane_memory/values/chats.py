@@ -216,9 +216,16 @@ class Recall:
     """The items that the block's lists, periods and agendas stand for. A total counts entries that are not shown."""
     summarised_ids: tuple[int, ...] = ()
     """The passages of the conversations whose summaries it shows."""
+    earlier_digests: str = field(default="", compare=False, repr=False)
+    """In a sum of recalls: the latest of their blocks that has a digest."""
     reasons: Sequence[Reason] = ()
     ticket: int | None = field(default=None, compare=False, repr=False)
     """Tells `remember` which erasures came after this recall."""
+
+    @property
+    def latest_digests(self) -> str:
+        """The text of the latest block that has a list, a period, an agenda or a story."""
+        return self.block if self.block and self.counted_ids else self.earlier_digests
 
     def __add__(self, other: "Recall") -> "Recall":
         """Returns a recall of all that the two blocks show, without their text."""
@@ -229,6 +236,7 @@ class Recall:
             item_ids=self.item_ids + other.item_ids,
             counted_ids=self.counted_ids + other.counted_ids,
             summarised_ids=self.summarised_ids + other.summarised_ids,
+            earlier_digests=other.latest_digests or self.latest_digests,
             ticket=min(tickets, default=None),
         )
 

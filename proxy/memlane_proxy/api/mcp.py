@@ -102,7 +102,12 @@ def build_mcp(services: Services) -> Starlette:
         with _tool_call(services, context) as tool:
             await tool.require(_READING_MODES)
             entries = await memory.agenda(
-                tool.scope, since=since, until=until, timezone=timezone_of(tool.call), fiction=await tool.is_fiction()
+                tool.scope,
+                since=since,
+                until=until,
+                timezone=timezone_of(tool.call),
+                discreet=True,
+                fiction=await tool.is_fiction(),
             )
             first = entries[:_MOST_ENTRIES]
             return {

@@ -211,3 +211,51 @@ async def test_reading_again_needs_a_model(memory):
     assert (await memory.reread(ANN, dry_run=True)).messages == 1
     with pytest.raises(InvalidInput, match="needs extraction on"):
         await memory.reread(ANN)
+
+
+async def test_equal_payments_to_two_people_count_twice(open_memory, clock):
+    said = ["paid Anna 50 for cleaning", "paid Marta 50 for cleaning"]
+    reader = Reader(*(payment(text, 50, "2026-09-03", object="cleaning") for text in said))
+    memory = await learning(open_memory, clock, reader, *(("2026-09-04", text) for text in said))
+    assert await totals(memory) == {"kitchen spending": (2, {"EUR": 100})}
+
+
+async def test_an_update_keeps_the_fields_that_it_does_not_change(open_memory, clock):
+    reader = Reader(
+        payment(TILER, 940, "2026-09-03"),
+        task("hand in the tax return", date="2027-01-10"),
+        event("choir on Thursdays", date="2026-09-03", repeats="weekly"),
+        event("that was on the 1st", "Paid the tiler.", action="update", id="tiler", date="2026-09-01"),
+        event("the return can wait", "The tax return is due later.", action="update", id="tax", date="2027-01-31"),
+        event("choir is on Fridays now", action="update", id="choir", date="2027-01-01"),
+    )
+    first, second = ("; ".join(each["quote"] for each in half) for half in (reader.found[:3], reader.found[3:]))
+    memory = await learning(open_memory, clock, reader, ("2026-09-04", first), ("2026-12-28", second))
+    assert await totals(memory) == {"kitchen spending": (1, {"EUR": 940}), "to-do": (1, {})}
+    assert [day for day, _ in await agenda(memory, "2026-12-30", "2027-01-10")] == ["2027-01-01", "2027-01-08"]
+
+
+async def test_a_list_that_was_named_after_erased_words_loses_them(open_memory, clock):
+    said = ["paid the abortion clinic 600", "the taxi was 20"]
+    reader = Reader(
+        *(
+            payment(text, amount, "2026-09-03", list="abortion costs")
+            for text, amount in zip(said, (600, 20), strict=True)
+        )
+    )
+    memory = await learning(open_memory, clock, reader, *(("2026-09-03", text) for text in said))
+    [clinic] = [item for item in await memory.items(ANN) if item.amount == 600]
+    await memory.forget(ANN, clinic.id)
+    assert await totals(memory) == {"[forgotten] costs": (1, {"EUR": 20})}
+    assert "abortion" not in str(await records(memory))
+
+
+async def test_reading_again_does_not_add_a_payment_that_was_only_mentioned_again(open_memory, clock, monkeypatch):
+    again = "the 940 hurt"
+    reader = Reader(event(TILER), event(again, TILER, action="ignore", id="tiler"), event("sink 200"))
+    said = [("2026-09-04", TILER), ("2026-09-20", f"{again}, and sink 200")]
+    memory = await older_memory(open_memory, clock, monkeypatch, reader, *said)
+    reader.found = [payment(TILER, 940, "2026-09-03"), payment(again, 940, ""), payment("sink 200", 200, "2026-09-20")]
+    await memory.reread(ANN)
+    await memory.flush(ANN)
+    assert await totals(memory) == {"kitchen spending": (2, {"EUR": 1140})}

@@ -227,6 +227,39 @@ async def test_a_list_is_sent_once_in_a_chat_and_again_when_it_has_changed(knowi
     assert "5 entries, total 1600 EUR" in chat.added
 
 
+async def test_a_list_that_has_lost_an_entry_is_sent_again(knowing):
+    memory = await knowing(*TASKS, event("the gutters are clear", action="end", id="gutters", told="2026-04-01"))
+    chat = Chat(memory)
+    await chat.say("What is left on my to-do list?", mode="read")
+    assert "3 entries" in chat.added
+    await told(memory, ("2026-12-30", "the gutters are clear"), model=Reader())
+    await chat.say("And what is left on my to-do list now?", mode="read")
+    assert "2 entries" in chat.added
+
+
+async def test_a_sum_across_lists_leaves_out_income_and_counts_a_secret_list_without_naming_it(knowing):
+    memory = await knowing(
+        *KITCHEN,
+        payment("petrol was 60", 60, "2026-09-10", list="car spending"),
+        payment("was paid 3000", 3000, "2026-09-25", list="income"),
+        payment("the lawyer took 2000", 2000, "2026-09-11", list="divorce costs", private=True),
+        payment("parking was 6", 6, "2026-09-11", list="divorce costs"),
+    )
+    block = await recalled(memory, "How much did I spend in September?")
+    assert "others that are not shown together: 3221.50 EUR" in block and "divorce" not in block
+    assert "divorce costs" not in [each.name for each in await memory.lists(ANN, discreet=True)]
+    assert "2026-12-29: 0 entries" in await recalled(memory, "How much did I spend on the kitchen yesterday?")
+
+
+async def test_an_agenda_that_does_not_fit_says_so(knowing):
+    meetings = [
+        event(f"meeting with team {n} about the merger", date=f"2027-01-0{n}", told="2026-12-01") for n in range(4, 10)
+    ]
+    memory = await knowing(*meetings)
+    recall = await memory.recall(ANN, Turn("What do I have on next week?"), budget=130)
+    assert in_order(recall.block, "Agenda, 2027-01-04 to 2027-01-10", "Later things are left out")
+
+
 @pytest.mark.contract
 async def test_erasing_an_entry_that_was_only_counted_withdraws_the_total(knowing):
     memory = await knowing(*KITCHEN)

@@ -54,6 +54,10 @@ def test_another_amount_is_not(text, amount):
         ("заплатила пятьсот за доставку", 500, True),
         ("me salió 85 lucas", 85_000, True),
         ("paid 940 euros", 940_000, False),
+        ("paid 940 for tiles", 940_000, False),
+        ("it was two hundred", 900, False),
+        ("it was a hundred and twenty", 120, True),
+        ("had a phone call with the plumber and paid him", 100, False),
         ("3 tickets at 12 each", 36, True),
         ("3 tickets at 12 each", 48, False),
         ("I paid the tiler today", 940, False),
@@ -82,7 +86,7 @@ def test_a_models_amount_is_read(value, amount):
 
 def test_amounts_are_written_in_plain_digits():
     assert [written(each) for each in (1500.0, 3.5, 0.125, 1e12)] == ["1500", "3.50", "0.125", "1000000000000"]
-    assert with_amount("Paid 1,940 euros on 3 May.", 1940, 1490) == "Paid 1490 euros on 3 May."
+    assert with_amount("Paid 1,940 euros on 3 May.", 1940, 1490, "Paid 1,940 euros") == "Paid 1490 euros on 3 May."
 
 
 @pytest.mark.parametrize(
@@ -112,6 +116,9 @@ def test_two_names_are_of_one_list(first, second):
         ("to-do", "work to-do"),
         ("trip 2025", "trip 2026"),
         ("gifts for Eli", "gifts from Eli"),
+        ("Tom owes Ann", "Ann owes Tom"),
+        ("flat A costs", "flat costs"),
+        ("C++ books", "C# books"),
         ("🎁", "🛒"),
     ],
 )

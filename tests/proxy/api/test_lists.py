@@ -99,6 +99,8 @@ def test_a_corrected_amount_or_day_reaches_the_text_the_totals_and_the_block(pro
     block = proxy.block("How much have I spent on the kitchen in total?")
     assert "total 490 EUR" in block and "940" not in block
     assert change(proxy, tiler, text="Paid the tiler 500 euros.")["amount"] == 500
+    reworded = change(proxy, tiler, text="Paid the tiler, who comes on 10 January.")
+    assert (reworded["amount"], reworded["date"]) == (500, "2026-09-03")
 
     vet = add(proxy, "The vet is on 5 January.", type="event")
     assert agenda(proxy) == [("2027-01-05", None)]

@@ -9,32 +9,25 @@ drug's name.
 """
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from dataclasses import dataclass
 from typing import Any, cast, get_args
 
-from memlane_memory.memories.agenda import last_repeat
+from memlane_memory.memories.persona.entries import date_of, plausible, with_days, with_list
 from memlane_memory.memories.persona.extraction import DAYS, Action, Line, number_field, text_field
 from memlane_memory.memories.persona.statements import expiry
 from memlane_memory.store.items import USER, Evidence, Item
-from memlane_memory.text.amounts import amounts_in, implies, read_amount, states
 from memlane_memory.text.clues import UNSPACED, clues_of
-from memlane_memory.text.dates import end_of
 from memlane_memory.text.language import Cue, language_of
 from memlane_memory.text.mentions import Mention, date_note, mentions_of
 from memlane_memory.text.particulars import telling_clues
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.values.entries import FIRST_DAY, LARGEST_AMOUNT, LAST_DAY, LONGEST_LIST_NAME, LONGEST_UNIT
-from memlane_memory.values.views import Category, ItemType, Repeats
+from memlane_memory.values.views import Category, ItemType
 
 CHARACTER = "character"
 """The subject of a fact about the character whom the user plays in a story."""
 _MOST_CUES = 4
 _IMPORTANCE_PER_POINT = 0.18
 """The model gives an importance of 1 to 5 points."""
-_FARTHEST_DAYS = 100 * 365
-"""The model's date is ignored if it is more days than this from the message."""
 _SENTIMENTS = {"likes": "positive", "dislikes": "negative"}
 
 _CUES_BY_CATEGORY: dict[Category, tuple[Cue, ...]] = {
@@ -104,71 +97,11 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
         speaker=speaker,
         read_for_lists=True,
     )
-    return _listed(_scheduled(item, entry, mentions, days), entry, line)
-
-
-def _scheduled(item: Item, entry: dict[str, Any], mentions: Sequence[Mention], lasts: int | None) -> Item:
-    """Returns the item with its `date`, `until` and `repeats`, and an expiry that does not come before those end."""
-    first = _near(date_of(entry), item.day_said)
-    last = _near(date_of(entry, "until"), item.day_said)
-    repeats = text_field(entry, "repeats").lower()
-    named_days = {day for mention in mentions for day in (mention.first, mention.last)}
-    if not first and item.type == "event" and len(named_days) == 1:
-        first = _near(named_days.pop(), item.day_said)
-    if not first and (last or repeats == "daily"):
-        first = item.day_said
-    if not first:
-        return item
-
-    item = replace(item, date=first.isoformat())
-    if last and last > first:
-        item = replace(item, until=last.isoformat())
-    if repeats in get_args(Repeats):
-        item = replace(item, repeats=cast(Repeats, repeats))
-
-    if not lasts:
-        return item
-    if item.repeats:
-        last = last_repeat(item) or max(first, item.day_said) + timedelta(lasts)
-    if last and last > item.day_said:
-        return replace(item, expires_at=end_of(last, item.utc_offset))
-    return item
-
-
-def _listed(item: Item, entry: dict[str, Any], line: Line) -> Item:
-    """Returns the item with its list, and with its amount if the words state that."""
-    name = text_field(entry, "list", LONGEST_LIST_NAME)
-    if name and item.type != "rule":
-        # An entry stays on its list until it is done or dropped, however long the model thought that it would last.
-        item = replace(item, list=name, expires_at=None, temporary=False)
-
-    amount = read_amount(entry.get("amount"), LARGEST_AMOUNT)
-    if amount is None:
-        return item
-
-    quote = item.evidence[0].quote
-    said = line.words.text
-    is_said = states(said, amount) or implies(quote, amount, f"{item.text} {said}")
-    # A number in the fact that is not in the message has been shown elsewhere, or the fact would fail its check.
-    if is_said or (states(item.text, amount) and amounts_in(said)):
-        return replace(item, amount=amount, unit=text_field(entry, "unit", LONGEST_UNIT))
-    return replace(item, amount_unchecked=True, unit=text_field(entry, "unit", LONGEST_UNIT))
-
-
-def _near(day: date | None, said: date) -> date | None:
-    if day and abs(day - said).days <= _FARTHEST_DAYS and FIRST_DAY <= day <= LAST_DAY:
-        return day
-    return None
+    return with_list(with_days(item, entry, mentions, days), entry, line)
 
 
 def mentions_in(text: str, line: Line) -> list[Mention]:
     return mentions_of(text, language_of(line.words.text), line.message.day)
-
-
-def date_of(entry: dict[str, Any], name: str = "date") -> date | None:
-    with suppress(ValueError):
-        return date.fromisoformat(text_field(entry, name))
-    return None
 
 
 def _cues(entry: dict[str, Any]) -> tuple[str, ...]:
@@ -185,7 +118,7 @@ def _dates(entry: dict[str, Any], fact: str, quote: str, line: Line) -> list[Men
     The model knows the tense of "on Monday", so where it differs from the date parser, the model's date stands.
     """
     mentions = mentions_in(f"{quote}\n{fact}", line)
-    day = _near(date_of(entry), line.message.day)
+    day = plausible(date_of(entry), line.message.day)
     if not day:
         return mentions
 

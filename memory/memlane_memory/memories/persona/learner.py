@@ -1,6 +1,6 @@
 """Add, Ignore, Update and End: how the extractor's verified findings change the persona."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -96,7 +96,7 @@ def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) 
     """Returns the finding's item with what the model left out, taken from the event it corrects or a verbatim item."""
     new = finding.item
     if target and finding.action == "update":
-        new = _as_a_correction(new, target)
+        new = _as_a_correction(new, target, finding.unstated)
     if not verbatim:
         return new
 
@@ -117,18 +117,25 @@ def _completed(finding: Finding, verbatim: Sequence[Item], target: Item | None) 
     return replace(new, private=any(marks)) if marks else new
 
 
-def _as_a_correction(new: Item, old: Item) -> Item:
+def _as_a_correction(new: Item, old: Item, unstated: Collection[str]) -> Item:
     """Returns `new` with the days, the list and the amount of the item that it corrects, where it gives none."""
-    if new.type == old.type == "event" and not _names_a_day(new):
+    has_a_new_day = _names_a_day(new)
+    if new.type == old.type == "event" and not has_a_new_day:
         new = replace(new, date_note=old.date_note, expires_at=old.expires_at or new.expires_at)
         new = replace(new, date=old.date, until=old.until, repeats=old.repeats)
         if old.amount is not None and not old.date:
             new = replace(new, date=old.day.isoformat())
 
-    if new.amount is None and old.amount is not None and states(new.text, old.amount):
-        new = replace(new, amount=old.amount, unit=old.unit, amount_unchecked=False)
-    # Without an amount, an update that names no list may be the news that a task is done.
-    if new.amount is not None and old.list:
+    is_same_habit = has_a_new_day or 2 * len(new.clues & old.clues) >= len(old.clues)
+    if old.repeats and not new.repeats and "repeats" in unstated and is_same_habit:
+        new = replace(new, repeats=old.repeats, date=new.date or old.date, expires_at=old.expires_at)
+
+    gives_no_amount = new.amount is None and not new.amount_unchecked
+    if old.amount is not None and gives_no_amount and (has_a_new_day or states(new.text, old.amount)):
+        new = replace(new, amount=old.amount, unit=old.unit)
+
+    # An update that names no list, amount or day to come may be the news that a task is done.
+    if old.list and (new.amount is not None or new.amount_unchecked or new.day > new.day_said):
         new = replace(new, list=new.list or old.list, unit=new.unit or old.unit, object=new.object or old.object)
     return replace(new, expires_at=None) if new.list else new
 

@@ -11,8 +11,9 @@ from typing import Any, cast, get_args
 
 from propcache import cached_property
 
+from memlane_memory.memories.persona.entries import date_of
 from memlane_memory.memories.persona.extraction import Action, BatchText, Line, text_field
-from memlane_memory.memories.persona.findings import Finding, borrowed_words, date_of, item_of, mentions_in, touches
+from memlane_memory.memories.persona.findings import Finding, borrowed_words, item_of, mentions_in, touches
 from memlane_memory.memories.persona.quoted import QuotedStretches
 from memlane_memory.store.items import USER, Item
 from memlane_memory.text.amounts import amounts_in, exact, implies, read_amount, without_amounts
@@ -34,7 +35,7 @@ _LONGEST_FACT = 500
 _LONGEST_SUMMARY = 2000
 _LABELS = Pattern(r"(?m)^\[F\d+\]")
 _SHORT_NUMBER = Pattern(r"(?<![\d.,-])\d{1,4}(?![.,-]?\d)")
-_OPTIONAL_FIELDS = ("fact", "type", "importance", "lasts")
+_OPTIONAL_FIELDS = ("fact", "type", "importance", "lasts", "repeats")
 # The extractor words its predicates in English, whatever the language of the chat.
 _TAKES_A_NAME = Pattern(r"\b(?:name[ds]?|called|known as|goes by|lives in|moved to|born in|works (?:at|for))\b")
 _SUPPORTED = 0.2

@@ -12,7 +12,7 @@ import numpy as np
 from memlane_memory.index.tables import best
 from memlane_memory.memories import agenda
 from memlane_memory.memories.agenda import Occurrence
-from memlane_memory.memories.lists import ItemList
+from memlane_memory.memories.lists import ItemList, is_secret
 from memlane_memory.protocols import Bools
 from memlane_memory.recall.block import Section
 from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, newsworthiness, span, sums
@@ -31,6 +31,7 @@ _WITH_DAYS_NAMED = -3.2
 _WITHOUT_DAYS = 0.5
 _SURELY = 1.5
 """From these log-odds on, the digest is taken to be the answer, and the request gets little else."""
+_BEYOND_DOUBT = 4
 _LIKELY_NEED = 0.5
 _UNSURE_TOKENS = 400
 _USUAL_DAYS = timedelta(14)
@@ -88,7 +89,9 @@ def add_agenda(draft: Draft) -> bool:
     first = max(first, today)
     asked = first, min(last, first + _LONGEST_AGENDA)
     floor = draft.left - _room(draft, odds)
-    wants_all = odds >= _SURELY and (matches.has("agenda") or not matches.has_labels) and not matches.has("outward")
+    # A private appointment needs both classifiers to agree, or this one to have no doubt at all.
+    is_agreed = matches.has("agenda") or not matches.has_labels
+    wants_all = odds >= (_SURELY if is_agreed else _BEYOND_DOUBT) and not matches.has("outward")
     _add_occurrences(draft, asked, draft.left - floor, private_too=wants_all)
     if not named:
         _add_later(draft, asked[1], draft.left - floor)
@@ -120,9 +123,7 @@ def _add_events(draft: Draft, period: Period, room: float) -> None:
         if item.list:
             by_list[name_key(item.list)].append(item)
     long_lists = [ItemList.of(entries) for entries in by_list.values() if len(entries) > _MOST_OF_ONE_LIST]
-    long_lists = [
-        each for each in long_lists if any(_may_tell(draft, item) for item in each.entries[-_MOST_OF_ONE_LIST:])
-    ]
+    long_lists = [each for each in long_lists if not is_secret(each)]
     summed_ids = {item_id for each in long_lists for item_id in each.ids}
 
     # If not all fit, the most important do, and a long list's entries come last.
@@ -130,17 +131,20 @@ def _add_events(draft: Draft, period: Period, room: float) -> None:
     tellable = [item for item in events[:_MOST_TRIED] if _may_tell(draft, item)]
     totals = [_total_line(each) for each in long_lists]
     shown = fitting(tellable, room - sum(map(len, totals)) / 3)
-    if not shown or draft.has_counted(ids_of(shown)):
+    if not shown:
         return
 
-    lines = [f"What happened, {span(period)}:"]
-    shown.sort(key=lambda item: (item.timeline_day, item.valid_from, item.id))
-    lines += [line_of(draft, item, _when(item)) for item in shown]
-    lines += totals
-    left_out = len(tellable) - len(shown) + len(events[_MOST_TRIED:])
-    if left_out:
-        lines.append(f"Smaller things are left out here: {left_out}.")
-    draft.add_section(Section.of(lines, shown, (*ids_of(shown), *summed_ids)), "period")
+    # The lines were only estimated, so the least important give way until they fit.
+    for count in range(len(shown), 0, -1):
+        in_order = sorted(shown[:count], key=lambda item: (item.timeline_day, item.valid_from, item.id))
+        lines = [f"What happened, {span(period)}:"]
+        lines += [line_of(draft, item, _when(item)) for item in in_order]
+        lines += totals
+        left_out = len(tellable) - count + len(events[_MOST_TRIED:])
+        if left_out:
+            lines.append(f"Smaller things are left out here: {left_out}.")
+        if draft.add_section(Section.of(lines, in_order, (*ids_of(in_order), *summed_ids)), "period"):
+            return
 
 
 def _events_in(draft: Draft, period: Period) -> list[Item]:
@@ -193,26 +197,34 @@ def _add_occurrences(draft: Draft, asked: Period, room: float, *, private_too: b
             nearby[item].append(occurrence)
 
     def is_an_appointment(item: Item) -> bool:
-        return private_too and (item.type == "event" or item.repeats == "weekly")
+        return private_too and agenda.is_appointment(item)
 
     tellable = [item for item in list(inside)[:_MOST_TRIED] if is_an_appointment(item) or _may_tell(draft, item)]
     shown = fitting(tellable, room)
     others = [item for item in list(nearby)[:_MOST_TRIED] if item not in inside and _may_tell(draft, item)]
     beside = fitting(others, room / 4) if len(shown) == len(tellable) else []
-    if not shown and not beside:
-        return
-    if draft.has_counted(ids_of([*shown, *beside])) and not any(item.repeats for item in shown):
-        return
+    is_withholding = len(tellable) < len(inside) and last - first <= _NEARBY
 
-    lines = [f"Agenda, {span(asked)}:" if shown else f"Agenda, {span(asked)}: nothing to show."]
-    lines += [_agenda_line(draft, inside[item]) for item in shown]
-    if len(shown) < len(tellable):
-        lines.append(f"Later things are left out here: {len(tellable) - len(shown)}.")
-    if beside:
-        lines.append("On nearby days:")
-        lines += [_agenda_line(draft, nearby[item]) for item in beside]
-    if not draft.add_section(Section.of(lines, [*shown, *beside], ids_of([*shown, *beside])), "agenda"):
-        draft.add_items(shown, "agenda")
+    def section(count: int, beside: Sequence[Item]) -> Section:
+        lines = [f"Agenda, {span(asked)}:" if tellable else f"Agenda, {span(asked)}: nothing to show."]
+        lines += [_agenda_line(draft, inside[item]) for item in shown[:count]]
+        if count < len(tellable):
+            lines.append(f"Later things are left out here: {len(tellable) - count}.")
+        if is_withholding:
+            lines.append("Not all that is on then is shown here.")
+        if beside:
+            lines.append("On nearby days:")
+            lines += [_agenda_line(draft, nearby[item]) for item in beside]
+        items = [*shown[:count], *beside]
+        return Section.of(lines, items, ids_of(items))
+
+    if not tellable and not beside:
+        return
+    # The lines were only estimated, so fewer are tried until they fit.
+    if not draft.add_section(section(len(shown), beside), "agenda"):
+        for count in range(len(shown), -1, -1):
+            if draft.add_section(section(count, ()), "agenda"):
+                break
 
 
 def _add_later(draft: Draft, after: date, room: float) -> None:
@@ -228,7 +240,7 @@ def _add_later(draft: Draft, after: date, room: float) -> None:
 
     tellable = [item for item in list(firsts)[:_MOST_TRIED] if draft.may_count(item) and _may_tell(draft, item)]
     shown = fitting(tellable[:_MOST_LATER], room)
-    if shown and not draft.has_counted(ids_of(shown)):
+    if shown:
         lines = [f"The next things after {after}:", *(_agenda_line(draft, [firsts[item]]) for item in shown)]
         draft.add_section(Section.of(lines, shown, ids_of(shown)), "agenda")
 

@@ -14,6 +14,7 @@ from memlane_memory.store.passages import Trait
 from memlane_memory.text.amounts import states, written
 from memlane_memory.text.markup import noted, one_line, speaker_label
 from memlane_memory.text.mentions import Period
+from memlane_memory.text.periods import EVER
 
 LINE_TOKENS = 9
 """What a line takes beside its item's text, with a date."""
@@ -51,6 +52,8 @@ def counted(count: int) -> str:
 
 def span(period: Period) -> str:
     first, last = period
+    if first == EVER:
+        return f"up to {last}"
     return str(first) if first == last else f"{first} to {last}"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from propcache import cached_property
 
 from memlane_memory.index.tables import best
-from memlane_memory.memories.lists import ItemList, StoredList
+from memlane_memory.memories.lists import ItemList, StoredList, is_secret
 from memlane_memory.memories.persona.search import successor
 from memlane_memory.recall.block import Section
 from memlane_memory.recall.digests.lines import counted, fitting, ids_of, line_of, quantity, span, sums
@@ -23,7 +23,7 @@ from memlane_memory.store.items import Item
 from memlane_memory.text.clues import clues_of, stem_prefixes, words_of
 from memlane_memory.text.markup import one_line
 from memlane_memory.text.mentions import Period
-from memlane_memory.text.names import name_key, name_share
+from memlane_memory.text.names import is_of_income, name_key, name_share
 from memlane_memory.text.periods import period_asked
 from memlane_memory.text.tokens import count_tokens
 
@@ -51,14 +51,15 @@ def add_lists(draft: Draft) -> bool:
         return False
 
     period = period_asked(draft.query.turn.text, draft.terms.today, ahead=False)
-    digests = [_Digest(draft, stored, period) for stored in (*choice.lists, *choice.summed)]
-    digests = [digest for digest in digests if digest.may_be_named]
+    every = [_Digest(draft, stored, period) for stored in (*choice.lists, *choice.summed)]
+    digests = [digest for digest in every if digest.may_be_named]
     with_entries = [digest for digest in digests[:_MOST_WITH_ENTRIES] if digest.stored in choice.lists]
     for place, digest in enumerate(digests):
         # Each list leaves room for the headings of those after it.
         room = _SHARE_OF_ROOM * (draft.left - _HEADING_TOKENS * (len(digests) - place - 1))
         digest.add(max(room, 0) if place < len(with_entries) else 0)
-    _add_sum_of_lists(draft, [digest for digest in digests if digest.is_in_the_block])
+    if any(digest.is_in_the_block for digest in digests):
+        _add_sum_of_lists(draft, every)
     if choice.is_sure and with_entries:
         _add_strays(draft, with_entries[0].stored)
 
@@ -121,18 +122,27 @@ def _add_finished(draft: Draft, name: str) -> None:
 
 
 def _add_sum_of_lists(draft: Draft, digests: Sequence["_Digest"]) -> None:
-    """Adds the sum over several lists in one unit, for a request that spans them."""
-    summed = [digest.asked for digest in digests if digest.asked.tally.totals]
-    together = ItemList.of([item for each in summed for item in each.entries]) if len(summed) > 1 else None
-    if (
-        together
-        and not any(digest.asked.tally.unchecked for digest in digests)
-        and len(together.tally.totals) < sum(len(each.tally.totals) for each in summed)
-    ):
-        draft.add_section(Section.of([f"These lists together: {sums(together.tally)}."]), "list")
+    """Adds the sum over several lists in one unit, for a request that spans them. Income is not added to spending."""
+    wants_income = is_of_income(draft.query.turn.text) or is_of_income(digests[0].whole.name)
+    with_amounts = [digest for digest in digests if digest.asked.tally.with_amount or digest.asked.tally.unchecked]
+    summed = [digest for digest in with_amounts if is_of_income(digest.whole.name) == wants_income]
+    if len(summed) < 2:
+        return
+    together = ItemList.of([item for digest in summed for item in digest.asked.entries])
+    if not 0 < len(together.tally.totals) < sum(len(digest.asked.tally.totals) for digest in summed):
+        return
+
+    which = "These lists"
+    apart = [digest for digest in with_amounts if digest not in summed and digest.is_in_the_block]
+    if apart:
+        names = ", ".join(f'"{one_line(digest.whole.name)}"' for digest in apart)
+        which += f", without {names},"
+    if not all(digest.is_in_the_block for digest in summed):
+        which += " and others that are not shown"
+    draft.add_section(Section.of([f"{which} together: {sums(together.tally)}."], (), together.ids), "list")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Digest:
     """One list, as one request is told it."""
 
@@ -151,12 +161,11 @@ class _Digest:
     @cached_property
     def period(self) -> Period | None:
         """The days that the request names. Tasks and points are open whenever they were told."""
-        period = self.named_period
-        if not period or not self.whole.is_dated:
+        # In "my summer trip" or "my Sunday runs", the words for a period are the list's name.
+        if not self.named_period or not self.whole.is_dated:
             return None
-        # In "my Sunday runs", a weekday is no period.
-        is_one_empty_day = period[0] == period[1] != self.draft.terms.today and not self.whole.between(*period).entries
-        return None if is_one_empty_day else period
+        is_its_name = period_asked(self.whole.name, self.draft.terms.today, ahead=False) == self.named_period
+        return None if is_its_name else self.named_period
 
     @cached_property
     def asked(self) -> ItemList:
@@ -164,15 +173,17 @@ class _Digest:
 
     @cached_property
     def may_be_named(self) -> bool:
+        if self._is_secret and not self._is_named:
+            return self.draft.disclosure.sounds_private and self._asks_for_a_private_entry
         return self._has_one_to_show(self.whole)
+
+    @cached_property
+    def _is_secret(self) -> bool:
+        return is_secret(self.whole)
 
     def add(self, room: float) -> None:
         """Adds the list with as many entries as fit in `room`, and with fewer subtotals if even those do not."""
         draft = self.draft
-        if not self.period and draft.has_counted(self.whole.ids):
-            self.is_in_the_block = True
-            return
-
         if not room:
             section = Section.of([f"{self._heading(briefly=True)} Not listed here."], (), self.whole.ids)
             self.is_in_the_block = draft.add_section(section, "list")
@@ -283,10 +294,11 @@ class _Digest:
     @cached_property
     def _is_a_secret_asked_for(self) -> bool:
         """Whether the list as a whole is one private matter, and the request asks about that by its name."""
-        entries = self.whole.entries
-        if 2 * sum(bool(item.private) for item in entries) <= len(entries):
-            return False
-        return self._is_named and any(self.draft.may_tell(item) for item in entries[-_MOST_GROUPS:] if item.private)
+        return self._is_secret and self._is_named and self._asks_for_a_private_entry
+
+    @cached_property
+    def _asks_for_a_private_entry(self) -> bool:
+        return any(self.draft.may_tell(item) for item in self.whole.entries[-_MOST_GROUPS:] if item.private)
 
 
 def _summed(entries: ItemList, *, briefly: bool = False) -> str:

@@ -266,8 +266,6 @@ def _add_section(draft: Draft, steps: Sequence[_Step]) -> None:
                 lines.append(f"- {day_of(step)}, a conversation: {inert(step.summary)}")
 
         items = [step.item for step in in_order if step.item]
-        if items and draft.has_counted(ids_of(items)):
-            return
         if draft.add_section(Section.of(lines, items, ids_of(items)), "story"):
             draft.summarised.update(passages["conversation_id"].item(step.row) for step in in_order if step.summary)
             return
