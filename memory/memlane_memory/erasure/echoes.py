@@ -141,7 +141,7 @@ class Traces:
         )
 
     def remove(self, tx: ScopeTransaction, echoes: Echoes) -> None:
-        """Deletes the summaries and the topics, and takes what repeats the text out of the items' cues and list names."""
+        """Deletes the summaries and the topics, and takes the echoes out of the items' cues and list names."""
         summaries.remove(tx, sorted(self.conversations))
         tx.remove(schema.topics, tx.ids_where(schema.topics.c.id, sorted(self.topics)))
         for item in items.by_ids(tx, self.items):

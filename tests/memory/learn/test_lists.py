@@ -259,3 +259,13 @@ async def test_reading_again_does_not_add_a_payment_that_was_only_mentioned_agai
     await memory.reread(ANN)
     await memory.flush(ANN)
     assert await totals(memory) == {"kitchen spending": (2, {"EUR": 1140})}
+
+
+async def test_a_payment_that_is_recalled_days_later_in_other_words_counts_once(open_memory, clock):
+    said = [
+        ("2026-09-03", "paid 68 for the dog's booster and checkup"),
+        ("2026-09-07", "paid 68 for the dog's booster at the vet"),
+    ]
+    reader = Reader(*(payment(text, 68, "2026-09-03", object="dog") for _, text in said))
+    memory = await learning(open_memory, clock, reader, *said)
+    assert await totals(memory) == {"kitchen spending": (1, {"EUR": 68})}

@@ -17,6 +17,7 @@ from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import end_of
 from memlane_memory.text.mentions import Mention
 from memlane_memory.text.names import name_key, unit_key
+from memlane_memory.text.particulars import capitalised
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.values.entries import FIRST_DAY, LARGEST_AMOUNT, LAST_DAY, LONGEST_LIST_NAME, LONGEST_UNIT
 from memlane_memory.values.views import Repeats
@@ -120,7 +121,7 @@ def _are_alike(new: Item, old: Item) -> bool:
         return False
     if new.wording == old.wording:
         return True
-    if _has_its_own_word(new, old) and _has_its_own_word(old, new):
+    if _name_two_things(new, old):
         return False
 
     # Two things of one kind may cost the same. One payment's tellings share most of their other words too.
@@ -131,8 +132,21 @@ def _are_alike(new: Item, old: Item) -> bool:
     return in_common >= (0.7 if is_same_object else 1)
 
 
-def _has_its_own_word(item: Item, other: Item) -> bool:
-    """Whether the user told it with a word that the other lacks, such as who was paid. Its verb does not count."""
+def _name_two_things(new: Item, old: Item) -> bool:
+    """Whether each entry has a word that the other lacks, such as who was paid.
+
+    Someone who looks back on a payment days later uses other words for it, so only names count then.
+    """
+    new_words = _own_words(new, old)
+    old_words = _own_words(old, new)
+    if new.day_said != old.day_said:
+        new_words &= stem_prefixes(" ".join(capitalised(new.text)))
+        old_words &= stem_prefixes(" ".join(capitalised(old.text)))
+    return bool(new_words and old_words)
+
+
+def _own_words(item: Item, other: Item) -> set[str]:
+    """Returns the words with which the user told the item, and that the other lacks. Its verb does not count."""
     _, _, after_verb = item.text.partition(" ")
     said = stem_prefixes(after_verb or item.text) & stem_prefixes(item.evidence[0].quote)
-    return bool(said - stem_prefixes(f"{other.text} {other.evidence[0].quote}"))
+    return said - stem_prefixes(f"{other.text} {other.evidence[0].quote}")
