@@ -63,14 +63,14 @@ class RecordedFindings:
 
     def _distilled(self, asked: str) -> Json:
         known, *conversations = asked.split("\nCONVERSATION\n")
-        ids = {fact: name for name, fact in _KNOWN_FACT.findall(known)}
+        ids = known_facts(known)
         findings: list[Json] = []
         quoted = []
         abouts = []
         for conversation in conversations:
             said = _NEW_MESSAGE.findall(conversation)
             for finding in (each for text in said for each in self._findings.get(text, ())):
-                findings.append(_with_its_target(finding, ids))
+                findings.append(with_its_target(finding, ids))
                 ids[finding["fact"]] = f"N{len(findings)}"
             recorded = self._conversations.get(max(said, key=len, default=""), {})
             quoted += [each for each in recorded.get("quoted", ()) if folded(each["first"]) in folded("".join(said))]
@@ -158,6 +158,11 @@ def load(file: Path) -> Json:
     return dict(json.loads(file.read_text(encoding="utf-8"))["answers"]) if file.exists() else {}
 
 
+def known_facts(prompt: str) -> dict[str, str]:
+    """Returns the id of each known fact in a prompt, by its text."""
+    return {fact: name for name, fact in _KNOWN_FACT.findall(prompt)}
+
+
 def _written(messages: Prompt) -> str:
     return "\n\n".join(f"=== {part['role']} ===\n{part['content']}" for part in messages)
 
@@ -169,7 +174,7 @@ def _source_of(finding: Json, said: Sequence[str]) -> str:
     return min(having, key=lambda text: folded(text) != quote, default="")
 
 
-def _with_its_target(finding: Json, ids: Mapping[str, str]) -> Json:
+def with_its_target(finding: Json, ids: Mapping[str, str]) -> Json:
     """A model cannot update a fact that it is not shown, and would add a new one."""
     plain = {name: value for name, value in finding.items() if name != "of"}
     if finding.get("of") in ids:

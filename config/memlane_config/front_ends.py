@@ -32,6 +32,14 @@ class FrontEnd(BaseModel):
     """Its values for the user's own turns. Any other marks a background call."""
     user_patterns: list[Regex] = []
     """For a user id in the body that also names a session: the first group of the first that matches is the user."""
+    coding_headers: dict[Header, Mark] = {}
+    """A request is a coding agent's if one of these headers begins so. Its default policy is then `coding`."""
+    coding_marks: list[Marks] = []
+    """The same, if the system prompt or the text that the front end adds has every mark of one list."""
+    directory_patterns: list[Regex] = []
+    """The first group of one that matches such text is the working directory, which names the project."""
+    thread_header: Header | None = None
+    """Holds the conversation's id in that coding agent's requests. The provider gets it too."""
     temporary_prefixes: list[Mark] = []
     """Conversation ids that begin so get no recall and teach nothing."""
     background: list[Marks] = []

@@ -45,6 +45,7 @@ from memlane_memory.errors import (
     StoreError,
 )
 from memlane_memory.values.chats import (
+    Action,
     Conversation,
     Imported,
     ImportProgress,
@@ -73,6 +74,7 @@ from memlane_memory.values.views import (
     MessageRecord,
     MessageView,
     PolicyTrial,
+    ProjectView,
     Repeats,
     SharedView,
     SpeakerView,
@@ -116,13 +118,13 @@ else:
 
 
 __all__ = [
-    "Admin", "AgendaEntry", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion",
+    "Action", "Admin", "AgendaEntry", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion",
     "Conversation", "ConversationView", "Costs", "Due", "Embedder", "EmbedderError", "EntryFields", "ErasedMeanwhile",
     "ErasurePreview", "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import",
     "ImportProgress", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem",
     "ListView", "Locked", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused",
-    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "PolicyTrial", "QueueDepth",
-    "QueueView", "Recall", "ReceiptSummary", "ReceiptView", "Repeats", "Rereading", "Scope", "SharedView",
+    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "PolicyTrial", "ProjectView",
+    "QueueDepth", "QueueView", "Recall", "ReceiptSummary", "ReceiptView", "Repeats", "Rereading", "Scope", "SharedView",
     "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView", "Totals", "Triple",
     "Turn", "Usage", "UserSettings", "UserView",
 ]  # fmt: skip

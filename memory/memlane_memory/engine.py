@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from memlane_memory.admin import Admin
+from memlane_memory.conversation.actions import Answer
 from memlane_memory.conversation.admission import Admission
 from memlane_memory.conversation.plan import Limits, Plan
 from memlane_memory.conversation.planner import Planner
@@ -31,7 +32,7 @@ from memlane_memory.learn.flusher import Flusher
 from memlane_memory.learn.importer import Import
 from memlane_memory.lifecycle.lanes import lanes_of
 from memlane_memory.lifecycle.maintenance import Maintenance, load_text_tools, warm_embedder
-from memlane_memory.manage import erasure_preview, export, listings, lists
+from memlane_memory.manage import erasure_preview, export, listings, lists, projects
 from memlane_memory.manage.editor import Editor
 from memlane_memory.manage.keyed_items import KeyedItems
 from memlane_memory.manage.listings import IsPrivate, item_view
@@ -74,6 +75,7 @@ from memlane_memory.values.views import (
     ItemStatus,
     ItemView,
     MessageView,
+    ProjectView,
     SettingsChanges,
     SpeakerView,
     Synced,
@@ -276,7 +278,7 @@ class Memory:
         """
         if scope.is_shared:
             raise InvalidInput("A chat cannot write to a shared memory.")
-        storing = self._recorder.remember(scope, Transcript.of(turn), reply, recalled or Recall(), model)
+        storing = self._recorder.remember(scope, Transcript.of(turn), Answer(reply), recalled or Recall(), model)
         if patience is None:
             await storing
         else:
@@ -430,6 +432,10 @@ class Memory:
     async def speakers(self, scope: Scope) -> list[SpeakerView]:
         return await self._store(scope).read_long(listings.speakers)
 
+    async def projects(self, scope: Scope) -> list[ProjectView]:
+        """Returns the working directories that coding agents have worked in, the latest first."""
+        return await self._store(scope).read_long(projects.listed)
+
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))
 
@@ -562,6 +568,15 @@ class Memory:
         """Erases one speaker's messages, what was learnt from them, and the replies that repeated them."""
         event = AuditEvent.of(actor, "erase", scope, "speaker")
         return await self._eraser.erase_part(scope, Target(speaker=name), event)
+
+    async def erase_project(self, scope: Scope, name: str, *, actor: str = "library") -> dict[str, int]:
+        """Erases all that was said and learnt in a project, except the facts about the person."""
+        if not name:
+            raise InvalidInput("The project's name is empty.")
+        if any(project.name == name for project in await self.projects(scope)):
+            await self._store(scope).write(partial(projects.spare_the_person, project=name, now=self._clock.now()))
+        event = AuditEvent.of(actor, "erase", scope, "project")
+        return await self._eraser.erase_part(scope, Target(project=name), event)
 
     async def erase_forgotten(self, scope: Scope, forgotten_id: int, *, actor: str = "library") -> dict[str, int]:
         return await self._eraser.settle(scope, partial(hidden.delete_copy, forgetting_id=forgotten_id, actor=actor))

@@ -101,7 +101,11 @@ class Alignment:
             turn_ids.append(place.resent.id)
         if place.parent and place.has_older_reply:
             turn_ids.append(place.parent.id)
-        return set(messages.ids_of_turns(self.tx, turn_ids))
+        hidden = set(messages.ids_of_turns(self.tx, turn_ids))
+        if place.resent:
+            # What its tools did is not undone by another reply.
+            hidden.difference_update(messages.action_ids(self.tx, [place.resent.id]))
+        return hidden
 
     def was_erased(self, ticket: int, *, is_alone: bool) -> bool:
         """Whether the turn's user or conversation was erased after the ticket, or it is an erased turn sent again.

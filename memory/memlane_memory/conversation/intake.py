@@ -1,13 +1,14 @@
 """Stores a live exchange and its jobs in one transaction: only the new turn, and only once."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from sqlalchemy import Connection
 
-from memlane_memory.conversation import revisions
+from memlane_memory.conversation import actions, revisions
+from memlane_memory.conversation.actions import Answer, Step
 from memlane_memory.conversation.alignment import Alignment
 from memlane_memory.conversation.marks import BarredWords, Marks, asks_off_the_record, off_the_record
 from memlane_memory.conversation.placement import Place
@@ -48,6 +49,9 @@ class Exchange:
     """The assistant's question, if the message is too short to make sense without it."""
     said: StoredMessage
     tool_results: Sequence[StoredMessage]
+    steps: Sequence[Step]
+    goes_on: bool
+    """Whether the reply was a call, so that the turn is not over."""
     reply: StoredMessage | None
     recalled: Recall
     ticket: int
@@ -57,7 +61,8 @@ class Exchange:
     is_off_the_record: bool
     kept: Sequence[Pattern]
     """What the policy does not take for a secret."""
-    learn_from: Collection[str] = ("user",)
+    sources: Collection[str] = ("user",)
+    """The roles of the messages that the extractor may learn from."""
 
     @property
     def now(self) -> float:
@@ -67,7 +72,9 @@ class Exchange:
         return self._with(utc_offset=utc_offset(datetime.fromtimestamp(self.now, zone)))
 
     def under(self, name: str | None, policy: Policy) -> "Exchange":
-        return replace(self._with(policy=name, fiction=policy.fiction), learn_from=policy.learn_from)
+        project = self.transcript.turn.project if policy.coding else ""
+        exchange = self._with(policy=name, fiction=policy.fiction, project=project)
+        return replace(exchange, sources=policy.sources, steps=self.steps if policy.keep_actions else ())
 
     def sent_to(self, extractor: str) -> "Exchange":
         return self._with(extractor=extractor)
@@ -83,16 +90,16 @@ class Exchange:
 
 
 def exchanges_of(
-    transcript: Transcript, reply: str, recalled: Recall, received_at: float, ticket: int, policy: Policy
+    transcript: Transcript, answer: Answer, recalled: Recall, received_at: float, ticket: int, policy: Policy
 ) -> list[Exchange]:
     """Returns an exchange for each message of a burst. Only the last has the reply."""
     *unanswered, last = transcript.under(policy).one_by_one()
-    before = [_exchange_of(each, "", Recall(), received_at, ticket, policy) for each in unanswered]
-    return [*before, _exchange_of(last, reply, recalled, received_at, ticket, policy)]
+    before = [_exchange_of(each, Answer(), Recall(), received_at, ticket, policy) for each in unanswered]
+    return [*before, _exchange_of(last, answer, recalled, received_at, ticket, policy)]
 
 
 def _exchange_of(
-    transcript: Transcript, reply: str, recalled: Recall, received_at: float, ticket: int, policy: Policy
+    transcript: Transcript, answer: Answer, recalled: Recall, received_at: float, ticket: int, policy: Policy
 ) -> Exchange:
     turn = transcript.turn
     kept = policy.kept
@@ -107,7 +114,10 @@ def _exchange_of(
     if turn.history and turn.history[-1].role == "assistant":
         last_reply = turn.history[-1].content
     question = answered_question(turn.text, without_reasoning(last_reply))
-    answer = stored("assistant", without_reasoning(reply))
+    reply = stored("assistant", without_reasoning(answer.text))
+    said = turn.text
+    if turn.attachments and not said.strip():
+        said = f"[Sent {turn.media or 'a file'}]"
     results = turn.tool_results[-_MOST_TOOL_RESULTS:] if "tool" in policy.learn_from else ()
     of_tools = [stored("tool", text) for text in dict.fromkeys(results) if text.strip()]
 
@@ -120,12 +130,14 @@ def _exchange_of(
     _ = transcript.key, transcript.recent
     return Exchange(
         transcript=transcript,
-        hash=exchange_hash(turn.text, reply),
-        reply_hash=reply_hash(reply),
+        hash=exchange_hash(turn.text, answer.text),
+        reply_hash=reply_hash(answer.text),
         question=stored("assistant", question) if question else None,
-        said=stored("user", turn.text, transcript.speaker),
+        said=stored("user", said, transcript.speaker),
         tool_results=[replace(result, content=clipped(result.content, LONGEST_SHOWN)) for result in of_tools],
-        reply=answer if answer.content else None,
+        steps=actions.steps_of(turn.actions, transcript.request.newest_calls, answer, policy),
+        goes_on=bool(answer.calls),
+        reply=reply if reply.content else None,
         recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
         ticket=ticket,
         may_ask_to_forget=language.has("forget", rest),
@@ -190,42 +202,71 @@ class Intake:
         if place.resent:
             turn_id = place.resent.id
             conversation_id = place.resent.conversation_id
-            new_messages = _answer_again(tx, place.resent, exchange)
+            new_steps, answered_ids = self._steps_again(tx, place.resent, exchange)
+            opening: list[StoredMessage] = []
+            closing = _answer_again(tx, place.resent, exchange)
         else:
-            turn_id, conversation_id, new_messages = _add_turn(tx, exchange, place)
+            turn_id, conversation_id, opening = _add_turn(tx, exchange, place)
+            new_steps = [step for step in exchange.steps if step.written.call]
+            answered_ids = []
+            closing = [*exchange.tool_results, *filter(None, [exchange.reply])]
 
+        new_messages = [*opening, *(step.message(exchange.said) for step in new_steps), *closing]
         ids = messages.add(tx, new_messages, conversation_id, turn_id)
+        added = dict(zip(ids, new_messages, strict=True))
         if exchange.is_off_the_record and self.options.chat_forget != "off":
             self._keep_out_of_recall(tx, exchange, ids)
         else:
-            if ids:
-                jobs.add(tx, "index", exchange.now, ids)
+            _queue_indexing(tx, exchange, added, answered_ids)
             # The user's messages are always read, since they may ask to forget.
-            roles = ("user", *exchange.learn_from)
-            to_distil = [
-                message_id for message_id, message in zip(ids, new_messages, strict=True) if message.role in roles
-            ]
+            roles = {"user", *exchange.sources} - {"action"}
+            to_distil = [message_id for message_id, message in added.items() if message.role in roles]
+            if added or answered_ids:
+                to_distil += self._finished_actions(tx, exchange, place, turn_id)
             self._queue_distilling(tx, exchange, revised + to_distil)
         _note_block(tx, turn_id, exchange.recalled)
         return True
+
+    def _steps_again(self, tx: ScopeTransaction, seen: TurnRow, exchange: Exchange) -> tuple[list[Step], list[int]]:
+        """Returns the steps that a stored turn lacks, and the ids of its actions that have now got their outcome."""
+        new_steps, answered_ids = actions.new_and_answered(tx, seen.id, exchange.steps, exchange.said)
+        if not all(step.is_new for step in new_steps):
+            # A step of the history may be missing because it was erased.
+            erasures = tombstones.find(self.connection, [tombstones.of_any_part(tx.id, seen.conversation_id)])
+            if any(erasure.at >= seen.seen_at for erasure in erasures.values()):
+                new_steps = [step for step in new_steps if step.is_new]
+        return new_steps, answered_ids
+
+    def _finished_actions(self, tx: ScopeTransaction, exchange: Exchange, place: Place, turn_id: int) -> list[int]:
+        """Returns the actions to distil now: this turn's if it is over, and those of a loop that it interrupts."""
+        turn_ids = []
+        if place.parent and not place.parent.replies and place.conversation_id:
+            turn_ids.append(place.parent.id)
+        if exchange.steps and not exchange.goes_on:
+            turn_ids.append(turn_id)
+        finished = [action for each in turn_ids for action in messages.actions_of(tx, each)]
+        return actions.to_distil([action for action in finished if action.extractor == self.to.extractor])
 
     def _without_barred_words(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> Exchange:
         """Returns the exchange without what may repeat something that was erased, or said off the record."""
         history = [tombstones.of_any_part(tx.id, place.conversation_id)] if place.conversation_id else []
         if not blocks.stands(tx, exchange.recalled) or tombstones.since(self.connection, exchange.ticket, history):
             # Something was erased while the reply was being written.
-            exchange = replace(exchange, reply=None, recalled=Recall(), tool_results=())
+            exchange = replace(exchange, reply=None, recalled=Recall(), tool_results=(), steps=())
 
         transcript = exchange.transcript
         if exchange.question and transcript.earlier:
             last = transcript.earlier[-1]
             if Marks(self.connection, self.scope, [last], self.pending_marks).bar(last):
                 exchange = replace(exchange, question=None)
+        if not exchange.reply and not exchange.steps:
+            return exchange
+
+        barred = BarredWords.of(tx, self.scope, transcript, self.pending_marks)
         if exchange.reply:
-            barred = BarredWords.of(tx, self.scope, transcript, self.pending_marks)
             content = barred.taken_out_of(exchange.reply.content)
             exchange = replace(exchange, reply=replace(exchange.reply, content=content) if content else None)
-        return exchange
+        return replace(exchange, steps=[step for step in exchange.steps if not barred.are_in(step.written.text)])
 
     def _revise(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> list[int]:
         """Stores what the history changes in earlier turns, and returns the messages to distil."""
@@ -233,7 +274,7 @@ class Intake:
         if place.parent and place.has_older_reply and not _forks_at_the_opening(exchange, place):
             last = exchange.transcript.earlier[-1]
             chosen = revisions.choose_reply(tx, place.parent, last, exchange.kept, exchange.now)
-            if "assistant" in exchange.learn_from:
+            if "assistant" in exchange.sources:
                 ids += chosen
         for turn_id, text in sorted(place.edits.items()):
             ids += revisions.edit_message(tx, self.scope, turn_id, text, exchange.kept, exchange.now)
@@ -259,8 +300,19 @@ class Intake:
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)
 
 
+def _queue_indexing(
+    tx: ScopeTransaction, exchange: Exchange, added: Mapping[int, StoredMessage], answered_ids: Sequence[int]
+) -> None:
+    """Has the new messages indexed. A later call of a loop waits for its outcome, but a first one may get none."""
+    ids = list(added)
+    if exchange.goes_on and exchange.transcript.turn.actions:
+        ids = [message_id for message_id, message in added.items() if not actions.is_unanswered(message)]
+    if ids or answered_ids:
+        jobs.add(tx, "index", exchange.now, [*answered_ids, *ids])
+
+
 def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place) -> tuple[int, int, list[StoredMessage]]:
-    """Adds the turn's row. Returns its id, its conversation's id, and the messages to store."""
+    """Adds the turn's row. Returns its id, its conversation's id, and the messages that open it."""
     transcript = exchange.transcript
     conversation_id = place.conversation_id or messages.conversation_named(tx, transcript.turn.conversation)
     parent_id = place.parent.id if place.parent else None
@@ -282,9 +334,6 @@ def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place) -> tuple[i
         new_messages.append(exchange.question)
     if exchange.said.content or not parent_id:
         new_messages.append(exchange.said)
-    new_messages += exchange.tool_results
-    if exchange.reply:
-        new_messages.append(exchange.reply)
     return turn_id, conversation_id, new_messages
 
 
@@ -319,6 +368,8 @@ def _copy_opening(tx: ScopeTransaction, exchange: Exchange, conversation_id: int
 
 def _answer_again(tx: ScopeTransaction, seen: TurnRow, exchange: Exchange) -> list[StoredMessage]:
     """Removes the stored reply if a regenerated one, or the end of a tool loop, replaces it. Returns what is new."""
+    if not exchange.reply and not exchange.tool_results:
+        return []
     stored = messages.of_turn(tx, seen.id)
     replies = seen.reply_among(stored)
     results = {message.content for message in stored if message.role == "tool"}

@@ -131,7 +131,7 @@ class BarredWords:
         if not self.telling and not self.others:
             return reply
         sentences = [reply[start:end] for start, end in sentence_spans(reply)]
-        repeats = [self._are_in(sentence) for sentence in sentences]
+        repeats = [self.are_in(sentence) for sentence in sentences]
         if all(repeats):
             return ""
         if not any(repeats):
@@ -139,7 +139,9 @@ class BarredWords:
         kept = (f" {_LEFT_OUT}" if repeat else sentence for sentence, repeat in zip(sentences, repeats, strict=True))
         return "".join(kept).strip()
 
-    def _are_in(self, sentence: str) -> bool:
+    def are_in(self, sentence: str) -> bool:
+        if not self.telling and not self.others:
+            return False
         words = _clues(sentence)
         return not self.telling.isdisjoint(words) or len(self.others & words) > 1
 

@@ -54,6 +54,8 @@ class Plan:
     """None if no block was looked for."""
     recalled: Recall = field(default_factory=Recall)
     """The block for this turn."""
+    fixes: Mapping[int, Recall] = field(default_factory=dict)
+    """The new blocks for the latest tool results, by the places of their messages."""
     replayed: Replayed = field(default_factory=Replayed)
     of_window: Edit = field(default_factory=Edit)
     """The changes that the window's cut makes."""
@@ -74,17 +76,21 @@ class Plan:
     @property
     def learns(self) -> bool:
         transcript = self.transcript
-        return self.limits.mode != "read" and transcript.has_words and not transcript.request.is_over
+        return self.limits.mode != "read" and transcript.has_content and not transcript.request.is_over
 
     @property
     def edit(self) -> Edit | None:
         """The changes to the request, or None if it goes as it came."""
-        if not self.prefixes or self.limits.mode == "shadow":
+        if not (self.prefixes or self.fixes) or self.limits.mode == "shadow":
             return None
 
-        recalls = {**self.replayed.blocks, self.transcript.request.place: self.recalled}
+        request = self.transcript.request
+        recalls = {**self.replayed.blocks, **self.fixes}
+        in_results = request.failed_calls(recalls.keys()) if recalls else {}
+        if self.recalled.block:
+            recalls[request.place] = self.recalled
         blocks = {place: recalled.block for place, recalled in recalls.items() if recalled.block}
-        edit = self.of_window.with_blocks(blocks, self.replayed.unthink)
+        edit = replace(self.of_window.with_blocks(blocks, self.replayed.unthink), in_results=in_results)
         return None if edit == Edit() else edit
 
     @property
@@ -92,8 +98,23 @@ class Plan:
         """All the blocks that are sent."""
         if not self.edit:
             return Recall()
-        return self.replayed.shown + self.recalled
+        return sum(self.fixes.values(), self.replayed.shown + self.recalled)
+
+    @property
+    def reported(self) -> Recall:
+        """The turn's block together with any new fixes, as the request's headers and receipt tell of them."""
+        recalled = self.recalled
+        for fix in self.fixes.values():
+            recalled = replace(
+                recalled,
+                block=f"{recalled.block}\n{fix.block}".strip(),
+                tokens=recalled.tokens + fix.tokens,
+                reasons=[*fix.reasons, *recalled.reasons],
+            )
+        return recalled
 
     def without_blocks(self) -> "Plan":
         """Returns the plan for a second try, with the window's cut alone."""
-        return replace(self, recalled=Recall(), replayed=self.replayed.restarted(self.transcript.request.place))
+        request = self.transcript.request
+        replayed = self.replayed.restarted(request.place) if request.users else self.replayed
+        return replace(self, recalled=Recall(), fixes={}, replayed=replayed)

@@ -11,7 +11,7 @@ from memlane_memory.conversation.admission import Admission
 from memlane_memory.conversation.alignment import Position
 from memlane_memory.conversation.marks import off_the_record
 from memlane_memory.conversation.plan import PROMPT_SHARE, Limits, Plan
-from memlane_memory.conversation.replay import Replayed, earlier_keys
+from memlane_memory.conversation.replay import Replayed, earlier_keys, result_keys
 from memlane_memory.conversation.request import PER_MESSAGE, Request
 from memlane_memory.conversation.stored_cuts import LastCut, StoredCuts
 from memlane_memory.conversation.transcript import Prefixes, Transcript
@@ -25,6 +25,7 @@ from memlane_memory.store.blocks import Block
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.cuts import Cut
 from memlane_memory.store.database import Database
+from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets
 from memlane_memory.text.tokens import count_tokens
@@ -43,6 +44,8 @@ _SLOWER_THAN_READING = 10
 """The factor by which a request's size is weighted for counting its tokens, which is slower than reading it."""
 _LONGEST_OPENING = 400_000
 """How many characters of an opening message are hashed to choose the holdout."""
+_MOST_FIXES = 4
+"""How many of one step's results are looked up among the remembered failures."""
 _NEEDED = ("request", "store", "recall")
 """Without any one of these parts, nothing of the cut turns can come back."""
 _OVERLOADED = Recall(failed={"recall": "overloaded"})
@@ -128,11 +131,21 @@ class Planner:
         held = transcript.request.at_provider
         if not held:
             return transcript
-        last_turn: list[Message] = []
+        stored: list[StoredMessage] = []
         if held.last_key:
             async with asyncio.timeout(self.options.recall_deadline):
-                last_turn = await self.database.read(partial(_messages_of_turn, scope=scope, key=held.last_key))
-        return await run_by_size(transcript.size, partial(transcript.after, last_turn))
+                stored = await self.database.read(partial(_messages_of_turn, scope=scope, key=held.last_key))
+
+        last_turn = [
+            Message(message.role, message.content, name=message.name or None)
+            for message in stored
+            if message.role == "user" or message.role == "assistant"
+        ]
+        if stored and stored[0].project and not transcript.turn.policy:
+            # Only a chain's first request may show that it comes from a coding agent.
+            transcript = replace(transcript, turn=replace(transcript.turn, policy=stored[0].policy))
+        project = stored[0].project if stored else ""
+        return await run_by_size(transcript.size, partial(transcript.after, last_turn, project))
 
     async def _planned(self, plan: Plan) -> Plan:
         limits = plan.limits
@@ -142,7 +155,7 @@ class Planner:
 
         is_served = limits.mode in ("on", "read")
         plan = replace(plan, is_held_out=is_served and _is_held_out(plan))
-        if transcript.request.entries:
+        if transcript.request.users:
             prefixes = await run_by_size(transcript.size, partial(transcript.prefixes, plan.scope))
             window = None
             if limits.sizes and is_served:
@@ -152,8 +165,11 @@ class Planner:
                 plan = await self._within_window(replace(plan, is_held_out=False), window)
             else:
                 plan = await self._with_blocks(plan, prefixes, await self._budget(plan))
+        elif transcript.request.entries:
+            # The provider keeps the history, and the request has only a tool's result.
+            plan = replace(plan, fixes=await self._fixes(plan, Replayed()))
 
-        if not transcript.has_words and not plan.edit:
+        if not transcript.has_content and not plan.edit:
             raise _Skipped("no-user-text")
         return replace(plan, failed={**plan.recalled.failed, **await self._warnings(plan)})
 
@@ -161,6 +177,8 @@ class Planner:
         warnings = {}
         if plan.limits.window and plan.transcript.request.at_provider:
             warnings["window"] = "history-at-provider"
+        elif (plan.tokens_sent or 0) > plan.limits.window:
+            warnings["window"] = "exceeded"
 
         requested = plan.transcript.turn.policy
         if requested:
@@ -188,17 +206,43 @@ class Planner:
 
     async def _with_blocks(self, plan: Plan, prefixes: Prefixes, budget: _Budget, cut: AppliedCut = NO_CUT) -> Plan:
         async with self.admission.turn() as in_time:
-            replayed = await self._replayed(plan, prefixes, cut.since)
+            replayed = await self._replayed(plan, prefixes, cut)
             recalled, replayed = await self._new_block(plan, replayed, budget, cut.cut_turns, in_time=in_time)
         if recalled.paused:
             raise _Skipped("paused")
         if not in_time:
             recalled = replace(recalled, failed=_OVERLOADED.failed)
-        return replace(plan, prefixes=prefixes, recalled=recalled, replayed=replayed, of_window=cut.edit)
+        fixes = await self._fixes(plan, replayed) if in_time else {}
+        return replace(plan, prefixes=prefixes, recalled=recalled, fixes=fixes, replayed=replayed, of_window=cut.edit)
 
-    async def _replayed(self, plan: Plan, prefixes: Prefixes, since: int) -> Replayed:
+    async def _fixes(self, plan: Plan, replayed: Replayed) -> dict[int, Recall]:
+        """Returns what worked before, for each of the latest tool results that has a remembered failure."""
         request = plan.transcript.request
-        by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, since))
+        turn = plan.transcript.turn
+        entries = [entry for entry in request.unanswered_results if entry.place not in replayed.blocks]
+        if not entries or plan.limits.mode == "write" or plan.is_held_out or not await self._is_coding(plan):
+            return {}
+
+        budget = self.options.budget if plan.limits.budget is None else plan.limits.budget
+        fixes: dict[int, Recall] = {}
+        for entry in entries[-_MOST_FIXES:]:
+            errors = [result.text for result in entry.failures[-_MOST_FIXES:]]
+            fix = await self.recaller.fix(plan.scope, turn.project, errors, budget) if errors else Recall()
+            if fix.block and fix not in fixes.values():
+                fixes[entry.place] = fix
+        return fixes
+
+    async def _is_coding(self, plan: Plan) -> bool:
+        _, policy = await self.policies.for_chat(plan.scope.tenant, plan.transcript.turn.policy)
+        return policy.coding
+
+    async def _replayed(self, plan: Plan, prefixes: Prefixes, cut: AppliedCut) -> Replayed:
+        request = plan.transcript.request
+        by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, cut.since))
+        if await self._is_coding(plan):
+            of_results = await run_by_size(request.size, partial(result_keys, request, prefixes))
+            is_sent = (place for place in of_results if place >= cut.since and not cut.edit.leaves_out(place))
+            by_place |= {place: [of_results[place]] for place in is_sent}
         keys = [key for place_keys in by_place.values() for key in place_keys]
 
         def read(connection: Connection) -> dict[str, Block]:
@@ -225,7 +269,7 @@ class Planner:
             return replayed.split_at(request.place)
         # A block cannot go before thinking that was written without it.
         is_bound = any(entry.thinks and entry.place not in replayed.unthink for entry in request.entries[request.at :])
-        wants_one = plan.limits.mode != "write" and plan.transcript.has_words and not request.is_under_way
+        wants_one = plan.limits.mode != "write" and plan.transcript.has_content and not request.is_under_way
         if is_bound or not wants_one or not in_time:
             return Recall(), replayed
 
@@ -299,7 +343,12 @@ class Planner:
             has_blocks = bool(tried.replayed.blocks)
 
         cut = await self._next_cut(plan, window, last)
-        if not has_blocks and (cut.start, cut.shortened) == (last.cut.start, last.cut.shortened):
+        is_the_same = (cut.start, cut.steps_cut, cut.shortened) == (
+            last.cut.start,
+            last.cut.steps_cut,
+            last.cut.shortened,
+        )
+        if not has_blocks and is_the_same:
             # A new cut would make no room.
             return await self._filled(plan, window, last.cut)
         if not plan.limits.only_counts:
@@ -362,7 +411,8 @@ def _require_recall(plan: Plan, cut: Cut) -> None:
 
 
 def _prompt_tokens(request: Request, context: int) -> int:
-    text = "\n".join(entry.text for entry in request.entries)
+    results = (result.text for entry in request.entries for result in entry.results)
+    text = "\n".join([*(entry.text for entry in request.entries), *results])
     # No token is shorter than a byte, so a prompt of few bytes need not be counted.
     is_short = len(text.encode(errors="replace")) < context / 4
     text_tokens = len(text) if is_short else count_tokens(text, context)
@@ -381,13 +431,7 @@ def _is_held_out(plan: Plan) -> bool:
     return int(lot[:8], 16) < share * 16**8
 
 
-def _messages_of_turn(connection: Connection, scope: Scope, key: str) -> list[Message]:
+def _messages_of_turn(connection: Connection, scope: Scope, key: str) -> list[StoredMessage]:
     tx = scopes.find(connection, scope)
     seen = turns.with_key(tx, key) if tx else None
-    if not tx or not seen:
-        return []
-    return [
-        Message(message.role, message.content, name=message.name or None)
-        for message in messages.of_turn(tx, seen.id)
-        if message.role == "user" or message.role == "assistant"
-    ]
+    return messages.of_turn(tx, seen.id) if tx and seen else []

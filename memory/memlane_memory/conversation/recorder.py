@@ -7,10 +7,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from memlane_memory.conversation.actions import Answer
 from memlane_memory.conversation.intake import Exchange, Intake, exchanges_of
 from memlane_memory.conversation.marks import off_the_record
 from memlane_memory.conversation.plan import Limits, Plan
-from memlane_memory.conversation.replay import block_keys
+from memlane_memory.conversation.replay import block_keys, result_keys
 from memlane_memory.conversation.request import Reply
 from memlane_memory.conversation.spool import Spool
 from memlane_memory.conversation.transcript import Transcript
@@ -25,10 +26,13 @@ from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.tickets import Tickets
+from memlane_memory.text.actions import ActionText
 from memlane_memory.text.lengths import LONGEST_MESSAGE
-from memlane_memory.values.chats import Recall, Scope, Turn
+from memlane_memory.values.chats import Action, Recall, Scope, Turn
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.options import Options
+
+_MOST_FORCED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +69,7 @@ class Recorder:
                     if message.role == "user":
                         # As a tool step, the turn takes its reply however late that comes.
                         step = Turn(message.content, id=key, follows=key, policy=message.policy, tool_results=[""])
-                        return scopes.scope_of(tx), step
+                        return scopes.scope_of(tx), replace(step, project=message.project)
             return None
 
         awaiting = await self.database.read(read)
@@ -76,7 +80,7 @@ class Recorder:
         return Plan(scope=scope, transcript=Transcript.of(turn), limits=limits, awaited_blocks=shown)
 
     async def remember(
-        self, scope: Scope, transcript: Transcript, reply: str, recalled: Recall, model: ChatModel | None
+        self, scope: Scope, transcript: Transcript, answer: Answer, recalled: Recall, model: ChatModel | None
     ) -> None:
         """Stores a turn and its reply through the spool."""
         received = self.clock.now()
@@ -86,13 +90,15 @@ class Recorder:
             if ticket is None:
                 ticket = await self.tickets.take()
             _, policy = await self.policies.for_chat(scope.tenant, transcript.turn.policy)
-            size = transcript.size + len(reply)
+            size = transcript.size + len(answer.text)
             # An operator's pattern may be slow, and a tool's result long.
-            if policy.keep_patterns or "tool" in policy.learn_from:
+            if policy.keep_patterns or "tool" in policy.learn_from or transcript.turn.actions or answer.calls:
                 size += SMALL
-            return await run_by_size(size, partial(exchanges_of, transcript, reply, recalled, received, ticket, policy))
+            return await run_by_size(
+                size, partial(exchanges_of, transcript, answer, recalled, received, ticket, policy)
+            )
 
-        characters = sum(min(len(text), LONGEST_MESSAGE) for text in (*transcript.new_texts, reply))
+        characters = sum(min(len(text), LONGEST_MESSAGE) for text in (*transcript.new_texts, answer.text))
         await self.spool.write(scope, characters, prepare, partial(self._store, scope, transcript, model))
 
     async def audit(self, scope: Scope, event: AuditEvent) -> None:
@@ -110,9 +116,16 @@ class Recorder:
     async def _keep_block(self, plan: Plan, reply: Reply) -> None:
         if not plan.prefixes or not reply.whole or plan.limits.mode == "shadow":
             return
+        request = plan.transcript.request
+        for place, fix in plan.fixes.items():
+            is_bound = reply.thinks or any(entry.thinks for entry in request.entries)
+            self.chat_log.keep_block(
+                plan.scope, [result_keys(request, plan.prefixes)[place]], Block(fix, bound=is_bound)
+            )
+
         # An empty block is kept too, or a later step of the tool loop might get one.
         if plan.recalled.block or plan.replayed.restarts or reply.calls:
-            make_keys = partial(block_keys, plan.transcript.request, plan.prefixes, reply)
+            make_keys = partial(block_keys, request, plan.prefixes, reply)
             keys = await run_by_size(len(reply.text), make_keys)
             self.chat_log.keep_block(plan.scope, keys, Block(plan.recalled, plan.replayed.restarts, reply.thinks))
 
@@ -124,14 +137,30 @@ class Recorder:
             return
 
         # A tool step or a background response stores the user's words, in case no reply ever comes.
-        text = ""
-        if not reply.calls and not awaited:
-            text = plan.transcript.request.prefill + reply.text
+        answer = Answer() if awaited else await self._answer_in(reply, plan)
         seen = replace(plan.shown + plan.awaited_blocks, ticket=plan.ticket)
-        storing = self.remember(plan.scope, plan.transcript, text, seen, plan.limits.extractor)
+        storing = self.remember(plan.scope, plan.transcript, answer, seen, plan.limits.extractor)
         await self.spool.wait_for(storing, self.options.recall_deadline)
         if plan.limits.runs_in_background:
             await self.database.write(partial(_await_reply, plan=plan, response_id=awaited))
+
+    async def _answer_in(self, reply: Reply, plan: Plan) -> Answer:
+        """Returns what is to be stored of a reply. A forced call that no step has come before counts as its text."""
+        request = plan.transcript.request
+        turn = plan.transcript.turn
+        if not reply.calls:
+            return Answer(request.prefill + reply.text, hosted=reply.hosted)
+
+        if request.forces_a_call and not turn.actions:
+            _, policy = await self.policies.for_chat(plan.scope.tenant, turn.policy)
+            if policy.keep_actions:
+                calls = (
+                    ActionText.of(call.name, call.arguments, "", policy.kept) for call in reply.calls[:_MOST_FORCED]
+                )
+                return Answer("\n".join([reply.text, *(call.text for call in calls)]).strip())
+
+        first, *others = (Action(call.name, call.arguments, id=call.id) for call in reply.calls)
+        return Answer(calls=[replace(first, note=reply.text), *others], hosted=reply.hosted)
 
     async def _write_through(self, plan: Plan, reply: Reply) -> None:
         """Waits for what the next request must find, even after a crash or on another replica."""

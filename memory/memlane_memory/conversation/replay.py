@@ -1,7 +1,8 @@
 """Puts earlier blocks back where they were, so that the provider sees a prefix that never changes.
 
 The client never sees a block, and resends its history without them. Each block is stored under a hash of the history up
-to and including its message, and of the reply that followed.
+to and including its message, and of the reply that followed. A block in a tool's result is stored under a hash of
+that result and of its turn.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from memlane_memory.values.chats import Reason, Recall, digest
 
 _ANY_CALL = "a tool call"
 """Stands in for a call's id, for clients that give tool calls ids of their own."""
+_RESULT_MARK = 200
+"""How many characters of a tool's result its key has. Clients add reminders to a result's end, and take them off."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Replayed:
 
         # A block has been withdrawn. If it is the current turn's own, the turn's tool steps lose their thinking too.
         end = request.place
-        if request.place in by_place:
+        if max(by_place) >= request.place:
             end = request.entries[-1].place + 1
         return cls({}, range(first, end), restarts=True)
 
@@ -83,10 +86,30 @@ def earlier_keys(request: Request, prefixes: Prefixes, since: int) -> dict[int, 
     return keys
 
 
+def result_keys(request: Request, prefixes: Prefixes) -> dict[int, str]:
+    """Returns the key of the block that each message of tool results may have, by its place."""
+    user_places = {request.entries[index].place for index in prefixes.through}
+    keys = {}
+    prefix = ""
+    steps = 0
+    for index, entry in enumerate(request.entries):
+        if index in prefixes.through:
+            prefix = prefixes.through[index]
+            steps = 0
+        if prefix and entry.results and entry.place not in user_places:
+            # Some clients give every call the same id, so the result's place in its turn counts too.
+            marks = [mark for result in entry.results for mark in (result.call_id, result.text[:_RESULT_MARK])]
+            steps += 1
+            keys[entry.place] = digest(prefix, str(steps), *marks)
+    return keys
+
+
 def block_keys(request: Request, prefixes: Prefixes, reply: Reply) -> list[str]:
     """Returns a key for the turn's block for each way that a client may quote the reply: a call, an id or its text."""
     stored_items = reply.stored_ids[1:]
-    marks = [*reply.calls[:1], *stored_items[-1:]]
+    marks = [*(call.id for call in reply.calls[:1]), *stored_items[-1:]]
+    if reply.audio_id:
+        marks.append(reply.audio_id)
     if request.has_tools and not reply.thinks:
         marks.append(_ANY_CALL)
     if not reply.calls:
@@ -104,7 +127,7 @@ def _marks_after(entries: Sequence[Entry], index: int) -> Iterator[str]:
         if entry.role == "assistant":
             reply.append(entry)
 
-    calls = [call for entry in reply for call in entry.calls]
+    calls = [call.id for entry in reply for call in entry.calls]
     yield from calls[:1]
     if calls and not any(entry.thinks for entry in reply):
         yield _ANY_CALL

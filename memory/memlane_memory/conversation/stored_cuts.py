@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from memlane_memory.conversation.actions import Answer, steps_of, to_distil
 from memlane_memory.conversation.alignment import Match, align
 from memlane_memory.conversation.marks import BarredWords
 from memlane_memory.conversation.transcript import Transcript, reply_hash
@@ -33,7 +34,7 @@ from memlane_memory.text.dates import utc_offset
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.values.chats import Scope, digest, words_hash
 from memlane_memory.values.options import Options
-from memlane_memory.values.views import UserSettings
+from memlane_memory.values.views import StoredRole, UserSettings
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ class StoredCuts:
         named_policy, matches = await self._matches(scope, transcript, last, list)
         zone = transcript.turn.timezone or last.settings.zone
         batches = await run_in_background(
-            lambda: list(_batches(matches, named_policy, zone, self.clock.now())), HEAD_START
+            lambda: list(_batches(transcript, matches, named_policy, zone, self.clock.now())), HEAD_START
         )
 
         conversation_by_key = {match.turn.key: match.conversation_id for match in matches}
@@ -204,9 +205,12 @@ class StoredCuts:
         if self.options.extraction:
             assignment = self.models.assignment(model)
             tx.update(schema.messages, list(added), extractor=assignment.extractor)
-            roles = ("user", *policy.learn_from)
-            to_distil = [message_id for message_id, message in added.items() if message.role in roles]
-            queue_distils(tx, to_distil, now, assignment, self.options.queue_limit)
+            roles = {"user", *policy.sources} - {"action"}
+            ids = [message_id for message_id, message in added.items() if message.role in roles]
+            ids += to_distil(
+                [replace(each, id=message_id) for message_id, each in added.items() if each.role == "action"]
+            )
+            queue_distils(tx, sorted(ids), now, assignment, self.options.queue_limit)
         return tx.id, stored_in
 
     async def _write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
@@ -224,34 +228,47 @@ class StoredCuts:
                     await self.worker.progress(0.1)
 
 
-def _batches(matches: Sequence[Match], named_policy: Named, zone: tzinfo, now: float) -> Iterator[list[_Unseen]]:
+def _batches(
+    transcript: Transcript, matches: Sequence[Match], named_policy: Named, zone: tzinfo, now: float
+) -> Iterator[list[_Unseen]]:
     """Returns the unseen turns in batches. A history has no times, so each turn is dated just before the next."""
     newest_first = []
     moment = now
     for match in reversed(matches):
         moment = match.row.seen_at if match.row else moment - _TURN_SPACING
-        missing = _missing_messages(match, named_policy, zone, moment)
+        missing = _missing_messages(transcript, match, named_policy, zone, moment)
         if missing:
             newest_first.append(_Unseen(match, missing))
     return by_weight(reversed(newest_first), _characters, _TURNS_AT_ONCE, _CHARACTERS_AT_ONCE)
 
 
-def _missing_messages(match: Match, named_policy: Named, zone: tzinfo, moment: float) -> list[StoredMessage]:
-    """Returns the turn's messages that the store lacks, ready to be stored."""
+def _missing_messages(
+    transcript: Transcript, match: Match, named_policy: Named, zone: tzinfo, moment: float
+) -> list[StoredMessage]:
+    """Returns the turn's messages that the store lacks, ready to be stored. A new turn's actions follow the user's."""
     policy_name, policy = named_policy
-    return [
-        StoredMessage(
-            role=missing.message.role,
-            content=missing.text,
-            name=(missing.message.name or "")[:MAX_ID_LENGTH],
+
+    def stored(role: StoredRole, text: str, name: str | None = None, *marks: str) -> StoredMessage:
+        return StoredMessage(
+            role=role,
+            content=text,
+            name=(name or "")[:MAX_ID_LENGTH],
             created_at=moment,
             utc_offset=utc_offset(datetime.fromtimestamp(moment, zone)),
-            fingerprint=digest(match.turn.key, match.turn.exchange, missing.message.role, missing.text),
+            fingerprint=digest(match.turn.key, match.turn.exchange, role, text, *marks),
             policy=policy_name,
             fiction=policy.fiction,
+            project=transcript.turn.project if policy.coding else "",
         )
-        for missing in match.missing
-    ]
+
+    said = [stored(missing.message.role, missing.text, missing.message.name) for missing in match.missing]
+    roles = [message.role for message in said]
+    if match.state == "new" and "user" in roles:
+        steps = steps_of(transcript.request.actions_of(match.turn.number), 0, Answer(), policy)
+        done = [stored("action", step.written.text, None, str(step.number)) for step in steps if step.written.call]
+        after_user = roles.index("user") + 1
+        said[after_user:after_user] = done
+    return said
 
 
 def _characters(unseen: _Unseen) -> int:

@@ -4,7 +4,7 @@ They are stored, so a change to any of them needs a migration.
 
 | hash | of | recognises |
 |---|---|---|
-| key | the conversation's id, and all up to the user's message | a retry, a regeneration or a tool step |
+| key | the conversation's id and project, and all up to the user's message | a retry, a regeneration or a tool step |
 | said | the user's message alone | that message in a history that has changed |
 | reply | a reply, without its reasoning | a reply that was chosen again |
 | exchange | a message with its reply | a turn in another history, or under another id |
@@ -138,8 +138,9 @@ class Transcript:
         return [*(message.content for message in burst_of(self.turn)), self.turn.text]
 
     @property
-    def has_words(self) -> bool:
-        return any(text.strip() for text in self.new_texts)
+    def has_content(self) -> bool:
+        """Whether the user has sent anything: words, or a picture or the like."""
+        return bool(self.turn.attachments) or any(text.strip() for text in self.new_texts)
 
     def under(self, policy: Policy) -> "Transcript":
         """Returns the transcript as a policy reads it: with a turn for each speaker, if names open its lines."""
@@ -160,15 +161,15 @@ class Transcript:
             if earlier.text.strip():
                 key = digest(turn.id, str(place)) if turn.id else earlier.key
                 alone = replace(turn, text=earlier.text, history=turn.history[:place], name=earlier.message.name)
-                alone = replace(alone, id=key, follows=follows, burst=0, attachments="", tool_results=())
+                alone = replace(alone, id=key, follows=follows, burst=0, attachments="", tool_results=(), actions=())
                 parts.append(self._part(alone, key, self.earlier[:-back]))
                 follows = key
 
         last = replace(turn, follows=follows, burst=0)
         return [*parts, self._part(last, self.key, self.earlier)]
 
-    def after(self, last_turn: Sequence[Message]) -> "Transcript":
-        """Returns the transcript with the stored messages of the last turn that the provider keeps."""
+    def after(self, last_turn: Sequence[Message], project: str) -> "Transcript":
+        """Returns the transcript with the stored messages of the last turn that the provider keeps, and its project."""
         held = self.request.at_provider
         if not held:
             return self
@@ -176,16 +177,16 @@ class Transcript:
         if not self.request.users:
             # The request has only tool results, so it is a step of that turn.
             text = asked[0] if asked else ""
-            step = replace(self.turn, text=text, history=(), id=held.last_key, follows=held.last_key)
-            return Transcript(step, replace(self.request, entries=()))
+            step = replace(self.turn, text=text, history=(), id=held.last_key, follows=held.last_key, project=project)
+            return Transcript(step, self.request)
 
         history = [*last_turn, *self.turn.history]
         turn = replace(self.turn, history=history, id=digest(held.id, self.key), follows=held.last_key)
-        return Transcript(turn, self.request)
+        return Transcript(replace(turn, project=turn.project or project), self.request)
 
     def prefixes(self, scope: Scope) -> Prefixes:
         prefixes = Prefixes({}, {})
-        prefix = digest(scope.tenant, scope.user, scope.space, self.turn.conversation or "")
+        prefix = digest(scope.tenant, scope.user, scope.space, *self._setting)
         for index, entry in enumerate(self._through_the_turn()):
             if entry.role == "user":
                 prefixes.before[entry.place] = prefix
@@ -194,6 +195,12 @@ class Transcript:
             elif entry.role == "assistant" and not entry.calls:
                 prefix = digest(prefix, reply_mark(entry.text))
         return prefixes
+
+    @property
+    def _setting(self) -> list[str]:
+        """What tells apart two chats with the same words: their ids, and their projects if they have one."""
+        project = [self.turn.project] if self.turn.project else []
+        return [self.turn.conversation or "", *project]
 
     def _through_the_turn(self) -> Sequence[Entry]:
         return self.request.entries[: self.request.at + 1]
@@ -212,7 +219,7 @@ class Transcript:
     def _hashed(self) -> tuple[str, list[EarlierTurn]]:
         """The turn's own key, and the earlier turns with theirs."""
         turn = self.turn
-        history = Digest(turn.conversation or "")
+        history = Digest(*self._setting)
         origins = self._origins()
         earlier: list[EarlierTurn] = []
         replies: list[Message] = []

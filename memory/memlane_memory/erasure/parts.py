@@ -24,6 +24,7 @@ from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.values.chats import Scope
 from memlane_memory.values.operations import AuditEvent
+from memlane_memory.values.views import BY_ASSISTANT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Target:
     messages: Sequence[int] = ()
     conversation: str | None = None
     speaker: str | None = None
+    project: str | None = None
     as_user: bool = False
     """If True, the erasure is refused where it would touch a locked item."""
     from_chat: bool = False
@@ -119,6 +121,8 @@ def foreseen(connection: Connection, scope: Scope, target: Target) -> tuple[Rewr
 def _not_found(target: Target) -> NotFound:
     if target.speaker is not None:
         kind = "speaker"
+    elif target.project is not None:
+        kind = "project"
     elif target.items:
         kind = "item"
     elif target.messages:
@@ -178,9 +182,9 @@ def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
 
 
 def _erased_texts(selection: _Selection, rewrite: Rewrite) -> list[str]:
-    """Returns the texts whose echoes are looked for. A reply counts only if no other message goes whole."""
+    """Returns the texts whose echoes are looked for. The assistant's count only if no other message goes whole."""
     whole = [message for message in rewrite.contents if message.id in selection.whole]
-    texts = [message.content for message in whole if message.role != "assistant" or len(whole) == 1]
+    texts = [message.content for message in whole if message.role not in BY_ASSISTANT or len(whole) == 1]
     for cuts in selection.cuts.values():
         texts += [forgotten.said for forgotten in cuts]
     return texts
@@ -191,6 +195,8 @@ def _select(tx: ScopeTransaction, target: Target, named: Collection[int] | None 
     whole = list(target.messages)
     if target.speaker:
         whole += messages.of_speaker(tx, target.speaker)
+    if target.project:
+        whole += messages.of_project(tx, target.project)
     if target.conversation is not None:
         conversation_id = messages.conversation_id(tx, target.conversation)
         if conversation_id:
@@ -199,7 +205,7 @@ def _select(tx: ScopeTransaction, target: Target, named: Collection[int] | None 
     family = _family(tx, target.items)
     cuts = _cuts_of(family, named or target.items)
     selection = _Selection(
-        whole=frozenset(whole),
+        whole=_with_actions(tx, whole),
         cuts=cuts,
         items=frozenset(item.id for item in family),
         first_sources=frozenset(item.evidence[0].message_id for item in family),
@@ -210,8 +216,13 @@ def _select(tx: ScopeTransaction, target: Target, named: Collection[int] | None 
     # A message goes whole, unless it tells something else too.
     others = items.by_ids(tx, set(items.citing(tx, list(cuts))) - selection.items)
     shared = {source.message_id for item in others if item.origin != "merged" for source in item.evidence}
-    selection = replace(selection, whole=selection.whole.union(cuts.keys() - shared))
+    selection = replace(selection, whole=selection.whole | _with_actions(tx, cuts.keys() - shared))
     return _without_pinned(tx, selection)
+
+
+def _with_actions(tx: ScopeTransaction, message_ids: Collection[int]) -> frozenset[int]:
+    """Returns the ids of the messages, and those of the actions that the user's messages among them led to."""
+    return frozenset([*message_ids, *messages.action_ids(tx, messages.turns_opened_by(tx, list(message_ids)))])
 
 
 def _family(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:

@@ -2,6 +2,7 @@
 
 from memlane_memory.conversation.request import (
     HEADS,
+    LONGEST_ARGUMENTS,
     PER_MESSAGE,
     Edit,
     Entry,
@@ -10,6 +11,9 @@ from memlane_memory.conversation.request import (
     Request,
     Sizes,
     Speaker,
+    ToolCall,
+    ToolResult,
+    actions_in,
     tokens_of,
 )
 from memlane_memory.errors import EmbedderUnavailable, describe, should_log
@@ -19,19 +23,22 @@ from memlane_memory.text.dates import zone_named
 from memlane_memory.text.lengths import LONGEST_MESSAGE, LONGEST_READ, MAX_ID_LENGTH, clipped
 from memlane_memory.text.patterns import Pattern, any_of
 from memlane_memory.text.tokens import count_tokens
-from memlane_memory.values.chats import MOST_SHARED, check_id, digest
+from memlane_memory.values.chats import CODING, MOST_SHARED, Action, check_id, digest
 from memlane_memory.values.speakers import unflattened
 from memlane_memory.values.views import iso
 
 __all__ = [
+    "CODING",
     "HEADS",
     "HEAD_START",
+    "LONGEST_ARGUMENTS",
     "LONGEST_MESSAGE",
     "LONGEST_READ",
     "MAX_ID_LENGTH",
     "MOST_SHARED",
     "PER_MESSAGE",
     "SMALL",
+    "Action",
     "Edit",
     "EmbedderUnavailable",
     "Entry",
@@ -42,6 +49,9 @@ __all__ = [
     "Request",
     "Sizes",
     "Speaker",
+    "ToolCall",
+    "ToolResult",
+    "actions_in",
     "any_of",
     "check_id",
     "clipped",

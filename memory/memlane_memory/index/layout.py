@@ -76,6 +76,10 @@ class Layout:
         """Returns, for each row, the first row of its session."""
         return self.order.take(self.place[rows] - self.depth[rows])
 
+    def end_of_message(self, passages: ColumnTable, row: int) -> int:
+        """Returns the last row of the message that has this one, or -1 for -1."""
+        return int(self.rows_of_messages([passages["message_id"].item(row)])[-1]) if row >= 0 else -1
+
     def rows_of_messages(self, ids: list[int]) -> Ints:
         starts = self.message_ids.searchsorted(ids)
         ends = self.message_ids.searchsorted(ids, "right")

@@ -24,6 +24,7 @@ from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.summaries import Summary
 from memlane_memory.text.mentions import days_in
 from memlane_memory.text.private_terms import clauses_with_terms
+from memlane_memory.values.views import BY_ASSISTANT
 
 _NUMERIC_COLUMNS = {
     "id": np.int64, "revision": np.int64, "message_id": np.int64, "conversation_id": np.int64, "traits": np.int32,
@@ -162,6 +163,21 @@ class Snapshot(Derives):
         from_items = [source.message_id for item in self._items_where("fiction") for source in item.evidence]
         return frozenset([*from_passages, *from_items])
 
+    def outside(self, project: str) -> frozenset[int]:
+        """Returns the ids of the messages that belong to some other project."""
+
+        def message_ids() -> frozenset[int]:
+            projects = self.passages["project"]
+            is_outside = projects.astype(bool) & (projects != project)
+            return frozenset(self.passages["message_id"][is_outside].tolist())
+
+        return self.passages.derived(("outside", project), message_ids)
+
+    @cached_property
+    def is_action(self) -> Bools:
+        is_action: Bools = (self.passages["traits"] & Trait.ACTION.value) > 0
+        return is_action
+
     def _items_where(self, column: str) -> Iterable[Item]:
         """Returns the items for which a boolean column is true. An empty table does not have the column."""
         if not len(self.items):
@@ -270,7 +286,8 @@ def _passage_table(
     columns |= {
         "topic_id": np.array([topic or 0 for topic in stored["topic_id"]], np.int64),
         "role": objects([sys.intern(role) for role in stored["role"]]),
-        "by_user": np.array([role != "assistant" for role in stored["role"]]),
+        "by_user": np.array([role not in BY_ASSISTANT for role in stored["role"]]),
+        "project": objects([sys.intern(project) for project in stored["project"]]),
         "speaker": np.array(speaker_places),
         "length": np.array([len(packed) // 4 for packed in clues], np.float32),
         "text": objects([codec.open_text(text) for text in stored["text"]]),
@@ -297,6 +314,7 @@ def _item_table(
         "current": np.array([item.status == "current" for item in loaded]),
         "fixed": np.array([item.fixed for item in loaded]),
         "fiction": np.array([item.fiction for item in loaded]),
+        "project": objects([sys.intern(item.project) for item in loaded]),
         "own": np.array([(item.subject == USER or item.type == "rule") and not item.claim for item in loaded]),
         "private": np.array([bool(item.private) for item in loaded]),
         "cleared": np.array([item.is_literal and item.private is False for item in loaded]),

@@ -66,8 +66,14 @@ class Batch:
     """The items that this model has seen in the blocks of these turns, if there are such messages."""
     not_by_user: Set[int]
 
+    @property
+    def project(self) -> str:
+        return self.new[0].project if self.new else ""
+
     def may_show(self, item: Item) -> bool:
         """Whether the model may see a known fact. Of what other models were told, it gets only what recall gives."""
+        if item.project not in ("", self.project):
+            return False
         sources = (*item.evidence[:1], *item.borrowed)
         if item.id in self.recalled or all(source.message_id not in self.sent_elsewhere for source in sources):
             return True
@@ -84,7 +90,8 @@ def batch_of(tx: ScopeTransaction, claim: Claim, extractor: str) -> Batch:
     policy = policies.named(tx, new[0].policy if new else None)
     elsewhere = sent_elsewhere(tx, extractor) - {message.id for message in new}
     recalled = _recalled_items(tx, new) if elsewhere else set()
-    learns_from_others = set(policy.learn_from) != {"user"}
+    learns_from_others = any(message.role != "user" for message in new)
+    other_projects = messages.outside(tx, new[0].project if new else "")
 
     return Batch(
         jobs=count,
@@ -93,11 +100,11 @@ def batch_of(tx: ScopeTransaction, claim: Claim, extractor: str) -> Batch:
         policy=policy.model_copy(update={"fiction": any(message.fiction for message in new)}),
         unwanted=user_settings.of(tx).undistilled,
         summaries=_summaries(tx, new, elsewhere),
-        topics=_topics(tx, elsewhere),
+        topics=_topics(tx, elsewhere | other_projects),
         revision=tx.revision,
         sent_elsewhere=elsewhere,
         recalled=recalled,
-        not_by_user=messages.ids_in_roles(tx, ("assistant", "tool")) if learns_from_others else set(),
+        not_by_user=messages.ids_in_roles(tx, ("assistant", "tool", "action")) if learns_from_others else set(),
     )
 
 
@@ -113,7 +120,7 @@ def _first_turns(tx: ScopeTransaction, claim: Claim) -> tuple[list[StoredMessage
     for message_ids in claim.by_job.values():
         extended = [*new, *messages.by_ids(tx, message_ids)]
         is_too_long = sum(min(len(message.content), LONGEST_SHOWN) for message in extended) > _CHARACTERS
-        is_mixed = len({(message.policy, message.fiction) for message in extended}) > 1
+        is_mixed = len({(message.policy, message.fiction, message.project) for message in extended}) > 1
         if new and (is_too_long or is_mixed):
             break
         new = extended
@@ -143,7 +150,7 @@ def _context(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Set[
             if before.content and before.fiction == message.fiction:
                 around[before.id] = before
 
-        reply = messages.reply_to(tx, message) if message.role == "user" else None
+        reply = messages.reply_to(tx, message) if message.role in ("user", "action") else None
         if reply and reply.fiction == message.fiction and reply.id not in elsewhere:
             around[reply.id] = reply
     return [message for message in around.values() if message not in new]
@@ -164,9 +171,9 @@ def _summaries(tx: ScopeTransaction, new: Sequence[StoredMessage], elsewhere: Se
     return by_conversation
 
 
-def _topics(tx: ScopeTransaction, elsewhere: Set[int]) -> dict[int, str]:
-    """Returns the topics' names by id, except for topics that hold a message sent to another model."""
-    withheld = set(tx.ids_where(schema.passages.c.message_id, sorted(elsewhere), "topic_id"))
+def _topics(tx: ScopeTransaction, unseen: Set[int]) -> dict[int, str]:
+    """Returns the topics' names by id, except for topics that hold one of the messages that must stay `unseen`."""
+    withheld = set(tx.ids_where(schema.passages.c.message_id, sorted(unseen), "topic_id"))
     return {topic_id: name for topic_id, name in topics.names(tx).items() if topic_id not in withheld}
 
 

@@ -89,7 +89,7 @@ async def _distilled(
     policy: Policy, messages: Sequence[StoredMessage], model: ChatModel
 ) -> tuple[list[Item], list[DroppedFinding]]:
     """Returns the items that a capable model finds, and its findings that fail a check."""
-    new_ids = {message.id for message in messages if message.role in ("user", *policy.learn_from)}
+    new_ids = {message.id for message in messages if message.role in ("user", *policy.sources)}
     not_by_user = {message.id for message in messages if message.role != "user"}
     batch_text = BatchText.of(messages, new_ids, not_by_user=not_by_user)
     completion = await model.complete(extraction.prompt(batch_text, policy), extraction.SCHEMA)

@@ -157,7 +157,8 @@ def _slot(item: Item) -> tuple[str, str]:
 def _are_comparable(new: Item, old: Item) -> bool:
     """Whether two facts are about one person, and `old` is from an earlier message."""
     is_earlier = old.evidence[0].message_id < new.evidence[0].message_id
-    return is_earlier and old.subject == new.subject and may_be_same(old.speaker, new.speaker)
+    is_same_subject = old.subject == new.subject and old.project == new.project
+    return is_earlier and is_same_subject and may_be_same(old.speaker, new.speaker)
 
 
 def _contradicted(finding: Finding, new: Sequence[Item]) -> list[tuple[int, int]]:

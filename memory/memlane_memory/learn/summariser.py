@@ -84,6 +84,7 @@ class Summariser:
                 created_at=last.created_at,
                 utc_offset=last.utc_offset,
                 fiction=any(message.fiction for message in result.stretch),
+                project=max(message.project for message in result.stretch),
             )
             messages.add(tx, [summary], last.conversation_id)
             tx.update(schema.messages, [message.id for message in result.stretch], summarised=True)

@@ -158,7 +158,7 @@ def add(
 
     is_fiction = details.get("fiction", False)
     for known in among:
-        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction
+        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction and not known.project
         # Two payments may well have the same words.
         happens = known.type == "event" or known.amount is not None
         is_same_entry = all(getattr(known, name) == details[name] for name in _OF_AN_ENTRY if details.get(name))
@@ -250,7 +250,7 @@ def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> Non
         raise InvalidInput("Only a current item's text can be edited.")
 
     now = moment.timestamp()
-    note = _note(tx, text, moment, now, is_fiction=old.fiction)
+    note = _note(tx, text, moment, now, is_fiction=old.fiction, project=old.project)
     items.move_to_history(tx, [old], {old.id: Evidence(note.id, text)}, now)
 
     new = replace(old, text=text, origin="manual", object="", cues=(), claim=False, temporary=False)
@@ -306,10 +306,17 @@ def _columns(given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, An
     return columns
 
 
-def _note(tx: ScopeTransaction, text: str, moment: datetime, now: float, *, is_fiction: bool) -> StoredMessage:
+def _note(
+    tx: ScopeTransaction, text: str, moment: datetime, now: float, *, is_fiction: bool, project: str = ""
+) -> StoredMessage:
     """Stores and indexes the text as a note, in a conversation of its own, and returns the note."""
     note = StoredMessage(
-        role="note", content=text, created_at=moment.timestamp(), utc_offset=utc_offset(moment), fiction=is_fiction
+        role="note",
+        content=text,
+        created_at=moment.timestamp(),
+        utc_offset=utc_offset(moment),
+        fiction=is_fiction,
+        project=project,
     )
     (note_id,) = messages.add_apart(tx, [note])
     note = replace(note, id=note_id)

@@ -79,6 +79,7 @@ def item_view(item: Item) -> ItemView:
         repeats=item.repeats or None,
         list=item.list or None,
         unit=item.unit or None,
+        project=item.project or None,
     )
 
 
@@ -93,6 +94,7 @@ def message_view(message: StoredMessage, conversation: str) -> MessageView:
         created_at=iso(message.created_at, message.utc_offset),
         retired_at=_iso_or_none(message.retired_at, message.utc_offset),
         quoted=message.quoted,
+        project=message.project or None,
     )
 
 
@@ -128,6 +130,7 @@ def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_privat
         if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
         if all(_has_metadata(item, name, value) for name, value in wanted.metadata.items())
         if not wanted.conversation or any(source.message_id in message_ids for source in item.evidence)
+        if wanted.project in (None, item.project)
         if wanted.fiction or not item.fiction
         if wanted.private is None or wanted.private == is_private(item)
     )
@@ -315,7 +318,7 @@ def _conversation_rows(
 
 
 def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool]]:
-    """Returns the SQL conditions on messages for the filter's period and conversation."""
+    """Returns the SQL conditions on messages for the filter's period, conversation and project."""
     conditions = [
         _MESSAGES.scope_id == tx.id,
         _MESSAGES.created_at >= wanted.since,
@@ -323,6 +326,8 @@ def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool
     ]
     if wanted.conversation:
         conditions.append(_MESSAGES.conversation_id == conversation_id(tx, wanted.conversation))
+    if wanted.project is not None:
+        conditions.append(_MESSAGES.project == wanted.project)
     return conditions
 
 

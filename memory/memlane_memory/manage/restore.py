@@ -203,6 +203,7 @@ class Restorer:
             **entry_fields(vars(view)),
             read_for_lists=isinstance(view, ItemRecord) and view.read_for_lists,
             speaker=(view.speaker or "")[:MAX_ID_LENGTH],
+            project=view.project or "",
             text=self._cleaned(view.text),
             cues=tuple(self._cleaned(cue[:_LONGEST_CUE]) for cue in cues),
             valid_from=start.timestamp(),
@@ -291,6 +292,7 @@ def _stored_message(record: MessageRecord, content: str) -> StoredMessage:
         fingerprint=record.fingerprint,
         retired_at=_moment(record.retired_at),
         fiction=record.fiction,
+        project=record.project or "",
         quoted=None if record.quoted is None else joined(record.quoted),
     )
     return message if content == record.content else message.shortened_to(content)

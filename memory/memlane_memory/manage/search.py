@@ -62,6 +62,7 @@ def _item_hit(item: Item, score: float) -> Hit:
         metadata=item.metadata,
         speaker=item.speaker or None,
         date=item.day.isoformat() if item.days else None,
+        project=item.project or None,
     )
 
 
@@ -90,6 +91,8 @@ def _messages(
     if wanted.speaker is not None:
         is_wanted_speaker = np.array([name.casefold() == wanted.speaker.casefold() for name in snapshot.speakers])
         scores *= is_wanted_speaker[passages["speaker"]]
+    if wanted.project is not None:
+        scores *= passages["project"] == wanted.project
     if wanted.conversation:
         scores *= passages["conversation_id"] == listings.conversation_id(tx, wanted.conversation)
 
@@ -110,6 +113,7 @@ def _messages(
             score=round(float(scores[row]), 3),
             speaker=snapshot.speakers[passages["speaker"][row]] or None,
             conversation=names.get(int(passages["conversation_id"][row])),
+            project=passages["project"][row] or None,
         )
         for row in rows
     ]

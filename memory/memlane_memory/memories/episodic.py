@@ -19,6 +19,7 @@ from memlane_memory.store import messages, passages
 from memlane_memory.store.messages import Pair, StoredMessage
 from memlane_memory.store.passages import Passage, Trait
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.actions import ActionText
 from memlane_memory.text.clues import clues_of, hashed, stem_prefixes
 from memlane_memory.text.language import language_of
 from memlane_memory.text.markup import PASTED, noted, speaker_label
@@ -151,7 +152,9 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
         return  # It is stored as the source of facts, and is not itself recalled.
 
     language = language_of(message.content)
-    is_short_answer = before and before.role != message.role and answered_question(message.content, before.content)
+    is_action = message.role == "action"
+    follows_another = before and before.role not in (message.role, "action") and not is_action
+    is_short_answer = before and follows_another and answered_question(message.content, before.content)
     for text, is_pasted in _texts_of(message):
         if message.role != "note" and language.has("pleasantry", text):
             continue
@@ -169,6 +172,8 @@ def split(message: StoredMessage, before: StoredMessage | None) -> Iterator[Pass
             Trait.PAST: language.has("past", text),
             Trait.FICTION: message.fiction,
             Trait.PASTED: is_pasted,
+            Trait.ACTION: is_action,
+            Trait.FAILED: is_action and ActionText.read(text).outcome == "failed",
         }
 
         speaker = PASTED if is_pasted else speaker_label(message.name, message.role)
@@ -197,6 +202,9 @@ def quoted_in(message: StoredMessage) -> Sequence[Span]:
 
 def _texts_of(message: StoredMessage) -> list[tuple[str, bool]]:
     """Returns the text of each passage, with whether it is pasted. No passage has both kinds of words."""
+    if message.role == "action":
+        return [(message.content, False)]
+
     # A story is told in quoted words, and is marked as a story.
     quoted = () if message.fiction else quoted_in(message)
     parts = _without_middle(stretches(message.content, quoted))
@@ -227,7 +235,7 @@ def without_echoes(pairs: Iterable[Pair], shown: dict[int, set[str]]) -> list[Pa
         all_passages = list(split(message, before))
         by_message[message.id] = all_passages
         block_words = shown.get(message.turn_id or 0)
-        if message.role == "user" or not block_words or not before:
+        if message.role in ("user", "action") or not block_words or not before:
             continue
 
         asked = stem_prefixes(before.content[-2000:])

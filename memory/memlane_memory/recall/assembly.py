@@ -34,7 +34,7 @@ def assemble(sources: Sequence[Source], shared: SharedMatches, query: RecallQuer
 
     sources = sorted(sources, key=lambda source: -source.ranking.need)
     offered = []
-    if not query.only_essentials:
+    if query.has_words and not query.only_essentials:
         offered = [line for line in shared.nearest if line.item.text not in query.visible]
 
     drafts, used = _drafts(sources, query, room)

@@ -18,6 +18,7 @@ from memlane_memory.text.markup import (
     OPENING_WITH_RULES,
     inert,
     noted,
+    one_line,
     speaker_label,
     without_tag,
 )
@@ -25,6 +26,7 @@ from memlane_memory.text.sentences import sentences_of
 from memlane_memory.text.tokens import count_tokens
 
 PERSONA_HEADING = "About the user:"
+_PROJECT_HEADING = "About this project:"
 _GROUP_HEADING = "About the people here:"
 _CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
 _UNWORDED = "when = "
@@ -145,7 +147,8 @@ def write(
     if group and group.asker:
         present += f" {speaker_label(group.asker, 'user')} is speaking."
     rules = [_Part(line.text, line.tokens) for line in items if line.is_rule]
-    facts = [_Part(line.text, line.tokens) for line in items if not line.is_rule]
+    facts = [_Part(line.text, line.tokens) for line in items if not line.is_rule and not line.item.project]
+    of_project = [_Part(line.text, line.tokens) for line in items if not line.is_rule and line.item.project]
 
     if rules:
         parts = [_Part(OPENING_WITH_RULES), *rules, _Part(f"{MEMORIES} {present}")]
@@ -154,6 +157,8 @@ def write(
     if facts:
         parts.append(_Part(_GROUP_HEADING if group else PERSONA_HEADING))
         parts += facts
+    if of_project:
+        parts += [_Part(_PROJECT_HEADING), *of_project]
     parts += [_Part(section.text, section.tokens) for section in sections]
 
     in_order = sorted(passages, key=attrgetter("day", "session", "place"))
@@ -195,6 +200,20 @@ def _session(lines: Sequence[PassageLine]) -> list[_Part]:
             parts.append(_Part(f"{line.speaker}: {line.text}", line.tokens))
         previous = line
     return parts
+
+
+def write_cut_steps(count: int, latest: Sequence[str], room: int) -> str:
+    """Returns the block that replaces a tool loop's first calls: their number, and as many of the `latest` as fit."""
+
+    def block_from(start: int) -> str:
+        lines = [f"- {one_line(line)}" for line in latest[start:]]
+        heading = f"The first {count} tool calls for this request are left out here."
+        if lines:
+            heading += " The last of them were:"
+        return "\n".join([OPENING, without_tag("\n".join([heading, *lines])), CLOSING])
+
+    first = bisect_left(range(len(latest)), True, key=lambda start: count_tokens(block_from(start)) <= room)
+    return block_from(first)
 
 
 def write_summary(summaries: Sequence[str], room: int) -> str:

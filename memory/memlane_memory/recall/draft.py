@@ -59,6 +59,8 @@ class Draft:
     """The tokens that are still free."""
     is_fiction: bool = False
     """Whether the request is part of a story."""
+    project: str = ""
+    """The project that the request works in."""
     is_answered: bool = False
     """Whether a digest has what the request surely asks for."""
     sections: list[Section] = field(default_factory=list)
@@ -98,6 +100,15 @@ class Draft:
     @cached_property
     def is_group(self) -> bool:
         return self.snapshot.is_group(self.terms.asker)
+
+    @cached_property
+    def withheld(self) -> Set[int]:
+        """The messages whose words must not be shown: the hidden ones, and those of other projects."""
+        elsewhere = self.snapshot.outside(self.project)
+        return elsewhere.union(self.hidden) if self.hidden else elsewhere
+
+    def may_recall(self, row: int) -> bool:
+        return self.snapshot.passages["message_id"].item(row) not in self.withheld
 
     def shows(self, item_id: int) -> bool:
         return item_id in self.items or item_id in self.in_sections
@@ -194,7 +205,9 @@ class Draft:
     def _verdict_on(self, item: Item, why: Why) -> Verdict:
         if why in ALWAYS or why == "safety":
             return Verdict(item.text)
-        if why in ("core", "overview") or (why == "nearest" and item.is_literal):
+        if why == "project" and item.private is False:
+            return Verdict(item.text)
+        if why in ("core", "overview", "project") or (why == "nearest" and item.is_literal):
             is_harmless = self.disclosure.privacy.of_fact(item) <= LIKELY
             return Verdict(item.text) if is_harmless else Verdict("", "private")
         # A digest has told what the request is about. Being worded like a secret's cues is then no reason to tell it.
@@ -212,12 +225,16 @@ class Draft:
         """
         if item.type == "event" or item.date_note or item.is_ending:
             return True
+        if why == "project":
+            return False
         if why != "core" and (item.is_literal or any(map(str.isdigit, item.text))):
             return True
         chance_needed = self.ranking.need * self.ranking.facts.share_of(self._row_of(item))
         return chance_needed >= _WORTH_A_DATE
 
     def _is_hidden(self, item: Item) -> bool:
+        if item.project not in ("", self.project):
+            return True
         return bool(self.hidden) and all(source.message_id in self.hidden for source in item.evidence)
 
     def _is_someone_elses(self, item: Item, why: Why) -> bool:
@@ -254,7 +271,7 @@ class Draft:
         """
         passages = self.snapshot.passages
         message_id = passages["message_id"].item(row)
-        if row in self.passages or message_id in self.hidden or self._by_message[message_id] >= _MOST_FROM_ONE_MESSAGE:
+        if row in self.passages or not self.may_recall(row) or self._by_message[message_id] >= _MOST_FROM_ONE_MESSAGE:
             return True
         if passages["tokens"][row] > self.left:
             self.passage_reasons[row] = "no_room"
@@ -338,7 +355,7 @@ class Draft:
         # The model would have seen what a window has cut, so that is no secret.
         if why == "safety" or text in self.query.cut_text:
             return Verdict(text)
-        return self.disclosure.of_passage(row, is_wanted=why in ("last_time", "withdraws"))
+        return self.disclosure.of_passage(row, is_wanted=why in ("last_time", "withdraws", "done"))
 
     def _has_lapsed(self, row: int) -> bool:
         """Returns whether the passage mostly tells of a state that has expired, and is not asked for.
@@ -377,8 +394,7 @@ class Draft:
             return True
         if depth < _LONGEST_CHAIN:
             self.add_passage(correction, "withdraws", depth + 1)
-        passages = self.snapshot.passages
-        return self._is_shown(passages["text"][correction]) or passages["message_id"][correction] in self.hidden
+        return self._is_shown(self.snapshot.passages["text"][correction]) or not self.may_recall(correction)
 
     def _question_before(self, row: int) -> int | None:
         """Returns the row of the question, if the passage is an answer too short to make sense without it."""
@@ -495,7 +511,7 @@ class Draft:
         rows = np.flatnonzero(passages["conversation_id"] == conversation_id)
         message_ids = set(passages["message_id"][rows].tolist())
         perishable = (item for message_id in message_ids for item in self.snapshot.perishable.get(message_id, ()))
-        if any(item.status == "superseded" for item in perishable) or not self.hidden.isdisjoint(message_ids):
+        if any(item.status == "superseded" for item in perishable) or not self.withheld.isdisjoint(message_ids):
             return False
         # A private word in it may also come from another conversation, since the extractor reads several at once.
         if has_private_term(summary):

@@ -200,7 +200,7 @@ def _latest_session(draft: Draft) -> Ints:
     for session in latest_first[:_SESSIONS_LOOKED_AT]:
         rows = np.flatnonzero(sessions == session)
         message_ids = passages["message_id"][rows].tolist()
-        may_be_recalled = np.array([message_id not in draft.hidden for message_id in message_ids])
+        may_be_recalled = np.array([message_id not in draft.withheld for message_id in message_ids])
         rows = rows[may_be_recalled]
         user_rows = rows[passages["by_user"][rows]]
         # The conversation under way is the one whose words the request already has.

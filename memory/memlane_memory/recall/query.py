@@ -71,8 +71,14 @@ class RecallQuery:
             history=[Message("user", _shortened(earlier))],
             context="",
             tool_results=(),
+            actions=(),
         )
         return cls(short, position, visible, budget, shown or Recall())
+
+    @property
+    def has_words(self) -> bool:
+        """False for a picture or a recording by itself. There is nothing to search by then."""
+        return bool(self.turn.text)
 
     def without(self, cut: CutTurns, turn: Turn) -> "RecallQuery":
         """Returns the query for a model that will not see the cut turns.

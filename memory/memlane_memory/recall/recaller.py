@@ -26,6 +26,7 @@ from memlane_memory.protocols import Clock, Floats
 from memlane_memory.recall.assembly import assemble
 from memlane_memory.recall.cut_turns import asks_back
 from memlane_memory.recall.fit import Fit, fit_for, scale_for
+from memlane_memory.recall.fixes import fix_block
 from memlane_memory.recall.loader import Deadline, Loader, Situation, others_for
 from memlane_memory.recall.matches import Matches
 from memlane_memory.recall.privacy.risks import LIKELY, Privacy
@@ -115,6 +116,20 @@ class Recaller:
         with urgent():
             return await self._recall(scope, query, policy, deadline)
 
+    async def fix(self, scope: Scope, project: str, results: Sequence[str], budget: int) -> Recall:
+        """Returns a block on what worked when a tool last failed as in these results, within the deadline."""
+        deadline = Deadline(self._options.recall_deadline)
+        loading = self._loader.situation(scope, self._options.recall_deadline / 4)
+        situation = await deadline.part("store", 0.8, loading) or Situation()
+        if situation.settings.paused:
+            return Recall()
+
+        snapshot = (await self._loader.snapshots(scope, situation, deadline)).get(scope)
+        if not snapshot:
+            return Recall()
+        work = partial(fix_block, snapshot, project, results, budget, self._clock.now())
+        return await deadline.part("recall", 1, self._run(work, is_small=False)) or Recall()
+
     async def search(self, scope: Scope, text: str, wanted: Filter, limit: int) -> list[Hit]:
         snapshot = await self._loader.fresh(scope, _SEARCH_PATIENCE)
         if not snapshot:
@@ -201,7 +216,9 @@ class Recaller:
             if snapshot.fiction and not policy.fiction:
                 hidden = snapshot.fiction.union(hidden)
             privacy = Privacy.of(snapshot, ranking.matches.fit, settings.undistilled)
-            sources.append(Source(ranking, privacy, hidden, policy.fiction))
+            sources.append(
+                Source(ranking, privacy, hidden, policy.fiction, query.turn.project if policy.coding else "")
+            )
 
         shared_matches = SharedMatches()
         if alone:
@@ -219,7 +236,7 @@ class Recaller:
         if self._vectorizer and not query.embeds:
             deadline.failed["embedder"] = "overloaded"
 
-        texts = list(wording.texts) if query.embeds else []
+        texts = list(wording.texts) if query.embeds and query.has_words else []
         vectors = self._vectors(texts, deadline)
         await asyncio.sleep(_TO_WAKE if self._vectorizer and query.embeds else 0)
 

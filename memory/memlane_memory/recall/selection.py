@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memlane_memory.protocols import Bools
-from memlane_memory.recall import cut_turns, essentials
+from memlane_memory.recall import cut_turns, essentials, work
 from memlane_memory.recall.digest_labels import DigestLabel
 from memlane_memory.recall.digests.days import add_agenda, add_period
 from memlane_memory.recall.digests.lists import add_lists, note_what_is_unread
@@ -73,17 +73,22 @@ class Source:
     hidden: Set[int] = frozenset()
     """Messages that must not be recalled."""
     is_fiction: bool = False
+    project: str = ""
 
 
 def select(source: Source, query: RecallQuery, room: int) -> Draft:
     """Returns a draft of at most `room` tokens, filled from one of the user's memories."""
     ranking = source.ranking
     matches = ranking.matches
-    draft = Draft(ranking, Disclosure(ranking, source.privacy), query, source.hidden, room, source.is_fiction)
+    disclosure = Disclosure(ranking, source.privacy)
+    draft = Draft(ranking, disclosure, query, source.hidden, room, source.is_fiction, source.project)
     essentials.add_standing(draft)
-    if query.only_essentials:
+    if query.only_essentials or not query.has_words:
         return draft
 
+    if not matches.is_small_talk:
+        work.add_project(draft)
+        work.add_what_was_done(draft)
     if matches.asks_last_time:
         essentials.add_last_time(draft)
     elif matches.has("overview"):
@@ -93,6 +98,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
 
     draft.is_answered = _add_digest(draft)
     offers = _offers(ranking, query.budget, beside_a_digest=draft.is_answered)
+    offers = work.with_few_actions(draft, offers)
     if draft.is_answered and matches.digest_odds["whole_list"] > 0:
         offers = _without_counted(draft, offers)
     if query.cut:

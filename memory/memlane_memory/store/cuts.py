@@ -29,6 +29,8 @@ class Cut:
     """How many tool results that turn had by then."""
     start: int = 0
     """The first turn that is sent."""
+    steps_cut: int = 0
+    """How many of the first steps of that turn's tool loop are left out."""
     shortened: int = 0
     """How many tool results are shortened, from `start` on."""
     head: int = 0

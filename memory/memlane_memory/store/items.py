@@ -34,7 +34,7 @@ _DETAILS = ("subject", "predicate", "object", "sentiment", "date_note", "cues", 
 """The fields that are stored as JSON in the sealed column `details`."""
 _OFTEN_EMPTY = (
     "key", "locked", "metadata", "speaker", "confirmed", "plain_speech",
-    "date", "until", "repeats", "list", "unit", "amount_unchecked", "read_for_lists",
+    "date", "until", "repeats", "list", "unit", "amount_unchecked", "read_for_lists", "project",
 )  # fmt: skip
 """The fields that are stored there too, but only if they are set."""
 _COLUMNS = (
@@ -112,6 +112,8 @@ class Item:
     """Whether the extractor gave an amount that code could not find in the words. That amount is not kept."""
     read_for_lists: bool = False
     """Whether the extractor was asked for the fields above. Earlier releases did not ask."""
+    project: str = ""
+    """The working directory in which alone it holds. It is empty for a fact about the person."""
     id: int = 0
 
     @property
@@ -286,6 +288,14 @@ def requote(tx: ScopeTransaction, quotes: Mapping[tuple[int, Evidence], str]) ->
 
     # An update with no values gives the items a new revision, so that the indexes read them again.
     tx.update(items, sorted({item_id for item_id, _ in quotes}))
+
+
+def move_source(tx: ScopeTransaction, item_id: int, source: Evidence, message_id: int) -> None:
+    """Makes an item rest on another message that has the same quote."""
+    query = select(evidence).where(evidence.c.item_id + 0 == item_id, evidence.c.message_id == source.message_id)
+    ids = [row.id for row in tx.connection.execute(query) if tx.codec.open_text(row.quote) == source.quote]
+    tx.update(evidence, ids, message_id=message_id)
+    tx.update(items, [item_id])
 
 
 def every(tx: ScopeTransaction) -> list[Item]:

@@ -37,6 +37,8 @@ class StoredMessage:
     """Where a user's message holds words that are not their own. None until a capable model has read it."""
     extractor: str = ""
     """The id of the model and key that may distil it. It is empty if there is none."""
+    project: str = ""
+    """The working directory, if it was said under a coding policy."""
 
     @property
     def day(self) -> date:
@@ -48,7 +50,7 @@ class StoredMessage:
 
 
 Pair: TypeAlias = tuple[StoredMessage, StoredMessage | None]
-"""A message, and the one before it."""
+"""A message, and the one before it that is no action."""
 
 _IN_SCOPE = select(messages).where(messages.c.scope_id == bindparam("scope"))
 _THESE = (messages.c.scope_id == bindparam("scope"), messages.c.id.in_(bindparam("ids", expanding=True)))
@@ -57,17 +59,20 @@ _STANDING = select(messages.c.id).where(*_THESE, messages.c.retired_at.is_(None)
 _BEFORE = (
     select(messages)
     .where(messages.c.conversation_id == bindparam("conversation"), messages.c.id < bindparam("id"))
-    .where(messages.c.retired_at.is_(None))
+    .where(messages.c.retired_at.is_(None), messages.c.role != "action")
     .order_by(messages.c.id.desc())
     .limit(1)
 )
 _AFTER = (
     select(messages)
     .where(messages.c.conversation_id == bindparam("conversation"), messages.c.id > bindparam("id"))
-    .where(messages.c.retired_at.is_(None), messages.c.role != "tool")
+    .where(messages.c.retired_at.is_(None), messages.c.role.not_in(("tool", "action")))
     .order_by(messages.c.id)
     .limit(1)
 )
+_OF_TURN = select(messages).where(messages.c.turn_id == bindparam("turn"))
+_SAID_IN_TURN = _OF_TURN.where(messages.c.role != "action").order_by(messages.c.id)
+_ACTIONS_OF_TURN = _OF_TURN.where(messages.c.role == "action").order_by(messages.c.id.desc())
 _CONVERSATION = select(conversations.c.id).where(
     conversations.c.scope_id == bindparam("scope"), conversations.c.name == bindparam("name")
 )
@@ -140,6 +145,10 @@ def rewrite(tx: ScopeTransaction, message: StoredMessage) -> None:
     tx.update(messages, [message.id], content=tx.codec.seal_text(message.content), quoted=message.quoted)
 
 
+def set_fingerprint(tx: ScopeTransaction, message_id: int, fingerprint: str) -> None:
+    tx.update(messages, [message_id], fingerprint=fingerprint)
+
+
 def ids_in_roles(tx: ScopeTransaction, roles: Sequence[StoredRole]) -> set[int]:
     query = select(messages.c.id).where(messages.c.scope_id == tx.id, messages.c.role.in_(roles))
     return set(tx.connection.scalars(query))
@@ -175,8 +184,8 @@ def newest_id(tx: ScopeTransaction) -> int:
 
 
 def replies_from(tx: ScopeTransaction, moment: float, after: int) -> Iterator[StoredMessage]:
-    """Yields the replies, summaries and tool messages from `moment` on, among those with an id above `after`."""
-    query = _IN_SCOPE.where(messages.c.role.in_(("assistant", "summary", "tool")), messages.c.created_at >= moment)
+    """Yields what the user has not written themselves from `moment` on, among the messages with an id above `after`."""
+    query = _IN_SCOPE.where(messages.c.role.not_in(("user", "note")), messages.c.created_at >= moment)
     rows = tx.connection.execute(query.where(messages.c.id > after).order_by(messages.c.id), {"scope": tx.id})
     return (_read(tx, row) for row in rows)
 
@@ -192,8 +201,42 @@ def reply_to(tx: ScopeTransaction, message: StoredMessage) -> StoredMessage | No
 
 
 def of_turn(tx: ScopeTransaction, turn_id: int) -> list[StoredMessage]:
-    query = select(messages).where(messages.c.turn_id == turn_id).order_by(messages.c.id)
-    return [_read(tx, row) for row in tx.connection.execute(query)]
+    """Returns a turn's messages without its actions, of which there may be hundreds."""
+    return [_read(tx, row) for row in tx.connection.execute(_SAID_IN_TURN, {"turn": turn_id})]
+
+
+def actions_of(tx: ScopeTransaction, turn_id: int, most: int | None = None) -> list[StoredMessage]:
+    """Returns a turn's actions in order, or only so many of the latest."""
+    rows = tx.connection.execute(_ACTIONS_OF_TURN.limit(most), {"turn": turn_id}).all()
+    return [_read(tx, row) for row in reversed(rows)]
+
+
+def action_ids(tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[int]:
+    query = select(messages.c.id).where(messages.c.role == "action")
+    return [
+        message_id
+        for batch in batched(turn_ids)
+        for message_id in tx.connection.scalars(query.where(messages.c.turn_id.in_(batch)))
+    ]
+
+
+def turns_opened_by(tx: ScopeTransaction, ids: Sequence[int]) -> list[int]:
+    """Returns the ids of the turns of those messages that are the user's."""
+    query = select(messages.c.turn_id).where(*_THESE, messages.c.role == "user", messages.c.turn_id.is_not(None))
+    return [
+        turn_id for batch in batched(ids) for turn_id in tx.connection.scalars(query, {"scope": tx.id, "ids": batch})
+    ]
+
+
+def of_project(tx: ScopeTransaction, name: str) -> list[int]:
+    query = select(messages.c.id).where(messages.c.scope_id == tx.id, messages.c.project == name)
+    return list(tx.connection.scalars(query))
+
+
+def outside(tx: ScopeTransaction, project: str) -> set[int]:
+    """Returns the ids of the messages that belong to some other project."""
+    query = select(messages.c.id).where(messages.c.scope_id == tx.id, messages.c.project.not_in(["", project]))
+    return set(tx.connection.scalars(query))
 
 
 def ids_of_turns(tx: ScopeTransaction, turn_ids: Sequence[int]) -> list[int]:
@@ -229,7 +272,7 @@ def with_the_one_before(tx: ScopeTransaction, ids: Sequence[int]) -> list[Pair]:
     for message in by_id.values():
         # If the message before is among those just read, no query is needed.
         earlier = by_id.get(message.id - 1)
-        if not earlier or earlier.conversation_id != message.conversation_id:
+        if not earlier or earlier.conversation_id != message.conversation_id or earlier.role == "action":
             earlier = before(tx, message)
         pairs.append((message, earlier))
     return pairs
@@ -265,4 +308,5 @@ def _row(tx: ScopeTransaction, message: StoredMessage, conversation_id: int, tur
         "fiction": message.fiction,
         "quoted": message.quoted,
         "extractor": message.extractor,
+        "project": message.project,
     }

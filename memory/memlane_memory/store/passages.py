@@ -28,6 +28,8 @@ class Trait(IntFlag):
     FICTION = auto()
     PASTED = auto()
     REPLACED = auto()
+    ACTION = auto()
+    FAILED = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Passage:
 _CHANGED = (
     select(
         *passages.c["id", "revision", "message_id", "topic_id", "traits", "tokens", "first_day", "last_day"],
-        *messages.c["conversation_id", "created_at", "utc_offset", "role", "name"],
+        *messages.c["conversation_id", "created_at", "utc_offset", "role", "name", "project"],
         *passages.c["text", "date_note", "clues", "vector", "clause_vectors", "embedder"],
     )
     .join_from(passages, messages)

@@ -14,7 +14,7 @@ from memlane_memory.store.backend import hold
 from memlane_memory.store.database import Database
 from memlane_memory.store.schema import policies
 from memlane_memory.store.scopes import ScopeTransaction, scope_of
-from memlane_memory.values.chats import check_id
+from memlane_memory.values.chats import CODING, check_id
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.policy import DEFAULT, Policy, check_policy_name
 
@@ -74,7 +74,7 @@ class Policies:
 
         A chat cannot wait for a store that is down, so it then gets the last known policy.
         """
-        never_read = (-_FRESH_FOR, (name, _BUILT_IN))
+        never_read = (-_FRESH_FOR, (name, _for_coding(_BUILT_IN) if name == CODING else _BUILT_IN))
         read_at, known = self._cache.get((tenant, name), never_read)
         now = time.monotonic()
         if now - read_at < _FRESH_FOR:
@@ -97,10 +97,17 @@ def applying(connection: Connection, tenant: str, name: str | None) -> Named:
     """Returns the policy of this name, or else the tenant's default, or else the built-in one."""
     rows = connection.execute(_OR_DEFAULT, {"tenant": tenant, "name": name or ""})
     fields_by_name = {row.name: row.fields for row in rows}
+    if name == CODING and name not in fields_by_name:
+        return name, _for_coding(Policy(**fields_by_name.get(DEFAULT, {})))
     for candidate in (name, DEFAULT):
         if candidate in fields_by_name:
             return candidate, Policy(**fields_by_name[candidate])
     return None, _BUILT_IN
+
+
+def _for_coding(default: Policy) -> Policy:
+    """Returns the built-in policy for coding agents. What a tenant's default forbids stays forbidden in it."""
+    return default.model_copy(update={"coding": True, "fiction": False, "speaker_prefixes": False})
 
 
 def named(tx: ScopeTransaction, name: str | None) -> Policy:

@@ -187,6 +187,7 @@ messages = _scoped(
     Column("fiction", Boolean, nullable=False, server_default=false()),
     Column("quoted", JSON(none_as_null=True)),
     Column("extractor", Text, nullable=False, server_default=""),
+    Column("project", Text, nullable=False, server_default=""),
     Index("messages_by_extractor", "scope_id", "extractor", "id"),
     Index("messages_by_scope", "scope_id", "id"),
     Index("messages_by_fingerprint", "scope_id", "fingerprint"),
@@ -298,6 +299,7 @@ cuts = _scoped(
     _required("conversation_ids", JSON),
     _required("summary", Sealed),
     _required("created_at", Double),
+    Column("steps_cut", Integer, nullable=False, server_default="0"),
     Index("cuts_by_scope", "scope_id", "id"),
 )
 

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, func, s
 from memlane_memory.store import store_metadata
 from memlane_memory.store.schema import items, messages, passages, topics
 from memlane_memory.store.scopes import ScopeTransaction, batched
+from memlane_memory.values.views import BY_ASSISTANT
 
 _ROLE = select(messages.c.role).where(messages.c.id == passages.c.message_id).scalar_subquery().label("role")
 _MORE_COLUMNS: dict[Table, list[ColumnElement[Any]]] = {items: [items.c.details], topics: [], passages: [_ROLE]}
@@ -140,6 +141,6 @@ def _unembedded(tx: ScopeTransaction, table: Table, rows: Sequence[Row[*tuple[An
         if table is items:
             details = orjson.loads(tx.codec.open(row.details))
             cues = details.get("cues", ())
-        by_user = table is passages and row.role != "assistant"
+        by_user = table is passages and row.role not in BY_ASSISTANT
         unembedded.append(Unembedded(table, row.id, tx.codec.open_text(row.text), row.text, cues, by_user))
     return unembedded

@@ -37,6 +37,22 @@ _LABELLED = Pattern(
 )
 # Only American Express has 15 digits. So has an IMEI, with the same checksum.
 _CARD = Pattern(r"(?<![\d.-])(?:(?:[3-6]\d|2[2-7])\d\d(?:[ -]?\d){12}|3[47]\d\d(?:[ -]?\d){11})(?![\d-])")
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd|pin|cv[cv]|otp)|secret|token|credentials?|authorization|cookie"
+    r"|(?:api|access|secret|private|signing|license)[_-]?key)"
+)
+_SECRET_FIELD = Pattern(rf"(?i){_SECRET_NAME}$")
+_PASSWORD = Pattern(f"(?i){_PASSWORD_WORDS}")
+_TYPED_FIELDS = ("text", "value")
+"""The arguments in which a browser's tool gets what to type."""
+_IN_A_COMMAND = Pattern(
+    rf"(?i)({_SECRET_NAME}(?:=|\\?\": ?)|--[\w-]{{0,30}}?{_SECRET_NAME} +"
+    r"|\b(?:x-api-key|cookie|authorization): *(?:\w+ +)?"
+    r"|\b(?:mysql|mariadb)\w*[^|;&\n]{0,200}? (?-i:-p)|\b(?:sshpass|login)[^|;&\n]{0,200}? (?-i:-p) *"
+    r"|\bredis-cli[^|;&\n]{0,200}? -a +|\bcurl[^|;&\n]{0,500}? (?:-u|--user) +[\"']?[^\s:]{1,100}:)"
+    r"""(?!["']?[$<\[(-])("[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&;|,}]++)"""
+)
+"""A value that a command line or a request passes as a credential."""
 _AROUND = 100
 """How many characters on each side of a suspected secret the patterns to keep are shown."""
 
@@ -51,6 +67,32 @@ def without_secrets(text: str, keep: Sequence[Pattern] = ()) -> str:
     """Returns the text without secrets, memory blocks, or characters that UTF-8 cannot encode."""
     encodable = text.encode(errors="replace").decode()
     return redact(without_blocks(encodable), keep)
+
+
+def without_credentials(text: str, keep: Sequence[Pattern] = ()) -> str:
+    """Returns a command or a program's output without secrets. Unlike in prose, any value under such a name is one."""
+
+    def hide(match: Match) -> str:
+        is_kept = any(pattern.search(match[2]) for pattern in keep)
+        return match[0] if is_kept else match[1] + MARK
+
+    return _IN_A_COMMAND.sub(hide, without_secrets(text, keep))
+
+
+def without_secret_fields(value: object) -> object:
+    """Returns parsed JSON with `MARK` for each value whose name says that it is a secret."""
+    if isinstance(value, list):
+        return list(map(without_secret_fields, value))
+    if not isinstance(value, dict):
+        return value
+
+    labels = (label for name, label in value.items() if name not in _TYPED_FIELDS and isinstance(label, str))
+    types_a_password = any(_PASSWORD.search(label[:_AROUND]) for label in labels)
+    cleaned = {}
+    for name, inner in value.items():
+        is_secret = _SECRET_FIELD.search(name[-_AROUND:]) or (types_a_password and name in _TYPED_FIELDS)
+        cleaned[name] = MARK if is_secret and inner else without_secret_fields(inner)
+    return cleaned
 
 
 def redact(text: str, keep: Sequence[Pattern] = ()) -> str:

@@ -11,6 +11,8 @@ from memlane_memory.errors import InvalidInput
 from memlane_memory.priority import SMALL, pause_if_due
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 
+CODING = "coding"
+"""The name of the built-in policy for coding agents."""
 MOST_SHARED = 8
 """The most shared memories that one turn may recall from."""
 _LONGEST_BURST = 100
@@ -136,6 +138,22 @@ class Conversation:
 
 
 @dataclass(frozen=True)
+class Action:
+    """A call that the assistant made to a tool."""
+
+    name: str
+    arguments: str = ""
+    """JSON, or any other text."""
+    result: str | None = field(default=None, kw_only=True)
+    """What the tool answered. It is not stored, except for an error's main lines under a coding policy."""
+    failed: bool | None = field(default=None, kw_only=True)
+    """Whether the call failed. By default that is read from the result."""
+    note: str = field(default="", kw_only=True)
+    """What the assistant said before the call."""
+    id: str = field(default="", kw_only=True)
+
+
+@dataclass(frozen=True)
 class Turn:
     """The user's newest message, with what the model can already see."""
 
@@ -151,6 +169,8 @@ class Turn:
     """Whether the app says how to answer, by a system prompt, tools or a schema. The block then adds no advice."""
     attachments: str = field(default="", kw_only=True)
     """Tells apart turns that have the same words but other images or files."""
+    media: str = field(default="", kw_only=True)
+    """What kind of thing is attached, such as "a picture". It is stored in place of a message that has no words."""
     id: str | None = field(default=None, kw_only=True)
     """An id for this turn, from a caller that does not have the whole history."""
     follows: str | None = field(default=None, kw_only=True)
@@ -159,6 +179,10 @@ class Turn:
     """The name of one of the tenant's policies. By default, or if it is unknown, the one called `default` holds."""
     tool_results: Sequence[str] = field(default=(), kw_only=True)
     """The tool results that have followed this message. They are stored only if the policy learns from tools."""
+    actions: Sequence[Action] = field(default=(), kw_only=True)
+    """The tool calls that have followed this message, in order."""
+    project: str = field(default="", kw_only=True)
+    """The working directory. Under a coding policy, what is learnt of a project is recalled in that project alone."""
     burst: int = field(default=0, kw_only=True)
     """How many of the user's messages at the end of `history` came with this one, to be recalled for and learnt."""
     shared: Sequence[str] = field(default=(), kw_only=True)
@@ -167,6 +191,7 @@ class Turn:
     def __post_init__(self) -> None:
         if self.conversation is not None:
             check_id("conversation id", self.conversation)
+        check_id("project", self.project, may_be_empty=True)
 
 
 def burst_of(turn: Turn) -> Sequence[Message]:

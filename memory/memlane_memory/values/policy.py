@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 from memlane_memory.errors import InvalidInput
 from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.values.views import ItemType
+from memlane_memory.values.views import ItemType, StoredRole
 
 DEFAULT = "default"
 _NAME = Pattern(r"[\w.-]{1,64}")
@@ -50,6 +50,10 @@ class Policy(BaseModel):
     """The types of item that are kept."""
     learn_from: Annotated[tuple[_Author, ...], Field(min_length=1, max_length=20)] = ("user",)
     """Whose words give facts."""
+    keep_actions: StrictBool = True
+    """Whether a turn keeps the assistant's tool calls, its notes between them, and whether each failed."""
+    coding: StrictBool = False
+    """Whether the chat is work on code. Memory is then kept by project, with the errors of calls that failed."""
     fiction: StrictBool = False
     """Whether the chat is a story, to be kept apart from the person."""
     keep_patterns: Annotated[tuple[_KeepPattern, ...], Field(max_length=20)] = ()
@@ -63,3 +67,11 @@ class Policy(BaseModel):
     def kept(self) -> list[Pattern]:
         """The compiled `keep_patterns`."""
         return list(map(Pattern, self.keep_patterns))
+
+    @property
+    def sources(self) -> tuple[StoredRole, ...]:
+        """The roles of the messages that a finding may quote. An action alone can give only an event."""
+        roles: list[StoredRole] = [*self.learn_from, "action"]
+        if self.coding:
+            roles.append("assistant")
+        return tuple(dict.fromkeys(roles))

@@ -9,6 +9,7 @@ Arm: TypeAlias = Literal["memory", "held-out", "other"]
 Why: TypeAlias = Literal[
     "rule", "pinned", "locked", "core", "matches", "nearest", "detail", "exact_words", "asked", "safety", "in_part",
     "question", "withdraws", "last_time", "overview", "cut", "replay", "list", "period", "agenda", "story",
+    "project", "done", "fix",
     "no_room", "private", "unsure", "withdrawn", "in_a_fact", "repeated", "stale", "pasted", "unneeded", "",
 ]  # fmt: skip
 """The code for why something went into a block, or was left out. `WHY` explains the codes in plain words."""
@@ -34,6 +35,9 @@ WHY: dict[str, str] = {
     "period": "It happened in the period that the request asks about.",
     "agenda": "It is on the agenda for the days that the request asks about, or for a day near them.",
     "story": "It is a step in the history of the subject that the request asks about.",
+    "project": "It is known of the project that the request works in.",
+    "done": "It is what the assistant did, or what worked, for a request like this one.",
+    "fix": "A tool has failed in the same way before, and this tells what worked then.",
     "cut": "It is from a turn of this conversation that the window has cut, and it bears on the request.",
     "replay": "It was recalled for an earlier step of this turn.",
     "no_room": "The budget had no room for it.",

@@ -98,6 +98,9 @@ class ExportRecord:
         elif isinstance(value, UserSettings):
             _ = value.zone  # An unknown time zone raises ValueError.
 
+        if isinstance(value, MessageRecord | ItemView):
+            check_id("project", value.project or "", may_be_empty=True)
+
         space = str(line.get("space") or "")
         check_id("space", space, may_be_empty=True)
         return cls(space, value)

@@ -17,8 +17,10 @@ Origin: TypeAlias = Literal["verbatim", "distilled", "merged", "manual"]
 ItemStatus: TypeAlias = Literal["current", "superseded", "absorbed", "retired"]
 """An absorbed item lives on in the one that refined or merged it. A retired one was said on an abandoned branch,
 or was provisional and not confirmed by the extractor."""
-StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary", "tool"]
-"""A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation."""
+StoredRole: TypeAlias = Literal["user", "assistant", "note", "summary", "tool", "action"]
+"""A note is the text of an item that was added by hand. A summary stands for a stretch of its conversation. An action
+is a call to a tool, and a message in the role `tool` is a result."""
+BY_ASSISTANT: tuple[StoredRole, ...] = ("assistant", "action")
 Category: TypeAlias = Literal["health", "money", "religion", "politics", "sexuality", "location"]
 Check: TypeAlias = Literal["form", "quote", "quoted", "id", "number", "name", "rule", "speaker", "policy", "settings"]
 """What a finding must pass. docs/learning.md explains each."""
@@ -79,6 +81,8 @@ class ItemView:
     unit: str | None = None
     amount_unchecked: bool = False
     """Whether the extractor gave an amount that code could not find in the words. Its list then has no total."""
+    project: str | None = None
+    """The working directory in which alone it holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +102,8 @@ class MessageView:
     retired_at: str | None
     quoted: Sequence[tuple[int, int]] | None = field(default=None, hash=False)
     """Where each stretch that is not the user's own words starts and ends, once the extractor has read the message."""
+    project: str | None = None
+    """The working directory in which it was said, under a coding policy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +149,8 @@ class Filter:
     """Items must be private, or must not be."""
     fiction: bool = True
     """Whether items, and the messages that a search finds, may belong to a story."""
+    project: str | None = None
+    """Things must belong to this project, or with "" to none."""
     topic: int | None = None
     """Conversations must have this topic."""
     notes: bool = True
@@ -224,6 +232,15 @@ class SpeakerView:
 
 
 @dataclass(frozen=True)
+class ProjectView:
+    name: str
+    """The working directory."""
+    messages: int
+    items: int
+    last_at: str
+
+
+@dataclass(frozen=True)
 class ConversationView:
     id: str
     messages: int
@@ -276,6 +293,7 @@ class Hit:
     """The conversation's id, if the hit is a message."""
     date: str | None = None
     """The day on which an item happens, if it names one."""
+    project: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,11 @@
-"""Routes for what was said: messages, conversations, topics and speakers. Search and erasure previews are here too."""
+"""Routes for what was said: messages, conversations, topics, speakers and projects. Also search and previews."""
 
 from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from memlane_memory import ConversationView, ErasurePreview, Hit, MessageView, SpeakerView, TopicView
+from memlane_memory import ConversationView, ErasurePreview, Hit, MessageView, ProjectView, SpeakerView, TopicView
 from memlane_proxy.api.dependencies import ActorDep, AsUserDep, ScopeDep, ServicesDep
 from memlane_proxy.api.pagination import FilterDep, Id, OptionalId, WindowDep, listed, page_from, page_of
 from memlane_proxy.schemas import Erased, Page
@@ -101,3 +101,15 @@ async def list_speakers(scope: ScopeDep, services: ServicesDep) -> Response:
 async def erase_speaker(name: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
     """Erase one speaker's messages, what was learnt from them, and the replies that repeated them."""
     return Erased(erased=await services.memory.erase_speaker(scope, name, actor=actor))
+
+
+@router.get("/projects", response_model=Page[ProjectView])
+async def list_projects(scope: ScopeDep, services: ServicesDep) -> Response:
+    """The working directories of coding agents. `?project=` filters items, messages, conversations and search."""
+    return await listed(await services.memory.projects(scope))
+
+
+@router.delete("/projects")
+async def erase_project(name: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+    """Erase all that was said and learnt in one project. Facts about the person stay."""
+    return Erased(erased=await services.memory.erase_project(scope, name, actor=actor))

@@ -109,7 +109,7 @@ def _refuse_empty_names(request: Request, scope: Scope) -> None:
     headers = request.state.call.headers
     has_blank_user = "x-memory-user" in headers and not headers["x-memory-user"].strip()
 
-    if len(set(spaces)) > 1 or not all(space.strip() for space in spaces):
+    if len(set(spaces)) > 1 or not all(space.strip() for space in spaces) or request.state.call.path_space == "":
         name = "space"
     elif "x-memory-space" in headers and not scope.space:
         name = "X-Memory-Space"

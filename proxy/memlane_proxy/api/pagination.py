@@ -57,6 +57,7 @@ async def _filter(
     type: ItemType | Literal["message"] | None = None,
     conversation: str | None = None,
     speaker: str | None = None,
+    project: Annotated[str | None, Query(description="A working directory, or empty for what belongs to none.")] = None,
     metadata: Annotated[
         str,
         Query(description="A JSON object of values that items must have. `metadata.NAME=value` does the same for one."),
@@ -70,6 +71,7 @@ async def _filter(
         type=type,
         conversation=conversation,
         speaker=speaker,
+        project=project,
         metadata=_wanted_metadata(request, metadata),
         text=text,
         pinned=pinned,

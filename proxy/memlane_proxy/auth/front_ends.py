@@ -13,6 +13,7 @@ from memlane_config import Settings, SettingsError
 from memlane_config.front_ends import FrontEnd, known_front_ends, tag_words
 from memlane_config.values import revealed
 from memlane_memory.for_proxy.helpers import Pattern
+from memlane_proxy.auth.coding_agents import CodingAgents
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import Skip
 
@@ -36,6 +37,7 @@ class FrontEnds:
         self._rows = [*settings.front_ends, *known_front_ends()]
         self._secret = revealed(settings.front_end_secret)
 
+        self.coding_agents = CodingAgents(self._rows)
         self.headers = frozenset(name for row in self._rows for name in row.headers)
         self.user_headers = [row.user_header for row in self._rows if row.user_header]
         self.conversation_headers = [row.conversation_header for row in self._rows if row.conversation_header]

@@ -84,7 +84,10 @@ def is_placeholder(name: str) -> bool:
 
 
 def space_of(call: Call) -> str:
-    return _identifier(call.single("x-memory-space"), "X-Memory-Space")
+    value = call.single("x-memory-space")
+    if value:
+        return _identifier(value, "X-Memory-Space")
+    return _identifier(call.path_space or "", "The space in the path")
 
 
 def shared_in(call: Call) -> list[str]:

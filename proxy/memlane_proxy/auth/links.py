@@ -12,11 +12,11 @@ PREFIX = "mlk_link."
 _ALLOWED = {
     "GET": Pattern(
         r"/(caller|users|profile|search|messages|conversations|speakers|topics|triples|settings|export|forgotten"
-        r"|timeline|erasure|agenda|lists(/.+)?|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
+        r"|projects|timeline|erasure|agenda|lists(/.+)?|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
     "POST": Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
     "PATCH": Pattern(r"/(items/[^/]+|lists/.+|settings)"),
-    "DELETE": Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|forgotten/[^/]+|conversations/.+))?"),
+    "DELETE": Pattern(r"(?s)(/(items/[^/]+|messages/[^/]+|forgotten/[^/]+|conversations/.+|projects))?"),
 }
 
 

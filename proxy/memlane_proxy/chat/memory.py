@@ -49,7 +49,7 @@ class Attempt:
 
     @property
     def recalled(self) -> Recall:
-        return self.plan.recalled if self.plan else Recall()
+        return self.plan.reported if self.plan else Recall()
 
     def amended(self, entries: Sequence[Entry] | None, answer: bytes) -> "Attempt | None":
         """Returns a second attempt, if the provider's refusal is of something that memory did."""
@@ -179,7 +179,7 @@ def _status(services: Services, request: ChatRequest, plan: Plan) -> MemoryStatu
 
     mode = request.preferences.mode
     has_earlier_blocks = bool(shown_in(request.previous).tokens or plan.shown.tokens)
-    status = MemoryStatus.of("held-out" if plan.is_held_out else mode, plan.recalled, replayed=has_earlier_blocks)
+    status = MemoryStatus.of("held-out" if plan.is_held_out else mode, plan.reported, replayed=has_earlier_blocks)
 
     if request.preferences.is_denied:
         status = status.degraded("shared", "denied")

@@ -6,7 +6,15 @@ from itertools import pairwise
 
 from memlane_memory import Message, Turn
 from memlane_memory.for_proxy.chat import Transcript
-from memlane_memory.for_proxy.helpers import Entry, ProviderHistory, Request, unflattened, with_pauses
+from memlane_memory.for_proxy.helpers import (
+    CODING,
+    Entry,
+    ProviderHistory,
+    Request,
+    actions_in,
+    unflattened,
+    with_pauses,
+)
 from memlane_proxy.auth.front_ends import FrontEnds
 from memlane_proxy.auth.identity import Preferences
 from memlane_proxy.http.call import Call
@@ -32,19 +40,36 @@ def transcript_of(
         raise Skip("unreadable-request")
 
     as_sent = body.entries
-    entries = [_unwrapped(entry, front_ends) for entry in with_pauses(as_sent)]
+    entries = _with_tool_pictures([_unwrapped(entry, front_ends) for entry in with_pauses(as_sent)])
     users = [index for index, entry in enumerate(entries) if entry.role == "user"]
-    request = Request(entries=entries, size=body.size, has_tools=body.has_tools, at_provider=at_provider)
-    turn = Turn("", conversation=preferences.conversation, timezone=preferences.timezone, policy=preferences.policy)
+    request = Request(
+        entries=entries,
+        size=body.size,
+        has_tools=body.has_tools,
+        forces_a_call=body.forces_a_call,
+        at_provider=at_provider,
+    )
+    request = replace(request, newest_calls=sum(len(entry.results) for entry in request.unanswered_results))
+
+    system_texts = (entry.text for entry in entries if entry.role == "system")
+    system = "\n".join(system_texts).strip()[:_LONGEST_CONTEXT]
+    workplace = front_ends.coding_agents.workplace(
+        call, _own_system(as_sent), _envelopes(as_sent, entries), names_a_policy=bool(preferences.policy)
+    )
+    turn = Turn(
+        "",
+        conversation=preferences.conversation or workplace.thread,
+        timezone=preferences.timezone,
+        policy=preferences.policy or (CODING if workplace.is_coding_agent else None),
+        project=workplace.project,
+    )
 
     if not users:
         if not (entries and at_provider and at_provider.last_key):
             raise Skip("no-user-text")
-        return Transcript.of(replace(turn, tool_results=_tool_results(entries)), request)
+        return Transcript.of(replace(turn, tool_results=_tool_results(entries), actions=actions_in(entries)), request)
 
     at = users[-1]
-    system_texts = (entry.text for entry in entries if entry.role == "system")
-    system = "\n".join(system_texts).strip()[:_LONGEST_CONTEXT]
     background = {index for index in with_pauses(users) if front_ends.is_machines(entries[index].text)}
     if at in background or front_ends.is_background(call, system):
         raise Skip("background-call")
@@ -57,7 +82,9 @@ def transcript_of(
         context=system,
         steered=bool(system) or body.steered,
         attachments=entries[at].attachments,
+        media=entries[at].media,
         tool_results=_tool_results(entries[at:]),
+        actions=actions_in(entries[at:]),
         burst=_burst(entries[:at], background),
         shared=preferences.shared,
     )
@@ -110,8 +137,32 @@ def _tool_results(entries: Sequence[Entry]) -> list[str]:
     results: list[str] = []
     for entry in entries:
         if entry.role == "tool":
-            results.extend(entry.results or [entry.text])
+            results.extend([result.text for result in entry.results] or [entry.text])
     return results
+
+
+def _own_system(as_sent: Sequence[Entry]) -> str:
+    """Returns the text that came in the system's role, without any user's message that was taken for the system's."""
+    return "\n".join(entry.text for entry in as_sent if entry.role == "system")
+
+
+def _envelopes(as_sent: Sequence[Entry], unwrapped: Sequence[Entry]) -> list[str]:
+    """Returns what a front end has added to the user's messages, in order. A tool's result is none of that."""
+    pairs = zip(as_sent, unwrapped, strict=True)
+    return [
+        sent.text.replace(own.text, "") if own.role == "user" and own.text else sent.text
+        for sent, own in pairs
+        if sent is not own and own.role != "tool"
+    ]
+
+
+def _with_tool_pictures(entries: list[Entry]) -> list[Entry]:
+    """Takes a wordless message right after a tool's result for part of it. Some formats have no picture in a result."""
+    for index in range(1, len(entries)):
+        entry = entries[index]
+        if entry.attachments and entry.role == "user" and entries[index - 1].role == "tool" and not entry.text.strip():
+            entries[index] = replace(entry, role="tool")
+    return entries
 
 
 def _unwrapped(entry: Entry, front_ends: FrontEnds) -> Entry:

@@ -93,6 +93,7 @@ def forget(
     conversation: Annotated[str | None, typer.Option(help="A conversation's id.")] = None,
     key: Annotated[str | None, typer.Option(help="An item's key.")] = None,
     speaker: Annotated[str | None, typer.Option(help="All that one speaker of a group has said.")] = None,
+    project: Annotated[str | None, typer.Option(help="All of one project, by its working directory.")] = None,
     everything: Annotated[
         bool, typer.Option("--everything", help="The space if one is named, or else the user.")
     ] = False,
@@ -102,9 +103,11 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Erase something for good, with all that was derived from it."""
-    targets = (item, message, conversation, key, speaker, everything or None)
+    targets = (item, message, conversation, key, speaker, project, everything or None)
     if sum(target is not None for target in targets) != 1:
-        raise typer.BadParameter("Give one of --item, --message, --conversation, --key, --speaker and --everything.")
+        raise typer.BadParameter(
+            "Give one of --item, --message, --conversation, --key, --speaker, --project and --everything."
+        )
     if everything and space is not None and not space.strip():
         raise typer.BadParameter("--space is empty. To erase all of the user's spaces, leave it out.")
 
@@ -124,6 +127,9 @@ def forget(
         elif speaker is not None:
             confirm(f"Erase all that {speaker} has said for good?", yes)
             counts = memory.erase_speaker(speaker)
+        elif project is not None:
+            confirm(f"Erase all that is remembered of the project {project} for good?", yes)
+            counts = memory.erase_project(project)
         else:
             in_space = f" in {space}" if space else ""
             confirm(f"Erase everything of {user or shared}{in_space} for good?", yes)

@@ -27,6 +27,7 @@ from memlane_memory import (
     MessageView,
     Policy,
     PolicyTrial,
+    ProjectView,
     QueueView,
     ReceiptSummary,
     ReceiptView,
@@ -58,6 +59,7 @@ class _Where(TypedDict, total=False):
     until: datetime
     conversation: str
     speaker: str
+    project: str
     metadata: Mapping[str, Any]
 
 
@@ -139,6 +141,7 @@ def search(
     until: datetime | None = None,
     conversation: str | None = None,
     speaker: str | None = None,
+    project: str | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> Call[list[Hit]]:
     params = {
@@ -149,6 +152,7 @@ def search(
         "until": until,
         "conversation": conversation,
         "speaker": speaker,
+        "project": project,
         "metadata": metadata,
     }
     return Call(list[Hit], "GET", "/search", params, under="data")
@@ -274,6 +278,10 @@ def speakers() -> Call[list[SpeakerView]]:
     return Call(list[SpeakerView], "GET", "/speakers", under="data")
 
 
+def projects() -> Call[list[ProjectView]]:
+    return Call(list[ProjectView], "GET", "/projects", under="data")
+
+
 def topics() -> Call[list[TopicView]]:
     return Call(list[TopicView], "GET", "/topics", under="data")
 
@@ -328,6 +336,10 @@ def erase_conversation(conversation: str) -> Call[Counts]:
 
 def erase_speaker(name: str) -> Call[Counts]:
     return _erasing(f"/speakers/{segment(name)}")
+
+
+def erase_project(name: str) -> Call[Counts]:
+    return Call(Counts, "DELETE", "/projects", {"name": name}, under="erased")
 
 
 def erase_forgotten(forgotten_id: int) -> Call[Counts]:

@@ -30,11 +30,9 @@ class Call:
 
         self.method: str = scope["method"]
         self.path: str = scope["raw_path"].decode("latin-1")
-        """The path, still percent-encoded, and without any /u/<user> prefix."""
-        self.path_user: str | None = None
-        if self.path.startswith("/u/"):
-            self.path_user, _, rest = self.path.removeprefix("/u/").partition("/")
-            self.path = f"/{rest}"
+        """The path, still percent-encoded, and without any prefix /u/<user> or /u/<user>/s/<space>."""
+        self.path_user = self._take_from_path("/u/")
+        self.path_space = None if self.path_user is None else self._take_from_path("/s/")
 
         self.headers: dict[str, str] = {}
         self.repeated: set[str] = set()
@@ -49,6 +47,14 @@ class Call:
         self.started = False
         self.reply_headers: dict[str, str] = {}
         """Headers that are added to whatever response is sent."""
+
+    def _take_from_path(self, prefix: str) -> str | None:
+        """Takes the prefix and the segment after it off the path, and returns that segment."""
+        if not self.path.startswith(prefix):
+            return None
+        segment, _, rest = self.path.removeprefix(prefix).partition("/")
+        self.path = f"/{rest}"
+        return segment
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while True:

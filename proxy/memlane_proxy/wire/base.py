@@ -1,16 +1,19 @@
 """The interface of a wire format, and the helpers for message content that all formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from memlane_memory.for_proxy.helpers import Entry, Reply, digest
+from memlane_memory.for_proxy.helpers import LONGEST_ARGUMENTS, Edit, Entry, Reply, digest
+from memlane_proxy.http.body import dump
 from memlane_proxy.http.errors import ApiError
 
 Json: TypeAlias = dict[str, Any]
 
 _MOST_PARTS = 200
 """A message with more parts than this is read as one text."""
+_MEDIA = {"image": "a picture", "audio": "a sound recording", "video": "a video"}
+"""What an attachment is called, by a word in the type of its part. Any other is a file."""
 
 
 class WireFormat(ABC):
@@ -60,16 +63,23 @@ class WireFormat(ABC):
         kept = [*messages[: places.start], *instructions, *messages[places.stop :]]
         return body | {self._list: kept}
 
-    def edited(self, body: Json, blocks: Mapping[int, str], unthink: range = range(0)) -> Json:
-        """Returns a copy with each block before the user's words in its message, and no thinking in `unthink`."""
+    def edited(self, body: Json, edit: Edit) -> Json:
+        """Returns a copy of the body with the edit's blocks, and without the thinking that it drops."""
         messages = [
-            self.without_thinking(message) if place in unthink else message
+            self.without_thinking(message) if place in edit.unthink else message
             for place, message in enumerate(body[self._list])
         ]
-        for place, block in blocks.items():
-            content = self._with_block(messages[place]["content"], block)
-            messages[place] = messages[place] | {"content": content}
+        for place, block in edit.blocks.items():
+            message = messages[place]
+            if place in edit.in_results:
+                messages[place] = self._with_block_in_result(message, edit.in_results[place], block)
+            else:
+                messages[place] = message | {"content": self._with_block(message["content"], block)}
         return body | {self._list: messages}
+
+    @abstractmethod
+    def _with_block_in_result(self, message: Json, call_id: str, block: str) -> Json:
+        """Returns the message with the block at the end of this call's result."""
 
     def _with_block(self, content: Any, block: str) -> Any:
         return prefixed(content, block)
@@ -113,6 +123,24 @@ def attachments_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
     return digest(*(repr(_without_cache_marker(part)) for part in attachments))
 
 
+def media_of(content: Any, kinds: Sequence[str] = ("text",)) -> str:
+    """Returns what the parts that are not of these kinds are, such as "a picture and a file"."""
+    names = []
+    for part in dicts(content):
+        if part.get("type") not in kinds:
+            kind = str(part.get("type"))
+            names.append(next((name for word, name in _MEDIA.items() if word in kind), "a file"))
+    return " and ".join(dict.fromkeys(names))
+
+
+def arguments_of(value: Any) -> str:
+    """Returns the start of a call's arguments as text, whether they came as text or as an object."""
+    if not value:
+        return ""
+    text = value if isinstance(value, str) else dump(value).decode(errors="replace")
+    return text[:LONGEST_ARGUMENTS]
+
+
 def _without_cache_marker(part: Json) -> Json:
     return {name: value for name, value in part.items() if name != "cache_control"}
 
@@ -121,6 +149,12 @@ def prefixed(content: Any, block: str, kind: str = "text") -> Any:
     if isinstance(content, str):
         return f"{block}\n\n{content}"
     return [{"type": kind, "text": f"{block}\n\n"}, *content]
+
+
+def suffixed(content: Any, block: str, kind: str = "text") -> Any:
+    if isinstance(content, list):
+        return [*content, {"type": kind, "text": block}]
+    return f"{content}\n\n{block}" if isinstance(content, str) else content
 
 
 def short_result(content: Any, head: int, kinds: Sequence[str] = ("text",)) -> Any:

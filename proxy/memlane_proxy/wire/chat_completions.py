@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memlane_memory.for_proxy.helpers import Entry, Reply, Speaker
+from memlane_memory.for_proxy.helpers import Entry, Reply, Speaker, ToolCall, ToolResult
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
@@ -10,10 +10,13 @@ from memlane_proxy.wire.base import (
     Json,
     WireFormat,
     all_dicts,
+    arguments_of,
     attachments_of,
     dicts,
     lengths_of,
+    media_of,
     short_result,
+    suffixed,
     text_of,
 )
 
@@ -51,31 +54,67 @@ class ChatCompletions(WireFormat):
             return message
         return message | {"content": short_result(message.get("content"), head)}
 
+    def _with_block_in_result(self, message: Json, call_id: str, block: str) -> Json:
+        return message | {"content": suffixed(message.get("content"), block)}
+
     def without_thinking(self, message: Json) -> Json:
         """Returns the message without `thinking_blocks`, the field in which litellm carries Claude's thinking."""
         return {name: value for name, value in message.items() if name != "thinking_blocks"}
 
 
 def _entry(place: int, message: Json) -> Entry:
+    role = _ROLES.get(str(message.get("role")), "system")
     content = message.get("content")
+    if role == "tool":
+        result = ToolResult(str(message.get("tool_call_id") or ""), text_of(content))
+        return Entry(role, "", place, results=[result])
+
     name = message.get("name")
+    attachments = attachments_of(content)
     return Entry(
-        role=_ROLES.get(str(message.get("role")), "system"),
-        text=text_of(content),
+        role=role,
+        text=text_of(content) or _audio(message, "transcript"),
         place=place,
         name=name if isinstance(name, str) else None,
-        attachments=attachments_of(content),
-        calls=_call_ids(message),
+        attachments=attachments,
+        media=media_of(content) if attachments else "",
+        calls=[_call(call) for call in _calls_in(message)],
+        reference=_audio(message, "id"),
         thinks=bool(message.get("thinking_blocks")),
         lengths=lengths_of(content),
-        answers=[str(message["tool_call_id"])] if "tool_call_id" in message else (),
     )
 
 
-def _call_ids(message: Json) -> list[str]:
-    """Returns the ids of the message's tool calls. Only they tell a tool step, since Gemini ends one with `stop`."""
-    calls = dicts(message.get("tool_calls")) + dicts([message.get("function_call")])
-    return [str(call.get("id") or "") for call in calls if call]
+def _audio(message: Json, field: str) -> str:
+    """Returns a field of a spoken reply, or "" if the message is not one."""
+    audio = message.get("audio")
+    return text_of(audio.get(field)) if isinstance(audio, dict) else ""
+
+
+def _calls_in(message: Json) -> list[Json]:
+    """Returns the message's tool calls. Only they tell a tool step, since Gemini ends one with `stop`."""
+    calls = [call for call in dicts(message.get("tool_calls")) if call]
+    if isinstance(message.get("function_call"), dict) and message["function_call"]:
+        calls.append({"index": 0, "function": message["function_call"]})
+    return calls
+
+
+def _call(call: Json) -> ToolCall:
+    details = next(iter(dicts([call.get("function"), call.get("custom")])), {})
+    arguments = arguments_of(details.get("arguments") or details.get("input"))
+    return ToolCall(str(call.get("id") or ""), text_of(details.get("name")), arguments)
+
+
+def _gather_call(piece: Json, reply: Reply) -> None:
+    """Adds a call, or a piece of one, to the reply. Some servers give all calls one index, or none."""
+    call = _call(piece)
+    index = str(piece.get("index"))
+    place = reply.call_places.get(index)
+    has_another_id = place is not None and call.id not in ("", reply.calls[place].id)
+    if place is None or has_another_id or (call.name and "index" not in piece):
+        reply.begin_call(index, call)
+    else:
+        reply.continue_call(index, call.arguments)
 
 
 def _gather(value: Any, field: str, reply: Reply) -> bool:
@@ -92,8 +131,10 @@ def _gather(value: Any, field: str, reply: Reply) -> bool:
 
         message = choice.get(field)
         if index == "0" and isinstance(message, dict):
-            reply.parts.append(text_of(message.get("content")))
-            reply.calls += _call_ids(message)
+            reply.parts.append(text_of(message.get("content")) or _audio(message, "transcript"))
+            reply.audio_id = reply.audio_id or _audio(message, "id")
+            for piece in _calls_in(message):
+                _gather_call(piece, reply)
             reply.thinks |= bool(message.get("thinking_blocks"))
             has_first_choice = True
     return has_first_choice

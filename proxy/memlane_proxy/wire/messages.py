@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from memlane_memory.for_proxy.helpers import Entry, Reply
+from memlane_memory.for_proxy.helpers import Entry, Reply, ToolCall, ToolResult
 from memlane_proxy.http import sse
 from memlane_proxy.http.body import loads_or_none
 from memlane_proxy.http.errors import ApiError
@@ -11,14 +11,18 @@ from memlane_proxy.wire.base import (
     Json,
     WireFormat,
     all_dicts,
+    arguments_of,
     attachments_of,
     dicts,
     lengths_of,
+    media_of,
     short_result,
+    suffixed,
     text_of,
 )
 
 _THINKING = ("thinking", "redacted_thinking")
+_NO_ATTACHMENTS = ("text", "tool_result")
 
 
 class Messages(WireFormat):
@@ -36,8 +40,8 @@ class Messages(WireFormat):
     def read_body(self, body: Any) -> Reply:
         reply = Reply()
         if isinstance(body, dict) and isinstance(body.get("content"), list):
-            for part in dicts(body["content"]):
-                _gather(part, reply)
+            for index, part in enumerate(dicts(body["content"])):
+                _gather(part, str(index), reply)
             reply.complete = True
         return reply
 
@@ -45,7 +49,7 @@ class Messages(WireFormat):
         event = loads_or_none(data)
         if isinstance(event, dict):
             for part in dicts([event.get("content_block"), event.get("delta")]):
-                _gather(part, reply)
+                _gather(part, str(event.get("index")), reply)
             reply.failed |= event.get("type") == "error"
             reply.complete |= event.get("type") == "message_stop"
         return reply.complete
@@ -87,6 +91,16 @@ class Messages(WireFormat):
         after_results = max((index + 1 for index, part in enumerate(parts) if _is_result(part)), default=0)
         return [*parts[:after_results], {"type": "text", "text": f"{block}\n\n"}, *parts[after_results:]]
 
+    def _with_block_in_result(self, message: Json, call_id: str, block: str) -> Json:
+        """Puts the block inside the result. A text after it would be read as the user's, and can end the turn."""
+        parts = []
+        for part in message["content"]:
+            if _is_result(part) and part.get("tool_use_id") == call_id:
+                parts.append(part | {"content": suffixed(part.get("content", ""), block)})
+            else:
+                parts.append(part)
+        return message | {"content": parts}
+
     def without_thinking(self, message: Json) -> Json:
         parts = dicts(message.get("content"))
         kept = [part for part in parts if part.get("type") not in _THINKING]
@@ -116,26 +130,41 @@ def _entries_of(message: Json, place: int) -> Iterator[Entry]:
     text = text_of(content)
 
     if role == "assistant":
-        calls = [str(part.get("id")) for part in parts if part.get("type") == "tool_use"]
+        calls = [_call(part) for part in parts if part.get("type") == "tool_use"]
         thinks = any(part.get("type") in _THINKING for part in parts)
         yield Entry("assistant", text, place, calls=calls, thinks=thinks)
     elif role == "user":
         # Tool results arrive in user messages, and the user's own words may follow them.
-        results = [text_of(part.get("content")) for part in parts if _is_result(part)]
+        results = [_result(part) for part in parts if _is_result(part)]
         if results:
-            answers = [str(part.get("tool_use_id")) for part in parts if _is_result(part)]
-            yield Entry("tool", "", place, results=results, answers=answers)
+            yield Entry("tool", "", place, results=results)
         if text.strip() or not results:
-            attachments = attachments_of(content, ("text", "tool_result"))
-            yield Entry("user", text, place, attachments=attachments, lengths=lengths_of(content))
+            attachments = attachments_of(content, _NO_ATTACHMENTS)
+            media = media_of(content, _NO_ATTACHMENTS)
+            yield Entry("user", text, place, attachments=attachments, media=media, lengths=lengths_of(content))
     else:
         yield Entry("system", text, place)
 
 
-def _gather(part: Json, reply: Reply) -> None:
-    """Adds a content block, or a delta of one, to the reply."""
-    if part.get("type") in ("text", "text_delta"):
+def _call(part: Json) -> ToolCall:
+    return ToolCall(str(part.get("id")), text_of(part.get("name")), arguments_of(part.get("input")))
+
+
+def _result(part: Json) -> ToolResult:
+    is_error = part.get("is_error")
+    failed = is_error if isinstance(is_error, bool) else None
+    return ToolResult(str(part.get("tool_use_id")), text_of(part.get("content")), failed)
+
+
+def _gather(part: Json, index: str, reply: Reply) -> None:
+    """Adds a content block, or a delta of one, to the reply. `index` is the block's."""
+    kind = part.get("type")
+    if kind in ("text", "text_delta"):
         reply.parts.append(text_of(part.get("text")))
-    elif part.get("type") == "tool_use":
-        reply.calls.append(str(part.get("id")))
-    reply.thinks |= part.get("type") in _THINKING
+    elif kind in ("tool_use", "mcp_tool_use"):
+        reply.begin_call(index, _call(part))
+    elif kind == "input_json_delta":
+        reply.continue_call(index, text_of(part.get("partial_json")))
+    elif kind == "mcp_tool_result":
+        reply.answer_call(_result(part))
+    reply.thinks |= kind in _THINKING

@@ -36,7 +36,7 @@ _MOST_OPENING = 2
 """How many system messages are kept from the start of a history that is too long."""
 _ENTRY_OVERHEAD = 100
 """The characters that an entry counts for, besides its text."""
-_MOST_RESULTS = 8
+_MOST_RESULTS = 32
 _LONGEST_RESULT = 20_000
 
 _ATTACHMENT_TOKENS = 1000
@@ -57,6 +57,7 @@ class Outline:
     """The size of the entries, in characters."""
     steered: bool
     has_tools: bool
+    forces_a_call: bool
     previous_response: str
     stored_conversation: str
     runs_in_background: bool
@@ -81,6 +82,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
         size=sum(map(_size, entries or ())),
         steered=any(map(body.get, _STEERING)),
         has_tools="tools" in body,
+        forces_a_call=_forces_a_call(body),
         previous_response=str(body.get("previous_response_id") or ""),
         stored_conversation=_stored_conversation(body),
         runs_in_background=body.get("background") is True,
@@ -94,6 +96,13 @@ def _names(body: Json) -> Json:
     if isinstance(metadata, dict) and isinstance(metadata.get("user_id"), str):
         names["metadata"] = {"user_id": metadata["user_id"]}
     return names
+
+
+def _forces_a_call(body: Json) -> bool:
+    choice = body.get("tool_choice") or body.get("function_call") or "auto"
+    if isinstance(choice, dict):
+        return choice.get("type") not in ("auto", "none", "allowed_tools")
+    return bool(choice == "required")
 
 
 def _stored_conversation(body: Json) -> str:
@@ -114,7 +123,10 @@ def _references(body: Json) -> list[str]:
 
 
 def _size(entry: Entry) -> int:
-    return _ENTRY_OVERHEAD + len(entry.text) + sum(map(len, entry.results))
+    size = _ENTRY_OVERHEAD + len(entry.text)
+    if entry.results or entry.calls:
+        size += sum(len(result.text) for result in entry.results) + sum(len(call.arguments) for call in entry.calls)
+    return size
 
 
 def _bounded(entries: Sequence[Entry]) -> list[Entry]:
@@ -135,13 +147,13 @@ def _bounded(entries: Sequence[Entry]) -> list[Entry]:
 
 def _clipped_entry(entry: Entry) -> Entry:
     text = clipped(entry.text, LONGEST_READ)
+    results = entry.results[:_MOST_RESULTS]
     return replace(
         entry,
         text=text,
         name=entry.name and entry.name[:MAX_ID_LENGTH],
         calls=entry.calls[:_MOST_RESULTS],
-        answers=entry.answers[:_MOST_RESULTS],
-        results=[clipped(result, _LONGEST_RESULT) for result in entry.results[-_MOST_RESULTS:]],
+        results=[result._replace(text=clipped(result.text, _LONGEST_RESULT)) for result in results],
         lengths=entry.lengths if len(text) == len(entry.text) else (),
     )
 
@@ -150,9 +162,11 @@ def with_edit(wire: WireFormat, body: Json, edit: Edit) -> Json:
     if edit.shortened:
         body = wire.with_shortened(body, edit.shortened, edit.head)
     if edit.blocks or edit.unthink:
-        body = wire.edited(body, edit.blocks, edit.unthink)
-    if edit.cut:
-        body = wire.without(body, edit.cut)
+        body = wire.edited(body, edit)
+    # The later messages go first, so that the places of the earlier ones still hold.
+    for places in (edit.cut_steps, edit.cut):
+        if places:
+            body = wire.without(body, places)
     return body
 
 

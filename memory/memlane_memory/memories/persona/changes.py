@@ -57,11 +57,15 @@ class Persona:
     def related(self, new: Item) -> list[Item]:
         """Returns the items that `new` could repeat, refine or exclude.
 
-        A story and the real person have nothing in common, and neither have two speakers.
+        A story and the real person have nothing in common, and neither have two speakers or two projects. But a word
+        list's guess at the project does not count for the words that it was made from.
         """
         candidates = map(self._items.__getitem__, self._candidate_ids)
         same_speaker = (item for item in candidates if may_be_same(item.speaker, new.speaker))
-        return [item for item in same_speaker if item.fiction == new.fiction and item.handles & new.handles]
+        alike = (item for item in same_speaker if item.fiction == new.fiction and item.handles & new.handles)
+        return [
+            item for item in alike if item.project == new.project or (item.is_provisional and shares_a_quote(new, item))
+        ]
 
     def keep(self, new: Item) -> None:
         """Enters a statement that word lists have found. It supersedes nothing."""
@@ -137,7 +141,13 @@ class Persona:
             later = self._first_correction(old)
             is_same_person = old.fiction == new.fiction and may_be_same(old.speaker, new.speaker)
             is_corrected_since = (old.valid_until or 0) > new.valid_from
-            if later and is_same_person and is_corrected_since and _says_again(new, old, later):
+            if (
+                later
+                and is_same_person
+                and old.project == new.project
+                and is_corrected_since
+                and _says_again(new, old, later)
+            ):
                 return later
         return None
 

@@ -212,6 +212,10 @@ def prompt(transcript: BatchText, policy: Policy, unwanted: Sequence[str] = ()) 
             "This is a group. Each message and known fact has its speaker's name in brackets. Give that name as the "
             "subject of what they tell of themselves. One speaker's words never update or repeat another's fact."
         )
+    if policy.coding:
+        rules.append(prompt_file("coding.txt").strip())
+    elif any(line.message.role == "action" for line in transcript.lines):
+        rules.append(prompt_file("actions.txt").strip())
     if policy.fiction:
         rules.append('This chat is a story. Keep the facts of the story; "user" is the character whom the user plays.')
     if set(policy.types) != set(get_args(ItemType)):

@@ -14,6 +14,7 @@ from typing import Any, cast, get_args
 
 from memlane_memory.memories.persona.entries import date_of, plausible, with_days, with_list
 from memlane_memory.memories.persona.extraction import DAYS, Action, Line, number_field, text_field
+from memlane_memory.memories.persona.projects import project_of_finding
 from memlane_memory.memories.persona.statements import expiry
 from memlane_memory.store.items import USER, Evidence, Item
 from memlane_memory.text.clues import UNSPACED, clues_of
@@ -69,6 +70,7 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
     predicate = text_field(entry, "predicate", 60).lower().replace("_", " ")
     speaker = message.name if message.role == "user" else ""
     subject = text_field(entry, "subject", 60).lower()
+    project = project_of_finding(message, quote, fact, subject, kind)
     if subject in ("", USER, "the user", speaker.lower()):
         subject = CHARACTER if message.fiction else USER
 
@@ -96,6 +98,7 @@ def item_of(entry: dict[str, Any], fact: str, quote: str, line: Line) -> Item:
         fiction=message.fiction,
         speaker=speaker,
         read_for_lists=True,
+        project=project,
     )
     return with_list(with_days(item, entry, mentions, days), entry, line)
 

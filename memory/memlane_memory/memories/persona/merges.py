@@ -87,4 +87,4 @@ def faithful(text: str, members: Sequence[Item]) -> bool:
 
 def _kind(item: Item) -> tuple[object, ...]:
     """Returns what two items must have in common to be merged."""
-    return item.subject, item.private, item.fiction, item.speaker.casefold()
+    return item.subject, item.private, item.fiction, item.speaker.casefold(), item.project

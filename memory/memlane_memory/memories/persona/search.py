@@ -82,6 +82,7 @@ def recall(snapshot: Snapshot, terms: SearchTerms, meaning: Meaning | None) -> P
 
     fixed = _fixed(items, holds & is_always)
     may_be_core = holds & ~is_always & ~items["rule"] & ~items["private"] & ~items["fiction"]
+    may_be_core &= ~items["project"].astype(bool)
     vital = _vital(items, may_be_core)
     core = _name_and_home(items, may_be_core) + vital + _important_quotes(items, may_be_core)
     if meaning is None:

@@ -27,6 +27,8 @@ _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
     "skill": ("skill", 0.4, None),
     "trait": ("attribute", 0.4, None),
 }
+_ABOUT_THE_PERSON: tuple[Cue, ...] = ("rule", "health", "ailment", "name", "home", "work", "skill")
+"""The kinds that may leave the project in which they were said. "I use" and "I don't want" often mean only that one."""
 _COMMA = Pattern("[,;，；、—]")
 _ADDRESS = Pattern(r"\w\.[a-z]{2,}|://|\w@\w")
 _FEWEST_ITEM_WORDS = 6
@@ -108,9 +110,11 @@ def expiry(message: StoredMessage, mentions: list[Mention], days: int) -> float:
 def _classified(statement: str, message: StoredMessage, language: Language) -> Item | None:
     """Returns the statement as an item, if the word lists can tell its kind."""
     cue = next((cue for cue in _KINDS if language.has(cue, statement)), None)
+    if message.project and language.has("convention", statement):
+        cue = "rule"
     relative = _relative_in(statement, language)
     if relative and cue != "rule":
-        return _item(message, statement, statement, "relationship", 0.4, subject=relative)
+        return replace(_item(message, statement, statement, "relationship", 0.4, subject=relative), project="")
     if cue is None or language.has("third_person", statement):
         return None
 
@@ -123,6 +127,8 @@ def _classified(statement: str, message: StoredMessage, language: Language) -> I
     else:
         expires_at = expiry(message, mentions if cue == "busy" else [], days)
     item = _item(message, statement, statement, kind, importance)
+    if cue in _ABOUT_THE_PERSON and language.has("oneself", statement) and not language.has("this_project", statement):
+        item = replace(item, project="")
     return replace(item, date_note=date_note(mentions), expires_at=expires_at)
 
 
@@ -145,6 +151,7 @@ def _item(
         subject=subject,
         speaker=message.name,
         plain_speech=True,
+        project=message.project,
     )
 
 

@@ -168,13 +168,15 @@ class Verifier:
             item = self._with_names_checked(entry, fact, item, line)
         if item.type == "rule" and action in ("add", "update"):
             self._check_rule(item, line)
+        if line.message.role == "action" and item.type != "event" and "assistant" not in self.policy.sources:
+            raise _Failed("speaker")
 
         unstated = frozenset(name for name in _OPTIONAL_FIELDS if not text_field(entry, name))
         is_another = action == "add" and self._named(entry, earlier) is not None
         finding = self._within_its_rights(Finding(action, item, target, unstated, is_another), line)
         if finding.action not in ("forget", "end"):
             self._check_wanted(item)
-        return self._completed(finding, line, earlier)
+        return self._completed(_within_its_project(finding), line, earlier)
 
     def _source(self, entry: dict[str, Any], fact: str, action: Action) -> tuple[Line, str]:
         """Returns the message that has the quote, and the quote as it stands there.
@@ -182,7 +184,7 @@ class Verifier:
         If several hold a quote such as "yes", it takes the one that the fact is most about.
         """
         lines = self.transcript.lines
-        roles = ["user"] if action == "forget" else self.policy.learn_from
+        roles = ["user"] if action == "forget" else self.policy.sources
         quote = text_field(entry, "quote", _LONGEST_QUOTE)
         quote_by_place = {}
         for place, line in enumerate(lines):
@@ -196,12 +198,12 @@ class Verifier:
 
         subject_and_fact = f"{text_field(entry, 'subject')} {fact}".casefold()
 
-        def relevance(place: int) -> tuple[bool, bool, int]:
+        def relevance(place: int) -> tuple[bool, bool, bool, int]:
             message = lines[place].message
             is_own = not self._stretches.cover(message.id, quote_by_place[place])
             is_named = bool(message.name) and message.name.casefold() in subject_and_fact
             with_previous = " ".join(line.words.text for line in lines[max(place - 1, 0) : place + 1])
-            return is_own, is_named, len(stem_prefixes(fact) & stem_prefixes(with_previous))
+            return message.role != "action", is_own, is_named, len(stem_prefixes(fact) & stem_prefixes(with_previous))
 
         places = list(quote_by_place)
         place = max(places, key=relevance) if len(places) > 1 else places[0]
@@ -342,6 +344,16 @@ class Verifier:
             known += [result.item for result in earlier if isinstance(result, Finding) and result.action != "forget"]
             item = replace(item, borrowed=borrowed_words(item, line, known, self.transcript.lines))
         return replace(finding, item=item)
+
+
+def _within_its_project(finding: Finding) -> Finding:
+    """Returns the finding in its target's project. What holds for one project does not replace a fact of the person."""
+    target = finding.target.item if isinstance(finding.target, Finding) else finding.target
+    if target is None:
+        return finding
+    if finding.action == "update" and finding.item.project and not target.project:
+        return Finding("add", finding.item, None, finding.unstated)
+    return replace(finding, item=replace(finding.item, project=target.project))
 
 
 def was_misworded(provisional: Item, dropped: Sequence[DroppedFinding]) -> bool:

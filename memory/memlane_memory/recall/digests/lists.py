@@ -154,7 +154,7 @@ class _Digest:
     @cached_property
     def whole(self) -> ItemList:
         """The entries that count for this request."""
-        if self.draft.hidden or self.draft.is_group:
+        if self.draft.withheld or self.draft.is_group:
             return self.stored.whole.only(self.draft.may_count)
         return self.stored.whole
 

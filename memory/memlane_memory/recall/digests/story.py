@@ -183,7 +183,7 @@ def _steps(draft: Draft, sessions: Ints, relevance: Floats) -> Iterator[_Step]:
     offered = dict.fromkeys(sessions.tolist(), 0)
     for row in rows[np.argsort(-news[rows])].tolist():
         session = session_of.item(row)
-        if offered[session] >= _REMARKS_A_SESSION or passages["message_id"][row] in draft.hidden:
+        if offered[session] >= _REMARKS_A_SESSION or not draft.may_recall(row):
             continue
         offered[session] += 1
         weight = relevance[session] * news[row]

@@ -1,0 +1,145 @@
+"""Reads a tool's result: whether the call failed, what the error was, and whether two errors are the same.
+
+Programs word their errors in English, whatever the language of the chat.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+
+from memlane_memory.text.lengths import clipped
+from memlane_memory.text.patterns import Pattern
+
+_READ = 6000
+"""How many characters of a result are read, from its two ends."""
+_LONGEST_JSON = 100_000
+_SHORT_RESULT = 300
+"""In a result of up to this many characters, any word for a failure tells of one."""
+_EDGE_LINES = 4
+"""A program reports its own failure within this many lines of the end. Further up, a file may be being shown."""
+_MOST_LINES = 3
+_LONGEST_LINE = 200
+
+_COLOURS = Pattern(r"\x1b\[[\d;]{0,20}[A-Za-z]")
+_STATUS = Pattern(r"(?i)\b(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return_?code)\\?\"?[:=]? ?(-?\d{1,3})\b")
+_REPORT = Pattern(
+    r"(?i)^\W{0,3}(?:(?:[\w.]*(?:error|exception)|fatal|panic)(?:\[\w+\])?:|error response|npm (?:err!|error))"
+    r"|^traceback \(|(?-i:^\W{0,3}(?:BUILD )?FAIL(?:ED|URE)?\b)|\b[1-9]\d* (?:failed|errors?)\b"
+    r"|: command not found|^<tool_use_error>"
+)
+"""A line by which a program says that it has failed."""
+_TROUBLE = Pattern(
+    r"(?i)(?<!\b(?:0|no|without) )(?:\b\w*(?:error|exception)\b|\b(?:errors|fail(?:s|ed|ure)?|fatal|panic(?:ked)?"
+    r"|denied|refused|rejected|cannot|can't|could ?n[o']t|unable|not (?:found|set|permitted|supported|installed|recognized)"
+    r"|no such|no module|does not exist|already (?:in use|allocated|exists)|timed out|invalid|missing|undefined"
+    r"|unknown|unsupported|unauthorized|forbidden)\b)"
+)
+_FRAMING = Pattern(
+    r"(?i)^(?:(?:process )?exit(?:ed)?(?: with)? (?:code|status)|chunk id:|wall time|original token count|output:$"
+    r"|traceback \(|at \S|file \"|warn|npm warn|\W*$|(?:g?make|npm)\S* (?:\*\*\*|\w+ a complete log)|\W*(?:try|run with) )"
+)
+"""A line that tells nothing of the cause."""
+_WORD = Pattern(r"[\p{L}\p{N}_]{2,}")
+_INCIDENTAL = Pattern(r"\S*/\S*|\b(?=\w*\d)[0-9a-f]{7,}\b|\b\d[\d.:-]*\w?\b")
+"""Paths, ids, times and counts, which differ each time that an error comes."""
+_NAMED = Pattern(
+    r"""(?<!\w)['"`‘]([\w@.-]{2,60})['"`’]"""
+    r"""|\b([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b|(?:port |:)(\d{4,5})\b(?!:\d)"""
+)
+"""What an error is about: a name in quotes, a variable or a port."""
+
+
+def has_failed(result: str, reported: bool | None) -> bool:
+    """Returns whether a result tells of a failure. `reported` is what the client said of that, if anything.
+
+    A pipe hides a command's exit status, so a program's own report counts even where all seems well.
+    """
+    if reported:
+        return True
+    fields = _fields(result)
+    if fields.get("error") or fields.get("isError") is True or False in (fields.get("success"), fields.get("ok")):
+        return True
+
+    status = _STATUS.search(clipped(result, _SHORT_RESULT * 2))
+    if status and int(status[1]):
+        return True
+    if fields and "output" not in fields:
+        return fields.get("status") in ("error", "failed")
+
+    lines = _lines(result)
+    if any(map(_REPORT.search, [*lines[:1], *lines[-_EDGE_LINES:]])):
+        return True
+    is_undecided = reported is None and not status
+    return is_undecided and len(result) <= _SHORT_RESULT and bool(_TROUBLE.search(result))
+
+
+def error_in(result: str) -> str:
+    """Returns the few lines of a result that best tell its error, joined into one."""
+    lines = list(dict.fromkeys(line for line in _lines(result) if not _FRAMING.search(line)))
+    troubled = [line for line in lines if _TROUBLE.search(line)]
+    if len(troubled) > _MOST_LINES:
+        # A compiler gives the cause first, and a traceback last.
+        troubled = [*troubled[: _MOST_LINES - 1], troubled[-1]]
+    chosen = troubled or lines[-_MOST_LINES:]
+    return " … ".join(_shortened(line) for line in chosen)
+
+
+@dataclass(frozen=True)
+class Error:
+    """The error in a result, ready to be compared with remembered ones."""
+
+    result: str
+    words: set[str]
+    names: set[str]
+
+    @classmethod
+    def of_result(cls, result: str) -> "Error":
+        error = error_in(result)
+        return cls(clipped(result, _READ), _words(error), _names(error))
+
+    def likeness(self, remembered: str) -> float:
+        """Returns how surely it is the remembered error, from 0 to 1. It is 0 if they are about different things."""
+        names = _names(remembered)
+        if names and self.names and not any(name in self.result for name in names):
+            return 0
+
+        words = _words(remembered)
+        if not words or not self.words:
+            return 0
+        in_common = len(words & self.words)
+        return (in_common / min(len(words), len(self.words)) + in_common / len(words | self.words)) / 2
+
+
+def _fields(result: str) -> dict[str, object]:
+    """Returns the fields of a result that is a JSON object."""
+    if result.startswith("{") and len(result) <= _LONGEST_JSON:
+        with suppress(orjson.JSONDecodeError):
+            return dict(orjson.loads(result))
+    return {}
+
+
+def _lines(result: str) -> list[str]:
+    fields = _fields(result)
+    texts = [fields[name] for name in ("output", "stdout", "stderr", "error") if isinstance(fields.get(name), str)]
+    text = clipped("\n".join(map(str, texts)) or result, _READ)
+    stripped = (line.strip() for line in _COLOURS.sub("", text).splitlines())
+    return [line for line in stripped if line]
+
+
+def _shortened(line: str) -> str:
+    """Returns a line without its middle. It is cut between words, so that no part of a secret goes unrecognised."""
+    words = line.split()
+    if len(line) <= _LONGEST_LINE:
+        return " ".join(words)
+    head = line[: _LONGEST_LINE // 2].split()[:-1]
+    tail = line[-_LONGEST_LINE // 2 :].split()[1:]
+    return " ".join([*head, "…", *tail])
+
+
+def _names(error: str) -> set[str]:
+    return {name for groups in _NAMED.findall(error) for name in groups if name}
+
+
+def _words(error: str) -> set[str]:
+    return {*_WORD.findall(_INCIDENTAL.sub(" ", error.lower())), *_names(error)}
