@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import cycle
 from pathlib import Path
 from statistics import mean
@@ -87,6 +87,7 @@ def proxy_with(extractor: Extractor | None, **settings: object) -> Iterator[Clie
         if extractor:
             upstream.extraction = extractor.answer
         settings |= {"embedder": "multilingual", "extraction": "on" if extractor else "off", "recall_deadline": 30}
+        settings["extraction_daily_tokens_per_user"] = 10**9
         with process(Path(folder), upstream, **settings) as proxy:
             yield proxy
 
@@ -146,10 +147,16 @@ def play_second_sessions(proxy: Client, projects: list[Json], budget: int | None
         print(f"{kind} ({len(rows)}): {', '.join(means)}")
 
 
-def record(project: Json, inbox: Path) -> None:
-    extractor = Extractor(Inbox(inbox / Path(project["directory"]).name))
-    with proxy_with(extractor, extraction_timeout=_A_DAY, extraction_daily_tokens_per_user=10**9) as proxy:
-        play_first_sessions(proxy, [project], extractor)
+def record(projects: list[Json], inbox: Path) -> None:
+    """Records each project's findings through a proxy of its own, so that several models can answer side by side."""
+    with ExitStack() as stack, ThreadPoolExecutor(len(projects)) as threads:
+        runs = []
+        for project in projects:
+            extractor = Extractor(Inbox(inbox / Path(project["directory"]).name))
+            proxy = stack.enter_context(proxy_with(extractor, extraction_timeout=_A_DAY))
+            runs.append(threads.submit(play_first_sessions, proxy, [project], extractor))
+        for each in runs:
+            each.result()
 
 
 def time_loops() -> None:
@@ -188,13 +195,12 @@ def main() -> None:
 
     data = sets.read_json(arguments.set)
     if arguments.inbox:
-        with ThreadPoolExecutor(len(data["projects"])) as threads:
-            list(threads.map(lambda project: record(project, arguments.inbox), data["projects"]))
+        record(data["projects"], arguments.inbox)
         arguments.set.write_text(json.dumps(data, ensure_ascii=False), encoding="utf-8")
         return
 
     extractor = None if arguments.no_extractor else Extractor(None)
-    with proxy_with(extractor, extraction_daily_tokens_per_user=10**9) as proxy:
+    with proxy_with(extractor) as proxy:
         play_first_sessions(proxy, data["projects"], extractor)
         print(f"{len(proxy.items())} items, {proxy.flush()['extraction']}")
         for budget in arguments.budgets:

@@ -266,7 +266,7 @@ class Intake:
         if exchange.reply:
             content = barred.taken_out_of(exchange.reply.content)
             exchange = replace(exchange, reply=replace(exchange.reply, content=content) if content else None)
-        return replace(exchange, steps=[step for step in exchange.steps if not barred.are_in(step.written.text)])
+        return replace(exchange, steps=[step for step in exchange.steps if not barred.are_in(step.written.own_words)])
 
     def _revise(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> list[int]:
         """Stores what the history changes in earlier turns, and returns the messages to distil."""

@@ -60,7 +60,7 @@ def edit_message(
     new = replace(old, content=storable(text, kept), fingerprint="", quoted=None)
     removed_stems = stem_prefixes(old.content) - stem_prefixes(new.content)
     others = [message for message in (*stored, *messages.actions_of(tx, turn_id)) if message is not old]
-    echoing = [message for message in others if removed_stems & stem_prefixes(message.content)]
+    echoing = [message for message in others if removed_stems & stem_prefixes(message.words)]
 
     _detach(tx, [old, *echoing], now)
     tx.update(schema.turns, [turn_id], said=words_hash(text))

@@ -75,7 +75,7 @@ class Echoes:
             in_same_conversation = reply.conversation_id in self._conversation_ids
             saw = in_same_conversation or bool(passage_ids & self._passage_ids or item_ids & self._item_ids)
             summarises_it = in_same_conversation and reply.role == "summary"
-            if summarises_it or self.repeats(reply.content, saw):
+            if summarises_it or self.repeats(reply.words, saw):
                 echoes.append(reply)
                 # A later reply that was shown this one could see the erased words too.
                 self._passage_ids.update(passages.of_messages(tx, [reply.id]))

@@ -184,7 +184,7 @@ def _plan(connection: Connection, scope: Scope, target: Target) -> _Plan | None:
 def _erased_texts(selection: _Selection, rewrite: Rewrite) -> list[str]:
     """Returns the texts whose echoes are looked for. The assistant's count only if no other message goes whole."""
     whole = [message for message in rewrite.contents if message.id in selection.whole]
-    texts = [message.content for message in whole if message.role not in BY_ASSISTANT or len(whole) == 1]
+    texts = [message.words for message in whole if message.role not in BY_ASSISTANT or len(whole) == 1]
     for cuts in selection.cuts.values():
         texts += [forgotten.said for forgotten in cuts]
     return texts

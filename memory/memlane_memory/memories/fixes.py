@@ -24,7 +24,8 @@ _PLUMBING = Pattern(r"\bcd \S+ ?(?:&&|;)|\d?>&?\S+|\| *(?:tail|head|grep|tee|cat
 _SEPARATOR = Pattern(r"&&|\|\||[;|⏎]")
 _ONLY_LOOKS = Pattern(
     r"\s*(?:$|(?:ls|cat|head|tail|grep|rg|find|wc|pwd|which|type|echo|printenv|env$|ps|lsof|ss|netstat|stat|file|tree|du|df"
-    r"|sed -n|nl|jq|sort|sleep|git (?:status|diff|log|show|blame)|docker (?:compose )?(?:ps|logs|images|inspect))(?!\S)"
+    r"|sed -n|nl|jq|sort|sleep"
+    r"|git (?:status|diff|log|show|blame|ls-files|grep)|docker (?:compose )?(?:ps|logs|images|inspect))(?!\S)"
     r"|.* (?:--version|--help)\s*$)"
 )
 _FILE_ARGUMENT = Pattern(r"\b(?:file_?path|path|pattern): |\*\*\* Begin Patch")
@@ -44,17 +45,21 @@ def _fix_for(snapshot: Snapshot, failure_row: int) -> list[int]:
         if _FILE_ARGUMENT.search(failure.call):
             return []
         return [row for row, action in worked[:1] if action.call != failure.call]
-    if _only_looks(failure.command):
+    if only_looks(failure.command):
         return []
 
     words = _words(failure.command)
-    commands = [(row, action.command) for row, action in worked if not _only_looks(action.command)]
-    for place, (row, command) in enumerate(commands):
-        new_words = _words(command)
-        if len(words & new_words) >= _SAME_JOB * len(words):
-            preparations = [earlier for earlier, _ in commands[:place]][-_MOST_PREPARATIONS:]
-            # If the same command works after nothing but edits, the fault was in the code.
-            return [*preparations, row] if preparations or new_words != words else []
+    commands = [(row, action.command) for row, action in worked if not only_looks(action.command)]
+    shares = [len(words & _words(command)) / max(len(words), 1) for _, command in commands]
+    if max(shares, default=0) >= _SAME_JOB:
+        place = shares.index(max(shares))
+        row, command = commands[place]
+        preparations = [
+            earlier for (earlier, _), share in zip(commands[:place], shares, strict=False) if share < _SAME_JOB
+        ]
+        # If the same command works after nothing but edits, the fault was in the code.
+        is_the_same = not preparations and _words(command) == words
+        return [] if is_the_same else [*preparations[-_MOST_PREPARATIONS:], row]
 
     soon = {row for row, _ in later[:_SOON]}
     return [row for row, _ in commands[:1] if row in soon]
@@ -75,7 +80,7 @@ def _bare(command: str) -> str:
     return _PLUMBING.sub(" ", _SHELL.sub("", command))
 
 
-def _only_looks(command: str) -> bool:
+def only_looks(command: str) -> bool:
     """Whether a command only shows something, and so can mend nothing."""
     writes_a_file = " > " in command or " >> " in command
     return not writes_a_file and all(map(_ONLY_LOOKS.match, _SEPARATOR.split(_bare(command))))

@@ -29,6 +29,7 @@ PERSONA_HEADING = "About the user:"
 _PROJECT_HEADING = "About this project:"
 _GROUP_HEADING = "About the people here:"
 _CUT_HEADING = "This conversation began earlier, and its oldest turns are left out here. In summary:"
+_ACTION = speaker_label("", "action")
 _UNWORDED = "when = "
 """How a date note begins if its day is not the meaning of any words in the text."""
 IN_A_STORY = "in the story"
@@ -194,7 +195,8 @@ def _session(lines: Sequence[PassageLine]) -> list[_Part]:
 
     previous = None
     for line in lines:
-        if previous and previous.speaker == line.speaker and previous.place + 1 == line.place:
+        follows_on = previous and previous.speaker == line.speaker and previous.place + 1 == line.place
+        if follows_on and line.speaker != _ACTION:
             parts[-1] = _Part(f"{parts[-1].text} {line.text}")
         else:
             parts.append(_Part(f"{line.speaker}: {line.text}", line.tokens))

@@ -13,6 +13,7 @@ from sqlalchemy import Row, bindparam, func, insert, select
 from memlane_memory.errors import BadData
 from memlane_memory.store.schema import conversations, messages
 from memlane_memory.store.scopes import ScopeTransaction, batched, by_weight
+from memlane_memory.text.actions import ActionText
 from memlane_memory.text.dates import local_day
 from memlane_memory.text.pastes import moved
 from memlane_memory.text.sentences import Span
@@ -43,6 +44,11 @@ class StoredMessage:
     @property
     def day(self) -> date:
         return local_day(self.created_at, self.utc_offset)
+
+    @property
+    def words(self) -> str:
+        """The content, without the labels that Memlane has given an action."""
+        return ActionText.read(self.content).own_words if self.role == "action" else self.content
 
     def shortened_to(self, content: str) -> "StoredMessage":
         """Returns the message with some words cut out. What is left of its quoted stretches stays quoted."""

@@ -36,6 +36,7 @@ _MOST_ARGUMENTS = 20
 
 _COMMAND_NAMES = ("command", "cmd", "commands")
 _BYTES = Pattern(r"data:[\w/+.-]{1,80};base64,\S*|(?=[\w+/-]{0,60}\d)[A-Za-z0-9+/_-]{200,}=*")
+_ARGUMENT_NAME = Pattern(rf"(?:^|{_BETWEEN})[\w-]+: ")
 _COMMAND = Pattern(rf"\b(?:{'|'.join(_COMMAND_NAMES)})\"?: ?\"?(.*?)(?:{_BETWEEN}|\"(?:, ?\"?\w+\"?:| ?\}})|\)$)")
 
 
@@ -95,6 +96,12 @@ class ActionText:
         """The command line, if the call ran one."""
         match = _COMMAND.search(self.call)
         return match[1] if match else ""
+
+    @property
+    def own_words(self) -> str:
+        """The note, the arguments' values and the error, without the words that every action has."""
+        values = _ARGUMENT_NAME.sub(" ", self.call.partition("(")[2])
+        return " ".join([self.note, values, self.error])
 
     @property
     def outcome_line(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
 
@@ -15,7 +16,7 @@ _READ = 6000
 """How many characters of a result are read, from its two ends."""
 _LONGEST_JSON = 100_000
 _SHORT_RESULT = 300
-"""In a result of up to this many characters, any word for a failure tells of one."""
+"""In a few lines of up to this many characters, any word for a failure tells of one."""
 _EDGE_LINES = 4
 """A program reports its own failure within this many lines of the end. Further up, a file may be being shown."""
 _MOST_LINES = 3
@@ -24,25 +25,30 @@ _LONGEST_LINE = 200
 _COLOURS = Pattern(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 _STATUS = Pattern(r"(?i)\b(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return_?code)\\?\"?[:=]? ?(-?\d{1,3})\b")
 _REPORT = Pattern(
-    r"(?i)^\W{0,3}(?:(?:[\w.]*(?:error|exception)|fatal|panic)(?:\[\w+\])?:|error response|npm (?:err!|error))"
-    r"|^traceback \(|(?-i:^\W{0,3}(?:BUILD )?FAIL(?:ED|URE)?\b)|\b[1-9]\d* (?:failed|errors?)\b"
-    r"|: command not found|^<tool_use_error>"
+    r"(?i)^\W{0,3}(?:(?:[\w.]*(?:error|exception)|fatal|panic)(?:\[\w+\])?:|error (?!\S* ?:?=)|npm (?:err!|error))"
+    r"|^traceback \(|(?-i:^\W{0,3}(?:BUILD )?FAIL(?:ED|URE)?\b)|(?<![\w.:])[1-9]\d* (?:failed|errors?)\b"
+    r"|\d\)?: (?:fatal )?error\b|: command not found|^<tool_use_error>"
 )
 """A line by which a program says that it has failed."""
 _TROUBLE = Pattern(
     r"(?i)(?<!\b(?:0|no|without) )(?:\b\w*(?:error|exception)\b|\b(?:errors|fail(?:s|ed|ure)?|fatal|panic(?:ked)?"
-    r"|denied|refused|rejected|cannot|can't|could ?n[o']t|unable|not (?:found|set|permitted|supported|installed|recognized)"
-    r"|no such|no module|does not exist|already (?:in use|allocated|exists)|timed out|invalid|missing|undefined"
-    r"|unknown|unsupported|unauthorized|forbidden)\b)"
+    r"|denied|refused|rejected|cannot|can't|could ?n[o']t|unable|not (?:found|set|permitted|supported|installed)"
+    r"|not recognized|no such|no module|does not exist|already (?:in use|allocated|exists)|timed out|invalid"
+    r"|missing|undefined|unknown|unsupported|unauthorized|forbidden)\b)"
 )
 _FRAMING = Pattern(
     r"(?i)^(?:(?:process )?exit(?:ed)?(?: with)? (?:code|status)|chunk id:|wall time|original token count|output:$"
-    r"|traceback \(|at \S|file \"|warn|npm warn|\W*$|(?:g?make|npm)\S* (?:\*\*\*|\w+ a complete log)|\W*(?:try|run with) )"
+    r"|traceback \(|at \S|file \"|(?:npm )?warn|\W*$|g?make\S* \*\*\*|npm \S+ a complete log|\W*(?:try|run with)\b)"
 )
-"""A line that tells nothing of the cause."""
+"""A line that tells nothing: an agent's wrapping, a frame of a stack, a warning or general advice."""
+_VERDICT = Pattern(
+    r"\bFAIL(?:ED|URE)?\b(?! \S+ - )|\b\d+ (?:failed|errors?)\b|^\W*What went wrong"
+    r"|^Execution failed for|Build failed with an exception"
+)
+"""A line that says that something has failed, and not why."""
 _WORD = Pattern(r"[\p{L}\p{N}_]{2,}")
-_INCIDENTAL = Pattern(r"\S*/\S*|\b(?=\w*\d)[0-9a-f]{7,}\b|\b\d[\d.:-]*\w?\b")
-"""Paths, ids, times and counts, which differ each time that an error comes."""
+_INCIDENTAL = Pattern(r"\S*/|file or directory|\b(?=\w*\d)[0-9a-f]{7,}\b|\b\d[\d.:-]*\w?\b")
+"""Folders, ids, times and counts, which differ each time that an error comes."""
 _NAMED = Pattern(
     r"""(?<!\w)['"`‘]([\w@.-]{2,60})['"`’]"""
     r"""|\b([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b|(?:port |:)(\d{4,5})\b(?!:\d)"""
@@ -58,7 +64,11 @@ def has_failed(result: str, reported: bool | None) -> bool:
     if reported:
         return True
     fields = _fields(result)
-    if fields.get("error") or fields.get("isError") is True or False in (fields.get("success"), fields.get("ok")):
+    if (
+        fields.get("error")
+        or fields.get("isError") is True
+        or any(fields.get(name) is False for name in ("success", "ok"))
+    ):
         return True
 
     status = _STATUS.search(clipped(result, _SHORT_RESULT * 2))
@@ -70,18 +80,27 @@ def has_failed(result: str, reported: bool | None) -> bool:
     lines = _lines(result)
     if any(map(_REPORT.search, [*lines[:1], *lines[-_EDGE_LINES:]])):
         return True
-    is_undecided = reported is None and not status
-    return is_undecided and len(result) <= _SHORT_RESULT and bool(_TROUBLE.search(result))
+    if reported is not None or status:
+        return False
+
+    telling = [line for line in lines if not _FRAMING.search(line)]
+    is_brief = len(telling) <= _MOST_LINES and len(result) <= _SHORT_RESULT
+    return any(map((_TROUBLE if is_brief else _REPORT).search, [*telling[:_MOST_LINES], *telling[-_EDGE_LINES:]]))
 
 
 def error_in(result: str) -> str:
     """Returns the few lines of a result that best tell its error, joined into one."""
     lines = list(dict.fromkeys(line for line in _lines(result) if not _FRAMING.search(line)))
-    troubled = [line for line in lines if _TROUBLE.search(line)]
-    if len(troubled) > _MOST_LINES:
+    verdicts = {line for line in lines if _VERDICT.search(line) and not _TROUBLE.search(_VERDICT.sub("", line))}
+    details = [line for line in lines if line not in verdicts]
+    causes = [line for line in details if _TROUBLE.search(line)]
+    if len(causes) > _MOST_LINES:
         # A compiler gives the cause first, and a traceback last.
-        troubled = [*troubled[: _MOST_LINES - 1], troubled[-1]]
-    chosen = troubled or lines[-_MOST_LINES:]
+        causes = [*causes[: _MOST_LINES - 1], causes[-1]]
+
+    first_verdict = next((place for place, line in enumerate(lines) if line in verdicts), len(lines))
+    after_verdict = [line for line in lines[first_verdict:] if line not in verdicts]
+    chosen = causes or after_verdict[:_MOST_LINES] or (details or lines)[-_MOST_LINES:]
     return " … ".join(_shortened(line) for line in chosen)
 
 
@@ -142,4 +161,6 @@ def _names(error: str) -> set[str]:
 
 
 def _words(error: str) -> set[str]:
-    return {*_WORD.findall(_INCIDENTAL.sub(" ", error.lower())), *_names(error)}
+    """Returns the words that tell one error from another, without those that any error has."""
+    words = _WORD.findall(_TROUBLE.sub(" ", _INCIDENTAL.sub(" ", error.lower())))
+    return {*words, *_names(error)} - language("en").common_words

@@ -34,11 +34,12 @@ _ADDRESS = Pattern(r"\w\.[a-z]{2,}|://|\w@\w")
 _FEWEST_ITEM_WORDS = 6
 
 
-def own_statements(text: str) -> list[str]:
+def own_statements(text: str, *, in_project: bool = False) -> list[str]:
     """Returns what a message asserts, if it is plainly the user's own speech."""
-    if not is_plain_speech(text):
-        return []
     language = language_of(text)
+    # In a project, "this repo" points at no pasted text.
+    if not is_plain_speech(language.pattern("this_project").sub("it", text) if in_project else text):
+        return []
     clauses = [clause for sentence in sentences_of(text) for clause in _assertions(sentence, language)]
     return [clause for clause in clauses if MARK not in clause and any(map(str.isalpha, clause))]
 
@@ -54,7 +55,7 @@ def verbatim_items(message: StoredMessage, before: StoredMessage | None) -> Iter
         yield _item(message, message.content, f"{question} — {message.content.strip()}", "attribute", 0.4)
         return
 
-    for statement in own_statements(message.content):
+    for statement in own_statements(message.content, in_project=bool(message.project)):
         item = _classified(statement, message, language)
         if item and not _is_doubtful(item, message, language):
             yield item

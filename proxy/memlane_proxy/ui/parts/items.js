@@ -83,7 +83,7 @@ export function ItemRow({ api, item, isPrivate, time, after }) {
   const ended = !isCurrent && item.valid_until && t("item.ended", { day: day(item.valid_until, api.zone) });
   const isProvisional = isCurrent && !item.confirmed;
   const doubt = isProvisional && t(item.type === "rule" && !item.followed ? "item.notFollowed" : "item.provisional");
-  const tags = [...["pinned", "locked", "fiction", "claim"].map((mark) => item[mark] && t(`item.${mark}`)), doubt, item.speaker, item.key, item.list];
+  const tags = [...["pinned", "locked", "fiction", "claim"].map((mark) => item[mark] && t(`item.${mark}`)), doubt, item.speaker, item.key, item.list, item.project];
   const amount = item.amount_unchecked ? t("item.unchecked") : item.amount !== null && quantity(item.amount, item.unit);
   const isTask = item.list && item.amount === null && !item.amount_unchecked && !(item.date && item.date < item.valid_from.slice(0, 10));
   const wasTickedOff = item.status === "superseded" && !item.successor && item.valid_until !== item.valid_from;

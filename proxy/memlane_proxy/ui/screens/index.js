@@ -12,6 +12,7 @@ import { Overview } from "./overview.js";
 import { Playground } from "./playground.js";
 import { Policies } from "./policies.js";
 import { Profile } from "./profile.js";
+import { Projects } from "./projects.js";
 import { Queue } from "./queue.js";
 import { Receipts } from "./receipts.js";
 import { Search } from "./search.js";
@@ -25,7 +26,7 @@ export function screensFor({ link, user, role }) {
   return {
     memory: {
       profile: Profile, lists: Lists, agenda: Agenda, conversations: Conversations, timeline: Timeline,
-      search: Search, forgotten: Forgotten,
+      projects: Projects, search: Search, forgotten: Forgotten,
       ...(!link && { import: Import, playground: Playground }),
       settings: Settings,
     },

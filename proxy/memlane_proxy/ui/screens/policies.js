@@ -9,8 +9,9 @@ import { changed, notify, useLoad } from "../state.js";
 import { html, useRef, useState } from "../view.js";
 import { joined, t } from "../words.js";
 
-const SOURCES = ["user", "assistant", "tool"], MARKS = ["fiction", "speaker_prefixes"], MAIN_SPACE = '""';
-const NEW = { instructions: "", types: TYPES, learn_from: ["user"], keep_patterns: [], read_spaces: [] };
+const SOURCES = ["user", "assistant", "tool"], MARKS = ["keep_actions", "coding", "fiction", "speaker_prefixes"], MAIN_SPACE = '""';
+const NEW = { instructions: "", types: TYPES, learn_from: ["user"], keep_actions: true, keep_patterns: [], read_spaces: [] };
+const CODING = "coding";
 const pathOf = (name) => `/policies/${encodeURIComponent(name)}`;
 const linesOf = (text) => text.split(/\r?\n/).filter((line) => line.trim());
 
@@ -93,12 +94,13 @@ function Listing({ caller, policies }) {
     <${Form} action=${t("policies.new")} onSubmit=${({ name }) => (location.hash = linkTo("policies", name.trim()))}>
       <${Field} name="name" label=${t("name")} value=${policies.length ? "" : "default"} required maxlength="64" />
     <//>
-    ${policies.length ? html`<${List}>${policies.map(row)}<//>` : html`<${Empty}>${t("policies.empty")}<//>`}`;
+    ${policies.length ? html`<${List}>${policies.map(row)}<//>` : html`<${Empty}>${t("policies.empty")}<//>`}
+    ${!policies.some(({ name }) => name === CODING) && html`<p class="soft"><a href=${linkTo("policies", CODING)}>${CODING}</a>: ${t("policies.builtIn")}</p>`}`;
 }
 
 export function Policies({ caller, part }) {
-  const found = useLoad(() => service.get("/policies"));
-  return html`<${Loaded} from=${found}>${({ data }) => (part
-    ? html`<${Editor} name=${part} policy=${data.find(({ name }) => name === part) ?? NEW} />`
+  const found = useLoad(() => Promise.all([service.get("/policies"), service.get(pathOf(CODING))]));
+  return html`<${Loaded} from=${found}>${([{ data }, coding]) => (part
+    ? html`<${Editor} name=${part} policy=${part === CODING ? coding : (data.find(({ name }) => name === part) ?? NEW)} />`
     : html`<${Listing} caller=${caller} policies=${data} />`)}<//>`;
 }
