@@ -87,4 +87,6 @@ def only_looks(command: str) -> bool:
 
 
 def _words(command: str) -> set[str]:
-    return set(_WORD.findall(_bare(command)))
+    """Returns a command's arguments, and the words in them."""
+    bare = _bare(command)
+    return {*bare.split(), *_WORD.findall(bare)}

@@ -105,7 +105,9 @@ def _written(snapshot: Snapshot, lesson: _Lesson, budget: int) -> Recall:
     while facts or fix:
         lines = [opening, *(f"- {one_line(item.text)}" for item in facts)]
         for action in map(ActionText.read, passages["text"][fix]):
-            lines.append(f"Then this worked: {one_line(action.command or action.call)}")
+            worked = action.command or action.call
+            if not any(worked in item.text for item in facts):
+                lines.append(f"Then this worked: {one_line(worked)}")
         block = "\n".join([OPENING, without_tag("\n".join(lines)), CLOSING])
         tokens = count_tokens(block)
         if tokens <= budget:
