@@ -9,6 +9,7 @@ import pytest
 
 from memlane_memory import Policy
 from memlane_proxy import client
+from tests.support.agents import Agent
 from tests.support.background import free_port
 
 ADMIN = "mlk_" + "k" * 40
@@ -64,6 +65,9 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
     receipt = proxy.chat("Hi", key=ADMIN).headers["x-memory-receipt"]
     assert await done(memory.rate(receipt, 1)) is None and (await done(memory.receipt(receipt))).rating == 1
     assert [each.id for each in await done(memory.receipts())] == [receipt]
+    Agent(proxy, named={"key": ADMIN}).turn("Run the tests")
+    assert [each.name for each in await done(memory.projects())] == ["/home/dev/shop"]
+    assert (await done(memory.erase_project("/home/dev/shop")))["messages"] == 2
     assert await done(memory.timeline()) == [] and await done(memory.retry_all()) == 0
     tea = await done(memory.remember("Paid for tea.", list="a/b", amount=2.5, unit="EUR", date=date(2026, 9, 3)))
     assert (await done(memory.edit(tea.id, amount=3))).amount == 3

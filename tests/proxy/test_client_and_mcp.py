@@ -4,6 +4,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from memlane_proxy.client import Client, ClientError
+from tests.support.agents import Agent
 
 ADMIN = "an-admin-key-of-some-length"
 
@@ -45,10 +46,10 @@ async def test_the_mcp_client_searches_remembers_and_forgets_within_its_scope(st
     assert proxy.request("POST", "/mcp", {}).status_code == 401
 
 
-async def call_tool(proxy, tool, headers=None, **arguments):
+async def call_tool(proxy, tool, headers=None, path="/u/ann/mcp", **arguments):
     async with (
         httpx2.AsyncClient(headers=headers) as http,
-        mcp.Client(streamable_http_client(f"{proxy.url}/u/ann/mcp", http_client=http)) as client,
+        mcp.Client(streamable_http_client(f"{proxy.url}{path}", http_client=http)) as client,
     ):
         return await client.call_tool(tool, arguments)
 
@@ -111,3 +112,16 @@ async def test_mcp_has_lists_the_agenda_and_dates_and_keeps_secrets_back(proxy):
     assert "clinic" not in str(await answer("agenda", since="2026-09-01", until="2026-09-30"))
     for tool in ("lists", "agenda"):
         assert (await call_tool(proxy, tool, {"X-Memory-Mode": "off"})).is_error
+
+
+async def test_mcp_takes_a_space_in_the_path(proxy):
+    await call_tool(proxy, "remember", path="/u/ann/s/work/mcp", text="Keeps bees.")
+    assert [item["text"] for item in proxy.api("GET", "/items", space="work")["data"]] == ["Keeps bees."]
+    assert (await call_tool(proxy, "search", query="bees")).structured_content["result"] == []
+
+
+async def test_mcp_searches_a_project_only_if_it_is_named(proxy):
+    Agent(proxy).turn("Publish the beekeeping site")
+    for project, count in (("", 0), ("/home/dev/blog", 0), ("/home/dev/shop/", 1)):
+        found = await call_tool(proxy, "search", query="beekeeping site", project=project)
+        assert len(found.structured_content["result"]) == count

@@ -35,7 +35,8 @@ def messages_of(body):
 def tokens(body):
     """Of every text in its messages and its system prompt."""
     said = messages_of(body)
-    texts = strings_in([said, body.get("system"), body.get("instructions")])
+    without_types = [{name: value for name, value in each.items() if name != "type"} for each in said]
+    texts = strings_in([without_types, body.get("system"), body.get("instructions")])
     return 3 * len(said) + sum(map(count_tokens, texts))
 
 

@@ -223,7 +223,7 @@ class Intake:
             to_distil = [message_id for message_id, message in added.items() if message.role in roles]
             if added or answered_ids:
                 to_distil += self._finished_actions(tx, exchange, place, turn_id)
-            self._queue_distilling(tx, exchange, revised + to_distil)
+            self._queue_distilling(tx, exchange, revised + to_distil, place.resent)
         _note_block(tx, turn_id, exchange.recalled)
         return True
 
@@ -290,11 +290,16 @@ class Intake:
             forgettings.add(tx, [], ids, exchange.now)
             jobs.add_once(tx, "forget", exchange.now)
 
-    def _queue_distilling(self, tx: ScopeTransaction, exchange: Exchange, ids: list[int]) -> None:
+    def _queue_distilling(
+        self, tx: ScopeTransaction, exchange: Exchange, ids: list[int], resent: TurnRow | None = None
+    ) -> None:
+        """Queues the messages for the extractor. Those of a `resent` turn join its job, if that still waits."""
         options = self.options
         # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
         if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
-            jobs.add(tx, "distil", exchange.now, ids, self.to)
+            earlier_ids = messages.ids_of_turns(tx, [resent.id]) if resent else []
+            if not earlier_ids or not jobs.join_distil(tx, self.to.extractor, earlier_ids, ids):
+                jobs.add(tx, "distil", exchange.now, ids, self.to)
             is_urgent = exchange.may_ask_to_forget or exchange.may_give_a_rule
             batch = 0 if is_urgent else options.turns_before_a_call
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)

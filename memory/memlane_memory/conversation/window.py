@@ -17,7 +17,7 @@ from memlane_memory.recall.block import write_cut_steps
 from memlane_memory.recall.query import CutTurns
 from memlane_memory.store.cuts import Cut
 from memlane_memory.text.actions import ActionText
-from memlane_memory.values.chats import digest
+from memlane_memory.values.chats import Action, digest
 
 PER_BLOCK = 2 * PER_MESSAGE
 """The tokens that joining a block to its message may add."""
@@ -38,7 +38,7 @@ _BURST_MESSAGES_KEPT = 4
 """Up to this many earlier messages of a burst count as part of the last turn."""
 _SHARE_FOR_CUT_STEPS = 1 / 10
 """The share of the window in which the model is told of the steps that are left out."""
-_STEPS_TOLD = 20
+_STEPS_TOLD = 12
 _LONGEST_STEP_TOLD = 120
 
 
@@ -63,6 +63,7 @@ class Window:
     prefixes: Prefixes
     sizes: Sizes
     limit: int
+    _step_lines: dict[Action, str] = field(default_factory=dict)
 
     def key_at(self, turn: int, step: int) -> str | None:
         """Returns the key of a cut that is made at this turn and step, or None if the history does not reach them.
@@ -213,13 +214,17 @@ class Window:
         if not places:
             return {}
         actions = actions_in([entry for entry in self._request.entries if entry.place in places])
-        lines = []
-        for action in actions[-_STEPS_TOLD:]:
-            written = ActionText.of(action.name, action.arguments, "", ())
-            written = written.answered(action.result, action.failed, (), with_error=False)
-            lines.append(f"{written.call[:_LONGEST_STEP_TOLD]} {written.outcome_line}")
+        lines = [self._step_line(action) for action in actions[-_STEPS_TOLD:]]
         turn_place = self._starts[bisect_left(self._starts, places.start) - 1]
         return {turn_place: write_cut_steps(len(actions), lines, int(_SHARE_FOR_CUT_STEPS * self.limit))}
+
+    def _step_line(self, action: Action) -> str:
+        """Returns a call and its outcome in brief. Each is written once, though many cuts are tried."""
+        if action not in self._step_lines:
+            written = ActionText.of(action.name, action.arguments, "", ())
+            written = written.answered(action.result, action.failed, (), with_error=False)
+            self._step_lines[action] = f"{written.call[:_LONGEST_STEP_TOLD]} {written.outcome_line}"
+        return self._step_lines[action]
 
     def _shortened(self, cut: Cut) -> Cut:
         """Returns the cut with as many of its old tool results shortened as it takes to leave room."""

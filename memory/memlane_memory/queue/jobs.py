@@ -281,6 +281,17 @@ def waiting(tx: ScopeTransaction, kind: Kind) -> int:
     return tx.connection.scalar(_WAITING, {"scope": tx.id, "of_kind": kind}) or 0
 
 
+def join_distil(tx: ScopeTransaction, extractor: str, earlier_ids: Collection[int], new_ids: Sequence[int]) -> bool:
+    """Adds messages to the latest job that waits to distil, if it has an earlier one. Returns whether it has."""
+    untried = select(jobs.c.id, jobs.c.message_ids).where(*_UNTRIED, jobs.c.extractor == extractor)
+    job = tx.connection.execute(untried.order_by(jobs.c.id.desc()).limit(1), {"scope": tx.id}).first()
+    if not job or not any(message_id in earlier_ids for message_id in job.message_ids):
+        return False
+    message_ids = sorted({*job.message_ids, *new_ids})
+    tx.connection.execute(update(jobs).where(jobs.c.id == job.id).values(message_ids=message_ids))
+    return True
+
+
 def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: int, idle: float) -> None:
     """Makes an extractor's turns due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
     untried = select(jobs.c.id).where(*_UNTRIED, jobs.c.extractor == extractor)

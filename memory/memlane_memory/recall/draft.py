@@ -61,6 +61,8 @@ class Draft:
     """Whether the request is part of a story."""
     project: str = ""
     """The project that the request works in."""
+    conversation_id: int | None = None
+    """The conversation that the request goes on with."""
     is_answered: bool = False
     """Whether a digest has what the request surely asks for."""
     sections: list[Section] = field(default_factory=list)
@@ -323,6 +325,8 @@ class Draft:
         text = self.snapshot.passages["text"][row]
         if self._question_before(row) is None and self._is_shown(text):
             return Verdict("")
+        if self.snapshot.is_action[row] and self._is_of_a_visible_turn(row):
+            return Verdict("")
         if any(line.item.text == text and self.item_reasons[item_id] in ALWAYS for item_id, line in self.items.items()):
             return Verdict("")
         if self._is_pasted(row) and not self._may_show_paste(row, why):
@@ -341,6 +345,13 @@ class Draft:
     def _is_shown(self, text: str) -> bool:
         """Returns whether the draft or the request already has a passage's text."""
         return text in self._texts or text in self.query.visible
+
+    def _is_of_a_visible_turn(self, row: int) -> bool:
+        """Returns whether the passage belongs to a turn that the request's own history has."""
+        passages = self.snapshot.passages
+        asked = self.snapshot.answered.item(row)
+        is_same_conversation = passages["conversation_id"].item(row) == self.conversation_id
+        return is_same_conversation and (asked < 0 or passages["text"][asked] in self.query.visible)
 
     def _is_pasted(self, row: int) -> bool:
         return bool(self.snapshot.passages["traits"].item(row) & Trait.PASTED.value)

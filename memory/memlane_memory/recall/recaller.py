@@ -205,6 +205,8 @@ class Recaller:
 
         request, alone = await self._readings(request, query, settings.zone)
 
+        project = query.turn.project if policy.coding else ""
+        conversation_id = situation.state.conversation_id if situation.state else None
         sources = []
         for snapshot in spaces:
             ranking = await self._ranking(snapshot, request)
@@ -216,9 +218,7 @@ class Recaller:
             if snapshot.fiction and not policy.fiction:
                 hidden = snapshot.fiction.union(hidden)
             privacy = Privacy.of(snapshot, ranking.matches.fit, settings.undistilled)
-            sources.append(
-                Source(ranking, privacy, hidden, policy.fiction, query.turn.project if policy.coding else "")
-            )
+            sources.append(Source(ranking, privacy, hidden, policy.fiction, project, conversation_id))
 
         shared_matches = SharedMatches()
         if alone:

@@ -74,6 +74,7 @@ class Source:
     """Messages that must not be recalled."""
     is_fiction: bool = False
     project: str = ""
+    conversation_id: int | None = None
 
 
 def select(source: Source, query: RecallQuery, room: int) -> Draft:
@@ -81,7 +82,9 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     ranking = source.ranking
     matches = ranking.matches
     disclosure = Disclosure(ranking, source.privacy)
-    draft = Draft(ranking, disclosure, query, source.hidden, room, source.is_fiction, source.project)
+    draft = Draft(
+        ranking, disclosure, query, source.hidden, room, source.is_fiction, source.project, source.conversation_id
+    )
     essentials.add_standing(draft)
     if query.only_essentials or not query.has_words:
         return draft

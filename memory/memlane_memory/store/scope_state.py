@@ -15,9 +15,9 @@ _CHOICES = select(user_settings.c.choices).where(
     user_settings.c.tenant == scopes.c.tenant, user_settings.c.user == scopes.c.user
 )
 _TICKET = select(store_metadata.c.value).where(store_metadata.c.name == tombstones.COUNTER)
-_PARENT_EXCHANGE = (
-    select(turns.c.exchange).where(turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("parent_key")).limit(1)
-)
+_PARENT = (turns.c.scope_id == scopes.c.id, turns.c.key == bindparam("parent_key"))
+_PARENT_EXCHANGE = select(turns.c.exchange).where(*_PARENT).limit(1)
+_CONVERSATION = select(func.max(turns.c.conversation_id)).where(*_PARENT)
 _STATE = select(
     scopes.c.id,
     scopes.c.revision,
@@ -27,6 +27,7 @@ _STATE = select(
     _CHOICES.scalar_subquery(),
     _TICKET.scalar_subquery(),
     _PARENT_EXCHANGE.scalar_subquery(),
+    _CONVERSATION.scalar_subquery(),
 ).where(*(scopes.c[name] == bindparam(name) for name in ("tenant", "user", "space")))
 
 
@@ -44,6 +45,8 @@ class ScopeState:
     ticket: int
     parent_exchange: str | None
     """The `exchange` hash of a stored turn with the parent's key."""
+    conversation_id: int | None
+    """The latest conversation that has such a turn."""
 
 
 def state_of(connection: Connection, scope: Scope, turn_key: str, parent_key: str | None = None) -> ScopeState | None:
@@ -51,7 +54,7 @@ def state_of(connection: Connection, scope: Scope, turn_key: str, parent_key: st
     if not row:
         return None
 
-    scope_id, revision, oldest_index, oldest_embed, knows_turn, choices, ticket, parent_exchange = row
+    scope_id, revision, oldest_index, oldest_embed, knows_turn, choices, ticket, parent_exchange, conversation_id = row
     return ScopeState(
         scope_id=scope_id,
         revision=revision,
@@ -61,4 +64,5 @@ def state_of(connection: Connection, scope: Scope, turn_key: str, parent_key: st
         settings=UserSettings(**(choices or {})),
         ticket=int(ticket or 0),
         parent_exchange=parent_exchange,
+        conversation_id=conversation_id,
     )

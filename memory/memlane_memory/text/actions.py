@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from memlane_memory.text.failures import error_in, has_failed
+from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
 from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.secrets import without_credentials, without_secret_fields
@@ -25,7 +26,7 @@ _BETWEEN = " · "
 
 _READ = 4000
 """How many characters of a text are searched for secrets. That is far more than is kept."""
-_LONGEST_RESULT = 100_000
+_LONGEST_RESULT = 30_000
 _LONGEST_NOTE = 240
 _LONGEST_NAME = 64
 _LONGEST_CALL = 480
@@ -81,10 +82,10 @@ class ActionText:
         """Returns the action with the outcome that a result tells. `reported` is whether the client says it failed."""
         if result is None and reported is None:
             return self
-        result = (result or "")[-_LONGEST_RESULT:]
+        result = result or ""
         if not has_failed(result, reported):
             return ActionText(self.call, self.note, "worked")
-        error = error_in(without_credentials(result, kept)) if with_error else ""
+        error = error_in(without_credentials(clipped(result, _LONGEST_RESULT), kept)) if with_error else ""
         return ActionText(self.call, self.note, "failed", error)
 
     @property

@@ -19,6 +19,7 @@ _SHORT_RESULT = 300
 """In a few lines of up to this many characters, any word for a failure tells of one."""
 _EDGE_LINES = 4
 """A program reports its own failure within this many lines of the end. Further up, a file may be being shown."""
+_NEAR_AN_EDGE = 20
 _MOST_LINES = 3
 _LONGEST_LINE = 200
 
@@ -77,13 +78,14 @@ def has_failed(result: str, reported: bool | None) -> bool:
     if fields and "output" not in fields:
         return fields.get("status") in ("error", "failed")
 
-    lines = _lines(result)
+    lines = [line[:_LONGEST_LINE] for line in _lines(result)]
     if any(map(_REPORT.search, [*lines[:1], *lines[-_EDGE_LINES:]])):
         return True
     if reported is not None or status:
         return False
 
-    telling = [line for line in lines if not _FRAMING.search(line)]
+    edges = lines if len(lines) <= 2 * _NEAR_AN_EDGE else [*lines[:_NEAR_AN_EDGE], *lines[-_NEAR_AN_EDGE:]]
+    telling = [line for line in edges if not _FRAMING.search(line)]
     is_brief = len(telling) <= _MOST_LINES and len(result) <= _SHORT_RESULT
     return any(map((_TROUBLE if is_brief else _REPORT).search, [*telling[:_MOST_LINES], *telling[-_EDGE_LINES:]]))
 

@@ -1,6 +1,7 @@
 """Wherever a history is cut, what is left fits, and a provider would take it."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -53,8 +54,12 @@ def test_any_history_is_cut_to_a_valid_one_that_fits_and_ends_as_it_did(wire, tu
         assert tokens({"messages": messages[last_turn:]}) > limit * 0.6
         return
     assert_valid(body)
-    assert tokens(body) <= limit
-    assert messages[last_turn] in messages_of(body) and messages_of(body)[-1] == messages[-1]
+    sent = json.dumps(body)
+    # Only a newest step that is too long by itself may exceed the window, and then no other step is sent.
+    steps_sent = set(re.findall(r"c\d+_\d+(?=_)", sent))
+    assert tokens(body) <= limit or steps_sent == {f"c{len(turns) - 1}_{len(turns[-1][1]) - 1}"}
+    assert messages[last_turn]["content"] in sent and messages_of(body)[-1] == messages[-1]
+    assert messages[last_turn] in messages_of(body) or "tool calls for this request are left out" in sent
 
 
 @pytest.mark.parametrize("wire", WIRES)

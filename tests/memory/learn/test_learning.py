@@ -65,7 +65,8 @@ def test_each_distinct_turn_is_stored_once_and_distilled_at_most_once(distilling
         distilling.chat(TITLE)
 
     status = distilling.flush()
-    assert distilling.messages() == [text for n in range(50) for text in (said[n], f"Reply {n}.")]
+    spoken = [text for n in range(50) for text in (said[n], f"Reply {n}.")]
+    assert distilling.messages() == [*spoken[:21], *["Called look()\nWorked."] * 12, *spoken[21:]]
     asked = "\n".join(
         call.body["messages"][-1]["content"].partition("CONVERSATION")[2] for call in upstream.extractions
     )

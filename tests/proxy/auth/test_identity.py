@@ -100,3 +100,16 @@ def test_a_bad_header_is_named(proxy, named):
     response = proxy.chat("hi", **named)
     assert response.status_code == 400
     assert f"X-Memory-{next(iter(named)).title()}" in response.json()["error"]["message"]
+
+
+def test_a_space_in_the_path(proxy):
+    in_path = {"user": None, "path": "/u/ann/s/day%20job/v1/chat/completions"}
+    proxy.tell("I live in Porto.", **in_path)
+    assert "Porto" in proxy.block(ASK, space="day job")
+    assert proxy.block(ASK) == proxy.block(ASK, space="other", **in_path) == ""
+    assert proxy.request("GET", "/u/ann/s/day%20job/v1/memory/messages", user=None).json()["data"]
+    assert proxy.chat(ASK, user=None, path="/u/ann/s/%00/v1/chat/completions").status_code == 400
+
+    # An unset variable must not erase all of the user's spaces.
+    assert proxy.request("DELETE", "/u/ann/s//v1/memory", user=None).status_code == 400
+    assert "Porto" in proxy.block(ASK, **in_path)

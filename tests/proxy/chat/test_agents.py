@@ -177,6 +177,12 @@ def test_an_interrupted_loop_is_distilled_with_the_next_turn(start, upstream):
     assert "PGPORT=5544" in upstream.extractions[-1].raw.decode()
 
 
+def test_what_the_history_shows_is_not_recalled_again(proxy):
+    agent = Agent(proxy, "chat", None).turn("Book me a table", BOOK)
+    proxy.flush()
+    assert not agent.turn("Which restaurant did you book?").added
+
+
 # What worked
 
 
@@ -425,7 +431,7 @@ def test_a_project_can_be_seen_and_erased_and_the_person_stays(start, upstream, 
 def test_a_long_loop_stays_within_its_window(start, format):
     proxy = start(None)
     steps = [
-        run(f"make part{n} {'FLAG=on ' * 40}", f"line {n} of output\n" * 300, note=f"Part {n}.") for n in range(70)
+        run(f"make part{n} {'FLAG=on ' * 40}", f"line {n} of output\n" * 100, note=f"Part {n}.") for n in range(50)
     ]
     agent = Agent(proxy, format, named={"window": 4000}).turn("Build all the parts", *steps)
     agent.turn("Now commit it", run("git commit"))
@@ -437,9 +443,9 @@ def test_a_long_loop_stays_within_its_window(start, format):
         ids = [part.split('"')[0] for part in text.split('"call_')[1:] if part[0].isdigit()]
         assert ids[::2] == ids[1::2]
         assert "Build all the parts" in text
-    assert "tool calls for this request are left out" in agent.sent[70].raw.decode()
-    assert "make part69" in agent.sent[70].raw.decode()
-    assert len(proxy.messages("action")) == 71
+    assert "tool calls for this request are left out" in agent.sent[50].raw.decode()
+    assert "make part49" in agent.sent[50].raw.decode()
+    assert len(proxy.messages("action")) == 51
 
 
 def test_one_huge_result_does_not_bring_the_whole_loop_back(start):

@@ -62,7 +62,7 @@ def test_an_erased_message_does_not_come_back_with_its_burst(proxy, clock):
 
 def test_a_burst_may_end_in_a_picture(proxy):
     proxy.chat([user("This is my dog Miso"), user([{"type": "image_url", "image_url": {"url": "data:,x"}}])])
-    assert proxy.messages("user") == ["This is my dog Miso"]
+    assert proxy.messages("user") == ["This is my dog Miso", "[Sent a picture]"]
 
 
 @named_or_not

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import memlane_proxy
 from memlane_memory.values.receipts import WHY
+from tests.support.agents import Agent, run
 from tests.support.browser import ADMIN, MARKUP
 from tests.support.upstream import finding, understanding
 
@@ -39,6 +40,7 @@ def test_every_screen(start, upstream, open_page, language, device):
     for text, conversation in ((MARKUP, "c"), (f"Off the record: {'x' * 200}", "d")):
         proxy.tell(text, conversation=conversation, **named)
         proxy.flush(**named)
+    Agent(proxy, directory=f"/{MARKUP}", named=named).turn("Build it", run(MARKUP))
     receipt = proxy.chat("What img do I love?", **named).headers["x-memory-receipt"]
     proxy.api("POST", "/keys", {"name": MARKUP}, **ADMIN)
     proxy.api("PUT", "/policies/p", {"instructions": MARKUP}, **ADMIN)
@@ -55,7 +57,7 @@ def test_every_screen(start, upstream, open_page, language, device):
     page.reload()
     screens = [path.stem for path in UI.glob("screens/*.js") if path.stem != "index"]
     titles = {name: words[f"{name}.title"] for name in screens}
-    titles |= {f"lists/{quote(MARKUP, safe='')}": MARKUP}
+    titles |= {f"lists/{quote(MARKUP, safe='')}": MARKUP, f"projects/{quote(f'/{MARKUP}', safe='')}": f"/{MARKUP}"}
     titles |= {"conversations/c": MARKUP, f"receipts/{receipt}": receipt, "policies/p": "p", "shared/s": "s"}
     for address, title in titles.items():
         page.goto(f"{proxy.url}/ui#{address}")

@@ -6,6 +6,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.agents import Agent, run
 from tests.support.browser import ADMIN, MARKUP, confirm, press, row, show_user, sign_in, visit
 from tests.support.proxy import assistant, user
 from tests.support.upstream import answering, completion, finding, understanding
@@ -260,3 +261,22 @@ def test_lists_are_summed_tasks_ticked_off_and_amounts_and_days_corrected(start,
     expect(page.locator("main")).not_to_contain_text(" = ")
     press(row(page, "passport"), "Reopen")
     expect(row(page, "passport").get_by_role("button", name="Done")).to_be_visible()
+
+
+def test_a_person_sees_and_erases_a_project(start, page):
+    proxy = start(None, bootstrap_key=ADMIN["key"])
+    Agent(proxy, named=ADMIN).turn("Use tabs in this repo. Call me Sam.", run("make fmt"))
+    Agent(proxy, directory="/home/dev/blog", named=ADMIN).turn("Publish the draft")
+    proxy.flush(**ADMIN)
+    follow_link(page, proxy, **ADMIN)
+    visit(page, "Projects")
+    page.get_by_role("link", name="/home/dev/shop").click()
+    expect(row(page, "Use tabs in this repo.").first).to_contain_text("/home/dev/shop")
+    page.get_by_role("link", name="Use tabs").click()
+    expect(row(page, "make fmt")).to_contain_text("Action")
+
+    page.go_back()
+    press(page, "Erase this project")
+    confirm(page, "Erase")
+    expect(page.locator(".list > li")).to_have_text([re.compile("/home/dev/blog")])
+    assert [item["text"] for item in proxy.items(**ADMIN)] == ["Call me Sam."]

@@ -48,6 +48,7 @@ def test_a_chain_of_responses_is_one_conversation_and_shows_each_memory_once(pro
     chain = [each for each in proxy.export() if each["record"] == "message"][2:]
     assert [each["content"] for each in chain] == [
         "Book a vet for my dog.",
+        "Called look()\nWorked.",
         "Booked. Is he vaccinated?",
         "yes",
         "Good.",
