@@ -362,13 +362,14 @@ class Memory:
     ) -> ListView:
         """Returns a list's totals and entries from one day to another, both included. `limit` keeps the latest entries.
 
-        If `discreet`, private entries are counted and not shown, unless the list is of that very matter.
+        If `discreet`, private entries are counted and not shown, unless the list is of that very matter. Projects'
+        entries are then left out, here and in `lists` and `agenda`.
         """
         snapshot = await self._loader.items(scope)
         is_private = await self._secrets_of(snapshot, discreet=discreet)
 
         def view() -> ListView:
-            whole = lists.named(snapshot, name, self._clock.now(), fiction=fiction)
+            whole = lists.named(snapshot, name, self._clock.now(), fiction=fiction, projects=not discreet)
             return lists.list_view(whole, since, until, limit, is_private)
 
         return await run_in_background(view, HEAD_START)

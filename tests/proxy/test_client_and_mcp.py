@@ -5,6 +5,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from memlane_proxy.client import Client, ClientError
 from tests.support.agents import Agent
+from tests.support.upstream import finding, understanding
 
 ADMIN = "an-admin-key-of-some-length"
 
@@ -125,3 +126,17 @@ async def test_mcp_searches_a_project_only_if_it_is_named(proxy):
     for project, count in (("", 0), ("/home/dev/blog", 0), ("/home/dev/shop/", 1)):
         found = await call_tool(proxy, "search", query="beekeeping site", project=project)
         assert len(found.structured_content["result"]) == count
+
+
+async def test_mcp_leaves_projects_out_of_lists_and_the_agenda(start, upstream):
+    proxy = start(extraction="on")
+    task = finding(
+        "migrate the tables tomorrow", "Has to migrate the tables.", subject="project", type="event", list="tasks"
+    )
+    upstream.extraction = understanding(task)
+    Agent(proxy).turn("We must migrate the tables tomorrow")
+    proxy.flush()
+    assert proxy.api("GET", "/lists/tasks")["count"] == len(proxy.api("GET", "/agenda")["data"]) == 1
+    assert (await call_tool(proxy, "lists")).structured_content == {"lists": []}
+    assert (await call_tool(proxy, "lists", name="tasks")).is_error
+    assert (await call_tool(proxy, "agenda")).structured_content["entries"] == []

@@ -16,13 +16,20 @@ def run(command, result="", exit=0, note=""):
     return {"tool": "Bash", "arguments": {"command": command}, "result": result, "exit": exit, "note": note}
 
 
+SHOP, BLOG = "/home/dev/shop", "/home/dev/blog"
+TAKEN = "Error response from daemon: Bind for 0.0.0.0:5432 failed: port 5432 is already allocated"
+UP = run("docker compose up", f"Creating network\n{TAKEN}", 1)
+UP_ELSEWHERE = run("PGPORT=5544 docker compose up", "db started", note="Another port should do.")
+BOOK = {"tool": "book", "arguments": {"place": "Trattoria Gufo"}, "result": "Table 12 is reserved under Quillon"}
+
+
 @dataclass
 class Agent:
     """It speaks as Claude Code, Codex or Cline does. With no directory it is an ordinary program that has tools."""
 
     proxy: Client
     format: str = "messages"
-    directory: str | None = "/home/dev/shop"
+    directory: str | None = SHOP
     named: dict = field(default_factory=dict)
     """The X-Memory headers."""
     history: list = field(default_factory=list)
@@ -38,14 +45,17 @@ class Agent:
         self.history.append({"role": "user", "content": text})
 
         for step in steps:
-            call_id = f"call_{next(_ids)}"
-            output, quoted = self._call(call_id, step)
-            self.send(output)
-            self.history += [*quoted, self._result(call_id, step)]
+            self.step(step)
         if reply:
             self.send(reply)
             self.history.append({"role": "assistant", "content": reply})
         return self
+
+    def step(self, step):
+        call_id = f"call_{next(_ids)}"
+        output, quoted = self._call(call_id, step)
+        self.send(output)
+        self.history += [*quoted, self._result(call_id, step)]
 
     def send(self, output):
         self.proxy.upstream.reply = output
@@ -105,3 +115,18 @@ class Agent:
             output = f"Wall time: 0.1 seconds\nProcess exited with code {status}\nOutput:\n{text}"
             return {"type": "function_call_output", "call_id": call_id, "output": output if is_command else text}
         return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+def learn_the_fix(proxy, format="messages", directory=SHOP):
+    steps = run("ls", "compose.yml"), UP, run("lsof -i :5432", "postgres 812"), UP_ELSEWHERE
+    Agent(proxy, format, directory).turn("Start the stack", *steps, reply="It is running.")
+    proxy.flush()
+
+
+def given(proxy, text, directory=SHOP, format="messages"):
+    proxy.flush()
+    return Agent(proxy, format, directory, {"mode": "read"}).turn(text).added
+
+
+def message_with(proxy, words):
+    return next(each for each in proxy.export() if each["record"] == "message" and words in each["content"])

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from memlane_memory.conversation.request import Request, actions_in
 from memlane_memory.store import messages
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
@@ -22,8 +23,6 @@ _HOSTED = -1
 """The number of a call that the provider made itself. No history has those."""
 _SLACK = 8
 """How many more stored actions are read than a step has, for the calls of replies that the client did not use."""
-_CHARACTERS_TO_DISTIL = 7000
-_AFTER_A_FAILURE = 4
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,16 @@ def steps_of(done: Sequence[Action], newest: int, answer: Answer, policy: Policy
     return steps
 
 
+def interrupted_steps(request: Request, policy: Policy) -> list[Step]:
+    """Returns the last steps of the turn before, if the user has spoken before the model could answer their results."""
+    before = request.entries[request.users[-2] if len(request.users) > 1 else 0 : request.at]
+    last = next((entry for entry in reversed(before) if entry.role != "system"), None)
+    if not last or not last.results or not policy.keep_actions:
+        return []
+    done = actions_in(before)
+    return [Step.of(number, done[number], policy) for number in range(max(len(done) - _SLACK, 0), len(done))]
+
+
 def new_and_answered(
     tx: ScopeTransaction, turn_id: int, steps: Sequence[Step], like: StoredMessage
 ) -> tuple[list[Step], list[int]]:
@@ -122,26 +131,11 @@ def _stored_as(step: Step, stored: dict[StoredMessage, Step]) -> StoredMessage |
             return message
         if not step.is_new and (has_same_call or has_same_id):
             return message
-    return None
 
-
-def is_unanswered(message: StoredMessage) -> bool:
-    return message.role == "action" and not ActionText.read(message.content).outcome
-
-
-def to_distil(actions: Sequence[StoredMessage]) -> list[int]:
-    """Returns the ids of those of a turn's actions that the extractor is shown, so that one call reads any loop.
-
-    Failures come first, each with what followed it, and then the latest of the rest.
-    """
-    newest_first = range(len(actions) - 1, -1, -1)
-    failures = [index for index in newest_first if ActionText.read(actions[index].content).outcome == "failed"]
-    around_failures = [index for failure in failures for index in range(failure, failure + _AFTER_A_FAILURE + 1)]
-
-    room = _CHARACTERS_TO_DISTIL
-    ids = []
-    for index in dict.fromkeys([*around_failures, *newest_first]):
-        if index < len(actions) and len(actions[index].content) <= room:
-            room -= len(actions[index].content)
-            ids.append(actions[index].id)
-    return sorted(ids)
+    # A client that drops its oldest steps has moved the others up.
+    moved = (
+        message
+        for message, known in newest_first
+        if known.call_id == step.call_id and known.written.call == step.written.call
+    )
+    return None if step.is_new else next(moved, None)

@@ -1,6 +1,6 @@
 """Stores a live exchange and its jobs in one transaction: only the new turn, and only once."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any
@@ -36,6 +36,8 @@ from memlane_memory.values.views import StoredRole
 _ENDS = 2000
 """A longer message is clipped to this many characters before it is searched for a rule or a request to forget."""
 _MOST_TOOL_RESULTS = 8
+_LONGEST_STEP = 3600
+"""The seconds after which the actions of a loop that has not ended are distilled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,8 @@ class Exchange:
     said: StoredMessage
     tool_results: Sequence[StoredMessage]
     steps: Sequence[Step]
+    interrupted: Sequence[Step]
+    """The last steps of the turn before, if the model never saw their results in that turn."""
     goes_on: bool
     """Whether the reply was a call, so that the turn is not over."""
     reply: StoredMessage | None
@@ -72,7 +76,7 @@ class Exchange:
         return self._with(utc_offset=utc_offset(datetime.fromtimestamp(self.now, zone)))
 
     def under(self, name: str | None, policy: Policy) -> "Exchange":
-        project = self.transcript.turn.project if policy.coding else ""
+        project = policy.project_for(self.transcript.turn.project)
         exchange = self._with(policy=name, fiction=policy.fiction, project=project)
         return replace(exchange, sources=policy.sources, steps=self.steps if policy.keep_actions else ())
 
@@ -136,6 +140,7 @@ def _exchange_of(
         said=stored("user", said, transcript.speaker),
         tool_results=[replace(result, content=clipped(result.content, LONGEST_SHOWN)) for result in of_tools],
         steps=actions.steps_of(turn.actions, transcript.request.newest_calls, answer, policy),
+        interrupted=actions.interrupted_steps(transcript.request, policy),
         goes_on=bool(answer.calls),
         reply=reply if reply.content else None,
         recalled=Recall(passage_ids=recalled.passage_ids, item_ids=recalled.item_ids),
@@ -217,13 +222,15 @@ class Intake:
         if exchange.is_off_the_record and self.options.chat_forget != "off":
             self._keep_out_of_recall(tx, exchange, ids)
         else:
-            _queue_indexing(tx, exchange, added, answered_ids)
+            answered_ids += self._answer_interrupted(tx, exchange, place)
+            if ids or answered_ids:
+                jobs.add(tx, "index", exchange.now, [*answered_ids, *ids])
             # The user's messages are always read, since they may ask to forget.
-            roles = {"user", *exchange.sources} - {"action"}
+            roles = ("user", *exchange.sources)
             to_distil = [message_id for message_id, message in added.items() if message.role in roles]
-            if added or answered_ids:
-                to_distil += self._finished_actions(tx, exchange, place, turn_id)
-            self._queue_distilling(tx, exchange, revised + to_distil, place.resent)
+            if place.resent and exchange.steps and not exchange.goes_on and (ids or answered_ids):
+                to_distil += self._own_actions(tx, turn_id)
+            self._queue_distilling(tx, exchange, sorted({*revised, *to_distil}), place.resent)
         _note_block(tx, turn_id, exchange.recalled)
         return True
 
@@ -237,15 +244,16 @@ class Intake:
                 new_steps = [step for step in new_steps if step.is_new]
         return new_steps, answered_ids
 
-    def _finished_actions(self, tx: ScopeTransaction, exchange: Exchange, place: Place, turn_id: int) -> list[int]:
-        """Returns the actions to distil now: this turn's if it is over, and those of a loop that it interrupts."""
-        turn_ids = []
-        if place.parent and not place.parent.replies and place.conversation_id:
-            turn_ids.append(place.parent.id)
-        if exchange.steps and not exchange.goes_on:
-            turn_ids.append(turn_id)
-        finished = [action for each in turn_ids for action in messages.actions_of(tx, each)]
-        return actions.to_distil([action for action in finished if action.extractor == self.to.extractor])
+    def _answer_interrupted(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> list[int]:
+        """Gives the last calls of the turn before their outcomes, and returns the ids of those that changed."""
+        if not place.parent:
+            return []
+        _, answered_ids = actions.new_and_answered(tx, place.parent.id, exchange.interrupted, exchange.said)
+        return answered_ids
+
+    def _own_actions(self, tx: ScopeTransaction, turn_id: int) -> list[int]:
+        """Returns the ids of a turn's actions that this request's extractor may read."""
+        return [action.id for action in messages.actions_of(tx, turn_id) if action.extractor == self.to.extractor]
 
     def _without_barred_words(self, tx: ScopeTransaction, exchange: Exchange, place: Place) -> Exchange:
         """Returns the exchange without what may repeat something that was erased, or said off the record."""
@@ -296,24 +304,18 @@ class Intake:
         """Queues the messages for the extractor. Those of a `resent` turn join its job, if that still waits."""
         options = self.options
         # Past the limit a turn is still stored and recalled, and only the LLM does not read it.
-        if ids and options.extraction and jobs.waiting(tx, "distil") < options.queue_limit:
-            earlier_ids = messages.ids_of_turns(tx, [resent.id]) if resent else []
-            if not earlier_ids or not jobs.join_distil(tx, self.to.extractor, earlier_ids, ids):
-                jobs.add(tx, "distil", exchange.now, ids, self.to)
+        if not ids or not options.extraction or jobs.waiting(tx, "distil") >= options.queue_limit:
+            return
+
+        is_mid_loop = bool(resent) and exchange.goes_on
+        if not resent or not jobs.join_distil(tx, self.to.extractor, resent.id, ids):
+            # A loop's actions wait for its end, however slow its steps are, unless it is abandoned.
+            due_at = exchange.now + _LONGEST_STEP if is_mid_loop else exchange.now
+            jobs.add(tx, "distil", exchange.now, ids, self.to, due_at=due_at)
+        if not is_mid_loop:
             is_urgent = exchange.may_ask_to_forget or exchange.may_give_a_rule
             batch = 0 if is_urgent else options.turns_before_a_call
             jobs.schedule_distils(tx, self.to.extractor, exchange.now, batch, options.extraction_idle)
-
-
-def _queue_indexing(
-    tx: ScopeTransaction, exchange: Exchange, added: Mapping[int, StoredMessage], answered_ids: Sequence[int]
-) -> None:
-    """Has the new messages indexed. A later call of a loop waits for its outcome, but a first one may get none."""
-    ids = list(added)
-    if exchange.goes_on and exchange.transcript.turn.actions:
-        ids = [message_id for message_id, message in added.items() if not actions.is_unanswered(message)]
-    if ids or answered_ids:
-        jobs.add(tx, "index", exchange.now, [*answered_ids, *ids])
 
 
 def _add_turn(tx: ScopeTransaction, exchange: Exchange, place: Place) -> tuple[int, int, list[StoredMessage]]:

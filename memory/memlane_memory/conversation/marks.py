@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from memlane_memory.conversation.transcript import EarlierTurn, Transcript
 from memlane_memory.store import messages, tombstones, turns
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.actions import ActionText
 from memlane_memory.text.clues import clues_of
 from memlane_memory.text.language import language_of
 from memlane_memory.text.lengths import clipped
@@ -107,6 +108,9 @@ class BarredWords:
         barred, replies = _barred_texts(tx, scope, Marks(tx.connection, scope, earlier, pending))
         if not barred and not replies:
             return cls()
+        if transcript.request.users:
+            done = (action for turn in barred[-_MOST_BARRED:] for action in transcript.request.actions_of(turn.number))
+            replies += [" ".join(ActionText.of(each.name, each.arguments, each.note, ()).own_words for each in done)]
 
         allowed_texts = [transcript.turn.text, *(turn.text for turn in earlier if turn not in barred)]
         allowed_texts += _what_is_left(tx, barred)

@@ -218,28 +218,32 @@ class Planner:
     async def _fixes(self, plan: Plan, replayed: Replayed) -> dict[int, Recall]:
         """Returns what worked before, for each of the latest tool results that has a remembered failure."""
         request = plan.transcript.request
-        turn = plan.transcript.turn
         entries = [entry for entry in request.unanswered_results if entry.place not in replayed.blocks]
-        if not entries or plan.limits.mode == "write" or plan.is_held_out or not await self._is_coding(plan):
+        if not entries or plan.limits.mode == "write" or plan.is_held_out:
+            return {}
+        project = await self._project(plan)
+        if not project:
             return {}
 
         budget = self.options.budget if plan.limits.budget is None else plan.limits.budget
         fixes: dict[int, Recall] = {}
         for entry in entries[-_MOST_FIXES:]:
             errors = [result.text for result in entry.failures[-_MOST_FIXES:]]
-            fix = await self.recaller.fix(plan.scope, turn.project, errors, budget) if errors else Recall()
+            fix = await self.recaller.fix(plan.scope, project, errors, budget) if errors else Recall()
             if fix.block and fix not in fixes.values():
                 fixes[entry.place] = fix
         return fixes
 
-    async def _is_coding(self, plan: Plan) -> bool:
-        _, policy = await self.policies.for_chat(plan.scope.tenant, plan.transcript.turn.policy)
-        return policy.coding
+    async def _project(self, plan: Plan) -> str:
+        """Returns the project that a request works in, or "" unless its policy is one for coding."""
+        turn = plan.transcript.turn
+        _, policy = await self.policies.for_chat(plan.scope.tenant, turn.policy)
+        return policy.project_for(turn.project)
 
     async def _replayed(self, plan: Plan, prefixes: Prefixes, cut: AppliedCut) -> Replayed:
         request = plan.transcript.request
         by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, cut.since))
-        if await self._is_coding(plan):
+        if await self._project(plan):
             of_results = await run_by_size(request.size, partial(result_keys, request, prefixes))
             is_sent = (place for place in of_results if place >= cut.since and not cut.edit.leaves_out(place))
             by_place |= {place: [of_results[place]] for place in is_sent}

@@ -94,7 +94,9 @@ class Request:
     """The characters in the entries."""
     has_tools: bool = False
     forces_a_call: bool = False
-    """Whether the model has to answer with a call."""
+    """Whether the model has to answer with a call to one function."""
+    first_project: str = ""
+    """The project in which the conversation began, if it has since moved to another."""
     newest_calls: int = 0
     """How many of the turn's actions belong to its latest step."""
     is_over: bool = False

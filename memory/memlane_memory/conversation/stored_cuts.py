@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from memlane_memory.conversation.actions import Answer, steps_of, to_distil
+from memlane_memory.conversation.actions import Answer, steps_of
 from memlane_memory.conversation.alignment import Match, align
 from memlane_memory.conversation.marks import BarredWords
 from memlane_memory.conversation.transcript import Transcript, reply_hash
@@ -205,12 +205,9 @@ class StoredCuts:
         if self.options.extraction:
             assignment = self.models.assignment(model)
             tx.update(schema.messages, list(added), extractor=assignment.extractor)
-            roles = {"user", *policy.sources} - {"action"}
-            ids = [message_id for message_id, message in added.items() if message.role in roles]
-            ids += to_distil(
-                [replace(each, id=message_id) for message_id, each in added.items() if each.role == "action"]
-            )
-            queue_distils(tx, sorted(ids), now, assignment, self.options.queue_limit)
+            roles = ("user", *policy.sources)
+            to_distil = [message_id for message_id, message in added.items() if message.role in roles]
+            queue_distils(tx, to_distil, now, assignment, self.options.queue_limit)
         return tx.id, stored_in
 
     async def _write(self, work: Callable[[Connection], T], *, durable: bool = False) -> T:
@@ -258,7 +255,7 @@ def _missing_messages(
             fingerprint=digest(match.turn.key, match.turn.exchange, role, text, *marks),
             policy=policy_name,
             fiction=policy.fiction,
-            project=transcript.turn.project if policy.coding else "",
+            project=policy.project_for(transcript.turn.project),
         )
 
     said = [stored(missing.message.role, missing.text, missing.message.name) for missing in match.missing]

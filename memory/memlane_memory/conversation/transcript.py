@@ -198,9 +198,10 @@ class Transcript:
 
     @property
     def _setting(self) -> list[str]:
-        """What tells apart two chats with the same words: their ids, and their projects if they have one."""
-        project = [self.turn.project] if self.turn.project else []
-        return [self.turn.conversation or "", *project]
+        """What tells apart two chats with the same words: their ids, and the projects that they began in."""
+        conversation = self.turn.conversation or ""
+        project = self.request.first_project or self.turn.project
+        return [conversation, project] if project else [conversation]
 
     def _through_the_turn(self) -> Sequence[Entry]:
         return self.request.entries[: self.request.at + 1]

@@ -43,7 +43,13 @@ class Echoes:
         self._message_ids = {message.id for message in contents}
         self._item_ids = set(item_ids)
         self._conversation_ids = {message.conversation_id for message in contents}
-        self._since = min(message.created_at for message in contents)
+        # A turn's earlier calls often name what a later one does.
+        turn_ids = {message.turn_id for message in contents if message.role == "action" and message.turn_id}
+        openings = [message for turn_id in turn_ids for message in messages.of_turn(tx, turn_id)[:1]]
+        self._since = min(message.created_at for message in (*contents, *openings))
+        self._projects = {message.project for message in contents} | {
+            item.project for item in items.by_ids(tx, item_ids)
+        }
         self._passage_ids = set(passages.of_messages(tx, list(self._message_ids)))
 
         # Each distinct erased text is known by its index in `_word_counts`.
@@ -75,11 +81,15 @@ class Echoes:
             in_same_conversation = reply.conversation_id in self._conversation_ids
             saw = in_same_conversation or bool(passage_ids & self._passage_ids or item_ids & self._item_ids)
             summarises_it = in_same_conversation and reply.role == "summary"
-            if summarises_it or self.repeats(reply.words, saw):
+            if summarises_it or ((saw or self.reaches(reply.project)) and self.repeats(reply.words, saw)):
                 echoes.append(reply)
                 # A later reply that was shown this one could see the erased words too.
                 self._passage_ids.update(passages.of_messages(tx, [reply.id]))
         return echoes
+
+    def reaches(self, project: str) -> bool:
+        """Whether the erased words could have got into a project, or with "" into an ordinary chat."""
+        return "" in self._projects or project in self._projects
 
     def repeats(self, text: str, saw: bool = True) -> bool:
         """Whether the text repeats what is erased. `saw` is whether its writer could see that."""
@@ -124,13 +134,15 @@ class Traces:
     def caught_up(self, tx: ScopeTransaction, echoes: Echoes) -> "Traces":
         """Returns these traces, and those in whatever has changed since the scope was last searched."""
         since = self.revision
-        conversation_ids = (
-            summary.conversation_id for summary in summaries.changed(tx, since) if echoes.repeats(summary.text)
-        )
+        repeating = [summary for summary in summaries.changed(tx, since) if echoes.repeats(summary.text)]
+        last_messages = messages.by_ids(tx, [summary.message_id for summary in repeating], retired_too=True)
+        out_of_reach = {message.conversation_id for message in last_messages if not echoes.reaches(message.project)}
+        conversation_ids = {summary.conversation_id for summary in repeating} - out_of_reach
         topic_ids = (topic_id for topic_id, name in topics.names(tx, since).items() if echoes.repeats(name))
         item_ids = (
             item.id
             for item, _ in items.changed(tx, since)
+            if echoes.reaches(item.project)
             if any(map(echoes.repeats, item.cues)) or echoes.tells(item.list)
         )
         return Traces(

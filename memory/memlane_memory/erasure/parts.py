@@ -22,6 +22,7 @@ from memlane_memory.store.database import Database
 from memlane_memory.store.items import Evidence, Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.particulars import capitalised
 from memlane_memory.values.chats import Scope
 from memlane_memory.values.operations import AuditEvent
 from memlane_memory.values.views import BY_ASSISTANT
@@ -185,6 +186,9 @@ def _erased_texts(selection: _Selection, rewrite: Rewrite) -> list[str]:
     """Returns the texts whose echoes are looked for. The assistant's count only if no other message goes whole."""
     whole = [message for message in rewrite.contents if message.id in selection.whole]
     texts = [message.words for message in whole if message.role not in BY_ASSISTANT or len(whole) == 1]
+    # What a call names was often said nowhere else. A project's calls name its code, which later sessions share.
+    calls = (message for message in whole if message.role == "action" and not message.project)
+    texts += filter(None, (" ".join(capitalised(message.words, message.words)) for message in calls))
     for cuts in selection.cuts.values():
         texts += [forgotten.said for forgotten in cuts]
     return texts

@@ -20,6 +20,7 @@ from memlane_memory.store import messages, policies, schema, summaries, topics, 
 from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.text.actions import ActionText
 from memlane_memory.text.amounts import amounts_in, exact
 from memlane_memory.text.language import language
 from memlane_memory.text.lengths import clipped
@@ -30,6 +31,8 @@ from memlane_memory.values.views import Category
 
 _CHARACTERS = 12_000
 """The most characters of new messages in one call, unless its first turn alone has more."""
+_CHARACTERS_OF_ACTIONS = 7000
+_AFTER_A_FAILURE = 4
 
 _FACTS = 30
 _FACTS_A_MESSAGE = 5
@@ -118,7 +121,7 @@ def _first_turns(tx: ScopeTransaction, claim: Claim) -> tuple[list[StoredMessage
     new: list[StoredMessage] = []
     count = 0
     for message_ids in claim.by_job.values():
-        extended = [*new, *messages.by_ids(tx, message_ids)]
+        extended = [*new, *_with_few_actions(messages.by_ids(tx, message_ids))]
         is_too_long = sum(min(len(message.content), LONGEST_SHOWN) for message in extended) > _CHARACTERS
         is_mixed = len({(message.policy, message.fiction, message.project) for message in extended}) > 1
         if new and (is_too_long or is_mixed):
@@ -126,6 +129,25 @@ def _first_turns(tx: ScopeTransaction, claim: Claim) -> tuple[list[StoredMessage
         new = extended
         count += 1
     return new, count
+
+
+def _with_few_actions(said: Sequence[StoredMessage]) -> list[StoredMessage]:
+    """Returns a job's messages with only so many actions that one call reads a loop of any length.
+
+    Failures come first, each with what followed it, and then the latest of the rest.
+    """
+    actions = [message for message in said if message.role == "action"]
+    newest_first = range(len(actions) - 1, -1, -1)
+    failures = [index for index in newest_first if ActionText.read(actions[index].content).outcome == "failed"]
+    around_failures = [index for failure in failures for index in range(failure, failure + _AFTER_A_FAILURE + 1)]
+
+    room = _CHARACTERS_OF_ACTIONS
+    shown_ids = set()
+    for index in dict.fromkeys([*around_failures, *newest_first]):
+        if index < len(actions) and len(actions[index].content) <= room:
+            room -= len(actions[index].content)
+            shown_ids.add(actions[index].id)
+    return [message for message in said if message.role != "action" or message.id in shown_ids]
 
 
 def _recalled_items(tx: ScopeTransaction, new: Sequence[StoredMessage]) -> set[int]:

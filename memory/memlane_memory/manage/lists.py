@@ -18,14 +18,14 @@ _MOST_ON_THE_AGENDA = 20_000
 
 
 def overview(snapshot: Snapshot, now: float, is_private: IsPrivate | None, *, fiction: bool) -> list[Totals]:
-    """Returns each list's count and totals, by name. With `is_private`, the lists of private matters are left out."""
-    lists = [stored.whole for stored in lists_in(snapshot, now, fiction=fiction).values()]
+    """Returns each list's count and totals, by name. With `is_private`, private matters and projects are left out."""
+    lists = [stored.whole for stored in lists_in(snapshot, now, fiction=fiction, projects=not is_private).values()]
     shown = [each for each in lists if not is_private or not _is_private_matter(each, is_private)]
     return sorted((_totals(each.name, each) for each in shown), key=lambda totals: totals.name.casefold())
 
 
-def named(snapshot: Snapshot, name: str, now: float, *, fiction: bool) -> ItemList:
-    stored = lists_in(snapshot, now, fiction=fiction).get(name_key(name))
+def named(snapshot: Snapshot, name: str, now: float, *, fiction: bool, projects: bool = True) -> ItemList:
+    stored = lists_in(snapshot, now, fiction=fiction, projects=projects).get(name_key(name))
     if not stored:
         raise NotFound("There is no list with this name.")
     return stored.whole
@@ -76,6 +76,7 @@ def agenda_of(
         occurrences = [
             each
             for each in occurrences
+            if not each.item.project
             if (each.last >= today and agenda.is_appointment(each.item)) or not is_private(each.item)
         ]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from memlane_memory.index.snapshot import Snapshot
 from memlane_memory.text.actions import ActionText
+from memlane_memory.text.commands import only_looks, words_in
 from memlane_memory.text.patterns import Pattern
 
 _LOOK_AHEAD = 30
@@ -18,16 +19,6 @@ _MOST_PREPARATIONS = 2
 _SOON = 5
 """Without another try, a command counts as the fix only if it is within so many actions of the failure."""
 
-_WORD = Pattern(r"[\p{L}\p{N}]+")
-_SHELL = Pattern(r"^(?:(?:/\w+)*/)?(?:ba|z)?sh -l?c ['\"]?")
-_PLUMBING = Pattern(r"\bcd \S+ ?(?:&&|;)|\d?>&?\S+|\| *(?:tail|head|grep|tee|cat)\b[^|;&]*")
-_SEPARATOR = Pattern(r"&&|\|\||[;|⏎]")
-_ONLY_LOOKS = Pattern(
-    r"\s*(?:$|(?:ls|cat|head|tail|grep|rg|find|wc|pwd|which|type|echo|printenv|env$|ps|lsof|ss|netstat|stat|file|tree|du|df"
-    r"|sed -n|nl|jq|sort|sleep"
-    r"|git (?:status|diff|log|show|blame|ls-files|grep)|docker (?:compose )?(?:ps|logs|images|inspect))(?!\S)"
-    r"|.* (?:--version|--help)\s*$)"
-)
 _FILE_ARGUMENT = Pattern(r"\b(?:file_?path|path|pattern): |\*\*\* Begin Patch")
 
 
@@ -48,9 +39,9 @@ def _fix_for(snapshot: Snapshot, failure_row: int) -> list[int]:
     if only_looks(failure.command):
         return []
 
-    words = _words(failure.command)
+    words = words_in(failure.command)
     commands = [(row, action.command) for row, action in worked if not only_looks(action.command)]
-    shares = [len(words & _words(command)) / max(len(words), 1) for _, command in commands]
+    shares = [len(words & words_in(command)) / max(len(words), 1) for _, command in commands]
     if max(shares, default=0) >= _SAME_JOB:
         place = shares.index(max(shares))
         row, command = commands[place]
@@ -58,7 +49,7 @@ def _fix_for(snapshot: Snapshot, failure_row: int) -> list[int]:
             earlier for (earlier, _), share in zip(commands[:place], shares, strict=False) if share < _SAME_JOB
         ]
         # If the same command works after nothing but edits, the fault was in the code.
-        is_the_same = not preparations and _words(command) == words
+        is_the_same = not preparations and words_in(command) == words
         return [] if is_the_same else [*preparations[-_MOST_PREPARATIONS:], row]
 
     soon = {row for row, _ in later[:_SOON]}
@@ -74,19 +65,3 @@ def _actions_after(snapshot: Snapshot, row: int) -> Iterator[tuple[int, ActionTe
             return
         if snapshot.is_action[later]:
             yield later, ActionText.read(passages["text"][later])
-
-
-def _bare(command: str) -> str:
-    return _PLUMBING.sub(" ", _SHELL.sub("", command))
-
-
-def only_looks(command: str) -> bool:
-    """Whether a command only shows something, and so can mend nothing."""
-    writes_a_file = " > " in command or " >> " in command
-    return not writes_a_file and all(map(_ONLY_LOOKS.match, _SEPARATOR.split(_bare(command))))
-
-
-def _words(command: str) -> set[str]:
-    """Returns a command's arguments, and the words in them."""
-    bare = _bare(command)
-    return {*bare.split(), *_WORD.findall(bare)}

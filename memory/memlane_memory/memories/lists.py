@@ -108,12 +108,14 @@ class StoredList:
     """The rows of its entries among the snapshot's items."""
 
 
-def lists_in(snapshot: Snapshot, now: float, *, fiction: bool = False) -> dict[str, StoredList]:
+def lists_in(snapshot: Snapshot, now: float, *, fiction: bool = False, projects: bool = True) -> dict[str, StoredList]:
     """Returns the lists by `name_key`, with the entries that hold. A story's lists are apart from the real ones."""
     items = snapshot.items
     if not len(items):
         return {}
     is_entry = items["listed"] & items["current"] & (items["expires_at"] > now) & (items["fiction"] == fiction)
+    if not projects:
+        is_entry &= ~items["project"].astype(bool)
 
     def group() -> dict[str, StoredList]:
         rows_by_key = defaultdict(list)
@@ -124,7 +126,7 @@ def lists_in(snapshot: Snapshot, now: float, *, fiction: bool = False) -> dict[s
         }
 
     # Entries only leave with time, so their number tells whether the cached lists still hold.
-    return items.derived(("lists", fiction, int(is_entry.sum())), group)
+    return items.derived(("lists", fiction, projects, int(is_entry.sum())), group)
 
 
 def is_secret(entries: ItemList) -> bool:

@@ -30,7 +30,7 @@ from sqlalchemy import (
 )
 
 from memlane_memory.store import tombstones
-from memlane_memory.store.schema import jobs, scopes
+from memlane_memory.store.schema import jobs, messages, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
 from memlane_memory.values.operations import FailedJob, QueueDepth, WaitingUser
 
@@ -130,8 +130,9 @@ def add(
     message_ids: Sequence[int] = (),
     to: Assignment = UNASSIGNED,
     item_ids: Sequence[int] | None = None,
+    due_at: float | None = None,
 ) -> None:
-    values = {"created_at": now, "due_at": now, "attempts": 0, "failed": False, "item_ids": item_ids}
+    values = {"created_at": now, "due_at": due_at or now, "attempts": 0, "failed": False, "item_ids": item_ids}
     tx.insert(jobs, kind=kind, message_ids=list(message_ids), **values, **to._asdict())
 
 
@@ -281,15 +282,15 @@ def waiting(tx: ScopeTransaction, kind: Kind) -> int:
     return tx.connection.scalar(_WAITING, {"scope": tx.id, "of_kind": kind}) or 0
 
 
-def join_distil(tx: ScopeTransaction, extractor: str, earlier_ids: Collection[int], new_ids: Sequence[int]) -> bool:
-    """Adds messages to the latest job that waits to distil, if it has an earlier one. Returns whether it has."""
+def join_distil(tx: ScopeTransaction, extractor: str, turn_id: int, new_ids: Sequence[int]) -> bool:
+    """Adds messages to the job that waits to distil their turn. Returns False if no recent one does."""
     untried = select(jobs.c.id, jobs.c.message_ids).where(*_UNTRIED, jobs.c.extractor == extractor)
-    job = tx.connection.execute(untried.order_by(jobs.c.id.desc()).limit(1), {"scope": tx.id}).first()
-    if not job or not any(message_id in earlier_ids for message_id in job.message_ids):
-        return False
-    message_ids = sorted({*job.message_ids, *new_ids})
-    tx.connection.execute(update(jobs).where(jobs.c.id == job.id).values(message_ids=message_ids))
-    return True
+    for job in tx.connection.execute(untried.order_by(jobs.c.id.desc()).limit(_CANDIDATES), {"scope": tx.id}).all():
+        if turn_id in tx.ids_where(messages.c.id, job.message_ids[-1:], "turn_id"):
+            message_ids = sorted({*job.message_ids, *new_ids})
+            tx.connection.execute(update(jobs).where(jobs.c.id == job.id).values(message_ids=message_ids))
+            return True
+    return False
 
 
 def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: int, idle: float) -> None:

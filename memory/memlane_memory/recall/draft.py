@@ -366,7 +366,11 @@ class Draft:
         # The model would have seen what a window has cut, so that is no secret.
         if why == "safety" or text in self.query.cut_text:
             return Verdict(text)
-        return self.disclosure.of_passage(row, is_wanted=why in ("last_time", "withdraws", "done"))
+        # A reply is as private as its request, but a call may carry what the request never said.
+        if self.snapshot.is_action[row] and has_private_term(text) and not self.disclosure.sounds_private:
+            return Verdict("", "private")
+        is_wanted = why in ("last_time", "withdraws") or (why == "done" and bool(self.project))
+        return self.disclosure.of_passage(row, is_wanted=is_wanted)
 
     def _has_lapsed(self, row: int) -> bool:
         """Returns whether the passage mostly tells of a state that has expired, and is not asked for.

@@ -25,7 +25,7 @@ from memlane_memory.values.chats import Reason, Recall
 
 _MOST_TOKENS = 300
 _LATEST_FAILURES = 500
-_SAME_ERROR = 0.5
+_SAME_ERROR = 0.45
 _MOST_TRIED = 10
 _MOST_FACTS = 2
 _LOOK_AHEAD = 40

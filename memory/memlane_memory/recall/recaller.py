@@ -205,7 +205,7 @@ class Recaller:
 
         request, alone = await self._readings(request, query, settings.zone)
 
-        project = query.turn.project if policy.coding else ""
+        project = policy.project_for(query.turn.project)
         conversation_id = situation.state.conversation_id if situation.state else None
         sources = []
         for snapshot in spaces:

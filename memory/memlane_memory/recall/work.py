@@ -8,11 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from memlane_memory.index.tables import best
-from memlane_memory.memories.fixes import fix_for, only_looks
+from memlane_memory.memories.fixes import fix_for
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.ranker import Offer
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.actions import ActionText
+from memlane_memory.text.commands import only_looks
 
 _PROJECT_SHARE = 0.4
 """The share of the budget that a project's facts may take."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from memlane_memory.text.commands import only_looks
 from memlane_memory.text.failures import error_in, has_failed
 from memlane_memory.text.lengths import clipped
 from memlane_memory.text.patterns import Pattern
@@ -85,7 +86,10 @@ class ActionText:
         result = result or ""
         if not has_failed(result, reported):
             return ActionText(self.call, self.note, "worked")
-        error = error_in(without_credentials(clipped(result, _LONGEST_RESULT), kept)) if with_error else ""
+        error = ""
+        # What such a command prints is a file or a listing, even if it exits with an error.
+        if with_error and not (self.command and only_looks(self.command)):
+            error = error_in(without_credentials(clipped(result, _LONGEST_RESULT), kept))
         return ActionText(self.call, self.note, "failed", error)
 
     @property

@@ -16,7 +16,7 @@ _READ = 6000
 """How many characters of a result are read, from its two ends."""
 _LONGEST_JSON = 100_000
 _SHORT_RESULT = 300
-"""In a few lines of up to this many characters, any word for a failure tells of one."""
+"""A few lines of up to this many characters tell of a failure if their first sentence plainly does."""
 _EDGE_LINES = 4
 """A program reports its own failure within this many lines of the end. Further up, a file may be being shown."""
 _NEAR_AN_EDGE = 20
@@ -28,15 +28,19 @@ _STATUS = Pattern(r"(?i)\b(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return_?co
 _REPORT = Pattern(
     r"(?i)^\W{0,3}(?:(?:[\w.]*(?:error|exception)|fatal|panic)(?:\[\w+\])?:|error (?!\S* ?:?=)|npm (?:err!|error))"
     r"|^traceback \(|(?-i:^\W{0,3}(?:BUILD )?FAIL(?:ED|URE)?\b)|(?<![\w.:])[1-9]\d* (?:failed|errors?)\b"
-    r"|\d\)?: (?:fatal )?error\b|: command not found|^<tool_use_error>"
+    r"|\bbuild failed\b|\d\)?: (?:fatal )?error\b|: command not found|^<tool_use_error>"
 )
 """A line by which a program says that it has failed."""
-_TROUBLE = Pattern(
-    r"(?i)(?<!\b(?:0|no|without) )(?:\b\w*(?:error|exception)\b|\b(?:errors|fail(?:s|ed|ure)?|fatal|panic(?:ked)?"
-    r"|denied|refused|rejected|cannot|can't|could ?n[o']t|unable|not (?:found|set|permitted|supported|installed)"
-    r"|not recognized|no such|no module|does not exist|already (?:in use|allocated|exists)|timed out|invalid"
-    r"|missing|undefined|unknown|unsupported|unauthorized|forbidden)\b)"
+_PLAINLY = (
+    r"\w*(?:error|exception)|errors|fail(?:s|ed|ure)?|fatal|denied|refused|rejected|could ?n[o']t|unable to|timed out"
+    r"|not (?:found|set|permitted|supported|installed|recognized)|no such|no module|does not exist"
+    r"|already (?:in use|allocated|exists)|unauthorized|forbidden"
 )
+_PERHAPS = r"panic(?:ked)?|cannot|can't|unable|invalid|missing|undefined|unknown|unsupported"
+_NOT_DENIED = r"(?i)(?<!\b(?:0|no|without) )\b"
+_PLAIN_FAILURE = Pattern(rf"{_NOT_DENIED}(?:{_PLAINLY}|(?<=^\W*)(?:{_PERHAPS}))\b")
+_TROUBLE = Pattern(rf"{_NOT_DENIED}(?:{_PLAINLY}|{_PERHAPS})\b")
+_FROM_A_PROGRAM = Pattern(r"^[\w./-]+(?::\d+)*: \S")
 _FRAMING = Pattern(
     r"(?i)^(?:(?:process )?exit(?:ed)?(?: with)? (?:code|status)|chunk id:|wall time|original token count|output:$"
     r"|traceback \(|at \S|file \"|(?:npm )?warn|\W*$|g?make\S* \*\*\*|npm \S+ a complete log|\W*(?:try|run with)\b)"
@@ -86,8 +90,10 @@ def has_failed(result: str, reported: bool | None) -> bool:
 
     edges = lines if len(lines) <= 2 * _NEAR_AN_EDGE else [*lines[:_NEAR_AN_EDGE], *lines[-_NEAR_AN_EDGE:]]
     telling = [line for line in edges if not _FRAMING.search(line)]
-    is_brief = len(telling) <= _MOST_LINES and len(result) <= _SHORT_RESULT
-    return any(map((_TROUBLE if is_brief else _REPORT).search, [*telling[:_MOST_LINES], *telling[-_EDGE_LINES:]]))
+    is_brief = 0 < len(telling) <= _MOST_LINES and len(result) <= _SHORT_RESULT
+    if is_brief and _PLAIN_FAILURE.search(telling[0].partition(". ")[0]):
+        return True
+    return any(map(_REPORT.search, [*telling[:_MOST_LINES], *telling[-_EDGE_LINES:]]))
 
 
 def error_in(result: str) -> str:
@@ -102,7 +108,9 @@ def error_in(result: str) -> str:
 
     first_verdict = next((place for place, line in enumerate(lines) if line in verdicts), len(lines))
     after_verdict = [line for line in lines[first_verdict:] if line not in verdicts]
-    chosen = causes or after_verdict[:_MOST_LINES] or (details or lines)[-_MOST_LINES:]
+    # Any other line may be the program's output, which is not to be stored.
+    last_complaint = [line for line in details[-1:] if _FROM_A_PROGRAM.match(line)]
+    chosen = causes or after_verdict[:_MOST_LINES] or last_complaint or [line for line in lines if line in verdicts][:1]
     return " … ".join(_shortened(line) for line in chosen)
 
 

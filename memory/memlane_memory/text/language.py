@@ -16,7 +16,7 @@ Cue: TypeAlias = Literal[
     "pleasantry", "answer", "quoting", "hypothetical", "clause", "offer", "together", "third_person",
     "past", "others", "last_time", "forget",
     "handover", "above", "points", "aside", "passing", "question_label", "source_label", "names_a_text",
-    "in_any_rule", "off_the_record", "this_project", "convention", "oneself",
+    "in_any_rule", "off_the_record", "this_project", "convention", "oneself", "on_answers",
     "medical", "money", "religion", "politics", "sexuality",
     "diet", "rule", "relative", "ailment", "busy", "health", "name", "home", "work", "preference", "skill", "trait",
 ]  # fmt: skip

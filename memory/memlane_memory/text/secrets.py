@@ -44,15 +44,21 @@ _SECRET_NAME = (
 _SECRET_FIELD = Pattern(rf"(?i){_SECRET_NAME}$")
 _PASSWORD = Pattern(f"(?i){_PASSWORD_WORDS}")
 _TYPED_FIELDS = ("text", "value")
-"""The arguments in which a browser's tool gets what to type."""
+"""The arguments that hold the value when another names it, as in a form's field or a header."""
 _IN_A_COMMAND = Pattern(
-    rf"(?i)({_SECRET_NAME}(?:=|\\?\": ?)|--[\w-]{{0,30}}?{_SECRET_NAME} +"
+    rf"(?i)({_SECRET_NAME}(?:=|\\?\": ?| ?[:=] ?(?=[\"']))|(?-i:[A-Z]_KEY)=|--[\w-]{{0,30}}?{_SECRET_NAME} +"
     r"|\b(?:x-api-key|cookie|authorization): *(?:\w+ +)?"
     r"|\b(?:mysql|mariadb)\w*[^|;&\n]{0,200}? (?-i:-p)|\b(?:sshpass|login)[^|;&\n]{0,200}? (?-i:-p) *"
     r"|\bredis-cli[^|;&\n]{0,200}? -a +|\bcurl[^|;&\n]{0,500}? (?:-u|--user) +[\"']?[^\s:]{1,100}:)"
     r"""(?!["']?[$<\[(-])("[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&;|,}]++)"""
 )
 """A value that a command line or a request passes as a credential."""
+_HANDLES_A_SECRET = Pattern(rf"(?i){_SECRET_NAME}|(?-i:[A-Z]_KEY|KEY_[A-Z]|\bsudo -S\b| -[pP] )")
+_LIKE_A_SECRET = Pattern(
+    r"(?<![\w/.$-])(?=[\w!@#%^*+-]{0,200}?\d)(?=[\w!@#%^*+-]{0,200}?[a-z])"
+    r"(?:(?=[\w!@#%^*+-]{0,200}?[A-Z!@#%^*])\w[\w!@#%^*+-]{7,200}+|[a-z\d]{20,200}+)(?![/.(]\w)"
+)
+"""A word with a digit and mixed case, or a long run of letters and digits, that is no part of a path."""
 _AROUND = 100
 """How many characters on each side of a suspected secret the patterns to keep are shown."""
 
@@ -76,7 +82,12 @@ def without_credentials(text: str, keep: Sequence[Pattern] = ()) -> str:
         is_kept = any(pattern.search(match[2]) for pattern in keep)
         return match[0] if is_kept else match[1] + MARK
 
-    return _IN_A_COMMAND.sub(hide, without_secrets(text, keep))
+    def hide_word(match: Match) -> str:
+        return match[0] if any(pattern.search(match[0]) for pattern in keep) else MARK
+
+    lines = _IN_A_COMMAND.sub(hide, without_secrets(text, keep)).split("\n")
+    # Programs take credentials in too many ways to list. A line that speaks of one loses all that looks like one.
+    return "\n".join(_LIKE_A_SECRET.sub(hide_word, line) if _HANDLES_A_SECRET.search(line) else line for line in lines)
 
 
 def without_secret_fields(value: object) -> object:
@@ -87,10 +98,10 @@ def without_secret_fields(value: object) -> object:
         return value
 
     labels = (label for name, label in value.items() if name not in _TYPED_FIELDS and isinstance(label, str))
-    types_a_password = any(_PASSWORD.search(label[:_AROUND]) for label in labels)
+    names_a_secret = any(_PASSWORD.search(label[:_AROUND]) or _SECRET_FIELD.search(label[:_AROUND]) for label in labels)
     cleaned = {}
     for name, inner in value.items():
-        is_secret = _SECRET_FIELD.search(name[-_AROUND:]) or (types_a_password and name in _TYPED_FIELDS)
+        is_secret = _SECRET_FIELD.search(name[-_AROUND:]) or (names_a_secret and name in _TYPED_FIELDS)
         cleaned[name] = MARK if is_secret and inner else without_secret_fields(inner)
     return cleaned
 

@@ -11,6 +11,7 @@ from memlane_memory.text.patterns import Pattern
 from memlane_memory.values.views import ItemType, StoredRole
 
 DEFAULT = "default"
+_UNNAMED_PROJECT = "(no directory)"
 _NAME = Pattern(r"[\w.-]{1,64}")
 _REPEATS = Pattern(r"\{\s*(\d+)")
 """Finds the count of a repeat in a regular expression, such as the 3 of `{3,5}`."""
@@ -75,3 +76,9 @@ class Policy(BaseModel):
         if self.coding:
             roles.append("assistant")
         return tuple(dict.fromkeys(roles))
+
+    def project_for(self, directory: str) -> str:
+        """Returns the project that a working directory stands for, or "" if memory is not kept by project."""
+        if not self.coding:
+            return ""
+        return directory or _UNNAMED_PROJECT

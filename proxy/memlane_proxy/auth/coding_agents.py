@@ -16,16 +16,18 @@ _WINDOWS = Pattern(r"[A-Za-z]:[\\/]|\\\\")
 
 @dataclass(frozen=True)
 class Workplace:
-    is_coding_agent: bool
-    project: str
-    thread: str | None
+    is_coding_agent: bool = False
+    project: str = ""
+    first_project: str = ""
+    """The project in which the conversation began."""
+    thread: str | None = None
 
 
 class CodingAgents:
     def __init__(self, rows: Sequence[FrontEnd]) -> None:
         self._rows = [row for row in rows if row.coding_headers or row.coding_marks]
         try:
-            self._patterns = [Pattern(pattern) for row in rows for pattern in row.directory_patterns]
+            self._patterns = {source: Pattern(source) for row in rows for source in row.directory_patterns}
         except ValueError as error:
             raise SettingsError(f"A front end's directory_patterns has an entry that is {error}.") from None
 
@@ -35,22 +37,39 @@ class CodingAgents:
         The system prompt's directory counts first, and then that of the latest envelope. Another program's is read
         only if the request names a policy, which may be one for coding.
         """
-        texts = [text[:_READ] for text in (system, *reversed(envelopes)) if text]
-        agent = next((row for row in self._rows if _is_from(row, call, texts)), None)
+        system = system[:_READ]
+        envelopes = [text[:_READ] for text in envelopes]
+        agent = self._agent(call, system, envelopes)
         if not agent and not names_a_policy:
-            return Workplace(False, "", None)
+            return Workplace()
 
-        matches = (pattern.search(text) for text in texts for pattern in self._patterns)
-        directory = next((match[1] for match in matches if match and match.lastindex), "")
+        # A project's own files may speak of a working directory in another agent's words.
+        sources = agent.directory_patterns if agent else self._patterns
+        patterns = [self._patterns[source] for source in sources]
         thread = call.single(agent.thread_header) if agent and agent.thread_header else ""
         is_usable = 0 < len(thread) <= MAX_ID_LENGTH and thread.isprintable()
-        return Workplace(bool(agent), project_named(directory), thread if is_usable else None)
+        return Workplace(
+            is_coding_agent=bool(agent),
+            project=_project_in([system, *reversed(envelopes)], patterns),
+            first_project=_project_in([system, *envelopes], patterns),
+            thread=thread if is_usable else None,
+        )
+
+    def _agent(self, call: Call, system: str, envelopes: Sequence[str]) -> FrontEnd | None:
+        """Returns the row of the agent that sent a request: by its headers, its system prompt or its envelopes."""
+        for row in self._rows:
+            if any(call.headers.get(name, "").startswith(start) for name, start in row.coding_headers.items()):
+                return row
+        for text in (system, *envelopes):
+            for row in self._rows:
+                if any(all(mark in text for mark in marks) for marks in row.coding_marks):
+                    return row
+        return None
 
 
-def _is_from(row: FrontEnd, call: Call, texts: Sequence[str]) -> bool:
-    if any(call.headers.get(name, "").startswith(start) for name, start in row.coding_headers.items()):
-        return True
-    return any(all(mark in text for mark in marks) for marks in row.coding_marks for text in texts)
+def _project_in(texts: Sequence[str], patterns: Sequence[Pattern]) -> str:
+    matches = (pattern.search(text) for text in texts for pattern in patterns)
+    return project_named(next((match[1] for match in matches if match and match.lastindex), ""))
 
 
 def project_named(directory: str) -> str:

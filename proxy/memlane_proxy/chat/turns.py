@@ -98,6 +98,7 @@ def transcript_of(
     request = replace(
         request,
         at=at,
+        first_project=workplace.first_project,
         users=[index for index in users if index not in background and not entries[index].calls],
         prefill=last.text if last.role == "assistant" and not last.calls else "",
         is_over=is_over,

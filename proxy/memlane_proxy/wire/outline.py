@@ -99,10 +99,12 @@ def _names(body: Json) -> Json:
 
 
 def _forces_a_call(body: Json) -> bool:
+    """Returns whether the request leaves the model no choice but to call one function."""
     choice = body.get("tool_choice") or body.get("function_call") or "auto"
-    if isinstance(choice, dict):
-        return choice.get("type") not in ("auto", "none", "allowed_tools")
-    return bool(choice == "required")
+    kind = choice.get("type") if isinstance(choice, dict) else choice
+    if kind in ("required", "any"):
+        return len(dicts(body.get("tools"))) <= 1
+    return isinstance(choice, dict) and kind not in ("auto", "none", "allowed_tools")
 
 
 def _stored_conversation(body: Json) -> str:

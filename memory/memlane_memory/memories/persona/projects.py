@@ -28,5 +28,7 @@ def project_of_finding(message: StoredMessage, quote: str, fact: str, subject: s
     sentences = [sentence for sentence in sentences_of(message.content[:_READ]) if quote in sentence]
     if any(language.has("this_project", sentence) for sentence in sentences):
         return message.project
+    if kind == "rule" and language.has("on_answers", quote):
+        return ""
     is_personal = subject in (USER, "the user", message.name.lower() or USER) or kind == "relationship"
     return "" if is_personal else message.project

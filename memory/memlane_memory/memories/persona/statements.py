@@ -27,7 +27,7 @@ _KINDS: dict[Cue, tuple[ItemType, float, int | None]] = {
     "skill": ("skill", 0.4, None),
     "trait": ("attribute", 0.4, None),
 }
-_ABOUT_THE_PERSON: tuple[Cue, ...] = ("rule", "health", "ailment", "name", "home", "work", "skill")
+_ABOUT_THE_PERSON: tuple[Cue, ...] = ("health", "ailment", "name", "home", "work", "skill")
 """The kinds that may leave the project in which they were said. "I use" and "I don't want" often mean only that one."""
 _COMMA = Pattern("[,;，；、—]")
 _ADDRESS = Pattern(r"\w\.[a-z]{2,}|://|\w@\w")
@@ -128,7 +128,10 @@ def _classified(statement: str, message: StoredMessage, language: Language) -> I
     else:
         expires_at = expiry(message, mentions if cue == "busy" else [], days)
     item = _item(message, statement, statement, kind, importance)
-    if cue in _ABOUT_THE_PERSON and language.has("oneself", statement) and not language.has("this_project", statement):
+    is_personal = cue in _ABOUT_THE_PERSON
+    if cue == "rule":
+        is_personal = language.has("oneself", statement) or language.has("on_answers", statement)
+    if is_personal and not language.has("this_project", statement):
         item = replace(item, project="")
     return replace(item, date_note=date_note(mentions), expires_at=expires_at)
 

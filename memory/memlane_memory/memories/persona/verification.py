@@ -347,12 +347,16 @@ class Verifier:
 
 
 def _within_its_project(finding: Finding) -> Finding:
-    """Returns the finding in its target's project. What holds for one project does not replace a fact of the person."""
+    """Returns the finding as its project allows. What holds for one project never changes a fact about the person."""
     target = finding.target.item if isinstance(finding.target, Finding) else finding.target
     if target is None:
         return finding
-    if finding.action == "update" and finding.item.project and not target.project:
+    if finding.action in ("update", "end") and finding.item.project and not target.project:
+        if "fact" in finding.unstated:
+            raise _Failed("id")
         return Finding("add", finding.item, None, finding.unstated)
+    if finding.action == "update":
+        return finding
     return replace(finding, item=replace(finding.item, project=target.project))
 
 

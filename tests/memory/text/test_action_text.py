@@ -29,6 +29,13 @@ def written(arguments):
         {"command": ["bash", "-lc", "psql postgres://ann:swordfish@db/shop"]},
         {"url": "https://example.com/?access_token=swordfish&page=2"},
         '{"token": "swordfish", "cut short',
+        {"new_string": 'SECRET_KEY = "swordfish"'},
+        {"command": "ENCRYPTION_KEY=swordfish ./run"},
+        {"name": "API_TOKEN", "value": "swordfish"},
+        {"content": "debug: true\ntoken: swordfishX9"},
+        {"command": "echo swordfishX9 | sudo -S apt update"},
+        {"command": "gh secret set DEPLOY --body swordfishX9"},
+        {"command": "unzip -P swordfishX9 a.zip"},
     ],
 )
 def test_secrets_are_removed(arguments):
@@ -73,6 +80,8 @@ def test_no_text_can_pose_as_an_outcome():
         ('{"error": null, "table": 12}', None, False),
         ('{"ok": true, "success": 0.0, "errors": []}', None, False),
         ("9 passed, 0 failed", None, False),
+        ("Booked. The deposit cannot be refunded.", None, False),
+        ("Ilse Quillon, address unknown", None, False),
         ("No errors found.", None, False),
         ("func run() error {\n\tif err != nil {\n\t\treturn err\n\t}\n\tload()\n\treturn nil\n}", None, False),
         ("npm warn deprecated inflight: not supported\nadded 409 packages", None, False),
@@ -104,4 +113,4 @@ def test_an_error_is_told_by_its_cause():
     ],
 )
 def test_whether_two_errors_are_the_same(remembered, result, is_same):
-    assert (Error.of_result(result).likeness(remembered) >= 0.5) == is_same
+    assert (Error.of_result(result).likeness(remembered) >= 0.45) == is_same
