@@ -24,7 +24,7 @@ keeps the block for replay, and stores the exchange and its jobs in one transact
 embeds and distils the exchange for later requests. A program calls `Memory.recall` and `Memory.remember` instead.
 
 Other packages may import only the names in `__all__`, which are public, and `for_proxy`, which is not.
-`Memory.prepare`, `commit`, `resume` and `keep_receipt` are not public either.
+`Memory.prepare`, `commit`, `resume` and `open_receipt` are not public either.
 """
 
 import importlib
@@ -41,6 +41,7 @@ from memlane_memory.errors import (
     ModelRefused,
     ModelUnavailable,
     NotFound,
+    OverCap,
     OverLimit,
     StoreError,
 )
@@ -57,7 +58,7 @@ from memlane_memory.values.chats import (
     Usage,
 )
 from memlane_memory.values.lists import AgendaEntry, ListView, Rereading, Totals
-from memlane_memory.values.operations import AuditEntry, Costs, Key, KeyRole, QueueDepth, QueueView, TenantView
+from memlane_memory.values.operations import AuditEntry, Costs, Key, KeyRole, Price, QueueDepth, QueueView, TenantView
 from memlane_memory.values.options import Options
 from memlane_memory.values.views import (
     Category,
@@ -123,8 +124,8 @@ __all__ = [
     "ErasurePreview", "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import",
     "ImportProgress", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem",
     "ListView", "Locked", "MemlaneError", "Memory", "Message", "MessageRecord", "MessageView", "ModelRefused",
-    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverLimit", "Policy", "PolicyTrial", "ProjectView",
-    "QueueDepth", "QueueView", "Recall", "ReceiptSummary", "ReceiptView", "Repeats", "Rereading", "Scope", "SharedView",
-    "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView", "Totals", "Triple",
-    "Turn", "Usage", "UserSettings", "UserView",
+    "ModelUnavailable", "NotFound", "OnnxEmbedder", "Options", "OverCap", "OverLimit", "Policy", "PolicyTrial", "Price",
+    "ProjectView", "QueueDepth", "QueueView", "Recall", "ReceiptSummary", "ReceiptView", "Repeats", "Rereading",
+    "Scope", "SharedView", "SpeakerView", "Statistics", "Status", "StoreError", "Synced", "TenantView", "TopicView",
+    "Totals", "Triple", "Turn", "Usage", "UserSettings", "UserView",
 ]  # fmt: skip

@@ -8,24 +8,26 @@ from typing import get_args
 from sqlalchemy import Connection, func, select
 
 from memlane_memory.erasure.eraser import Eraser
-from memlane_memory.errors import NotFound
+from memlane_memory.errors import InvalidInput, NotFound
 from memlane_memory.learn.chat_models import ChatModels
-from memlane_memory.learn.policy_trial import try_policy
+from memlane_memory.learn.policy_trial import TrialModel, try_policy
+from memlane_memory.manage.costs import costs_of
 from memlane_memory.manage.receipts import Receipts
 from memlane_memory.protocols import ChatModel, Clock
-from memlane_memory.queue import jobs
-from memlane_memory.store import audit, schema, usage, user_settings
+from memlane_memory.queue import jobs, overview
+from memlane_memory.store import audit, costs, items, schema, user_settings
 from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scopes import IS_LIVE
-from memlane_memory.store.usage import Caps
 from memlane_memory.values.chats import Message, Usage, check_id
-from memlane_memory.values.operations import AuditEntry, AuditEvent, Costs, QueueView, TenantView
+from memlane_memory.values.operations import AuditEntry, AuditEvent, Caps, Costs, Price, QueueView, TenantView
 from memlane_memory.values.options import Options
 from memlane_memory.values.policy import Policy
 from memlane_memory.values.receipts import ReceiptSummary, ReceiptView, Statistics
 from memlane_memory.values.views import Check, Filter, PolicyTrial, SharedView, UserSettings, UserView, check_retention
+
+_LARGEST_CAP = 10**15
 
 
 class Admin:
@@ -53,28 +55,35 @@ class Admin:
     @property
     def extraction(self) -> Usage:
         """Returns what extraction has done and cost in this process."""
-        return Usage(**self._models.spent)
+        return Usage(**self._models.meter.spent)
 
     async def caps(self) -> Caps:
         """Returns how today's extraction stands against the daily caps."""
-        overall = self._options.extraction_daily_tokens
-        per_user = self._options.extraction_daily_tokens_per_user
-        return await self._database.read(partial(usage.caps, now=self._clock.now(), overall=overall, per_user=per_user))
+        return await self._models.meter.caps()
 
     async def users(
         self, tenant: str, *, only: str | None = None, containing: str = "", after: str = "", limit: int = 50
     ) -> list[UserView]:
         """Returns a page of the tenant's users, in the order of their ids."""
-        return await self._database.read(lambda connection: users(connection, tenant, only, containing, after, limit))
+        now = self._clock.now()
+        return await self._database.read_long(
+            lambda connection: users(connection, tenant, only, containing, after, limit, now)
+        )
 
     async def shared(self, tenant: str) -> list[SharedView]:
         check_id("tenant", tenant)
-        return await self._database.read_long(partial(shared, tenant=tenant))
+        return await self._database.read_long(partial(shared, tenant=tenant, now=self._clock.now()))
 
     async def tenants(self) -> list[TenantView]:
         def read(connection: Connection) -> list[TenantView]:
             return [
-                TenantView(name, user_count, dict(user_settings.find(connection, name).retention_days))
+                TenantView(
+                    name,
+                    user_count,
+                    dict(user_settings.find(connection, name).retention_days),
+                    costs.cap_of(connection, name),
+                    costs.today(connection, name, self._clock.now()).tokens,
+                )
                 for name, user_count in sorted(tenants(connection).items())
             ]
 
@@ -90,32 +99,49 @@ class Admin:
         check_retention(days)
         await self._database.write(change, durable=True)
 
+    async def set_cap(self, tenant: str, daily_tokens: int | None, *, actor: str = "library") -> None:
+        """Sets the most tokens that extraction may take for a tenant in a UTC day. None takes the cap away."""
+
+        def change(connection: Connection) -> None:
+            now = self._clock.now()
+            costs.set_cap(connection, tenant, daily_tokens)
+            jobs.recheck(connection, now)
+            audit.record(connection, AuditEvent(actor=actor, action="change", tenant=tenant, target="tenant"), now)
+
+        check_id("tenant", tenant)
+        if daily_tokens is not None and not 0 <= daily_tokens <= _LARGEST_CAP:
+            raise InvalidInput(f"A cap is a number of tokens from 0 to {_LARGEST_CAP:,}.")
+        await self._database.write(change, durable=True)
+
     async def erase_tenant(self, tenant: str, *, actor: str = "library") -> dict[str, int]:
         """Erases all of a tenant's users and shared memories. Its keys stay valid until they are revoked."""
         check_id("tenant", tenant)
         return await self._eraser.erase_whole(AuditEvent(actor=actor, action="erase", tenant=tenant, target="tenant"))
 
     async def queue(self, tenant: str | None = None) -> QueueView:
-        """Returns the depth of each lane, the failed jobs, and the users whose jobs wait for a provider key."""
+        """Returns the depth of each lane, what its jobs wait for, and the failed jobs."""
         holders = self._models.needed_holders if self._options.extraction else None
 
         def read(connection: Connection) -> QueueView:
             return QueueView(
-                jobs.lanes(connection, tenant, self._clock.now()),
-                jobs.failures(connection, tenant),
-                [] if holders is None else jobs.waiting_for_key(connection, tenant, holders),
+                overview.lanes(connection, tenant, self._clock.now()),
+                overview.failures(connection, tenant),
+                [] if holders is None else overview.waiting_for_key(connection, tenant, holders),
+                overview.waits(connection, tenant, self._models.situation),
             )
 
         return await self._database.read(read)
 
     async def retry(self, job_id: int, tenant: str | None = None) -> None:
-        retried = await self._database.write(partial(jobs.retry, job_id=job_id, tenant=tenant, now=self._clock.now()))
+        retried = await self._database.write(
+            partial(overview.retry, job_id=job_id, tenant=tenant, now=self._clock.now())
+        )
         if not retried:
             raise NotFound("There is no failed job with this id.")
 
     async def retry_all(self, tenant: str | None = None) -> int:
         """Queues every failed job again, and returns how many there were."""
-        return await self._database.write(partial(jobs.retry, job_id=None, tenant=tenant, now=self._clock.now()))
+        return await self._database.write(partial(overview.retry, job_id=None, tenant=tenant, now=self._clock.now()))
 
     async def audit(
         self,
@@ -148,11 +174,18 @@ class Admin:
     async def receipt(self, tenant: str, receipt_id: str) -> ReceiptView:
         return await self._receipts.find(tenant, None, receipt_id)
 
-    async def costs(self, tenant: str | None = None, *, user: str | None = None, days: int = 30) -> Costs:
-        """Returns the costs of the last `days`. A user's costs are erased with the user."""
+    async def costs(
+        self,
+        tenant: str | None = None,
+        *,
+        user: str | None = None,
+        days: int = 30,
+        prices: Mapping[str, Price] | None = None,
+    ) -> Costs:
+        """Returns the costs of the last `days`, in money too for the models that have `prices`."""
         await self._receipts.chat_log.flush()
         return await self._database.read_long(
-            lambda connection: usage.costs(connection, tenant, user, self._clock.now(), days)
+            lambda connection: costs_of(connection, tenant, user, self._clock.now(), days, prices or {})
         )
 
     @property
@@ -161,19 +194,18 @@ class Admin:
         return {check: self._models.dropped[check] for check in get_args(Check)}
 
     async def try_policy(
-        self, policy: Policy, chat: Sequence[Message], *, model: ChatModel | None = None
+        self, policy: Policy, chat: Sequence[Message], *, model: ChatModel | None = None, tenant: str = "default"
     ) -> PolicyTrial:
         """Returns what the policy would learn from a chat, and stores nothing.
 
-        Without a model, only the user's own statements are found.
+        Without a model, only the user's own statements are found. A model's call counts toward the tenant's costs.
         """
-        return await try_policy(
-            policy, chat, model, self._models.small, self._clock.now(), self._options.extraction_timeout
-        )
+        metered = TrialModel(model, self._models.meter, tenant, self._options.extraction_timeout) if model else None
+        return await try_policy(policy, chat, metered, self._models.small, self._clock.now())
 
 
 def users(
-    connection: Connection, tenant: str, only: str | None, containing: str, after: str, limit: int
+    connection: Connection, tenant: str, only: str | None, containing: str, after: str, limit: int, now: float
 ) -> list[UserView]:
     """Returns a page of users in the order of their ids, each with their spaces and counts of messages and items."""
     scopes = schema.scopes.c
@@ -184,12 +216,9 @@ def users(
         conditions.append(scopes.user.icontains(containing, autoescape=True))
 
     names = select(scopes.user).distinct().where(*conditions, scopes.user > after).order_by(scopes.user).limit(limit)
-    counts = [
-        select(func.count()).where(table.c.scope_id == scopes.id).scalar_subquery()
-        for table in (schema.messages, schema.items)
-    ]
+    message_count = select(func.count()).where(schema.messages.c.scope_id == scopes.id).scalar_subquery()
     query = (
-        select(scopes.user, scopes.space, *counts)
+        select(scopes.id, scopes.user, scopes.space, message_count.label("messages"))
         .where(*conditions, scopes.user.in_(names))
         .order_by(scopes.user, scopes.space)
     )
@@ -200,19 +229,17 @@ def users(
     views = []
     for name, rows in by_user.items():
         spaces = [row.space for row in rows]
-        message_count = sum(row[2] for row in rows)
-        item_count = sum(row[3] for row in rows)
-        views.append(UserView(name, spaces, message_count, item_count))
+        item_count = sum(items.count_in_profile(connection, row.id, now) for row in rows)
+        views.append(UserView(name, spaces, sum(row.messages for row in rows), item_count))
     return views
 
 
-def shared(connection: Connection, tenant: str) -> list[SharedView]:
-    """Returns the tenant's shared memories, each with its number of current items."""
+def shared(connection: Connection, tenant: str, now: float) -> list[SharedView]:
+    """Returns the tenant's shared memories, each with the number of items in its profile."""
     scopes = schema.scopes.c
-    items = schema.items.c
-    count = select(func.count()).where(items.scope_id == scopes.id, items.status == "current").scalar_subquery()
-    query = select(scopes.space, count).where(scopes.tenant == tenant, scopes.user == "").order_by(scopes.space)
-    return [SharedView(*row) for row in connection.execute(query)]
+    query = select(scopes.id, scopes.space).where(scopes.tenant == tenant, scopes.user == "").order_by(scopes.space)
+    rows = connection.execute(query).all()
+    return [SharedView(row.space, items.count_in_profile(connection, row.id, now)) for row in rows]
 
 
 def tenants(connection: Connection) -> dict[str, int]:

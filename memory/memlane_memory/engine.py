@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, tzinfo
 from functools import partial
@@ -30,6 +30,7 @@ from memlane_memory.learn import rereader
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.flusher import Flusher
 from memlane_memory.learn.importer import Import
+from memlane_memory.learn.meter import Meter
 from memlane_memory.lifecycle.lanes import lanes_of
 from memlane_memory.lifecycle.maintenance import Maintenance, load_text_tools, warm_embedder
 from memlane_memory.manage import erasure_preview, export, listings, lists, projects
@@ -48,6 +49,7 @@ from memlane_memory.store import user_settings
 from memlane_memory.store.backend import Node
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.codec import Keyring
+from memlane_memory.store.costs import ChatCost
 from memlane_memory.store.database import Database
 from memlane_memory.store.items import Item
 from memlane_memory.store.policies import Policies, applying
@@ -124,7 +126,7 @@ class Memory:
             options.cache_bytes,
         )
 
-        self._models = models = ChatModels(model, clock, options, node_id)
+        self._models = models = ChatModels(model, Meter(database, clock, options), clock, options, node_id)
         lanes = lanes_of(models, indexes, vectorizer, clock, options)
         self._worker = worker = Worker(database, clock, lanes, options.retry_delay, node_id)
         self._spool = Spool()
@@ -228,13 +230,17 @@ class Memory:
         """Returns the plan to commit when a background response has its reply, if a turn waits for that."""
         return await self._recorder.resume(tenant, response_id, shown, model)
 
-    async def keep_receipt(self, receipt: Receipt, plan: Plan | None) -> None:
-        """Stores a receipt soon, unless its user is erased first. A request that memory skipped has no plan."""
+    async def open_receipt(self, plan: Plan | None) -> Callable[[Receipt, ChatCost | None], None]:
+        """Returns the function that keeps a request's receipt and its cost. A request that memory skipped has no plan.
+
+        The receipt is stored soon after that call, unless its user has been erased since this one.
+        """
+        at = self._clock.now()
         if plan is None or plan.ticket is None:
             ticket = await self._tickets.take()
         else:
             ticket = plan.ticket
-        self._chat_log.keep_receipt(replace(receipt, at=self._clock.now()), ticket)
+        return lambda receipt, cost: self._chat_log.keep_receipt(replace(receipt, at=at), cost, ticket)
 
     # A program's chats
 
@@ -292,8 +298,9 @@ class Memory:
         embedder = self._vectorizer.identity if self._vectorizer else ""
         return await self._flusher.import_progress(scope, embedder)
 
-    async def receipt(self, scope: Scope, receipt_id: str) -> ReceiptView:
-        return await self._receipts.find(scope.tenant, scope.user, receipt_id)
+    async def receipt(self, scope: Scope, receipt_id: str, *, granted: Collection[str] | None = None) -> ReceiptView:
+        """Returns a receipt. With `granted`, it leaves out the entries of all other shared memories."""
+        return await self._receipts.find(scope.tenant, scope.user, receipt_id, granted)
 
     async def receipts(
         self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
@@ -435,7 +442,7 @@ class Memory:
 
     async def projects(self, scope: Scope) -> list[ProjectView]:
         """Returns the working directories that coding agents have worked in, the latest first."""
-        return await self._store(scope).read_long(projects.listed)
+        return await self._store(scope).read_long(partial(projects.listed, now=self._clock.now()))
 
     async def settings(self, scope: Scope) -> UserSettings:
         return await self._database.read(partial(user_settings.find, tenant=scope.tenant, user=scope.user))

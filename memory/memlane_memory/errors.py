@@ -77,8 +77,16 @@ class ModelUnavailable(ExtractionError):
         self.retry_after = retry_after
 
 
+class ModelTimedOut(ModelUnavailable):
+    """The provider has taken the call, and may bill it, but did not answer in time."""
+
+
 class ModelRefused(ExtractionError):
     """The provider will not take this text, so it is not sent again."""
+
+
+class OverCap(MemlaneError):
+    """Extraction has taken all the tokens that it may take today."""
 
 
 def locked() -> Locked:

@@ -8,6 +8,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from memlane_memory.errors import ModelRefused
+
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Ints: TypeAlias = NDArray[np.integer[Any]]
@@ -27,6 +29,18 @@ class Completion:
     text: str
     tokens: int | None = None
     """The tokens of the prompt and the answer together, if the provider counted them."""
+    input_tokens: int | None = None
+    """Those of the prompt alone."""
+    cached_tokens: int = 0
+    """Those of the prompt that the provider had in its cache."""
+
+
+class AnswerStopped(ModelRefused):
+    """The provider has stopped its answer, and bills the call all the same."""
+
+    def __init__(self, message: str, billed: Completion) -> None:
+        super().__init__(message)
+        self.billed = billed
 
 
 class ChatModel(Protocol):

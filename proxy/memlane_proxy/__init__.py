@@ -11,10 +11,11 @@ A chat takes these steps, in `chat.handler.handle`:
 
 1. `request.read` parses the body, and finds whose memory it is and which provider serves its model.
 2. `memory.prepare` asks the engine for a plan: what was recalled, and how to edit the request. If memory fails, the
-   chat goes on without it. `memory.issue_receipt` records what was decided.
+   chat goes on without it.
 3. `forward` applies the edit and sends the request to the provider, through litellm if it must be translated. If the
    provider refuses something that memory did, the request is amended and sent once more.
-4. `relay` passes the reply to the client with its bytes unchanged, and reads it on the way.
+4. The `receipt` records what was sent. `relay` passes the reply to the client with its bytes unchanged, and reads
+   it on the way.
 5. `memory.commit` gives the reply to the engine to store, before the client has its last byte.
 
 The chat path is plain ASGI, because it must be fast and must notice a client that leaves.

@@ -31,6 +31,8 @@ class Limits:
     holdout_share: float = 0
     extractor: ChatModel | None = None
     """The model that distils what is stored of this request, if the engine has none."""
+    granted: frozenset[str] | None = None
+    """The shared memories that the caller may read, or None for all."""
     only_counts: bool = False
     """Whether the request only counts tokens. It gets its blocks, and leaves nothing behind."""
     reads_store: bool = True
@@ -99,6 +101,14 @@ class Plan:
         if not self.edit:
             return Recall()
         return sum(self.fixes.values(), self.replayed.shown + self.recalled)
+
+    @property
+    def new_tokens(self) -> int:
+        """The tokens of the blocks that are sent for the first time."""
+        if not self.edit:
+            return 0
+        is_replayed = any(reason.why == "replay" for reason in self.recalled.reasons)
+        return sum(fix.tokens for fix in self.fixes.values()) + (0 if is_replayed else self.recalled.tokens)
 
     @property
     def reported(self) -> Recall:

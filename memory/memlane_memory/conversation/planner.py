@@ -250,7 +250,7 @@ class Planner:
         keys = [key for place_keys in by_place.values() for key in place_keys]
 
         def read(connection: Connection) -> dict[str, Block]:
-            by_key = blocks.find(connection, keys)
+            by_key = blocks.find(connection, keys, plan.limits.granted)
             if by_key and user_settings.find(connection, plan.scope.tenant, plan.scope.user).paused:
                 raise _Skipped("paused")
             return by_key

@@ -67,8 +67,13 @@ class Replayed:
         """Returns the block that an earlier step of the turn at this place got, and the blocks before it."""
         current = self.blocks[place]
         # A tool step's receipt lists the block too. The scores are on the receipt of the turn's first request.
-        reasons = [Reason("item", item_id, 0, "replay", True, "replay") for item_id in current.item_ids]
-        reasons += [Reason("passage", passage_id, 0, "replay", True, "replay") for passage_id in current.passage_ids]
+        known = {(reason.kind, reason.id): reason for reason in current.reasons}
+        shown = [Reason("item", item_id, 0, "", True) for item_id in current.item_ids]
+        shown += [Reason("passage", passage_id, 0, "", True) for passage_id in current.passage_ids]
+        reasons = [
+            known.get((reason.kind, reason.id), reason)._replace(score=0, components="replay", why="replay")
+            for reason in shown
+        ]
 
         earlier = {other: block for other, block in self.blocks.items() if other != place}
         restarts = bool(self.unthink) and self.unthink.stop == place

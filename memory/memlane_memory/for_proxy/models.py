@@ -15,13 +15,14 @@ from memlane_memory.index.chroma_backends import ChromaServer
 from memlane_memory.memories.persona import extraction
 from memlane_memory.memories.persona.extraction import BatchText, estimated_tokens, read_answer
 from memlane_memory.memories.persona.verification import Verifier
-from memlane_memory.protocols import Account, ChatModel, Embedder, Floats
+from memlane_memory.protocols import Account, AnswerStopped, ChatModel, Embedder, Floats
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.values.policy import Policy
 
 __all__ = [
     "PRESETS",
     "Account",
+    "AnswerStopped",
     "DeferredEmbedder",
     "Floats",
     "estimated_tokens",

@@ -10,7 +10,7 @@ from typing import Any, Self
 from sqlalchemy import Connection
 
 from memlane_memory.manage import export
-from memlane_memory.queue import jobs
+from memlane_memory.queue import overview
 from memlane_memory.store import audit, backups, encryption, keys, provider_ids, store_metadata, usage
 from memlane_memory.store.backend import hold
 from memlane_memory.store.codec import Keyring
@@ -19,9 +19,8 @@ from memlane_memory.store.keys import KEY_PREFIX, Keys
 from memlane_memory.store.provider_ids import ResponseOwner
 from memlane_memory.store.sqlite import FileLock, SqliteFile
 from memlane_memory.store.upgrade import START_UP
-from memlane_memory.store.usage import Caps
 from memlane_memory.values.chats import Scope
-from memlane_memory.values.operations import AuditEvent, QueueDepth
+from memlane_memory.values.operations import AuditEvent, Caps, QueueDepth
 
 __all__ = ["KEY_PREFIX", "Caps", "ResponseOwner", "Store"]
 
@@ -96,7 +95,7 @@ class Store:
         await self._database.read(encryption.check)
 
     async def queue_depths(self) -> list[QueueDepth]:
-        return await self._database.read(partial(jobs.lanes, tenant=None, now=time.time()))
+        return await self._database.read(partial(overview.lanes, tenant=None, now=time.time()))
 
     async def caps(self, overall: int, per_user: int) -> Caps:
         return await self._database.read(partial(usage.caps, now=time.time(), overall=overall, per_user=per_user))

@@ -9,28 +9,28 @@ import logging
 import sys
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from memlane_memory.errors import ExtractionError, ModelRefused, ModelUnavailable, should_log
+from memlane_memory.learn.meter import Meter, Payer, within
 from memlane_memory.memories.persona.extraction import read_answer
 from memlane_memory.priority import run_by_size
 from memlane_memory.protocols import Account, ChatModel, Clock, Completion
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import NAMED, UNASSIGNED, Assignment, Claim
+from memlane_memory.queue.overview import Situation
 from memlane_memory.queue.worker import Postponed
-from memlane_memory.store import usage
 from memlane_memory.store.backend import Cluster
 from memlane_memory.store.scope_store import ScopeStore
-from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.scopes import ScopeTransaction, scope_of
 from memlane_memory.text.dates import DAY
 from memlane_memory.text.patterns import Pattern
-from memlane_memory.text.tokens import count_tokens
-from memlane_memory.values.chats import Usage, digest
+from memlane_memory.values.chats import digest
 from memlane_memory.values.options import Options
 
 log = logging.getLogger("memlane")
@@ -151,9 +151,12 @@ class PacedModel:
     model: ChatModel
     account: Account
     pace: Pace
-    capped: bool
-    """Whether the global cap applies."""
     extractor: str
+    tenant: str = ""
+    """The tenant that pays. It is set when the model is ready for a job."""
+
+    def payer_of(self, claim: Claim) -> Payer:
+        return Payer(self.tenant, self.account, claim.scope_id)
 
 
 class ChatModels:
@@ -162,7 +165,8 @@ class ChatModels:
     A lent model reads only the turns that were sent to it, so that words meant for one provider never reach another.
     """
 
-    def __init__(self, shared: ChatModel | None, clock: Clock, options: Options, node_id: int) -> None:
+    def __init__(self, shared: ChatModel | None, meter: Meter, clock: Clock, options: Options, node_id: int) -> None:
+        self.meter = meter
         self._clock = clock
         self._options = options
         self._paces = WeakValueDictionary[str, Pace]()
@@ -174,10 +178,8 @@ class ChatModels:
         """This process's id as a holder of callers' keys, or None if one model serves everyone."""
         self.cluster = Cluster()
         self.small = SmallModels(options.extraction_detail)
-        self.spent = Counter[str]()
-        """What extraction has done since this process started."""
         self.dropped = Counter[str]()
-        """The findings that it has dropped in that time, by the check that they failed."""
+        """The findings that extraction has dropped since this process started, by the check that they failed."""
 
     @property
     def holders(self) -> frozenset[str]:
@@ -191,10 +193,9 @@ class ChatModels:
             return None
         return self.holders
 
-    def record(self, tx: ScopeTransaction, more: Usage, *, capped: bool = True) -> None:
-        """Adds usage to the scope's stored totals, and to this process's."""
-        usage.record(tx, self._clock.now(), more, capped=capped)
-        self.spent.update(asdict(more))
+    @property
+    def situation(self) -> Situation:
+        return Situation(self._clock.now(), self._options.extraction, self.needed_holders)
 
     def assignment(self, model: ChatModel | None) -> Assignment:
         """Returns who distils a turn that was sent to this model."""
@@ -237,7 +238,6 @@ class ChatModels:
 
     async def ready(self, claim: Claim, store: ScopeStore, extractor: str | None = None) -> PacedModel:
         """Returns the job's model, or that of another extractor id. Postpones the job if it cannot be called now."""
-        options = self._options
         now = self._clock.now()
         at_hand = self.at_hand(claim.scope_id)
         paced = at_hand.get(NAMED) or at_hand.get(extractor or claim.extractor)
@@ -245,50 +245,38 @@ class ChatModels:
             raise Postponed(key_holder=None, due_at=now)
         self._postpone_if_paused(paced.pace)
 
-        user_tokens, all_tokens = await store.read(lambda tx: usage.tokens_today(tx, now))
-        is_over_global_cap = paced.capped and all_tokens >= options.extraction_daily_tokens
-        if is_over_global_cap or user_tokens >= options.extraction_daily_tokens_per_user:
+        paced = replace(paced, tenant=(await store.read(scope_of)).tenant)
+        if await self.meter.is_at_a_cap(paced.payer_of(claim)):
             tomorrow = (now // DAY + 1) * DAY
             raise Postponed(error=jobs.OVER_CAP, due_at=tomorrow)
         return paced
 
     async def ask(
-        self,
-        paced: PacedModel,
-        claim: Claim,
-        store: ScopeStore,
-        prompt: Sequence[Mapping[str, str]],
-        schema: Mapping[str, Any],
+        self, paced: PacedModel, claim: Claim, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
     ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """Calls the model, and returns the list under the schema's first property, and the whole answer.
 
         Every call is counted, failed or not.
         """
-
-        async def record(tokens: int, failures: int) -> None:
-            spent = Usage(calls=1, tokens=tokens, failures=failures)
-            await store.write(partial(self.record, more=spent, capped=paced.capped))
-
-        tokens = 0
+        count = partial(self.meter.count, paced.payer_of(claim), prompt)
+        completion = None
         was_failing = bool(paced.pace.failures)
         try:
             completion = await self._complete(paced, prompt, schema)
-            tokens = await _tokens_used(prompt, completion)
             list_name = next(iter(schema["properties"]))
             answer = await run_by_size(len(completion.text), partial(read_answer, completion.text, list_name))
         except ExtractionError as error:
-            await record(tokens, failures=1)
+            await count(completion, error)
             if isinstance(error, ModelUnavailable):
                 raise _after_outage(error, claim, paced.pace, was_failing) from None
             raise
-        await record(tokens, failures=0)
+        await count(completion)
         return answer
 
     def _paced(self, model: ChatModel, extractor: str) -> PacedModel:
         account = account_of(model)
         pace = self._paces.setdefault(account.id, Pace(self._options.retry_delay))
-        capped = self._options.extraction_cap_caller_keys or not account.callers_own
-        return PacedModel(model, account, pace, capped, extractor)
+        return PacedModel(model, account, pace, extractor)
 
     def _postpone_if_paused(self, pace: Pace) -> None:
         if pace.paused_until > self._clock.now():
@@ -313,7 +301,7 @@ class ChatModels:
             in_round = pace.round
             start = time.monotonic()
             try:
-                completion = await _within(timeout, paced.model.complete(prompt, schema))
+                completion = await within(timeout, paced.model.complete(prompt, schema))
             except ModelUnavailable as error:
                 pace.failed(error, in_round, self._clock.now())
                 raise
@@ -332,21 +320,6 @@ def _extractor_id(model: ChatModel) -> str:
     if account.named:
         return NAMED
     return digest(account.id or f"object {id(model)}", account.model)
-
-
-async def _within(timeout: float, call: Awaitable[Completion]) -> Completion:
-    try:
-        return await asyncio.wait_for(call, timeout)
-    except TimeoutError:
-        raise ModelUnavailable(f"The model did not answer within {timeout:g} seconds.") from None
-
-
-async def _tokens_used(prompt: Sequence[Mapping[str, str]], completion: Completion) -> int:
-    """Returns the provider's count of a call's tokens, or counts them here if it gave none."""
-    if completion.tokens:
-        return completion.tokens
-    texts = [*(part["content"] for part in prompt), completion.text]
-    return await run_by_size(sum(map(len, texts)), lambda: sum(map(count_tokens, texts)))
 
 
 def _after_outage(error: ModelUnavailable, claim: Claim, pace: Pace, was_failing: bool) -> Exception:

@@ -94,7 +94,7 @@ class Distiller:
             return batch_text, extraction.prompt(batch_text, batch.policy, batch.unwanted)
 
         batch_text, prompt = await run_in_background(write_prompt, HEAD_START)
-        entries, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
+        entries, answer = await self.models.ask(model, claim, prompt, extraction.SCHEMA)
         result = await run_in_background(partial(_checked, batch, snapshot, batch_text, answer), HEAD_START)
         if entries:
             self.models.small.note(model.account.model, confused=result.confused)
@@ -102,7 +102,7 @@ class Distiller:
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Distilled) -> None:
         now = self.clock.now()
-        self.models.record(tx, Usage(turns=result.turns, rejected=len(result.dropped)))
+        self.models.meter.record(tx, Usage(turns=result.turns, rejected=len(result.dropped)))
         self.models.dropped.update(finding.check for finding in result.dropped)
 
         standing = messages.standing(tx, claim.message_ids)
@@ -150,7 +150,7 @@ class Distiller:
         entries: list[dict[str, Any]] = []
         if candidates and "attribute" in policy.types:
             prompt = await run_in_background(partial(picked_sentences.prompt, candidates), HEAD_START)
-            entries, _ = await self.models.ask(model, claim, store, prompt, picked_sentences.SCHEMA)
+            entries, _ = await self.models.ask(model, claim, prompt, picked_sentences.SCHEMA)
 
         def checked() -> Distilled:
             picked = picked_sentences.picked(entries, candidates)

@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 from memlane_memory.index.indexes import Indexes
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.protocols import Clock
-from memlane_memory.queue import jobs
+from memlane_memory.queue import jobs, overview
 from memlane_memory.queue.worker import Worker
 from memlane_memory.recall.loader import Loader
-from memlane_memory.store import scopes, usage, vectors
+from memlane_memory.store import scopes, usage, user_settings, vectors
 from memlane_memory.store.database import Database
 from memlane_memory.values.chats import ImportProgress, Scope, Status
 
@@ -55,12 +55,24 @@ class Flusher:
 
     async def import_progress(self, scope: Scope, embedder: str) -> ImportProgress:
         def count(connection: Connection) -> ImportProgress:
+            paused = not scope.is_shared and user_settings.find(connection, scope.tenant, scope.user).paused
             tx = scopes.find(connection, scope)
             if not tx:
-                return ImportProgress()
-            to_index = jobs.waiting(tx, "import")
-            to_embed = vectors.count_missing(tx, embedder) if embedder else 0
-            return ImportProgress(to_index, to_embed)
+                return ImportProgress(paused=paused)
+
+            waits = overview.waits_in(tx, "distil_import", self.models.situation)
+            errors = overview.errors_in(tx, "distil_import")
+            causes = [*errors, *(wait.error for wait in waits)]
+            return ImportProgress(
+                to_index=jobs.waiting(tx, "import"),
+                to_embed=vectors.count_missing(tx, embedder) if embedder else 0,
+                index_failed=len(overview.errors_in(tx, "import")),
+                to_distil=sum(wait.jobs for wait in waits),
+                distil_waits_for=waits[0].reason if waits else None,
+                distil_failed=len(errors),
+                distil_error=next(filter(None, causes), None),
+                paused=paused,
+            )
 
         return await self.database.read_long(count)
 

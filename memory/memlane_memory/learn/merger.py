@@ -65,7 +65,7 @@ class Merger:
         if not groups:
             return Merges(snapshot, new)
 
-        answers, _ = await self.models.ask(model, claim, store, merges.prompt(groups), merges.SCHEMA)
+        answers, _ = await self.models.ask(model, claim, merges.prompt(groups), merges.SCHEMA)
         return Merges(snapshot, new, groups, answers)
 
     def commit(self, tx: ScopeTransaction, claim: Claim, result: Merges) -> None:

@@ -97,7 +97,7 @@ class Rereader:
         prompt = await run_in_background(
             partial(extraction.prompt, batch_text, batch.policy, batch.unwanted), HEAD_START
         )
-        _, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
+        _, answer = await self.models.ask(model, claim, prompt, extraction.SCHEMA)
 
         verifier = Verifier(batch_text, answer, batch.policy, batch.unwanted)
         findings = await run_in_background(lambda: verifier.kept, HEAD_START)

@@ -86,7 +86,7 @@ class Reviewer:
         neighbours = {old.id: old for _, old in suspects}
         batch_text = replace(batch, new=doubted, context=(), summaries={}).transcript(list(neighbours.values()))
         prompt = await run_in_background(partial(extraction.prompt, batch_text, batch.policy), HEAD_START)
-        _, answer = await self.models.ask(model, claim, store, prompt, extraction.SCHEMA)
+        _, answer = await self.models.ask(model, claim, prompt, extraction.SCHEMA)
         findings = await run_in_background(lambda: Verifier(batch_text, answer, batch.policy).kept, HEAD_START)
         return Contradictions(snapshot, [pair for finding in findings for pair in _contradicted(finding, new)])
 

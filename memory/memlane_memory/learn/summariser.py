@@ -67,7 +67,7 @@ class Summariser:
         lines = "\n".join(line for message in stretch for line in _lines(message))
         instruction = files(__package__).joinpath("summary.txt").read_text(encoding="utf-8")
         prompt = [{"role": "system", "content": instruction}, {"role": "user", "content": lines}]
-        points, _ = await self.models.ask(model, claim, store, prompt, _SCHEMA)
+        points, _ = await self.models.ask(model, claim, prompt, _SCHEMA)
 
         # If no point is supported, the summary is empty and the originals stay.
         return Summary(stretch, storable(" ".join(_supported(points, lines))))

@@ -160,7 +160,7 @@ def counts(matches: Iterator[Item]) -> dict[str, int]:
 
 def profile(tx: ScopeTransaction, now: float) -> list[ItemView]:
     """Returns the items that hold now and are not fiction: pinned and locked ones first, then the most important."""
-    holding = [item for item in items.every(tx) if item.holds_at(now) and not item.fiction]
+    holding = [item for item in items.every(tx) if item.is_in_profile(now)]
     holding.sort(key=lambda item: (item.fixed, item.importance, item.valid_from), reverse=True)
     return list(map(item_view, holding))
 
@@ -173,7 +173,7 @@ def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[
     words = stem_prefixes(thing)
     matches = []
     for item in with_pauses(reversed(items.every(tx))):
-        if not item.predicate or not item.object or not item.holds_at(now) or item.fiction:
+        if not item.predicate or not item.object or not item.is_in_profile(now):
             continue
         if subject.lower() in ("", item.subject.lower()) and words <= stem_prefixes(item.object):
             matches.append(Triple(item.subject, item.predicate, item.object, item.sentiment, item.id))

@@ -15,12 +15,12 @@ from memlane_memory.values.views import ProjectView, iso
 _MESSAGES = schema.messages.c
 
 
-def listed(tx: ScopeTransaction) -> list[ProjectView]:
+def listed(tx: ScopeTransaction, now: float) -> list[ProjectView]:
     """Returns the projects, with the one that was worked in last first."""
     last_at = func.max(_MESSAGES.created_at)
     query = select(_MESSAGES.project, func.count(), last_at).where(_MESSAGES.scope_id == tx.id, _MESSAGES.project != "")
     rows = tx.connection.execute(query.group_by(_MESSAGES.project).order_by(last_at.desc())).all()
-    current = Counter(item.project for item in items.every(tx) if item.status == "current") if rows else Counter()
+    current = Counter(item.project for item in items.every(tx) if item.is_in_profile(now)) if rows else Counter()
     return [ProjectView(name, count, current[name], iso(at)) for name, count, at in rows]
 
 

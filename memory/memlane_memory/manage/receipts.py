@@ -1,42 +1,44 @@
-"""Reads and rates receipts, and computes statistics from them."""
+"""Reads and rates receipts.
 
-from collections import defaultdict
-from collections.abc import Sequence
+A receipt holds no text. The words that it sent are looked up when it is read, so that what is erased leaves it too.
+"""
+
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from statistics import mean, stdev
-from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection
 
 from memlane_memory.errors import InvalidInput, NotFound
+from memlane_memory.manage.statistics import statistics_of
 from memlane_memory.priority import with_pauses
 from memlane_memory.protocols import Clock
-from memlane_memory.store import blocks, items, passages, receipts, schema, scopes
+from memlane_memory.store import blocks, items, passages, receipts, schema
 from memlane_memory.store.chat_log import ChatLog
 from memlane_memory.store.database import Database
+from memlane_memory.store.items import Item
 from memlane_memory.store.receipts import Receipt
-from memlane_memory.store.scope_store import ScopeStore
-from memlane_memory.store.scopes import ScopeTransaction
+from memlane_memory.store.scopes import ScopeTransaction, scope_of
 from memlane_memory.text.dates import DAY
-from memlane_memory.values.chats import Reason, Scope
-from memlane_memory.values.receipts import (
-    WHY,
-    Arm,
-    Bucket,
-    Group,
-    ReceiptEntry,
-    ReceiptSummary,
-    ReceiptView,
-    Statistics,
-)
+from memlane_memory.values.chats import Reason, Scope, checksum
+from memlane_memory.values.receipts import WHY, ReceiptEntry, ReceiptSummary, ReceiptView, Statistics
 from memlane_memory.values.views import Filter, iso
 
-_BUCKETS = 48
-"""The number of intervals into which statistics divide their period."""
-_AS_STORED = ("id", "user", "space", "status", "arm", "tokens", "timings", "rating", "tokens_received", "tokens_sent")
+_AS_STORED = (
+    "id", "user", "space", "status", "arm", "timings", "rating",
+    "tokens", "tokens_unsent", "tokens_received", "tokens_sent",
+)  # fmt: skip
 """The fields that a view copies from the stored receipt unchanged."""
+_RETRIES = ("reason=context-too-long", "reason=provider-refused")
+
+
+@dataclass(frozen=True)
+class _Words:
+    """The stored text that a reason names, and the ids of the messages that it came from."""
+
+    text: str
+    messages: list[int]
+    edited: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ class Receipts:
             lambda connection: receipts.page(connection, whose, since, where.until, before, limit)
         )
 
-    async def find(self, tenant: str, user: str | None, receipt_id: str) -> ReceiptView:
+    async def find(
+        self, tenant: str, user: str | None, receipt_id: str, granted: Collection[str] | None = None
+    ) -> ReceiptView:
+        """Returns a receipt, without the entries of shared memories that are not `granted`. None grants all."""
         await self.chat_log.flush()
         receipt = await self.database.read(
             lambda connection: receipts.find(connection, tenant, user, receipt_id, self._oldest)
@@ -63,14 +68,13 @@ class Receipts:
         if receipt is None:
             raise NotFound("There is no receipt with this id.")
 
-        store = ScopeStore.named(self.database, receipt.scope)
-        entries = await store.read(partial(_entries, reasons=receipt.reasons))
+        entries = await self.database.read(lambda connection: list(_entries(connection, receipt, granted)))
         copied = {name: getattr(receipt, name) for name in _AS_STORED}
         return ReceiptView(
             at=iso(receipt.at),
             included=[entry for shown, entry in entries if shown],
             missed=[entry for shown, entry in entries if not shown],
-            why_empty=None if receipt.tokens else _why_empty(receipt),
+            why_empty=None if receipt.tokens or receipt.tokens_unsent else _why_empty(receipt),
             **copied,
         )
 
@@ -83,24 +87,12 @@ class Receipts:
             raise NotFound("There is no receipt with this id.")
 
     async def statistics(self, tenant: str | None, hours: float) -> Statistics:
-        def read(connection: Connection) -> Statistics:
-            seconds = 3600 * hours
-            rows = receipts.measures(connection, tenant, self.clock.now() - seconds)
-
-            width = seconds / _BUCKETS
-            by_start = defaultdict(list)
-            for row in with_pauses(rows):
-                start = row.at // width * width
-                by_start[start].append((row.tokens, row.milliseconds))
-
-            arms: tuple[Arm, ...] = ("memory", "held-out")
-            return Statistics(
-                buckets=[_bucket(start, measures) for start, measures in sorted(by_start.items())],
-                groups=[_group(arm, [row.rating for row in rows if row.arm == arm]) for arm in arms],
-            )
-
         await self.chat_log.flush()
-        return await self.database.read_long(read)
+        seconds = 3600 * hours
+        since = self.clock.now() - seconds
+        return await self.database.read_long(
+            lambda connection: statistics_of(receipts.measures(connection, tenant, since), seconds)
+        )
 
     @property
     def _oldest(self) -> float:
@@ -110,6 +102,8 @@ class Receipts:
 
 def _why_empty(receipt: Receipt) -> str:
     outcome, *notes = receipt.status.split("; ")
+    if any(note in _RETRIES for note in notes):
+        return "The provider refused the request with memory, so it was sent again without."
     if outcome not in ("empty", "replayed", "shadow", "held-out"):
         return f"Memory was not asked: {receipt.status}."
     failed = [note for note in notes if not note.startswith(("policy=", "learning="))]
@@ -122,72 +116,65 @@ def _why_empty(receipt: Receipt) -> str:
     return f"The nearest memory was left out. {WHY.get(receipt.reasons[0].why, '')}".strip()
 
 
-def _entries(tx: ScopeTransaction, reasons: Sequence[Reason]) -> list[tuple[bool, ReceiptEntry]]:
-    """Returns an entry for each reason whose item or passage still exists, with whether it was shown."""
-    contents = _contents(tx, reasons)
-    entries = []
-    for reason in reasons:
-        if (reason.kind, reason.id) not in contents:
+def _entries(
+    connection: Connection, receipt: Receipt, granted: Collection[str] | None
+) -> Iterator[tuple[bool, ReceiptEntry]]:
+    """Yields each entry, with whether it was shown. One that was erased is listed only if it was shown."""
+    owners: dict[tuple[str, int], ScopeTransaction] = {}
+    for kind, table in (("item", schema.items), ("passage", schema.passages)):
+        wanted_ids = [reason.id for reason in receipt.reasons if reason.kind == kind]
+        for tx, ids in blocks.by_scope(connection, table, wanted_ids):
+            owners |= {(kind, row_id): tx for row_id in ids}
+
+    for reason in receipt.reasons:
+        owner = owners.get((reason.kind, reason.id))
+        scope = scope_of(owner) if owner else receipt.scope
+        if scope.is_shared and granted is not None and scope.space not in granted:
             continue
+        words = _words(owner, reason, receipt.at) if owner else None
+        if not words and not reason.shown:
+            continue
+
         entry = ReceiptEntry(
             kind=reason.kind,
             id=reason.id,
+            text=words.text if words else "",
             components=reason.components.split(),
             score=reason.score,
+            messages=words.messages if words else [],
             why=WHY.get(reason.why, ""),
             reason=reason.why,
-            **contents[reason.kind, reason.id],
+            shared=scope.space if scope.is_shared else None,
+            space=None if scope.is_shared or scope == receipt.scope else scope.space,
+            edited=bool(words and words.edited),
+            erased=not words,
         )
-        entries.append((reason.shown, entry))
-    return entries
+        yield reason.shown, entry
 
 
-def _contents(tx: ScopeTransaction, reasons: Sequence[Reason]) -> dict[tuple[str, int], dict[str, Any]]:
-    """Returns, by kind and id, the fields of an entry that are read from the store."""
-    request_scope = scopes.scope_of(tx) if tx.id else None
-    contents: dict[tuple[str, int], dict[str, Any]] = {}
-    for kind, table in (("item", schema.items), ("passage", schema.passages)):
-        wanted_ids = [reason.id for reason in reasons if reason.kind == kind]
-        for owner, ids in blocks.by_scope(tx.connection, table, wanted_ids):
-            origin = _origin(scopes.scope_of(owner), request_scope)
-            for row_id, (text, message_ids) in _texts(owner, kind, ids).items():
-                contents[kind, row_id] = {"text": text, "messages": message_ids, **origin}
-    return contents
+def _words(tx: ScopeTransaction, reason: Reason, at: float) -> _Words | None:
+    """Returns the words that a reason stood for at that time, or None if the store no longer has them."""
+    if reason.kind == "passage":
+        text, message_id = passages.texts(tx, [reason.id])[reason.id]
+        if reason.wording not in (None, checksum(text)):
+            return None
+        parts = [text[start:end] for start, end in reason.spans] or [text]
+        return _Words(" ".join(parts), [message_id])
+
+    (item,) = items.by_ids(tx, [reason.id])
+    for version in _versions(tx, item, at):
+        if reason.wording in (None, checksum(version.text)):
+            message_ids = [source.message_id for source in version.evidence]
+            return _Words(version.text, message_ids, edited=version.text != item.text)
+    return None
 
 
-def _origin(scope: Scope, request_scope: Scope | None) -> dict[str, str]:
-    """Returns the field that names the shared memory or the other space that an entry is from, if any."""
-    if scope == request_scope:
-        return {}
-    if scope.is_shared:
-        return {"shared": scope.space}
-    return {"space": scope.space}
+def _versions(tx: ScopeTransaction, item: Item, at: float) -> list[Item]:
+    """Returns an item and the copies that its edits have left in its history, the likeliest at that time first."""
+    family = [item]
+    for member in with_pauses(family):
+        family += [older for older in items.predecessors(tx, [member.id]) if older.id > item.id]
 
-
-def _texts(tx: ScopeTransaction, kind: str, ids: Sequence[int]) -> dict[int, tuple[str, list[int]]]:
-    """Returns, by id, the text of each item or passage and the ids of the messages that it came from."""
-    if kind == "item":
-        return {item.id: (item.text, [source.message_id for source in item.evidence]) for item in items.by_ids(tx, ids)}
-    return {passage_id: (text, [message_id]) for passage_id, (text, message_id) in passages.texts(tx, ids).items()}
-
-
-def _bucket(at: float, rows: Sequence[tuple[int, float]]) -> Bucket:
-    tokens, delays = np.array(rows).T
-    p50, p95 = np.percentile(delays, (50, 95)).round(1)
-    return Bucket(
-        at=iso(at),
-        requests=len(rows),
-        hit_rate=(tokens > 0).mean(),
-        tokens=tokens.mean().round(),
-        p50_ms=p50,
-        p95_ms=p95,
-    )
-
-
-def _group(arm: Arm, ratings: Sequence[float | None]) -> Group:
-    given = [rating for rating in ratings if rating is not None]
-    average = mean(given) if given else None
-    margin = None
-    if len(given) > 1:
-        margin = 2 * stdev(given) / len(given) ** 0.5
-    return Group(arm=arm, requests=len(ratings), ratings=len(given), mean=average, margin=margin)
+    copies = sorted((copy for copy in family[1:] if copy.status == "superseded"), key=lambda copy: copy.id)
+    edited_since = [copy for copy in copies if (copy.valid_until or 0) > at]
+    return [*edited_since, item, *copies]

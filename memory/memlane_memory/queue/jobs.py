@@ -1,4 +1,4 @@
-"""The durable queue's rows: adding, claiming and finishing jobs, and the queue as an operator sees it.
+"""The durable queue's rows: adding, claiming and finishing jobs.
 
 Jobs of one kind, scope and extractor form a line. They run in order, one claim at a time. A claim moves `due_at` to the
 end of its lease, so a job whose worker hangs becomes due again by itself. Its token begins with the id of the process
@@ -25,14 +25,12 @@ from sqlalchemy import (
     insert,
     literal,
     select,
-    true,
     update,
 )
 
 from memlane_memory.store import tombstones
 from memlane_memory.store.schema import jobs, messages, scopes
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, lock_if_free
-from memlane_memory.values.operations import FailedJob, QueueDepth, WaitingUser
 
 log = logging.getLogger("memlane")
 
@@ -49,7 +47,6 @@ MOST_STARTS = 4
 """A job that has hung or lost its process so many times is set aside, until an operator retries it."""
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
-_MOST_LISTED = 200
 _CANDIDATES = 16
 """How many due lines a worker reads at once, to claim the first that is free."""
 
@@ -346,52 +343,3 @@ def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[
 
 def failed(tx: ScopeTransaction) -> int:
     return tx.connection.scalar(select(func.count()).where(jobs.c.scope_id == tx.id, ~_OPEN)) or 0
-
-
-# The queue as an operator sees it. A tenant of None stands for all.
-
-
-def lanes(connection: Connection, tenant: str | None, now: float) -> list[QueueDepth]:
-    """Returns, for each kind, how many jobs wait, how many have failed, and the age of the oldest that waits."""
-    is_waiting = ~jobs.c.failed
-    counts = (
-        func.count().filter(is_waiting),
-        func.count().filter(jobs.c.failed),
-        func.min(jobs.c.created_at).filter(is_waiting),
-    )
-    query = select(jobs.c.kind, *counts).where(_of_tenant(tenant)).group_by(jobs.c.kind)
-
-    depths = []
-    for kind, waiting_count, failed_count, oldest in connection.execute(query):
-        age = max(now - (oldest or now), 0)
-        depths.append(QueueDepth(kind, waiting_count, failed_count, round(age, 1)))
-    return depths
-
-
-def failures(connection: Connection, tenant: str | None) -> list[FailedJob]:
-    columns = (*jobs.c["id", "kind"], *scopes.c["tenant", "user"], *jobs.c["attempts", "error", "failed_at"])
-    query = select(*columns).join_from(jobs, scopes).where(jobs.c.failed, _of_tenant(tenant))
-    return [FailedJob(*row) for row in connection.execute(query.order_by(jobs.c.id.desc()).limit(_MOST_LISTED))]
-
-
-def waiting_for_key(connection: Connection, tenant: str | None, holders: Collection[str]) -> list[WaitingUser]:
-    """Returns the users whose jobs need a key that none of the `holders` has, those with the most jobs first."""
-    keyless = jobs.c.key_holder.is_(None) | jobs.c.key_holder.not_in(holders)
-    query = select(*scopes.c["tenant", "user"], func.count()).join_from(jobs, scopes)
-    query = query.where(jobs.c.kind.in_(NEED_A_MODEL), ~jobs.c.failed, keyless, _of_tenant(tenant))
-    query = query.group_by(*scopes.c["tenant", "user"]).order_by(func.count().desc()).limit(_MOST_LISTED)
-    return [WaitingUser(row.tenant, row.user, row[-1]) for row in connection.execute(query)]
-
-
-def retry(connection: Connection, job_id: int | None, tenant: str | None, now: float) -> int:
-    """Queues a failed job again, or all of them if `job_id` is None. Returns how many it queued."""
-    is_chosen = true() if job_id is None else jobs.c.id == job_id
-    these = update(jobs).where(is_chosen, jobs.c.failed, _of_tenant(tenant))
-    return connection.execute(these.values(failed=False, attempts=0, starts=0, outages=0, due_at=now)).rowcount
-
-
-def _of_tenant(tenant: str | None) -> ColumnElement[bool]:
-    if not tenant:
-        return true()
-    scope_ids = select(scopes.c.id).where(scopes.c.tenant == tenant).correlate(None)
-    return jobs.c.scope_id.in_(scope_ids)

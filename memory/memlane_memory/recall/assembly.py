@@ -11,7 +11,7 @@ from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.selection import Source, select
 from memlane_memory.recall.shared import SharedMatches, fitting
-from memlane_memory.values.chats import Reason, Recall
+from memlane_memory.values.chats import Reason, Recall, checksum
 from memlane_memory.values.receipts import ALWAYS, Why
 
 _FRAME_TOKENS = 38
@@ -109,7 +109,8 @@ def _shared_reasons(offered: Sequence[SharedLine], recall: Recall, query: Recall
         why: Why = "no_room"
         if is_shown:
             why = "pinned" if line.item.pinned else "matches"
-        reasons.append(Reason("item", line.item.id, round(line.score, 2), "shared", is_shown, why))
+        wording = checksum(line.item.text)
+        reasons.append(Reason("item", line.item.id, round(line.score, 2), "shared", is_shown, why, wording))
     return reasons
 
 

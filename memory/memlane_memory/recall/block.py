@@ -50,6 +50,8 @@ class PassageLine(NamedTuple):
     speaker: str
     text: str
     """The passage, or the part of it that may be shown, with its notes."""
+    words: str
+    """The same without the notes."""
     tokens: int
     """The tokens that the passage takes as a line of its own."""
     summary: str = ""

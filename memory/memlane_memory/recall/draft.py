@@ -469,6 +469,7 @@ class Draft:
             self.snapshot.layout.place.item(row),
             speaker,
             text,
+            verdict.text,
             tokens,
             adds_to_itself=verdict.why == "asked" and self.disclosure.has_harmless_part(row),
         )

@@ -21,7 +21,7 @@ from memlane_memory.text.failures import Error
 from memlane_memory.text.markup import CLOSING, OPENING, one_line, without_tag
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.tokens import count_tokens
-from memlane_memory.values.chats import Reason, Recall
+from memlane_memory.values.chats import Reason, Recall, checksum
 
 _MOST_TOKENS = 300
 _LATEST_FAILURES = 500
@@ -114,7 +114,7 @@ def _written(snapshot: Snapshot, lesson: _Lesson, budget: int) -> Recall:
             passage_ids = tuple(passages["id"][[lesson.failure, *fix]].tolist())
             item_ids = tuple(item.id for item in facts)
             score = round(lesson.likeness, 2)
-            reasons = [Reason("item", item_id, score, "persona", True, "fix") for item_id in item_ids]
+            reasons = [Reason("item", item.id, score, "persona", True, "fix", checksum(item.text)) for item in facts]
             reasons += [Reason("passage", passage_id, score, "episodic", True, "fix") for passage_id in passage_ids]
             return Recall(block=block, tokens=tokens, passage_ids=passage_ids, item_ids=item_ids, reasons=reasons)
 

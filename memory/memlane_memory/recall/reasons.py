@@ -4,7 +4,7 @@ import numpy as np
 
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.ranker import Candidates
-from memlane_memory.values.chats import Reason, Recall
+from memlane_memory.values.chats import Reason, Recall, checksum
 from memlane_memory.values.receipts import ALWAYS
 
 _NEAR_MISSES = 5
@@ -35,7 +35,8 @@ def _item_reasons(recall: Recall, draft: Draft) -> list[Reason]:
         row = int(items["id"].searchsorted(item_id))
         chance = draft.ranking.need * facts.share_of(row)
         score = 1 if why in (*ALWAYS, "core") else round(chance, 4)
-        reasons.append(Reason("item", item_id, score, "persona", item_id in shown, why))
+        wording = checksum(items["item"][row].text)
+        reasons.append(Reason("item", item_id, score, "persona", item_id in shown, why, wording))
     return reasons
 
 
@@ -60,8 +61,28 @@ def _passage_reasons(recall: Recall, draft: Draft) -> list[Reason]:
         origin = " ".join(memories) or "context"
         score = round(ranking.need * ranking.passages.share_of(row), 4)
         why = draft.passage_reasons.get(row, "unneeded")
-        reasons.append(Reason("passage", passages["id"].item(row), score, origin, row in shown, why))
+        text = passages["text"][row]
+        spans = _spans(draft.passages[row].words, text) if row in draft.passages else []
+        passage_id = passages["id"].item(row)
+        reasons.append(Reason("passage", passage_id, score, origin, row in shown, why, checksum(text), spans))
     return reasons
+
+
+def _spans(part: str, whole: str) -> list[tuple[int, int]]:
+    """Returns where the words of a part stand in the whole text. It is empty if the part is the whole."""
+    if part == whole:
+        return []
+
+    spans: list[tuple[int, int]] = []
+    end = 0
+    for word in part.split():
+        start = whole.find(word, end)
+        if start < 0:
+            continue
+        follows_on = spans and whole[end:start].isspace()
+        end = start + len(word)
+        spans.append((spans.pop()[0] if follows_on else start, end))
+    return spans
 
 
 def _best_first(candidates: Candidates) -> list[int]:

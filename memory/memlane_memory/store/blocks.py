@@ -17,7 +17,7 @@ from memlane_memory.store import scopes
 from memlane_memory.store.schema import blocks, borrowings, items, messages, passages
 from memlane_memory.store.schema import scopes as scope_rows
 from memlane_memory.store.scopes import IS_LIVE, ScopeTransaction, batched
-from memlane_memory.values.chats import Recall
+from memlane_memory.values.chats import Reason, Recall
 
 _KEPT_FOR_A_SCOPE = 400
 _WITHDRAWN: dict[str, object] = {
@@ -28,6 +28,7 @@ _WITHDRAWN: dict[str, object] = {
     "item_ids": [],
     "counted_ids": None,
     "summarised_ids": None,
+    "reasons": None,
 }
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
@@ -48,6 +49,11 @@ _BORROWERS = select(borrowings.c.block_id).where(
     borrowings.c.source == bindparam("source"),
     borrowings.c.row_id.in_(bindparam("ids", expanding=True)),
 )
+_SHARED_SOURCES = (
+    select(borrowings.c.block_id, scope_rows.c.space)
+    .join_from(borrowings, scope_rows)
+    .where(borrowings.c.block_id.in_(bindparam("ids", expanding=True)), scope_rows.c.user == "")
+)
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,17 @@ class Block:
     """Whether the reply had thinking, which is bound to the block."""
 
 
-def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
+def find(connection: Connection, keys: Sequence[str], granted: Collection[str] | None = None) -> dict[str, Block]:
+    """Returns the blocks by key. One that shows a shared memory which is not `granted` counts as withdrawn."""
     rows = [row for batch in batched(keys) for row in connection.execute(_WITH_KEYS, {"keys": batch})]
+    barred = set() if granted is None else _not_granted(connection, [row.id for row in rows], granted)
     scope_ids = {row.scope_id for row in rows}
     transactions = {scope_id: scopes.by_id(connection, scope_id) for scope_id in scope_ids if scope_id}
 
     by_key = {}
     for row in rows:
         tx = transactions.get(row.scope_id)
-        if tx:
+        if tx and row.id not in barred:
             recalled = Recall(
                 block=tx.codec.open_text(row.text),
                 tokens=row.tokens,
@@ -76,6 +84,7 @@ def find(connection: Connection, keys: Sequence[str]) -> dict[str, Block]:
                 item_ids=tuple(row.item_ids),
                 counted_ids=tuple(row.counted_ids or ()),
                 summarised_ids=tuple(row.summarised_ids or ()),
+                reasons=[Reason(*reason) for reason in row.reasons or ()],
             )
         elif row.text == b"":
             recalled = Recall()
@@ -114,6 +123,7 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
                 "item_ids": recalled.item_ids,
                 "counted_ids": recalled.counted_ids or None,
                 "summarised_ids": recalled.summarised_ids or None,
+                "reasons": [reason for reason in recalled.reasons if reason.shown] or None,
             }
             rows.append(row)
         elif recalled and not recalled.block:
@@ -190,6 +200,12 @@ def by_scope(
         tx = scopes.by_id(connection, scope_id)
         if tx:
             yield tx, row_ids
+
+
+def _not_granted(connection: Connection, block_ids: Sequence[int], granted: Collection[str]) -> set[int]:
+    """Returns the ids of the blocks that borrow from any other shared memory than these."""
+    sources = (row for batch in batched(block_ids) for row in connection.execute(_SHARED_SOURCES, {"ids": batch}))
+    return {block_id for block_id, name in sources if name not in granted}
 
 
 def _withdraw(connection: Connection, which: ColumnElement[bool]) -> None:

@@ -5,17 +5,19 @@ They are written in batches, so that no request waits for a write.
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from memlane_memory.errors import StoreError, should_log
 from memlane_memory.protocols import Clock
-from memlane_memory.store import blocks, receipts, scopes, tombstones, usage
+from memlane_memory.store import blocks, costs, receipts, scopes, tombstones, usage
 from memlane_memory.store.blocks import Block
+from memlane_memory.store.costs import ChatCost, Spent
 from memlane_memory.store.database import Database
 from memlane_memory.store.receipts import Receipt
 from memlane_memory.values.chats import Scope
@@ -28,6 +30,13 @@ _MOST_PENDING_RECEIPTS = 10_000
 _MOST_PENDING_MARKS = 100_000
 
 
+class _Issued(NamedTuple):
+    receipt: Receipt
+    cost: ChatCost | None
+    ticket: int
+    """The ticket of the receipt's request."""
+
+
 class ChatLog:
     def __init__(self, database: Database, clock: Clock, most_receipts: int) -> None:
         self.now = clock.now
@@ -36,8 +45,7 @@ class ChatLog:
         self._database = database
         self._most_receipts = most_receipts
         self._blocks: dict[str, tuple[Scope, Block]] = {}
-        self._receipts: list[tuple[Receipt, int]] = []
-        """Each receipt comes with its request's ticket."""
+        self._receipts: list[_Issued] = []
         self._marks: set[str] = set()
         self._marks_writer: asyncio.Task[None] | None = None
         self._marks_progress = asyncio.Event()
@@ -48,9 +56,9 @@ class ChatLog:
         self._blocks |= dict.fromkeys(keys, (scope, block))
         self._schedule_flush()
 
-    def keep_receipt(self, receipt: Receipt, ticket: int) -> None:
+    def keep_receipt(self, receipt: Receipt, cost: ChatCost | None, ticket: int) -> None:
         if len(self._receipts) < _MOST_PENDING_RECEIPTS:
-            self._receipts.append((receipt, ticket))
+            self._receipts.append(_Issued(receipt, cost, ticket))
         self._schedule_flush()
 
     def keep_marks(self, marks: set[str], *, at_once: bool) -> None:
@@ -128,9 +136,11 @@ class ChatLog:
 
         def write(connection: Connection) -> None:
             tombstones.hold_off(connection)
-            kept_receipts = _not_erased(connection, issued)
-            self._write_scopes(connection, batch, _costs(kept_receipts))
-            receipts.add(connection, kept_receipts, self._most_receipts)
+            kept = _not_erased(connection, issued)
+            self._write_scopes(connection, batch, _by_scope(kept))
+            for (tenant, model), spent in sorted(_by_tenant_and_model(issued).items()):
+                costs.add(connection, tenant, model, self.now(), spent)
+            receipts.add(connection, [each.receipt for each in kept], self._most_receipts)
             tombstones.record(connection, marks, 0, self.now())
 
         try:
@@ -145,7 +155,7 @@ class ChatLog:
         self._blocks = {key: entry for key, entry in self._blocks.items() if batch.get(key) is not entry}
 
     def _write_scopes(
-        self, connection: Connection, batch: dict[str, tuple[Scope, Block]], costs: dict[Scope, Counter[str]]
+        self, connection: Connection, batch: dict[str, tuple[Scope, Block]], spent: dict[Scope, Spent]
     ) -> None:
         """Writes each scope's blocks and adds to its usage."""
         by_scope: dict[Scope, dict[str, Block]] = defaultdict(dict)
@@ -153,33 +163,37 @@ class ChatLog:
             by_scope[scope][key] = block
 
         # Replicas lock scopes in the same order, so that they cannot deadlock.
-        for scope in sorted({*by_scope, *costs}, key=astuple):
+        for scope in sorted({*by_scope, *spent}, key=astuple):
             tx = scopes.find(connection, scope)
             if scope in by_scope:
                 blocks.keep(connection, tx, by_scope[scope], self.now())
                 if tx:
                     blocks.trim(tx)
-            if tx and scope in costs:
-                usage.record_chats(tx, self.now(), **costs[scope])
+            if tx and scope in spent:
+                usage.record_chats(tx, self.now(), spent[scope])
 
 
-def _not_erased(connection: Connection, issued: Sequence[tuple[Receipt, int]]) -> list[Receipt]:
+def _not_erased(connection: Connection, issued: Sequence[_Issued]) -> list[_Issued]:
     """Returns the receipts whose scopes have not been erased since their tickets were taken."""
     latest = tombstones.ticket(connection)
-    return [
-        receipt
-        for receipt, ticket in issued
-        if ticket == latest or not tombstones.since(connection, ticket, tombstones.covering(receipt.scope))
-    ]
+
+    def is_erased(each: _Issued) -> bool:
+        return bool(tombstones.since(connection, each.ticket, tombstones.covering(each.receipt.scope)))
+
+    return [each for each in issued if each.ticket == latest or not is_erased(each)]
 
 
-def _costs(issued: Sequence[Receipt]) -> dict[Scope, Counter[str]]:
-    """Returns, by scope, the tokens that blocks added to the requests and that windows saved."""
-    costs: dict[Scope, Counter[str]] = defaultdict(Counter)
-    for receipt in issued:
-        # In shadow mode a block is not sent.
-        injected = receipt.tokens if receipt.status.startswith("recalled") else 0
-        saved = max((receipt.tokens_received or 0) - (receipt.tokens_sent or 0), 0)
-        if saved or injected:
-            costs[receipt.scope].update(injected=injected, saved=saved)
-    return costs
+def _by_scope(issued: Sequence[_Issued]) -> dict[Scope, Spent]:
+    sums: dict[Scope, Spent] = defaultdict(Spent)
+    for receipt, cost, _ in issued:
+        if cost:
+            sums[receipt.scope] += cost.spent
+    return sums
+
+
+def _by_tenant_and_model(issued: Sequence[_Issued]) -> dict[tuple[str, str], Spent]:
+    sums: dict[tuple[str, str], Spent] = defaultdict(Spent)
+    for receipt, cost, _ in issued:
+        if cost:
+            sums[receipt.tenant, cost.model] += cost.spent
+    return sums

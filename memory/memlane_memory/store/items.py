@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import orjson
 from propcache import cached_property
-from sqlalchemy import BindParameter, Executable, Row, bindparam, func, select, update
+from sqlalchemy import BindParameter, Connection, Executable, Row, bindparam, func, select, update
 
 from memlane_memory.errors import OverLimit
 from memlane_memory.priority import with_pauses
-from memlane_memory.store.schema import evidence, items, scopes
+from memlane_memory.store.schema import evidence, items, messages, scopes
 from memlane_memory.store.scopes import ScopeTransaction, batched, scope_of
 from memlane_memory.text.clues import clue_set, words_of
 from memlane_memory.text.dates import local_day
@@ -214,6 +214,9 @@ class Item:
     def holds_at(self, now: float) -> bool:
         return self.status == "current" and (self.pinned or self.expires_at is None or now < self.expires_at)
 
+    def is_in_profile(self, now: float) -> bool:
+        return self.holds_at(now) and not self.fiction
+
 
 def add(tx: ScopeTransaction, item: Item) -> int:
     return add_all(tx, [item])[0]
@@ -317,6 +320,15 @@ def by_ids(tx: ScopeTransaction, ids: Collection[int]) -> list[Item]:
 def predecessors(tx: ScopeTransaction, ids: Sequence[int]) -> list[Item]:
     """Returns the items that these items superseded or absorbed."""
     return by_ids(tx, tx.ids_where(items.c.successor_id, ids))
+
+
+def count_in_profile(connection: Connection, scope_id: int, now: float) -> int:
+    """Counts a scope's items for which `is_in_profile` holds, without opening them. Fiction is told by its messages."""
+    in_a_story = select(evidence.c.id).join_from(evidence, messages)
+    in_a_story = in_a_story.where(evidence.c.item_id == items.c.id, ~evidence.c.borrowed, messages.c.fiction)
+    has_time_left = items.c.pinned | items.c.expires_at.is_(None) | (items.c.expires_at > now)
+    count = select(func.count()).where(items.c.scope_id == scope_id, items.c.status == "current", has_time_left)
+    return connection.scalar(count.where(~in_a_story.exists())) or 0
 
 
 def room(tx: ScopeTransaction, limit: int, enough: int = 1000) -> int:

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from functools import partial
 
 from sqlalchemy import Connection, insert, select, update
@@ -35,13 +36,15 @@ class Keys:
         policy: str | None = None,
         shared: Sequence[str] = (),
         name: str | None = None,
+        expires_at: datetime | None = None,
         actor: str = "library",
     ) -> tuple[Key, str]:
         """Returns a new key and its secret, which cannot be read again."""
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
+        end = expires_at.replace(tzinfo=expires_at.tzinfo or UTC).timestamp() if expires_at else None
 
         def write(connection: Connection) -> Key:
-            return add(connection, secret, tenant, user, role, time.time(), actor, policy, shared, name)
+            return add(connection, secret, tenant, user, role, time.time(), actor, policy, shared, name, end)
 
         key = await self._database.write(write, durable=True)
         return key, secret
@@ -94,6 +97,7 @@ def add(
     policy: str | None = None,
     shared: Sequence[str] = (),
     name: str | None = None,
+    expires_at: float | None = None,
 ) -> Key:
     _check_tenant(connection, tenant)
     check_id("key's name", name or "", may_be_empty=True)
@@ -107,8 +111,20 @@ def add(
         raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
     for memory_name in shared:
         check_shared_name(memory_name)
+    if expires_at is not None and expires_at <= now:
+        raise InvalidInput("The key's expiry is in the past.")
 
-    key = Key(f"key_{secrets.token_hex(6)}", tenant, user, role, now, None, policy, list(shared) or None, name or None)
+    key = Key(
+        id=f"key_{secrets.token_hex(6)}",
+        tenant=tenant,
+        user=user,
+        role=role,
+        created_at=now,
+        policy=policy,
+        shared=list(shared) or None,
+        name=name or None,
+        expires_at=expires_at,
+    )
     connection.execute(insert(keys).values(hash=hash_of(secret), **vars(key)))
     _log(connection, key, "create", actor, now)
     return key

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from memlane_memory.store.schema import receipts
 from memlane_memory.values.chats import Reason, Scope
@@ -31,10 +31,21 @@ class Receipt:
     rating: float | None = None
     tokens_received: int | None = None
     tokens_sent: int | None = None
+    tokens_unsent: int = 0
 
     @property
     def scope(self) -> Scope:
         return Scope(tenant=self.tenant, user=self.user, space=self.space)
+
+
+class Measure(NamedTuple):
+    """What statistics need of a receipt."""
+
+    at: float
+    arm: Arm
+    tokens: int
+    milliseconds: float
+    rating: float | None
 
 
 def add(connection: Connection, new: Sequence[Receipt], most: int) -> None:
@@ -85,11 +96,11 @@ def rate(connection: Connection, scope: Scope, receipt_id: str, since: float, ra
     return connection.execute(statement.values(rating=rating)).rowcount > 0
 
 
-def measures(connection: Connection, tenant: str | None, since: float) -> Sequence[Row[*tuple[Any, ...]]]:
-    query = select(*receipts.c["at", "arm", "tokens", "milliseconds", "rating"]).where(receipts.c.at >= since)
+def measures(connection: Connection, tenant: str | None, since: float) -> list[Measure]:
+    query = select(*receipts.c[Measure._fields]).where(receipts.c.at >= since)
     if tenant:
         query = query.where(receipts.c.tenant == tenant)
-    return connection.execute(query).all()
+    return [Measure(*row) for row in connection.execute(query)]
 
 
 def erase(connection: Connection, tenant: str, user: str | None, space: str | None, most: int | None = None) -> int:

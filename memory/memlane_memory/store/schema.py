@@ -92,6 +92,7 @@ keys = Table(
     Column("shared", JSON),
     Column("name", Text),
     Column("last_used_at", Double),
+    Column("expires_at", Double),
 )
 
 scopes = Table(
@@ -275,6 +276,7 @@ blocks = Table(
     _required("item_ids", JSON),
     Column("counted_ids", JSON(none_as_null=True)),
     Column("summarised_ids", JSON(none_as_null=True)),
+    Column("reasons", JSON(none_as_null=True)),
     _required("restarts", Boolean),
     _required("bound", Boolean),
     _required("created_at", Double),
@@ -335,6 +337,7 @@ receipts = Table(
     Column("rating", Double),
     Column("tokens_received", Integer),
     Column("tokens_sent", Integer),
+    Column("tokens_unsent", Integer, nullable=False, server_default="0"),
     Index("receipts_by_user", "tenant", "user"),
 )
 
@@ -374,9 +377,32 @@ usage = _scoped(
     _required("tokens", BigInteger),
     _required("failures", Integer),
     _required("rejected", Integer),
-    Column("uncapped_tokens", BigInteger, nullable=False, server_default="0"),
     Column("injected_tokens", BigInteger, nullable=False, server_default="0"),
     Column("saved_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("replayed_tokens", BigInteger, nullable=False, server_default="0"),
     Index("usage_by_scope", "scope_id", "day", unique=True),
     Index("usage_by_day", "day"),
+)
+
+costs = Table(
+    "costs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("day", Integer),
+    _required("tenant", Text),
+    _required("model", Text),
+    _required("calls", BigInteger),
+    _required("estimated_calls", BigInteger),
+    _required("input_tokens", BigInteger),
+    _required("cached_tokens", BigInteger),
+    _required("output_tokens", BigInteger),
+    _required("uncapped_tokens", BigInteger),
+    _required("injected_tokens", BigInteger),
+    _required("replayed_tokens", BigInteger),
+    _required("saved_tokens", BigInteger),
+    Index("costs_by_day", "day", "tenant", "model"),
+)
+
+tenant_caps = Table(
+    "tenant_caps", metadata, Column("tenant", Text, primary_key=True), _required("daily_tokens", BigInteger)
 )

@@ -1,6 +1,7 @@
 """The values of a chat: whose memory it is, a turn and what was recalled for it, and the hashes that identify texts."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
@@ -221,6 +222,15 @@ class Reason(NamedTuple):
     shown: bool
     why: str = ""
     """A key of `values.receipts.WHY`."""
+    wording: int | None = None
+    """The `checksum` of its stored text at that time."""
+    spans: Sequence[Sequence[int]] = ()
+    """The start and end of each part of that text that was shown, unless all of it was."""
+
+
+def checksum(text: str) -> int:
+    """Returns a number that tells a text from its later wordings, and is too short to tell what an erased one said."""
+    return zlib.crc32(text.encode(errors="replace")) & 0xFFFF
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -279,6 +289,17 @@ class ImportProgress:
     """The number of waiting jobs, of up to 48 messages each. What they hold cannot be recalled yet."""
     to_embed: int = 0
     """The number of passages that have no vector yet, and are found only by their words."""
+    index_failed: int = 0
+    """The number of jobs that have failed. What they hold cannot be recalled until they are retried."""
+    to_distil: int = 0
+    """The number of jobs that wait for the LLM to read them."""
+    distil_waits_for: str | None = None
+    """What those wait for, as the queue names it."""
+    distil_failed: int = 0
+    distil_error: str | None = None
+    """The latest error of a job that has failed, or that waits to be tried again."""
+    paused: bool = False
+    """Whether the user has paused their memory, so that nothing is recalled."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,9 @@ from typing import Literal, TypeAlias
 from memlane_memory.values.chats import Scope
 
 KeyRole: TypeAlias = Literal["chat", "manage", "admin"]
+WaitReason: TypeAlias = Literal[
+    "running", "worker", "batch", "scheduled", "retry", "cap", "empty_account", "key", "no_model", "embedder"
+]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,22 @@ class TenantView:
     id: str
     users: int
     retention_days: dict[str, float]
+    extraction_daily_tokens: int | None = None
+    """The tenant's own cap, if it has one."""
+    extraction_tokens_today: int = 0
+
+
+@dataclass(frozen=True)
+class Wait:
+    """So many jobs of one kind, and what they wait for."""
+
+    kind: str
+    reason: WaitReason
+    jobs: int
+    error: str | None = None
+    """What went wrong at the last try, if they wait to be tried again."""
+    until: float | None = None
+    """The time at which the first of them is due."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +68,49 @@ class QueueView:
     lanes: list[QueueDepth]
     failed: list[FailedJob]
     waiting_for_key: list[WaitingUser] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Caps:
+    """Today's extraction, compared with the global cap and the cap for each user."""
+
+    tokens: int
+    reached: bool
+    users_at_cap: int
+
+
+@dataclass(frozen=True)
+class Price:
+    """A model's price for one token, in US dollars."""
+
+    input: float
+    cached_input: float
+    output: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """Of one UTC day, or of one user."""
+    """Of one UTC day, of one user, or of one model."""
 
     day: str | None = None
     tenant: str | None = None
     user: str | None = None
+    model: str | None = None
     extraction_calls: int
+    estimated_calls: int = 0
+    """The calls that timed out, or whose tokens the provider did not count. Memlane has counted what it could see."""
     extraction_tokens: int
     injected_tokens: int
-    """The tokens of memory blocks. A block is counted when it is first sent."""
+    """The tokens of memory blocks, each counted when it is first sent."""
+    replayed_tokens: int = 0
+    """The tokens of those blocks each time that they are sent again, in a conversation's history."""
     saved_tokens: int
     """The tokens that windows have saved."""
+    extraction_dollars: float | None = None
+    """Of the models whose price is known, or None if none is."""
+    block_dollars: float | None = None
+    """The same for injected and replayed tokens, at the full price. The provider's cache can make them cheaper."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +118,8 @@ class Costs:
     by_day: list[Cost]
     by_user: list[Cost]
     """The users with the most tokens of each kind."""
+    by_model: list[Cost] = field(default_factory=list)
+    today_by_model: list[Cost] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,3 +161,7 @@ class Key:
     name: str | None = None
     last_used_at: float | None = field(default=None, compare=False)
     """The time of its last use, accurate to the minute."""
+    expires_at: float | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and now >= self.expires_at

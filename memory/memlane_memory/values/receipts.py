@@ -55,7 +55,7 @@ WHY: dict[str, str] = {
 class ReceiptEntry(BaseModel):
     kind: Literal["item", "passage"]
     id: int
-    text: str
+    text: str = Field(description="Its words as they were sent. It is empty if they have been erased since.")
     components: list[str]
     score: float = Field(description="The chance that the request needs it. It is 1 for what goes into every request.")
     messages: list[int]
@@ -63,6 +63,8 @@ class ReceiptEntry(BaseModel):
     reason: str = Field("", description="The same as a code, such as `pinned`, `matches` or `no_room`.")
     shared: str | None = Field(None, description="The shared memory that it is from, if it is from one.")
     space: str | None = Field(None, description="The user's space that it is from, if that is not the request's.")
+    edited: bool = Field(False, description="Whether the item has other words now.")
+    erased: bool = False
 
 
 class ReceiptView(BaseModel):
@@ -71,7 +73,8 @@ class ReceiptView(BaseModel):
     space: str
     status: str
     arm: Arm
-    tokens: int
+    tokens: int = Field(description="Of the block that was sent.")
+    tokens_unsent: int = Field(0, description="In shadow mode, of the block that would have been sent.")
     timings: dict[str, float]
     included: list[ReceiptEntry]
     missed: list[ReceiptEntry]
@@ -96,13 +99,17 @@ class ReceiptSummary(BaseModel):
     cursor: int
 
 
-class Bucket(BaseModel):
-    at: str
+class Figures(BaseModel):
     requests: int
-    hit_rate: float
-    tokens: float
+    served: int = Field(description="The requests that memory was to serve: none that is held out, shadow or skipped.")
+    hit_rate: float = Field(description="The share of those that got a block.")
+    tokens: float = Field(description="The mean size of their blocks, counting 0 for none.")
     p50_ms: float
     p95_ms: float
+
+
+class Bucket(Figures):
+    at: str
 
 
 class Group(BaseModel):
@@ -114,5 +121,6 @@ class Group(BaseModel):
 
 
 class Statistics(BaseModel):
+    overall: Figures = Field(description="Of the whole period.")
     buckets: list[Bucket]
     groups: list[Group]

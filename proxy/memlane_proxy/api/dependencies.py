@@ -27,18 +27,24 @@ async def services_of(request: Request) -> Services:
     return services
 
 
-async def managed_scope(
-    request: Request,
-    space: Annotated[str, Query(description="The same as X-Memory-Space.")] = "",
-    _: Annotated[str, Header(alias="X-Memory-User", description="Unless the key is bound to a user.")] = "",
-) -> Scope:
+SpaceQuery = Annotated[str, Query(description="The same as X-Memory-Space.")]
+UserHeader = Annotated[str, Header(alias="X-Memory-User", description="Unless the key is bound to a user.")]
+
+
+async def managed_scope(request: Request, space: SpaceQuery = "", _: UserHeader = "") -> Scope:
     """Returns the memory that the request names, a user's or a shared one, if the caller may manage it."""
     caller: Caller = request.state.caller
     caller.require("manage")
     shared_name = request.path_params.get("shared")
     if shared_name:
         return shared_scope(caller, shared_name, writes=request.method != "GET")
+    return await chat_scope(request, space)
 
+
+async def chat_scope(request: Request, space: SpaceQuery = "", _: UserHeader = "") -> Scope:
+    """Returns the user's memory that the request names, if the caller may chat as that user."""
+    caller: Caller = request.state.caller
+    caller.require("chat")
     services = await services_of(request)
     try:
         scope = scope_of(request.state.call, caller, {}, services.settings, services.front_ends)
@@ -117,6 +123,7 @@ async def read_large_body(request: Request, parse: Callable[[bytes], T]) -> T:
 
 ServicesDep = Annotated[Services, Depends(services_of)]
 ScopeDep = Annotated[Scope, Depends(managed_scope)]
+ChatScopeDep = Annotated[Scope, Depends(chat_scope)]
 AdminDep = Annotated[Caller, Depends(admin)]
 ActorDep = Annotated[str, Depends(actor_of)]
 AsUserDep = Annotated[bool, Depends(is_user)]

@@ -1,12 +1,16 @@
 """Routes that issue, list and revoke Memlane keys."""
 
+from datetime import datetime
+from typing import Annotated
+
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from memlane_memory import Key, KeyRole
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep, body_of, read_body
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
+from memlane_proxy.http.times import read_time
 from memlane_proxy.schemas import IssuedKey
 from memlane_proxy.services import Services
 
@@ -22,6 +26,7 @@ class NewKey(BaseModel):
     role: KeyRole = "manage"
     policy: str | None = None
     shared: list[str] = Field([], max_length=100, description="The shared memories that a bound key may read.")
+    expires_at: Annotated[datetime | None, BeforeValidator(read_time)] = Field(None, description="UTC unless it says.")
 
 
 @router.post("", status_code=201, openapi_extra=body_of(NewKey))
@@ -39,6 +44,7 @@ async def create_key(request: Request, caller: AdminDep, services: ServicesDep) 
         policy=wanted.policy,
         shared=wanted.shared,
         name=wanted.name,
+        expires_at=wanted.expires_at,
         actor=caller.actor,
     )
     services.access.keys_changed()

@@ -3,13 +3,14 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_config.values import Retention
 from memlane_memory import AuditEntry, NotFound, QueueView, TenantView, UserView
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep, body_of, read_body
 from memlane_proxy.api.pagination import Id, PeriodDep, WindowDep, page_of
 from memlane_proxy.auth.caller import Caller
+from memlane_proxy.http.errors import ApiError
 from memlane_proxy.schemas import Erased, Page
 from memlane_proxy.services import Services
 
@@ -19,7 +20,8 @@ router = APIRouter(prefix="/v1/memory", tags=["operating"])
 class TenantSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    retention_days: Retention
+    retention_days: Retention = Field({}, description="If it is left out, it stays as it is.")
+    extraction_daily_tokens: int | None = Field(None, description="The tenant's cap, or null for none. Likewise.")
 
 
 @router.get("/users")
@@ -45,12 +47,18 @@ async def list_tenants(caller: AdminDep, services: ServicesDep) -> Page[TenantVi
     return Page(data=[tenant for tenant in tenants if caller.oversees(tenant.id)])
 
 
-@router.patch("/tenants/{tenant:path}", openapi_extra=body_of(TenantSettings))
+@router.patch("/tenants/{tenant:path}", openapi_extra=body_of(TenantSettings), response_model_exclude_unset=True)
 async def change_tenant(tenant: str, request: Request, caller: AdminDep, services: ServicesDep) -> TenantSettings:
     await _require_tenant(tenant, caller, services)
     settings = await read_body(request, TenantSettings)
-    retention_days = dict[str, float](settings.retention_days.items())
-    await services.memory.admin.set_retention(tenant, retention_days, actor=caller.actor)
+    given = settings.model_dump(exclude_unset=True)
+    admin = services.memory.admin
+    if "extraction_daily_tokens" in given:
+        if caller.confined_to:
+            raise ApiError(403, "wrong_tenant", "Only an admin of the tenant `default` can change a tenant's cap.")
+        await admin.set_cap(tenant, settings.extraction_daily_tokens, actor=caller.actor)
+    if "retention_days" in given:
+        await admin.set_retention(tenant, given["retention_days"], actor=caller.actor)
     return settings
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from memlane_memory import ExtractionError, Message, Policy, PolicyTrial
+from memlane_memory import ExtractionError, Message, OverCap, Policy, PolicyTrial
 from memlane_proxy.api.dependencies import ServicesDep, body_of, read_body
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.http.errors import ApiError
@@ -55,7 +55,9 @@ async def try_policy(request: Request, caller: UnboundDep, services: ServicesDep
     chat = [Message(message.role, message.content, name=message.name) for message in sample.messages]
     model = services.extractors.for_request(sample.model, caller)
     try:
-        return await services.memory.admin.try_policy(sample.policy, chat, model=model)
+        return await services.memory.admin.try_policy(sample.policy, chat, model=model, tenant=caller.tenant)
+    except OverCap as error:
+        raise ApiError(429, "extraction_cap", str(error)) from None
     except ExtractionError as error:
         raise ApiError(502, "extraction_failed", str(error)) from None
 

@@ -1,5 +1,6 @@
 """Routes for receipts, the ratings given to them, and the figures drawn from both."""
 
+import asyncio
 from functools import partial
 from typing import Annotated
 
@@ -7,10 +8,11 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import Costs, ReceiptSummary, ReceiptView, Scope
-from memlane_proxy.api.dependencies import AdminDep, ScopeDep, ServicesDep, body_of, managed_scope, read_body
+from memlane_proxy.api.dependencies import AdminDep, ChatScopeDep, ServicesDep, body_of, managed_scope, read_body
 from memlane_proxy.api.pagination import PeriodDep, WindowDep, page_of
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.auth.identity import names_a_user
+from memlane_proxy.providers.prices import known_prices
 from memlane_proxy.schemas import Page, ServerStatistics
 
 router = APIRouter(prefix="/v1/memory", tags=["receipts"])
@@ -50,14 +52,14 @@ async def list_receipts(
 
 @router.get("/receipts/{receipt_id}")
 async def get_receipt(receipt_id: str, request: Request, scope: WhoseDep, services: ServicesDep) -> ReceiptView:
-    """What went into one request, and what just missed. What has been erased since is left out."""
+    """What went into one request, in the words that were sent, and what just missed."""
     if scope:
-        return await services.memory.receipt(scope, receipt_id)
+        return await services.memory.receipt(scope, receipt_id, granted=request.state.caller.granted)
     return await services.memory.admin.receipt(request.state.caller.tenant, receipt_id)
 
 
 @router.post("/receipts/{receipt_id}/rating", openapi_extra=body_of(Rating))
-async def rate(receipt_id: str, request: Request, scope: ScopeDep, services: ServicesDep) -> Rating:
+async def rate(receipt_id: str, request: Request, scope: ChatScopeDep, services: ServicesDep) -> Rating:
     """Say how good the reply was, from 0 to 1. A later rating replaces an earlier one."""
     body = await read_body(request, Rating)
     await services.memory.rate(scope, receipt_id, body.rating)
@@ -78,5 +80,6 @@ async def statistics(
 async def costs(
     caller: AdminDep, services: ServicesDep, user: str | None = None, days: Annotated[int, Query(ge=1, le=366)] = 30
 ) -> Costs:
-    """Extraction's calls and tokens, the tokens injected, and those that windows saved: by UTC day, and by user."""
-    return await services.memory.admin.costs(caller.confined_to, user=user, days=days)
+    """Extraction's calls and tokens, the tokens injected, and those that windows saved: by UTC day, model and user."""
+    prices = await asyncio.to_thread(known_prices)
+    return await services.memory.admin.costs(caller.confined_to, user=user, days=days, prices=prices)

@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from memlane_config import Settings
-from memlane_memory import StoreError
+from memlane_memory import Key, StoreError
 from memlane_memory.for_proxy.helpers import digest
 from memlane_memory.for_proxy.store import KEY_PREFIX, Store
 from memlane_proxy.auth import links
@@ -71,8 +71,8 @@ class Access:
         self._lookups: dict[str, tuple[float, asyncio.Task[Any]]] = {}
         """The lookups that are running, each with its start time."""
         self._open_checked = time.monotonic()
-        self._verified: dict[str, tuple[float, Caller]] = {}
-        """By a key's digest, when it was last verified and whose it is."""
+        self._verified: dict[str, tuple[float, Key]] = {}
+        """By its secret's digest, each key and the time at which it was last verified."""
         self._noting: dict[str, asyncio.Task[None]] = {}
 
     @classmethod
@@ -85,16 +85,14 @@ class Access:
         """Makes the next request with each key look it up again. Verified keys keep their grace period."""
         self.keyed = True
         self._lookups.clear()
-        self._verified = {
-            hashed: (verified_at - _FRESH, caller) for hashed, (verified_at, caller) in self._verified.items()
-        }
+        self._verified = {hashed: (verified_at - _FRESH, key) for hashed, (verified_at, key) in self._verified.items()}
 
     async def admit(self, call: Call) -> Caller:
         """Identifies the caller, and counts the request against the rate limits."""
         try:
             caller = await self.identify(call)
         except ApiError as error:
-            if error.code in ("invalid_api_key", "invalid_link"):
+            if error.code in ("invalid_api_key", "expired_key", "invalid_link"):
                 self._guesses.spend(_address(call))
                 self._invalid.spend(_address(call))
             raise
@@ -173,7 +171,7 @@ class Access:
             issuing_key = await self._keys.with_id(claims["key"]) if claims and claims["key"] else None
         except StoreError:
             raise store_down() from None
-        if not claims or (issuing_key and issuing_key.revoked_at):
+        if not claims or (issuing_key and (issuing_key.revoked_at or issuing_key.has_expired(time.time()))):
             raise ApiError(401, "invalid_link", "This link has expired. Ask for a new one.")
 
         if claims["user"]:
@@ -187,30 +185,35 @@ class Access:
         now = time.monotonic()
         verified_at, cached = self._verified.get(hashed, (0, None))
         if cached and now - verified_at < _FRESH:
-            return cached
+            return _holder_of(cached)
 
         try:
             looked_up_at, key = await self._look_up(hashed, partial(self._keys.with_secret, secret))
         except (StoreError, TimeoutError):
             if cached and now - verified_at < GRACE:
-                return replace(cached, unverified=True)
+                return replace(_holder_of(cached), unverified=True)
             raise store_down() from None
         if key is None or key.revoked_at:
             self._verified.pop(hashed, None)
             raise ApiError(401, "invalid_api_key", "This is not a Memlane key, or it was revoked.")
 
+        self._verified[hashed] = looked_up_at, key
+        caller = _holder_of(key)
         since_last_use = time.time() - (key.last_used_at or 0)
         if since_last_use >= _NOTE_USE_EVERY and key.id not in self._noting:
             self._noting[key.id] = asyncio.create_task(self._note_use(key.id))
-
-        caller = Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ()))
-        self._verified[hashed] = looked_up_at, caller
         return caller
 
     async def _note_use(self, key_id: str) -> None:
         with suppress(StoreError):
             await self._keys.note_use(key_id)
         del self._noting[key_id]
+
+
+def _holder_of(key: Key) -> Caller:
+    if key.has_expired(time.time()):
+        raise ApiError(401, "expired_key", "This key has expired. Ask for a new one.")
+    return Caller(key.tenant, key.user, key.role, key.id, policy=key.policy, shared=frozenset(key.shared or ()))
 
 
 def _bearer_token(call: Call) -> str:

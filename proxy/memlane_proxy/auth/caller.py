@@ -40,6 +40,11 @@ class Caller:
         """Returns the only tenant that this admin manages, or None for the tenant `default`, which runs the server."""
         return None if self.tenant == OPERATOR else self.tenant
 
+    @property
+    def granted(self) -> frozenset[str] | None:
+        """Returns the shared memories that the caller may read, or None for all of the tenant's."""
+        return self.shared if self.user else None
+
     def reads(self, shared: str) -> bool:
         return not self.user or shared in self.shared
 

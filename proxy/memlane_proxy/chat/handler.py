@@ -26,6 +26,7 @@ from memlane_memory.for_proxy.store import ResponseOwner
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.chat import memory
 from memlane_proxy.chat.memory import Attempt
+from memlane_proxy.chat.receipt import OpenReceipt
 from memlane_proxy.chat.request import ChatRequest, read
 from memlane_proxy.chat.status import DROPPED, STATUS
 from memlane_proxy.http.body import dump, loads_or_none, parse_object
@@ -45,6 +46,7 @@ log = logging.getLogger("memlane")
 
 _JSON = {"content-type": "application/json"}
 _REFUSALS = (400, 413, 422)
+_TIMED_OUT = 504
 _LARGEST_EVENT = 64 * 2**20
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
@@ -55,24 +57,33 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
     """Serves one chat request. One that only `counts` tokens gets its blocks, and leaves nothing behind."""
     request = await read(services, call, caller, wire, counts=counts)
     first = await memory.prepare(services, request)
-    call.reply_headers |= first.status.headers | await memory.issue_receipt(services, request, first)
+    receipt = await OpenReceipt.of(services, request, first)
+    call.reply_headers |= first.status.headers | receipt.headers
 
+    attempts = [first]
     try:
-        async with call.while_connected(), forward(services, request, first) as (answer, sent):
-            await relay(call, answer, wire, partial(memory.commit, services, request, sent))
+        async with call.while_connected(), forward(services, request, attempts) as answer:
+            receipt.close(attempts[-1], is_billed=answer.status == 200)
+            await relay(call, answer, wire, partial(memory.commit, services, request, attempts[-1]))
+    except ApiError as error:
+        receipt.close(attempts[-1], is_billed=error.status == _TIMED_OUT)
+        raise
     finally:
+        # If it is still open, the client has left while the provider was at work.
+        receipt.close(attempts[-1], is_billed=True)
         services.observer.chat(call.reply_headers[STATUS], first.recalled, request.started, call.headers)
-        plan = first.plan
+        plan = attempts[-1].plan
         if plan and plan.limits.sizes and plan.tokens_sent is not None and not counts:
             services.observer.window(plan.limits.sizes.total, plan.tokens_sent)
 
 
 @asynccontextmanager
-async def forward(services: Services, request: ChatRequest, first: Attempt) -> AsyncIterator[tuple[Answer, Attempt]]:
-    """Yields the provider's answer, and the attempt that it answers.
+async def forward(services: Services, request: ChatRequest, attempts: list[Attempt]) -> AsyncIterator[Answer]:
+    """Yields the provider's answer to the last of the `attempts`.
 
     If the provider refuses what memory did to a request, the request is amended and sent once more.
     """
+    first = attempts[0]
     with services.upstream.live_chat():
         async with AsyncExitStack() as stack:
             retry = None
@@ -88,10 +99,11 @@ async def forward(services: Services, request: ChatRequest, first: Attempt) -> A
                     raise
 
             if retry:
+                attempts.append(retry)
                 await stack.aclose()
                 request.call.reply_headers |= retry.status.headers
                 answer = await stack.enter_async_context(await _send(services, request, retry))
-            yield answer, retry or first
+            yield answer
 
 
 async def _send(services: Services, request: ChatRequest, attempt: Attempt) -> AbstractAsyncContextManager[Answer]:

@@ -4,13 +4,12 @@ This is where memory fails open.
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from memlane_memory import Recall, Scope
-from memlane_memory.for_proxy.chat import Limits, Plan, Receipt, Transcript
+from memlane_memory.for_proxy.chat import Limits, Plan, Transcript
 from memlane_memory.for_proxy.helpers import (
     SMALL,
     Edit,
@@ -23,7 +22,7 @@ from memlane_memory.for_proxy.helpers import (
     should_log,
 )
 from memlane_proxy.chat.request import ChatRequest
-from memlane_proxy.chat.status import RECEIPT, MemoryStatus
+from memlane_proxy.chat.status import MemoryStatus
 from memlane_proxy.chat.turns import transcript_of
 from memlane_proxy.http.errors import ApiError, Skip
 from memlane_proxy.providers.ownership import latest_in, shown_in
@@ -83,33 +82,6 @@ async def prepare(services: Services, request: ChatRequest) -> Attempt:
     return Attempt(status, plan, plan.edit)
 
 
-async def issue_receipt(services: Services, request: ChatRequest, attempt: Attempt) -> dict[str, str]:
-    """Keeps the request's receipt, and returns the header that names it. Some requests get none."""
-    mode = request.preferences.mode
-    if not request.scope or mode == "off" or request.compacts or request.counts or request.caller.unverified:
-        return {}
-
-    plan = attempt.plan
-    recalled = attempt.recalled
-    receipt = Receipt(
-        id=request.call.id,
-        status=str(attempt.status),
-        arm="other",
-        tokens=recalled.tokens,
-        milliseconds=1000 * (time.time() - request.started),
-        timings={part: round(milliseconds, 1) for part, milliseconds in recalled.timings.items()},
-        reasons=recalled.reasons,
-        **vars(request.scope),
-    )
-    if plan and plan.is_planned and mode in ("on", "read"):
-        receipt = replace(receipt, arm="held-out" if plan.is_held_out else "memory")
-    if plan and plan.limits.sizes and plan.tokens_sent is not None:
-        receipt = replace(receipt, tokens_received=plan.limits.sizes.total, tokens_sent=plan.tokens_sent)
-
-    await services.memory.keep_receipt(receipt, plan)
-    return {RECEIPT: receipt.id}
-
-
 async def commit(services: Services, request: ChatRequest, attempt: Attempt, reply: Reply) -> None:
     if request.counts:
         return
@@ -151,6 +123,7 @@ async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
         sizes=sizes,
         holdout_share=services.settings.holdout_share,
         extractor=extractor,
+        granted=request.caller.granted,
         only_counts=request.counts,
         reads_store=not request.caller.unverified,
         runs_in_background=request.body.runs_in_background,

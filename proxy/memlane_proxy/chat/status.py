@@ -43,7 +43,8 @@ class MemoryStatus:
             outcome = "replayed"
         else:
             outcome = "empty"
-        return cls(outcome, recalled.tokens, recalled.timings, recalled.failed)
+        sent_tokens = 0 if mode == "shadow" else recalled.tokens
+        return cls(outcome, sent_tokens, recalled.timings, recalled.failed)
 
     @classmethod
     def skipped(cls, reason: str) -> "MemoryStatus":

@@ -1,6 +1,7 @@
 """`memlane keys`. It writes to the database directly, and a running server notices within a second."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -9,6 +10,7 @@ import typer
 from memlane_memory import InvalidInput, Key
 from memlane_proxy.cli.store import open_store
 from memlane_proxy.cli.terminal import AsJson, print_json, print_table
+from memlane_proxy.http.times import read_time
 
 _ACTOR = "local"
 """The name of these commands in the audit log."""
@@ -26,12 +28,27 @@ def create(
         list[str] | None, typer.Option(help="A shared memory that a bound key may read. Repeat it for more.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="What the key is for, to tell it from others.")] = None,
+    expires: Annotated[str | None, typer.Option(help="When the key ends, such as 2030-06-01. The zone is UTC.")] = None,
 ) -> None:
     """Issue a key and print it, once. The first key ends open mode for good."""
+    try:
+        expires_at = read_time(expires)
+    except ValueError as error:
+        raise InvalidInput(f"--expires: {error}.") from None
+
     with open_store() as store:
         is_first = not asyncio.run(store.keys.any_issued())
         key, secret = asyncio.run(
-            store.keys.create(tenant, user=user, role=role, policy=policy, shared=shared or (), name=name, actor=_ACTOR)
+            store.keys.create(
+                tenant,
+                user=user,
+                role=role,
+                policy=policy,
+                shared=shared or (),
+                name=name,
+                expires_at=expires_at,
+                actor=_ACTOR,
+            )
         )
 
     notice = " From now on every request needs a key." if is_first else ""
@@ -48,7 +65,7 @@ def list_keys(as_json: AsJson = False) -> None:
     if as_json:
         print_json([vars(key) for key in keys])
     else:
-        columns = ("id", "name", "tenant", "user", "role", "created", "last used", "revoked")
+        columns = ("id", "name", "tenant", "user", "role", "created", "last used", "expires", "revoked")
         print_table(columns, map(_row, keys), "There are no keys: this is open mode.")
 
 
@@ -64,13 +81,14 @@ def revoke(key: Annotated[str, typer.Argument(help="The key's id from `list`, or
         typer.echo(f"Revoked {revoked.id}.")
 
         keys = asyncio.run(store.keys.all())
-        roles_left = {other.role for other in keys if other.tenant == known.tenant and not other.revoked_at}
+        valid = [other for other in keys if not other.revoked_at and not other.has_expired(time.time())]
+        roles_left = {other.role for other in valid if other.tenant == known.tenant}
         if known.role == "admin" and "admin" not in roles_left:
             typer.echo("It was its tenant's last admin key. `memlane keys create --role admin` makes one.", err=True)
 
 
 def _row(key: Key) -> tuple[str, ...]:
-    days = (_day(key.created_at), _day(key.last_used_at), _day(key.revoked_at))
+    days = (_day(key.created_at), _day(key.last_used_at), _day(key.expires_at), _day(key.revoked_at))
     return key.id, key.name or "", key.tenant, key.user or "", key.role, *days
 
 

@@ -466,8 +466,10 @@ def create_key(
     policy: str | None = None,
     shared: Sequence[str] = (),
     name: str | None = None,
+    expires_at: datetime | None = None,
 ) -> Call[IssuedKey]:
     body = {"tenant": tenant, "user": user, "role": role, "policy": policy, "shared": shared, "name": name}
+    body["expires_at"] = expires_at.isoformat() if expires_at else None
     return Call(IssuedKey, "POST", "/keys", body=body, of_tenant=True)
 
 
@@ -481,6 +483,11 @@ def tenants() -> Call[list[TenantView]]:
 
 def set_retention(tenant: str, days: Mapping[str, float]) -> Call[None]:
     return Call(type(None), "PATCH", f"/tenants/{segment(tenant)}", body={"retention_days": days}, of_tenant=True)
+
+
+def set_cap(tenant: str, daily_tokens: int | None) -> Call[None]:
+    body = {"extraction_daily_tokens": daily_tokens}
+    return Call(type(None), "PATCH", f"/tenants/{segment(tenant)}", body=body, of_tenant=True)
 
 
 def erase_tenant(tenant: str) -> Call[Counts]:

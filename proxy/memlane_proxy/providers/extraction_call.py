@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from memlane_memory import Completion
 from memlane_memory.for_proxy.helpers import Pattern, any_of
 from memlane_proxy.providers.litellm_loader import litellm
 from memlane_proxy.providers.router import Destination
@@ -48,8 +49,7 @@ _MOST_TOKENS = 10**7
 
 @dataclass(frozen=True)
 class Outcome:
-    text: str
-    tokens: int | None
+    completion: Completion
     ending: object
     """The provider's reason for stopping."""
 
@@ -137,12 +137,12 @@ async def _read_completion(reply: Any) -> Outcome:
         ending = next((choice["finish_reason"] for choice in choices if choice.get("finish_reason")), None)
         deltas = (choice.get("delta") or {} for choice in choices)
         text = "".join(text_of(delta.get("content")) for delta in deltas)
-        return Outcome(text, None, ending)
+        return Outcome(Completion(text), ending)
 
     body = _plain(reply)
     choice = body["choices"][0]
     ending = "refusal" if choice["message"].get("refusal") else choice.get("finish_reason")
-    return Outcome(text_of(choice["message"].get("content")), _tokens(body), ending)
+    return Outcome(_completion(text_of(choice["message"].get("content")), body), ending)
 
 
 async def _read_response(reply: Any) -> Outcome:
@@ -162,7 +162,7 @@ async def _read_response(reply: Any) -> Outcome:
     else:
         details = body.get("incomplete_details") or {}
         ending = details.get("reason")
-    return Outcome(text_of(parts, ("output_text",)), _tokens(body), ending)
+    return Outcome(_completion(text_of(parts, ("output_text",)), body), ending)
 
 
 def _plain(value: Any) -> Json:
@@ -170,14 +170,23 @@ def _plain(value: Any) -> Json:
     return plain
 
 
-def _tokens(body: Json) -> int | None:
+def _completion(text: str, body: Json) -> Completion:
+    """Returns an answer with its tokens. Chat Completions and Responses have different names for the prompt's."""
     usage = body.get("usage")
     if not isinstance(usage, dict):
-        return None
-    tokens = usage.get("total_tokens")
-    if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS:
-        return tokens
-    return None
+        return Completion(text)
+    prompt = "prompt" if "prompt_tokens" in usage else "input"
+    return Completion(
+        text,
+        tokens=_count(usage, "total_tokens"),
+        input_tokens=_count(usage, f"{prompt}_tokens"),
+        cached_tokens=_count(usage.get(f"{prompt}_tokens_details"), "cached_tokens") or 0,
+    )
+
+
+def _count(counts: object, name: str) -> int | None:
+    tokens = counts.get(name) if isinstance(counts, dict) else None
+    return tokens if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS else None
 
 
 def blames_the_text(message: str) -> bool:

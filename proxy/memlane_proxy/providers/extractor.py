@@ -12,7 +12,7 @@ from memlane_config import Settings
 from memlane_config.values import revealed
 from memlane_memory import ChatModel, Completion, ExtractionError, ModelRefused, ModelUnavailable
 from memlane_memory.for_proxy.helpers import digest
-from memlane_memory.for_proxy.models import Account
+from memlane_memory.for_proxy.models import Account, AnswerStopped
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.providers import extraction_call
 from memlane_proxy.providers.extraction_call import Dialect, ExtractionCall, Outcome
@@ -127,13 +127,14 @@ class Extractors:
         finally:
             self._running_calls -= 1
 
+        completion = outcome.completion
         if outcome.was_filtered:
-            raise ModelRefused("The extraction server's content filter stopped the answer.")
+            raise AnswerStopped("The extraction server's content filter stopped the answer.", completion)
         if outcome.ran_out:
-            if habits.room >= _MOST_ROOM and not outcome.text:
-                raise ModelRefused(f"The model gave no answer within {habits.room:,} tokens.")
+            if habits.room >= _MOST_ROOM and not completion.text:
+                raise AnswerStopped(f"The model gave no answer within {habits.room:,} tokens.", completion)
             habits.room = min(4 * habits.room, _MOST_ROOM)
-        return Completion(outcome.text, outcome.tokens)
+        return completion
 
     def _habits_of(self, account: Account) -> _Habits:
         """Returns the account's habits, after dropping those that are too old or too many."""

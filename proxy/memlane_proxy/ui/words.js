@@ -9,6 +9,7 @@ document.documentElement.lang = language === "zh" ? "zh-Hans" : language;
 
 export const browserZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const number = (value) => value.toLocaleString(locale, { maximumFractionDigits: 2 });
+export const dollars = (amount) => amount.toLocaleString(locale, { style: "currency", currency: "USD", maximumFractionDigits: amount < 1 ? 4 : 2 });
 export const quantity = (amount, unit) => `${amount.toLocaleString(locale, { maximumFractionDigits: 6 })} ${unit ?? ""}`.trim();
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 

@@ -1,6 +1,5 @@
 """Under the coding policy, what is learnt of a project stays in it, and what is learnt of the person does not."""
 
-
 import pytest
 
 from tests.support.agents import (

@@ -6,7 +6,7 @@ import { Heading } from "../parts/lists.js";
 import { chosenModel, ModelFields, providerHeaders } from "../parts/model.js";
 import { changed, keep, kept, useKept, useLoad } from "../state.js";
 import { html, useEffect, useState } from "../view.js";
-import { named, number, t } from "../words.js";
+import { joined, named, number, t } from "../words.js";
 
 const POLL = 1500;
 
@@ -38,17 +38,32 @@ function Counts({ counts }) {
   return html`<dl class="counts">${shown.map(([name, count]) => html`<div><dt>${named("count", name)}</dt><dd>${number(count)}</dd></div>`)}</dl>`;
 }
 
+function recallState(left) {
+  if (left.paused) return t("import.paused");
+  if (left.to_index) return t("import.indexing");
+  if (left.index_failed) return t("import.indexFailed", { count: left.index_failed });
+  return left.to_embed ? t("import.embedding", { count: left.to_embed }) : t("import.ready");
+}
+
+function Distilling({ left, wasAsked }) {
+  const { to_distil: waiting, distil_failed: failed, distil_error: error, distil_waits_for: reason } = left;
+  const isHeldUp = !["running", "worker", "scheduled"].includes(reason);
+  const progress = joined(t("import.distilling", { count: waiting }), isHeldUp && named("wait", reason), !failed && error);
+  return html`${waiting > 0 && html`<p class=${isHeldUp ? "warning" : "soft"}>${progress}</p>`}
+    ${failed > 0 && html`<p class="error" role="alert">${t("import.distilFailed", { count: failed })} ${error}</p>`}
+    ${wasAsked && !waiting && !failed && !left.to_index && html`<p class="soft">${t("import.distilled")}</p>`}`;
+}
+
 // The server goes on with this after the file is stored.
-function Indexing({ api }) {
+function Indexing({ api, distils }) {
   const [asked, setAsked] = useState(0), [left, setLeft] = useState(), { data } = useLoad(() => api.get("/import/progress"), [asked]);
   useEffect(() => {
     if (!data) return;
     setLeft(data);
-    const timer = (data.to_index || data.to_embed) && setTimeout(() => setAsked(asked + 1), POLL);
+    const timer = (data.to_index || data.to_embed || data.to_distil) && setTimeout(() => setAsked(asked + 1), POLL);
     return () => clearTimeout(timer);
   }, [data]);
-  const state = left && (left.to_index ? t("import.indexing") : left.to_embed ? t("import.embedding", { count: left.to_embed }) : t("import.ready"));
-  return html`<p class="soft">${state}</p>`;
+  return left && html`<p class="soft">${recallState(left)}</p><${Distilling} left=${left} wasAsked=${distils} />`;
 }
 
 function Found({ api, job, onPerson, onStart }) {
@@ -82,6 +97,7 @@ export function Import({ api }) {
     return run({ dry_run: true }, ([{ found }]) => ({ found }));
   }
   async function start({ skip_bad: skipBad, distil }) {
+    update({ distils: Boolean(distil) });
     await run({ skip_bad: Boolean(skipBad), distil: Boolean(distil), model: distil && chosenModel() }, (lines) => lines.at(-1));
     changed();
   }
@@ -94,7 +110,7 @@ export function Import({ api }) {
     ${job.found && !job.progress && !job.imported && html`<${Found} api=${api} job=${job} onStart=${start}
       onPerson=${(person, people) => check(job.file, { person, people })} />`}
     <div aria-live="polite">${job.imported && html`<section class="card"><h2>${t("import.done", { name: job.file.name })}</h2>
-      <${Counts} counts=${job.imported} /><${Indexing} api=${api} />
+      <${Counts} counts=${job.imported} /><${Indexing} api=${api} distils=${job.distils} />
       <div class="buttons"><a href="#conversations">${t("profile.seeConversations")}</a><${Button} onClick=${() => keep(key, {})}>${t("import.another")}<//></div>
     </section>`}</div>`;
 }

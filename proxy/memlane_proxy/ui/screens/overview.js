@@ -9,18 +9,22 @@ import { moment, number, t } from "../words.js";
 
 const BUCKETS = 48, BUCKET = 86_400_000 / BUCKETS;
 
-function plots(buckets) {
-  function plot(name, valueOf, show, top) {
+function plots({ overall, buckets }) {
+  // A figure is taken over the requests that `among` counts. With none of those, it has no value.
+  function plot(name, among, valueOf, show, top) {
     const placeOf = ({ at }) => Math.min(Math.max(BUCKETS - Math.floor((Date.now() - new Date(at)) / BUCKET), 0), BUCKETS);
-    const points = buckets.map((each) => ({ label: moment(each.at), value: Math.round(valueOf(each)), place: placeOf(each) }));
-    return html`<${Plot} title=${t(`overview.${name}`)} headline=${show(points.at(-1).value)} points=${points} places=${BUCKETS + 1}
+    const pointOf = (each) => ({ label: moment(each.at), value: Math.round(valueOf(each)), place: placeOf(each) });
+    const points = buckets.filter((each) => each[among]).map(pointOf);
+    const headline = overall[among] ? show(Math.round(valueOf(overall))) : "–";
+    return html`<${Plot} title=${t(`overview.${name}`)} headline=${headline} points=${points} places=${BUCKETS + 1}
       top=${top} show=${show} ends=${[t("overview.dayAgo"), t("overview.now")]} />`;
   }
   return html`<div class="columns">
-    ${plot("delay", (each) => each.p50_ms, (count) => t("milliseconds", { count }))}
-    ${plot("hitRate", (each) => 100 * each.hit_rate, (value) => `${value}%`, 100)}
-    ${plot("block", (each) => each.tokens, (count) => t("tokens", { count }))}
-  </div>`;
+    ${plot("delay", "requests", (each) => each.p50_ms, (count) => t("milliseconds", { count }))}
+    ${plot("hitRate", "served", (each) => 100 * each.hit_rate, (value) => `${value}%`, 100)}
+    ${plot("block", "served", (each) => each.tokens, (count) => t("tokens", { count }))}
+  </div>
+  <p class="soft">${t("overview.served", { count: overall.served })}</p>`;
 }
 
 export function Overview() {
@@ -33,9 +37,9 @@ export function Overview() {
     [t("overview.rating"), rating],
   ];
   return html`<${Heading} title=${t("overview.title")} />
-    <${Loaded} from=${found}>${([{ buckets }, { groups }]) => html`
-      <h2>${t("overview.count", { count: buckets.reduce((sum, each) => sum + each.requests, 0) })}</h2>
-      ${buckets.length ? plots(buckets) : html`<${Empty}>${t("overview.empty")}<//>`}
+    <${Loaded} from=${found}>${([lastDay, { groups }]) => html`
+      <h2>${t("overview.count", { count: lastDay.overall.requests })}</h2>
+      ${lastDay.overall.requests ? plots(lastDay) : html`<${Empty}>${t("overview.empty")}<//>`}
       <h2>${t("overview.helps")}</h2>
       <p class="soft">${t("overview.helpsHint")}</p>
       <${Table} label=${t("overview.helps")} columns=${columns} rows=${groups} />`}<//>`;

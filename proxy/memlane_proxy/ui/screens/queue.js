@@ -5,7 +5,7 @@ import { Button } from "../parts/controls.js";
 import { Empty, Heading, Loaded, Table } from "../parts/lists.js";
 import { changed, notify, useLoad } from "../state.js";
 import { html } from "../view.js";
-import { moment, number, t } from "../words.js";
+import { joined, moment, named, number, t } from "../words.js";
 
 async function retry(path) {
   const { queued } = await service.send("POST", path);
@@ -22,6 +22,12 @@ export function Queue() {
     [t("queue.oldest"), (lane) => t("seconds", { count: Math.round(lane.oldest_seconds) })],
     [t("queue.failed"), (lane) => number(lane.failed)],
   ];
+  const ofWaits = [
+    [t("queue.kind"), (wait) => wait.kind],
+    [t("queue.jobs"), (wait) => number(wait.jobs)],
+    [t("queue.why"), (wait) => joined(named("wait", wait.reason), wait.error)],
+    [t("queue.until"), (wait) => (wait.until ? moment(wait.until) : "–")],
+  ];
   const ofFailed = [
     [t("when"), (job) => (job.failed_at ? moment(job.failed_at) : "–")],
     ...whose,
@@ -31,8 +37,9 @@ export function Queue() {
   ];
   return html`<${Heading} title=${t("queue.title")} hint=${t("queue.hint")} />
     <p><${Button} onClick=${changed}>${t("refresh")}<//></p>
-    <${Loaded} from=${found}>${({ lanes, failed, waiting_for_key: keyless }) => html`
+    <${Loaded} from=${found}>${({ lanes, waits, failed, waiting_for_key: keyless }) => html`
       ${lanes.length ? html`<${Table} label=${t("queue.title")} columns=${ofLanes} rows=${lanes} />` : html`<${Empty}>${t("queue.empty")}<//>`}
+      ${waits.length > 0 && html`<h2>${t("queue.waits")}</h2><${Table} label=${t("queue.waits")} columns=${ofWaits} rows=${waits} />`}
       ${keyless.length > 0 && html`<h2>${t("queue.keyless")}</h2><p class="warning">${t("queue.keylessHint")}</p>
         <${Table} label=${t("queue.keyless")} columns=${[...whose, [t("queue.waiting"), (each) => number(each.jobs)]]} rows=${keyless} />`}
       <h2>${t("queue.failedJobs")}</h2>
