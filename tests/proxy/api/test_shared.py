@@ -6,6 +6,7 @@ from memlane_memory import InvalidInput, Scope
 from memlane_memory.text.tokens import count_tokens
 from tests.proxy.api.test_keyed import MASTER_KEY
 from tests.proxy.chat.test_replay import converse
+from tests.support.proxy import assistant, user
 
 ADMIN = "mlk_" + "k" * 40
 HANDBOOK = {
@@ -157,3 +158,23 @@ def test_a_character_reads_the_main_memory_and_never_writes_to_it(proxy, upstrea
     proxy.api("DELETE", f"/messages/{proxy.api('GET', '/messages')['data'][-1]['id']}")
     converse(proxy, history, "Go on.", **as_knight)
     assert b"Miso" not in upstream.last.raw and b"Miso" not in proxy.stored_bytes()
+
+
+@pytest.mark.contract
+def test_a_receipt_and_a_replay_give_a_shared_entry_only_to_a_caller_with_the_grant(start, upstream):
+    proxy = start(bootstrap_key=ADMIN)
+    publish(proxy, key=ADMIN)
+    granted = proxy.api("POST", "/keys", {"user": "ann", "shared": ["handbook"]}, key=ADMIN)["key"]
+    other = proxy.api("POST", "/keys", {"user": "ann", "shared": ["menu"]}, key=ADMIN)["key"]
+    link = proxy.api("POST", "/links", key=ADMIN)["url"].partition("link=")[2]
+    answer = proxy.chat(QUESTION, shared="handbook", key=ADMIN)
+
+    def receipt(key):
+        return str(proxy.api("GET", f"/receipts/{answer.headers['x-memory-receipt']}", key=key))
+
+    def sent(key):
+        proxy.chat([user(QUESTION), assistant("Noted."), user("Thanks!")], mode="read", key=key)
+        return upstream.last.raw.decode()
+
+    assert all("45 days" in text for text in (receipt(granted), sent(granted), receipt(ADMIN)))
+    assert not any("45 days" in text or "handbook" in text for text in (receipt(other), receipt(link), sent(other)))

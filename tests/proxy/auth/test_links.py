@@ -1,6 +1,9 @@
 """Links to a user's own page."""
 
 import re
+import time
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -68,3 +71,25 @@ def test_a_token_expires():
         bool(links.claims_of("s" * 32, links.sign("s" * 32, life, tenant="t", user="u", key_id=None)))
         for life in (60, -1)
     ] == [True, False]
+
+
+@pytest.mark.contract
+def test_a_key_and_its_links_end_at_its_expiry(start, monkeypatch):
+    proxy = start(None, bootstrap_key=ADMIN)
+    expiry = datetime.now(UTC) + timedelta(minutes=1)
+    made = proxy.api("POST", "/keys", {"expires_at": expiry.isoformat()}, key=ADMIN)
+    link = proxy.api("POST", "/links", key=made["key"])["url"].partition("link=")[2]
+    assert made["expires_at"] == expiry.timestamp()
+    assert proxy.chat("Hello.", key=made["key"]).status_code == 200
+
+    later = SimpleNamespace(time=expiry.timestamp, monotonic=time.monotonic)
+    monkeypatch.setattr("memlane_proxy.auth.access.time", later)
+    refused = proxy.chat("Hello.", key=made["key"])
+    assert (refused.status_code, refused.json()["error"]["code"]) == (401, "expired_key")
+    assert proxy.request("GET", "/v1/memory/profile", key=link).status_code == 401
+
+
+@pytest.mark.parametrize(("given", "cause"), [("2001-01-01", "in the past"), ("soon", "not a date")])
+def test_an_expiry_that_cannot_hold_is_refused(start, given, cause):
+    refused = start(None, bootstrap_key=ADMIN).request("POST", "/v1/memory/keys", {"expires_at": given}, key=ADMIN)
+    assert refused.status_code == 400 and cause in refused.text

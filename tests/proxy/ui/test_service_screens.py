@@ -1,5 +1,6 @@
 """An operator runs the service, in a real Chromium."""
 
+import json
 import re
 
 from playwright.sync_api import expect
@@ -128,3 +129,44 @@ def test_a_policy_is_tried_and_saved_and_a_shared_memory_is_kept(start, upstream
     press(page, "Erase")
     confirm(page, "Erase")
     assert proxy.api("GET", "/shared")["data"] == []
+
+
+def test_an_operator_caps_a_tenant_and_the_queue_says_so(start, page):
+    proxy = start(None, extraction="on", bootstrap_key=ADMIN["key"])
+    sign_in(page, proxy)
+    visit(page, "Cost")
+    press(row(page, "default"), "Change cap")
+    page.get_by_label("Extraction tokens a day").fill("0")
+    confirm(page, "Save")
+    proxy.distil("I keep bees.", **ADMIN)
+    visit(page, "Queue")
+    expect(page.get_by_role("region", name="Why jobs wait")).to_contain_text("A daily cap on extraction tokens")
+
+
+def test_a_receipt_marks_what_was_edited_or_erased(start, page):
+    proxy = start(None)
+    bees, goats = (proxy.api("POST", "/items", {"text": f"Keeps {pet}.", "pinned": True}) for pet in ("bees", "goats"))
+    reply = proxy.chat("What do I keep?", mode="read")
+    proxy.api("PATCH", f"/items/{bees['id']}", {"text": "Keeps wasps."})
+    proxy.api("DELETE", f"/items/{goats['id']}")
+    page.goto(f"{proxy.url}/ui#receipts/{reply.headers['x-memory-receipt']}")
+    expect(row(page, "edited since")).to_contain_text("Keeps bees.")
+    expect(row(page, "This has since been erased.")).to_contain_text("pinned")
+
+
+def test_an_import_shows_that_distilling_has_failed_and_that_memory_is_paused(start, upstream, page):
+    proxy = start(None, extraction="on", extraction_model="m", bootstrap_key=ADMIN["key"])
+    upstream.extraction = answering(status=400, text='{"error": {"message": "No.", "code": "content_filter"}}')
+    sign_in(page, proxy, proxy.api("POST", "/keys", {"user": "ann"}, **ADMIN)["key"])
+    visit(page, "Import")
+    chats = json.dumps([{"id": "c", "messages": [user("I keep bees.")]}]).encode()
+    page.get_by_label("The export").set_input_files({"name": "chats.json", "mimeType": "text/plain", "buffer": chats})
+    page.get_by_label("Also have a model read it").check()
+    press(page, "Import for “ann”")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("could not read 1 part.*answered 400"))
+
+    proxy.api("PATCH", "/settings", {"paused": True}, **ADMIN)
+    visit(page, "Profile")
+    visit(page, "Import")
+    expect(page.locator("main")).to_contain_text("memory is paused")
+    expect(page.locator("main")).not_to_contain_text("can be recalled")
