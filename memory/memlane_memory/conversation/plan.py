@@ -1,12 +1,13 @@
 """What memory does to one request, and the limits that it was planned within."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from memlane_memory.conversation.replay import Replayed
 from memlane_memory.conversation.request import Edit, Sizes
 from memlane_memory.conversation.transcript import Prefixes, Transcript
+from memlane_memory.conversation.window import Window
 from memlane_memory.protocols import ChatModel
 from memlane_memory.values.chats import Recall, Scope
 
@@ -63,6 +64,8 @@ class Plan:
     """Under a window, what the messages take once they are edited."""
     awaited_blocks: Recall = field(default_factory=Recall)
     """What the model was shown, if this plan only takes the reply of a background response."""
+    withdrawn: Sequence[int] = ()
+    """The places of the user's messages whose blocks later requests must take for withdrawn, after a retry."""
 
     @property
     def is_off_the_record(self) -> bool:
@@ -114,7 +117,45 @@ class Plan:
         return recalled
 
     def without_blocks(self) -> "Plan":
-        """Returns the plan for a second try, with the window's cut alone."""
+        """Returns the plan with the window's cut alone."""
         request = self.transcript.request
         replayed = self.replayed.restarted(request.place) if request.users else self.replayed
         return replace(self, recalled=Recall(), fixes={}, replayed=replayed)
+
+    def for_retry(self) -> "Plan":
+        """Returns the plan that follows a refusal of its blocks. The thinking that was bound to them goes too."""
+        request = self.transcript.request
+        has_steps = any(entry.results for entry in request.entries[request.at :])
+        drops_own_block = has_steps and bool(self.recalled.block)
+        if not self.replayed.shown.tokens and not drops_own_block:
+            return replace(self, recalled=Recall(), fixes={})._recounted()
+
+        plan = self.without_blocks()
+        if has_steps:
+            # The turn's earlier steps were written with the blocks, and its later ones will be written without.
+            first = min(plan.replayed.unthink.start, request.place)
+            unthink = range(first, request.entries[-1].place + 1)
+            plan = replace(plan, replayed=replace(plan.replayed, unthink=unthink), withdrawn=[request.place])
+        return plan._recounted()
+
+    def without_thinking(self) -> "Plan":
+        """Returns the plan that follows a refusal of the history's thinking. Later requests then drop that too."""
+        request = self.transcript.request
+        if not request.users:
+            return self
+        replayed = replace(self.replayed, unthink=range(request.entries[-1].place + 1))
+        first = request.entries[request.users[0]].place
+        return replace(self, replayed=replayed, withdrawn=[first, request.place])._recounted()
+
+    def unchanged(self) -> "Plan":
+        """Returns the plan for the request as the client wrote it."""
+        plan = self.for_retry()
+        return replace(plan, replayed=Replayed(restarts=plan.replayed.restarts), of_window=Edit())._recounted()
+
+    def _recounted(self) -> "Plan":
+        """Returns the plan with the tokens that its edit leaves, if it has a window."""
+        sizes = self.limits.sizes
+        if not sizes or not self.prefixes or self.tokens_sent is None:
+            return self
+        window = Window(self.transcript, self.prefixes, sizes, self.limits.window)
+        return replace(self, tokens_sent=window.tokens(self.edit))

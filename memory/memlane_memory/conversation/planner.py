@@ -238,10 +238,11 @@ class Planner:
 
     async def _replayed(self, plan: Plan, prefixes: Prefixes, cut: AppliedCut) -> Replayed:
         request = plan.transcript.request
-        by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, cut.since))
+        since = max(cut.since, request.first_seen)
+        by_place = await run_by_size(request.size, partial(earlier_keys, request, prefixes, since))
         if await self._is_coding(plan):
             of_results = await run_by_size(request.size, partial(result_keys, request, prefixes))
-            is_sent = (place for place in of_results if place >= cut.since and not cut.edit.leaves_out(place))
+            is_sent = (place for place in of_results if place >= since and not cut.edit.leaves_out(place))
             by_place |= {place: [of_results[place]] for place in is_sent}
         keys = [key for place_keys in by_place.values() for key in place_keys]
 
@@ -270,7 +271,8 @@ class Planner:
         # A block cannot go before thinking that was written without it.
         is_bound = any(entry.thinks and entry.place not in replayed.unthink for entry in request.entries[request.at :])
         wants_one = plan.limits.mode != "write" and plan.transcript.has_content and not request.is_under_way
-        if is_bound or not wants_one or not in_time:
+        is_compacted = request.place < request.first_seen
+        if is_bound or is_compacted or not wants_one or not in_time:
             return Recall(), replayed
 
         held = request.at_provider.shown if request.at_provider else Recall()
@@ -302,7 +304,12 @@ class Planner:
             recall_query = RecallQuery.of(spoken.turn, Position(scope, spoken), budget, shown)
             may_embed = embeds and not self.admission.has_long_line
             recall_query = replace(recall_query, embeds=may_embed, only_essentials=only_essentials)
-            return recall_query.without(cut, transcript.turn) if cut else recall_query
+            if cut:
+                recall_query = recall_query.without(cut, transcript.turn)
+            compacted = transcript.request.compacted_turns
+            if compacted > (cut.count if cut else 0):
+                recall_query = recall_query.seeing_from(compacted, transcript.turn)
+            return recall_query
 
         recalled = await self.recaller.recall(scope, transcript.turn, query)
         if "timeout" in recalled.failed.values():

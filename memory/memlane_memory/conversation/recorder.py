@@ -11,10 +11,10 @@ from memlane_memory.conversation.actions import Answer
 from memlane_memory.conversation.intake import Exchange, Intake, exchanges_of
 from memlane_memory.conversation.marks import off_the_record
 from memlane_memory.conversation.plan import Limits, Plan
-from memlane_memory.conversation.replay import block_keys, result_keys
+from memlane_memory.conversation.replay import block_keys, earlier_keys, result_keys
 from memlane_memory.conversation.request import Reply
 from memlane_memory.conversation.spool import Spool
-from memlane_memory.conversation.transcript import Transcript
+from memlane_memory.conversation.transcript import Prefixes, Transcript
 from memlane_memory.errors import StoreError
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.priority import SMALL, run_by_size, urgent, wait_for_requests
@@ -128,6 +128,23 @@ class Recorder:
             make_keys = partial(block_keys, request, plan.prefixes, reply)
             keys = await run_by_size(len(reply.text), make_keys)
             self.chat_log.keep_block(plan.scope, keys, Block(plan.recalled, plan.replayed.restarts, reply.thinks))
+        if plan.withdrawn:
+            await self._mark_withdrawn(plan, plan.prefixes, reply)
+
+    async def _mark_withdrawn(self, plan: Plan, prefixes: Prefixes, reply: Reply) -> None:
+        """Overwrites the blocks that a retry has given up, so that later requests begin as the retry did."""
+        request = plan.transcript.request
+
+        def keys() -> list[str]:
+            by_place = earlier_keys(request, prefixes, 0)
+            earlier = [key for place in plan.withdrawn for key in by_place[place]]
+            return [*earlier, *block_keys(request, prefixes, reply)]
+
+        # With no thinking to drop, an empty block is better: it keeps the turn's later steps from getting a new one.
+        mark = Block(Recall(), restarts=True)
+        if any(entry.thinks for entry in request.entries):
+            mark = Block(None, bound=True)
+        self.chat_log.keep_block(plan.scope, await run_by_size(request.size + len(reply.text), keys), mark)
 
     async def _learn(self, plan: Plan, reply: Reply) -> None:
         awaited = None

@@ -53,6 +53,8 @@ class Entry:
     """The id of an item that the provider keeps, sent in place of its text."""
     thinks: bool = False
     """Whether it holds thinking that is bound to everything before it."""
+    compacts: bool = False
+    """Whether it holds the provider's summary of the messages before it, which the provider then drops."""
     results: Sequence[ToolResult] = ()
     lengths: Sequence[int] = ()
     """The lengths of the parts that a user's text was joined from, if there were several."""
@@ -107,6 +109,17 @@ class Request:
     def place(self) -> int:
         """The place of the turn's message in the body."""
         return self.entries[self.at].place
+
+    @property
+    def first_seen(self) -> int:
+        """The place of the first message that the model sees. The provider drops all before its latest compaction."""
+        return next((entry.place for entry in reversed(self.entries) if entry.compacts), 0)
+
+    @property
+    def compacted_turns(self) -> int:
+        """How many of the earlier turns the provider drops."""
+        first_seen = self.first_seen
+        return sum(self.entries[index].place < first_seen for index in self.users[:-1])
 
     @property
     def unanswered_results(self) -> list[Entry]:

@@ -85,15 +85,20 @@ class RecallQuery:
 
         `turn` must be the turn as it came, since that is how its history was counted.
         """
-        first_kept = 0
-        if cut.count:
-            turn_starts = [index for index, message in enumerate(turn.history) if message.role == "user"]
-            turn_starts.append(len(turn.history))
-            first_kept = turn_starts[cut.count]
+        cut_text = "\n".join(message.content for message in turn.history[: _start_of(cut.count, turn)])
+        return replace(self.seeing_from(cut.count, turn), cut=cut, cut_text=cut_text)
 
-        cut_text = "\n".join(message.content for message in turn.history[:first_kept])
-        visible = _visible(turn, turn.history[first_kept:])
-        return replace(self, cut=cut, cut_text=cut_text, visible=visible)
+    def seeing_from(self, first_turn: int, turn: Turn) -> "RecallQuery":
+        """Returns the query for a model that sees the history only from the turn with this number on."""
+        return replace(self, visible=_visible(turn, turn.history[_start_of(first_turn, turn) :]))
+
+
+def _start_of(number: int, turn: Turn) -> int:
+    """Returns the index in the history at which the turn with this number begins. The first has any greeting."""
+    if not number:
+        return 0
+    starts = [index for index, message in enumerate(turn.history) if message.role == "user"]
+    return [*starts, len(turn.history)][number]
 
 
 def _visible(turn: Turn, history: Sequence[Message]) -> str:

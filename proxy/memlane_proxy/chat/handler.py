@@ -6,7 +6,7 @@ A response that runs in the background has its reply only when the client asks f
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from functools import partial
 from typing import TypeAlias
 
@@ -26,6 +26,7 @@ from memlane_memory.for_proxy.store import ResponseOwner
 from memlane_proxy.auth.caller import Caller
 from memlane_proxy.chat import memory
 from memlane_proxy.chat.memory import Attempt
+from memlane_proxy.chat.refusals import HeldStream, Refusal, refusal_in_body
 from memlane_proxy.chat.request import ChatRequest, read
 from memlane_proxy.chat.status import DROPPED, STATUS
 from memlane_proxy.http.body import dump, loads_or_none, parse_object
@@ -44,7 +45,6 @@ from memlane_proxy.wire.responses import Responses
 log = logging.getLogger("memlane")
 
 _JSON = {"content-type": "application/json"}
-_REFUSALS = (400, 413, 422)
 _LARGEST_EVENT = 64 * 2**20
 
 OnReply: TypeAlias = Callable[[Reply], Awaitable[None]]
@@ -71,27 +71,38 @@ async def handle(services: Services, call: Call, caller: Caller, wire: WireForma
 async def forward(services: Services, request: ChatRequest, first: Attempt) -> AsyncIterator[tuple[Answer, Attempt]]:
     """Yields the provider's answer, and the attempt that it answers.
 
-    If the provider refuses what memory did to a request, the request is amended and sent once more.
+    If the provider refuses a request that memory has changed, the request is amended and sent again.
     """
+    attempts = [first]
     with services.upstream.live_chat():
-        async with AsyncExitStack() as stack:
-            retry = None
-            try:
-                answer = await stack.enter_async_context(await _send(services, request, first))
-                if answer.status in _REFUSALS:
-                    retry = first.amended(request.body.entries, await answer.read())
-            except ApiError as error:
-                refusal = f"{error.code} {error}".encode()
-                if error.status in _REFUSALS:
-                    retry = first.amended(request.body.entries, refusal)
-                if not retry:
-                    raise
+        while True:
+            attempt = attempts[-1]
+            request.call.reply_headers |= attempt.status.headers
+            async with AsyncExitStack() as stack:
+                try:
+                    answer = await stack.enter_async_context(await _send(services, request, attempt))
+                except ApiError as error:
+                    retry = memory.next_attempt(request, attempts, Refusal.of(error))
+                    if not retry:
+                        raise
+                else:
+                    answer, refusal = await _examined(stack, request, attempt, answer)
+                    retry = memory.next_attempt(request, attempts, refusal)
+                    if not retry:
+                        yield answer, attempt
+                        return
+            attempts.append(retry)
 
-            if retry:
-                await stack.aclose()
-                request.call.reply_headers |= retry.status.headers
-                answer = await stack.enter_async_context(await _send(services, request, retry))
-            yield answer, retry or first
+
+async def _examined(
+    stack: AsyncExitStack, request: ChatRequest, attempt: Attempt, answer: Answer
+) -> tuple[Answer, Refusal | None]:
+    """Returns the answer to relay, and the refusal in it. A stream is read ahead only if a retry could follow."""
+    may_be_amended = attempt.edit or request.body.thinks
+    if answer.status == 200 and answer.streamed and may_be_amended and not request.body.runs_in_background:
+        held = await stack.enter_async_context(aclosing(HeldStream(answer)))
+        return held, await held.refusal(request.wire)
+    return answer, await refusal_in_body(answer)
 
 
 async def _send(services: Services, request: ChatRequest, attempt: Attempt) -> AbstractAsyncContextManager[Answer]:

@@ -5,23 +5,21 @@ This is where memory fails open.
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from memlane_memory import Recall, Scope
 from memlane_memory.for_proxy.chat import Limits, Plan, Receipt, Transcript
 from memlane_memory.for_proxy.helpers import (
-    SMALL,
     Edit,
-    Entry,
-    Pattern,
     ProviderHistory,
     Reply,
     describe,
     run_by_size,
     should_log,
 )
+from memlane_proxy.chat.refusals import Refusal
 from memlane_proxy.chat.request import ChatRequest
 from memlane_proxy.chat.status import RECEIPT, MemoryStatus
 from memlane_proxy.chat.turns import transcript_of
@@ -34,8 +32,6 @@ log = logging.getLogger("memlane")
 
 _READ_WHEN_OFF = 100
 """The messages at the end of a request that can belong to its turn."""
-_TOO_LONG = Pattern(r"(?i)context.{0,20}(length|window|size)|too (long|large|many tokens)|exceeds the maximum")
-_UNBOUND_THINKING = Pattern(r"(?i)thinking.{0,200}(signature|bound|modified)|signature.{0,200}thinking")
 
 
 @dataclass(frozen=True)
@@ -51,17 +47,34 @@ class Attempt:
     def recalled(self) -> Recall:
         return self.plan.reported if self.plan else Recall()
 
-    def amended(self, entries: Sequence[Entry] | None, answer: bytes) -> "Attempt | None":
-        """Returns a second attempt, if the provider's refusal is of something that memory did."""
-        refusal = answer[:SMALL].decode(errors="replace")
-        if self.plan and self.plan.shown.tokens and _TOO_LONG.search(refusal):
-            plan = self.plan.without_blocks()
-            return Attempt(MemoryStatus.skipped("context-too-long"), plan, plan.edit)
-        if entries and _UNBOUND_THINKING.search(refusal) and any(entry.thinks for entry in entries):
-            all_messages = range(entries[-1].place + 1)
-            edit = replace(self.edit or Edit(), unthink=all_messages)
-            return replace(self, edit=edit)
+
+def next_attempt(request: ChatRequest, attempts: Sequence[Attempt], refusal: Refusal | None) -> Attempt | None:
+    """Returns the attempt that follows a refusal of the last one, or None if the client is to have the answer."""
+    if not refusal:
         return None
+    sent = [attempt.edit for attempt in attempts]
+    amended = _amendments(request, attempts[-1], refusal)
+    return next((attempt for attempt in amended if attempt.edit not in sent), None)
+
+
+def _amendments(request: ChatRequest, refused: Attempt, refusal: Refusal) -> Iterator[Attempt]:
+    """Yields what may mend a refused attempt, the most promising first. The last is the client's own request."""
+    plan = refused.plan
+    entries = request.body.entries
+    if entries and request.body.thinks and refusal.is_of_thinking:
+        all_messages = range(entries[-1].place + 1)
+        edit = replace(refused.edit or Edit(), unthink=all_messages)
+        yield Attempt(refused.status, plan and plan.without_thinking(), edit)
+
+    if not plan or not plan.edit:
+        return
+    status = MemoryStatus.skipped("context-too-long" if refusal.is_too_long else "provider-refused")
+    if plan.shown.tokens:
+        bare = plan.for_retry()
+        yield Attempt(status, bare, bare.edit)
+    # What is left of the edit only shortens the request.
+    if not refusal.is_too_long:
+        yield Attempt(status, plan.unchanged())
 
 
 async def prepare(services: Services, request: ChatRequest) -> Attempt:

@@ -89,6 +89,6 @@ async def read(services: Services, call: Call, caller: Caller, wire: WireFormat,
         no_scope=no_scope,
         previous=previous,
         counts=counts,
-        compacts=call.path == COMPACT,
+        compacts=call.path == COMPACT or body.asks_for_compaction,
         started=started,
     )

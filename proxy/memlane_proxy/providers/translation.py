@@ -20,6 +20,9 @@ from memlane_proxy.providers.litellm_loader import litellm
 from memlane_proxy.providers.router import Destination
 from memlane_proxy.wire.base import Json, WireFormat, dicts
 
+PROVIDER_ERRORS = ("context_length_exceeded", "provider_error")
+"""The codes of the errors that a provider has answered with. The others are Memlane's own."""
+
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _LONGEST_MESSAGE = 1000
 

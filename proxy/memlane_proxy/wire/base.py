@@ -35,6 +35,10 @@ class WireFormat(ABC):
         """Adds one event to the reply. Returns True if clients take it for the last."""
 
     @abstractmethod
+    def is_opening(self, event: Json) -> bool:
+        """Returns whether the event only opens a stream or keeps it alive, so that a refusal may still follow."""
+
+    @abstractmethod
     def error_event(self, error: ApiError) -> bytes: ...
 
     def messages(self, body: Json) -> list[Json]:

@@ -46,6 +46,12 @@ class ChatCompletions(WireFormat):
         _gather(loads_or_none(data), "delta", reply)
         return False
 
+    def is_opening(self, event: Json) -> bool:
+        choices = dicts(event.get("choices"))
+        deltas = dicts([choice.get("delta") for choice in choices])
+        has_output = any(value for delta in deltas for name, value in delta.items() if name != "role")
+        return not has_output and not any(choice.get("finish_reason") for choice in choices)
+
     def error_event(self, error: ApiError) -> bytes:
         return sse.encode(error.in_openai_shape())
 
@@ -58,8 +64,24 @@ class ChatCompletions(WireFormat):
         return message | {"content": suffixed(message.get("content"), block)}
 
     def without_thinking(self, message: Json) -> Json:
-        """Returns the message without `thinking_blocks`, the field in which litellm carries Claude's thinking."""
-        return {name: value for name, value in message.items() if name != "thinking_blocks"}
+        """Returns the message without Claude's thinking. Other models need their reasoning back, so that stays."""
+        dropped = {"thinking_blocks"}
+        if _has_claudes_details(message):
+            dropped |= {"reasoning_details", "reasoning"}
+        return {name: value for name, value in message.items() if name not in dropped}
+
+
+def _thinks(message: Json) -> bool:
+    """Returns whether a message has Claude's thinking, which litellm and OpenRouter carry in fields of their own."""
+    return bool(message.get("thinking_blocks")) or _has_claudes_details(message)
+
+
+def _has_claudes_details(message: Json) -> bool:
+    for detail in dicts(message.get("reasoning_details")):
+        maker = str(detail.get("format") or "unknown")
+        if maker.startswith("anthropic") or (maker == "unknown" and detail.get("signature")):
+            return True
+    return False
 
 
 def _entry(place: int, message: Json) -> Entry:
@@ -80,7 +102,7 @@ def _entry(place: int, message: Json) -> Entry:
         media=media_of(content) if attachments else "",
         calls=[_call(call) for call in _calls_in(message)],
         reference=_audio(message, "id"),
-        thinks=bool(message.get("thinking_blocks")),
+        thinks=_thinks(message),
         lengths=lengths_of(content),
     )
 
@@ -135,6 +157,6 @@ def _gather(value: Any, field: str, reply: Reply) -> bool:
             reply.audio_id = reply.audio_id or _audio(message, "id")
             for piece in _calls_in(message):
                 _gather_call(piece, reply)
-            reply.thinks |= bool(message.get("thinking_blocks"))
+            reply.thinks |= _thinks(message)
             has_first_choice = True
     return has_first_choice

@@ -22,7 +22,7 @@ from memlane_proxy.wire.base import (
 )
 
 _THINKING = ("thinking", "redacted_thinking")
-_NO_ATTACHMENTS = ("text", "tool_result")
+_NO_ATTACHMENTS = ("text", "tool_result", "compaction")
 
 
 class Messages(WireFormat):
@@ -54,8 +54,15 @@ class Messages(WireFormat):
             reply.complete |= event.get("type") == "message_stop"
         return reply.complete
 
+    def is_opening(self, event: Json) -> bool:
+        return event.get("type") in ("message_start", "ping")
+
     def error_event(self, error: ApiError) -> bytes:
         return sse.encode(error.in_anthropic_shape(), "error")
+
+    def is_instruction(self, message: Json) -> bool:
+        """Counts a lone compaction as an instruction too, since it is all that is left of the history before it."""
+        return super().is_instruction(message) or _is_lone_compaction(message)
 
     def shortened(self, message: Json, head: int) -> Json:
         parts = dicts(message.get("content"))
@@ -70,7 +77,8 @@ class Messages(WireFormat):
         """
         messages = body["messages"]
         cut = messages[places.start : places.stop]
-        instructions = [message.get("content") for message in cut if self.is_instruction(message)]
+        instructions = [message.get("content") for message in cut if message.get("role") in ("system", "developer")]
+        compactions = filter(_is_lone_compaction, cut)
         system: list[Any] = []
         for content in (body.get("system"), *instructions):
             if content:
@@ -80,16 +88,17 @@ class Messages(WireFormat):
 
         if instructions:
             body = body | {"system": system}
-        return body | {"messages": [*messages[: places.start], *messages[places.stop :]]}
+        return body | {"messages": [*messages[: places.start], *compactions, *messages[places.stop :]]}
 
     def _with_block(self, content: Any, block: str) -> Any:
-        """Returns the content with the block after any tool results.
+        """Returns the content with the block after any compaction and tool results, which have to come first.
 
         It is always a part of its own: clients turn a string into parts and back as they move their cache marker.
         """
         parts = _as_parts(content)
-        after_results = max((index + 1 for index, part in enumerate(parts) if _is_result(part)), default=0)
-        return [*parts[:after_results], {"type": "text", "text": f"{block}\n\n"}, *parts[after_results:]]
+        leading = (index for index, part in enumerate(parts) if _is_result(part) or _is_compaction(part))
+        start = max(leading, default=-1) + 1
+        return [*parts[:start], {"type": "text", "text": f"{block}\n\n"}, *parts[start:]]
 
     def _with_block_in_result(self, message: Json, call_id: str, block: str) -> Json:
         """Puts the block inside the result. A text after it would be read as the user's, and can end the turn."""
@@ -117,6 +126,15 @@ def _is_result(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "tool_result"
 
 
+def _is_compaction(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "compaction"
+
+
+def _is_lone_compaction(message: Json) -> bool:
+    parts = dicts(message.get("content"))
+    return len(parts) == 1 and _is_compaction(parts[0])
+
+
 def _shortened_part(part: Json, head: int) -> Json:
     if _is_result(part) and "content" in part:
         return part | {"content": short_result(part["content"], head)}
@@ -128,6 +146,12 @@ def _entries_of(message: Json, place: int) -> Iterator[Entry]:
     content = message.get("content")
     parts = dicts(content)
     text = text_of(content)
+
+    # A compaction that failed has no content, and the provider ignores it.
+    if any(_is_compaction(part) and part.get("content") for part in parts):
+        yield Entry("system", "", place, compacts=True)
+    if _is_lone_compaction(message):
+        return
 
     if role == "assistant":
         calls = [_call(part) for part in parts if part.get("type") == "tool_use"]

@@ -17,6 +17,7 @@ from memlane_memory.for_proxy.helpers import (
     PER_MESSAGE,
     Edit,
     Entry,
+    Pattern,
     Sizes,
     clipped,
     tokens_of,
@@ -41,9 +42,13 @@ _LONGEST_RESULT = 20_000
 
 _ATTACHMENT_TOKENS = 1000
 """An estimate. An attachment's real tokens depend on the model, and cannot be told from its bytes."""
-_ATTACHMENTS = frozenset(
-    ("image", "image_url", "input_image", "computer_screenshot", "file", "input_file", "input_audio", "base64", "url")
-)
+_ATTACHMENTS = frozenset((
+    "image", "image_url", "input_image", "computer_screenshot", "file", "input_file", "input_audio", "audio_url",
+    "video_url", "base64", "url",
+))  # fmt: skip
+_READ_AS_TEXT = frozenset(("text", "content", "output", "arguments", "thinking", "stdout", "stderr"))
+"""The fields that a model reads as text, even if they hold base64. In any other field, base64 is an attachment."""
+_BASE64 = Pattern(r"data:[^,]{0,200};base64,|[A-Za-z0-9+/_-]{1000}")
 _UNREAD = frozenset(("role", "type", "cache_control", "signature", "encrypted_content", "extra_content", "annotations"))
 """The fields whose values are not counted as tokens."""
 
@@ -61,6 +66,7 @@ class Outline:
     previous_response: str
     stored_conversation: str
     runs_in_background: bool
+    asks_for_compaction: bool
     references: Sequence[str]
     """The ids of items that the provider keeps: at most one more than `MOST_ENTRIES`."""
 
@@ -68,6 +74,11 @@ class Outline:
     def is_chained(self) -> bool:
         """Returns whether the provider holds the history."""
         return bool(self.previous_response or self.stored_conversation)
+
+    @property
+    def thinks(self) -> bool:
+        """Returns whether a message holds thinking that is bound to everything before it."""
+        return any(entry.thinks for entry in self.entries or ())
 
 
 def outline_of(wire: WireFormat, data: bytes) -> Outline:
@@ -86,6 +97,7 @@ def outline_of(wire: WireFormat, data: bytes) -> Outline:
         previous_response=str(body.get("previous_response_id") or ""),
         stored_conversation=_stored_conversation(body),
         runs_in_background=body.get("background") is True,
+        asks_for_compaction=wire.name == "messages" and body.get("compaction") is not None,
         references=_references(body),
     )
 
@@ -209,12 +221,14 @@ def _message_tokens(message: Json) -> int:
     return PER_MESSAGE + _value_tokens(message)
 
 
-def _value_tokens(value: Any) -> int:
+def _value_tokens(value: Any, field: str = "text") -> int:
     """Returns the tokens of every text in a value, so that a field that is new to us cannot overrun the window."""
     if isinstance(value, str):
+        if field not in _READ_AS_TEXT and _BASE64.match(value[:1000]):
+            return _ATTACHMENT_TOKENS
         return tokens_of(value)
     if isinstance(value, list):
-        return sum(PER_MESSAGE + _value_tokens(item) for item in value)
+        return sum(PER_MESSAGE + _value_tokens(item, field) for item in value)
     if not isinstance(value, dict):
         return 0
 
@@ -227,5 +241,5 @@ def _value_tokens(value: Any) -> int:
         if name == "input":
             tokens += tokens_of(json.dumps(inner, ensure_ascii=False))
         elif name not in _UNREAD:
-            tokens += _value_tokens(inner)
+            tokens += _value_tokens(inner, name)
     return tokens

@@ -29,6 +29,7 @@ _TEXT_RESULTS = (
     "apply_patch_call_output",
 )
 _TEXT_DELTAS = ("response.output_text.delta", "response.audio.transcript.delta")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress", "keepalive")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 # The client answers these. The provider's own tools, such as web search, run within one reply.
 _CLIENT_CALLS = (
@@ -99,6 +100,9 @@ class Responses(WireFormat):
         reply.failed |= kind in ("error", "response.failed")
         reply.complete |= kind in _ENDINGS
         return reply.complete
+
+    def is_opening(self, event: Json) -> bool:
+        return event.get("type") in _OPENINGS
 
     def error_event(self, error: ApiError) -> bytes:
         # The schema has the details at the top, but the SDKs raise only for those under `error`.
