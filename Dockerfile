@@ -8,6 +8,8 @@ COPY pyproject.toml README.md ./
 COPY config config
 COPY memory memory
 COPY proxy proxy
+# A mirror of the Hugging Face hub, if the embedder has to come from one.
+ARG HF_ENDPOINT
 RUN pip install --no-cache-dir --no-deps --no-build-isolation . \
     && python -c "import memlane_memory; memlane_memory.OnnxEmbedder('multilingual')"
 

@@ -1,7 +1,9 @@
 # Copy .env.example to .env, fill in MEMLANE_BOOTSTRAP_KEY, and run `docker compose up`.
 services:
   memlane: &memlane
-    build: .
+    build: &build
+      context: .
+      args: [HF_ENDPOINT]
     command: ["memlane", "serve", "--host", "0.0.0.0", "--port", "8484"]
     env_file:
       - path: .env
@@ -9,6 +11,10 @@ services:
     environment:
       MEMLANE_DATA_DIR: /data
       MEMLANE_BOOTSTRAP_KEY: ${MEMLANE_BOOTSTRAP_KEY:?set it in .env, for instance from `openssl rand -hex 24`}
+      MEMLANE_CONFIG: /etc/memlane.toml
+    configs:
+      - source: settings
+        target: /etc/memlane.toml
     ports:
       - "127.0.0.1:8484:8484"
     extra_hosts:
@@ -16,7 +22,7 @@ services:
     volumes:
       - memory:/data
     healthcheck:
-      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8484/readyz', timeout=4)"]
+      test: ["CMD", "env", "no_proxy=*", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8484/readyz', timeout=4)"]
       interval: 15s
       timeout: 5s
       start_period: 30s
@@ -49,6 +55,7 @@ services:
     <<: *memlane
     profiles: [open-webui]
     env_file: []
+    configs: []
     environment:
       MEMLANE_DATA_DIR: /data
       MEMLANE_BOOTSTRAP_KEY: ${MEMLANE_BOOTSTRAP_KEY}
@@ -87,6 +94,7 @@ services:
     profiles: [replicas]
     environment:
       MEMLANE_BOOTSTRAP_KEY: ${MEMLANE_BOOTSTRAP_KEY}
+      MEMLANE_CONFIG: /etc/memlane.toml
       MEMLANE_DATABASE_URL: postgresql://memlane@postgres/memlane
       MEMLANE_CHROMA_URL: http://chroma:8000
       PGPASSWORD: ${POSTGRES_PASSWORD:-}
@@ -130,11 +138,15 @@ services:
 
   chroma:
     profiles: [replicas]
-    build: .
+    build: *build
     command: ["chroma", "run", "--path", "/data", "--host", "0.0.0.0", "--port", "8000"]
     volumes:
       - chroma:/data
     restart: unless-stopped
+
+configs:
+  settings:
+    file: ${MEMLANE_CONFIG:-config/empty.toml}
 
 volumes:
   memory:

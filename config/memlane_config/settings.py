@@ -171,6 +171,12 @@ class Settings(BaseSettings):
         """Returns the master keys that are set, the current one first."""
         return [key.get_secret_value() for key in (self.master_key, self.old_master_key) if key]
 
+    @property
+    def urls(self) -> list[str]:
+        """Returns the addresses of the providers and the collector that are set."""
+        own = (self.upstream_url, self.extraction_url, self.embedder_url, self.otlp_url)
+        return [url for url in (*own, *(route.url for route in self.routes)) if url]
+
     @field_validator("old_master_key")
     @classmethod
     def _has_a_successor(cls, key: SecretStr | None, info: ValidationInfo) -> SecretStr | None:

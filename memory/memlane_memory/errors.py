@@ -77,6 +77,13 @@ class ModelUnavailable(ExtractionError):
         self.retry_after = retry_after
 
 
+class AccountEmpty(ModelUnavailable):
+    """The provider's account has no credit. The turns wait until it is topped up, however long that takes."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, busy=True)
+
+
 class ModelRefused(ExtractionError):
     """The provider will not take this text, so it is not sent again."""
 

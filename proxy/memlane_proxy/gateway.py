@@ -13,6 +13,7 @@ from memlane_proxy.chat.handler import handle, poll
 from memlane_proxy.chat.request import COMPACT
 from memlane_proxy.http.call import Call, ClientLeft
 from memlane_proxy.http.errors import ApiError, internal_error
+from memlane_proxy.providers.address import deployment_in
 from memlane_proxy.providers.upstream import VIA
 from memlane_proxy.services import Services
 from memlane_proxy.telemetry import logs
@@ -79,6 +80,8 @@ class Gateway:
 
         stored_response = _STORED_RESPONSE.fullmatch(path) if call.method == "GET" else None
         wire = _CHATS.get(path) or _TOKEN_COUNTS.get(path)
+        if deployment_in(path):
+            wire = ChatCompletions()
         if stored_response:
             await poll(self.services, call, caller, stored_response[1])
         elif wire and call.method == "POST":

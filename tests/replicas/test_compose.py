@@ -15,6 +15,7 @@ def test_the_profiles_commands_and_settings_serve_as_one(tmp_path, upstream, pos
     def settings(name):
         here = {"${MEMLANE_BOOTSTRAP_KEY}": KEY, "http://chroma:8000": chroma_server.url}
         here["postgresql://memlane@postgres/memlane"] = postgres_url
+        here["/etc/memlane.toml"] = ROOT / "config/empty.toml"
         given = (each for each in services[name]["environment"].items() if each[0].startswith("MEMLANE_"))
         return {setting.removeprefix("MEMLANE_").lower(): here[value] for setting, value in given}
 

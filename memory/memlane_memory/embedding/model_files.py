@@ -1,5 +1,6 @@
 """Finds a sentence model's files in a folder or in the hub's cache, and downloads them if need be."""
 
+import hashlib
 import logging
 import subprocess
 import sys
@@ -78,8 +79,8 @@ def _converted(weights: Path) -> Path:
     """Returns the cached ONNX file for these safetensors, and converts them first if there is none."""
     import huggingface_hub as hub
 
-    stat = weights.stat()
-    name = digest(str(weights.resolve()), str(stat.st_size), str(stat.st_mtime_ns))
+    # The name goes by the content, since saving an image or copying a folder changes a file's time.
+    name = digest(_content_hash(weights), _content_hash(weights.with_name("config.json")))
     target = hub.cached_assets_path("memlane") / f"{name}.onnx"
     if not target.is_file():
         log.info("Converting the embedder to 8-bit ONNX. This is done once.")
@@ -90,6 +91,13 @@ def _converted(weights: Path) -> Path:
             last_line = process.stderr.strip().rpartition("\n")[2]
             raise EmbedderError(last_line or f"Converting the embedder ended with {process.returncode}. Is RAM short?")
     return target
+
+
+def _content_hash(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _from_hub(model: str, revision: str | None, names: tuple[str, ...]) -> Path:

@@ -10,7 +10,7 @@ from contextlib import closing
 from memlane_memory.embedding.model_files import PRESETS
 from memlane_memory.embedding.onnx import DeferredEmbedder
 from memlane_memory.embedding.vectorizer import Vectorizer
-from memlane_memory.errors import MemlaneError
+from memlane_memory.errors import AccountEmpty, MemlaneError
 from memlane_memory.index.chroma_backends import ChromaServer
 from memlane_memory.memories.persona import extraction
 from memlane_memory.memories.persona.extraction import BatchText, estimated_tokens, read_answer
@@ -22,6 +22,7 @@ from memlane_memory.values.policy import Policy
 __all__ = [
     "PRESETS",
     "Account",
+    "AccountEmpty",
     "DeferredEmbedder",
     "Floats",
     "estimated_tokens",

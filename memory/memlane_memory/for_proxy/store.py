@@ -101,6 +101,12 @@ class Store:
     async def caps(self, overall: int, per_user: int) -> Caps:
         return await self._database.read(partial(usage.caps, now=time.time(), overall=overall, per_user=per_user))
 
+    async def jobs_without_credit(self) -> int:
+        return await self._database.read(jobs.without_credit)
+
+    async def jobs_without_extractor(self) -> int:
+        return await self._database.read(jobs.without_extractor)
+
     def export(self, scope: Scope, *, all_spaces: bool) -> AsyncIterator[dict[str, Any]]:
         return export.records(self._database, scope, all_spaces)
 

@@ -6,6 +6,7 @@ for the extractor's full prompt. `ChatModels` holds the models, and uses both.
 
 import asyncio
 import logging
+import math
 import sys
 import time
 from collections import Counter, OrderedDict, deque
@@ -16,7 +17,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from memlane_memory.errors import ExtractionError, ModelRefused, ModelUnavailable, should_log
+from memlane_memory.errors import AccountEmpty, ExtractionError, ModelRefused, ModelUnavailable, should_log
 from memlane_memory.memories.persona.extraction import read_answer
 from memlane_memory.priority import run_by_size
 from memlane_memory.protocols import Account, ChatModel, Clock, Completion
@@ -49,6 +50,8 @@ _LONGEST_BACKOFF = 30
 """The most seconds for which an account pauses after a failure, unless the provider names a time."""
 _LONGEST_PAUSE = 86_400
 """The most seconds for which it pauses if the provider does name one."""
+_PAUSE_WHEN_EMPTY = 300
+"""Seconds after which an account that had no credit is tried again."""
 
 _MOST_SCOPES = 50_000
 """For how many scopes lent models are kept."""
@@ -56,10 +59,12 @@ _MOST_OF_A_SCOPE = 16
 """How many lent models are kept for one scope."""
 _WAIT_FOR_A_SLOT = 10
 """Seconds after which a waiting job gives up its place in the lane, so that one slow account cannot fill it."""
-_MOST_OUTAGES = 3000
-"""The count of outages at which a job fails for good. It takes more than a day of failed calls."""
-_WHILE_OTHERS_SUCCEED = 200
-"""How many outages a failure counts for while other calls succeed, since the fault may be in the job."""
+_WHILE_OTHERS_SUCCEED = math.ceil(DAY / 14)
+"""The seconds of outage that a failure counts for while other calls succeed, since the fault may be in the job."""
+_LONGEST_OUTAGE = int(DAY) + _WHILE_OTHERS_SUCCEED
+"""The seconds of outage at which a job fails for good: its first failure, and a day more."""
+_LONGEST_GAP = 3600
+"""The most seconds between two of a job's failures that count as outage. Memlane itself may have been stopped."""
 
 
 class SmallModels:
@@ -100,7 +105,10 @@ class Pace:
         """Goes up with each failure. Calls that began in one round fail together, and count as one failure."""
         self.failures = 0
         """How many rounds in a row have failed."""
+        self.failed_at = 0.0
         self.paused_until = 0.0
+        self.is_empty = False
+        """Whether the pause is for want of credit."""
 
     async def __aenter__(self) -> None:
         turn = asyncio.get_running_loop().create_future()
@@ -135,7 +143,11 @@ class Pace:
                 self._gently_from = self._limit
 
         backoff = min(self._first_backoff * 2 ** min(self.failures - 1, 20), _LONGEST_BACKOFF)
+        self.is_empty = isinstance(error, AccountEmpty)
+        if self.is_empty:
+            backoff = _PAUSE_WHEN_EMPTY
         pause = min(error.retry_after or backoff, _LONGEST_PAUSE)
+        self.failed_at = now
         self.paused_until = max(self.paused_until, now + pause)
 
     def _admit(self) -> None:
@@ -291,8 +303,11 @@ class ChatModels:
         return PacedModel(model, account, pace, capped, extractor)
 
     def _postpone_if_paused(self, pace: Pace) -> None:
-        if pace.paused_until > self._clock.now():
-            raise Postponed(due_at=pace.paused_until)
+        if pace.paused_until <= self._clock.now():
+            return
+        if pace.is_empty:
+            raise Postponed(error=jobs.NO_CREDIT, due_at=pace.paused_until)
+        raise Postponed(due_at=pace.paused_until)
 
     async def _complete(
         self, paced: PacedModel, prompt: Sequence[Mapping[str, str]], schema: Mapping[str, Any]
@@ -350,13 +365,16 @@ async def _tokens_used(prompt: Sequence[Mapping[str, str]], completion: Completi
 
 
 def _after_outage(error: ModelUnavailable, claim: Claim, pace: Pace, was_failing: bool) -> Exception:
-    """Returns the exception that postpones the job, or that fails it for good after too many outages."""
+    """Returns the exception that postpones the job, or that fails it for good after too long an outage."""
     outages = claim.outages
     if not error.busy:
-        outages += 1 if was_failing else _WHILE_OTHERS_SUCCEED
-    if outages >= _MOST_OUTAGES:
+        since_last_failure = pace.failed_at - (claim.failed_at or pace.failed_at)
+        gap = min(max(round(since_last_failure), 1), _LONGEST_GAP)
+        outages += gap if was_failing else _WHILE_OTHERS_SUCCEED
+    if outages >= _LONGEST_OUTAGE:
         return ModelRefused(str(error))
 
     if should_log("extractor"):
         log.warning("Turns wait to be distilled. %s", error)
-    return Postponed(error=str(error), outages=outages, due_at=pace.paused_until)
+    reason = jobs.NO_CREDIT if isinstance(error, AccountEmpty) else str(error)
+    return Postponed(error=reason, outages=outages, failed_at=pace.failed_at, due_at=pace.paused_until)

@@ -44,11 +44,14 @@ NEED_A_MODEL: tuple[Kind, ...] = ("distil", "distil_import", "review", "reread",
 NAMED = "named"
 """The id of an extractor that the operator has named, which may read every turn."""
 OVER_CAP = "the daily cap on extraction tokens is reached"
+NO_CREDIT = "the provider's account has no credit"
 NO_EMBEDDER = "the embedder cannot be downloaded"
 MOST_STARTS = 4
 """A job that has hung or lost its process so many times is set aside, until an operator retries it."""
 SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hung or its process died."
 
+_HELD_UP = (OVER_CAP, NO_CREDIT, NO_EMBEDDER)
+"""The errors of jobs that wait for something outside the queue."""
 _MOST_LISTED = 200
 _CANDIDATES = 16
 """How many due lines a worker reads at once, to claim the first that is free."""
@@ -109,7 +112,9 @@ class Claim:
     ticket: int
     """Marks the moment of the claim, so that later erasures can be detected."""
     outages: int
-    """A weighted count of the calls that failed because the provider was down."""
+    """The seconds for which its calls have failed because the provider was down."""
+    failed_at: float | None = None
+    """The time of its last failure."""
     extractor: str = ""
     item_ids: Sequence[int] = ()
     """The ids of the first job's items."""
@@ -217,6 +222,7 @@ def claim(
         starts=first.starts + 1,
         ticket=tombstones.ticket(connection),
         outages=first.outages,
+        failed_at=first.failed_at,
         extractor=line.extractor,
         item_ids=first.item_ids or (),
     )
@@ -273,8 +279,8 @@ def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> N
 
 
 def recheck(connection: Connection, now: float) -> None:
-    """Makes due the jobs that wait for the daily cap or the embedder, since a restart may have changed those."""
-    connection.execute(update(jobs).where(jobs.c.error.in_((OVER_CAP, NO_EMBEDDER))).values(error=None, due_at=now))
+    """Makes due the jobs that wait for the daily cap, credit or the embedder, which a restart may have changed."""
+    connection.execute(update(jobs).where(jobs.c.error.in_(_HELD_UP)).values(error=None, due_at=now))
 
 
 def waiting(tx: ScopeTransaction, kind: Kind) -> int:
@@ -332,15 +338,26 @@ def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:
 
 
 def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:
-    """Counts the jobs that will finish without help: not failed, and not waiting for a key, a model or tomorrow.
+    """Counts the jobs that will finish without help: not failed, nor waiting for a key, credit, a model or tomorrow.
 
     `holders` are the processes that may hold a caller's key, or None if no job needs one.
     """
-    held_up = select(jobs.c.kind).where(_OF_SCOPE, jobs.c.error.in_((OVER_CAP, NO_EMBEDDER))).correlate(None)
+    held_up = select(jobs.c.kind).where(_OF_SCOPE, jobs.c.error.in_(_HELD_UP)).correlate(None)
     conditions: list[ColumnElement[bool]] = [jobs.c.kind.in_(runnable), jobs.c.kind.not_in(held_up)]
     if holders is not None:
         conditions.append(jobs.c.kind.not_in(NEED_A_MODEL) | jobs.c.key_holder.in_(holders))
     return tx.connection.scalar(select(func.count()).where(_OF_SCOPE, _OPEN, *conditions), {"scope": tx.id}) or 0
+
+
+def without_credit(connection: Connection) -> int:
+    """Counts the jobs that have found their provider's account empty."""
+    return connection.scalar(select(func.count()).where(_OPEN, jobs.c.error == NO_CREDIT)) or 0
+
+
+def without_extractor(connection: Connection) -> int:
+    """Counts the jobs whose turns only a named extractor may read, since their own request's model may not."""
+    is_unassigned = jobs.c.extractor == UNASSIGNED.extractor
+    return connection.scalar(select(func.count()).where(_OPEN, jobs.c.kind == "distil", is_unassigned)) or 0
 
 
 def failed(tx: ScopeTransaction) -> int:

@@ -32,7 +32,6 @@ _WITHDRAWN: dict[str, object] = {
 
 _WITH_KEYS = select(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
 _DELETE_WITH_KEYS = delete(blocks).where(blocks.c.key.in_(bindparam("keys", expanding=True)))
-_INSERT = insert(blocks).returning(blocks.c.id, blocks.c.key)
 _OWNERS = {
     table: select(table.c.id, table.c.scope_id)
     .join_from(table, scope_rows)
@@ -125,12 +124,12 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
     connection.execute(_DELETE_WITH_KEYS, {"keys": list(new)})
     if not rows:
         return
-    inserted = connection.execute(_INSERT, rows).all()
+    block_ids = scopes.inserted_ids(connection, blocks, rows)
 
     borrowing_rows = [
         {"block_id": block_id, "scope_id": owners[source, row_id], "source": source, "row_id": row_id}
-        for block_id, key in inserted
-        for source, row_id in borrowed.get(key, ())
+        for block_id, row in zip(block_ids, rows, strict=True)
+        for source, row_id in borrowed.get(str(row["key"]), ())
     ]
     if borrowing_rows:
         connection.execute(insert(borrowings), borrowing_rows)

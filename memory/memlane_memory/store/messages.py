@@ -82,7 +82,7 @@ _ACTIONS_OF_TURN = _OF_TURN.where(messages.c.role == "action").order_by(messages
 _CONVERSATION = select(conversations.c.id).where(
     conversations.c.scope_id == bindparam("scope"), conversations.c.name == bindparam("name")
 )
-_ADD = insert(messages).returning(messages.c.id)
+_ADD = insert(messages)
 
 
 def conversation_id(tx: ScopeTransaction, name: str) -> int | None:

@@ -79,7 +79,7 @@ class ScopeTransaction:
         if not rows:
             return []
         scoped = [{"scope_id": self.id, **row} for row in rows]
-        return sorted(self.connection.scalars(_returning_ids(table), scoped))
+        return inserted_ids(self.connection, table, scoped)
 
     def ids_where(self, column: Column[Any], values: Sequence[object], wanted: str = "id") -> list[int]:
         """Returns the sorted, distinct ids in the column `wanted` of the scope's rows whose `column` is in `values`."""
@@ -134,6 +134,14 @@ def _returning_ids(table: Table) -> Executable:
     return insert(table).returning(table.c.id)
 
 
+def inserted_ids(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> list[int]:
+    """Inserts one or more rows, and returns their ids in order."""
+    if connection.dialect.insert_returning:
+        return sorted(connection.scalars(_returning_ids(table), rows))
+    # SQLite has had RETURNING only since 3.35, and Debian 11 has 3.34.
+    return [connection.execute(_inserting(table), row).lastrowid for row in rows]
+
+
 def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
@@ -182,7 +190,8 @@ def find_or_create(connection: Connection, scope: Scope) -> ScopeTransaction:
 
     data_key = keyring_of(connection).new_key(owner(**vars(scope)))
     values = {**vars(scope), "revision": 0, "data_key": data_key}
-    row = connection.execute(insert(scopes).returning(scopes), values).one()
+    (scope_id,) = inserted_ids(connection, scopes, [values])
+    row = connection.execute(select(scopes).where(scopes.c.id == scope_id)).one()
     return _transaction(connection, row)
 
 

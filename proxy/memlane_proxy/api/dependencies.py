@@ -74,7 +74,7 @@ async def actor_of(request: Request) -> str:
 
 def extractor_for(request: Request, services: Services, model: str | None) -> ChatModel:
     """Returns the model that distils what this request asks to have read."""
-    extractor = services.extractors.for_request(model, request.state.caller)
+    extractor = services.extractors.for_request(model, request.state.caller, request.state.call)
     if extractor:
         return extractor
     raise ApiError(

@@ -91,7 +91,7 @@ async def tend(
     request: Request, scope: ScopeDep, services: ServicesDep, dry_run: bool = False, model: str | None = None
 ) -> Due:
     """What retention and compaction find due. Unless it is a dry run, that is queued now, not at the daily round."""
-    extractor = None if dry_run else services.extractors.for_request(model, request.state.caller)
+    extractor = None if dry_run else services.extractors.for_request(model, request.state.caller, request.state.call)
     return await services.memory.tend(scope, dry_run=dry_run, model=extractor)
 
 

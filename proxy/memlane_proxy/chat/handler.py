@@ -210,7 +210,7 @@ def _read_event(wire: WireFormat, event: ServerEvent, reply: Reply) -> bool:
 async def poll(services: Services, call: Call, caller: Caller, response_id: str) -> None:
     """Relays a request for a stored response. If memory is still waiting for that reply, it is stored on the way."""
     owned = await services.passthrough.owner_of(call, caller, response_id)
-    plan = await _pending_plan(services, caller, response_id, owned) if owned else None
+    plan = await _pending_plan(services, call, caller, response_id, owned) if owned else None
     if not owned or not plan:
         await services.passthrough.relay(call, caller)
         return
@@ -220,8 +220,10 @@ async def poll(services: Services, call: Call, caller: Caller, response_id: str)
         await relay(call, answer, Responses(), partial(_commit_polled, services, caller, owned, plan))
 
 
-async def _pending_plan(services: Services, caller: Caller, response_id: str, owned: ResponseOwner) -> Plan | None:
-    model = services.extractors.for_request(owned.model, caller)
+async def _pending_plan(
+    services: Services, call: Call, caller: Caller, response_id: str, owned: ResponseOwner
+) -> Plan | None:
+    model = services.extractors.for_request(owned.model, caller, call)
     try:
         return await services.memory.resume(caller.tenant, response_id, shown_in(owned), model)
     except StoreError:

@@ -154,7 +154,7 @@ async def _plan(services: Services, request: ChatRequest, scope: Scope) -> Plan:
         sizes = await services.parsing.run(partial(sizes_of, request.wire), request.raw)
     extractor = None
     if mode != "read":
-        extractor = services.extractors.for_request(request.body.names.get("model"), request.caller)
+        extractor = services.extractors.for_request(request.body.names.get("model"), request.caller, request.call)
 
     limits = Limits(
         mode=mode,

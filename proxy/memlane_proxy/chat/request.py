@@ -1,7 +1,7 @@
 """Reads a chat request: what it says, whose it is, and where it goes."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from memlane_memory import Scope
@@ -12,6 +12,7 @@ from memlane_proxy.auth.identity import Preferences, preferences_of, scope_of
 from memlane_proxy.chat.status import MemoryStatus
 from memlane_proxy.http.call import Call
 from memlane_proxy.http.errors import Skip
+from memlane_proxy.providers.address import deployment_in
 from memlane_proxy.providers.router import Destination
 from memlane_proxy.services import Services
 from memlane_proxy.wire.base import WireFormat
@@ -60,6 +61,9 @@ class ChatRequest:
 async def read(services: Services, call: Call, caller: Caller, wire: WireFormat, *, counts: bool) -> ChatRequest:
     raw = await call.body(services.settings.max_body_mb * 2**20)
     body = await services.parsing.run(partial(outline_of, wire), raw)
+    deployment = deployment_in(call.path)
+    if deployment:  # Azure goes by the path, whatever model the body names.
+        body = replace(body, names=body.names | {"model": deployment})
     preferences = preferences_of(call, caller, services.settings, services.front_ends)
     to = services.router.for_model(body.names.get("model"), caller)
     started = time.time()

@@ -16,6 +16,7 @@ import typer
 from memlane_config import Settings, SettingsError, load_settings
 from memlane_proxy.cli import chat, export_import, keys, lists, memory, store
 from memlane_proxy.cli.terminal import AsJson
+from memlane_proxy.http.proxies import settle_proxies
 from memlane_proxy.telemetry import logs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -106,6 +107,7 @@ def main() -> None:
     # The matrices here are small, and BLAS threads that spin while they wait take the cores from the embedder.
     for name in ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    settle_proxies()
     logs.configure()
 
     try:

@@ -11,13 +11,13 @@ import httpx
 from memlane_config import Settings, SettingsError, load_settings
 from memlane_config.values import revealed
 from memlane_memory import MemlaneError
-from memlane_memory.for_proxy.models import try_chroma, try_embedder, try_extraction
+from memlane_memory.for_proxy.models import AccountEmpty, try_chroma, try_embedder, try_extraction
 from memlane_memory.for_proxy.store import Store
 from memlane_proxy.auth.caller import OPERATOR, Caller
 from memlane_proxy.cli.connection import running_server
 from memlane_proxy.cli.terminal import print_json, print_table
 from memlane_proxy.providers.embedders import load_embedder
-from memlane_proxy.providers.extractor import Extractors
+from memlane_proxy.providers.extractor import INSTEAD_OF_A_SUBSCRIPTION, SUBSCRIPTION, Extractors
 from memlane_proxy.providers.router import Router
 from memlane_proxy.providers.upstream import Upstream
 
@@ -31,6 +31,8 @@ _REMEDIES = {
     "users": "Have the app send X-Memory-User, or set MEMLANE_DEFAULT_USER.",
     "extraction": "Set MEMLANE_EXTRACTION_MODEL to a stronger model that the upstream has, or MEMLANE_EXTRACTION=off.",
     "caps": "Raise MEMLANE_EXTRACTION_DAILY_TOKENS or _DAILY_TOKENS_PER_USER, and restart.",
+    "credit": "Top up the account at the provider. Extraction then goes on by itself, within five minutes.",
+    "extraction key": INSTEAD_OF_A_SUBSCRIPTION,
     "chroma": "Check MEMLANE_CHROMA_URL. Search is exact meanwhile.",
 }
 
@@ -62,6 +64,8 @@ class _Doctor:
             "extraction": self._extraction,
         }
         if self._settings.extraction == "on":
+            steps["extraction key"] = self._extraction_key
+            steps["credit"] = self._credit
             steps["caps"] = self._caps
         if self._settings.chroma_url:
             steps["chroma"] = self._chroma
@@ -71,6 +75,8 @@ class _Doctor:
             for name, step in steps.items():
                 try:
                     checks.append(Check(name, True, await step()))
+                except AccountEmpty as error:
+                    checks.append(Check(name, False, str(error), _REMEDIES["credit"]))
                 except (MemlaneError, SettingsError) as error:
                     checks.append(Check(name, False, str(error), _REMEDIES[name]))
                 except (httpx.HTTPError, TimeoutError) as error:
@@ -94,6 +100,24 @@ class _Doctor:
         else:
             return spent
         raise MemlaneError(f"{cause}, so turns wait for tomorrow to be distilled. {spent}")
+
+    async def _credit(self) -> str:
+        with self._store() as store:
+            waiting = await store.jobs_without_credit()
+        if waiting:
+            raise MemlaneError(f"Extraction is paused, because an account has no credit. Jobs that wait: {waiting}.")
+        return "No job waits for credit."
+
+    async def _extraction_key(self) -> str:
+        extractors = Extractors(self._settings, self._router, self._upstream)
+        if extractors.has_only_a_subscription(self._model or "", self._caller):
+            raise MemlaneError(SUBSCRIPTION)
+
+        with self._store() as store:
+            waiting = await store.jobs_without_extractor()
+        if waiting and not extractors.shared():
+            raise MemlaneError(f"Turns wait that came with no model, or with a subscription's token: {waiting}.")
+        return "No turn lacks a key that can distil it."
 
     async def _database(self) -> str:
         with self._store() as store:
@@ -151,6 +175,8 @@ class _Doctor:
         model = extractors.for_request(self._model, self._caller)
         if not model and self._settings.extraction == "off":
             return "Off."
+        if extractors.has_only_a_subscription(self._model, self._caller):
+            return "Not checked: there is no key for it."
         if not model:
             return "Not checked: name a model with --model."
 

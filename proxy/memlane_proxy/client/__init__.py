@@ -32,6 +32,7 @@ from memlane_proxy.client.errors import (
     Unavailable,
     error_of,
 )
+from memlane_proxy.http.proxies import is_this_machine
 from memlane_proxy.schemas import Block
 
 __all__ = [
@@ -163,7 +164,7 @@ class Client(_Addressed):
     _http: httpx.Client
 
     def __init__(self, user: str | None, *, url: str = _URL, key: str | None = None, space: str = "") -> None:
-        self._http = httpx.Client(**_connection(user, url, key, space))
+        self._http = httpx.Client(**_connection(user, url, key, space, httpx.HTTPTransport))
 
     def __enter__(self) -> Self:
         return self
@@ -263,7 +264,7 @@ class AsyncClient(_Addressed):
     _http: httpx.AsyncClient
 
     def __init__(self, user: str | None, *, url: str = _URL, key: str | None = None, space: str = "") -> None:
-        self._http = httpx.AsyncClient(**_connection(user, url, key, space))
+        self._http = httpx.AsyncClient(**_connection(user, url, key, space, httpx.AsyncHTTPTransport))
 
     async def __aenter__(self) -> Self:
         return self
@@ -366,9 +367,13 @@ class AsyncClient(_Addressed):
             raise self._no_answer(error) from error
 
 
-def _connection(user: str | None, url: str, key: str | None, space: str) -> dict[str, Any]:
+def _connection(
+    user: str | None, url: str, key: str | None, space: str, direct: Callable[[], object]
+) -> dict[str, Any]:
     """Returns the arguments for an httpx client."""
     headers = memory_headers(User=user, Space=space)
     if key:
         headers["X-Memory-Key"] = key
-    return {"base_url": f"{url.rstrip('/')}/memory", "headers": headers, "timeout": _TIMEOUT}
+    # A client that is given a transport ignores the environment's proxies.
+    transport = direct() if is_this_machine(url) else None
+    return {"base_url": f"{url.rstrip('/')}/memory", "headers": headers, "timeout": _TIMEOUT, "transport": transport}

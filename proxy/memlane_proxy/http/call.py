@@ -33,6 +33,8 @@ class Call:
         """The path, still percent-encoded, and without any prefix /u/<user> or /u/<user>/s/<space>."""
         self.path_user = self._take_from_path("/u/")
         self.path_space = None if self.path_user is None else self._take_from_path("/s/")
+        if self.path.startswith("/openai/"):  # Azure's clients put this after their endpoint.
+            self.path = "/v1/" + self.path.removeprefix("/openai/").removeprefix("v1/")
 
         self.headers: dict[str, str] = {}
         self.repeated: set[str] = set()

@@ -16,7 +16,7 @@ from memlane_proxy.http.body import parse_object
 from memlane_proxy.http.errors import ApiError
 from memlane_proxy.http.times import read_time
 from memlane_proxy.http.validation import validated
-from memlane_proxy.wire.base import Json, all_dicts, text_of
+from memlane_proxy.wire.base import Json, all_dicts, dicts, text_of
 
 OTHERS = "of_other_users"
 """The name under which a report counts what belongs to other people."""
@@ -26,6 +26,8 @@ LEFT_OUT = "left_out"
 _TEXTS = ("text", "input_text", "output_text", None)
 _TIMES = ("timestamp", "create_time", "createdAt")
 """Other names for `created_at`."""
+_STEP_OPENING = '<details type="'
+"""Open WebUI gives a type to its own folded sections. One that a model has written has none."""
 
 
 def _content(value: Any) -> Any:
@@ -289,16 +291,39 @@ def open_webui(value: Json) -> Json:
     history = _object(chat, "history")
     nodes = _object(history, "messages")
     if not nodes:
-        return details | {"messages": chat.get("messages")}
+        listed = chat.get("messages")
+        if all_dicts(listed):
+            listed = [message | {"content": _open_webui_content(message)} for message in dicts(listed)]
+        return details | {"messages": listed}
     if not all_dicts(list(nodes.values())):
         raise ValueError("history.messages: not an object of messages")
 
     messages = {
-        name: {"role": node.get("role"), "content": node.get("content"), "created_at": node.get("timestamp")}
+        name: {"role": node.get("role"), "content": _open_webui_content(node), "created_at": node.get("timestamp")}
         for name, node in nodes.items()
     }
     parents = {name: node.get("parentId") for name, node in nodes.items()}
     return details | _from_tree(details["id"], messages, parents, history.get("currentId"))
+
+
+def _open_webui_content(message: Json) -> Any:
+    """Returns what a message says. A reply may have its text in `output`, and has its tools' results in its text."""
+    content = message.get("content")
+    if message.get("role") != "assistant" or not isinstance(content, str | None):
+        return content
+
+    text = _without_steps(content or "")
+    if text:
+        return text
+    said = (item.get("content") for item in dicts(message.get("output")) if item.get("type") in ("message", None))
+    return _without_steps("\n".join(text_of(parts, ("output_text", "text")) for parts in said))
+
+
+def _without_steps(reply: str) -> str:
+    """Returns a reply without the folded sections in which Open WebUI shows tool calls, code runs and reasoning."""
+    first, *rest = reply.split(_STEP_OPENING)
+    after_steps = (part.partition("</details>")[2] for part in rest)
+    return "\n".join(part.strip() for part in (first, *after_steps) if part.strip())
 
 
 def _from_tree(conversation_id: Any, messages: Mapping[str, Json], parents: Mapping[str, Any], leaf: Any) -> Json:

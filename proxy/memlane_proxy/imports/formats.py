@@ -20,6 +20,7 @@ _CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "chat_id")
 """The fields in which a lone message may name its conversation."""
 _RETENTION = TypeAdapter(Retention)
 _PARAGRAPH = Pattern(r"\n\s*\n")
+_FRONT_MATTER = Pattern(r"(?s)\A---\r?\n\w+:.{0,2000}?\n---(?=\r?\n|\Z)")
 _HEADING = Pattern(r"(?m)^(?:#{1,6} .*|\*{1,2}[^*\n]{1,80}\*{1,2}:?|-{3,})[ \t]*$")
 
 
@@ -94,6 +95,7 @@ def _reader_of(value: Json) -> Callable[[Json], Parsed] | None:
         "role": _lone,
         "conversations_memory": _claude_memory,
         "project_memories": _claude_memory,
+        "memory_files": _claude_memory,
     }
     for name, reader in readers.items():
         if name in value:
@@ -160,12 +162,13 @@ def _claude_memory(value: Json) -> Facts:
     projects = value.get("project_memories")
     if isinstance(projects, dict):
         texts.extend(projects.values())
+    texts.extend(file.get("content") for file in dicts(value.get("memory_files")))
 
     facts = []
     for text in texts:
         if not isinstance(text, str):
             continue
-        prose = _HEADING.sub("", text)
+        prose = _HEADING.sub("", _FRONT_MATTER.sub("", text))
         for paragraph in _PARAGRAPH.split(prose):
             paragraph = paragraph.strip()
             if paragraph:

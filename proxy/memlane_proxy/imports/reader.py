@@ -44,7 +44,7 @@ TOO_LARGE = "The file is larger, unpacked, than MEMLANE_MAX_IMPORT_MB allows."
 # A damaged zip can make its reader seek anywhere, and can name any of three compressors.
 DAMAGED = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _CONVERSATIONS = Pattern(r"(?i)(?>.*/)?conversations[^/]*\.json")
-_IN_ACCOUNT_EXPORT = Pattern(r"(?i)(?>.*/)?(?:conversations|memories)[^/]*\.json")
+_IN_ACCOUNT_EXPORT = Pattern(r"(?i)(?:.*/)?(?:conversations|memories|memories/)[^/]*\.json")
 _ANY_JSON = Pattern(r"(?i)(?>.*/)?[^./][^/]*\.(?:json|jsonl|ndjson)")
 _DEEPEST_ZIP = 3
 _ZIP_MAGIC = b"PK"

@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from memlane_memory.for_proxy.helpers import Pattern, any_of
+from memlane_proxy.providers.address import Address, deployment_path
 from memlane_proxy.providers.litellm_loader import litellm
 from memlane_proxy.providers.router import Destination
 from memlane_proxy.providers.upstream import VIA
@@ -31,6 +32,10 @@ BODY = "body:"
 _ABOUT_THE_TEXT = Pattern(
     r"(?i)content.?(?:filter|policy|management|exists risk)|responsibleai|moderat|safety|invalid_prompt"
     r"|data_inspection|context.?(?:length|window|size)|prompt is too long"
+)
+_ABOUT_CREDIT = Pattern(
+    r"(?i)credit balance|insufficient.?(?:quota|balance|credit|funds)|(?:no|any|out of|available) credits"
+    r"|billing.?(?:hard.?limit|not.?active)|spending limit|api usage limits|arrearage|余额不足"
 )
 _ABOUT_OUR_LIMIT = Pattern(r"(?i)max.?(?:completion.|output.|new.)?tokens|in the completion")
 # The first that a refusal names, and that has not been tried, is what it is about.
@@ -65,6 +70,7 @@ class Outcome:
 @dataclass(frozen=True)
 class ExtractionCall:
     to: Destination
+    address: Address
     client: "AsyncOpenAI | None"
     """None for litellm, which takes the same parameters as the SDK, and raises its errors."""
     messages: Sequence[Mapping[str, str]]
@@ -106,13 +112,18 @@ class ExtractionCall:
             limit_name = COMPLETION_TOKENS if COMPLETION_TOKENS in dialect else "max_tokens"
             parameters[limit_name] = limit
         if self.client:
-            create = self.client.chat.completions.create
+            create = self._chat_client(self.client).chat.completions.create
             parameters |= self._sdk_arguments(dialect, extra)
         else:
             create = litellm().acompletion
             parameters |= extra | self.to.litellm_arguments
         reply = await create(messages=self.messages, **parameters)
         return await _read_completion(reply)
+
+    def _chat_client(self, client: "AsyncOpenAI") -> "AsyncOpenAI":
+        if not self.address.by_deployment:
+            return client
+        return client.with_options(base_url=f"{self.to.url}{deployment_path(self.to.model)}")
 
     def _sdk_arguments(self, dialect: Dialect, extra: Json) -> Json:
         import openai
@@ -128,7 +139,14 @@ class ExtractionCall:
             "Authorization": f"Bearer {bearer_key}" if bearer_key else openai.omit,
             "api-key": azure_key or openai.omit,
         }
-        return {"model": self.to.model, "extra_body": extra, "extra_headers": headers}
+        account_headers = self.address.account_headers
+        if not self.to.shared:
+            # The SDK would otherwise take the operator's from the environment.
+            headers["OpenAI-Organization"] = account_headers.get("openai-organization") or openai.omit
+            headers["OpenAI-Project"] = account_headers.get("openai-project") or openai.omit
+
+        query = {"api-version": self.address.api_version} if self.address.api_version else {}
+        return {"model": self.to.model, "extra_body": extra, "extra_headers": headers, "extra_query": query}
 
 
 async def _read_completion(reply: Any) -> Outcome:
@@ -178,6 +196,16 @@ def _tokens(body: Json) -> int | None:
     if isinstance(tokens, int) and 0 < tokens < _MOST_TOKENS:
         return tokens
     return None
+
+
+def blames_the_credit(status: int, message: str, call: ExtractionCall) -> bool:
+    """Returns whether a refusal says that the account is empty. Words that the prompt has too do not count."""
+    if status == 402:
+        return True
+    if status not in (400, 403, 429):
+        return False
+    prompt = "\n".join(part["content"] for part in call.messages)
+    return any(words not in prompt for words in _ABOUT_CREDIT.findall(message))
 
 
 def blames_the_text(message: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 from memlane_config import Settings
 from memlane_config.values import revealed
 from memlane_memory import ChatModel, Completion, ExtractionError, ModelRefused, ModelUnavailable
-from memlane_memory.for_proxy.helpers import digest
-from memlane_memory.for_proxy.models import Account
+from memlane_memory.for_proxy.helpers import digest, should_log
+from memlane_memory.for_proxy.models import Account, AccountEmpty
 from memlane_proxy.auth.caller import Caller
+from memlane_proxy.http.call import Call
 from memlane_proxy.providers import extraction_call
+from memlane_proxy.providers.address import Address
 from memlane_proxy.providers.extraction_call import Dialect, ExtractionCall, Outcome
 from memlane_proxy.providers.router import Destination, Router
 from memlane_proxy.providers.upstream import Upstream
@@ -22,9 +25,20 @@ from memlane_proxy.providers.upstream import Upstream
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+log = logging.getLogger("memlane")
+
+SUBSCRIPTION = "A Claude subscription's token is not for API calls, so it is never used for extraction."
+INSTEAD_OF_A_SUBSCRIPTION = (
+    "Set MEMLANE_EXTRACTION_MODEL, and an API key in MEMLANE_EXTRACTION_KEY or a local server in "
+    "MEMLANE_EXTRACTION_URL; or set MEMLANE_EXTRACTION=off."
+)
+
+_SUBSCRIPTION_TOKEN = "sk-ant-oat"
 _FIRST_ROOM = 4000
 _MOST_ROOM = 64_000
 """The tokens allowed for an answer start at the first number, and grow up to this one if the model runs out."""
+_LEAST_ROOM = 500
+"""They are halved, down to this number, while a server refuses the call as too large."""
 _MOST_REMEMBERED = 10_000
 _REMEMBERED_FOR = 3600
 """How many accounts' habits are kept, and for how many seconds."""
@@ -63,7 +77,36 @@ class Extractors:
             return model
         return None
 
-    def for_request(self, model: object, caller: Caller) -> "_Extractor | None":
+    def for_request(self, model: object, caller: Caller, call: Call | None = None) -> "_Extractor | None":
+        """Returns the model that distils a request's turns, or None if there is none that may be called."""
+        to = self._destination(model, caller)
+        if not to:
+            return None
+        if _is_subscription(to):
+            if should_log("subscription"):
+                log.warning("%s %s", SUBSCRIPTION, INSTEAD_OF_A_SUBSCRIPTION)
+            return None
+
+        address = Address()
+        if call and to.url == self._router.for_model(model, caller).url:
+            address = Address.of(call)
+        if to.shared:
+            address = replace(address, account_headers={})
+
+        account = Account(
+            id=digest(to.provider, to.url or "", to.key or "", to.azure_key or "", *address.account_headers.values()),
+            model=to.model,
+            callers_own=not to.shared and bool(to.key or to.azure_key),
+            named=bool(self._settings.extraction_model),
+        )
+        return _Extractor(self, to, address, account)
+
+    def has_only_a_subscription(self, model: object, caller: Caller) -> bool:
+        """Returns whether the key that would distil this model's turns is a subscription's token."""
+        to = self._destination(model, caller)
+        return to is not None and _is_subscription(to)
+
+    def _destination(self, model: object, caller: Caller) -> Destination | None:
         name = self._settings.extraction_model or model
         if self._settings.extraction == "off" or not isinstance(name, str):
             return None
@@ -73,14 +116,7 @@ class Extractors:
             to = Destination("openai", self._settings.extraction_url, name, None, shared=True)
         if self._key and self._takes_own_key(to):
             to = replace(to, key=self._key, azure_key=None, shared=True)
-
-        account = Account(
-            id=digest(to.provider, to.url or "", to.key or "", to.azure_key or ""),
-            model=to.model,
-            callers_own=not to.shared and bool(to.key or to.azure_key),
-            named=bool(self._settings.extraction_model),
-        )
-        return _Extractor(self, to, account)
+        return to
 
     def _takes_own_key(self, to: Destination) -> bool:
         """Returns whether the extraction key may be sent to this destination."""
@@ -116,7 +152,8 @@ class Extractors:
         for module in ("openai.resources.chat", "openai.resources.responses"):
             await asyncio.to_thread(importlib.import_module, module)
 
-        call = ExtractionCall(model.to, self._client(model.to), messages, schema, self._settings.extraction_body)
+        client = self._client(model.to)
+        call = ExtractionCall(model.to, model.address, client, messages, schema, self._settings.extraction_body)
         self._running_calls += 1
         try:
             # A server that takes several of our calls at once has room for chats beside them.
@@ -159,10 +196,15 @@ class Extractors:
 class _Extractor:
     extractors: Extractors
     to: Destination
+    address: Address
     account: Account
 
     async def complete(self, messages: Sequence[Mapping[str, str]], schema: Mapping[str, Any]) -> Completion:
         return await self.extractors.complete(self, messages, schema)
+
+
+def _is_subscription(to: Destination) -> bool:
+    return (to.key or "").startswith(_SUBSCRIPTION_TOKEN)
 
 
 async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
@@ -173,21 +215,28 @@ async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
     import openai
 
     dialect = habits.dialect
+    room = habits.room
     guesses = None
     tried = set()
     while True:
         tried.add(dialect)
         try:
-            outcome = await call.send(dialect, habits.room)
+            outcome = await call.send(dialect, room)
         except openai.APIStatusError as error:
             status = error.status_code
             message = error.message[:_LONGEST_MESSAGE]
             answered = f"The extraction server answered {status}."
+            if extraction_call.blames_the_credit(status, message, call):
+                raise AccountEmpty(f"{answered} Its account has no credit.") from None
+            # Some servers count the room for the answer against their limit on a call's size.
+            if status == 413 and room > _LEAST_ROOM:
+                room = max(room // 2, _LEAST_ROOM)
+                continue
             if status in (408, 429) or status >= 500:
                 headers = getattr(error, "litellm_response_headers", None) or error.response.headers
                 retry_after = extraction_call.retry_after(headers)
                 raise ModelUnavailable(answered, busy=status == 429, retry_after=retry_after) from None
-            if extraction_call.blames_the_text(message):
+            if status == 413 or extraction_call.blames_the_text(message):
                 raise ModelRefused(f"{answered} It refuses this text, for its content or its length.") from None
 
             is_bad_request = status in (400, 422)
@@ -211,4 +260,5 @@ async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
         else:
             habits.dialect = dialect
             habits.works = True
+            habits.room = room
             return outcome

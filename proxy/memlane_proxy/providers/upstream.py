@@ -17,6 +17,8 @@ from yarl import URL
 from memlane_config import Settings
 from memlane_proxy.http.call import Call, Headers
 from memlane_proxy.http.errors import ApiError
+from memlane_proxy.http.proxies import settle_proxies
+from memlane_proxy.providers.address import ACCOUNT_HEADERS, api_version_of, deployment_in, deployment_path
 from memlane_proxy.providers.router import Destination
 
 VIA = f"1.1 memlane-{secrets.token_hex(6)}"
@@ -28,7 +30,6 @@ _NOT_SENT = _HOP_BY_HOP | {
     "authorization", "x-api-key", "api-key", "proxy-authorization", "forwarded", "x-real-ip",
 }  # fmt: skip
 _NOT_SENT_PREFIXES = ("x-memory-", "x-openwebui-", "x-librechat-", "x-forwarded-")
-_ACCOUNT_HEADERS = ("openai-organization", "openai-project")
 _NOT_RELAYED = {name.encode() for name in _HOP_BY_HOP} | {
     b"content-length", b"content-encoding", b"set-cookie", b"date", b"server", b"alt-svc", b"strict-transport-security",
 }  # fmt: skip
@@ -100,6 +101,7 @@ class Relayed:
 
 class Upstream:
     def __init__(self, settings: Settings, identity_headers: frozenset[str] = frozenset()) -> None:
+        settle_proxies(settings.urls)
         self._identity_headers = identity_headers
         self._timeout = settings.upstream_timeout
         self._live_chats = 0
@@ -144,7 +146,7 @@ class Upstream:
         for name, value in call.headers.items():
             if name in _NOT_SENT or name in self._identity_headers or name.startswith(_NOT_SENT_PREFIXES):
                 continue
-            if to.shared and name in _ACCOUNT_HEADERS:
+            if to.shared and name in ACCOUNT_HEADERS:
                 continue
             headers[name] = value.encode("latin-1").decode(errors="replace")
 
@@ -199,6 +201,8 @@ def _url(call: Call, to: Destination) -> URL:
         base = base.removesuffix("/v1") + "/v1"
 
     url = base + call.path.removeprefix("/v1")
+    if to.model and deployment_in(call.path):  # A route may have another name for it.
+        url = f"{base}{deployment_path(to.model)}/chat/completions"
     query = call.scope["query_string"].decode("latin-1")
     if query:
         url += f"?{query}"
@@ -220,4 +224,6 @@ def _credentials(call: Call, to: Destination) -> dict[str, str]:
     if call.speaks_anthropic:
         # Servers differ in where they want the key for Messages.
         return bearer | anthropic
+    if api_version_of(call):
+        return bearer | {"api-key": to.key}
     return bearer

@@ -1,8 +1,11 @@
+import os
+import shutil
 import threading
 
 import pytest
 
 from memlane_memory import EmbedderError, Memory, OnnxEmbedder, Scope, Turn
+from memlane_memory.embedding.model_files import locate
 from memlane_memory.embedding.onnx import DeferredEmbedder
 from memlane_memory.embedding.vectorizer import Vectorizer
 from memlane_memory.errors import EmbedderUnavailable
@@ -29,6 +32,22 @@ async def test_the_multilingual_preset_finds_a_paraphrase_where_the_english_know
             await memory.remember(Scope(user="li"), Turn(text), "")
         await memory.flush(Scope(user="li"))
         assert "花生" in (await memory.recall(Scope(user="li"), Turn("我对哪种坚果过敏？"), budget=80)).block
+
+
+def test_a_converted_model_is_found_again_when_its_files_times_have_changed(tmp_path):
+    converted, folder = locate("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    for name in ("model.safetensors", "config.json", "tokenizer.json"):
+        os.utime(shutil.copy(folder / name, tmp_path), (0, 0))
+    assert locate(str(tmp_path), None)[0] == converted
+
+
+def test_the_default_embedder_keeps_to_its_measured_file_when_the_hub_has_an_onnx_one_too(tmp_path, monkeypatch):
+    (tmp_path / "onnx").mkdir()
+    for name in ("model.safetensors", "onnx/model_quint8_avx2.onnx", "tokenizer.json"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr("memlane_memory.embedding.model_files._from_hub", lambda *_: tmp_path)
+    monkeypatch.setattr("memlane_memory.embedding.model_files._converted", lambda weights: weights)
+    assert locate("multilingual", None)[0].name == "model.safetensors"
 
 
 def test_a_model_that_cannot_be_converted_is_refused(tmp_path):

@@ -72,14 +72,30 @@ def test_the_compose_files_command_and_environment_serve_on_an_empty_folder(tmp_
     key = "a-key-for-the-container"
     example = (ROOT / ".env.example").read_text().replace("BOOTSTRAP_KEY=", f"BOOTSTRAP_KEY={key}")
     (tmp_path / ".env").write_text(example)
-    assert set(service["environment"]) == {"MEMLANE_DATA_DIR", "MEMLANE_BOOTSTRAP_KEY"}
+    assert set(service["environment"]) == {"MEMLANE_DATA_DIR", "MEMLANE_BOOTSTRAP_KEY", "MEMLANE_CONFIG"}
     with process(tmp_path, upstream, command=[COMMAND, *service["command"][1:]]) as proxy:
         inside = {"Host": "memlane:8484"}
         assert proxy.chat("hi", headers=inside).status_code == 401
         proxy.tell("My dog is Miso", key=key, headers=inside)
         assert "Miso" in proxy.block("What's my dog called?", key=key, headers=inside)
+        front_end = {"Host": "host.docker.internal:8484", "Authorization": f"Bearer {key}"}
+        assert "Miso" in proxy.block("What's my dog called?", headers=front_end)
         check = service["healthcheck"]["test"][-1].replace("http://127.0.0.1:8484", proxy.url)
         subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_compose_file_mounts_the_settings_and_builds_with_a_mirror():
+    compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+    for name in ("memlane", "proxy-1", "proxy-2", "worker"):
+        service = compose["services"][name]
+        (mount,) = service["configs"]
+        assert mount["target"] == service["environment"]["MEMLANE_CONFIG"]
+        assert "HF_ENDPOINT" in service["build"]["args"]
+
+    variable, default = compose["configs"][mount["source"]]["file"].strip("${}").split(":-")
+    assert variable == "MEMLANE_CONFIG" and (ROOT / default).is_file()
+    before_download = (ROOT / "Dockerfile").read_text().partition("OnnxEmbedder")[0]
+    assert "ARG HF_ENDPOINT" in before_download
 
 
 @pytest.mark.fresh_process

@@ -68,6 +68,13 @@ def test_chatgpts_instructions_on_how_to_answer_become_a_rule(proxy):
     assert "Follow them:\n- No emoji, ever." in proxy.block("What is 2 + 2?")
 
 
+def test_chatgpts_instructions_are_read_from_a_messages_metadata_too(proxy):
+    chat = chatgpt("Leeds", 1.7e9, "")
+    chat["mapping"]["1"]["message"]["metadata"] = {"user_context_message_data": {"about_model_message": "No emoji."}}
+    proxy.upload(lines(chat))
+    assert ("rule", "No emoji.") in {(item["type"], item["text"]) for item in proxy.items()}
+
+
 def test_zips_within_zips_share_one_limit(start):
     inner = zip_of(conversations_json=b" " * 600_000)
     assert "MAX_IMPORT_MB" in start(max_import_mb=1).upload(zip_of(a_zip=inner, b_zip=inner))["error"]["message"]
@@ -144,6 +151,34 @@ def test_open_webuis_export_keeps_the_branch_that_was_shown(proxy, wrapped):
     chat = {"history": {"currentId": "b", "messages": nodes}, "messages": [nodes["a"], nodes["b"]]}
     assert counts(proxy, json.dumps([{"id": "x", "chat": chat} if wrapped else chat]).encode()) == {"messages": 3}
     assert proxy.messages() == ["Name my boat.", "Petrel"] and proxy.export()[0]["created_at"].startswith("2020-09")
+
+
+@pytest.mark.parametrize("as_a_tree", [True, False])
+def test_open_webuis_replies_are_read_from_their_output_and_without_their_tools_results(proxy, as_a_tree):
+    tool = '<details type="tool_calls" done="true" name="look">\n<summary>Tool</summary>\nNarvik\n</details>'
+    own = "<details><summary>Why</summary>It flies.</details>"
+    output = [
+        {"type": "reasoning", "content": [{"type": "output_text", "text": "Narvik?"}]},
+        {"type": "function_call_output", "output": [{"type": "input_text", "text": "Narvik"}]},
+        {"type": "message", "content": [{"type": "output_text", "text": "Petrel"}]},
+    ]
+    said = [user("Name my boat."), assistant("") | {"output": output}, user("Another.")]
+    said.append(assistant(f"Let me look.\n{tool}\nFulmar {own}"))
+    nodes = {str(n): message | {"parentId": str(n - 1)} for n, message in enumerate(said)}
+    chat = {"history": {"currentId": "3", "messages": nodes}} if as_a_tree else {"messages": said}
+    assert counts(proxy, lines({"id": "x", "chat": chat})) == {"messages": 4}
+    assert proxy.messages("assistant") == ["Petrel", f"Let me look.\nFulmar {own}"]
+
+
+@pytest.mark.parametrize("with_conversations", [True, False])
+def test_claudes_memory_files_become_items(proxy, with_conversations):
+    content = "---\nname: profile\ndescription: Who they are\n---\n# Home\n\nLives in Graz.\n\nKeeps bees."
+    memory = {"account_uuid": "u1", "memory_files": [{"path": "/profile.md", "content": content}]}
+    parts = {"memories_zip": zip_of(**{"memories/u1_json": memory})}
+    if with_conversations:
+        parts["conversations_zip"] = zip_of(conversations_json=[])
+    assert counts(proxy, zip_of(**parts)) == {"items": 2}
+    assert sorted(item["text"] for item in proxy.items()) == ["Keeps bees.", "Lives in Graz."]
 
 
 @pytest.mark.parametrize("indent", [None, 1])
