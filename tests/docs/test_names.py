@@ -74,5 +74,9 @@ def test_every_documented_setting_is_read():
 def test_the_client_imports_nothing_of_the_server():
     listing = "import sys, memlane_proxy.client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
-    assert {name.split(".")[1] for name in loaded if name.startswith("memlane_proxy.")} == {"client", "schemas"}
+    assert {name.split(".")[1] for name in loaded if name.startswith("memlane_proxy.")} == {
+        "client",
+        "hosts",
+        "schemas",
+    }
     assert not loaded & {"fastapi", "sqlalchemy", "numpy", "onnxruntime", "aiohttp"}

@@ -125,7 +125,7 @@ class Plan:
     def for_retry(self) -> "Plan":
         """Returns the plan that follows a refusal of its blocks. The thinking that was bound to them goes too."""
         request = self.transcript.request
-        has_steps = any(entry.results for entry in request.entries[request.at :])
+        has_steps = any(entry.role == "tool" for entry in request.entries[request.at :])
         drops_own_block = has_steps and bool(self.recalled.block)
         if not self.replayed.shown.tokens and not drops_own_block:
             return replace(self, recalled=Recall(), fixes={})._recounted()

@@ -32,7 +32,7 @@ from memlane_proxy.client.errors import (
     Unavailable,
     error_of,
 )
-from memlane_proxy.http.proxies import is_this_machine
+from memlane_proxy.hosts import is_this_machine
 from memlane_proxy.schemas import Block
 
 __all__ = [

@@ -5,21 +5,12 @@ calls to this machine through a proxy, with their keys. litellm and the hub's cl
 the environment is the one place that reaches them all.
 """
 
-import ipaddress
 import os
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "host.docker.internal")
-
-
-def is_this_machine(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host in _THIS_MACHINE or host.endswith(".localhost") or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+from memlane_proxy.hosts import THIS_MACHINE, is_this_machine
 
 
 def settle_proxies(urls: Iterable[str] = ()) -> None:
@@ -36,7 +27,7 @@ def settle_proxies(urls: Iterable[str] = ()) -> None:
         _set(f"{scheme}_proxy", _as_http(proxies.get(scheme, fallback)))
 
     exempt = proxies.get("no", "").replace(",", " ").split()
-    exempt += _THIS_MACHINE
+    exempt += THIS_MACHINE
     exempt += [str(urlsplit(url).hostname) for url in urls if is_this_machine(url)]
     _set("no_proxy", "*" if "*" in exempt else ",".join(dict.fromkeys(exempt)))
 

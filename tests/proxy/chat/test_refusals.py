@@ -234,3 +234,15 @@ def test_a_tool_loop_whose_block_was_refused_goes_on_without_it(told, upstream):
     upstream.requests.clear()
     told.chat(history)
     assert [each.body["messages"] for each in upstream.requests] == [history]
+
+
+def test_so_does_a_loop_whose_results_come_as_the_users_text(told, upstream):
+    history = [user(DOG), assistant("Reading."), user("Tool result: ok"), assistant("Again."), user("Tool result: ok")]
+    upstream.reply = "Reading."
+    assert "Miso" in told.block(history[:1])
+
+    upstream.reply = refusing_blocks(error(400), "Again.")
+    assert told.chat(history[:3]).headers["x-memory-status"] == REFUSED
+    upstream.requests.clear()
+    told.chat(history)
+    assert [each.body["messages"] for each in upstream.requests] == [history]
