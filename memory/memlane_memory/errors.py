@@ -81,6 +81,13 @@ class ModelTimedOut(ModelUnavailable):
     """The provider has taken the call, and may bill it, but did not answer in time."""
 
 
+class AccountEmpty(ModelUnavailable):
+    """The provider's account has no credit. The turns wait until it is topped up, however long that takes."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, busy=True)
+
+
 class ModelRefused(ExtractionError):
     """The provider will not take this text, so it is not sent again."""
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, true, update
 
-from memlane_memory.queue.jobs import NEED_A_MODEL, NO_EMBEDDER, OVER_CAP, Kind
+from memlane_memory.queue.jobs import NEED_A_MODEL, NO_CREDIT, NO_EMBEDDER, OVER_CAP, UNASSIGNED, Kind
 from memlane_memory.store.schema import jobs, scopes
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.values.operations import FailedJob, QueueDepth, Wait, WaitingUser, WaitReason
 
 _MOST_LISTED = 200
-_HELD_UP_BY: dict[str | None, WaitReason] = {OVER_CAP: "cap", NO_EMBEDDER: "embedder"}
+_HELD_UP_BY: dict[str | None, WaitReason] = {OVER_CAP: "cap", NO_CREDIT: "empty_account", NO_EMBEDDER: "embedder"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,17 @@ def waits(connection: Connection, tenant: str | None, situation: Situation) -> l
 
 def waits_in(tx: ScopeTransaction, kind: Kind, situation: Situation) -> list[Wait]:
     return _waits(tx.connection, (jobs.c.scope_id == tx.id) & (jobs.c.kind == kind), situation)
+
+
+def without_credit(connection: Connection) -> int:
+    """Counts the jobs that have found their provider's account empty."""
+    return connection.scalar(select(func.count()).where(~jobs.c.failed, jobs.c.error == NO_CREDIT)) or 0
+
+
+def without_extractor(connection: Connection) -> int:
+    """Counts the jobs whose turns only a named extractor may read, since their own request's model may not."""
+    is_unassigned = jobs.c.extractor == UNASSIGNED.extractor
+    return connection.scalar(select(func.count()).where(~jobs.c.failed, jobs.c.kind == "distil", is_unassigned)) or 0
 
 
 def errors_in(tx: ScopeTransaction, kind: Kind) -> list[str]:
@@ -92,7 +103,7 @@ def _waits(connection: Connection, which: ColumnElement[bool], situation: Situat
     heads = select(
         *jobs.c["kind", "error", "key_holder", "due_at"],
         jobs.c.claim.is_not(None).label("is_claimed"),
-        (jobs.c.extractor != "").label("has_extractor"),
+        (jobs.c.extractor != UNASSIGNED.extractor).label("has_extractor"),
         (jobs.c.due_at <= situation.now).label("is_due"),
         by_line.c.length,
     )

@@ -53,7 +53,7 @@ async def try_policy(request: Request, caller: UnboundDep, services: ServicesDep
     """What a policy would learn from a sample chat. It makes at most one call, and stores nothing."""
     sample = await read_body(request, Sample)
     chat = [Message(message.role, message.content, name=message.name) for message in sample.messages]
-    model = services.extractors.for_request(sample.model, caller)
+    model = services.extractors.for_request(sample.model, caller, request.state.call)
     try:
         return await services.memory.admin.try_policy(sample.policy, chat, model=model, tenant=caller.tenant)
     except OverCap as error:
