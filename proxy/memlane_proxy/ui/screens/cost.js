@@ -24,15 +24,16 @@ function Totals({ label, days }) {
 }
 
 function Period({ title, days, models }) {
-  const money = (name) => [t(`cost.${name}`), (each) => (each[name] == null ? t("cost.noPrice") : dollars(each[name]))];
+  const money = (name) => [t(`costColumn.${name}`), (each) => (each[name] == null ? t("cost.noPrice") : dollars(each[name]))];
   const columns = [
     [t("cost.model"), (each) => each.model || t("cost.noModel")],
-    ...MEASURES.map((name) => [t(`cost.${name}`), (each) => number(each[name])]),
+    ...MEASURES.map((name) => [t(`costColumn.${name}`), (each) => number(each[name])]),
     money("extraction_dollars"),
     money("block_dollars"),
   ];
   return html`<h2>${title}</h2><${Totals} label=${title} days=${days} />
-    ${models.length > 0 && html`<${Table} label=${t("cost.byModel", { period: title })} columns=${columns} rows=${models} />`}`;
+    ${models.length > 0 && html`<h3>${t("cost.byModel", { period: title })}</h3>
+      <${Table} label=${t("cost.byModel", { period: title })} columns=${columns} rows=${models} />`}`;
 }
 
 async function changeCap({ id, extraction_daily_tokens: cap }) {
