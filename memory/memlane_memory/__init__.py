@@ -32,6 +32,7 @@ from typing import TYPE_CHECKING
 
 from memlane_memory.errors import (
     Backlog,
+    ChangedMeanwhile,
     EmbedderError,
     ErasedMeanwhile,
     ExtractionError,
@@ -118,7 +119,8 @@ else:
 
 
 __all__ = [
-    "Action", "Admin", "AgendaEntry", "AuditEntry", "Backlog", "Category", "Change", "ChatModel", "Clock", "Completion",
+    "Action", "Admin", "AgendaEntry", "AuditEntry", "Backlog", "Category", "Change", "ChangedMeanwhile",
+    "ChatModel", "Clock", "Completion",
     "Conversation", "ConversationView", "Costs", "Due", "Embedder", "EmbedderError", "EntryFields", "ErasedMeanwhile",
     "ErasurePreview", "ExportRecord", "ExtractionError", "Fact", "Filter", "Forgotten", "Hit", "Import",
     "ImportProgress", "Imported", "InvalidInput", "ItemStatus", "ItemType", "ItemView", "Key", "KeyRole", "KeyedItem",

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import get_args
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from memlane_memory.erasure.eraser import Eraser
 from memlane_memory.errors import NotFound
 from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.policy_trial import try_policy
 from memlane_memory.manage.receipts import Receipts
+from memlane_memory.priority import with_pauses
 from memlane_memory.protocols import ChatModel, Clock
 from memlane_memory.queue import jobs
 from memlane_memory.store import audit, schema, usage, user_settings
@@ -20,6 +22,7 @@ from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scopes import IS_LIVE
 from memlane_memory.store.usage import Caps
+from memlane_memory.text.case import folded
 from memlane_memory.values.chats import Message, Usage, check_id
 from memlane_memory.values.operations import AuditEntry, AuditEvent, Costs, QueueView, TenantView
 from memlane_memory.values.options import Options
@@ -65,7 +68,9 @@ class Admin:
         self, tenant: str, *, only: str | None = None, containing: str = "", after: str = "", limit: int = 50
     ) -> list[UserView]:
         """Returns a page of the tenant's users, in the order of their ids."""
-        return await self._database.read(lambda connection: users(connection, tenant, only, containing, after, limit))
+        return await self._database.read_long(
+            lambda connection: users(connection, tenant, only, containing, after, limit)
+        )
 
     async def shared(self, tenant: str) -> list[SharedView]:
         check_id("tenant", tenant)
@@ -181,7 +186,9 @@ def users(
     if only:
         conditions.append(scopes.user == only)
     if containing:
-        conditions.append(scopes.user.icontains(containing, autoescape=True))
+        conditions.append(
+            scopes.user.in_(_ids_containing(connection, [*conditions, scopes.user > after], containing, limit))
+        )
 
     names = select(scopes.user).distinct().where(*conditions, scopes.user > after).order_by(scopes.user).limit(limit)
     counts = [
@@ -204,6 +211,16 @@ def users(
         item_count = sum(row[3] for row in rows)
         views.append(UserView(name, spaces, message_count, item_count))
     return views
+
+
+def _ids_containing(
+    connection: Connection, conditions: Sequence[ColumnElement[bool]], text: str, limit: int
+) -> list[str]:
+    """Returns the first users' ids that contain the text in any case. SQLite itself folds only ASCII."""
+    user = schema.scopes.c.user
+    wanted = folded(text)
+    ids = connection.scalars(select(user).distinct().where(*conditions).order_by(user)).all()
+    return list(islice((each for each in with_pauses(ids) if wanted in folded(each)), limit))
 
 
 def shared(connection: Connection, tenant: str) -> list[SharedView]:

@@ -95,7 +95,8 @@ class Memory:
     Without an embedder, recall rests on clue words. Without a model, the persona holds verbatim statements.
     `database_url` names a PostgreSQL database that several processes can share, or another SQLite file.
     With `master_keys`, all data is encrypted under the first. The others are earlier keys that data may still be under.
-    An `actor` is the name under which a call stands in the audit log. A call `as_user` cannot change a locked item.
+    An `actor` is the name under which a call stands in the audit log. A call `as_user` cannot change a locked item,
+    or lock one.
     """
 
     def __init__(
@@ -458,21 +459,22 @@ class Memory:
         actor: str = "library",
         **details: Unpack[ItemDetails],
     ) -> ItemView:
-        """Adds an item. The same text is added only once.
+        """Adds an item. The same text is added only once: its item takes the type and importance that are given.
 
         A time without a zone is in UTC. Today's date is taken in `timezone`, or else in the user's zone.
         """
-        with_defaults: ItemDetails = {"type": "attribute", "importance": 0.6, **details}
-        return await self._editor.add(scope, text, happened_at, with_defaults, actor, timezone)
+        return await self._editor.add(scope, text, happened_at, details, actor, timezone)
 
-    async def put(self, scope: Scope, item: KeyedItem, *, actor: str = "library") -> ItemView:
+    async def put(self, scope: Scope, item: KeyedItem, *, as_user: bool = False, actor: str = "library") -> ItemView:
         """Creates or replaces the item with this key. It keeps its id, and its old text stays in its history."""
-        await self._keyed.put([(scope, item)], actor)
+        await self._keyed.put([(scope, item)], actor, as_user=as_user)
         return await self._keyed.get(scope, item.key)
 
-    async def put_all(self, items: Sequence[tuple[Scope, KeyedItem]], *, actor: str = "library") -> Synced:
+    async def put_all(
+        self, items: Sequence[tuple[Scope, KeyedItem]], *, as_user: bool = False, actor: str = "library"
+    ) -> Synced:
         """Creates or replaces up to 1,000 keyed items: all of them, or none."""
-        return await self._keyed.put(items, actor)
+        return await self._keyed.put(items, actor, as_user=as_user)
 
     async def edit(
         self,
@@ -492,12 +494,14 @@ class Memory:
         """Renames a list. If another has the new name, the two become one. Entries with a key stay as they were put."""
         new_name = entry_fields({"list": new_name})["list"]
         if not new_name:
-            raise InvalidInput("The name is empty.")
+            raise InvalidInput("The name is empty.", reason="empty")
         snapshot = await self._loader.items(scope)
         whole = lists.named(snapshot, name, self._clock.now(), fiction=False)
         entry_ids = [item.id for item in whole.entries if not item.key]
         if not entry_ids:
-            raise InvalidInput("All of this list's entries have keys. Put them again under the new name.")
+            raise InvalidInput(
+                "All of this list's entries have keys. Put them again under the new name.", reason="keyed_list"
+            )
 
         await self._editor.rename_list(scope, entry_ids, new_name, actor)
         view = await self.list_entries(scope, new_name, limit=0)
@@ -624,7 +628,9 @@ class Memory:
         importer = await self.begin_import(scope)
         return await importer.conversations(conversations)
 
-    async def begin_import(self, scope: Scope, *, policy: str | None = None, actor: str | None = None) -> Import:
+    async def begin_import(
+        self, scope: Scope, *, policy: str | None = None, as_user: bool = False, actor: str | None = None
+    ) -> Import:
         """Starts an import. Call it before the records are fetched, so that an erasure meanwhile stops the import."""
         ticket = await self._tickets.read()
         waiting = await self._store(scope).read(partial(jobs.waiting, kind="import"))
@@ -634,6 +640,7 @@ class Memory:
             QueueRoom(waiting, self._options.queue_limit),
             partial(self._audit, actor, "import", scope),
             policy=await self._database.read(partial(applying, tenant=scope.tenant, name=policy)),
+            as_user=as_user,
             database=self._database,
             models=self._models,
             worker=self._worker,

@@ -17,7 +17,18 @@ class MemlaneError(Exception):
 
 
 class InvalidInput(MemlaneError):
-    """The caller's input cannot be used. Nothing was changed."""
+    """The caller's input cannot be used. Nothing was changed.
+
+    `reason` is a code for a fault that a person can cause on the page, which then says it in their language.
+    """
+
+    def __init__(self, message: str, *, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class ChangedMeanwhile(InvalidInput):
+    """What was to be replaced is no longer what the caller has seen."""
 
 
 class OverLimit(InvalidInput):

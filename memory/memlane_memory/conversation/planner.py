@@ -181,10 +181,8 @@ class Planner:
             warnings["window"] = "exceeded"
 
         requested = plan.transcript.turn.policy
-        if requested:
-            applied, _ = await self.policies.for_chat(plan.scope.tenant, requested)
-            if applied != requested:
-                warnings["policy"] = "unknown"
+        if requested and not await self.policies.exists(plan.scope.tenant, requested):
+            warnings["policy"] = "unknown"
         return warnings
 
     # Blocks

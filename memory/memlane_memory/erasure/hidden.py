@@ -47,7 +47,9 @@ def undo(tx: ScopeTransaction, forgetting_id: int, actor: str, now: float) -> Co
     for message_id, left in kept.left.items():
         content = present[message_id].content if message_id in present else ""
         if content != left:
-            raise InvalidInput("More of the same message was forgotten later. Undo that first.")
+            raise InvalidInput(
+                "More of the same message was forgotten later. Undo that first.", reason="undo_later_first"
+            )
 
     for original in kept.messages.values():
         message = _without_the_request(kept, original)

@@ -36,10 +36,11 @@ from memlane_memory.text.lengths import MAX_ID_LENGTH
 from memlane_memory.text.markup import without_citations
 from memlane_memory.text.reasoning import without_reasoning
 from memlane_memory.text.secrets import storable
-from memlane_memory.values.chats import Conversation, Imported, Scope, digest
+from memlane_memory.values.chats import Conversation, Imported, Scope, check_id, digest
 from memlane_memory.values.policy import Policy
 from memlane_memory.values.records import ExportRecord, Fact
 from memlane_memory.values.speakers import by_speaker
+from memlane_memory.values.views import ItemView
 
 T = TypeVar("T")
 Record: TypeAlias = Conversation | Fact | ExportRecord | Mapping[str, Any]
@@ -61,6 +62,7 @@ class Import:
         audit: Callable[[Mapping[str, int]], Awaitable[None]],
         *,
         policy: Named,
+        as_user: bool,
         database: Database,
         models: ChatModels,
         worker: Worker,
@@ -72,19 +74,26 @@ class Import:
         self.room = room
         self._audit = audit
         self._policy_name, self._policy = policy
+        self._as_user = as_user
         self._database = database
         self._models = models
         self._worker = worker
         self._clock = clock
         self._item_limit = item_limit
 
-    async def conversations(self, conversations: Sequence[Conversation], *, model: ChatModel | None = None) -> Imported:
-        """Stores conversations, or raises `Backlog` if the queue has no room for them all. A `model` distils them."""
-        pieces = await self._pieces(conversations, model)
+    async def conversations(
+        self, conversations: Sequence[Conversation], *, model: ChatModel | None = None, speaker: str = ""
+    ) -> Imported:
+        """Stores conversations, or raises `Backlog` if the queue has no room for them all. A `model` distils them.
+
+        `speaker` is the name of the user's messages that have none.
+        """
+        check_id("speaker", speaker, may_be_empty=True)
+        pieces, empty = await self._pieces(conversations, model, speaker)
         counts = await self._store(pieces)
         counts += await self._distil(pieces, model)
 
-        imported = Imported(len(conversations), counts["messages"], counts["already_stored"])
+        imported = Imported(len(conversations), counts["messages"], counts["already_stored"], empty)
         await self._audit(asdict(imported))
         return imported
 
@@ -109,7 +118,10 @@ class Import:
                     scope = replace(self._scope, space=self._scope.space or record.space)
                     if scope not in restorers:
                         restorers[scope] = self._restorer(scope)
-                    counts.update(await restorers[scope].add(record.value))
+                    value = record.value
+                    if self._as_user and isinstance(value, ItemView):
+                        value = replace(value, locked=False)
+                    counts.update(await restorers[scope].add(value))
                 self._worker.wake_all()
                 yield counts.copy()
 
@@ -132,12 +144,14 @@ class Import:
         await wait_for_requests()
         return await self._within(self._scope).write(work, durable=durable)
 
-    async def _pieces(self, conversations: Sequence[Conversation], model: ChatModel | None) -> list[Piece]:
+    async def _pieces(
+        self, conversations: Sequence[Conversation], model: ChatModel | None, speaker: str = ""
+    ) -> tuple[list[Piece], int]:
         if self._scope.is_shared:
             raise InvalidInput("A shared memory holds items, and no conversations.")
         extractor = self._models.assignment(model).extractor if model else ""
         return await run_in_background(
-            lambda: list(pieces_of(conversations, self._clock.now(), self._policy_name, self._policy, extractor))
+            partial(pieces_of, conversations, self._clock.now(), self._policy_name, self._policy, extractor, speaker)
         )
 
     async def _store(self, pieces: Sequence[Piece]) -> Counter[str]:
@@ -153,7 +167,7 @@ class Import:
 
     async def _conversation(self, conversation: Conversation, model: ChatModel | None) -> Counter[str]:
         """Stores one conversation as soon as the queue has room for it."""
-        pieces = await self._pieces([conversation], model)
+        pieces, empty = await self._pieces([conversation], model)
         while True:
             try:
                 counts = await self._store(pieces)
@@ -161,8 +175,7 @@ class Import:
             except Backlog:
                 await self._worker.progress(1)
 
-        kept = sum(len(piece_messages) for _, piece_messages in pieces)
-        counts["skipped_empty"] = max(len(conversation.messages) - kept, 0)
+        counts["skipped_empty"] = empty
         return counts + await self._distil(pieces, model)
 
     async def _distil(self, pieces: Sequence[Piece], model: ChatModel | None) -> Counter[str]:
@@ -188,16 +201,27 @@ def _typed(record: Record | None) -> Conversation | Fact | ExportRecord | None:
     try:
         return ExportRecord.read(record) if isinstance(record, Mapping) else record
     except ValueError:
-        raise InvalidInput("A record is not one that this Memlane's export gives.") from None
+        raise InvalidInput("A record is not one that this Memlane's export gives.", reason="damaged_file") from None
 
 
 def pieces_of(
-    conversations: Sequence[Conversation], now: float, policy_name: str | None, policy: Policy, extractor: str
-) -> Iterator[Piece]:
+    conversations: Sequence[Conversation],
+    now: float,
+    policy_name: str | None,
+    policy: Policy,
+    extractor: str,
+    speaker: str,
+) -> tuple[list[Piece], int]:
+    """Returns the pieces to store, and the number of messages that were left out for having no text."""
+    pieces = []
+    empty = 0
     for conversation in conversations:
-        to_store = _as_stored(conversation, now, policy_name, policy, extractor)
+        converted = list(_as_stored(conversation, now, policy_name, policy, extractor, speaker))
+        to_store = [message for message in converted if message]
+        empty += len(converted) - len(to_store)
         for piece in by_weight(to_store, lambda message: len(message.content), _PIECE_MESSAGES, _PIECE_CHARACTERS):
-            yield conversation.id, piece
+            pieces.append((conversation.id, piece))
+    return pieces, empty
 
 
 def store_piece(tx: ScopeTransaction, scope: Scope, piece: Piece, ticket: int, now: float) -> Counter[str]:
@@ -239,9 +263,9 @@ def queue_distils(tx: ScopeTransaction, ids: Sequence[int], now: float, to: Assi
 
 
 def _as_stored(
-    conversation: Conversation, now: float, policy_name: str | None, policy: Policy, extractor: str
-) -> Iterator[StoredMessage]:
-    """Yields a conversation's messages as they are to be stored, without the empty ones.
+    conversation: Conversation, now: float, policy_name: str | None, policy: Policy, extractor: str, speaker: str
+) -> Iterator[StoredMessage | None]:
+    """Yields a conversation's messages as they are to be stored, and None for each empty one.
 
     A message without a time takes that of the one before. A time without a zone is in UTC.
     """
@@ -259,6 +283,7 @@ def _as_stored(
         content = message.content if is_by_user else without_reasoning(message.content)
         content = storable(content, kept)
         if not content.strip():
+            yield None
             continue
 
         # Identical messages are numbered, so that each has a fingerprint of its own.
@@ -266,10 +291,11 @@ def _as_stored(
         repeats[identity] += 1
         if not is_by_user:
             content = without_citations(content) or content
+        name = message.name or (speaker if is_by_user else "")
         yield StoredMessage(
             role=message.role,
             content=content,
-            name=(message.name or "")[:MAX_ID_LENGTH],
+            name=name[:MAX_ID_LENGTH],
             created_at=created_at,
             utc_offset=utc_offset(moment) if moment else 0,
             fingerprint=digest(identity, str(repeats[identity])),

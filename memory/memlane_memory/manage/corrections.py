@@ -27,7 +27,7 @@ def scheduled(item: Item) -> Item:
     if not item.date and (item.until or item.repeats):
         item = replace(item, date=item.day.isoformat())
     if item.until and item.until < item.date:
-        raise InvalidInput("until: It is before the item's date.")
+        raise InvalidInput("until: It is before the item's date.", reason="ends_before_start")
     return item
 
 

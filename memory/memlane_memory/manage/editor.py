@@ -32,6 +32,7 @@ from memlane_memory.values.views import ItemChanges, ItemDetails, ItemType, Item
 
 _SETTINGS = TypeAdapter(UserSettings)
 _OF_AN_ENTRY = ("list", "amount", "unit", "date", "until", "repeats")
+_DEFAULTS = {"type": "attribute", "importance": 0.6}
 _DAYS_IF_PAST = 7
 """How long a passing item still holds when it is corrected to today or earlier."""
 
@@ -69,7 +70,13 @@ class Editor:
             columns = _columns(details, ItemDetails.__annotations__)
             if moment:
                 columns = corrections.dated(columns, valid_from)
-            return add(tx, text, valid_from, now, self.item_limit, [*same_text, *changed_since], **columns)
+
+            # An item with a key is the operator's. It is not changed, so it counts only if it has all that is asked.
+            among = [item for item in (*same_text, *changed_since) if not (item.key and _updates(item, columns, now))]
+            known = _same_item(among, cleaned(text), valid_from, columns)
+            if known:
+                return edit(tx, known.id, valid_from, None, **_updates(known, columns, now))
+            return add(tx, text, valid_from, now, self.item_limit, (), **_DEFAULTS | columns)
 
         return await self._write(scope, insert, AuditEvent.of(actor, "create", scope))
 
@@ -154,20 +161,15 @@ def add(
     """
     text = cleaned(text)
     if not text:
-        raise InvalidInput("The text is empty.")
+        raise InvalidInput("The text is empty.", reason="empty")
 
-    is_fiction = details.get("fiction", False)
-    for known in among:
-        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction and not known.project
-        # Two payments may well have the same words.
-        happens = known.type == "event" or known.amount is not None
-        is_same_entry = all(getattr(known, name) == details[name] for name in _OF_AN_ENTRY if details.get(name))
-        if is_same and is_same_entry and (not happens or known.valid_from == moment.timestamp()):
-            return known
+    known = _same_item(among, text, moment, details)
+    if known:
+        return known
     if items.room(tx, limit, 1) < 1:
         raise items.over_limit(limit)
 
-    note = _note(tx, text, moment, now, is_fiction=is_fiction)
+    note = _note(tx, text, moment, now, is_fiction=details.get("fiction", False))
     item = Item(
         text=text,
         origin="manual",
@@ -179,6 +181,31 @@ def add(
     )
     item = corrections.scheduled(item)
     return replace(item, id=items.add(tx, item))
+
+
+def _same_item(among: Sequence[Item], text: str, moment: datetime, details: Mapping[str, Any]) -> Item | None:
+    """Returns the stored item that a new one with this text would repeat."""
+    is_fiction = details.get("fiction", False)
+    for known in among:
+        is_same = known.text == text and known.status == "current" and known.fiction == is_fiction and not known.project
+        # Two payments may well have the same words.
+        happens = known.type == "event" or known.amount is not None
+        is_same_entry = all(getattr(known, name) == details[name] for name in _OF_AN_ENTRY if details.get(name))
+        if is_same and is_same_entry and (not happens or known.valid_from == moment.timestamp()):
+            return known
+    return None
+
+
+def _updates(known: Item, given: Mapping[str, Any], now: float) -> dict[str, Any]:
+    """Returns the columns that change when an item's text is added again. Adding unpins nothing."""
+    wanted = {name: given[name] for name in ("type", "importance") if name in given}
+    if given.get("pinned"):
+        wanted["pinned"] = True
+    if given.get("expires_at") or not known.holds_at(now):
+        wanted["expires_at"] = given.get("expires_at")
+    if known.is_provisional:
+        wanted["confirmed"] = True
+    return {name: value for name, value in wanted.items() if value != getattr(known, name)}
 
 
 def edit(tx: ScopeTransaction, item_id: int, moment: datetime, text: str | None, **columns: Any) -> Item:
@@ -239,15 +266,15 @@ def _reopen(tx: ScopeTransaction, item: Item) -> None:
     if item.status == "current":
         return
     if item.status != "superseded" or item.successor_id or item.is_ending:
-        raise InvalidInput("Only an item that was ticked off by hand can be reopened.")
+        raise InvalidInput("Only an item that was ticked off by hand can be reopened.", reason="no_longer_current")
     tx.update(schema.items, [item.id], status="current", valid_until=None)
 
 
 def _reword(tx: ScopeTransaction, old: Item, text: str, moment: datetime) -> None:
     if not text:
-        raise InvalidInput("The text is empty.")
+        raise InvalidInput("The text is empty.", reason="empty")
     if old.status != "current":
-        raise InvalidInput("Only a current item's text can be edited.")
+        raise InvalidInput("Only a current item's text can be edited.", reason="no_longer_current")
 
     now = moment.timestamp()
     note = _note(tx, text, moment, now, is_fiction=old.fiction, project=old.project)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from memlane_memory.errors import InvalidInput, NotFound, OverLimit
+from memlane_memory.errors import InvalidInput, Locked, NotFound, OverLimit, locked
 from memlane_memory.manage import corrections
 from memlane_memory.manage.editor import aware, cleaned
 from memlane_memory.manage.listings import item_view
@@ -89,8 +89,13 @@ class KeyedItems:
             raise NotFound("There is no item with this key.")
         return item_view(by_key[key])
 
-    async def put(self, records: Sequence[tuple[Scope, KeyedItem]], actor: str) -> Synced:
-        """Creates or updates an item for each record, in one transaction. Nothing is written if nothing differs."""
+    async def put(self, records: Sequence[tuple[Scope, KeyedItem]], actor: str, *, as_user: bool) -> Synced:
+        """Creates or updates an item for each record, in one transaction. Nothing is written if nothing differs.
+
+        A call `as_user` can neither change a locked item nor lock one.
+        """
+        if as_user:
+            records = [(scope, _unlocked(record)) for scope, record in records]
         places = _places(records)
         now = self.clock.now()
 
@@ -121,7 +126,7 @@ class KeyedItems:
             totals = Counter[str]()
             # Replicas lock scopes in the same order, so that they cannot deadlock.
             for scope in sorted(drafts, key=astuple):
-                written = self._write(scopes.find_or_create(connection, scope), drafts[scope], now)
+                written = self._write(scopes.find_or_create(connection, scope), drafts[scope], now, as_user=as_user)
                 event = AuditEvent.of(actor, "change", scope, "keys")
                 audit.record(connection, replace(event, counts=written), now)
                 totals += written
@@ -136,10 +141,12 @@ class KeyedItems:
         unchanged = len(records) - counts["created"] - counts["changed"]
         return Synced(counts["created"], counts["changed"], unchanged)
 
-    def _write(self, tx: ScopeTransaction, drafts: Sequence[_Draft], now: float) -> dict[str, int]:
+    def _write(self, tx: ScopeTransaction, drafts: Sequence[_Draft], now: float, *, as_user: bool) -> dict[str, int]:
         """Writes one scope's drafts. Returns how many items were created and how many changed."""
         # Compare again, since the items may have changed after they were first read.
         stored = items.by_keys(tx, [draft.key for draft in drafts])
+        if as_user and any(item.locked for item in stored.values()):
+            raise locked()
         drafts = [draft for draft in drafts if not draft.repeats(stored.get(draft.key))]
         current = {key: item for key, item in stored.items() if item.status == "current"}
         new = [draft for draft in drafts if draft.key not in current]
@@ -177,6 +184,13 @@ class KeyedItems:
         if room < len(new):
             first_over_limit = new[max(room, 0)]
             raise OverLimit(f"items[{first_over_limit.place}]: {items.over_limit(self.item_limit)}")
+
+
+def _unlocked(record: KeyedItem) -> KeyedItem:
+    """Returns a user's own record, which is not locked by default. It is refused if it asks for a lock."""
+    if record.locked and "locked" in record.model_fields_set:
+        raise Locked("Only the operator can lock an item.")
+    return record.model_copy(update={"locked": False})
 
 
 def _places(records: Sequence[tuple[Scope, KeyedItem]]) -> dict[Scope, dict[str, int]]:

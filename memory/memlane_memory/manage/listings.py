@@ -22,6 +22,7 @@ from memlane_memory.store.items import Item
 from memlane_memory.store.messages import StoredMessage
 from memlane_memory.store.scopes import ScopeTransaction
 from memlane_memory.store.topics import names as topic_names
+from memlane_memory.text.case import folded
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.values.views import (
     Change,
@@ -118,7 +119,7 @@ def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_privat
     """Returns a lazy iterator over the items that pass the filter, newest first."""
     conversation_ids = [conversation_id(tx, wanted.conversation)] if wanted.conversation else []
     message_ids = set(tx.ids_where(schema.messages.c.conversation_id, conversation_ids))
-    text = wanted.text.casefold()
+    text = folded(wanted.text)
     return (
         item
         for item in snapshot.each_item(newest_first=True)
@@ -126,7 +127,7 @@ def matching(tx: ScopeTransaction, snapshot: Snapshot, wanted: Filter, is_privat
         if wanted.pinned in (None, item.fixed)
         if wanted.since <= item.valid_from < wanted.until
         if not wanted.days or happens_within(item, *wanted.days)
-        if not text or text in item.text.casefold()
+        if not text or text in folded(item.text)
         if wanted.speaker is None or item.speaker.casefold() == wanted.speaker.casefold()
         if all(_has_metadata(item, name, value) for name, value in wanted.metadata.items())
         if not wanted.conversation or any(source.message_id in message_ids for source in item.evidence)
@@ -181,10 +182,17 @@ def triples(tx: ScopeTransaction, subject: str, thing: str, now: float) -> list[
 
 
 def sources(tx: ScopeTransaction, item_id: int) -> list[MessageView]:
-    """Returns the messages that an item rests on or has borrowed from, oldest first."""
-    stored = item(tx, item_id)
-    ids = [source.message_id for source in (*stored.evidence, *stored.borrowed)]
-    return message_views(tx, messages.by_ids(tx, ids, retired_too=True))
+    """Returns the messages that an item rests on or has borrowed from, oldest first.
+
+    An item that was corrected by hand also comes from all that its earlier wordings came from.
+    """
+    wordings = [item(tx, item_id)]
+    for wording in with_pauses(wordings):
+        if wording.origin == "manual" and not wording.key:
+            wordings += items.predecessors(tx, [wording.id])
+
+    ids = {source.message_id for wording in wordings for source in (*wording.evidence, *wording.borrowed)}
+    return message_views(tx, messages.by_ids(tx, sorted(ids), retired_too=True))
 
 
 def history(tx: ScopeTransaction, item_id: int) -> list[ItemView]:
@@ -314,7 +322,14 @@ def _conversation_rows(
 
     if by_time:
         query = query.order_by(last_at.desc())
-    return tx.connection.execute(query.order_by(conversation.desc()).limit(limit)).all()
+    query = query.order_by(conversation.desc())
+    if wanted.speaker is None:
+        return tx.connection.execute(query.limit(limit)).all()
+
+    # Names may be encrypted, so SQL cannot filter by them.
+    spoken_in = set(tx.ids_where(_MESSAGES.id, messages.of_speaker(tx, wanted.speaker), "conversation_id"))
+    rows = tx.connection.execute(query).all()
+    return [row for row in rows if row.conversation_id in spoken_in][:limit]
 
 
 def _conditions(tx: ScopeTransaction, wanted: Filter) -> list[ColumnElement[bool]]:

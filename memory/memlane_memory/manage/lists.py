@@ -66,11 +66,15 @@ def agenda_of(
     until = until or min(since, LAST_DAY) + _USUAL_AGENDA
     _require_in_order(since, until)
     if since < FIRST_DAY or until > LAST_DAY or (until - since).days > _LONGEST_AGENDA_DAYS:
-        raise InvalidInput(f"An agenda covers at most ten years, between {FIRST_DAY.year} and {LAST_DAY.year}.")
+        raise InvalidInput(
+            f"An agenda covers at most ten years, between {FIRST_DAY.year} and {LAST_DAY.year}.", reason="too_many_days"
+        )
 
     occurrences = agenda.between(snapshot, since, until, fiction=fiction, limit=_MOST_ON_THE_AGENDA + 1)
     if len(occurrences) > _MOST_ON_THE_AGENDA:
-        raise InvalidInput(f"These days have more than {_MOST_ON_THE_AGENDA:,} entries. Ask for fewer days.")
+        raise InvalidInput(
+            f"These days have more than {_MOST_ON_THE_AGENDA:,} entries. Ask for fewer days.", reason="too_many_days"
+        )
 
     if is_private:
         occurrences = [
@@ -93,7 +97,7 @@ def _is_private_matter(entries: ItemList, is_private: IsPrivate) -> bool:
 
 def _require_in_order(since: date, until: date) -> None:
     if until < since:
-        raise InvalidInput("until: It is before since.")
+        raise InvalidInput("until: It is before since.", reason="ends_before_start")
 
 
 def _each(groups: Mapping[str, ItemList]) -> list[Totals]:

@@ -90,7 +90,9 @@ class Restorer:
         """Stores the messages that are still waiting, and then all the items."""
         counts = await self._store_messages() if self._waiting else Counts()
         if any(source.message not in self._stored_as for view in self._views for source in view.evidence):
-            raise InvalidInput("An item's evidence names a message that is not among the records.")
+            raise InvalidInput(
+                "An item's evidence names a message that is not among the records.", reason="damaged_file"
+            )
         if not self._views:
             return counts
         return counts + await self._store_items(self._views)

@@ -39,20 +39,21 @@ def assemble(sources: Sequence[Source], shared: SharedMatches, query: RecallQuer
 
     drafts, used = _drafts(sources, query, room)
     free = room - sum(draft.tokens_for_always for draft in drafts)
-    pinned, pinned_tokens = fitting(shared.pinned, free)
-    fair_share = _fair_share(offered, sources, free - pinned_tokens)
-    allowance = max(room - used - pinned_tokens, fair_share)
-    nearest, nearest_tokens = fitting(offered, allowance, beside=pinned)
+    standing = [line for line in shared.standing if line.item.pinned or not query.only_essentials]
+    always, always_tokens = fitting(standing, free)
+    fair_share = _fair_share(offered, sources, free - always_tokens)
+    allowance = max(room - used - always_tokens, fair_share)
+    nearest, nearest_tokens = fitting(offered, allowance, beside=always)
 
     # If the shared lines take tokens that the drafts have used, the drafts are made again in what remains.
-    shared_tokens = pinned_tokens + nearest_tokens
+    shared_tokens = always_tokens + nearest_tokens
     if used <= room < used + shared_tokens:
         drafts, _ = _drafts(sources, query, room - shared_tokens)
 
-    recall = _write_block(drafts, [*pinned, *nearest], query, today, is_bare=is_bare)
+    recall = _write_block(drafts, [*always, *nearest], query, today, is_bare=is_bare)
     reasons = [reason for draft in drafts for reason in reasons_for(recall, draft)]
-    reasons += _shared_reasons([*shared.pinned, *offered], recall, query)
-    is_over_budget = len(pinned) < len(shared.pinned) or any(map(_lacks_a_fixed_item, drafts))
+    reasons += _shared_reasons([*standing, *offered], recall, query)
+    is_over_budget = len(always) < len(standing) or any(map(_lacks_a_fixed_item, drafts))
     failed = {"pinned": "over-budget"} if is_over_budget else {}
     return replace(recall, failed=failed, reasons=reasons)
 
@@ -107,7 +108,9 @@ def _shared_reasons(offered: Sequence[SharedLine], recall: Recall, query: Recall
             continue
         is_shown = line.item.id in recall.item_ids
         why: Why = "no_room"
-        if is_shown:
+        if is_shown and line.item.is_followed:
+            why = "rule"
+        elif is_shown:
             why = "pinned" if line.item.pinned else "matches"
         reasons.append(Reason("item", line.item.id, round(line.score, 2), "shared", is_shown, why))
     return reasons

@@ -138,7 +138,7 @@ def write(
     items: Sequence[ItemLine],
     sections: Iterable[Section],
     passages: Iterable[PassageLine],
-    shared: Iterable[SharedLine],
+    shared: Sequence[SharedLine],
     *,
     bare: bool,
     group: Group | None,
@@ -148,6 +148,7 @@ def write(
     if group and group.asker:
         present += f" {speaker_label(group.asker, 'user')} is speaking."
     rules = [_Part(line.text, line.tokens) for line in items if line.is_rule]
+    rules += [_Part(shared_line(line.item)) for line in shared if line.item.is_followed]
     facts = [_Part(line.text, line.tokens) for line in items if not line.is_rule and not line.item.project]
     of_project = [_Part(line.text, line.tokens) for line in items if not line.is_rule and line.item.project]
 
@@ -166,7 +167,7 @@ def write(
     for _, session in groupby(in_order, key=attrgetter("day", "session")):
         parts += _session(list(session))
 
-    by_memory = sorted(shared, key=attrgetter("memory"))
+    by_memory = sorted((line for line in shared if not line.item.is_followed), key=attrgetter("memory"))
     for name, lines in groupby(by_memory, key=attrgetter("memory")):
         parts.append(_Part(shared_heading(name)))
         parts += [_Part(shared_line(line.item)) for line in lines]

@@ -17,7 +17,7 @@ from memlane_memory.text.clues import clues_of
 from memlane_memory.text.tokens import count_tokens
 
 _OFFERED = 12
-_MOST_PINNED = 500
+_MOST_STANDING = 500
 _MOST_SHOWN = 8
 _WORDS_WEIGHT = 0.4
 """What all of a request's words count for, where a paraphrase counts 1."""
@@ -40,7 +40,8 @@ _BEHIND_THE_BEST = 0.2
 
 @dataclass(frozen=True)
 class SharedMatches:
-    pinned: list[SharedLine] = field(default_factory=list)
+    standing: list[SharedLine] = field(default_factory=list)
+    """The rules, and then the other pinned entries. They go into every block."""
     nearest: list[SharedLine] = field(default_factory=list)
     """The lines that match the request, the best first."""
 
@@ -57,18 +58,19 @@ class SharedSearch:
         ]
 
     def matches(self, meaning: Meaning | None) -> SharedMatches:
-        pinned = []
+        standing = []
         for name, snapshot, _ in self._memories:
-            pinned += [SharedLine(name, item, 1) for item in _pinned(snapshot)]
+            standing += [SharedLine(name, item, 1) for item in _standing(snapshot) if item.holds_at(self.terms.now)]
+        standing.sort(key=lambda line: not line.item.is_followed)
         if "pleasantry" in self.terms.cues:
-            return SharedMatches(pinned)
+            return SharedMatches(standing)
 
         lines = []
         for name, snapshot, words in self._memories:
             lines += [SharedLine(name, item, score) for item, score in _matches(snapshot, words, meaning, self.terms)]
         lines.sort(key=lambda line: -line.score)
         nearest = [line for line in lines[:_MOST_SHOWN] if line.score >= lines[0].score - _BEHIND_THE_BEST]
-        return SharedMatches(pinned, nearest)
+        return SharedMatches(standing, nearest)
 
 
 def fitting(
@@ -77,38 +79,44 @@ def fitting(
     """Returns the lines that fit in `room`, in order, and their tokens. The lines `beside` them have their headings."""
     taken = []
     cost = 0
-    with_heading = {line.memory for line in beside}
+    with_heading = {line.memory for line in beside if not line.item.is_followed}
     for line in lines:
         text = f"{block.shared_line(line.item)}\n"
-        if line.memory not in with_heading:
+        needs_heading = not line.item.is_followed and line.memory not in with_heading
+        if needs_heading:
             text = f"{block.shared_heading(line.memory)}\n{text}"
         tokens = count_tokens(text)
         if cost + tokens <= room:
             taken.append(line)
-            with_heading.add(line.memory)
             cost += tokens
+            if needs_heading:
+                with_heading.add(line.memory)
     return taken, cost
 
 
-def _pinned(snapshot: Snapshot) -> list[Item]:
+def _is_standing(item: Item) -> bool:
+    return item.pinned or item.is_followed
+
+
+def _standing(snapshot: Snapshot) -> list[Item]:
     def find() -> list[Item]:
         table = snapshot.items
-        fixed = table["item"][table["current"] & table["fixed"]]
-        return [item for item in fixed if item.pinned][:_MOST_PINNED]
+        candidates = table["item"][table["current"] & (table["fixed"] | (table["type"] == "rule"))]
+        return [item for item in candidates if _is_standing(item)][:_MOST_STANDING]
 
-    return snapshot.derived("pinned", find)
+    return snapshot.derived("standing in a shared memory", find)
 
 
 def _matches(
     snapshot: Snapshot, words: Floats, meaning: Meaning | None, terms: SearchTerms
 ) -> list[tuple[Item, float]]:
-    """Returns the items that match the request and are not pinned, each with its score."""
+    """Returns the items that match the request and are neither rules nor pinned, each with its score."""
     table = snapshot.items
-    standing = table["current"] & (table["expires_at"] > terms.now)
+    holding = table["current"] & (table["expires_at"] > terms.now)
     scores = words + (_ENOUGH - _WORDS_WITHOUT_A_VECTOR)
     by_chance = 0.0
     if meaning:
-        likeness = Match(Notes(snapshot), terms, meaning).likeness * standing
+        likeness = Match(Notes(snapshot), terms, meaning).likeness * holding
         trust = meaning.scale.trust * (table.scales > 0)
         scores = trust * (likeness + _WORDS_WEIGHT * words) + (1 - trust) * scores
         if len(table) >= _BY_CHANCE:
@@ -123,11 +131,11 @@ def _matches(
         in_common = terms.exact.keys() & clues_of(table["item"][row].text).exact
         return len(in_common) >= _WORDS_IN_COMMON and 2 * len(in_common) > len(terms.exact)
 
-    by_score = best(scores * standing, _OFFERED)
-    by_words = best(words * standing, _MOST_SHOWN)
+    by_score = best(scores * holding, _OFFERED)
+    by_words = best(words * holding, _MOST_SHOWN)
     scored_items = []
     for row in distinct(np.concatenate([by_score, by_words])).tolist():
         item = table["item"][row]
-        if standing[row] and is_wanted(row) and not item.pinned:
+        if holding[row] and is_wanted(row) and not _is_standing(item):
             scored_items.append((item, float(scores[row])))
     return scored_items

@@ -100,11 +100,15 @@ def add(
     if user is not None:
         check_id("user id", user)
         if role == "admin":
-            raise InvalidInput("An admin key can issue keys for anyone, so it cannot be bound to one user.")
+            raise InvalidInput(
+                "An admin key can issue keys for anyone, so it cannot be bound to one user.", reason="bound_admin"
+            )
     if policy is not None:
         check_policy_name(policy)
     if shared and user is None:
-        raise InvalidInput("A key that is bound to no user reads all of its tenant's shared memories.")
+        raise InvalidInput(
+            "A key that is bound to no user reads all of its tenant's shared memories.", reason="unbound_grant"
+        )
     for memory_name in shared:
         check_shared_name(memory_name)
 
@@ -124,7 +128,9 @@ def _check_tenant(connection: Connection, tenant: str) -> None:
     check_id("tenant", tenant)
     has_invisible_end = any(end.isspace() or not end.isprintable() for end in (tenant[0], tenant[-1]))
     if has_invisible_end and not _tenant_exists(connection, tenant):
-        raise InvalidInput("The tenant begins or ends with a space, or with a character that cannot be seen.")
+        raise InvalidInput(
+            "The tenant begins or ends with a space, or with a character that cannot be seen.", reason="odd_character"
+        )
 
 
 def _tenant_exists(connection: Connection, tenant: str) -> bool:

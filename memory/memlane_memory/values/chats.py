@@ -25,11 +25,11 @@ Role: TypeAlias = Literal["user", "assistant"]
 
 def check_id(what: str, value: str, *, may_be_empty: bool = False) -> None:
     if not value and not may_be_empty:
-        raise InvalidInput(f"The {what} is empty.")
+        raise InvalidInput(f"The {what} is empty.", reason="empty")
     if len(value) > MAX_ID_LENGTH:
-        raise InvalidInput(f"The {what} is longer than {MAX_ID_LENGTH} characters.")
+        raise InvalidInput(f"The {what} is longer than {MAX_ID_LENGTH} characters.", reason="long_id")
     if any(char < " " or char == "\x7f" or "\ud800" <= char <= "\udfff" for char in value):
-        raise InvalidInput(f"The {what} holds a control character or invalid Unicode.")
+        raise InvalidInput(f"The {what} holds a control character or invalid Unicode.", reason="odd_character")
 
 
 class Digest:
@@ -108,7 +108,9 @@ def check_shared_name(name: str) -> None:
         and all(char.isalnum() or char in "._-" for char in name)
     )
     if not is_valid:
-        raise InvalidInput("A shared memory's name is 1 to 64 letters, digits, dots, hyphens or underscores.")
+        raise InvalidInput(
+            "A shared memory's name is 1 to 64 letters, digits, dots, hyphens or underscores.", reason="bad_name"
+        )
 
 
 def stored_scope(tenant: str, user: str, space: str) -> Scope:
@@ -271,6 +273,8 @@ class Imported:
     conversations: int
     messages: int
     already_stored: int
+    skipped_empty: int = 0
+    """The messages that had no text to store."""
 
 
 @dataclass(frozen=True)

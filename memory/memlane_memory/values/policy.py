@@ -19,7 +19,9 @@ _MOST_REPEATS = 100_000
 
 def check_policy_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise InvalidInput("A policy's name is 1 to 64 letters, digits, dots, hyphens or underscores.")
+        raise InvalidInput(
+            "A policy's name is 1 to 64 letters, digits, dots, hyphens or underscores.", reason="bad_name"
+        )
 
 
 def _usable(source: str) -> str:

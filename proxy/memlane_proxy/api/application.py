@@ -12,7 +12,16 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from memlane_memory import Backlog, ErasedMeanwhile, InvalidInput, Locked, NotFound, OverLimit, StoreError
+from memlane_memory import (
+    Backlog,
+    ChangedMeanwhile,
+    ErasedMeanwhile,
+    InvalidInput,
+    Locked,
+    NotFound,
+    OverLimit,
+    StoreError,
+)
 from memlane_proxy.api import (
     export_import,
     forgotten,
@@ -30,7 +39,7 @@ from memlane_proxy.api import (
 )
 from memlane_proxy.api.dependencies import AdminDep, ServicesDep
 from memlane_proxy.api.metrics import metrics_for
-from memlane_proxy.http.errors import ApiError, internal_error, place_and_reason, too_often
+from memlane_proxy.http.errors import ApiError, internal_error, invalid_value, place_and_reason, too_often
 
 health = APIRouter(tags=["health"])
 
@@ -117,10 +126,10 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
         hint = "" if request.url.path.startswith("/v1") else " The base URL should end in /v1."
         return ApiError(error.status_code, "unknown_route", f"Memlane has no such route for {request.method}.{hint}")
     if isinstance(error, RequestValidationError):
-        place, reason = place_and_reason(error)
+        place, _ = place_and_reason(error)
         if place.startswith("path"):
             return ApiError(404, "not_found", "There is nothing with this id.")
-        return ApiError(400, "invalid_value", f"{place}: {reason}.", place)
+        return invalid_value(error)
     if isinstance(error, NotFound):
         return ApiError(404, "not_found", str(error))
     if isinstance(error, Backlog):
@@ -133,8 +142,10 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
         return ApiError(503, "store_unavailable", str(error))
     if isinstance(error, ErasedMeanwhile):
         return ApiError(409, "erased_meanwhile", str(error))
+    if isinstance(error, ChangedMeanwhile):
+        return ApiError(412, "changed_meanwhile", str(error))
     if isinstance(error, InvalidInput):
-        return ApiError(400, "invalid_value", str(error))
+        return ApiError(400, "invalid_value", str(error), reason=error.reason)
     if isinstance(error, ApiError):
         return error
     return internal_error(request.state.call.id)

@@ -4,18 +4,26 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from memlane_memory import Import, Imported, ImportProgress, Options
 from memlane_memory.for_proxy.helpers import run_by_size, run_in_background
-from memlane_proxy.api.dependencies import ActorDep, ScopeDep, ServicesDep, body_of, extractor_for, read_large_body
+from memlane_proxy.api.dependencies import (
+    ActorDep,
+    ScopeDep,
+    ServicesDep,
+    body_of,
+    extractor_for,
+    is_user,
+    read_large_body,
+)
 from memlane_proxy.auth.identity import policy_of
 from memlane_proxy.http.body import json_line, too_large
 from memlane_proxy.http.errors import ApiError
@@ -30,12 +38,7 @@ _FILE_BODY = {
 }
 
 
-@dataclass(frozen=True)
-class ImportedConversations(Imported):
-    skipped_empty: int | None = None
-
-
-@router.post("/conversations", openapi_extra=body_of(ImportBody), response_model_exclude_none=True)
+@router.post("/conversations", openapi_extra=body_of(ImportBody), response_model_exclude_defaults=True)
 async def import_conversations(
     request: Request,
     scope: ScopeDep,
@@ -43,17 +46,14 @@ async def import_conversations(
     actor: ActorDep,
     distil: bool = False,
     model: str | None = None,
-) -> ImportedConversations:
+    speaker: Annotated[str, Query(description="Who said the user's messages that name no one.")] = "",
+) -> Imported:
     """Store past conversations, and with `distil` have the LLM read them. Sending the same ones again adds nothing."""
     import_run = await _begin(request, scope, services, actor)
     distiller = extractor_for(request, services, model) if distil else None
     conversations, empty = await read_large_body(request, partial(read_import, import_run.room))
-    imported = await import_run.conversations(conversations, model=distiller)
-
-    # A message also counts as empty if the engine did not store it, and did not have it before.
-    offered = sum(len(conversation.messages) for conversation in conversations)
-    empty += offered - imported.messages - imported.already_stored
-    return ImportedConversations(**asdict(imported), skipped_empty=empty or None)
+    imported = await import_run.conversations(conversations, model=distiller, speaker=speaker.strip())
+    return replace(imported, skipped_empty=imported.skipped_empty + empty)
 
 
 @router.post("/import", openapi_extra=_FILE_BODY)
@@ -124,13 +124,11 @@ async def export(scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Str
 async def _begin(request: Request, scope: ScopeDep, services: ServicesDep, actor: str) -> Import:
     """Begins an import. Unlike a chat, it refuses an unknown policy, so that no history is learnt under a wrong one."""
     name = policy_of(request.state.call, request.state.caller)
-    if name:
-        applied_name, _ = await services.memory.admin.policies.for_chat(scope.tenant, name)
-        if applied_name != name:
-            raise ApiError(
-                400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
-            )
-    return await services.memory.begin_import(scope, policy=name, actor=actor)
+    if name and not await services.memory.admin.policies.exists(scope.tenant, name):
+        raise ApiError(
+            400, "unknown_policy", "There is no policy with this name. Nothing was imported.", "X-Memory-Policy"
+        )
+    return await services.memory.begin_import(scope, policy=name, as_user=await is_user(request), actor=actor)
 
 
 def _require_importable(contents: Survey, scope: ScopeDep, *, allow_bad: bool) -> None:

@@ -93,7 +93,7 @@ async def add_item(request: Request, scope: ScopeDep, services: ServicesDep, act
     """Add a fact, or with `type: event` and `happened_at` something that happened outside any chat."""
     new_item = await read_body(request, NewItem)
     zone = timezone_of(request.state.call)
-    return await services.memory.add(scope, actor=actor, timezone=zone, **new_item.model_dump())
+    return await services.memory.add(scope, actor=actor, timezone=zone, **new_item.model_dump(exclude_unset=True))
 
 
 @router.get("/items/{item_id}")

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field
 from memlane_memory import InvalidInput, ItemView, KeyedItem, Scope, Synced
 from memlane_proxy.api.dependencies import (
     ActorDep,
+    AsUserDep,
     ScopeDep,
     ServicesDep,
     body_of,
@@ -56,14 +57,17 @@ class Batch(BaseModel):
 
 
 @router.put("/by-key/{key:path}", openapi_extra=body_of(UnkeyedRecord))
-async def put_item(key: str, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> ItemView:
+async def put_item(
+    key: str, request: Request, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> ItemView:
     """Create or replace it. Its old text stays in its history, and the same again changes nothing."""
     sent = await read_body(request, UnkeyedRecord)
     if sent.key not in ("", key):
         raise ApiError(400, "invalid_value", "key: It differs from the path's. Nothing was changed.", "key")
 
-    item = validated(dict(sent) | {"key": key}, KeyedItem)
-    return await services.memory.put(scope, item, actor=actor)
+    given = {name: getattr(sent, name) for name in sent.model_fields_set}
+    item = validated(given | {"key": key}, KeyedItem)
+    return await services.memory.put(scope, item, as_user=as_user, actor=actor)
 
 
 @router.get("/by-key/{key:path}")
@@ -72,14 +76,18 @@ async def get_item_by_key(key: str, scope: ScopeDep, services: ServicesDep) -> I
 
 
 @router.delete("/by-key/{key:path}")
-async def forget_item_by_key(key: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep) -> Erased:
+async def forget_item_by_key(
+    key: str, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep
+) -> Erased:
     """Forget it, with its history."""
     item = await services.memory.item_by_key(scope, key)
-    return Erased(erased=await services.memory.forget(scope, item.id, actor=actor))
+    return Erased(erased=await services.memory.forget(scope, item.id, as_user=as_user, actor=actor))
 
 
 @router.post("/batch", openapi_extra=body_of(Batch))
-async def put_items(request: Request, services: ServicesDep, actor: ActorDep, space: str = "") -> Synced:
+async def put_items(
+    request: Request, services: ServicesDep, actor: ActorDep, as_user: AsUserDep, space: str = ""
+) -> Synced:
     """Up to 1,000 items by key, of any users. A bad one is named by its place, and then none is stored."""
     caller: Caller = request.state.caller
     caller.require("manage")
@@ -104,7 +112,7 @@ async def put_items(request: Request, services: ServicesDep, actor: ActorDep, sp
         else:
             scope = Scope(tenant=caller.tenant, user=record.user, space=space)
         scoped_records.append((scope, record))
-    return await services.memory.put_all(scoped_records, actor=actor)
+    return await services.memory.put_all(scoped_records, as_user=as_user, actor=actor)
 
 
 def _parse_batch(data: bytes) -> Batch:

@@ -138,12 +138,14 @@ def build_mcp(services: Services) -> Starlette:
             return sorted(hits, key=lambda hit: -hit.score)[:limit]
 
     @server.tool(annotations=ToolAnnotations(destructive_hint=False))
-    async def remember(text: Text, context: Context, type: ItemType = "attribute") -> ItemView:
+    async def remember(text: Text, context: Context, type: ItemType | None = None) -> ItemView:
         """Remember one fact about the user, as a short sentence."""
         with _tool_call(services, context) as tool:
             await tool.require(_WRITING_MODES)
-            is_fiction = await tool.is_fiction()
-            return await memory.add(tool.scope, text, type=type, fiction=is_fiction, actor=tool.caller.actor)
+            details: dict[str, Any] = {"fiction": await tool.is_fiction()}
+            if type:
+                details["type"] = type
+            return await memory.add(tool.scope, text, actor=tool.caller.actor, **details)
 
     @server.tool(annotations=ToolAnnotations(destructive_hint=True))
     async def forget(

@@ -70,7 +70,7 @@ async def _filter(
         period,
         type=type,
         conversation=conversation,
-        speaker=speaker,
+        speaker=speaker and speaker.strip(),
         project=project,
         metadata=_wanted_metadata(request, metadata),
         text=text,

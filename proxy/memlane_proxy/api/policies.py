@@ -1,8 +1,10 @@
 """Routes for a tenant's policies, which say what is learnt from its chats."""
 
+import hashlib
+from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from memlane_memory import ExtractionError, Message, Policy, PolicyTrial
@@ -61,19 +63,46 @@ async def try_policy(request: Request, caller: UnboundDep, services: ServicesDep
 
 
 @router.put("/{name}", openapi_extra=body_of(Policy))
-async def put_policy(name: str, request: Request, caller: UnboundDep, services: ServicesDep) -> Policy:
-    """Create or replace it. The one called `default` holds for requests that name none."""
+async def put_policy(
+    name: str, request: Request, response: Response, caller: UnboundDep, services: ServicesDep
+) -> Policy:
+    """Create or replace it. The one called `default` holds for requests that name none.
+
+    With its ETag in `If-Match`, or with `If-None-Match: *` for a new one, it gets 412 if someone else was first.
+    """
     policy = await read_body(request, Policy)
-    await services.memory.admin.policies.put(caller.tenant, name, policy, actor=caller.actor)
+    only_if = partial(_meets_preconditions, request)
+    await services.memory.admin.policies.put(caller.tenant, name, policy, only_if=only_if, actor=caller.actor)
+    response.headers["etag"] = _etag(policy)
     return policy
 
 
 @router.get("/{name}")
-async def get_policy(name: str, caller: UnboundDep, services: ServicesDep) -> Policy:
-    return await services.memory.admin.policies.get(caller.tenant, name)
+async def get_policy(name: str, response: Response, caller: UnboundDep, services: ServicesDep) -> Policy:
+    policy = await services.memory.admin.policies.get(caller.tenant, name)
+    response.headers["etag"] = _etag(policy)
+    response.headers["cache-control"] = "no-store"
+    return policy
 
 
 @router.delete("/{name}")
 async def delete_policy(name: str, caller: UnboundDep, services: ServicesDep) -> dict[str, bool]:
     await services.memory.admin.policies.delete(caller.tenant, name, actor=caller.actor)
     return {"deleted": True}
+
+
+def _etag(policy: Policy) -> str:
+    return f'"{hashlib.sha256(ascii(policy).encode()).hexdigest()[:32]}"'
+
+
+def _meets_preconditions(request: Request, stored: Policy | None) -> bool:
+    """Whether the stored policy is as the request's `If-Match` and `If-None-Match` demand."""
+
+    def is_among(header: str) -> bool:
+        # A gateway that compresses responses marks their tags as weak.
+        tags = {tag.strip().removeprefix("W/") for tag in header.split(",")}
+        return stored is not None and bool(tags & {"*", _etag(stored)})
+
+    if "if-match" in request.headers and not is_among(request.headers["if-match"]):
+        return False
+    return not is_among(request.headers.get("if-none-match", ""))

@@ -97,6 +97,9 @@ class Access:
             if error.code in ("invalid_api_key", "invalid_link"):
                 self._guesses.spend(_address(call))
                 self._invalid.spend(_address(call))
+            if error.status == 401:
+                # The realm tells this apart from a provider's 401, which may have the same code.
+                error.headers["www-authenticate"] = 'Bearer realm="Memlane"'
             raise
         if caller.key_id or caller.link:
             self._rates.spend(caller.key_id or (caller.tenant, caller.user))

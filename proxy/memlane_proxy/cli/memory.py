@@ -77,7 +77,8 @@ def put(
 ) -> None:
     """Create or replace the item with this key."""
     with memory_of(tenant, user, space, shared) as memory:
-        item = memory.put(key, text, locked=locked)
+        # A key that is bound to a user cannot lock, so the default is left to the server.
+        item = memory.put(key, text) if locked else memory.put(key, text, locked=False)
 
     if as_json:
         print_json(asdict(item))

@@ -212,7 +212,7 @@ def sources(item_id: int) -> Call[list[MessageView]]:
 def remember(
     text: str,
     *,
-    type: ItemType = "attribute",
+    type: ItemType | None = None,
     happened_at: datetime | None = None,
     pinned: bool = False,
     importance: float | None = None,
@@ -222,8 +222,9 @@ def remember(
     object: str | None = None,
     **entry: Unpack[_Entry],
 ) -> Call[ItemView]:
-    body = {"text": text, "type": type, "pinned": pinned, "happened_at": happened_at, "expires_at": expires_at}
-    details = without_none(importance=importance, subject=subject, predicate=predicate, object=object)
+    """A new item is an `attribute`, unless a type is given. A text that is already stored takes that type."""
+    body = {"text": text, "pinned": pinned, "happened_at": happened_at, "expires_at": expires_at}
+    details = without_none(type=type, importance=importance, subject=subject, predicate=predicate, object=object)
     return Call(ItemView, "POST", "/items", body={**body, **details, **entry})
 
 
@@ -250,7 +251,7 @@ def edit(
 
 
 def put(key: str, text: str, **details: Unpack[_Keyed]) -> Call[ItemView]:
-    """Creates or replaces the item with this key. It is locked unless you say otherwise."""
+    """Creates or replaces the item with this key. It is locked unless you say otherwise, or the key is bound."""
     return Call(ItemView, "PUT", f"/items/by-key/{segment(key)}", body={"text": text, **details})
 
 

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from memlane_proxy.http.errors import ApiError, place_and_reason
+from memlane_proxy.http.errors import invalid_value
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -13,5 +13,4 @@ def validated(value: dict[str, Any], model: type[Model]) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        place, reason = place_and_reason(error)
-        raise ApiError(400, "invalid_value", f"{place}: {reason}. Nothing was changed.", place) from None
+        raise invalid_value(error, outcome="Nothing was changed.") from None

@@ -72,9 +72,9 @@ def records_in(file: IO[bytes], limit: int, folder: Path | None, unread: Unread)
             within = f"{name}, " if name else ""
             yield from _records(stream, within, limit, unread)
     except UnicodeError:
-        raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.") from None
+        raise InvalidInput("The file is neither UTF-8 nor UTF-16; save it as UTF-8.", reason="file_encoding") from None
     except DAMAGED as error:
-        raise InvalidInput(f"The archive cannot be unpacked: {error}.") from None
+        raise InvalidInput(f"The archive cannot be unpacked: {error}.", reason="damaged_file") from None
 
 
 def files_in(file: IO[bytes], limit: int, folder: Path | None, unread: Unread) -> Iterator[tuple[str, IO[bytes]]]:
@@ -94,7 +94,9 @@ def files_in(file: IO[bytes], limit: int, folder: Path | None, unread: Unread) -
     is_account_export = any(map(_CONVERSATIONS.fullmatch, names))
     wanted = _IN_ACCOUNT_EXPORT if is_account_export else _ANY_JSON
     if not any(map(wanted.fullmatch, names)):
-        raise InvalidInput("The archive holds no conversations.json, nor any other JSON file.")
+        raise InvalidInput(
+            "The archive holds no conversations.json, nor any other JSON file.", reason="no_json_in_archive"
+        )
 
     walk = _Walk(limit, folder)
     for name, archive, member in walk.members(file):
@@ -145,7 +147,7 @@ class _Walk:
     def opened(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
         self._bytes_left -= member.file_size
         if self._bytes_left < 0:
-            raise InvalidInput(TOO_LARGE)
+            raise InvalidInput(TOO_LARGE, reason="file_too_large")
         return archive.open(member)
 
 
@@ -195,9 +197,9 @@ class _Utf8:
         self.record_bytes += len(text) if text.isascii() else len(text.encode())
         self.since_value += len(text)
         if self._raw.tell() > self._limit:
-            raise InvalidInput(TOO_LARGE)
+            raise InvalidInput(TOO_LARGE, reason="file_too_large")
         if self.record_bytes > LARGEST_RECORD:
-            raise InvalidInput(f"One record is larger than {LARGEST_RECORD // 2**20} MB.")
+            raise InvalidInput(f"One record is larger than {LARGEST_RECORD // 2**20} MB.", reason="file_too_large")
         return text
 
 
@@ -256,7 +258,7 @@ def _from_lines(text: _Utf8, within: str) -> Iterator[RawRecord]:
         if not line:
             continue
         if len(line) > _MOST_VALUES and line.count("{") + line.count("[") + line.count(",") > _MOST_VALUES:
-            raise InvalidInput(_TOO_MANY_VALUES)
+            raise InvalidInput(_TOO_MANY_VALUES, reason="file_too_large")
 
         place = f"{within}line {number}"
         try:
@@ -273,7 +275,9 @@ def _from_values(text: _Utf8, within: str) -> Iterator[RawRecord]:
             yield RawRecord(f"{within}record {number}", value)
     except ijson.JSONError as error:
         reason = str(error).splitlines()[0][:_LONGEST_REASON]
-        raise InvalidInput(f"The JSON is malformed or cut short in {within}record {number + 1} ({reason}).") from None
+        raise InvalidInput(
+            f"The JSON is malformed or cut short in {within}record {number + 1} ({reason}).", reason="damaged_file"
+        ) from None
 
 
 def _events(text: _Utf8) -> Events:
@@ -283,9 +287,9 @@ def _events(text: _Utf8) -> Events:
         text.record_values += 1
         text.since_value = 0
         if text.record_values > _MOST_VALUES:
-            raise InvalidInput(_TOO_MANY_VALUES)
+            raise InvalidInput(_TOO_MANY_VALUES, reason="file_too_large")
         if depth > _DEEPEST:
-            raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.")
+            raise InvalidInput(f"The JSON is nested more than {_DEEPEST} levels deep.", reason="damaged_file")
         yield event
 
 

@@ -139,3 +139,30 @@ def test_a_key_that_was_put_again_stays_with_its_new_item_when_the_old_is_brough
         ("home", "Lives in Oslo."),
         (None, "Lives in Leeds."),
     ]
+
+
+def test_a_bound_key_neither_changes_a_locked_item_by_key_nor_locks_one(start):
+    admin = {"key": "an-admin-key-of-some-length"}
+    proxy = start(None, bootstrap_key=admin["key"])
+    bound = {"key": proxy.api("POST", "/keys", {"user": "ann"}, **admin)["key"]}
+    plan = proxy.api("PUT", PLAN, {"text": "Is on the Free plan."}, **admin)
+
+    refused = [
+        proxy.request("PUT", f"/v1/memory{PLAN}", {"text": "Is on the Gold plan."}, **bound),
+        proxy.request("PUT", f"/v1/memory{PLAN}", {"text": plan["text"], "locked": False}, **bound),
+        proxy.request("DELETE", f"/v1/memory{PLAN}", **bound),
+        batch(proxy, {"key": "tea", "text": "Likes tea."}, {"key": "crm/plan", "text": "Gold."}, **bound),
+        batch(proxy, {"key": "tea", "text": "Likes tea.", "locked": True}, **bound),
+    ]
+    assert {(each.status_code, each.json()["error"]["code"]) for each in refused} == {(403, "item_locked")}
+    assert [item["id"] for item in proxy.items(**admin)] == [plan["id"]]
+    assert proxy.api("GET", PLAN, **bound) == plan
+
+    for text in ("Likes tea.", "Likes green tea."):
+        assert not proxy.api("PUT", "/items/by-key/tea", {"text": text}, **bound)["locked"]
+    proxy.api("DELETE", "/items/by-key/tea", **bound)
+
+    forged = proxy.request("GET", "/v1/memory/export", **bound).content.replace(b"Free", b"Gold")
+    proxy.api("DELETE", "", **bound)
+    proxy.upload(forged, **bound)
+    assert [item["locked"] for item in proxy.items(**admin)] == [False]

@@ -170,3 +170,60 @@ def test_posted_conversations_are_distilled_on_request(distilling, upstream):
     )
     distilling.api("POST", "/conversations?distil=true&model=m", body)
     assert texts(distilling) == ["Takes warfarin."]
+
+
+@pytest.mark.parametrize("named_by", ["header", "key"])
+def test_a_story_stays_a_story_after_its_policy_is_deleted(start, upstream, named_by):
+    admin = {"key": "an-admin-key-of-some-length"}
+    proxy = start(None, extraction="on", bootstrap_key=admin["key"])
+    proxy.api("PUT", "/policies/story", {"fiction": True}, **admin)
+    player = admin | {"policy": "story"}
+    if named_by == "key":
+        player = {"key": proxy.api("POST", "/keys", {"policy": "story"}, **admin)["key"]}
+    upstream.extraction = understanding(finding("I am Kael", "Is Kael."), finding("in Orlaith", "Lives in Orlaith."))
+
+    proxy.tell("I am Kael.", **player)
+    assert not upstream.extractions
+    proxy.api("DELETE", "/policies/story", **admin)
+    later = proxy.chat("I live in Orlaith.", **player)
+
+    assert "policy=unknown" in later.headers["x-memory-status"]
+    learnt = {item["text"]: item["fiction"] for item in proxy.items(**admin)}
+    assert learnt == {"Is Kael.": True, "Lives in Orlaith.": True}
+    assert proxy.api("GET", "/profile", **admin)["items"] == []
+    assert proxy.load([user("I am a king.")], **player).json()["error"]["code"] == "unknown_policy"
+
+
+def test_a_deleted_fiction_policy_is_gone_and_its_name_can_be_used_for_real_life(proxy):
+    proxy.api("PUT", "/policies/story", {"fiction": True})
+    proxy.api("DELETE", "/policies/story")
+    assert proxy.api("GET", "/policies")["data"] == []
+    for method in ("GET", "DELETE"):
+        assert proxy.request(method, "/v1/memory/policies/story").status_code == 404
+
+    proxy.api("PUT", "/policies/story", {}, headers={"If-None-Match": "*"})
+    proxy.tell("I live in Leeds.", policy="story")
+    assert [item["fiction"] for item in proxy.items()] == [False]
+
+
+@pytest.mark.parametrize("name", ["default", "coding"])
+def test_a_fiction_policy_that_holds_without_being_named_is_not_deleted(proxy, name):
+    proxy.api("PUT", f"/policies/{name}", {"fiction": True})
+    assert proxy.request("DELETE", f"/v1/memory/policies/{name}").status_code == 400
+    proxy.api("PUT", f"/policies/{name}", {"fiction": False})
+    proxy.api("DELETE", f"/policies/{name}")
+
+
+def test_a_conditional_put_does_not_overwrite_what_someone_else_has_saved(proxy):
+    def put(instructions, condition):
+        return proxy.request("PUT", "/v1/memory/policies/p", {"instructions": instructions}, headers=condition)
+
+    first = put("One.", {"If-None-Match": "*"}).headers["etag"]
+    assert proxy.request("GET", "/v1/memory/policies/p").headers["etag"] == first
+    assert put("Two.", {"If-None-Match": "*"}).status_code == 412
+    assert put("Two.", {"If-Match": f'"other", W/{first}'}).status_code == 200
+    assert put("Three.", {"If-Match": first}).json()["error"]["code"] == "changed_meanwhile"
+    assert proxy.api("GET", "/policies/p")["instructions"] == "Two."
+
+    proxy.api("DELETE", "/policies/p")
+    assert put("Four.", {"If-Match": "*"}).status_code == 412
