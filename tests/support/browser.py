@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 ADMIN = {"key": "an-admin-key-of-some-length"}
 MARKUP = "I love <img src=x onerror=alert(1)><script>alert(2)</script>"
+PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "locale": "zh-CN"}
 
 
 def press(within, name):

@@ -1,6 +1,14 @@
 // Calls to the server. The key lives only as long as this tab.
 
-import { browserZone, named, t } from "./words.js";
+import { errorOf } from "./errors.js";
+import { keep, kept } from "./state.js";
+import { t } from "./words.js";
+import { browserZone } from "./zones.js";
+
+// Milliseconds for which requests wait for the first of their burst.
+const PATIENCE = 2000;
+// The errors that Memlane itself gives on a route that it relays.
+const OWN_CODES = /^(upstream_|store_unavailable|internal_error|invalid_header|route_needs_own_key|request_too_large)/;
 
 export const session = sessionStorage;
 
@@ -13,9 +21,56 @@ export function cleanKey(pasted) {
 
 export const trimmed = (name) => name.replace(/^[\s\p{Cf}]+|[\s\p{Cf}]+$/gu, "");
 
+// Returns the error for an answer of Memlane's own. Once it has refused the key, the page sends nothing more with it.
 export function failure(status, body) {
-  const { code, message } = body?.error ?? {};
-  return Object.assign(new Error(named("error", code, message ?? t("error.status", { status: String(status) }))), { status });
+  const error = errorOf(status, body);
+  if (status === 401) {
+    keep("refusal", error);
+    dispatchEvent(new Event("refused"));
+  }
+  return error;
+}
+
+const bodyOf = (response) => response.json().catch(() => null);
+
+async function failureOf(response, path) {
+  const body = await bodyOf(response);
+  const isRelayed = path.startsWith("/v1/");
+  const refusesOurKey = response.headers.get("www-authenticate")?.includes('realm="Memlane"');
+  if (isRelayed && !refusesOurKey && !OWN_CODES.test(body?.error?.code)) {
+    return errorOf(response.status, body, { isFromProvider: true });
+  }
+  return failure(response.status, body);
+}
+
+async function fetched(url, options) {
+  try {
+    return await fetch(url, options);
+  } catch {
+    throw new Error(t("error.offline"));
+  }
+}
+
+// Throws if the server does not take this key.
+export async function checkKey(key) {
+  const response = await fetched(service.url("/caller"), { headers: { "X-Memory-Key": key } });
+  if (!response.ok) throw errorOf(response.status, await bodyOf(response));
+}
+
+let firstRead = null;
+
+// A screen loads several things at once. One goes first, so that a key that has ended is sent only once.
+async function inTurn(method, send) {
+  const isFirst = !firstRead;
+  if (!isFirst) await firstRead;
+  if (kept("refusal")) throw kept("refusal");
+
+  const answer = send();
+  if (isFirst && method === "GET") {
+    const timeout = new Promise((resolve) => setTimeout(resolve, PATIENCE));
+    firstRead = Promise.race([answer.catch(() => {}), timeout]).then(() => (firstRead = null));
+  }
+  return answer;
 }
 
 // Each is bound to its target for good, so an action cannot reach another memory than the one that it was shown for.
@@ -34,7 +89,7 @@ export class Api {
   }
 
   get headers() {
-    const own = { Key: session.secret, User: encodeURIComponent(this.user), Space: encodeURIComponent(this.space), Timezone: this.zone };
+    const own = { Key: session.secret, User: encodeURIComponent(this.user), Space: encodeURIComponent(this.space), Timezone: encodeURIComponent(this.zone) };
     return Object.fromEntries(Object.entries(own).flatMap(([name, value]) => (value ? [[`X-Memory-${name}`, value]] : [])));
   }
 
@@ -48,12 +103,12 @@ export class Api {
 
   async request(method, path, { query, body, headers } = {}) {
     const sent = { method, headers: { "Content-Type": "application/json", ...this.headers, ...headers }, body: body && JSON.stringify(body) };
-    const response = await fetch(this.url(path, query), sent).catch(() => Promise.reject(new Error(t("error.offline"))));
-    if (response.ok) return response;
-    if (response.status === 401 && path !== "/caller") dispatchEvent(new Event("refused"));
-    const answer = await response.json().catch(() => null);
-    // A provider's error may have a code of the same name as one of ours.
-    throw failure(response.status, path.startsWith("/v1/") ? { error: { message: answer?.error?.message } } : answer);
+    const url = this.url(path, query);
+    return inTurn(method, async () => {
+      const response = await fetched(url, sent);
+      if (!response.ok) throw await failureOf(response, path);
+      return response;
+    });
   }
 
   async get(path, query) {

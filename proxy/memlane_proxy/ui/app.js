@@ -1,29 +1,54 @@
 // Signs in, and shows the screen that the address names.
 
-import { Api, cleanKey, service, session } from "./api.js";
+import { Api, checkKey, cleanKey, service, session } from "./api.js";
 import { Button, Field, Form } from "./parts/controls.js";
 import { Heading, Loaded } from "./parts/lists.js";
 import { chooseTyped, findUser, useChoice, UserFields, Whose } from "./parts/whose.js";
 import { screensFor } from "./screens/index.js";
-import { changed, keep, useKept, useLoad } from "./state.js";
-import { html, render, useEffect, useRef } from "./view.js";
-import { browserZone, t } from "./words.js";
+import { keep, useKept, useLoad } from "./state.js";
+import { html, render, useEffect, useErrorBoundary, useRef } from "./view.js";
+import { t } from "./words.js";
+import { browserZone } from "./zones.js";
 
 // Nothing of one key's session is left for the next.
-function startWith(secret) {
+function startWith(secret, hash = "") {
   session.clear();
   if (secret) session.secret = secret;
-  location.replace(location.pathname);
+  history.replaceState(null, "", location.pathname + hash);
+  location.reload();
 }
 
 function SignIn({ reason }) {
   async function enter({ secret }) {
     const key = cleanKey(secret);
-    await service.request("GET", "/caller", { headers: { "X-Memory-Key": key } });
-    startWith(key);
+    await checkKey(key);
+    startWith(key, location.hash);
   }
   return html`<${Heading} title=${t("signIn.title")} hint=${reason ?? t("signIn.hint")} />
     <${Form} action=${t("signIn.title")} onSubmit=${enter}><${Field} name="secret" label=${t("signIn.key")} type="password" required /><//>`;
+}
+
+function Refused({ error }) {
+  if (error.code === "invalid_link") return html`<${Heading} title=${t("signIn.linkExpired")} hint=${t("signIn.newLink")} />`;
+  const isExpected = error.code === "missing_key";
+  return html`<${SignIn} reason=${isExpected ? undefined : error.message} />`;
+}
+
+// A screen that cannot be drawn leaves the menu working.
+function Guarded({ children }) {
+  const [error] = useErrorBoundary((fault) => reportError(fault));
+  return error ? html`<p class="error" role="alert">${t("error.screen")}</p>` : children;
+}
+
+// An address that was typed by hand may have a % that stands for itself.
+function decoded(part) {
+  return part.replace(/(%[0-9a-f]{2})+/gi, (escaped) => {
+    try {
+      return decodeURIComponent(escaped);
+    } catch {
+      return escaped;
+    }
+  });
 }
 
 function Frame({ who, nav, children }) {
@@ -48,7 +73,7 @@ function SignedIn({ caller }) {
   const [hash] = useKept("hash", location.hash), choice = useChoice();
   const memory = useLoad(() => memoryOf(caller, choice), [choice]);
   const groups = screensFor(caller), screens = { ...groups.memory, ...groups.service };
-  const [asked, part = ""] = hash.slice(1).split("/");
+  const [asked, part = "", place] = hash.slice(1).split("/").map(decoded);
   const name = Object.hasOwn(screens, asked) ? asked : !caller.user && !choice.user && "overview" in screens ? "overview" : "profile";
   useEffect(() => void (document.title = `${t(`${name}.title`)} · Memlane`), [name]);
 
@@ -56,7 +81,9 @@ function SignedIn({ caller }) {
   const group = ([title, some]) => Object.keys(some).length > 0 && html`<nav aria-label=${t(`nav.${title}`)}>
     <span aria-hidden="true">${t(`nav.${title}`)}</span>${Object.keys(some).map(link)}
   </nav>`;
-  const screen = (more) => html`<${screens[name]} key=${hash + more.api?.id} caller=${caller} part=${decodeURIComponent(part)} ...${more} />`;
+  const screen = (more) => html`<${Guarded} key=${hash + more.api?.id}>
+    <${screens[name]} caller=${caller} part=${part} place=${place} ...${more} />
+  <//>`;
   const nobody = html`<${Heading} title=${t("whose.title")} hint=${t("whose.hint")} />
     <${Form} action=${t("whose.show")} onSubmit=${chooseTyped}><${UserFields} /><//>`;
   const who = (memory.data || memory.error) && html`<${Whose} caller=${caller} ...${memory.data ?? { api: service, spaces: [] }} />`;
@@ -67,10 +94,11 @@ function SignedIn({ caller }) {
 
 function App() {
   const found = useLoad(() => service.get("/caller")), known = useRef();
-  const isRefused = [401, 403].includes(found.error?.status);
+  const [refusal] = useKept("refusal", found.error?.status === 403 && found.error);
+  if (refusal) return html`<${Frame}><${Refused} error=${refusal} /><//>`;
+
   // While the server is away, the screen stays, with what is typed in it.
-  const caller = (known.current = isRefused ? undefined : (found.data ?? known.current));
-  if (isRefused) return html`<${Frame}><${SignIn} reason=${session.secret && found.error.message} /><//>`;
+  const caller = (known.current = found.data ?? known.current);
   if (caller?.role === "chat") return html`<${Frame}><${SignIn} reason=${t("signIn.onlyChat")} /><//>`;
   return caller ? html`<${SignedIn} caller=${caller} />` : html`<${Frame}><${Loaded} from=${found} /><//>`;
 }
@@ -87,5 +115,4 @@ addEventListener("hashchange", () => {
   document.querySelector("main").focus({ preventScroll: true });
   scrollTo(0, 0);
 });
-addEventListener("refused", changed);
 if (!follow()) render(html`<${App} />`, document.getElementById("app"));

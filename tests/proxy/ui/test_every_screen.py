@@ -9,15 +9,15 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+import memlane_memory
 import memlane_proxy
 from memlane_memory.values.receipts import WHY
 from tests.support.agents import Agent, run
-from tests.support.browser import ADMIN, MARKUP
+from tests.support.browser import ADMIN, MARKUP, PHONE
 from tests.support.upstream import finding, understanding
 
 UI = Path(memlane_proxy.__file__).with_name("ui")
 STRINGS = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in UI.glob("strings/*.json")}
-PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "locale": "zh-CN"}
 
 
 @pytest.mark.parametrize(("language", "device"), [("en", {}), ("zh", PHONE)])
@@ -76,3 +76,11 @@ def test_the_languages_have_the_same_strings_and_the_page_uses_no_other():
     source = "".join(path.read_text(encoding="utf-8") for path in UI.rglob("*.js") if path.parent.name != "vendor")
     used = {*re.findall(r'\bt\("([\w.]+)"', source), *re.findall(r'"([a-z]+\.[a-z]\w+)"', source)}
     assert used | {f"why.{code}" for code in WHY} <= STRINGS["en"].keys()
+
+
+def test_every_reason_for_refusing_a_value_has_its_words():
+    folders = [Path(package.__file__).parent for package in (memlane_memory, memlane_proxy)]
+    source = "".join(path.read_text(encoding="utf-8") for folder in folders for path in folder.rglob("*.py"))
+    reasons = re.findall(r'InvalidInput\((?:[^()]|\([^()]*\))*reason="(\w+)"', source)
+    assert reasons
+    assert {f"reason.{reason}" for reason in reasons} <= STRINGS["en"].keys()

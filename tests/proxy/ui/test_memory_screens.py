@@ -280,3 +280,29 @@ def test_a_person_sees_and_erases_a_project(start, page):
     confirm(page, "Erase")
     expect(page.locator(".list > li")).to_have_text([re.compile("/home/dev/blog")])
     assert [item["text"] for item in proxy.items(**ADMIN)] == ["Call me Sam."]
+
+
+def test_a_fact_found_in_search_is_edited_and_traced_to_its_message_in_a_long_conversation(start, page):
+    proxy = start(None)
+    filler = [assistant(f"Line {number}.") for number in range(620)]
+    proxy.load([*filler[:60], user("I live in Leeds."), *filler[60:]])
+    proxy.flush()
+    follow_link(page, proxy)
+    visit(page, "Search")
+    page.get_by_label("Words or a question").fill("Leeds")
+    page.keyboard.press("Enter")
+    press(page, "Edit")
+    page.get_by_label("Text").fill("Lives in north Leeds.")
+    confirm(page, "Save")
+
+    press(row(page, "north Leeds"), "History")
+    page.get_by_role("dialog").get_by_role("link", name="Conversation").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(row(page, "I live in Leeds.")).to_be_focused()
+    expect(row(page, "I live in Leeds.")).to_be_in_viewport()
+    press(page, "Later")
+    expect(row(page, "Line 120.")).to_be_visible()
+
+    visit(page, "Search")
+    page.get_by_role("link", name="Conversation", exact=True).click()
+    expect(row(page, "I live in Leeds.")).to_be_in_viewport()

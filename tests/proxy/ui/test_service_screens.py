@@ -2,9 +2,10 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import ADMIN, MARKUP, confirm, press, row, sign_in, visit
+from tests.support.browser import ADMIN, MARKUP, confirm, press, row, show_user, sign_in, visit
 from tests.support.long_chats import ASKED, BOAT, long_chat
 from tests.support.proxy import user
 from tests.support.upstream import answering, finding, understanding
@@ -108,7 +109,7 @@ def test_a_policy_is_tried_and_saved_and_a_shared_memory_is_kept(start, upstream
     assert b"Assistant: Shall I" in upstream.extractions[-1].raw and not proxy.api("GET", "/policies")["data"]
     page.get_by_label("Patterns").fill("(")
     press(page, "Save")
-    expect(page.get_by_role("alert")).to_contain_text("keep_patterns")
+    expect(page.get_by_role("alert")).to_contain_text("not a regular expression")
     page.get_by_label("Patterns").fill("")
     press(page, "Save")
     expect(page.get_by_role("status")).to_have_text("Saved.")
@@ -128,3 +129,47 @@ def test_a_policy_is_tried_and_saved_and_a_shared_memory_is_kept(start, upstream
     press(page, "Erase")
     confirm(page, "Erase")
     assert proxy.api("GET", "/shared")["data"] == []
+
+
+@pytest.mark.parametrize("has_clipboard", [True, False])
+def test_a_key_names_a_policy_and_shared_memories_and_is_copied(start, page, has_clipboard):
+    proxy = start(None, bootstrap_key=ADMIN["key"])
+    proxy.api("PUT", "/policies/story", {"fiction": True}, **ADMIN)
+    if not has_clipboard:
+        page.add_init_script("delete Navigator.prototype.clipboard")
+    sign_in(page, proxy)
+    visit(page, "Keys")
+    page.get_by_label("Shared memories").fill("handbook， prices")
+    for policy, fault in (("stroy", "no policy of that name"), ("story", "Name a user")):
+        page.get_by_label("Policy").fill(policy)
+        press(page, "Create")
+        expect(page.get_by_role("alert")).to_contain_text(fault)
+    page.get_by_label("User").fill("ann")
+    press(page, "Create")
+    press(page, "Copy")
+    expect(page.get_by_role("dialog")).to_contain_text("Copied.")
+    confirm(page, "Close")
+    expect(row(page, "ann")).to_contain_text("policy: story · reads: handbook, prices")
+
+    page.get_by_label("Name", exact=True).press("Control+v")
+    pasted = page.get_by_label("Name", exact=True).input_value()
+    assert proxy.api("GET", "/caller", key=pasted)["user"] == "ann"
+
+
+def test_the_playground_chats_under_a_policy_and_with_shared_memories(start, page):
+    proxy = start(None)
+    proxy.api("PUT", "/policies/故事", {"fiction": True})
+    proxy.api("POST", "/shared/手册/items", {"text": "Sign off as Acme.", "type": "rule"})
+    page.goto(f"{proxy.url}/ui#playground")
+    show_user(page, "ann")
+    page.get_by_label("Policy").fill("故事")
+    page.get_by_label("Shared memories").fill("手册")
+    page.get_by_label("Message").fill("I am Kael.")
+    press(page, "Send")
+    expect(row(page, "Sign off as Acme.")).to_contain_text("It is a rule")
+    assert {each["fiction"] for each in proxy.export()} == {True}
+
+    page.get_by_label("Policy").fill("stroy")
+    page.get_by_label("Message").fill("Hello.")
+    press(page, "Send")
+    expect(page.get_by_text("there is no policy of that name")).to_be_visible()

@@ -4,6 +4,8 @@ import { notify } from "../state.js";
 import { html, render, useLayoutEffect, useRef, useState } from "../view.js";
 import { t } from "../words.js";
 
+const LEAVING = ["hashchange", "refused"];
+
 function useAction(action, onError) {
   const running = useRef(false), [busy, setBusy] = useState(false);
   async function run(event) {
@@ -58,8 +60,14 @@ export function Tick({ label, checked, ...more }) {
 
 function Dialog({ title, body, action, kind, run = () => {}, onClose }) {
   const box = useRef();
-  useLayoutEffect(() => box.current.showModal(), []);
-  const submit = async (values) => (await run(values), box.current.close("done"));
+  useLayoutEffect(() => {
+    const close = () => box.current.close();
+    box.current.showModal();
+    // A dialog is about the screen beneath it, and goes with that.
+    for (const event of LEAVING) addEventListener(event, close);
+    return () => LEAVING.forEach((event) => removeEventListener(event, close));
+  }, []);
+  const submit = async (values) => (await run(values), box.current?.close("done"));
   const cancel = html`<button type="button" onClick=${() => box.current.close()}>${t(action ? "cancel" : "close")}</button>`;
   return html`<dialog ref=${box} aria-label=${title} onClose=${() => onClose(box.current.returnValue === "done")}>
     <h2>${title}</h2>

@@ -5,7 +5,7 @@ import { html } from "../view.js";
 import { day, joined, named, quantity, t } from "../words.js";
 import { ask, Button, Field, Form, Select } from "./controls.js";
 import { forget } from "./forgetting.js";
-import { List, Pages, Row, Tag } from "./lists.js";
+import { linkTo, List, Pages, Row, Tag } from "./lists.js";
 
 export const TYPES = ["rule", "attribute", "preference", "relationship", "skill", "event"];
 const REPEATS = ["daily", "weekly", "monthly", "yearly"];
@@ -16,7 +16,7 @@ async function change(api, item, changes) {
   changed();
 }
 
-function edit(api, item) {
+export function edit(api, item) {
   const hasAmount = item.list || item.amount !== null || item.amount_unchecked;
   const hasDays = item.list || item.date || item.type === "event";
   const repeatOptions = [["", t("repeats.never")], ...REPEATS.map((each) => [each, t(`repeats.${each}`)])];
@@ -66,10 +66,12 @@ export function Versions({ api, versions }) {
   </li>`)}</ol>`;
 }
 
-async function showHistory(api, item) {
+export async function showHistory(api, item) {
   const [sources, history] = await Promise.all(["sources", "history"].map((part) => api.get(`/items/${item.id}/${part}`)));
   const versions = history.data.filter((each) => ["current", "superseded"].includes(each.status));
-  const source = (each) => html`<${Row} text=${each.content} meta=${joined(each.name || named("role", each.role), day(each.created_at, api.zone))} />`;
+  const source = (each) => html`<${Row} text=${each.content} meta=${joined(each.name || named("role", each.role), day(each.created_at, api.zone))}>
+    ${each.role !== "note" && html`<a href=${linkTo("conversations", each.conversation, each.id)}>${t("search.open")}</a>`}
+  <//>`;
   const body = html`<div class="preview" role="region" aria-label=${t("item.history")} tabindex="0">
     <${Versions} api=${api} versions=${versions} /><h3>${t("item.sources")}</h3><${List}>${sources.data.map(source)}<//>
   </div>`;

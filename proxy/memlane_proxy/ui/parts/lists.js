@@ -1,5 +1,6 @@
 // Headings, lists, tables and pages.
 
+import { trimmed } from "../api.js";
 import { changed, useLoad } from "../state.js";
 import { html, useEffect, useRef, useState } from "../view.js";
 import { t } from "../words.js";
@@ -9,7 +10,7 @@ export const Heading = ({ title, hint }) => html`<h1 dir="auto">${title}</h1>${h
 export const Empty = ({ children }) => html`<div class="empty">${children}</div>`;
 export const Tag = ({ children }) => html`<span class="tag">${children}</span>`;
 export const List = ({ children }) => html`<ul class="list">${children}</ul>`;
-export const linkTo = (screen, part) => `#${screen}/${encodeURIComponent(part)}`;
+export const linkTo = (screen, ...parts) => `#${screen}/${parts.map(encodeURIComponent).join("/")}`;
 
 export function Row({ text, meta, kind, below, after, children }) {
   return html`<li class=${kind}>
@@ -22,7 +23,7 @@ export function Row({ text, meta, kind, below, after, children }) {
 export function Table({ label, columns, rows }) {
   return html`<div class="card scroll" role="region" aria-label=${label} tabindex="0"><table>
     <thead><tr>${columns.map(([title]) => html`<th scope="col">${title || html`<span class="unseen">${t("actions")}</span>`}</th>`)}</tr></thead>
-    <tbody>${rows.map((row) => html`<tr key=${row.id}>${columns.map(([title, cell]) => html`<td data-label=${title}>${cell(row)}</td>`)}</tr>`)}</tbody>
+    <tbody>${rows.map((row) => html`<tr key=${row.id}>${columns.map(([title, cell]) => html`<td data-label=${title} class=${!title && "doing"}>${cell(row)}</td>`)}</tr>`)}</tbody>
   </table></div>`;
 }
 
@@ -32,13 +33,13 @@ export function Loaded({ from: { data, error }, children }) {
   return data === undefined ? html`<p class="soft" aria-busy="true">${t("loading")}</p>` : children(data);
 }
 
-// One page of a route's list at a time. Its child is a function of the rows.
+// One page of a route's list at a time. Its child is a function of the rows. `opening` are the cursors up to its first page.
 export function Pages(props) {
   return html`<${PagesOfOneQuery} key=${JSON.stringify([props.api.id, props.path, props.query])} ...${props} />`;
 }
 
-function PagesOfOneQuery({ api, path, query, empty, labels = [t("previous"), t("next")], children }) {
-  const [cursors, setCursors] = useState([]), holder = useRef();
+function PagesOfOneQuery({ api, path, query, empty, opening = [], labels = [t("previous"), t("next")], children }) {
+  const [cursors, setCursors] = useState(opening), holder = useRef();
   const page = useLoad(() => api.get(path, { ...query, cursor: cursors.at(-1) }), [cursors]);
   const turn = (to) => (setCursors(to), holder.current.focus());
   useEffect(() => {
@@ -57,7 +58,11 @@ function PagesOfOneQuery({ api, path, query, empty, labels = [t("previous"), t("
 
 // A form of filters, whose values are applied together.
 export function Filters({ onApply, action = t("filter"), children }) {
-  return html`<div role="search"><${Form} action=${action} kind="plain" onSubmit=${onApply}>${children}<//></div>`;
+  function apply(typed) {
+    const entries = Object.entries(typed).map(([name, value]) => [name, trimmed(value)]);
+    onApply(Object.fromEntries(entries));
+  }
+  return html`<div role="search"><${Form} action=${action} kind="plain" onSubmit=${apply}>${children}<//></div>`;
 }
 
 export function PeriodFields({ filters }) {

@@ -13,7 +13,7 @@ function entryRow(entry) {
 
 export function statusOf({ status }) {
   const [outcome, ...notes] = status.split("; ");
-  return joined(named("status", outcome), ...notes);
+  return joined(named("status", outcome), ...notes.map((note) => named("note", note)));
 }
 
 export const windowOf = ({ tokens_received: received, tokens_sent: sent }) => received != null && t("receipt.window", { received, sent });

@@ -22,7 +22,7 @@ export function Audit() {
     [t("user"), (entry) => (entry.user || !entry.space ? joined(entry.user, entry.space) : t("target.shared", { name: entry.space }))],
     [t("audit.counts"), (entry) => counts(entry).join(", ")],
   ];
-  const query = { ...filters, user: filters.user?.trim(), tenant: filters.tenant?.trim(), ...periodOf(filters), limit: 25 };
+  const query = { ...filters, ...periodOf(filters), limit: 25 };
   return html`<${Heading} title=${t("audit.title")} hint=${t("audit.hint")} />
     <${Filters} onApply=${setFilters}>
       <${Field} name="user" label=${t("user")} value=${filters.user} />

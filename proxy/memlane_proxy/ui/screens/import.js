@@ -58,7 +58,9 @@ function Found({ api, job, onPerson, onStart }) {
     <${Counts} counts=${counts} />
     ${everyone && html`<p>${t("import.people")}</p><${Select} label=${t("import.person")} value=${job.person}
       options=${[["", "–"], ...everyone.map((name) => [name, name])]} onChange=${(event) => onPerson(event.target.value, everyone)} />`}
-    ${faults.length > 0 && html`<ul class="quotes">${faults.map((fault) => html`<li class="text">${fault}</li>`)}</ul>`}
+    ${faults.length > 0 && html`<details><summary>${t("import.faults")}</summary>
+      <ul class="quotes" lang="en">${faults.map((fault) => html`<li class="text">${fault}</li>`)}</ul>
+    </details>`}
     ${!needsPerson && html`<${Form} layout="stack" action=${t("import.start", { target: api.name })} onSubmit=${onStart}>
       ${counts.bad > 0 && html`<${Tick} name="skip_bad" required label=${t("import.skipBad", { count: counts.bad })} />`}
       <${Tick} name="distil" label=${t("import.distil", { count: tokens })} onChange=${(event) => setDistils(event.target.checked)} />

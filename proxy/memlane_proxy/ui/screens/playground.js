@@ -3,6 +3,7 @@
 import { Button } from "../parts/controls.js";
 import { Empty, Heading } from "../parts/lists.js";
 import { chosenModel, ModelFields, providerHeaders } from "../parts/model.js";
+import { namesIn, PolicyField, SharedField } from "../parts/names.js";
 import { Receipt } from "../parts/receipt.js";
 import { keep, kept, useKept, useLoad } from "../state.js";
 import { html } from "../view.js";
@@ -14,7 +15,10 @@ async function answer(api, chat, turn) {
   const before = chat.turns.slice(0, chat.turns.indexOf(turn)).filter((each) => each.reply !== undefined);
   const messages = before.flatMap((each) => [{ role: "user", content: each.text }, { role: "assistant", content: each.reply }]);
   const body = { model: chosenModel(), messages: [...messages, { role: "user", content: turn.text }] };
-  const response = await api.request("POST", "/v1/chat/completions", { body, headers: { ...providerHeaders(), "X-Memory-Conversation": chat.id } });
+  const headers = { ...providerHeaders(), "X-Memory-Conversation": chat.id };
+  if (turn.policy) headers["X-Memory-Policy"] = encodeURIComponent(turn.policy);
+  if (turn.shared.length) headers["X-Memory-Shared"] = turn.shared.map(encodeURIComponent).join(",");
+  const response = await api.request("POST", "/v1/chat/completions", { body, headers });
   return { reply: (await response.json()).choices[0].message.content ?? "", receipt: response.headers.get("x-memory-receipt") };
 }
 
@@ -25,12 +29,15 @@ function ReceiptOf({ api, id }) {
 
 export function Playground({ api }) {
   const key = `playground ${api.id}`, [chat] = useKept(key, newChat()), [draft, setDraft] = useKept(`draft ${api.id}`, "");
+  const [policy, setPolicy] = useKept("playground policy", "");
+  const [shared, setShared] = useKept("playground shared", "");
 
   // Each message waits for the reply to the one before, which is part of its history.
   function send(event) {
     event.preventDefault();
     if (!draft.trim()) return;
-    const turn = { text: draft }, current = kept(key) ?? chat;
+    const turn = { text: draft, policy: policy.trim(), shared: namesIn(shared) };
+    const current = kept(key) ?? chat;
     current.turns.push(turn);
     current.answered = current.answered.then(async () => {
       Object.assign(turn, await answer(api, current, turn).catch((error) => ({ error })));
@@ -53,6 +60,10 @@ export function Playground({ api }) {
       </div>`;
   return html`<${Heading} title=${t("playground.title")} hint=${t("playground.hint", { target: api.name })} />
     <${ModelFields} />
+    <div class="row">
+      <${PolicyField} value=${policy} onInput=${(event) => setPolicy(event.target.value)} />
+      <${SharedField} value=${shared} onInput=${(event) => setShared(event.target.value)} />
+    </div>
     <div class="columns">
       <section>
         <div role="log" aria-label=${t("playground.chat")}>

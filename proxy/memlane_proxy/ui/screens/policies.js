@@ -1,17 +1,18 @@
 // A tenant's policies, and what one would learn from a sample chat.
 
-import { service } from "../api.js";
+import { service, session } from "../api.js";
 import { ask, Button, Field, Form, Tick } from "../parts/controls.js";
 import { TYPES } from "../parts/items.js";
 import { Empty, Heading, linkTo, List, Loaded, Row, Tag } from "../parts/lists.js";
 import { chosenModel, ModelFields, providerHeaders } from "../parts/model.js";
+import { checkedName, CODING } from "../parts/names.js";
 import { changed, notify, useLoad } from "../state.js";
 import { html, useRef, useState } from "../view.js";
 import { joined, t } from "../words.js";
 
 const SOURCES = ["user", "assistant", "tool"], MARKS = ["keep_actions", "coding", "fiction", "speaker_prefixes"], MAIN_SPACE = '""';
 const NEW = { instructions: "", types: TYPES, learn_from: ["user"], keep_actions: true, keep_patterns: [], read_spaces: [] };
-const CODING = "coding";
+const DRAFT = "policy draft ";
 const pathOf = (name) => `/policies/${encodeURIComponent(name)}`;
 const linesOf = (text) => text.split(/\r?\n/).filter((line) => line.trim());
 
@@ -57,50 +58,137 @@ function Trial({ policy }) {
   </section>`;
 }
 
-function Editor({ name, policy }) {
-  const holder = useRef(), current = () => policyIn(holder.current.querySelector("form"));
-  async function save() {
-    await service.send("PUT", pathOf(name), current());
-    notify(t("saved"));
-    changed();
+// Returns a policy with its version. One that is not saved has no version.
+async function savedAs(name) {
+  try {
+    const response = await service.request("GET", pathOf(name));
+    return { policy: await response.json(), version: response.headers.get("etag") };
+  } catch (error) {
+    if (error.status === 404) return { policy: NEW, version: null };
+    throw error;
   }
+}
+
+// A draft is what was typed and not saved, with the version that it began from. It lasts as long as the tab.
+const drafts = {
+  get: (name) => JSON.parse(session.getItem(DRAFT + name)),
+  set: (name, draft) => session.setItem(DRAFT + name, JSON.stringify(draft)),
+  drop: (name) => session.removeItem(DRAFT + name),
+  names: () => Object.keys(session).filter((key) => key.startsWith(DRAFT)).map((key) => key.slice(DRAFT.length)),
+};
+
+// Saves a policy over the version that the editor has seen, and asks first if there is another. Resolves to whether it did.
+async function saveOver(version, name, policy) {
+  function put(over) {
+    return service.send("PUT", pathOf(name), policy, over ? { "If-Match": over } : { "If-None-Match": "*" });
+  }
+  try {
+    await put(version);
+    return true;
+  } catch (error) {
+    if (error.status !== 412) throw error;
+  }
+
+  const theirs = await savedAs(name);
+  const run = () => put(theirs.version);
+  if (!theirs.version) {
+    return ask({ title: t("policies.conflictTitle"), body: html`<p>${t("policies.wasDeleted")}</p>`, action: t("save"), run });
+  }
+  const body = html`<p>${t("policies.conflict")}</p>
+    <div class="preview" role="region" aria-label=${name} tabindex="0">
+      <fieldset class="stack" disabled><${PolicyFields} policy=${theirs.policy} /></fieldset>
+    </div>`;
+  return ask({ title: t("policies.conflictTitle"), body, action: t("policies.replace"), kind: "danger", run });
+}
+
+function PolicyFields({ policy }) {
   const ticks = (field, values, kind) => html`<fieldset><legend>${t(`policies.${field}`)}</legend>
     ${values.map((value) => html`<${Tick} name=${field} value=${value} label=${t(`${kind}.${value}`)} checked=${policy[field].includes(value)} />`)}
   </fieldset>`;
+  return html`<${Field} name="instructions" rows="4" label=${t("policies.instructions")} value=${policy.instructions} />
+    ${ticks("types", TYPES, "type")}
+    ${ticks("learn_from", SOURCES, "role")}
+    ${MARKS.map((mark) => html`<${Tick} name=${mark} label=${t(`policies.${mark}`)} checked=${policy[mark]} />`)}
+    <${Field} name="keep_patterns" rows="2" label=${t("policies.keep_patterns")} value=${policy.keep_patterns.join("\n")} />
+    <${Field} name="read_spaces" rows="2" label=${t("policies.read_spaces")} value=${policy.read_spaces.map((space) => space || MAIN_SPACE).join("\n")} />`;
+}
+
+function Editor({ name }) {
+  const holder = useRef();
+  const current = () => policyIn(holder.current.querySelector("form"));
+  // Counting a revision loads the policy again, and fills the fields afresh.
+  const [revision, setRevision] = useState(0);
+  const [isChanged, setIsChanged] = useState(Boolean(drafts.get(name)));
+  const found = useLoad(() => savedAs(name), [revision]);
+
+  function dropDraft() {
+    drafts.drop(name);
+    setIsChanged(false);
+    setRevision(revision + 1);
+  }
+
+  function fields(saved) {
+    const { policy, version } = drafts.get(name) ?? saved;
+    function keepDraft() {
+      drafts.set(name, { policy: current(), version });
+      setIsChanged(true);
+    }
+    async function save(typed) {
+      const newName = checkedName(typed.name ?? name);
+      if (!(await saveOver(newName === name ? version : null, newName, current()))) return;
+      notify(t("saved"));
+      dropDraft();
+      if (newName === name) return;
+      drafts.drop(newName);
+      location.replace(linkTo("policies", newName));
+    }
+    const discard = isChanged && html`<${Button} onClick=${dropDraft}>${t("policies.discard")}<//>`;
+    return html`<section ref=${holder} onInput=${keepDraft}>
+      ${!saved.version && html`<p class="soft">${t("policies.unsaved")}</p>`}
+      <${Form} layout="stack" action=${t("save")} onSubmit=${save} beside=${discard}>
+        ${!saved.version && html`<${Field} name="name" label=${t("name")} value=${name} required />`}
+        <${PolicyFields} policy=${policy} />
+      <//>
+    </section>`;
+  }
+
   return html`<a class="back" href="#policies">${t("policies.back")}</a>
-    <${Heading} title=${name} hint=${policy === NEW && t("policies.unsaved")} />
-    <div class="columns">
-      <section ref=${holder}><${Form} layout="stack" action=${t("save")} onSubmit=${save}>
-        <${Field} name="instructions" rows="4" label=${t("policies.instructions")} value=${policy.instructions} />
-        ${ticks("types", TYPES, "type")}
-        ${ticks("learn_from", SOURCES, "role")}
-        ${MARKS.map((mark) => html`<${Tick} name=${mark} label=${t(`policies.${mark}`)} checked=${policy[mark]} />`)}
-        <${Field} name="keep_patterns" rows="2" label=${t("policies.keep_patterns")} value=${policy.keep_patterns.join("\n")} />
-        <${Field} name="read_spaces" rows="2" label=${t("policies.read_spaces")} value=${policy.read_spaces.map((space) => space || MAIN_SPACE).join("\n")} />
-      <//></section>
-      <${Trial} policy=${current} />
-    </div>`;
+    <${Heading} title=${name} />
+    <div class="columns"><${Loaded} from=${found}>${fields}<//><${Trial} policy=${current} /></div>`;
+}
+
+async function remove(caller, { name, fiction }) {
+  const hint = t(fiction ? "policies.deleteStoryHint" : "policies.deleteHint", { name, tenant: caller.tenant });
+  const run = () => service.send("DELETE", pathOf(name));
+  if (!(await ask({ title: t("policies.deleteTitle", { name }), body: html`<p>${hint}</p>`, action: t("delete"), kind: "danger", run }))) return;
+  drafts.drop(name);
+  changed();
 }
 
 function Listing({ caller, policies }) {
-  async function remove({ name }) {
-    const body = html`<p>${t("policies.deleteHint", { name, tenant: caller.tenant })}</p>`, run = () => service.send("DELETE", pathOf(name));
-    if (await ask({ title: t("policies.deleteTitle", { name }), body, action: t("delete"), kind: "danger", run })) changed();
+  const draftNames = drafts.names();
+  const names = [...new Set([...policies.map(({ name }) => name), ...draftNames])];
+
+  function row(name) {
+    const saved = policies.find((policy) => policy.name === name);
+    const tag = draftNames.includes(name) && html`<${Tag}>${t("policies.draft")}<//>`;
+    return html`<${Row} key=${name} text=${html`<a href=${linkTo("policies", name)}>${name}</a>`} meta=${[tag, saved?.instructions]}>
+      ${saved && html`<${Button} kind="danger" onClick=${() => remove(caller, saved)}>${t("delete")}<//>`}
+    <//>`;
   }
-  const row = (policy) => html`<${Row} key=${policy.name} text=${html`<a href=${linkTo("policies", policy.name)}>${policy.name}</a>`} meta=${policy.instructions}>
-    <${Button} kind="danger" onClick=${() => remove(policy)}>${t("delete")}<//>
-  <//>`;
   return html`<${Heading} title=${t("policies.title")} hint=${t("policies.hint")} />
-    <${Form} action=${t("policies.new")} onSubmit=${({ name }) => (location.hash = linkTo("policies", name.trim()))}>
+    <${Form} action=${t("policies.new")} onSubmit=${({ name }) => (location.hash = linkTo("policies", checkedName(name)))}>
       <${Field} name="name" label=${t("name")} value=${policies.length ? "" : "default"} required maxlength="64" />
     <//>
-    ${policies.length ? html`<${List}>${policies.map(row)}<//>` : html`<${Empty}>${t("policies.empty")}<//>`}
-    ${!policies.some(({ name }) => name === CODING) && html`<p class="soft"><a href=${linkTo("policies", CODING)}>${CODING}</a>: ${t("policies.builtIn")}</p>`}`;
+    ${names.length ? html`<${List}>${names.map(row)}<//>` : html`<${Empty}>${t("policies.empty")}<//>`}
+    ${!names.includes(CODING) && html`<p class="soft"><a href=${linkTo("policies", CODING)}>${CODING}</a>: ${t("policies.builtIn")}</p>`}`;
+}
+
+function AllPolicies({ caller }) {
+  const found = useLoad(() => service.get("/policies"));
+  return html`<${Loaded} from=${found}>${({ data }) => html`<${Listing} caller=${caller} policies=${data} />`}<//>`;
 }
 
 export function Policies({ caller, part }) {
-  const found = useLoad(() => Promise.all([service.get("/policies"), service.get(pathOf(CODING))]));
-  return html`<${Loaded} from=${found}>${([{ data }, coding]) => (part
-    ? html`<${Editor} name=${part} policy=${part === CODING ? coding : (data.find(({ name }) => name === part) ?? NEW)} />`
-    : html`<${Listing} caller=${caller} policies=${data} />`)}<//>`;
+  return part ? html`<${Editor} name=${part} />` : html`<${AllPolicies} caller=${caller} />`;
 }

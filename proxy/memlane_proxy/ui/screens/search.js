@@ -16,5 +16,5 @@ export function Search({ api }) {
       <${Field} name="q" type="search" label=${t("search.field")} value=${query.q} maxlength="2000" />
       <${Select} name="type" label=${t("search.among")} value=${query.type} options=${kinds} />
     <//>
-    ${query.q?.trim() ? html`<${Hits} api=${api} query=${query} />` : html`<${Empty}>${t("search.begin")}<//>`}`;
+    ${query.q ? html`<${Hits} api=${api} query=${query} />` : html`<${Empty}>${t("search.begin")}<//>`}`;
 }

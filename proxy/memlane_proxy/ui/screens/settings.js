@@ -5,7 +5,8 @@ import { Heading, List, Row } from "../parts/lists.js";
 import { findUser } from "../parts/whose.js";
 import { changed, dropKept, notify } from "../state.js";
 import { html } from "../view.js";
-import { browserZone, t } from "../words.js";
+import { t } from "../words.js";
+import { browserZone } from "../zones.js";
 
 const CATEGORIES = ["health", "money", "religion", "politics", "sexuality", "location"];
 

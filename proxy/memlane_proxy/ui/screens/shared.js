@@ -4,6 +4,7 @@ import { Api, service } from "../api.js";
 import { ask, Button, Field, Form } from "../parts/controls.js";
 import { AddItem, ItemPages } from "../parts/items.js";
 import { Filters, Heading, linkTo, List, Pages, Row } from "../parts/lists.js";
+import { checkedName } from "../parts/names.js";
 import { changed, notify } from "../state.js";
 import { html, useState } from "../view.js";
 import { t } from "../words.js";
@@ -29,7 +30,7 @@ function Listing() {
     <${Button} kind="danger" onClick=${() => erase(each)}>${t("erase")}<//>
   <//>`;
   return html`<${Heading} title=${t("shared.title")} hint=${t("shared.hint")} />
-    <${Form} action=${t("shared.new")} onSubmit=${({ name }) => (location.hash = linkTo("shared", name.trim()))}>
+    <${Form} action=${t("shared.new")} onSubmit=${({ name }) => (location.hash = linkTo("shared", checkedName(name)))}>
       <${Field} name="name" label=${t("name")} required maxlength="64" />
     <//>
     <${Pages} api=${service} path="/shared" empty=${t("shared.empty")}>${(rows) => html`<${List}>${rows.map(row)}<//>`}<//>`;

@@ -20,7 +20,7 @@ export function Users({ caller }) {
   ];
   return html`<${Heading} title=${t("users.title")} hint=${t("users.hint", caller)} />
     <${Filters} action=${t("search.title")} onApply=${setFilters}><${Field} name="q" type="search" label=${t("users.field")} value=${filters.q} maxlength="256" /><//>
-    <${Pages} api=${service} path="/users" query=${{ q: filters.q.trim(), limit: 25 }} empty=${t(filters.q ? "nothingMatches" : "users.empty")}>
+    <${Pages} api=${service} path="/users" query=${{ q: filters.q, limit: 25 }} empty=${t(filters.q ? "nothingMatches" : "users.empty")}>
       ${(rows) => html`<${Table} label=${t("users.title")} columns=${columns} rows=${rows} />`}
     <//>`;
 }
