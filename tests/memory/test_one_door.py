@@ -28,7 +28,7 @@ async def test_an_owner_adds_edits_finds_and_forgets(memory):
     await memory.edit(ANN, item.id, text="Keeps goats.", expires_at=datetime(2100, 1, 1, tzinfo=UTC))
     assert texts(await memory.history(ANN, item.id)) == ["Keeps goats.", "Keeps bees."]
     assert texts(await memory.search(ANN, "goats", where=Filter(type="attribute"))) == ["Keeps goats."]
-    assert [each.role for each in await memory.sources(ANN, item.id)] == ["note"]
+    assert [each.role for each in await memory.sources(ANN, item.id)] == ["note", "note"]
     with pytest.raises(NotFound):
         await memory.forget(BOB, item.id)
     assert (await memory.forget(ANN, item.id, actor="support"))["items"] == 2

@@ -25,7 +25,10 @@ def test_an_item_is_added_edited_and_keeps_its_history_and_sources(proxy):
         (edited["text"], "current"),
         (event["text"], "superseded"),
     ]
-    assert [each["content"] for each in proxy.api("GET", f"/items/{added['id']}/sources")["data"]] == [edited["text"]]
+    assert [each["content"] for each in proxy.api("GET", f"/items/{added['id']}/sources")["data"]] == [
+        event["text"],
+        edited["text"],
+    ]
     block = proxy.block("What did I order?")
     assert "blue" in block and all("superseded" in line for line in block.splitlines() if "green" in line)
 
