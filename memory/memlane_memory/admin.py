@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import get_args
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from memlane_memory.erasure.eraser import Eraser
 from memlane_memory.errors import InvalidInput, NotFound
@@ -13,6 +14,7 @@ from memlane_memory.learn.chat_models import ChatModels
 from memlane_memory.learn.policy_trial import TrialModel, try_policy
 from memlane_memory.manage.costs import costs_of
 from memlane_memory.manage.receipts import Receipts
+from memlane_memory.priority import with_pauses
 from memlane_memory.protocols import ChatModel, Clock
 from memlane_memory.queue import jobs, overview
 from memlane_memory.store import audit, costs, items, schema, user_settings
@@ -20,6 +22,7 @@ from memlane_memory.store.database import Database
 from memlane_memory.store.keys import Keys
 from memlane_memory.store.policies import Policies
 from memlane_memory.store.scopes import IS_LIVE
+from memlane_memory.text.case import folded
 from memlane_memory.values.chats import Message, Usage, check_id
 from memlane_memory.values.operations import AuditEntry, AuditEvent, Caps, Costs, Price, QueueView, TenantView
 from memlane_memory.values.options import Options
@@ -213,7 +216,9 @@ def users(
     if only:
         conditions.append(scopes.user == only)
     if containing:
-        conditions.append(scopes.user.icontains(containing, autoescape=True))
+        conditions.append(
+            scopes.user.in_(_ids_containing(connection, [*conditions, scopes.user > after], containing, limit))
+        )
 
     names = select(scopes.user).distinct().where(*conditions, scopes.user > after).order_by(scopes.user).limit(limit)
     message_count = select(func.count()).where(schema.messages.c.scope_id == scopes.id).scalar_subquery()
@@ -232,6 +237,16 @@ def users(
         item_count = sum(items.count_in_profile(connection, row.id, now) for row in rows)
         views.append(UserView(name, spaces, sum(row.messages for row in rows), item_count))
     return views
+
+
+def _ids_containing(
+    connection: Connection, conditions: Sequence[ColumnElement[bool]], text: str, limit: int
+) -> list[str]:
+    """Returns the first users' ids that contain the text in any case. SQLite itself folds only ASCII."""
+    user = schema.scopes.c.user
+    wanted = folded(text)
+    ids = connection.scalars(select(user).distinct().where(*conditions).order_by(user)).all()
+    return list(islice((each for each in with_pauses(ids) if wanted in folded(each)), limit))
 
 
 def shared(connection: Connection, tenant: str, now: float) -> list[SharedView]:
