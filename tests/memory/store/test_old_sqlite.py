@@ -1,4 +1,4 @@
-"""SQLite 3.34, which Debian 11 has, knows no RETURNING."""
+"""SQLite 3.34, which Debian 11 has, knows neither RETURNING nor DROP COLUMN."""
 
 import sqlite3
 
@@ -10,16 +10,17 @@ from tests.support.proxy import assistant, user
 
 @pytest.fixture
 def old_sqlite(monkeypatch):
-    def refuse_returning(connection, cursor, statement, *_):
-        if "RETURNING" in statement:
-            raise sqlite3.OperationalError('near "RETURNING": syntax error')
+    def refuse_new_syntax(connection, cursor, statement, *_):
+        for words in ("RETURNING", "DROP COLUMN"):
+            if words in statement:
+                raise sqlite3.OperationalError(f'near "{words}": syntax error')
 
     monkeypatch.setattr("sqlite3.dbapi2.sqlite_version_info", (3, 34, 1))
     # The suite's own engines share statements that were compiled for the installed version.
     monkeypatch.setattr("memlane_memory.store.sqlite.create_engine", sqlalchemy.create_engine)
-    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", refuse_returning)
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", refuse_new_syntax)
     yield
-    sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", refuse_returning)
+    sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", refuse_new_syntax)
 
 
 def test_a_new_store_learns_recalls_replays_and_erases(old_sqlite, serve, upstream):

@@ -36,7 +36,9 @@ def upgrade() -> None:
         "SUM(injected_tokens), 0, SUM(saved_tokens) "
         "FROM usage JOIN scopes ON scopes.id = usage.scope_id WHERE tenant <> '' GROUP BY day, tenant"
     )
-    op.drop_column("usage", "uncapped_tokens")
+    # A batch rebuilds the table on SQLite, which has had DROP COLUMN only since 3.35.
+    with op.batch_alter_table("usage", table_kwargs={"sqlite_autoincrement": True}) as usage:
+        usage.drop_column("uncapped_tokens")
     op.add_column("usage", sa.Column("replayed_tokens", sa.BigInteger, nullable=False, server_default="0"))
 
     op.create_table(
