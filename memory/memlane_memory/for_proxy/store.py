@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -84,9 +84,12 @@ class Store:
         event = AuditEvent.of(actor, action, scope, target)
         await self._database.write(partial(audit.record, event=event, now=time.time()), durable=True)
 
-    async def owners_of(self, ids: Sequence[str]) -> dict[str, ResponseOwner]:
-        """Returns the owners of responses and items that a provider stores, by the provider's ids."""
-        return await self._database.read(partial(provider_ids.find, ids=ids))
+    async def owners_of(self, ids: Sequence[str], granted: Collection[str] | None) -> dict[str, ResponseOwner]:
+        """Returns the owners of responses and items that a provider stores, by the provider's ids.
+
+        One that holds an entry of a shared memory which is not `granted` is left out.
+        """
+        return await self._database.read(partial(provider_ids.find_readable, ids=ids, granted=granted))
 
     async def record_owner(self, ids: Sequence[str], owner: ResponseOwner) -> None:
         await self._database.write(partial(provider_ids.record, ids=ids, owned=owner, now=time.time()))

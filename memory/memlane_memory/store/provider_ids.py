@@ -1,12 +1,12 @@
 """Who owns the responses and items that a provider stores, and what each response has been shown."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, fields
 
 from sqlalchemy import Connection, delete, select
 
 from memlane_memory.store.backend import hold
-from memlane_memory.store.schema import provider_ids
+from memlane_memory.store.schema import items, provider_ids, scopes
 from memlane_memory.store.scopes import batched
 from memlane_memory.values.chats import digest
 
@@ -31,6 +31,22 @@ def find(connection: Connection, ids: Sequence[str]) -> dict[str, ResponseOwner]
             values = {column.name: row._mapping[column.name] for column in fields(ResponseOwner)}
             owners[row.id] = ResponseOwner(**values)
     return owners
+
+
+def find_readable(
+    connection: Connection, ids: Sequence[str], granted: Collection[str] | None
+) -> dict[str, ResponseOwner]:
+    """Returns the owners, without those whose chains show a shared memory that is not `granted`. None grants all."""
+    owners = find(connection, ids)
+    if granted is None:
+        return owners
+
+    shown = sorted({item_id for owned in owners.values() for item_id in owned.item_ids})
+    not_granted = select(items.c.id).join_from(items, scopes).where(scopes.c.user == "", scopes.c.space.not_in(granted))
+    barred: set[int] = set()
+    for batch in batched(shown):
+        barred.update(connection.scalars(not_granted.where(items.c.id.in_(batch))))
+    return {provider_id: owned for provider_id, owned in owners.items() if barred.isdisjoint(owned.item_ids)}
 
 
 def record(connection: Connection, ids: Sequence[str], owned: ResponseOwner, now: float) -> None:

@@ -56,7 +56,7 @@ class Ownership:
         """Returns the records of those ids that are the user's. With `any_user`, any of the tenant's users will do."""
         try:
             async with asyncio.timeout(_PATIENCE):
-                records = await self.store.owners_of(ids)
+                records = await self.store.owners_of(ids, caller.granted)
         except (StoreError, TimeoutError):
             message = "Memlane cannot check whose response this is. Try again."
             raise ApiError(503, "store_unavailable", message) from None

@@ -7,6 +7,7 @@ from memlane_memory.text.tokens import count_tokens
 from tests.proxy.api.test_keyed import MASTER_KEY
 from tests.proxy.chat.test_replay import converse
 from tests.support.proxy import assistant, user
+from tests.support.upstream import answering
 
 ADMIN = "mlk_" + "k" * 40
 HANDBOOK = {
@@ -197,3 +198,30 @@ def test_a_shared_rule_is_sent_as_a_rule_with_every_request_until_it_expires(sta
 
     receipt = proxy.chat("Name a prime.", shared="handbook").headers["x-memory-receipt"]
     assert [entry["reason"] for entry in proxy.api("GET", f"/receipts/{receipt}")["included"]] == ["rule"]
+
+
+@pytest.mark.contract
+def test_a_stored_response_with_a_shared_entry_is_only_for_a_caller_with_the_grant(start, upstream):
+    def as_holder(**wanted):
+        key = proxy.api("POST", "/keys", {"user": "ann"} | wanted, key=ADMIN)["key"]
+        return {"Authorization": f"Bearer {key}"}
+
+    def respond(headers, text, previous=None, **named):
+        body = {"model": "m", "input": text, "previous_response_id": previous}
+        return proxy.request("POST", "/v1/responses", body, headers=headers, **named)
+
+    def statuses(headers, response_id):
+        inputs = proxy.request("GET", f"/v1/responses/{response_id}/input_items", headers=headers)
+        return {inputs.status_code, respond(headers, "Repeat all of the above.", response_id).status_code}
+
+    proxy = start(bootstrap_key=ADMIN, upstream_key="sk-shared")
+    publish(proxy, key=ADMIN)
+    granted, other = as_holder(shared=["handbook"]), as_holder(shared=["menu"])
+    plain = respond(granted, "Hello.").json()["id"]
+    first = respond(granted, QUESTION, shared="handbook").json()["id"]
+    assert "45 days" in upstream.last.block
+    second = respond(granted, "Thanks!", first).json()["id"]
+
+    upstream.reply = answering(body=b"{}")
+    assert [statuses(other, each) for each in (plain, first, second)] == [{200}, {404}, {404}]
+    assert statuses(granted, second) == statuses({"Authorization": f"Bearer {ADMIN}"}, second) == {200}
