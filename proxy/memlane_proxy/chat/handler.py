@@ -111,7 +111,7 @@ async def _examined(
     if answer.status == 200 and answer.streamed and may_be_amended and not request.body.runs_in_background:
         held = await stack.enter_async_context(aclosing(HeldStream(answer)))
         return held, await held.refusal(request.wire)
-    return answer, await refusal_in_body(answer)
+    return answer, await refusal_in_body(answer, request.wire)
 
 
 async def _send(services: Services, request: ChatRequest, attempt: Attempt) -> AbstractAsyncContextManager[Answer]:

@@ -117,7 +117,7 @@ class HeldStream:
         return loads_or_none(reader.rest().data)
 
 
-async def refusal_in_body(answer: Answer) -> Refusal | None:
+async def refusal_in_body(answer: Answer, wire: WireFormat) -> Refusal | None:
     """Returns the refusal in an answer that is not a stream of the reply, if there is one."""
     if answer.status in _STATUSES:
         data = await answer.read()
@@ -128,7 +128,11 @@ async def refusal_in_body(answer: Answer) -> Refusal | None:
     data = await answer.read()
     if len(data) > SMALL or b'"error"' not in data:
         return None
-    return _refusal_in(loads_or_none(data))
+    body = loads_or_none(data)
+    reply = wire.read_body(body)
+    if reply.text or reply.calls:
+        return None
+    return _refusal_in(body)
 
 
 def _refusal_in(value: Any) -> Refusal | None:
@@ -155,6 +159,9 @@ def _error_in(value: Json) -> Json | None:
     """Returns the error that a body or an event reports, in any of the three formats."""
     for holder in dicts([value, value.get("response")]):
         error = holder.get("error")
-        if error:
-            return error if isinstance(error, dict) else {"message": error}
+        if not isinstance(error, dict):
+            error = {"message": error}
+        # An error whose fields are all empty stands for none.
+        if any(error.values()):
+            return error
     return value if "error" in (value.get("type"), value.get("object")) else None

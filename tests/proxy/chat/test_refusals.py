@@ -96,6 +96,25 @@ def test_an_outage_and_an_error_within_a_reply_are_relayed(told, upstream, event
     assert response.headers["x-memory-status"] == "recalled"
 
 
+@pytest.mark.parametrize("error", [{"code": "", "message": ""}, {"code": "invalid_prompt", "message": "Stopped."}])
+def test_an_answer_that_has_some_of_the_reply_is_not_asked_for_again(told, upstream, error):
+    async def answer(_):
+        output = [{"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": "Miso."}]}]
+        return web.json_response({"id": "resp_1", "object": "response", "output": output, "error": error})
+
+    upstream.reply = answer
+    assert send(told, "responses", [user(DOG)]).headers["x-memory-status"] == "recalled"
+    assert len(upstream.requests) == 1
+
+
+def test_an_error_with_nothing_in_it_is_no_refusal(told, upstream):
+    created = {"type": "response.created", "response": {"id": "resp_1", "error": {"code": "", "message": ""}}}
+    events = [event(created), event({"type": "response.completed", "response": {"id": "resp_1", "output": []}})]
+    upstream.reply = lambda request: stream(request, *events)
+    assert send(told, "responses", [user(DOG)], {"stream": True}).headers["x-memory-status"] == "recalled"
+    assert len(upstream.requests) == 1
+
+
 def test_the_clients_own_mistake_gets_the_error_of_its_own_request(told, upstream):
     upstream.reply = lambda request: error(400, f"Error {len(upstream.requests)}")(request)
     assert told.chat(DOG).json()["error"]["message"] == "Error 2"
