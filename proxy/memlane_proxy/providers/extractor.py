@@ -216,7 +216,8 @@ async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
     import openai
 
     dialect = habits.dialect
-    room = habits.room
+    first_room = habits.room
+    room = first_room
     guesses = None
     tried = set()
     while True:
@@ -261,5 +262,7 @@ async def _negotiate(call: ExtractionCall, habits: _Habits) -> Outcome:
         else:
             habits.dialect = dialect
             habits.works = True
-            habits.room = room
+            # Another call may have raised the room meanwhile, and only a refusal lowers it.
+            if room < first_room:
+                habits.room = room
             return outcome

@@ -1,9 +1,13 @@
 """Extraction at real providers' accounts: empty ones, subscriptions, limits on size, Azure's addresses and billing."""
 
+import asyncio
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from aiohttp import web
 
 from memlane_memory.queue import jobs
 from memlane_memory.store import schema
@@ -11,7 +15,7 @@ from tests.proxy.providers.test_extractor import GOOD, distilled, refusing, scri
 from tests.support.background import eventually
 from tests.support.fakes import DAY
 from tests.support.proxy import memlane, user
-from tests.support.upstream import answering, finding, findings
+from tests.support.upstream import answering, completion, finding, findings
 
 SUBSCRIBER = {"Authorization": "Bearer sk-ant-oat01-a-subscription"}
 BILLED = {"OpenAI-Organization": "org-1", "OpenAI-Project": "proj-1"}
@@ -108,6 +112,30 @@ def test_a_server_that_counts_the_answers_room_against_its_limit_is_asked_for_le
     distilling.distil("I live in Porto", "I like tea")
     assert distilled(distilling) == ["Lives in Porto."]
     assert [call.body["max_tokens"] for call in upstream.extractions] == [4000, 2000, 1000, 1000]
+
+
+def test_a_slow_call_does_not_take_back_the_room_that_another_has_needed(start, upstream):
+    async def answer(request):
+        if b"sloth" in await request.read():
+            await asyncio.to_thread(has_run_out.wait, 60)
+            return await completion(request, GOOD)
+        choice = {"index": 0, "message": {"role": "assistant", "content": GOOD}, "finish_reason": "length"}
+        return web.json_response({"choices": [choice]})
+
+    def try_on(text):
+        proxy.api("POST", "/policies/try", {"policy": {}, "messages": [user(text)], "model": "m"})
+
+    has_run_out = threading.Event()
+    proxy = start(None, extraction="on")
+    upstream.extraction = answer
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(try_on, "I am a sloth")
+        eventually(lambda: upstream.extractions)
+        try_on("I live in Porto")
+        has_run_out.set()
+        slow.result()
+    try_on("I live in Porto")
+    assert [call.body["max_tokens"] for call in upstream.extractions] == [4000, 4000, 16000]
 
 
 def test_a_text_that_is_too_large_by_itself_fails_alone(distilling, upstream):
