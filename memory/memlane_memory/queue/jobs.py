@@ -277,8 +277,9 @@ def retry_failed(connection: Connection, kinds: Sequence[Kind], now: float) -> N
 
 
 def recheck(connection: Connection, now: float) -> None:
-    """Makes due the jobs that wait for the daily cap, credit or the embedder, which a restart may have changed."""
-    connection.execute(update(jobs).where(jobs.c.error.in_(_HELD_UP)).values(error=None, due_at=now))
+    """Makes due the jobs that wait for a cap, credit or the embedder. A running job keeps its lease."""
+    held_up = update(jobs).where(jobs.c.error.in_(_HELD_UP), jobs.c.claim.is_(None))
+    connection.execute(held_up.values(error=None, due_at=now))
 
 
 def waiting(tx: ScopeTransaction, kind: Kind) -> int:

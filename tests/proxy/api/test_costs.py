@@ -6,7 +6,10 @@ import threading
 
 import pytest
 from aiohttp import web
+from sqlalchemy import select
 
+from memlane_memory.store import costs
+from memlane_memory.store.schema import jobs
 from memlane_memory.text.tokens import count_tokens
 from tests.support.background import eventually
 from tests.support.fakes import DAY
@@ -152,3 +155,26 @@ def test_counts_of_items_are_those_of_the_profile(start, upstream, clock):
 
     assert any(item["fiction"] for item in proxy.items())
     assert proxy.api("GET", "/users")["data"][0]["items"] == len(proxy.api("GET", "/profile")["items"]) == 1
+
+
+def test_changing_a_cap_does_not_start_a_running_job_again(start, upstream, clock):
+    async def when_let(request):
+        await asyncio.to_thread(may_answer.wait, 60)
+        return await billing(700)(request)
+
+    may_answer = threading.Event()
+    proxy = start(None, extraction="on")
+    proxy.api("PATCH", "/tenants/default", {"extraction_daily_tokens": 0})
+    proxy.distil("I keep bees.")
+    upstream.extraction = when_let
+    clock.advance(DAY)
+    with proxy.transaction() as connection:
+        costs.set_cap(connection, "default", None)
+    eventually(lambda: upstream.extractions)
+
+    proxy.api("PATCH", "/tenants/default", {"extraction_daily_tokens": 5000})
+    with proxy.transaction() as connection:
+        is_due = connection.scalar(select(jobs.c.due_at <= clock.now()).where(jobs.c.kind == "distil"))
+    may_answer.set()
+    eventually(lambda: waits(proxy) == [])
+    assert not is_due and len(upstream.extractions) == 1
