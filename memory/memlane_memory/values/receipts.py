@@ -101,7 +101,7 @@ class ReceiptSummary(BaseModel):
 
 class Figures(BaseModel):
     requests: int
-    served: int = Field(description="The requests that memory was to serve: none that is held out, shadow or skipped.")
+    served: int = Field(description="The requests that memory was to serve: none that is held out, shadow or paused.")
     hit_rate: float = Field(description="The share of those that got a block.")
     tokens: float = Field(description="The mean size of their blocks, counting 0 for none.")
     p50_ms: float
