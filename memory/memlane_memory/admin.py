@@ -1,7 +1,7 @@
 """`Admin`: all that an operator needs, and the queries that list users, shared memories and tenants."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import get_args
@@ -43,6 +43,7 @@ class Admin:
         eraser: Eraser,
         receipts: Receipts,
         models: ChatModels,
+        runnable: Collection[jobs.Kind],
         clock: Clock,
         options: Options,
     ) -> None:
@@ -50,6 +51,7 @@ class Admin:
         self._eraser = eraser
         self._receipts = receipts
         self._models = models
+        self._runnable = runnable
         self._clock = clock
         self._options = options
         self.keys = Keys(database)
@@ -124,13 +126,14 @@ class Admin:
     async def queue(self, tenant: str | None = None) -> QueueView:
         """Returns the depth of each lane, what its jobs wait for, and the failed jobs."""
         holders = self._models.needed_holders if self._options.extraction else None
+        situation = overview.Situation(self._clock.now(), self._runnable, holders)
 
         def read(connection: Connection) -> QueueView:
             return QueueView(
                 overview.lanes(connection, tenant, self._clock.now()),
                 overview.failures(connection, tenant),
                 [] if holders is None else overview.waiting_for_key(connection, tenant, holders),
-                overview.waits(connection, tenant, self._models.situation),
+                overview.waits(connection, tenant, situation),
             )
 
         return await self._database.read(read)

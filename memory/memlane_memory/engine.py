@@ -190,7 +190,7 @@ class Memory:
             on_scope_erased=models.forget,
         )
         self._receipts = Receipts(database, chat_log, clock, options.receipt_days)
-        self.admin = Admin(database, policies, self._eraser, self._receipts, models, clock, options)
+        self.admin = Admin(database, policies, self._eraser, self._receipts, models, lanes, clock, options)
 
     @property
     def stalled(self) -> bool:

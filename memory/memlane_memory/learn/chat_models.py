@@ -24,7 +24,6 @@ from memlane_memory.priority import run_by_size
 from memlane_memory.protocols import Account, ChatModel, Clock, Completion
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import NAMED, UNASSIGNED, Assignment, Claim
-from memlane_memory.queue.overview import Situation
 from memlane_memory.queue.worker import Postponed
 from memlane_memory.store.backend import Cluster
 from memlane_memory.store.scope_store import ScopeStore
@@ -205,10 +204,6 @@ class ChatModels:
         if not self.key_holder or self.cluster.has_distiller:
             return None
         return self.holders
-
-    @property
-    def situation(self) -> Situation:
-        return Situation(self._clock.now(), self._options.extraction, self.needed_holders)
 
     def assignment(self, model: ChatModel | None) -> Assignment:
         """Returns who distils a turn that was sent to this model."""

@@ -60,7 +60,8 @@ class Flusher:
             if not tx:
                 return ImportProgress(paused=paused)
 
-            waits = overview.waits_in(tx, "distil_import", self.models.situation)
+            situation = overview.Situation(self.clock.now(), self.worker.lanes, self.models.needed_holders)
+            waits = overview.waits_in(tx, "distil_import", situation)
             errors = overview.errors_in(tx, "distil_import")
             causes = [*errors, *(wait.error for wait in waits)]
             return ImportProgress(

@@ -20,7 +20,8 @@ class Situation:
     """What decides whether a job can run, beside its own row."""
 
     now: float
-    extraction: bool
+    runnable: Collection[Kind]
+    """The kinds that have a lane. The others lack the LLM or the embedder that they need."""
     holders: Collection[str] | None
     """The processes that may hold a caller's key, or None if no job needs one."""
 
@@ -115,7 +116,7 @@ def _waits(connection: Connection, which: ColumnElement[bool], situation: Situat
     for row in connection.execute(query.group_by(*alike).order_by("due_at")):
         reason = _reason(row, situation)
         error = row.error if reason == "retry" else None
-        until = None if reason in ("running", "worker", "key", "no_model") else row.due_at
+        until = None if reason in ("running", "worker", "key", "no_model", "no_embedder") else row.due_at
         earlier = merged.get((row.kind, reason, error)) or Wait(row.kind, reason, 0, error, until)
         merged[row.kind, reason, error] = replace(earlier, jobs=earlier.jobs + int(row.jobs))
     return sorted(merged.values(), key=lambda wait: -wait.jobs)
@@ -124,11 +125,11 @@ def _waits(connection: Connection, which: ColumnElement[bool], situation: Situat
 def _reason(head: Row[*tuple[Any, ...]], situation: Situation) -> WaitReason:
     if head.is_claimed and not head.is_due:
         return "running"
-    if head.kind in NEED_A_MODEL:
-        if not situation.extraction:
-            return "no_model"
-        if situation.holders is not None and head.key_holder not in situation.holders:
-            return "key" if head.has_extractor or head.kind == "compact" else "no_model"
+    needs_a_model = head.kind in NEED_A_MODEL
+    if head.kind not in situation.runnable:
+        return "no_model" if needs_a_model else "no_embedder"
+    if needs_a_model and situation.holders is not None and head.key_holder not in situation.holders:
+        return "key" if head.has_extractor or head.kind == "compact" else "no_model"
     if head.is_due:
         return "worker"
     if head.error:

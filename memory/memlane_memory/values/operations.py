@@ -8,8 +8,9 @@ from memlane_memory.values.chats import Scope
 
 KeyRole: TypeAlias = Literal["chat", "manage", "admin"]
 WaitReason: TypeAlias = Literal[
-    "running", "worker", "batch", "scheduled", "retry", "cap", "empty_account", "key", "no_model", "embedder"
-]
+    "running", "worker", "batch", "scheduled", "retry", "cap", "empty_account", "key", "no_model", "embedder",
+    "no_embedder",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,12 @@ def test_the_queue_says_why_jobs_wait(start, upstream):
     assert waits(start(None, extraction="off")) == [("distil", "no_model", 3)]
 
 
+def test_without_an_embedder_no_job_is_said_to_wait_for_a_worker(start):
+    proxy = start(None)
+    proxy.api("POST", "/items", {"text": "Keeps bees."})
+    assert waits(proxy) == [("backfill", "no_embedder", 1)]
+
+
 def test_an_import_tells_of_its_distilling_and_of_a_pause(start, upstream):
     async def refusing_later(_):
         await asyncio.to_thread(asked.wait)
