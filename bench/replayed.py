@@ -179,4 +179,4 @@ def with_its_target(finding: Json, ids: Mapping[str, str]) -> Json:
     plain = {name: value for name, value in finding.items() if name != "of"}
     if finding.get("of") in ids:
         return plain | {"id": ids[finding["of"]]}
-    return plain if plain["action"] == "forget" and "of" not in finding else plain | {"action": "add"}
+    return plain if plain.get("action") == "forget" and "of" not in finding else plain | {"action": "add"}

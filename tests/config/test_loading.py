@@ -54,7 +54,7 @@ def test_the_examples_load(monkeypatch, example):
     usual = load_settings()
     for name, value in {"MEMLANE_CONFIG": str(example), "ANTHROPIC_API_KEY": "any", "GEMINI_API_KEY": "any"}.items():
         monkeypatch.setenv(name, value)
-    assert load_settings() != usual
+    assert (load_settings() == usual) == (example.name == "empty.toml")
 
 
 @pytest.mark.parametrize(

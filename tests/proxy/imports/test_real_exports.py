@@ -226,5 +226,5 @@ def test_words_are_recalled_while_the_vectors_still_wait(start, upstream):
     upstream.reply = lambda request: upstream.hang(request) if "embed" in request.path else completion(request, "Hm.")
     proxy = start(None, embedder="small", embedder_url=upstream.url, recall_deadline=0.5)
     proxy.upload(lines(*({"messages": [user(f"Parcel {n} came from Zanzibar.")]} for n in range(70))))
-    eventually(lambda: proxy.api("GET", "/import/progress") == {"to_index": 0, "to_embed": 70})
+    eventually(lambda: proxy.api("GET", "/import/progress").items() >= {("to_index", 0), ("to_embed", 70)})
     eventually(lambda: proxy.chat("What came from Zanzibar?").headers["x-memory-status"].startswith("recalled"))

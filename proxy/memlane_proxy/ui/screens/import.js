@@ -9,6 +9,8 @@ import { html, useEffect, useState } from "../view.js";
 import { joined, named, number, t } from "../words.js";
 
 const POLL = 1500;
+const POLL_WHEN_HELD_UP = 15_000;
+const UNDER_WAY = ["running", "worker", "scheduled"];
 
 // Resolves to the lines of the answer. Unlike fetch, this tells how far the upload is.
 function upload(api, file, query, onProgress) {
@@ -47,7 +49,7 @@ function recallState(left) {
 
 function Distilling({ left, wasAsked }) {
   const { to_distil: waiting, distil_failed: failed, distil_error: error, distil_waits_for: reason } = left;
-  const isHeldUp = !["running", "worker", "scheduled"].includes(reason);
+  const isHeldUp = !UNDER_WAY.includes(reason);
   const progress = joined(t("import.distilling", { count: waiting }), isHeldUp && named("wait", reason), !failed && error);
   return html`${waiting > 0 && html`<p class=${isHeldUp ? "warning" : "soft"}>${progress}</p>`}
     ${failed > 0 && html`<p class="error" role="alert">${t("import.distilFailed", { count: failed })} ${error}</p>`}
@@ -60,7 +62,8 @@ function Indexing({ api, distils }) {
   useEffect(() => {
     if (!data) return;
     setLeft(data);
-    const timer = (data.to_index || data.to_embed || data.to_distil) && setTimeout(() => setAsked(asked + 1), POLL);
+    const isMoving = data.to_index || data.to_embed || UNDER_WAY.includes(data.distil_waits_for);
+    const timer = (isMoving || data.to_distil) && setTimeout(() => setAsked(asked + 1), isMoving ? POLL : POLL_WHEN_HELD_UP);
     return () => clearTimeout(timer);
   }, [data]);
   return left && html`<p class="soft">${recallState(left)}</p><${Distilling} left=${left} wasAsked=${distils} />`;
