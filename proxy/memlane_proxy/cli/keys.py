@@ -65,7 +65,7 @@ def list_keys(as_json: AsJson = False) -> None:
     if as_json:
         print_json([vars(key) for key in keys])
     else:
-        columns = ("id", "name", "tenant", "user", "role", "created", "last used", "expires", "revoked")
+        columns = ("id", "name", "tenant", "user", "role", "created", "last used", "ends")
         print_table(columns, map(_row, keys), "There are no keys: this is open mode.")
 
 
@@ -88,8 +88,17 @@ def revoke(key: Annotated[str, typer.Argument(help="The key's id from `list`, or
 
 
 def _row(key: Key) -> tuple[str, ...]:
-    days = (_day(key.created_at), _day(key.last_used_at), _day(key.expires_at), _day(key.revoked_at))
-    return key.id, key.name or "", key.tenant, key.user or "", key.role, *days
+    end = f"revoked {_day(key.revoked_at)}" if key.revoked_at else _day(key.expires_at)
+    return (
+        key.id,
+        key.name or "",
+        key.tenant,
+        key.user or "",
+        key.role,
+        _day(key.created_at),
+        _day(key.last_used_at),
+        end,
+    )
 
 
 def _day(moment: float | None) -> str:

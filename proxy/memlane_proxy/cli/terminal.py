@@ -48,7 +48,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], if_emp
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(*(Column(name, overflow="fold") for name in columns), box=None)
+    # An id has to be copied, so it stays on one line.
+    table = Table(*(Column(name, overflow="fold", no_wrap=name == "id") for name in columns), box=None)
     for row in rows:
         table.add_row(*(harmless(str(cell)) for cell in row))
 

@@ -1,8 +1,10 @@
 """The `memlane` command, as real processes."""
 
+import json
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -110,3 +112,12 @@ def test_the_wheel_alone_serves_and_remembers(tmp_path, upstream):
         proxy.tell("My dog is Miso")
         assert proxy.flush()["extraction"]["calls"] == 1
         assert "Miso" in proxy.block("What's my dog called?")
+
+
+def test_the_command_gives_a_key_an_expiry(tmp_path):
+    memlane(tmp_path, "keys", "create", "--tenant", "acme", "--expires", "2099-06-01").check_returncode()
+    (key,) = json.loads(memlane(tmp_path, "keys", "list", "--json").stdout)
+    assert key["expires_at"] == datetime(2099, 6, 1, tzinfo=UTC).timestamp()
+
+    refused = memlane(tmp_path, "keys", "create", "--tenant", "acme", "--expires", "soon")
+    assert refused.returncode == 1 and "not a date" in refused.stderr
