@@ -58,6 +58,7 @@ _IS_SET_ASIDE = jobs.c.failed.is_(True) & (jobs.c.starts >= MOST_STARTS)
 _BARS_ANOTHER = (_OPEN & jobs.c.claim.is_(None)) | _IS_SET_ASIDE
 _OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
 _OF_SCOPE = jobs.c.scope_id == bindparam("scope")
+_OF_EXTRACTOR = jobs.c.extractor == bindparam("of_extractor")
 _HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id, jobs.c.extractor)
 _DUE_LINES = (
     select(jobs.c.scope_id, jobs.c.extractor)
@@ -66,15 +67,23 @@ _DUE_LINES = (
     .limit(_CANDIDATES)
 )
 _DUE_HELD_LINES = _DUE_LINES.where(jobs.c.key_holder == bindparam("holder"))
-_OF_LINE = (_OF_SCOPE, jobs.c.extractor == bindparam("of_extractor"), *_OF_KIND)
+_OF_LINE = (_OF_SCOPE, _OF_EXTRACTOR, *_OF_KIND)
 _FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
 _WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
 _THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
-_CLAIM = update(jobs).where(_THESE)
+_SET = update(jobs).where(_THESE)
 _HELD = (_THESE, jobs.c.claim == bindparam("token"))
 _FINISH = delete(jobs).where(*_HELD)
 _RELEASE = update(jobs).where(*_HELD)
 _UNTRIED = (_OF_SCOPE, jobs.c.kind == "distil", jobs.c.claim.is_(None), jobs.c.error.is_(None))
+_FIRST_UNTRIED = select(jobs.c.id).where(*_UNTRIED, _OF_EXTRACTOR).limit(bindparam("limit"))
+_ALIKE = select(jobs.c.id).where(_OF_SCOPE, jobs.c.kind == bindparam("of_kind"), _OF_EXTRACTOR, _BARS_ANOTHER).limit(1)
+_HAND_OVER_ALL = update(jobs).where(
+    _OF_SCOPE,
+    jobs.c.kind.in_(bindparam("kinds", expanding=True)),
+    jobs.c.key_holder.is_distinct_from(bindparam("holder")),
+)
+_HAND_OVER_OWN = _HAND_OVER_ALL.where(_OF_EXTRACTOR | (jobs.c.kind == "compact"))
 
 
 class Assignment(NamedTuple):
@@ -140,8 +149,7 @@ def add(
 
 def add_once(tx: ScopeTransaction, kind: Kind, now: float, to: Assignment = UNASSIGNED) -> None:
     """Adds a job that finds its own work, unless one like it has yet to start or has been set aside."""
-    alike = select(jobs.c.id).where(jobs.c.scope_id == tx.id, jobs.c.kind == kind, _BARS_ANOTHER)
-    if tx.connection.scalar(alike.where(jobs.c.extractor == to.extractor).limit(1)) is None:
+    if tx.connection.scalar(_ALIKE, {"scope": tx.id, "of_kind": kind, "of_extractor": to.extractor}) is None:
         add(tx, kind, now, to=to)
 
 
@@ -200,7 +208,7 @@ def claim(
     first = rows[0]
     if first.starts >= MOST_STARTS:
         aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
-        connection.execute(_CLAIM, {"ids": [first.id], "failed_at": now, **aside})
+        connection.execute(_SET, {"ids": [first.id], "failed_at": now, **aside})
         log.warning("Job %d, to %s: %s", first.id, kind, SET_ASIDE)
         return None
     if first.starts + 1 == MOST_STARTS and not may_be_last():
@@ -224,7 +232,7 @@ def claim(
         extractor=line.extractor,
         item_ids=first.item_ids or (),
     )
-    connection.execute(_CLAIM, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts})
+    connection.execute(_SET, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts})
     return held
 
 
@@ -299,10 +307,9 @@ def join_distil(tx: ScopeTransaction, extractor: str, turn_id: int, new_ids: Seq
 
 def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: int, idle: float) -> None:
     """Makes an extractor's turns due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
-    untried = select(jobs.c.id).where(*_UNTRIED, jobs.c.extractor == extractor)
-    job_ids = tx.connection.scalars(untried.limit(batch), {"scope": tx.id}).all()
+    job_ids = tx.connection.scalars(_FIRST_UNTRIED, {"scope": tx.id, "of_extractor": extractor, "limit": batch}).all()
     if len(job_ids) < batch:
-        tx.connection.execute(update(jobs).where(_THESE), {"ids": job_ids, "due_at": now + idle})
+        tx.connection.execute(_SET, {"ids": job_ids, "due_at": now + idle})
     else:
         hurry_distils(tx, now, jobs.c.extractor == extractor)
 
@@ -322,11 +329,12 @@ def hand_over(tx: ScopeTransaction, to: Assignment, alive: Collection[str]) -> N
     import_stays = bool(first) and first[0].key_holder in alive
     kinds = [kind for kind in NEED_A_MODEL if kind != "distil_import" or not import_stays]
 
-    waiting = update(jobs).where(jobs.c.scope_id == tx.id, jobs.c.kind.in_(kinds))
+    statement = _HAND_OVER_ALL
+    values = {"scope": tx.id, "kinds": kinds, "holder": to.key_holder, "key_holder": to.key_holder}
     if to.extractor != NAMED:
-        waiting = waiting.where((jobs.c.extractor == to.extractor) | (jobs.c.kind == "compact"))
-    waiting = waiting.where(jobs.c.key_holder.is_distinct_from(to.key_holder))
-    tx.connection.execute(waiting, {"key_holder": to.key_holder})
+        statement = _HAND_OVER_OWN
+        values["of_extractor"] = to.extractor
+    tx.connection.execute(statement, values)
 
 
 def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:

@@ -43,6 +43,13 @@ _OWNERS_IN_RECALL = {
     passages: _OWNERS[passages].join_from(passages, messages).where(messages.c.retired_at.is_(None)),
     items: _OWNERS[items].where(items.c.status != "retired"),
 }
+_NEWEST_SURPLUS = (
+    select(blocks.c.id)
+    .where(blocks.c.scope_id == bindparam("scope"))
+    .order_by(blocks.c.id.desc())
+    .offset(bindparam("kept"))
+    .limit(1)
+)
 _BORROWERS = select(borrowings.c.block_id).where(
     borrowings.c.scope_id == bindparam("scope"),
     borrowings.c.source == bindparam("source"),
@@ -147,11 +154,9 @@ def keep(connection: Connection, tx: ScopeTransaction | None, new: dict[str, Blo
 
 def trim(tx: ScopeTransaction) -> None:
     """Withdraws the scope's oldest blocks, if it has too many."""
-    in_scope = blocks.c.scope_id == tx.id
-    newest_first = select(blocks.c.id).where(in_scope).order_by(blocks.c.id.desc())
-    newest_surplus = tx.connection.scalar(newest_first.offset(_KEPT_FOR_A_SCOPE).limit(1))
+    newest_surplus = tx.connection.scalar(_NEWEST_SURPLUS, {"scope": tx.id, "kept": _KEPT_FOR_A_SCOPE})
     if newest_surplus:
-        _withdraw(tx.connection, in_scope & (blocks.c.id <= newest_surplus))
+        _withdraw(tx.connection, (blocks.c.scope_id == tx.id) & (blocks.c.id <= newest_surplus))
 
 
 def withdraw_all(connection: Connection, scope_ids: Sequence[int]) -> None:

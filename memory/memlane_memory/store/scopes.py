@@ -33,7 +33,8 @@ IS_LIVE = scopes.c.tenant != ""
 _BY_NAME = select(scopes).where(
     scopes.c.tenant == bindparam("tenant"), scopes.c.user == bindparam("user"), scopes.c.space == bindparam("space")
 )
-_BY_ID = select(scopes).where(scopes.c.id == bindparam("scope"), IS_LIVE)
+_ROW = select(scopes).where(scopes.c.id == bindparam("scope"))
+_BY_ID = _ROW.where(IS_LIVE)
 _LOCKED = {query: query.with_for_update(key_share=True) for query in (_BY_NAME, _BY_ID)}
 _IF_FREE = _BY_ID.with_for_update(key_share=True, skip_locked=True)
 _RAISE_REVISION = update(scopes).where(scopes.c.id == bindparam("scope")).values(revision=scopes.c.revision + 1)
@@ -65,7 +66,7 @@ class ScopeTransaction:
         return self.revision
 
     def insert(self, table: Table, **values: Any) -> int:
-        result = self.connection.execute(insert(table), {"scope_id": self.id, **values})
+        result = self.connection.execute(_inserting(table), {"scope_id": self.id, **values})
         assert result.inserted_primary_key is not None
         return int(result.inserted_primary_key[0])
 
@@ -196,7 +197,7 @@ def find_or_create(connection: Connection, scope: Scope) -> ScopeTransaction:
     data_key = keyring_of(connection).new_key(owner(**vars(scope)))
     values = {**vars(scope), "revision": 0, "data_key": data_key}
     (scope_id,) = inserted_ids(connection, scopes, [values])
-    row = connection.execute(select(scopes).where(scopes.c.id == scope_id)).one()
+    row = connection.execute(_ROW, {"scope": scope_id}).one()
     return _transaction(connection, row)
 
 
@@ -207,7 +208,7 @@ def within(tenant: str, user: str | None, space: str | None) -> ColumnElement[bo
 
 
 def scope_of(tx: ScopeTransaction) -> Scope:
-    row = tx.connection.execute(select(scopes).where(scopes.c.id == tx.id)).one()
+    row = tx.connection.execute(_ROW, {"scope": tx.id}).one()
     return stored_scope(row.tenant, row.user, row.space)
 
 

@@ -14,6 +14,8 @@ _ENDING = Pattern(
     rf"(?i)(?:<\|?/|◁/|\[/)(?P<name>{_NAME})(?:\|?>|▷|\])|<\|(?P<name>(?:end_{_NAME}|{_WORD}\w{{0,4}}_end))\|>"
 )
 _AN_ANSWER = Pattern(r"(?is)<\|?(?:begin_of_solution|start_response|answer|response)\|?>(.*)<[|/]\w{1,20}\|?>")
+_BRACKETS = "<[◁"
+"""Every tag opens with one of these."""
 _MOST_BLOCKS = 8
 
 
@@ -22,7 +24,7 @@ def without_reasoning(text: str) -> str:
 
     Some chat templates write the opening tag themselves, so the reply may have only the closing one.
     """
-    if "<" not in text and "[" not in text and "◁" not in text:
+    if not any(bracket in text for bracket in _BRACKETS):
         return text.strip()
 
     answer = text
@@ -88,7 +90,7 @@ def _lone_ending(text: str) -> int:
 
     before = text[: ending.start()]
     is_in_code = before.count("```") % 2 == 1
-    if is_in_code or any(bracket + ending["name"] in before for bracket in "<[◁"):
+    if is_in_code or any(bracket + ending["name"] in before for bracket in _BRACKETS):
         return 0
 
     previous = before[-1:]
