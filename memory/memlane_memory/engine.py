@@ -417,6 +417,9 @@ class Memory:
     async def topics(self, scope: Scope) -> list[TopicView]:
         return await self._store(scope).read_long(listings.topics)
 
+    async def message(self, scope: Scope, message_id: int) -> MessageView:
+        return await self._store(scope).read_long(partial(listings.message, message_id=message_id))
+
     async def messages(
         self, scope: Scope, *, where: Filter | None = None, before: int | None = None, limit: int = 50
     ) -> list[MessageView]:

@@ -56,7 +56,9 @@ async def test_every_route_is_reached_and_its_answer_typed(start, kind, monkeypa
     assert (await done(memory.import_conversations([{"id": "c", "messages": said}]))).messages == 2
     assert [each.name for each in await done(memory.speakers())] == ["Bram", "Odile"]
     await done(memory.erase_speaker("Bram"))
-    await done(memory.erase_message((await done(memory.messages(speaker="Odile")))[0].id))
+    [odiles] = await done(memory.messages(speaker="Odile"))
+    assert await done(memory.message(odiles.id)) == odiles
+    await done(memory.erase_message(odiles.id))
     await done(memory.erase_conversation("c"))
     assert len(await done(memory.conversations())) == 3
     assert [await done(each()) for each in (memory.topics, memory.triples, memory.forgotten)] == [[], [], []]

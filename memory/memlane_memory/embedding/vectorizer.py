@@ -13,6 +13,11 @@ from memlane_memory.text.language import Language, language
 from memlane_memory.values.chats import digest
 
 _FINGERPRINT = "The last ferry leaves at nine."
+_PLAIN_WORDS = (
+    "thing", "time", "way", "people", "year", "world", "life", "hand",
+    "part", "place", "case", "point", "fact", "number", "group", "table",
+)  # fmt: skip
+"""Words that have nothing in common but that each is one word."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,36 @@ class Scale:
         return float(np.clip((separation - 0.5) / 3, 0, 1))
 
 
+@dataclass(frozen=True)
+class Subjects:
+    """Compares a search with texts by its subject alone.
+
+    Much of a vector tells only whether its text is a word or a sentence. So "dog" is nearer to "yes" than to a sentence
+    about a beagle, until those two directions are taken out of it.
+    """
+
+    forms: Floats
+    """The directions of a word and of a sentence, as orthonormal rows."""
+    scale: Scale
+    """The scale for vectors without them."""
+
+    @classmethod
+    def measured(cls, words: Floats, asked: Floats, stored: Floats, fingerprint: Floats) -> "Subjects":
+        """Measures the directions on unrelated words and sentences. The rest is as for `Scale.measured`."""
+        means = np.stack([words.mean(axis=0), asked.mean(axis=0)])
+        forms = np.linalg.qr(means.T).Q.T
+        return cls(forms, Scale.measured(_without(asked, forms), stored, fingerprint))
+
+    def of(self, vector: Floats) -> Floats:
+        return _without(vector, self.forms)
+
+
 class Vectorizer:
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
         self.name = digest(embedder.identity)[:12]
         self._scales: dict[str, asyncio.Task[Scale]] = {}
+        self._subjects: dict[Scale, Subjects] = {}
         self.sizes = (0, 0)
         """The dimensions of the first vectors that were made under this name, and of the latest."""
         self.resized = asyncio.Event()
@@ -103,6 +133,10 @@ class Vectorizer:
                 return task.result()
         return None
 
+    def subjects(self, scale: Scale) -> Subjects:
+        """Returns the `Subjects` that were measured together with one of this embedder's scales."""
+        return self._subjects[scale]
+
     def close(self) -> None:
         for task in list(self._scales.values()):
             task.cancel()
@@ -114,10 +148,14 @@ class Vectorizer:
     async def _calibrate(self, code: str) -> Scale:
         firsts, seconds = zip(*language(code).lists["probes"], strict=True)
         async with asyncio.timeout(30):
-            asked, stored = await asyncio.gather(
-                self.vectors([*firsts, _FINGERPRINT], query=True), self.vectors(seconds, query=False)
+            queries, stored = await asyncio.gather(
+                self.vectors([*firsts, *_PLAIN_WORDS, _FINGERPRINT], query=True), self.vectors(seconds, query=False)
             )
-        return Scale.measured(asked[:-1], stored, fingerprint=asked[-1])
+        asked, words = np.split(queries[:-1], [len(firsts)])
+        fingerprint = queries[-1]
+        scale = Scale.measured(asked, stored, fingerprint)
+        self._subjects[scale] = Subjects.measured(words, asked, stored, fingerprint)
+        return scale
 
 
 def unit(vectors: Floats) -> Floats:
@@ -125,6 +163,10 @@ def unit(vectors: Floats) -> Floats:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     scaled: Floats = vectors / np.maximum(lengths, 1e-12)
     return scaled
+
+
+def _without(vectors: Floats, directions: Floats) -> Floats:
+    return unit(vectors - vectors @ directions.T @ directions)
 
 
 def quantized(vector: Floats) -> bytes:

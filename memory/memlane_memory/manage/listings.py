@@ -246,6 +246,13 @@ def conversation_id(tx: ScopeTransaction, name: str) -> int:
     return stored_id
 
 
+def message(tx: ScopeTransaction, message_id: int) -> MessageView:
+    stored = messages.by_ids(tx, [message_id], retired_too=True)
+    if not stored:
+        raise NotFound("There is no message with this id.")
+    return message_views(tx, stored)[0]
+
+
 def message_page(tx: ScopeTransaction, wanted: Filter, before: int | None, limit: int) -> list[MessageView]:
     conditions = _conditions(tx, wanted)
     if before:

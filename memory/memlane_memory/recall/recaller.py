@@ -52,6 +52,8 @@ _KNOWN_LANGUAGE = 0.7
 """With less trust in a scale than this, a warning says that the embedder hardly knows the language."""
 _SEARCH_PATIENCE = 5
 """The seconds that a search waits for indexing, and then for its vector."""
+_KEYWORDS = 2
+"""A search with up to so many clue words is compared by its subject alone. A longer one does better as it is."""
 _FEW_ROWS = 6000
 """So many passages and items are searched in a few milliseconds."""
 _FEW_SHARED = 20_000
@@ -134,6 +136,9 @@ class Recaller:
         deadline = Deadline(_SEARCH_PATIENCE)
         vectors = self._vectors(list(terms.texts), deadline)
         meaning = await self._meaning(_Request(terms, vectors, (), deadline))
+        if meaning and self._vectorizer and len(terms.exact) <= _KEYWORDS:
+            subjects = self._vectorizer.subjects(meaning.scale)
+            meaning = Meaning(subjects.of(meaning.vector), subjects.scale)
 
         store = ScopeStore.named(self._loader.database, scope)
         is_private = await self.privacy_of(snapshot)

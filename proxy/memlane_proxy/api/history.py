@@ -51,6 +51,11 @@ async def list_messages(scope: ScopeDep, services: ServicesDep, wanted: FilterDe
     return await listed(page.data, next=page.next)
 
 
+@router.get("/messages/{message_id}")
+async def get_message(message_id: Id, scope: ScopeDep, services: ServicesDep) -> MessageView:
+    return await services.memory.message(scope, message_id)
+
+
 @router.delete("/messages/{message_id}")
 async def erase_message(
     message_id: Id, scope: ScopeDep, services: ServicesDep, actor: ActorDep, as_user: AsUserDep

@@ -11,8 +11,8 @@ PREFIX = "mlk_link."
 # What a user may do on their own page. A route that is not here is closed to links.
 _ALLOWED = {
     "GET": Pattern(
-        r"/(caller|users|profile|search|messages|conversations|speakers|topics|triples|settings|export|forgotten"
-        r"|projects|timeline|erasure|agenda|lists(/.+)?|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
+        r"/(caller|users|profile|search|messages(/[^/]+)?|conversations|speakers|topics|triples|settings|export"
+        r"|forgotten|projects|timeline|erasure|agenda|lists(/.+)?|items(/[^/]+(/history|/sources)?)?|receipts/[^/]+)"
     ),
     "POST": Pattern(r"/(items|recall|flush|receipts/[^/]+/rating|forgotten/[^/]+/undo)"),
     "PATCH": Pattern(r"/(items/[^/]+|lists/.+|settings)"),

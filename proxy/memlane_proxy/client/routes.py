@@ -264,6 +264,10 @@ def item_by_key(key: str) -> Call[ItemView]:
     return Call(ItemView, "GET", f"/items/by-key/{segment(key)}")
 
 
+def message(message_id: int) -> Call[MessageView]:
+    return Call(MessageView, "GET", f"/messages/{message_id}")
+
+
 def messages(**where: Unpack[_Where]) -> Call[MessageView]:
     return Call(MessageView, "GET", "/messages", {"limit": _PAGE, **where})
 

@@ -35,6 +35,34 @@ def test_the_same_text_under_another_kind_leaves_the_operators_item_alone(proxy)
     assert proxy.api("GET", "/items/by-key/tea") == keyed
 
 
+def test_a_message_is_found_by_its_id_until_it_is_erased(proxy):
+    proxy.tell("I live in Leeds.")
+    for listed in proxy.api("GET", "/messages")["data"]:
+        assert proxy.api("GET", f"/messages/{listed['id']}") == listed
+    proxy.api("DELETE", f"/messages/{listed['id']}")
+    assert proxy.request("GET", f"/v1/memory/messages/{listed['id']}").status_code == 404
+
+
+def test_a_search_for_one_word_finds_its_subject_and_not_the_shortest_messages(start, multilingual):
+    proxy = start(multilingual)
+    subjects = {
+        "dog": "My beagle Biscuit pulls on the lead all the time. Any tips?",
+        "diet": "I'm vegetarian, give me a quick weeknight dinner idea.",
+        "insomnia": "I lie awake until three most nights.",
+        "deporte": "Juego al tenis los sábados con mi hermano.",
+        "Which instrument do I play?": "I practise the cello for an hour every evening.",
+    }
+    said = [*subjects.values(), "yesss", "oof", "bit", "fancy", "day 2"]
+    proxy.api("POST", "/conversations", {"conversations": [{"id": text, "messages": [user(text)]} for text in said]})
+    proxy.flush()
+
+    def found(query):
+        return [hit["text"] for hit in proxy.api("GET", f"/search?type=message&q={query}")["data"]]
+
+    assert {query: found(query)[:1] for query in subjects} == {query: [text] for query, text in subjects.items()}
+    assert found("submarine") == found("quantum physics") == []
+
+
 def test_an_edited_fact_keeps_its_source(proxy):
     proxy.tell("I live in Leeds.")
     (item,) = proxy.items()

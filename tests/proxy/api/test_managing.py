@@ -84,6 +84,7 @@ def test_other_peoples_ids_look_like_unknown_ones(proxy):
     calls = [(method, f"/items/{item['id']}") for method in ("GET", "PATCH", "DELETE")]
     calls += [("GET", f"/items/{item['id']}/{part}") for part in ("history", "sources")]
     calls += [
+        ("GET", f"/messages/{item['evidence'][0]['message']}"),
         ("DELETE", f"/messages/{item['evidence'][0]['message']}"),
         ("DELETE", "/conversations/anns"),
         ("GET", "/items/x"),
