@@ -150,6 +150,12 @@ class Snapshot(Derives):
 
         return self.items.derived("by message", by_message).get(message_id, ())
 
+    def facts_in(self, row: int) -> list[Item]:
+        """Returns the items whose quotes stand in the passage."""
+        text = self.passages["text"][row]
+        items = self.items_from(self.passages["message_id"].item(row))
+        return [item for item in items if any(source.quote in text for source in item.evidence)]
+
     def each_item(self, *, newest_first: bool = False) -> Iterator[Item]:
         """Yields all items, and pauses for requests on the way."""
         return with_pauses(reversed(self.all_items) if newest_first else self.all_items)

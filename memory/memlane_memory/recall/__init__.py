@@ -7,7 +7,8 @@
 - `privacy` estimates how likely each fact and clause is to be private, and decides what a request may be told.
 - `digests` writes whole lists, periods, agendas and stories, for the requests in which `digest_labels` reads that wish.
 - `selection` fills a `draft` with the `essentials`, any digest, and the lines that are worth their tokens. `exclusions`
-  says which passages must stay out, and which need their correction beside them.
+  says which passages must stay out, and which need their correction beside them. `passage_lines` words each
+  passage, and `summaries` adds a conversation's summary.
 - `assembly` joins the drafts of several spaces with the `shared` memories. `block` writes the text, and `reasons`
   explains it for the receipt.
 """

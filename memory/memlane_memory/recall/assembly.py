@@ -11,6 +11,7 @@ from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.reasons import reasons_for
 from memlane_memory.recall.selection import Source, select
 from memlane_memory.recall.shared import SharedMatches, fitting
+from memlane_memory.recall.summaries import summarised_ids
 from memlane_memory.values.chats import Reason, Recall, checksum
 from memlane_memory.values.receipts import ALWAYS, Why
 
@@ -143,7 +144,7 @@ def _write_block(
                 passage_ids=tuple(passages),
                 item_ids=tuple(dict.fromkeys(item.id for item in shown)),
                 counted_ids=tuple(item_id for section in sections for item_id in section.counted_ids),
-                summarised_ids=tuple(passage_id for draft in drafts for passage_id in draft.summarised_ids),
+                summarised_ids=tuple(passage_id for draft in drafts for passage_id in summarised_ids(draft)),
             )
 
         if passages:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
-import numpy as np
 from propcache import cached_property
 
 from memlane_memory.index.snapshot import Snapshot
@@ -13,6 +12,7 @@ from memlane_memory.memories.terms import SearchTerms
 from memlane_memory.recall import block
 from memlane_memory.recall.block import ItemLine, PassageLine, Section
 from memlane_memory.recall.exclusions import Exclusions, correction_of
+from memlane_memory.recall.passage_lines import passage_line, quoted_length
 from memlane_memory.recall.privacy.disclosure import Disclosure, Verdict
 from memlane_memory.recall.privacy.risks import LIKELY
 from memlane_memory.recall.query import RecallQuery
@@ -20,18 +20,14 @@ from memlane_memory.recall.ranker import Ranking
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
-from memlane_memory.text.dates import local_day
-from memlane_memory.text.markup import PASTED, noted, speaker_label
 from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.sentences import without_last_headings
-from memlane_memory.text.tokens import count_tokens
 from memlane_memory.values.receipts import ALWAYS, Why
 from memlane_memory.values.speakers import may_be_same
 
 _DAY_HEADING_TOKENS = 7
 _FACTS_HEADING_TOKENS = 4
 _RULES_HEADING_TOKENS = 13
-_SUMMARY_HEADING_TOKENS = 3
 
 _MOST_FROM_ONE_MESSAGE = 6
 _LONGEST_TOKEN = 128
@@ -69,6 +65,8 @@ class Draft:
     """The ids of the items that have a line in a section."""
     summarised: set[int] = field(default_factory=set)
     """The ids of the conversations whose summaries are shown."""
+    summaries_tried: set[int] = field(default_factory=set)
+    """The ids of the conversations whose summaries have been considered."""
     items: dict[int, ItemLine] = field(default_factory=dict)
     """The items' lines, by item id."""
     passages: dict[int, PassageLine] = field(default_factory=dict)
@@ -296,13 +294,13 @@ class Draft:
             self.passage_reasons[row] = "withdrawn"
             return True
 
-        lines = {row: self._line(row, verdict, outdated, is_cut=why == "cut")}
+        lines = {row: passage_line(self.disclosure, row, verdict, outdated, is_cut=why == "cut")}
         question_row = self._question_before(row)
         if question_row is not None and question_row not in self.passages:
-            question = self._disclosed(question_row, why)
+            question = self.disclosed(question_row, why)
             if not question.text or question.text in self.query.visible:
                 return True
-            lines[question_row] = self._line(question_row, question, [])
+            lines[question_row] = passage_line(self.disclosure, question_row, question, [])
 
         if not self._place(lines, verdict.text):
             self.passage_reasons[row] = "no_room"
@@ -314,13 +312,6 @@ class Draft:
         self._by_message[message_id] = self._by_message.get(message_id, 0) + 1
         self._exclusions.note_shown(row)
         return True
-
-    def facts_in(self, row: int) -> list[Item]:
-        """Returns the items whose quotes stand in the passage."""
-        passages = self.snapshot.passages
-        text = passages["text"][row]
-        items = self.snapshot.items_from(passages["message_id"].item(row))
-        return [item for item in items if any(source.quote in text for source in item.evidence)]
 
     @cached_property
     def _exclusions(self) -> Exclusions:
@@ -345,7 +336,7 @@ class Draft:
         if self._has_lapsed(row):
             return Verdict("", "stale")
 
-        verdict = self._disclosed(row, why)
+        verdict = self.disclosed(row, why)
         return Verdict(without_last_headings(verdict.text), verdict.why)
 
     def _is_shown(self, text: str) -> bool:
@@ -367,7 +358,8 @@ class Draft:
             return True
         return why in _FOR_PASTES and self._exclusions.asks_about_paste(row)
 
-    def _disclosed(self, row: int, why: Why) -> Verdict:
+    def disclosed(self, row: int, why: Why) -> Verdict:
+        """Returns the part of the passage that privacy lets this request have."""
         text = self.snapshot.passages["text"][row]
         # The model would have seen what a window has cut, so that is no secret.
         if why == "safety" or text in self.query.cut_text:
@@ -388,9 +380,9 @@ class Draft:
         if self.terms.looks_back or self.ranking.passages.closeness_of(row) >= _CLOSE:
             return False
 
-        items = self.facts_in(row)
+        items = self.snapshot.facts_in(row)
         expired = [item for item in items if item.status == "current" and not item.holds_at(self.terms.now)]
-        if 2 * _quoted_length(expired) <= len(self.snapshot.passages["text"][row]):
+        if 2 * quoted_length(expired) <= len(self.snapshot.passages["text"][row]):
             return False
         self.add_items([item for item in items if item.holds_at(self.terms.now)], "matches")
         return True
@@ -452,106 +444,3 @@ class Draft:
         self._texts.add(text)
         self._headings.add(heading)
         return True
-
-    def _line(self, row: int, verdict: Verdict, outdated: Sequence[Item], *, is_cut: bool = False) -> PassageLine:
-        passages = self.snapshot.passages
-        offset = passages["utc_offset"].item(row)
-        traits = passages["traits"].item(row)
-        speaker = PASTED
-        if not traits & Trait.PASTED:
-            speaker = speaker_label(self.snapshot.speakers[passages["speaker"].item(row)], passages["role"][row])
-
-        notes = self._changes(row, verdict.text, outdated, offset)
-        if traits & Trait.FICTION:
-            notes.append(block.IN_A_STORY)
-        is_whole = verdict.text == passages["text"][row]
-        date_note = passages["date_note"][row]
-        if not is_whole:
-            date_note = _dates_in(verdict.text, date_note)
-        text = noted(verdict.text, date_note, *notes)
-
-        tokens = passages["tokens"].item(row)
-        if notes or not is_whole:
-            tokens = count_tokens(f"{speaker}: {text}\n")
-
-        return PassageLine(
-            local_day(passages["created_at"].item(row), offset),
-            self.snapshot.layout.session.item(row),
-            self.snapshot.layout.place.item(row),
-            speaker,
-            text,
-            verdict.text,
-            tokens,
-            is_cut=is_cut,
-            adds_to_itself=verdict.why == "asked" and self.disclosure.has_harmless_part(row),
-        )
-
-    def _changes(self, row: int, text: str, outdated: Sequence[Item], offset: int) -> list[str]:
-        """Returns the notes that say what no longer holds. If more of the passage stands, they name the words."""
-        if not outdated:
-            return []
-        others_stand = any(item.status == "current" for item in self.facts_in(row))
-        if not others_stand or _quoted_length(outdated) == len(text):
-            return [f"superseded {local_day(outdated[0].valid_until or 0, offset)}"]
-
-        ends_by_quote = {}
-        for item in outdated:
-            quote = next(source.quote for source in item.evidence if source.quote in text)
-            ends_by_quote[quote] = item.valid_until or 0
-        return [f'"{quote}" held only until {local_day(until, offset)}' for quote, until in ends_by_quote.items()]
-
-    # Summaries
-
-    def add_summary(self, row: int) -> bool:
-        """Adds the summary of the passage's conversation, beside that passage. Returns whether it went in."""
-        conversation_id = self.snapshot.passages["conversation_id"].item(row)
-        heading = ("summary", conversation_id)
-        if row not in self.passages or heading in self._headings:
-            return False
-        self._headings.add(heading)
-
-        summary = self.snapshot.summary(conversation_id)
-        cost = count_tokens(summary) + _SUMMARY_HEADING_TOKENS
-        if not summary or 4 * cost > self.left or not self.may_summarise(conversation_id, summary):
-            return False
-
-        is_asked_for = self.passage_reasons[row] == "last_time"
-        self.passages[row] = self.passages[row]._replace(summary=summary, adds_to_itself=is_asked_for)
-        self.summarised.add(conversation_id)
-        self.left -= cost
-        return True
-
-    @property
-    def summarised_ids(self) -> list[int]:
-        """The ids of the passages that the summaries stand for. Erasing any of them must withdraw the block."""
-        if not self.summarised:
-            return []
-        passages = self.snapshot.passages
-        ids: list[int] = passages["id"][np.isin(passages["conversation_id"], list(self.summarised))].tolist()
-        return ids
-
-    def may_summarise(self, conversation_id: int, summary: str) -> bool:
-        """Returns whether a conversation's summary may be shown.
-
-        A summary cannot be shown in part, so all of its conversation must be fit to show, and still hold.
-        """
-        passages = self.snapshot.passages
-        rows = np.flatnonzero(passages["conversation_id"] == conversation_id)
-        message_ids = set(passages["message_id"][rows].tolist())
-        perishable = (item for message_id in message_ids for item in self.snapshot.perishable.get(message_id, ()))
-        if any(item.status == "superseded" for item in perishable) or not self.withheld.isdisjoint(message_ids):
-            return False
-        # A private word in it may also come from another conversation, since the extractor reads several at once.
-        if has_private_term(summary):
-            return False
-        return all(self._disclosed(row, "last_time").text == passages["text"][row] for row in rows.tolist())
-
-
-def _dates_in(text: str, date_note: str) -> str:
-    """Returns the entries of a date note, each of the form "words = date", whose words are in the text."""
-    lowered = text.lower()
-    return "; ".join(entry for entry in date_note.split("; ") if entry.partition(" = ")[0] in lowered)
-
-
-def _quoted_length(items: Iterable[Item]) -> int:
-    return sum(len(item.evidence[0].quote) for item in items)

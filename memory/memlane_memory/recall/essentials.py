@@ -14,6 +14,7 @@ from memlane_memory.protocols import Ints
 from memlane_memory.recall.draft import Draft
 from memlane_memory.recall.privacy.clauses import is_medicine
 from memlane_memory.recall.ranker import Offer, Ranking
+from memlane_memory.recall.summaries import add_summary
 from memlane_memory.store.items import VITAL, Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.private_terms import has_private_term
@@ -163,7 +164,7 @@ def add_last_time(draft: Draft) -> None:
     for row in _latest_session(draft).tolist():
         if draft.left < floor or not draft.add_passage(row, "last_time"):
             break
-        if draft.add_summary(row):
+        if add_summary(draft, row):
             floor = draft.left - _BESIDE_A_SUMMARY
 
 

@@ -20,6 +20,7 @@ from memlane_memory.recall.privacy.disclosure import Disclosure
 from memlane_memory.recall.privacy.risks import Privacy
 from memlane_memory.recall.query import RecallQuery
 from memlane_memory.recall.ranker import Offer, Ranking
+from memlane_memory.recall.summaries import add_summary
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Trait
 from memlane_memory.text.clues import stem_prefixes
@@ -117,7 +118,7 @@ def select(source: Source, query: RecallQuery, room: int) -> Draft:
     if not draft.is_answered:
         if essentials.wants_nearest(ranking):
             essentials.add_nearest(draft)
-        _add_summary(draft)
+        _add_likeliest_summary(draft)
     return draft
 
 
@@ -237,13 +238,13 @@ def _facts_of(draft: Draft, offers: list[Offer]) -> list[Item]:
 
 def _add_passage_or_its_facts(draft: Draft, row: int) -> bool:
     """Adds the passage if it has a detail that no fact holds, or else its best fact. Returns False if out of room."""
-    if draft.is_answered and any(_is_settled(draft, item) for item in draft.facts_in(row)):
+    if draft.is_answered and any(_is_settled(draft, item) for item in draft.snapshot.facts_in(row)):
         draft.passage_reasons.setdefault(row, "in_a_fact")
         return True
     if not draft.snapshot.has_facts[row]:
         return draft.add_passage(row, "matches")
     ranking = draft.ranking
-    facts = [item for item in draft.facts_in(row) if not item.is_literal and item.holds_at(draft.terms.now)]
+    facts = [item for item in draft.snapshot.facts_in(row) if not item.is_literal and item.holds_at(draft.terms.now)]
     if not facts:
         return draft.add_passage(row, "matches")
 
@@ -308,7 +309,7 @@ def _add_sources(draft: Draft, offers: list[Offer]) -> None:
             draft.add_passage(row, "exact_words")
 
 
-def _add_summary(draft: Draft) -> None:
+def _add_likeliest_summary(draft: Draft) -> None:
     """Adds the summary of the longer conversation that most likely has what the request needs."""
     ranking = draft.ranking
     shown = [row for row in draft.passages if row in ranking.passages.places]
@@ -325,4 +326,4 @@ def _add_summary(draft: Draft) -> None:
     conversation_share = ranking.passages.share[in_conversation[ranking.passages.rows]].sum()
     chance_needed = ranking.need * _SUMMARY_SHARE * conversation_share
     if chance_needed / _SUMMARY_TOKENS >= _price(ranking, draft.query.budget, distilled=True):
-        draft.add_summary(row)
+        add_summary(draft, row)

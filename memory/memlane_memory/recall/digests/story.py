@@ -15,6 +15,7 @@ from memlane_memory.protocols import Floats, Ints
 from memlane_memory.recall.block import Section
 from memlane_memory.recall.digests.lines import LINE_TOKENS, ids_of, line_of, newsworthiness
 from memlane_memory.recall.draft import Draft
+from memlane_memory.recall.summaries import may_summarise
 from memlane_memory.store.items import Item
 from memlane_memory.text.clues import stem_prefixes
 from memlane_memory.text.dates import local_day
@@ -242,7 +243,7 @@ def _may_show(draft: Draft, step: _Step) -> bool:
     if step.item:
         return draft.may_tell(step.item, in_doubt=False)
     if step.summary:
-        return draft.may_summarise(draft.snapshot.passages["conversation_id"].item(step.row), step.summary)
+        return may_summarise(draft, draft.snapshot.passages["conversation_id"].item(step.row), step.summary)
     return True  # The draft judges a passage as it goes in.
 
 
