@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from bench import sets
@@ -16,7 +17,7 @@ def shipped_fits():
 
 
 def test_no_ordinary_request_or_life_stands_in_two_folds(tmp_path):
-    """Fitting recall takes minutes, but its figures are held out only if this holds."""
+    """The figures of a fit are held out only if this holds."""
     (tmp_path / "requests.json").write_text(json.dumps({"public": [f"Request {n}" for n in range(100)]}))
     lives = sets.load([sets.DATA / "lives.json"])[:2]
     folds = defaultdict(set)
@@ -30,6 +31,28 @@ def test_no_ordinary_request_or_life_stands_in_two_folds(tmp_path):
     assert len(folds) > 50
     assert {len(each) for each in folds.values()} == {1}
     assert folds[lives[0].id] != folds[lives[1].id]
+
+
+def test_recall(measure, quick_embedder, monkeypatch, tmp_path):
+    whole_population = users.population
+
+    def one_user_in_each_fold(lives, requests):
+        first_of_fold = {fold: user for user, fold in reversed(whole_population(lives, requests))}
+        return [(replace(user, questions=user.questions[::6]), fold) for fold, user in first_of_fold.items()]
+
+    monkeypatch.setattr(users, "population", one_user_in_each_fold)
+    monkeypatch.setattr("bench.fit.trainers._CLASSIFIER_STEPS", 100)
+    requests = tmp_path / "requests.json"
+    requests.write_text("{}")
+    lives = sets.DATA / "lives.json"
+    life = sets.load([lives])[0]
+
+    before = shipped_fits()
+    rows = measure("fit recall --name other", lives, "--requests", requests, "--users", life.id)
+    for title in ("held out", "held out, no vector"):
+        assert 0 < rows[f"{title}: lives"]["tokens"] <= 1500
+        assert rows[f"{title}: lives"]["enough"] > 0
+    assert shipped_fits() == before
 
 
 def test_digests(measure, quick_embedder):
