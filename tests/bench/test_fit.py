@@ -45,10 +45,11 @@ def test_recall(measure, quick_embedder, monkeypatch, tmp_path):
     requests = tmp_path / "requests.json"
     requests.write_text("{}")
     lives = sets.DATA / "lives.json"
-    life = sets.load([lives])[0]
+    # Each fold is scored with a fit made without it, so two folds must have secrets.
+    two_lives = [life.id for life in sets.load([lives])[:2]]
 
     before = shipped_fits()
-    rows = measure("fit recall --name other", lives, "--requests", requests, "--users", life.id)
+    rows = measure("fit recall --name other", lives, "--requests", requests, "--users", *two_lives)
     for title in ("held out", "held out, no vector"):
         assert 0 < rows[f"{title}: lives"]["tokens"] <= 1500
         assert rows[f"{title}: lives"]["enough"] > 0
