@@ -166,7 +166,7 @@ class Distiller:
             waited = time.monotonic() - start
             if waited > _WAIT_FOR_INDEXING:
                 raise Postponed(due_at=self.clock.now() + _WAIT_FOR_INDEXING)
-            # Poll ever less often, since the queries would hold indexing up.
+            # Poll ever less often: under load dozens of jobs wait here, and their queries would hold indexing up.
             await asyncio.sleep(0.02 + waited)
 
 

@@ -60,14 +60,9 @@ _OF_KIND = (jobs.c.kind == bindparam("of_kind"), _OPEN)
 _OF_SCOPE = jobs.c.scope_id == bindparam("scope")
 _OF_EXTRACTOR = jobs.c.extractor == bindparam("of_extractor")
 _HEADS = select(func.min(jobs.c.id)).where(*_OF_KIND).group_by(jobs.c.scope_id, jobs.c.extractor)
-_OTHERS = jobs.alias("others")
-_AWAITS_INDEXING = (jobs.c.kind == "distil") & exists().where(
-    _OTHERS.c.scope_id == jobs.c.scope_id, _OTHERS.c.kind == "index", _OTHERS.c.failed.is_(False)
-)
-"""Such a job could only wait once claimed. Under load, hundreds of them would hold up that indexing."""
 _DUE_LINES = (
     select(jobs.c.scope_id, jobs.c.extractor)
-    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"), ~_AWAITS_INDEXING)
+    .where(jobs.c.id.in_(_HEADS), jobs.c.due_at <= bindparam("now"))
     .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id, jobs.c.id)
     .limit(_CANDIDATES)
 )

@@ -46,21 +46,11 @@ def test_a_store_that_is_not_of_this_release_is_refused(database, tmp_path, data
 
 def test_a_claim_holds_up_its_own_scope_and_kind_only(connection):
     ann, bob = (scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob"))
-    for tx, kind in ((ann, "index"), (ann, "index"), (ann, "embed"), (bob, "index")):
+    for tx, kind in ((ann, "index"), (ann, "index"), (ann, "distil"), (bob, "index")):
         jobs.add(tx, kind, now=0)
     assert claim(connection, ann.id) and not claim(connection, ann.id)
     assert jobs.due_lines(connection, "index", 1, 0, None) == [(bob.id, "")]
-    assert jobs.due_lines(connection, "embed", 1, 0, None) == [(ann.id, "")]
-
-
-def test_a_scopes_turns_are_not_due_for_distilling_until_they_are_indexed(connection):
-    ann, bob = (scopes.find_or_create(connection, Scope(user=name)) for name in ("ann", "bob"))
-    for tx, kind in ((ann, "index"), (ann, "distil"), (bob, "distil")):
-        jobs.add(tx, kind, now=0)
-    indexing = claim(connection, ann.id)
-    assert jobs.due_lines(connection, "distil", 1, 0, None) == [(bob.id, "")]
-    jobs.finish(connection, indexing)
-    assert jobs.due_lines(connection, "distil", 1, 0, None) == [(ann.id, ""), (bob.id, "")]
+    assert jobs.due_lines(connection, "distil", 1, 0, None) == [(ann.id, "")]
 
 
 def test_a_lapsed_lease_is_taken_over_and_its_first_owner_cannot_finish(connection):
