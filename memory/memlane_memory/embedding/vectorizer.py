@@ -17,7 +17,7 @@ _PLAIN_WORDS = (
     "thing", "time", "way", "people", "year", "world", "life", "hand",
     "part", "place", "case", "point", "fact", "number", "group", "table",
 )  # fmt: skip
-"""Words that have nothing in common but that each is one word."""
+"""Unrelated words. The mean of their vectors is the direction that marks a text as a single word."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Subjects:
         return cls(forms, Scale.measured(_without(asked, forms), stored, fingerprint))
 
     def of(self, vector: Floats) -> Floats:
+        """Returns the vector's subject: what is left of it without the directions of a word and of a sentence."""
         return _without(vector, self.forms)
 
 

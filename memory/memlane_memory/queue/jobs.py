@@ -71,7 +71,7 @@ _OF_LINE = (_OF_SCOPE, _OF_EXTRACTOR, *_OF_KIND)
 _FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
 _WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
 _THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
-_SET = update(jobs).where(_THESE)
+_UPDATE_THESE = update(jobs).where(_THESE)
 _HELD = (_THESE, jobs.c.claim == bindparam("token"))
 _FINISH = delete(jobs).where(*_HELD)
 _RELEASE = update(jobs).where(*_HELD)
@@ -208,7 +208,7 @@ def claim(
     first = rows[0]
     if first.starts >= MOST_STARTS:
         aside = {"failed": True, "error": SET_ASIDE, "claim": None, "attempts": max(first.attempts, first.starts)}
-        connection.execute(_SET, {"ids": [first.id], "failed_at": now, **aside})
+        connection.execute(_UPDATE_THESE, {"ids": [first.id], "failed_at": now, **aside})
         log.warning("Job %d, to %s: %s", first.id, kind, SET_ASIDE)
         return None
     if first.starts + 1 == MOST_STARTS and not may_be_last():
@@ -232,7 +232,9 @@ def claim(
         extractor=line.extractor,
         item_ids=first.item_ids or (),
     )
-    connection.execute(_SET, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts})
+    connection.execute(
+        _UPDATE_THESE, {"ids": held.job_ids, "claim": token, "due_at": now + lease, "starts": held.starts}
+    )
     return held
 
 
@@ -309,7 +311,7 @@ def schedule_distils(tx: ScopeTransaction, extractor: str, now: float, batch: in
     """Makes an extractor's turns due at once if a `batch` of them waits, and otherwise after `idle` seconds."""
     job_ids = tx.connection.scalars(_FIRST_UNTRIED, {"scope": tx.id, "of_extractor": extractor, "limit": batch}).all()
     if len(job_ids) < batch:
-        tx.connection.execute(_SET, {"ids": job_ids, "due_at": now + idle})
+        tx.connection.execute(_UPDATE_THESE, {"ids": job_ids, "due_at": now + idle})
     else:
         hurry_distils(tx, now, jobs.c.extractor == extractor)
 

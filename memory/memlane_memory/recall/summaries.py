@@ -7,6 +7,8 @@ from memlane_memory.text.private_terms import has_private_term
 from memlane_memory.text.tokens import count_tokens
 
 _HEADING_TOKENS = 3
+_LARGEST_SHARE = 0.25
+"""The most that a summary may take of the tokens that are left."""
 
 
 def add_summary(draft: Draft, row: int) -> bool:
@@ -18,7 +20,7 @@ def add_summary(draft: Draft, row: int) -> bool:
 
     summary = draft.snapshot.summary(conversation_id)
     cost = count_tokens(summary) + _HEADING_TOKENS
-    if not summary or 4 * cost > draft.left or not may_summarise(draft, conversation_id, summary):
+    if not summary or cost > _LARGEST_SHARE * draft.left or not may_summarise(draft, conversation_id, summary):
         return False
 
     is_asked_for = draft.passage_reasons[row] == "last_time"
