@@ -1,10 +1,11 @@
 """Runs servers on an event loop of their own, so that tests can use blocking clients over real sockets."""
 
 import asyncio
+import secrets
 import socket
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -44,8 +45,11 @@ def listener():
 
 
 def free_port():
-    with listener() as probe:
-        return probe.getsockname()[1]
+    """Returns an unused port. It is below those that the system hands out, which another socket could get meanwhile."""
+    while True:
+        port = secrets.choice(range(10_000, 32_000))
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(condition, seconds=30):

@@ -1,7 +1,5 @@
 """The job in which the LLM distils a batch of turns."""
 
-import asyncio
-import time
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,7 +24,6 @@ from memlane_memory.priority import HEAD_START, run_in_background
 from memlane_memory.protocols import Clock
 from memlane_memory.queue import jobs
 from memlane_memory.queue.jobs import Claim
-from memlane_memory.queue.worker import Postponed
 from memlane_memory.store import messages, schema, summaries, usage
 from memlane_memory.store.items import Item
 from memlane_memory.store.passages import Passage
@@ -37,9 +34,6 @@ from memlane_memory.text.sentences import Span
 from memlane_memory.values.chats import Usage
 from memlane_memory.values.options import Options
 from memlane_memory.values.views import DroppedFinding
-
-_WAIT_FOR_INDEXING = 1
-"""Seconds for which a job waits for indexing, and for which it is then postponed."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +70,6 @@ class Distiller:
 
     async def run(self, claim: Claim, store: ScopeStore) -> Distilled:
         model = await self.models.ready(claim, store)
-        await self._until_indexed(claim, store)
         batch = await store.read(partial(batch_of, claim=claim, extractor=model.extractor))
         if batch.jobs < len(claim.by_job):
             await store.database.write(partial(jobs.shorten, held=claim, count=batch.jobs, now=self.clock.now()))
@@ -158,16 +151,6 @@ class Distiller:
             return Distilled(batch.jobs, snapshot, strangers=unrelated(snapshot, items), picked=items)
 
         return await run_in_background(checked, HEAD_START)
-
-    async def _until_indexed(self, claim: Claim, store: ScopeStore) -> None:
-        """Waits for indexing, since distilling replaces its provisional items and files its passages."""
-        start = time.monotonic()
-        while await store.read(lambda tx: jobs.indexing_before(tx, claim)):
-            waited = time.monotonic() - start
-            if waited > _WAIT_FOR_INDEXING:
-                raise Postponed(due_at=self.clock.now() + _WAIT_FOR_INDEXING)
-            # Poll ever less often: under load dozens of jobs wait here, and their queries would hold indexing up.
-            await asyncio.sleep(0.02 + waited)
 
 
 def _borrowed_sources_exist(tx: ScopeTransaction, item: Item) -> bool:

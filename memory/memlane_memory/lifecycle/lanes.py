@@ -40,7 +40,7 @@ def lanes_of(
     tender = Tender(clock, options, models.key_holder)
     lanes: dict[Kind, Lane] = {
         "index": live(job=indexer, then=("embed", "distil")),
-        "import": Lane(job=indexer, then=("backfill",), bulk=True),
+        "import": Lane(job=indexer, then=("backfill", "distil_import"), bulk=True),
         "tend": Lane(job=tender, then=("compact", "backfill"), bulk=True, erases=True, after=sweep),
         "forget": Lane(
             job=Forgetter(clock, hides=options.chat_forget != "erase"),

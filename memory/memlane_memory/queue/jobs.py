@@ -12,12 +12,14 @@ import logging
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
     Row,
+    Select,
     bindparam,
     delete,
     exists,
@@ -50,6 +52,8 @@ SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hu
 
 _HELD_UP = (OVER_CAP, NO_CREDIT, NO_EMBEDDER)
 """The errors of jobs that wait for something outside the queue."""
+_INDEXED_BY: dict[Kind, Kind] = {"distil": "index", "distil_import": "import"}
+"""Distilling replaces what indexing guessed and files its passages, so it follows the indexing queued before it."""
 _CANDIDATES = 16
 """How many due lines a worker reads at once, to claim the first that is free."""
 
@@ -66,9 +70,9 @@ _DUE_LINES = (
     .order_by(jobs.c.scope_id <= bindparam("after"), jobs.c.scope_id, jobs.c.id)
     .limit(_CANDIDATES)
 )
-_DUE_HELD_LINES = _DUE_LINES.where(jobs.c.key_holder == bindparam("holder"))
 _OF_LINE = (_OF_SCOPE, _OF_EXTRACTOR, *_OF_KIND)
 _FIRST_JOBS = select(jobs).where(*_OF_LINE).order_by(jobs.c.id).limit(bindparam("limit"))
+_FIRST_ID = select(func.min(jobs.c.id)).where(_OF_SCOPE, *_OF_KIND)
 _WAITING = select(func.count()).where(_OF_SCOPE, *_OF_KIND)
 _THESE = jobs.c.id.in_(bindparam("ids", expanding=True))
 _UPDATE_THESE = update(jobs).where(_THESE)
@@ -173,14 +177,46 @@ def add_for_every_scope(connection: Connection, kind: Kind, now: float) -> None:
     connection.execute(insert(jobs).from_select(list(values), rows))
 
 
-def due_lines(connection: Connection, kind: Kind, now: float, after: int, holder: str | None) -> list[Line]:
-    """Returns lines whose first job is due. A `holder` gets only the lines whose key it holds.
+def due_lines(
+    connection: Connection, kind: Kind, *, now: float, limit: int, after: int = 0, holder: str | None = None
+) -> list[Line]:
+    """Returns lines whose first `limit` jobs can be claimed. A `holder` gets only the lines whose key it holds.
 
     The scopes that follow `after` come first, so that scopes take turns and one's backlog does not hold up another.
     """
-    query = _DUE_HELD_LINES if holder else _DUE_LINES
+    query = _due_lines_query(kind, limit, by_holder=bool(holder))
     values = {"of_kind": kind, "now": now, "after": after, "holder": holder}
     return [Line(*row) for row in connection.execute(query, values)]
+
+
+@cache
+def _due_lines_query(kind: Kind, limit: int, *, by_holder: bool) -> Select[int, str]:
+    query = _DUE_LINES
+    if by_holder:
+        query = query.where(jobs.c.key_holder == bindparam("holder"))
+    if kind in _INDEXED_BY:
+        query = query.where(_is_batch_indexed(kind, limit))
+    return query
+
+
+def _is_batch_indexed(kind: Kind, limit: int) -> ColumnElement[bool]:
+    """Returns the condition that a line's first `limit` jobs have no indexing before them.
+
+    Later turns do not count, so a user who never pauses is still distilled.
+    """
+    others = jobs.alias("others")
+    open_in_scope = (
+        select(others.c.id)
+        .where(others.c.scope_id == jobs.c.scope_id, others.c.failed.is_(False))
+        .correlate(jobs)
+        .limit(1)
+    )
+    first_indexing = open_in_scope.where(others.c.kind == _INDEXED_BY[kind]).order_by(others.c.id).scalar_subquery()
+
+    in_line = open_in_scope.where(others.c.kind == kind, others.c.extractor == jobs.c.extractor)
+    last_of_full_batch = in_line.order_by(others.c.id).offset(limit - 1).scalar_subquery()
+    last_of_line = in_line.order_by(others.c.id.desc()).scalar_subquery()
+    return (first_indexing < func.coalesce(last_of_full_batch, last_of_line)).is_not(True)
 
 
 def claim(
@@ -202,6 +238,10 @@ def claim(
     if not lock_if_free(connection, line.scope_id):
         return None
     rows = _first_jobs(connection, kind, line, limit)
+    if kind in _INDEXED_BY:
+        # A turn may have arrived since the line was found to be due.
+        first_indexing = connection.scalar(_FIRST_ID, {"scope": line.scope_id, "of_kind": _INDEXED_BY[kind]})
+        rows = [row for row in rows if first_indexing is None or row.id < first_indexing]
     if not rows or rows[0].due_at > now:
         return None
 
@@ -337,13 +377,6 @@ def hand_over(tx: ScopeTransaction, to: Assignment, alive: Collection[str]) -> N
         statement = _HAND_OVER_OWN
         values["of_extractor"] = to.extractor
     tx.connection.execute(statement, values)
-
-
-def indexing_before(tx: ScopeTransaction, held: Claim) -> bool:
-    """Whether an indexing job that was queued before the claim's last job has yet to finish."""
-    kind = "index" if held.kind == "distil" else "import"
-    earlier = select(jobs.c.id).where(_OF_SCOPE, _OPEN, jobs.c.kind == kind, jobs.c.id < held.job_ids[-1])
-    return tx.connection.scalar(earlier.limit(1), {"scope": tx.id}) is not None
 
 
 def pending(tx: ScopeTransaction, runnable: Sequence[Kind], holders: Collection[str] | None) -> int:

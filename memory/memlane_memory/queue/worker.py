@@ -160,15 +160,13 @@ class Worker:
 
     async def _next(self, kind: Kind, lane: Lane, after: int) -> Claim:
         """Waits until jobs of this kind can be claimed, and returns the claim."""
+        find = partial(jobs.due_lines, kind=kind, limit=lane.batch, after=after, holder=lane.key_holder)
         while True:
             self._wakers[kind].clear()
             due = []
             try:
                 if kind not in self.left_to_others:
-                    find = partial(
-                        jobs.due_lines, kind=kind, now=self._clock.now(), after=after, holder=lane.key_holder
-                    )
-                    due = await self._database.read(find)
+                    due = await self._database.read(partial(find, now=self._clock.now()))
                 claim = await self._claim(kind, lane, due) if due else None
                 if claim:
                     return claim

@@ -96,6 +96,7 @@ def test_a_corrected_amount_or_day_reaches_the_text_the_totals_and_the_block(pro
         "tiles",
         "2026-09-03",
     )
+    proxy.flush()
     block = proxy.block("How much have I spent on the kitchen in total?")
     assert "total 490 EUR" in block and "940" not in block
     assert change(proxy, tiler, text="Paid the tiler 500 euros.")["amount"] == 500
