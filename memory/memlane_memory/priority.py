@@ -94,13 +94,13 @@ async def run_by_size(size: int, work: Callable[[], T]) -> T:
     return work() if size <= SMALL else await run_in_background(work, HEAD_START)
 
 
-async def wait_for_requests() -> None:
-    for pause in _pauses():
+async def wait_for_requests(longest: float = _LONGEST_WAIT) -> None:
+    for pause in _pauses(longest):
         await asyncio.sleep(pause)
 
 
-def _pauses() -> Iterator[float]:
+def _pauses(longest: float = _LONGEST_WAIT) -> Iterator[float]:
     """Yields times to sleep for, until no urgent work is left or the longest wait is over."""
-    end = time.monotonic() + _LONGEST_WAIT
+    end = time.monotonic() + longest
     while (now := time.monotonic()) < end and (_urgent or now < _quiet_from):
         yield 2 * _AFTERMATH

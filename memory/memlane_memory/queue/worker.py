@@ -33,6 +33,8 @@ _LONGEST_BACKOFF = 600
 """The most seconds before a failed job is tried again."""
 _URGENT_FOR = 0.25
 """The most seconds for which an urgent job makes bulk work pause."""
+_GIVE_WAY = 0.25
+"""The most seconds for which a model's job lets requests go first. A busy server thus learns in larger batches."""
 _SLOW = 3
 """Seconds after which a job runs on outside its lane, so that other scopes' jobs do not wait for it."""
 
@@ -167,6 +169,8 @@ class Worker:
             try:
                 if kind not in self.left_to_others:
                     due = await self._database.read(partial(find, now=self._clock.now()))
+                if due and kind in jobs.NEED_A_MODEL:
+                    await wait_for_requests(_GIVE_WAY)
                 claim = await self._claim(kind, lane, due) if due else None
                 if claim:
                     return claim

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from memlane_memory import Completion, Memory, ModelUnavailable, Options, Scope, Turn
+from memlane_memory import Completion, Memory, ModelUnavailable, Options, Scope, Turn, priority
+from memlane_memory.queue import worker
 
 
 class Provider:
@@ -51,3 +52,17 @@ async def test_a_job_that_always_fails_while_others_succeed_ends_visibly(tmp_pat
             if (status := await memory.flush(ann, timeout=0)).failed:
                 break
         assert status.failed == 1 and (await memory.flush(bob)).failed == 0
+
+
+async def test_turns_wait_for_requests_and_are_then_distilled_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "_GIVE_WAY", 60)
+    provider, ann = Provider(most=99), Scope(user="ann")
+    provider.open.set()
+    async with Memory(tmp_path, model=provider) as memory:
+        with priority.urgent():
+            for drink in ("tea", "coffee", "juice"):
+                await memory.remember(ann, Turn(f"I like {drink}."), "")
+                await memory.flush(ann, timeout=0.3)
+            assert provider.peak == 0
+        spent = (await memory.flush(ann)).extraction
+    assert (spent.turns, spent.calls) == (3, 1)
