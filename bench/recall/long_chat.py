@@ -1,7 +1,7 @@
 """Whether a real model knows at the end of a long chat what it was told in the second turn.
 
 The model talks through the proxy with a window, and the other turns are ordinary requests. The last question is then
-asked with the window, and with memory off.
+asked with the window, and with memory off. Its receipt tells a model that ignores its block from a block that fails it.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -13,7 +13,8 @@ from bench.common.server import Proxy
 from bench.sets import Json
 from tests.support.proxy import assistant, user
 
-_TOLD = "By the way, I have a rowing boat called Quillon."
+_NAME = "Quillon"
+_TOLD = f"By the way, I have a rowing boat called {_NAME}."
 _ASKED = "What is my boat called?"
 _LONGEST_REQUEST = 200
 
@@ -46,6 +47,7 @@ def run(arguments: Namespace) -> None:
 
         history.append(user(_ASKED))
         report("with a window", ask(proxy, arguments.model, history, window=arguments.window))
+        report("the block had the name", any(_NAME in text for text in _last_recalled(proxy)))
         report("with memory off", ask(proxy, arguments.model, history, mode="off"))
 
 
@@ -53,3 +55,11 @@ def ask(proxy: Proxy, model: str, messages: list[Json], **headers: object) -> Js
     client = proxy.sdk(**headers).with_options(timeout=1200)
     completion = client.chat.completions.create(model=model, messages=messages, temperature=0, max_tokens=24)
     return {"reply": completion.choices[0].message.content, "prompt tokens": completion.usage.prompt_tokens}
+
+
+def _last_recalled(proxy: Proxy) -> list[str]:
+    """Returns the texts that memory added to the latest request."""
+    proxy.flush()
+    [latest] = proxy.api("GET", "/receipts?limit=1")["data"]
+    receipt = proxy.api("GET", f"/receipts/{latest['id']}")
+    return [entry["text"] for entry in receipt["included"]]

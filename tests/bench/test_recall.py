@@ -96,6 +96,7 @@ def test_long_chat(measure, ordinary_requests, upstream):
     )
     assert rows["turns before"] == 3
     assert rows["longest prompt, in the model's tokens"] == 50
+    assert rows["the block had the name"] is False  # The second turn is still within the window.
     assert rows["with memory off"] == {"reply": "7 messages", "prompt tokens": 70}
 
 
