@@ -1,7 +1,8 @@
 """Whether a real model knows at the end of a long chat what it was told in the second turn.
 
 The model talks through the proxy with a window, and the other turns are ordinary requests. The last question is then
-asked with the window, and with memory off. Its receipt tells a model that ignores its block from a block that fails it.
+asked with the window, and with memory off. The report also says whether the block had the answer, since a small model
+may ignore its block.
 """
 
 from argparse import ArgumentParser, Namespace

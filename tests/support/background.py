@@ -45,7 +45,7 @@ def listener():
 
 
 def free_port():
-    """Returns an unused port. It is below those that the system hands out, which another socket could get meanwhile."""
+    """Returns an unused port below the system's ephemeral range, so that no socket is given it before it is bound."""
     while True:
         port = secrets.choice(range(10_000, 32_000))
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):

@@ -53,7 +53,10 @@ SET_ASIDE = f"Set aside: it was started {MOST_STARTS} times, and each time it hu
 _HELD_UP = (OVER_CAP, NO_CREDIT, NO_EMBEDDER)
 """The errors of jobs that wait for something outside the queue."""
 _INDEXED_BY: dict[Kind, Kind] = {"distil": "index", "distil_import": "import"}
-"""Distilling replaces what indexing guessed and files its passages, so it follows the indexing queued before it."""
+"""For each kind of distilling, the kind of job that indexes its messages.
+
+Indexing must finish first, because distilling replaces its provisional items and files its passages.
+"""
 _CANDIDATES = 16
 """How many due lines a worker reads at once, to claim the first that is free."""
 
@@ -191,6 +194,7 @@ def due_lines(
 
 @cache
 def _due_lines_query(kind: Kind, limit: int, *, by_holder: bool) -> Select[int, str]:
+    """Returns the query for `due_lines`. It is built once for each lane, since lanes run it all the time."""
     query = _DUE_LINES
     if by_holder:
         query = query.where(jobs.c.key_holder == bindparam("holder"))
@@ -216,7 +220,10 @@ def _is_batch_indexed(kind: Kind, limit: int) -> ColumnElement[bool]:
     in_line = open_in_scope.where(others.c.kind == kind, others.c.extractor == jobs.c.extractor)
     last_of_full_batch = in_line.order_by(others.c.id).offset(limit - 1).scalar_subquery()
     last_of_line = in_line.order_by(others.c.id.desc()).scalar_subquery()
-    return (first_indexing < func.coalesce(last_of_full_batch, last_of_line)).is_not(True)
+    last_of_batch = func.coalesce(last_of_full_batch, last_of_line)
+
+    # With no indexing left the comparison is NULL, which a plain NOT would not make true.
+    return (first_indexing < last_of_batch).is_not(True)
 
 
 def claim(

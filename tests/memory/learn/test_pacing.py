@@ -56,7 +56,8 @@ async def test_a_job_that_always_fails_while_others_succeed_ends_visibly(tmp_pat
 
 async def test_turns_wait_for_requests_and_are_then_distilled_together(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_GIVE_WAY", 60)
-    provider, ann = Provider(most=99), Scope(user="ann")
+    ann = Scope(user="ann")
+    provider = Provider(most=99)
     provider.open.set()
     async with Memory(tmp_path, model=provider) as memory:
         with priority.urgent():
